@@ -1,0 +1,171 @@
+// Package checkpoints keeps threads' checkpoints as deltas, and proves on every
+// read that they are intact.
+package checkpoints
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/google/uuid"
+)
+
+// ErrFenced means that the thread was claimed anew or deleted: the writer must stop.
+var ErrFenced = errors.New("the claim on the thread has ended")
+
+// ErrDamaged is wrapped by every error about stored data that is altered or missing.
+var ErrDamaged = errors.New("stored state is damaged")
+
+// Saver is what the rest of Cairn needs of checkpoint storage. A thread is
+// named by its storage key.
+type Saver interface {
+	// Reader reads what is committed.
+	Reader(thread int64) Reader
+	// Writer starts writing under a claim. Close it when the claim ends.
+	Writer(ctx context.Context, claim Claim) (Writer, error)
+	// Delete removes all that a deleted thread stored. It is safe to repeat.
+	Delete(ctx context.Context, threads []int64) error
+	// Copy fills the unused key to with from's records up to and including epoch,
+	// or with only what its newest root checkpoint needs. The StateRef state stays
+	// valid in the copy, whose claims must begin above epoch.
+	Copy(ctx context.Context, from, to, epoch int64, state StateRef, latestOnly bool) error
+	// Usage counts what a thread stores.
+	Usage(ctx context.Context, thread int64) (Usage, error)
+}
+
+// Claim is the right to write to one thread.
+type Claim struct {
+	Thread int64
+	Epoch  int64
+	// Run marks every record, for rollback. Work that is not a run has an id of its own.
+	Run     uuid.UUID
+	Attempt int
+	// Hold keeps writes queued until a Flush or a read, which commits them all or none.
+	Hold bool
+}
+
+// Reader reads one thread. It is safe for concurrent use.
+type Reader interface {
+	// Get returns a checkpoint, the namespace's newest if id is "", or nil if there is none.
+	Get(ctx context.Context, namespace, id string) (*Tuple, error)
+	// List returns checkpoints, newest first.
+	List(ctx context.Context, query Query) ([]Tuple, error)
+	// ChannelHistory returns what rebuilds each DeltaChannel at a checkpoint.
+	ChannelHistory(ctx context.Context, namespace, id string, channels []string) (map[string]History, error)
+	// State returns a document stored by PutState.
+	State(ctx context.Context, ref StateRef) ([]byte, error)
+}
+
+// Writer changes one thread, and its reads see its own writes. Calls come from
+// one goroutine at a time. Writes commit in order, in the background; after one
+// has failed, nothing later commits and every call returns that error.
+type Writer interface {
+	Reader
+	// Put queues a checkpoint. The writer may keep the bytes it is given.
+	Put(ctx context.Context, checkpoint Checkpoint, unchanged []string) error
+	// PutWrites queues a task's writes, which commit together. Their checkpoint may come later.
+	PutWrites(ctx context.Context, namespace, checkpointID string, writes []Write) error
+	// PutState queues the thread's rendered state. previous, if any, is a likely delta base.
+	PutState(ctx context.Context, document []byte, previous StateRef) (StateRef, error)
+	// Flush returns once all that was queued is committed. It waits out a database outage.
+	Flush(ctx context.Context) error
+	// Progress reports what earlier attempts of the claim's run committed.
+	Progress(ctx context.Context) (Progress, error)
+	// DeleteRuns removes the runs' checkpoints and writes, also those on other
+	// runs' checkpoints, and keeps what the surviving checkpoints and state need.
+	DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRef) error
+	// Prune keeps the newest keep root checkpoints, and what they and state need.
+	// With keep 0 it removes every checkpoint.
+	Prune(ctx context.Context, keep int, state StateRef) error
+	// Close drops what is not yet being committed, and frees the writer's memory.
+	Close()
+}
+
+// Value is the output of a graph library's serializer. Cairn never looks inside.
+type Value struct {
+	Type string
+	Data []byte
+}
+
+// Checkpoint is the state of one graph between two steps.
+type Checkpoint struct {
+	Namespace string
+	ID        string
+	ParentID  string
+	// Body is the library's checkpoint without its channel values.
+	Body     Value
+	Metadata json.RawMessage
+	// Channels has every value when read. Put takes those named unchanged from the parent.
+	Channels map[string]Value
+}
+
+// Write is one output of a task.
+type Write struct {
+	TaskID   string
+	TaskPath string
+	// Index is the write's place among its task's. Of two writes with one task and
+	// index the first counts, unless the index is negative: then the last does.
+	Index   int
+	Channel string
+	Value   Value
+	// Run is set when read.
+	Run uuid.UUID
+}
+
+// Tuple is a checkpoint with the writes that count, ordered by task path, task and index.
+type Tuple struct {
+	Checkpoint
+	Run    uuid.UUID
+	Writes []Write
+}
+
+// Query selects checkpoints.
+type Query struct {
+	// Namespace is nil for all.
+	Namespace *string
+	// ID, if set, selects that checkpoint alone.
+	ID string
+	// Before selects those stored before the checkpoint with this id, which may be in any namespace.
+	Before string
+	// Metadata must be contained in a checkpoint's.
+	Metadata json.RawMessage
+	// Limit is 0 for all.
+	Limit int
+}
+
+// History is a DeltaChannel's nearest stored value, if any, and the writes since, oldest first.
+type History struct {
+	Seed   *Value
+	Writes []Write
+}
+
+// StateRef is an opaque handle on a rendered state, for the thread's row. It
+// holds a small document itself. Nil means none.
+type StateRef []byte
+
+// Progress is what a run has committed.
+type Progress struct {
+	// Checkpoints has the run's checkpoints, oldest first, without Body or Channels.
+	Checkpoints []Checkpoint
+	// Writes has the run's writes, oldest first, without values.
+	Writes []PlacedWrite
+	// Answered has every __interrupt__ write by other runs for the tasks
+	// (same namespace, checkpoint and task) that have a __resume__ write by this run.
+	Answered []Value
+}
+
+// PlacedWrite says where a write went.
+type PlacedWrite struct {
+	Namespace    string
+	CheckpointID string
+	TaskID       string
+	Channel      string
+}
+
+// Usage is the size of a thread's records.
+type Usage struct {
+	Checkpoints, Writes, Values             int64
+	CheckpointBytes, WriteBytes, ValueBytes int64
+	// ContentBytes is what the values would take whole and uncompressed.
+	ContentBytes int64
+}

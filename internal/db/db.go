@@ -1,0 +1,205 @@
+// Package db is Cairn's way to PostgreSQL: a pool that knows the schema, waits
+// out short outages and works behind a transaction-mode pooler.
+//
+// SQL is written against the schema "cairn", as in cairn.threads, and is
+// rewritten when another is configured. A search_path would not survive a pooler.
+package db
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	defaultSchema   = "cairn"
+	defaultMaxConns = 20
+	oldestServer    = 15
+)
+
+var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
+
+// Querier runs statements, on the pool or inside a transaction.
+type Querier interface {
+	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// Options says which database to open. Zero values mean the defaults.
+type Options struct {
+	URI      string
+	Schema   string
+	MaxConns int
+}
+
+// DB is a connection pool. Its own Exec, Query and QueryRow try once.
+type DB struct {
+	qualified
+	pool   *pgxpool.Pool
+	pooled bool
+}
+
+// Open connects and checks the server's version.
+func Open(ctx context.Context, opts Options) (*DB, error) {
+	if opts.Schema == "" {
+		opts.Schema = defaultSchema
+	}
+	if !schemaName.MatchString(opts.Schema) {
+		return nil, fmt.Errorf("schema name %q: use up to 63 lower-case letters, digits and underscores", opts.Schema)
+	}
+	config, err := pgxpool.ParseConfig(driverSuffix.ReplaceAllString(opts.URI, "$1://"))
+	if err != nil {
+		return nil, fmt.Errorf("read the PostgreSQL URI: %w", err)
+	}
+	if opts.MaxConns > 0 {
+		config.MaxConns = int32(min(opts.MaxConns, 10_000))
+	} else if !strings.Contains(opts.URI, "pool_max_conns") {
+		config.MaxConns = defaultMaxConns
+	}
+	if config.ConnConfig.ConnectTimeout == 0 {
+		config.ConnConfig.ConnectTimeout = patience
+	}
+	if config.ConnConfig.RuntimeParams["application_name"] == "" {
+		config.ConnConfig.RuntimeParams["application_name"] = "cairn"
+	}
+	pooled, err := probe(ctx, config.ConnConfig)
+	if err != nil {
+		return nil, err
+	}
+	if pooled {
+		// A named statement lives on one server connection, and a pooler hands out any.
+		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
+	}
+	return &DB{qualified: qualified{pool, opts.Schema}, pool: pool, pooled: pooled}, nil
+}
+
+// driverSuffix matches SQLAlchemy's spelling, as in postgresql+asyncpg://.
+var driverSuffix = regexp.MustCompile(`^(postgres(?:ql)?)\+\w+://`)
+
+// probe reports whether a pooler stands in between: it announces a process id of its own.
+func probe(ctx context.Context, config *pgx.ConnConfig) (pooled bool, err error) {
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return false, fmt.Errorf("connect to PostgreSQL: %w", err)
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	var pid uint32
+	var version, encoding string
+	const query = `SELECT pg_backend_pid(), current_setting('server_version_num'), current_setting('server_encoding')`
+	if err := conn.QueryRow(ctx, query, pgx.QueryExecModeExec).Scan(&pid, &version, &encoding); err != nil {
+		return false, fmt.Errorf("ask PostgreSQL for its version: %w", err)
+	}
+	if number, _ := strconv.Atoi(version); number/10000 < oldestServer {
+		return false, fmt.Errorf("PostgreSQL %d is too old: Cairn needs %d or newer", number/10000, oldestServer)
+	}
+	if encoding != "UTF8" {
+		return false, fmt.Errorf("the database's encoding is %s: create it with ENCODING 'UTF8'", encoding)
+	}
+	return pid != conn.PgConn().PID(), nil
+}
+
+// Close waits for connections in use, then closes all.
+func (d *DB) Close() { d.pool.Close() }
+
+// Schema is the name of the schema that holds Cairn's tables.
+func (d *DB) Schema() string { return d.schema }
+
+// ConnConfig is a copy of the settings, for a connection outside the pool.
+func (d *DB) ConnConfig() *pgx.ConnConfig { return d.pool.Config().ConnConfig }
+
+// Qualify points sql at the configured schema.
+func (d *DB) Qualify(sql string) string { return d.qualify(sql) }
+
+// Tx runs fn in a transaction. After a transient failure short of the commit it
+// runs fn again, so fn must be safe to repeat.
+func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
+	// The timeout frees the locks of a replica that froze half-way.
+	opts := pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'`}
+	var tx pgx.Tx
+	err := retryBriefly(ctx, func() (err error) {
+		if tx, err = d.pool.BeginTx(ctx, opts); err != nil {
+			return err
+		}
+		done := false
+		defer func() {
+			if !done {
+				_ = tx.Rollback(ctx)
+			}
+		}()
+		err = fn(qualified{tx, d.schema})
+		done = err == nil
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// A caller that hangs up now must not leave the outcome unknown.
+	commitCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	return tx.Commit(commitCtx)
+}
+
+// All collects the rows of a statement. On the pool it retries through a short
+// outage, so the statement must be safe to repeat.
+func All[T any](ctx context.Context, q Querier, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
+	attempt := func() error {
+		rows, err := q.Query(ctx, sql, args...)
+		if err == nil {
+			found, err = pgx.CollectRows(rows, scan)
+		}
+		return err
+	}
+	if _, onPool := q.(*DB); onPool {
+		err = retryBriefly(ctx, attempt)
+	} else {
+		err = attempt()
+	}
+	return found, err
+}
+
+// One is All for a single row. With none it returns pgx.ErrNoRows.
+func One[T any](ctx context.Context, q Querier, scan pgx.RowToFunc[T], sql string, args ...any) (first T, err error) {
+	found, err := All(ctx, q, scan, sql, args...)
+	if err != nil {
+		return first, err
+	}
+	if len(found) == 0 {
+		return first, pgx.ErrNoRows
+	}
+	return found[0], nil
+}
+
+type qualified struct {
+	inner  Querier
+	schema string
+}
+
+func (q qualified) qualify(sql string) string {
+	if q.schema == defaultSchema {
+		return sql
+	}
+	return strings.ReplaceAll(sql, defaultSchema+".", `"`+q.schema+`".`)
+}
+
+func (q qualified) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	return q.inner.Exec(ctx, q.qualify(sql), args...)
+}
+
+func (q qualified) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	return q.inner.Query(ctx, q.qualify(sql), args...)
+}
+
+func (q qualified) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return q.inner.QueryRow(ctx, q.qualify(sql), args...)
+}

@@ -1,0 +1,89 @@
+// Package jsonx handles users' JSON without decoding it, so that numbers, key
+// order and odd characters stay as they were sent.
+package jsonx
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"slices"
+)
+
+// Object is a JSON object whose members stay encoded.
+type Object map[string]json.RawMessage
+
+// Encode marshals a value that is known to be encodable, without HTML escaping.
+func Encode(v any) json.RawMessage {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(v); err != nil {
+		panic("jsonx: " + err.Error())
+	}
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
+}
+
+// IsNull reports whether raw is absent or null.
+func IsNull(raw json.RawMessage) bool {
+	return len(raw) == 0 || string(raw) == "null"
+}
+
+// AsObject returns raw's members, or nil if it is not an object.
+func AsObject(raw json.RawMessage) Object {
+	var object Object
+	if json.Unmarshal(raw, &object) != nil {
+		return nil
+	}
+	return object
+}
+
+// Merge lays objects over one another by top-level key. Later ones win.
+func Merge(layers ...Object) Object {
+	merged := Object{}
+	for _, layer := range layers {
+		maps.Copy(merged, layer)
+	}
+	return merged
+}
+
+// Text returns a member that is a string, or "".
+func (o Object) Text(key string) string {
+	var text string
+	_ = json.Unmarshal(o[key], &text)
+	return text
+}
+
+// JSON encodes the object with sorted keys, copying members as they are. Nil gives {}.
+func (o Object) JSON() json.RawMessage {
+	size := 2
+	for key, value := range o {
+		size += len(key) + len(value) + 8
+	}
+	out := append(make([]byte, 0, size), '{')
+	for i, key := range slices.Sorted(maps.Keys(o)) {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(append(out, Encode(key)...), ':')
+		if len(o[key]) == 0 {
+			out = append(out, "null"...)
+		}
+		out = append(out, o[key]...)
+	}
+	return append(out, '}')
+}
+
+// MarshalJSON makes a nil object {} instead of null.
+func (o Object) MarshalJSON() ([]byte, error) { return o.JSON(), nil }
+
+// Array joins encoded items.
+func Array(items []json.RawMessage) json.RawMessage {
+	out := []byte{'['}
+	for i, item := range items {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(out, item...)
+	}
+	return append(out, ']')
+}
