@@ -1,0 +1,63 @@
+// Package events keeps one ordered log of events per thread. Listeners on the
+// publishing replica are served from memory. Events are written out to a Log only
+// when they may be replayed, another replica listens, or a listener falls behind.
+//
+// Every event names the one before it, so a reader notices any loss and says so.
+package events
+
+import (
+	"sort"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// Gap names the event, with ID 0, that stands where events were lost.
+const Gap = "gap"
+
+// An ID is the attempt's epoch above a counter. The closing event has the highest
+// counter, so the next attempt knows its ID without having seen it.
+const (
+	counterBits    = 26
+	closingCounter = 1<<counterBits - 1
+)
+
+// eventOverhead is about what an event costs in memory beside its name and data.
+const eventOverhead = 128
+
+// Event is one entry of a thread's log. Data is shared: do not change it.
+type Event struct {
+	ID      int64
+	Run     uuid.UUID
+	Name    string
+	Data    []byte
+	Closing bool // the last event of its attempt
+
+	previous  int64
+	resumable bool
+	startsRun bool // nothing of its run comes before it
+	entry     bool // a listener that has just joined may begin here
+	emitted   time.Time
+}
+
+func gap() Event { return Event{Name: Gap, Data: []byte("{}")} }
+
+func (e *Event) size() int { return eventOverhead + len(e.Name) + len(e.Data) }
+
+func epochOf(id int64) int64 { return id >> counterBits }
+
+// closingID is the ID of an attempt's last event, and 0 for the epoch before any attempt.
+func closingID(epoch int64) int64 {
+	if epoch == 0 {
+		return 0
+	}
+	return epoch<<counterBits | closingCounter
+}
+
+// betweenAttempts reports whether no attempt is under way at this position.
+func betweenAttempts(id int64) bool { return id == closingID(epochOf(id)) }
+
+// after returns the part of ordered events that is later than id.
+func after(events []Event, id int64) []Event {
+	return events[sort.Search(len(events), func(i int) bool { return events[i].ID > id }):]
+}

@@ -1,0 +1,236 @@
+package events
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/fault"
+)
+
+const (
+	// logConcurrency bounds reads and, apart from them, writes, so that streams leave connections for requests.
+	logConcurrency = 4
+	logTimeout     = 30 * time.Second
+	retryInterval  = 250 * time.Millisecond
+	// upkeepInterval is the longest time between two rounds of renewal and expiry.
+	upkeepInterval = 15 * time.Second
+)
+
+var errStopped = fault.New(fault.Unavailable, "the server is shutting down")
+
+// limits are fixed outside tests.
+type limits struct {
+	// tailBytes of an open attempt stay in memory, for listeners that join or reconnect.
+	tailBytes int
+	// Above spillBytes a thread's unread events move to the log. Above dropBytes they are given up.
+	spillBytes, dropBytes int
+	// patience is how long a missing event may take to turn up; outagePatience, while the log cannot be read.
+	patience, outagePatience time.Duration
+	// joinTime is how long word of a remote listener may take to reach the publisher.
+	joinTime time.Duration
+}
+
+var defaultLimits = limits{
+	tailBytes: 1 << 20, spillBytes: 8 << 20, dropBytes: 64 << 20,
+	patience: 700 * time.Millisecond, outagePatience: 15 * time.Second,
+	joinTime: 2 * time.Second,
+}
+
+// Hub joins a replica's publishers and subscriptions to each other and to the log.
+type Hub struct {
+	log          Log
+	retention    time.Duration
+	pollInterval time.Duration
+	limits       limits
+
+	// life ends when Run does. Reads and writes of the log outlast their callers' contexts.
+	life             context.Context
+	stop             context.CancelFunc
+	tasks            sync.WaitGroup
+	reading, writing slots
+
+	// mu may be taken under a thread's lock, never the other way round.
+	mu      sync.Mutex
+	threads map[int64]*thread
+}
+
+// NewHub returns a hub that keeps written events for retention after their
+// attempt closes, and for three polls at least, so that other replicas find them.
+func NewHub(log Log, retention, pollInterval time.Duration) *Hub {
+	life, stop := context.WithCancel(context.Background())
+	return &Hub{
+		log: log, retention: max(retention, 3*pollInterval), pollInterval: pollInterval, limits: defaultLimits,
+		life: life, stop: stop,
+		reading: make(slots, logConcurrency), writing: make(slots, logConcurrency),
+		threads: map[int64]*thread{},
+	}
+}
+
+// Run listens, polls and expires until ctx ends. It then ends all reads and writes, and closes the log.
+func (h *Hub) Run(ctx context.Context) {
+	upkeep := min(h.retention/3, upkeepInterval)
+	h.start(func() { h.log.listen(h.life, h.wake) })
+	h.start(func() { h.every(h.pollInterval, "polling for events", h.poll) })
+	h.start(func() { h.every(upkeep, "renewing events", h.renew) })
+	h.start(func() { h.every(upkeep, "expiring events", h.expire) })
+	<-ctx.Done()
+	h.mu.Lock()
+	h.stop()
+	h.mu.Unlock()
+	h.tasks.Wait()
+	h.log.close()
+}
+
+// Delete removes the threads' events from the log. It is safe to repeat.
+func (h *Hub) Delete(ctx context.Context, threads []int64) error {
+	if len(threads) == 0 {
+		return nil
+	}
+	if err := h.log.delete(ctx, threads); err != nil {
+		return fmt.Errorf("delete events: %w", err)
+	}
+	return nil
+}
+
+// start runs task in the background, unless the hub has stopped.
+func (h *Hub) start(task func()) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.life.Err() != nil {
+		return false
+	}
+	h.tasks.Go(task)
+	return true
+}
+
+// every repeats a job, and reports the first of a row of failures.
+func (h *Hub) every(interval time.Duration, what string, job func(context.Context) error) {
+	failing := false
+	for pause(h.life, interval, nil) {
+		ctx, cancel := context.WithTimeout(h.life, logTimeout)
+		err := job(ctx)
+		cancel()
+		if err != nil && !failing && h.life.Err() == nil {
+			slog.Warn(what+" failed", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+// poll stands in for lost wake-ups, with one query for all subscriptions.
+func (h *Hub) poll(ctx context.Context) error {
+	var watched []*thread
+	var keys []int64
+	for _, t := range h.snapshot() {
+		if t.watched() {
+			watched, keys = append(watched, t), append(keys, t.key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	stamps, err := h.log.stamps(ctx, keys)
+	if err != nil {
+		return err
+	}
+	for _, t := range watched {
+		if stamps[t.key] != t.stamp {
+			t.stamp = stamps[t.key]
+			t.logChanged()
+		}
+	}
+	return nil
+}
+
+func (h *Hub) renew(ctx context.Context) error {
+	var scopes []scope
+	for _, t := range h.snapshot() {
+		scopes = append(scopes, t.inUse()...)
+	}
+	if len(scopes) == 0 {
+		return nil
+	}
+	return h.log.renew(ctx, scopes, h.retention)
+}
+
+func (h *Hub) expire(ctx context.Context) error {
+	for {
+		if more, err := h.log.expire(ctx); err != nil || !more {
+			return err
+		}
+	}
+}
+
+func (h *Hub) wake(key int64) {
+	h.mu.Lock()
+	t := h.threads[key]
+	h.mu.Unlock()
+	if t != nil {
+		t.logChanged()
+	}
+}
+
+func (h *Hub) snapshot() []*thread {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Collect(maps.Values(h.threads))
+}
+
+// acquire returns a thread's memory, which lives until every user has released it.
+func (h *Hub) acquire(key int64) *thread {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	t := h.threads[key]
+	if t == nil {
+		t = &thread{hub: h, key: key, subscriptions: map[*Subscription]struct{}{}}
+		h.threads[key] = t
+	}
+	t.users++
+	return t
+}
+
+func (h *Hub) release(t *thread) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if t.users--; t.users == 0 {
+		delete(h.threads, t.key)
+	}
+}
+
+// slots bounds the calls to the log that are under way.
+type slots chan struct{}
+
+func (s slots) do(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	select {
+	case s <- struct{}{}:
+		defer func() { <-s }()
+		return call(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// pause waits for d or a signal, and reports whether ctx is still alive.
+func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
+	select {
+	case <-ctx.Done():
+	case <-signal:
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
+// nudge signals on a channel with room for one.
+func nudge(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,144 @@
+package events
+
+import (
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// step returns the events that can be delivered now. If there are none, it sets
+// off whatever may bring some, and may name a time to try again.
+func (s *Subscription) step(asOf time.Time) (events []Event, retryAt time.Time, err error) {
+	if s.closed {
+		return nil, retryAt, errClosed
+	}
+	if events = s.collect(nil); len(events) > 0 {
+		return events, retryAt, nil
+	}
+	view, now, limits := &s.view, time.Now(), s.thread.hub.limits
+	if !asOf.IsZero() && view.err != nil && view.failedAt.After(asOf) {
+		return nil, retryAt, unreadable(view.err)
+	}
+	stale := view.version != s.thread.logVersion || view.asOf.Before(asOf)
+
+	next := s.peek()
+	if next == nil && s.cursor >= s.lastEvicted && !s.orphaned() {
+		s.missingSince = time.Time{}
+		if !s.followsLocalAttempt() && (stale || s.logHoldsMore()) {
+			retryAt = s.load(now)
+		}
+		return nil, retryAt, nil
+	}
+
+	// Something is missing. Only a look at the log from the deadline on can settle that it is lost.
+	if s.missingSince.IsZero() {
+		s.missingSince = now
+	}
+	deadline := s.missingSince
+	quietly := next != nil && s.mayPassTo(next)
+	if !quietly && asOf.IsZero() {
+		deadline = deadline.Add(limits.patience)
+	}
+	switch {
+	case !view.asOf.Before(deadline):
+		return s.passOver(next, quietly), now, nil
+	case view.err != nil && now.Sub(s.missingSince) > limits.outagePatience:
+		return s.passOver(next, false), now, nil
+	case stale || view.asOf.Before(s.missingSince) || !now.Before(deadline):
+		return nil, s.load(now), nil
+	default:
+		return nil, deadline, nil
+	}
+}
+
+// peek returns the earliest wanted event in memory or fetched from the log. It is valid under the lock.
+func (s *Subscription) peek() (next *Event) {
+	if s.view.events = after(s.view.events, s.cursor); len(s.view.events) > 0 {
+		next = &s.view.events[0]
+	} else {
+		s.view.events = nil
+	}
+	for _, p := range s.thread.publishers {
+		if unread := after(p.held, s.position(p.attempt.Run, p.attempt.Resumable)); len(unread) > 0 {
+			if next == nil || unread[0].ID < next.ID {
+				next = &unread[0]
+			}
+			break
+		}
+	}
+	return next
+}
+
+// collect appends the events that follow the cursor without a break, up to about a batch.
+func (s *Subscription) collect(events []Event) []Event {
+	size := 0
+	for next := s.peek(); next != nil && size < batchBytes; next = s.peek() {
+		if next.previous > s.cursor && (!next.startsRun || s.scope.run == uuid.Nil) {
+			break
+		}
+		events, s.cursor = append(events, *next), next.ID
+		size += next.size()
+	}
+	if size == 0 {
+		return events
+	}
+	s.missingSince, s.announced = time.Time{}, false
+	// Emit trims too, so this is only for what would otherwise linger.
+	if t := s.thread; t.bytes > 2*t.hub.limits.tailBytes || slices.ContainsFunc(t.publishers, (*Publisher).over) {
+		t.trim()
+	}
+	return events
+}
+
+// passOver moves the cursor past what is missing, to next if there is one.
+func (s *Subscription) passOver(next *Event, quietly bool) (events []Event) {
+	if !quietly {
+		events, s.announced = []Event{gap()}, true
+	}
+	s.missingSince = time.Time{}
+	if next == nil {
+		s.cursor = max(s.cursor, s.lastEvicted)
+	} else {
+		s.cursor = next.previous
+	}
+	return s.collect(events)
+}
+
+// mayPassTo reports whether the events between the cursor and next need no gap:
+// they have had one, or they are from before the subscription and not replayed.
+func (s *Subscription) mayPassTo(next *Event) bool {
+	switch {
+	case s.announced && epochOf(next.previous) == epochOf(s.cursor):
+		return true
+	case !s.joiner || s.cursor > s.joinedAt || !betweenAttempts(s.cursor):
+		return false
+	case s.cursor < s.lastEvicted && s.firstEvicted < next.ID:
+		return false
+	case s.replays && s.scope.run != uuid.Nil && next.resumable:
+		return false // a run's replay begins with its first event
+	case next.ID <= s.joinedAt || betweenAttempts(s.joinedAt):
+		return next.entry
+	default:
+		return !next.resumable && next.previous == s.joinedAt
+	}
+}
+
+// followsLocalAttempt reports whether the event after the cursor will be emitted on this replica.
+func (s *Subscription) followsLocalAttempt() bool {
+	return slices.ContainsFunc(s.thread.publishers, func(p *Publisher) bool {
+		return p.attempt.Epoch == epochOf(s.cursor) && !p.over() && !p.fenced
+	})
+}
+
+// orphaned reports whether the cursor is inside an attempt that neither memory nor the log knows.
+func (s *Subscription) orphaned() bool {
+	if s.announced || betweenAttempts(s.cursor) || s.followsLocalAttempt() {
+		return false
+	}
+	return !slices.ContainsFunc(s.view.attempts, func(a storedAttempt) bool { return epochOf(a.lastID) == epochOf(s.cursor) })
+}
+
+func (s *Subscription) logHoldsMore() bool {
+	return slices.ContainsFunc(s.view.attempts, func(a storedAttempt) bool { return a.lastID > s.position(a.run, a.resumable) })
+}

@@ -1,0 +1,287 @@
+package events
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+const (
+	batchBytes = 1 << 20
+	// How long events gather into a batch: briefly when another replica waits for them.
+	sharedLinger = 5 * time.Millisecond
+	replayLinger = 40 * time.Millisecond
+	// closedPatience is how long a closed attempt goes on trying to write.
+	closedPatience = 2 * time.Minute
+)
+
+var errUnwritten = errors.New("the attempt has stopped writing")
+
+// Attempt is one try at a run, under one claim of its thread.
+type Attempt struct {
+	Thread        int64 // the storage key
+	Epoch         int64
+	PreviousEpoch int64 // of the thread's attempt before this one, or 0
+	Run           uuid.UUID
+	First         bool // the run's first attempt
+	Resumable     bool
+	Shared        bool // another replica listens
+}
+
+// Publisher emits an attempt's events. It must end with Close or Abandon, and
+// ignores whatever comes after. It is safe for concurrent use.
+type Publisher struct {
+	thread  *thread
+	attempt Attempt
+	hurry   chan struct{}
+
+	held          []Event
+	bytes         int
+	counter       int64
+	lastID        int64
+	newestEvicted time.Time // when that event was emitted
+	closedAt      time.Time
+	abandoned     bool
+
+	shared, spilled bool
+	writing         bool // a goroutine is at it
+	fenced          bool
+	written         int64
+	awaited         int64
+	progress        chan struct{} // closed when written or writing changes
+}
+
+// Publish begins an attempt's events.
+func (h *Hub) Publish(attempt Attempt) *Publisher {
+	t := h.acquire(attempt.Thread)
+	p := &Publisher{thread: t, attempt: attempt, shared: attempt.Shared, hurry: make(chan struct{}, 1), progress: make(chan struct{})}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.publishers = append(t.publishers, p)
+	slices.SortFunc(t.publishers, func(a, b *Publisher) int { return cmp.Compare(a.attempt.Epoch, b.attempt.Epoch) })
+	return p
+}
+
+// Emit adds an event, and keeps data. It waits for neither listeners nor the log.
+func (p *Publisher) Emit(name string, data []byte) {
+	p.thread.mu.Lock()
+	defer p.thread.mu.Unlock()
+	if p.over() {
+		return
+	}
+	// The last ID before the closing one is never used. Once IDs run out, the closing
+	// event names it as its predecessor, and readers see the loss.
+	if p.counter+1 >= closingCounter-1 {
+		p.counter = closingCounter - 1
+		return
+	}
+	p.add(p.counter+1, name, data)
+}
+
+// Share writes out what is still in memory and all that follows, for a listener on another replica.
+func (p *Publisher) Share() {
+	p.thread.mu.Lock()
+	defer p.thread.mu.Unlock()
+	// A new listener misses nothing if all that has left memory is from before it came.
+	if !p.writes() && len(p.held) > 0 && time.Since(p.newestEvicted) > p.thread.hub.limits.joinTime {
+		p.held[0].entry = true
+	}
+	p.shared = true
+	p.startWriting()
+}
+
+// Flush waits until the events emitted so far are in the log, if they are resumable or shared.
+func (p *Publisher) Flush(ctx context.Context) error {
+	t := p.thread
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !p.attempt.Resumable && !p.shared {
+		return nil
+	}
+	target := p.lastID
+	p.awaited = target
+	for p.written < target {
+		if err := ctx.Err(); err != nil {
+			return fmt.Errorf("write out events: %w", err)
+		}
+		if p.fenced {
+			return fmt.Errorf("write out events: %w", errFenced)
+		}
+		if !p.writing {
+			return fmt.Errorf("write out events: %w", errUnwritten)
+		}
+		nudge(p.hurry)
+		progress := p.progress
+		t.mu.Unlock()
+		select {
+		case <-progress:
+		case <-ctx.Done():
+		}
+		t.mu.Lock()
+	}
+	return nil
+}
+
+// Close emits the closing event and flushes. If ctx ends first, writing goes on in
+// the background. The thread may already be released, or gone.
+func (p *Publisher) Close(ctx context.Context, name string, data []byte) {
+	p.thread.mu.Lock()
+	open := !p.over()
+	if open {
+		p.closedAt, p.fenced = time.Now(), false
+		p.add(closingCounter, name, data)
+	}
+	p.thread.mu.Unlock()
+	if open {
+		_ = p.Flush(ctx) // the writer reports its failures
+	}
+}
+
+// Abandon ends an attempt that lost its claim. Nothing more is written.
+func (p *Publisher) Abandon() {
+	t := p.thread
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !p.over() {
+		p.abandoned = true
+		t.trim()
+		t.wakeAll()
+	}
+}
+
+func (p *Publisher) closed() bool { return !p.closedAt.IsZero() }
+
+func (p *Publisher) over() bool { return p.closed() || p.abandoned }
+
+func (p *Publisher) writes() bool {
+	return !p.abandoned && (p.attempt.Resumable || p.shared || p.spilled)
+}
+
+// settledThrough is the ID up to which the log needs nothing more from memory.
+func (p *Publisher) settledThrough() int64 {
+	if p.writes() {
+		return p.written
+	}
+	return math.MaxInt64
+}
+
+func (p *Publisher) add(counter int64, name string, data []byte) {
+	t, base := p.thread, p.attempt.Epoch<<counterBits
+	e := Event{
+		ID: base | counter, Run: p.attempt.Run, Name: name, Data: data, Closing: counter == closingCounter,
+		previous: base | p.counter, resumable: p.attempt.Resumable, emitted: time.Now(),
+	}
+	if p.counter == 0 {
+		e.previous, e.entry, e.startsRun = closingID(p.attempt.PreviousEpoch), true, p.attempt.First
+	}
+	p.held, p.counter, p.lastID = append(p.held, e), counter, e.ID
+	p.bytes += e.size()
+	t.bytes += e.size()
+	t.largestEvent = max(t.largestEvent, e.size())
+	p.startWriting()
+	t.trim()
+	t.wakeAll()
+}
+
+// spill writes out for a slow listener. It lasts, so that the log also gets the attempt's end.
+func (p *Publisher) spill() {
+	p.spilled = true
+	p.startWriting()
+	nudge(p.hurry)
+}
+
+func (p *Publisher) unwritten() []Event {
+	if !p.writes() || p.fenced {
+		return nil
+	}
+	return after(p.held, p.written)
+}
+
+func (p *Publisher) startWriting() {
+	if !p.writing && len(p.unwritten()) > 0 {
+		p.writing = p.thread.hub.start(p.writeOut)
+	}
+}
+
+// writeOut appends batches until none is left, through any outage.
+func (p *Publisher) writeOut() {
+	t, h := p.thread, p.thread.hub
+	var err error
+	for more, backlog := true, false; more; {
+		failing := err != nil
+		if failing {
+			pause(h.life, retryInterval, nil)
+		} else if !backlog {
+			pause(h.life, p.linger(), p.hurry)
+		}
+		var b batch
+		// The batch is cut once there is a slot, so that it grows while it waits.
+		err = h.writing.do(h.life, func(ctx context.Context) error {
+			if b = p.nextBatch(); b.encoded == nil {
+				return nil
+			}
+			return h.log.append(ctx, b, h.retention)
+		})
+		fenced := errors.Is(err, errFenced)
+		if fenced {
+			err = nil
+		} else if err != nil && !failing && h.life.Err() == nil {
+			slog.Warn("writing out events failed; retrying", "run_id", p.attempt.Run, "error", err)
+		}
+
+		t.mu.Lock()
+		switch {
+		case fenced:
+			// The run may just have ended. If so, Close writes the rest.
+			p.fenced = !p.closed()
+			t.wakeAll()
+		case err == nil:
+			p.written = max(p.written, b.lastID)
+		case p.closed() && time.Since(p.closedAt) > closedPatience:
+			p.abandoned = true
+		}
+		t.trim()
+		more, backlog = len(p.unwritten()) > 0 && h.life.Err() == nil, b.size >= batchBytes
+		p.writing = more
+		close(p.progress)
+		p.progress = make(chan struct{})
+		t.mu.Unlock()
+	}
+}
+
+func (p *Publisher) linger() time.Duration {
+	p.thread.mu.Lock()
+	defer p.thread.mu.Unlock()
+	switch {
+	case p.closed() || p.awaited > p.written:
+		return 0
+	case p.shared:
+		return sharedLinger
+	default:
+		return replayLinger
+	}
+}
+
+func (p *Publisher) nextBatch() batch {
+	p.thread.mu.Lock()
+	b := batch{Attempt: p.attempt, final: p.closed()}
+	unwritten := p.unwritten()
+	count := 0
+	for size := 0; count < len(unwritten) && size < batchBytes; count++ {
+		size += unwritten[count].size()
+	}
+	events := slices.Clone(unwritten[:count])
+	p.thread.mu.Unlock()
+	if count > 0 {
+		b.lastID = events[count-1].ID
+		b.encoded, b.size = encodeBatch(events)
+	}
+	return b
+}

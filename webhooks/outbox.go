@@ -1,0 +1,197 @@
+// Package webhooks tells other systems that a run has ended. A webhook is stored
+// in the transaction that ends the run, and any replica sends it, at least once.
+package webhooks
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+const (
+	noticeTopic  = "webhooks"
+	concurrency  = 16
+	checkTimeout = 3 * time.Second
+	longestPause = time.Hour
+	giveUpAfter  = 24 * time.Hour
+)
+
+// timing is fixed outside tests.
+type timing struct {
+	poll, firstPause time.Duration
+	// A request ends within timeout, and so within its lease.
+	timeout, lease time.Duration
+	// grace is how long requests under way may take once the outbox is told to stop.
+	grace time.Duration
+}
+
+var defaultTiming = timing{poll: time.Second, firstPause: time.Second, timeout: 30 * time.Second, lease: 45 * time.Second, grace: 2 * time.Second}
+
+// Outbox stores webhooks and delivers them.
+type Outbox struct {
+	db      *db.DB
+	notices *db.Notices
+	sender  *sender
+	timing  timing
+	wakeup  chan struct{}
+}
+
+type delivery struct {
+	ID, Run, Thread uuid.UUID
+	URL             string
+	Payload         []byte
+	Attempt         int
+	Age             time.Duration
+}
+
+// New returns an outbox. With a secret, requests are signed; see CheckSecret.
+func New(database *db.DB, notices *db.Notices, config Config, secret string) *Outbox {
+	o := &Outbox{db: database, notices: notices, sender: newSender(config, secret), timing: defaultTiming, wakeup: make(chan struct{}, 1)}
+	notices.Listen(noticeTopic, func(string) { o.look() })
+	return o
+}
+
+// Check refuses a URL that the policy forbids. A name that does not resolve
+// passes: it may by the end of the run, and delivery checks again.
+func (o *Outbox) Check(ctx context.Context, url string) error {
+	policy := o.sender.config.policy
+	target, err := policy.checkURL(url)
+	if err != nil || target.Host == "" || policy.lists(canonicalHost(target.Hostname())) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if _, err := policy.addresses(ctx, o.sender.resolve, target.Hostname()); fault.Is(err, fault.Invalid) {
+		return err
+	}
+	return nil
+}
+
+// Add stores a webhook in the transaction that ends its run. Call Wake after the commit.
+func (o *Outbox) Add(ctx context.Context, tx db.Querier, runID, threadID uuid.UUID, url string, payload jsonx.Object) error {
+	const query = `
+		INSERT INTO cairn.webhook_deliveries (delivery_id, run_id, thread_id, url, payload)
+		VALUES (gen_random_uuid(), $1, $2, $3, $4)`
+
+	payload = maps.Clone(payload)
+	maps.DeleteFunc(payload, func(field string, _ json.RawMessage) bool {
+		return field == sentAtField || !o.sender.config.allows(field)
+	})
+	if _, err := tx.Exec(ctx, query, runID, threadID, url, []byte(payload.JSON())); err != nil {
+		return fmt.Errorf("store the webhook of run %s: %w", runID, err)
+	}
+	return nil
+}
+
+// Wake has new webhooks sent without waiting for the next poll.
+func (o *Outbox) Wake() { o.notices.Send(noticeTopic, "") }
+
+func (o *Outbox) look() {
+	select {
+	case o.wakeup <- struct{}{}:
+	default:
+	}
+}
+
+// Run delivers until ctx ends. Relative URLs go to local; if that is nil, they are left to other replicas.
+func (o *Outbox) Run(ctx context.Context, local http.Handler) {
+	sending, interrupt := context.WithCancel(context.WithoutCancel(ctx))
+	defer interrupt()
+	var senders sync.WaitGroup
+	busy := make(chan struct{}, concurrency)
+	for failing := false; ctx.Err() == nil; {
+		claimed, err := o.claim(ctx, cap(busy)-len(busy), local != nil)
+		if err != nil && !failing && ctx.Err() == nil {
+			slog.Warn("looking for webhooks to send failed", "error", err)
+		}
+		failing = err != nil
+		for _, d := range claimed {
+			busy <- struct{}{}
+			senders.Go(func() {
+				o.deliver(sending, d, local)
+				<-busy
+				o.look()
+			})
+		}
+		select {
+		case <-ctx.Done():
+		case <-o.wakeup:
+		case <-time.After(o.timing.poll):
+		}
+	}
+	defer time.AfterFunc(o.timing.grace, interrupt).Stop()
+	senders.Wait()
+	o.sender.transport.CloseIdleConnections()
+}
+
+// claim leases webhooks that are due. If this replica dies, they fall due again when the lease ends.
+func (o *Outbox) claim(ctx context.Context, limit int, relativeToo bool) ([]delivery, error) {
+	const query = `
+		UPDATE cairn.webhook_deliveries SET attempt = attempt + 1, due_at = now() + $2::interval
+		WHERE delivery_id = ANY (ARRAY (
+			SELECT delivery_id FROM cairn.webhook_deliveries
+			WHERE due_at <= now() AND ($3 OR url NOT LIKE '/%')
+			ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+		RETURNING delivery_id, run_id, thread_id, url, payload, attempt, now() - created_at`
+
+	if limit == 0 {
+		return nil, nil
+	}
+	return db.All(ctx, o.db, pgx.RowToStructByPos[delivery], query, limit, o.timing.lease, relativeToo)
+}
+
+// deliver tries once and records the outcome.
+func (o *Outbox) deliver(ctx context.Context, d delivery, local http.Handler) {
+	const (
+		remove     = `DELETE FROM cairn.webhook_deliveries WHERE delivery_id = $1`
+		reschedule = `UPDATE cairn.webhook_deliveries SET due_at = now() + $3::interval WHERE delivery_id = $1 AND attempt = $2`
+	)
+	request, cancel := context.WithTimeout(ctx, o.timing.timeout)
+	result := o.sender.send(request, d, local)
+	cancel()
+
+	log := slog.With("run_id", d.Run, "thread_id", d.Thread, "to", origin(d.URL), "attempt", d.Attempt)
+	query, args := remove, []any{d.ID}
+	switch {
+	case result.err == nil:
+	case result.retry && ctx.Err() != nil:
+		query, args = reschedule, []any{d.ID, d.Attempt, time.Duration(0)} // for another replica, at once
+	case result.retry && d.Age < giveUpAfter:
+		pause := min(max(o.timing.pauseAfter(d.Attempt), result.retryAfter), longestPause)
+		log.Info("a webhook failed and will be sent again", "error", result.err, "in", pause.Round(time.Millisecond))
+		query, args = reschedule, []any{d.ID, d.Attempt, pause}
+	default:
+		log.Error("a webhook was given up", "error", result.err)
+	}
+
+	// The outcome of an interrupted request is recorded too, within a grace of its own.
+	record, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.timing.lease)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(o.timing.grace, cancel) })()
+	err := db.Retry(record, func() error {
+		_, err := o.db.Exec(record, query, args...)
+		return err
+	})
+	if err != nil {
+		log.Warn("recording a webhook's outcome failed, so it will be sent again", "error", err)
+	}
+}
+
+// pauseAfter doubles with each attempt, and varies by a fifth so that retries spread out.
+func (t timing) pauseAfter(attempt int) time.Duration {
+	pause := min(t.firstPause<<min(attempt-1, 20), longestPause)
+	return pause - rand.N(pause/5)
+}
