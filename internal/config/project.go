@@ -1,7 +1,15 @@
 // Package config reads langgraph.json, its .env and the environment.
 package config
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
 
 // Project is a langgraph.json.
 type Project struct {
@@ -13,10 +21,21 @@ type Project struct {
 	// Dependencies is as written. ImportDirs has the local ones, absolute.
 	Dependencies []string
 	ImportDirs   []string
+	// Source is nil unless uv manages the project.
+	Source *Source
+	// PythonVersion is "python_version", or "".
+	PythonVersion string
 	// Env is what the key "env" gives, and EnvFile the absolute path of its file, if any.
-	Env     map[string]string
-	EnvFile string
-	Serde   Serde
+	Env       map[string]string
+	EnvFile   string
+	Serde     Serde
+	Store     Store
+	ThreadTTL ThreadTTL
+	// Webhooks is the object "webhooks", or nil.
+	Webhooks        json.RawMessage
+	DisableWebhooks bool
+	// CORS is nil without "http.cors".
+	CORS *CORS
 	// Warnings name what the operator should know but does not stop the server.
 	Warnings []string
 }
@@ -37,4 +56,86 @@ type Serde struct {
 	AllowedJSONModules    json.RawMessage `json:"allowed_json_modules,omitempty"`
 	AllowedMsgpackModules json.RawMessage `json:"allowed_msgpack_modules,omitempty"`
 	PickleFallback        bool            `json:"pickle_fallback"`
+}
+
+// Code names a Python object as Graph does.
+type Code struct {
+	Reference string `json:"reference"`
+	File      string `json:"file,omitempty"`
+	Module    string `json:"module,omitempty"`
+	Attribute string `json:"attribute"`
+}
+
+// Source is "source". Root is absolute, and Package is a member of its workspace, or "".
+type Source struct {
+	Root    string
+	Package string
+}
+
+// Store is "store".
+type Store struct {
+	// Index is nil without semantic search.
+	Index *StoreIndex
+	TTL   StoreTTL
+	// Path is the user's own store, or nil.
+	Path *Code
+}
+
+// StoreIndex is "store.index".
+type StoreIndex struct {
+	Dims int
+	// Embed is as written. EmbedCode is nil if it has the form provider:model.
+	Embed     string
+	EmbedCode *Code
+	Fields    []string
+}
+
+// StoreTTL is "store.ttl". With a Default of 0, items expire only if they ask to.
+type StoreTTL struct {
+	Default       time.Duration
+	RefreshOnRead bool
+	SweepInterval time.Duration
+}
+
+// ThreadTTL is "checkpointer.ttl". With a Default of 0, threads expire only if they ask to.
+type ThreadTTL struct {
+	// Strategy is "delete" or "keep_latest".
+	Strategy      string
+	Default       time.Duration
+	SweepInterval time.Duration
+	SweepLimit    int
+}
+
+// CORS is "http.cors". A list that is absent is nil.
+type CORS struct {
+	AllowOrigins []string
+	// AllowOriginRegex is nil if absent. It is anchored, so it matches whole origins.
+	AllowOriginRegex *regexp.Regexp
+	AllowMethods     []string
+	AllowHeaders     []string
+	AllowCredentials bool
+	ExposeHeaders    []string
+	// MaxAge is in seconds.
+	MaxAge int
+}
+
+// Environ is the process's environment with the project's laid over it.
+func (p *Project) Environ() []string {
+	environ := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		_, replaced := p.Env[name]
+		return replaced
+	})
+	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
+		environ = append(environ, name+"="+p.Env[name])
+	}
+	return environ
+}
+
+// Getenv reads a variable of Environ.
+func (p *Project) Getenv(name string) string {
+	if value, ok := p.Env[name]; ok {
+		return value
+	}
+	return os.Getenv(name)
 }

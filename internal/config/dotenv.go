@@ -1,0 +1,90 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// Projects' env files are written for python-dotenv, so this is its dialect.
+// godotenv's differs in ways that corrupt secrets: it expands a bare $NAME and
+// drops the backslash of an unknown escape.
+
+const blank = `[\t\v\f\x{85}\p{Z}]`
+
+var (
+	envName   = regexp.MustCompile(`^(?:export` + blank + `+)?(?:'([^']+)'|([^'=#\s\p{Z}][^=#\s\p{Z}]*))` + blank + `*(=` + blank + `*)?`)
+	envQuoted = regexp.MustCompile(`(?s)^(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")`)
+	// A # starts a comment only after a blank, so that it may be part of a secret.
+	envComment  = regexp.MustCompile(blank + `+#.*`)
+	envVariable = regexp.MustCompile(`\$\{([^}:]*)(?::-([^}]*))?\}`)
+
+	unescapeSingle = strings.NewReplacer(`\\`, `\`, `\'`, `'`)
+	unescapeDouble = strings.NewReplacer(`\\`, `\`, `\'`, `'`, `\"`, `"`,
+		`\a`, "\a", `\b`, "\b", `\f`, "\f", `\n`, "\n", `\r`, "\r", `\t`, "\t", `\v`, "\v")
+)
+
+// parseDotenv returns the variables of an env file, and why it skipped any
+// lines. The reasons never quote a line, which may hold a secret.
+func parseDotenv(text string) (env map[string]string, skipped []string) {
+	env = map[string]string{}
+	for rest := strings.TrimSpace(text); rest != ""; rest = strings.TrimSpace(rest) {
+		start := len(strings.TrimRightFunc(text, unicode.IsSpace)) - len(rest)
+		var name, value, problem string
+		name, value, rest, problem = cutAssignment(rest)
+		switch {
+		case problem != "":
+			skipped = append(skipped, fmt.Sprintf("line %d is skipped: %s", strings.Count(text[:start], "\n")+1, problem))
+		case name != "":
+			env[name] = expand(value, env)
+		}
+	}
+	return env, skipped
+}
+
+// cutAssignment takes one statement off the text. A comment has neither name nor problem.
+func cutAssignment(text string) (name, value, rest, problem string) {
+	head := envName.FindStringSubmatch(text)
+	if head == nil || head[3] == "" || strings.Contains(head[1], "=") {
+		_, rest, _ = strings.Cut(text, "\n")
+		if text[0] == '#' {
+			return "", "", rest, ""
+		}
+		return "", "", rest, "it does not have the form NAME=value"
+	}
+	name, text = head[1]+head[2], text[len(head[0]):]
+	line, rest, _ := strings.Cut(text, "\n")
+	if !strings.HasPrefix(line, `"`) && !strings.HasPrefix(line, `'`) {
+		return name, strings.TrimSpace(envComment.ReplaceAllString(head[3][1:]+line, "")), rest, ""
+	}
+
+	quoted := envQuoted.FindString(text)
+	if quoted == "" {
+		return "", "", rest, "the value of " + name + " has no closing quote"
+	}
+	after, rest, _ := strings.Cut(text[len(quoted):], "\n")
+	if after = strings.TrimSpace(after); after != "" && after[0] != '#' {
+		return "", "", rest, "text follows the closing quote of " + name
+	}
+	unescape := unescapeDouble
+	if quoted[0] == '\'' {
+		unescape = unescapeSingle
+	}
+	return name, unescape.Replace(quoted[1 : len(quoted)-1]), rest, ""
+}
+
+// expand fills in ${NAME} and ${NAME:-default}, from earlier lines and then from the process.
+func expand(value string, earlier map[string]string) string {
+	return envVariable.ReplaceAllStringFunc(value, func(match string) string {
+		parts := envVariable.FindStringSubmatch(match)
+		if found, ok := earlier[parts[1]]; ok {
+			return found
+		}
+		if found, ok := os.LookupEnv(parts[1]); ok {
+			return found
+		}
+		return parts[2]
+	})
+}

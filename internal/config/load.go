@@ -1,0 +1,213 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/tidwall/gjson"
+)
+
+// Load reads a langgraph.json, or the one in a folder, and its env file. The
+// error has a line for each mistake, which names the file, the key and the cause.
+func Load(path string) (*Project, error) {
+	file, err := filepath.Abs(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if isDir(file) {
+		file = filepath.Join(file, "langgraph.json")
+	}
+	text, err := readText(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w; start Cairn in a LangGraph project, or name the project's file with --config", file, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	root, err := parseDocument(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+
+	p := &Project{File: file, Dir: filepath.Dir(file), Env: map[string]string{}}
+	p.readGraphs(root.get("graphs"))
+	p.readDependencies(root)
+	p.readEnv(root.get("env"))
+	p.readStore(root.get("store"))
+	p.readCheckpointer(root.get("checkpointer"))
+	p.readHTTP(root)
+	refusedVariables := p.checkUnsupported(root)
+
+	var mistakes []error
+	for _, mistake := range *root.mistakes {
+		mistakes = append(mistakes, fmt.Errorf("%s: %s", file, mistake))
+	}
+	if err := errors.Join(append(mistakes, refusedVariables...)...); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Project) warn(n node, format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf("%s: %s: %s", p.File, n.key, fmt.Sprintf(format, args...)))
+}
+
+// Path makes a path of the project's file absolute. It may have been written on Windows.
+func (p *Project) Path(written string) string {
+	path := strings.ReplaceAll(written, `\`, "/")
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(p.Dir, path)
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func (p *Project) readGraphs(graphs node) {
+	entries := graphs.required().members()
+	if graphs.value.IsObject() && len(entries) == 0 {
+		graphs.fail(`must name at least one graph, as in {"agent": "./agent.py:graph"}`)
+	}
+	for _, entry := range entries {
+		if strings.TrimSpace(entry.name) == "" || strings.ContainsFunc(entry.name, unicode.IsControl) {
+			graphs.fail("the id %q is blank or has a control character", entry.name)
+		}
+		graph, path := Graph{ID: entry.name}, entry
+		if entry.value.IsObject() {
+			graph.Description, path = entry.get("description").text(), entry.get("path")
+		}
+		if code := p.readCode(path.required()); code != nil {
+			graph.Reference, graph.File, graph.Module, graph.Attribute = code.Reference, code.File, code.Module, code.Attribute
+			p.Graphs = append(p.Graphs, graph)
+		}
+	}
+}
+
+var (
+	pythonName = regexp.MustCompile(`^[\pL_][\pL\pM\pN_]*$`)
+	moduleName = regexp.MustCompile(`^[\pL\pN_-]+(\.[\pL\pN_-]+)*$`)
+)
+
+// readCode returns nil if the reference is absent or wrong.
+func (p *Project) readCode(n node) *Code {
+	if !n.is(n.value.Type == gjson.String, `a string such as "./file.py:name"`) {
+		return nil
+	}
+	code := &Code{Reference: n.value.Str}
+	place := strings.TrimSpace(code.Reference)
+	if colon := strings.LastIndexByte(place, ':'); colon >= 0 {
+		place, code.Attribute = strings.TrimSpace(place[:colon]), strings.TrimSpace(place[colon+1:])
+	}
+	switch {
+	case nodeFile.MatchString(place):
+		n.fail("%q: %s", code.Reference, nodeUnsupported)
+	case !pythonName.MatchString(code.Attribute):
+		n.fail("%q must end in a colon and the name of a variable or function, as in %q", code.Reference, cmp.Or(place, "./file.py")+":name")
+	case strings.ContainsAny(place, `/\`) || strings.HasSuffix(place, ".py"):
+		code.File = p.Path(place)
+		switch info, err := os.Stat(code.File); {
+		case errors.Is(err, fs.ErrNotExist):
+			n.fail("the file %s does not exist", code.File)
+		case err != nil:
+			n.fail("%v", err)
+		case info.IsDir():
+			n.fail("%s is a folder; name a Python file in it", code.File)
+		default:
+			return code
+		}
+	case moduleName.MatchString(place):
+		code.Module = place
+		return code
+	default:
+		n.fail("%q must begin with a Python file or a module's name", code.Reference)
+	}
+	return nil
+}
+
+var pythonVersion = regexp.MustCompile(`^3\.\d+`)
+
+func (p *Project) readDependencies(root node) {
+	// The key is meant for image builds, so a value that only they understand is no mistake.
+	p.PythonVersion = pythonVersion.FindString(strings.Trim(root.get("python_version").value.Raw, `"`))
+
+	dependencies := root.get("dependencies")
+	p.Dependencies = dependencies.texts()
+	for _, dependency := range p.Dependencies {
+		if dir, _ := p.LocalDependency(dependency); isDir(dir) {
+			p.ImportDirs = append(p.ImportDirs, dir)
+		} else if _, err := os.Stat(dir); dir != "" && err != nil {
+			p.warn(dependencies, "%s does not exist", dir)
+		}
+	}
+
+	source := root.get("source")
+	if !source.present() {
+		return
+	}
+	if len(p.Dependencies) > 0 {
+		source.fail(`cannot be combined with "dependencies"`)
+	}
+	source.get("kind").required().choice("uv")
+	p.Source = &Source{Root: p.Path(source.get("root").text()), Package: source.get("package").text()}
+	p.ImportDirs = append(p.ImportDirs, p.Source.Root)
+}
+
+var withExtras = regexp.MustCompile(`^(.*?)(\[[\w ,.-]*\])?$`)
+
+// LocalDependency splits an entry of Dependencies such as "./lib[test]" into an
+// absolute path and the extras. The path is "" for a package's name or URL.
+func (p *Project) LocalDependency(dependency string) (path, extras string) {
+	parts := withExtras.FindStringSubmatch(strings.TrimSpace(dependency))
+	if parts == nil || parts[1] == "" {
+		return "", ""
+	}
+	if path = p.Path(parts[1]); strings.HasPrefix(parts[1], ".") || filepath.IsAbs(parts[1]) || isDir(path) {
+		return path, parts[2]
+	}
+	return "", ""
+}
+
+func (p *Project) readEnv(env node) {
+	switch {
+	case env.value.IsObject():
+		for _, entry := range env.members() {
+			value := entry.text()
+			if entry.name == "" || strings.ContainsAny(entry.name, "=\x00") || strings.ContainsRune(value, 0) {
+				env.fail("%q cannot be a variable: its name is empty or has a =, or it holds a NUL", entry.name)
+			}
+			if entry.present() {
+				p.Env[entry.name] = value
+			}
+		}
+	case env.value.IsArray() && len(env.children()) == 0:
+	case env.is(env.value.Type == gjson.String, "the path of an env file or an object of variables") && env.value.Str != "":
+		p.readEnvFile(env)
+	}
+}
+
+func (p *Project) readEnvFile(env node) {
+	p.EnvFile = p.Path(env.value.Str)
+	text, err := readText(p.EnvFile)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		p.warn(env, "%s does not exist, so no variables are read from it", p.EnvFile)
+	case err != nil:
+		env.fail("%s: %v", p.EnvFile, err)
+	default:
+		var skipped []string
+		p.Env, skipped = parseDotenv(text)
+		for _, reason := range skipped {
+			p.Warnings = append(p.Warnings, p.EnvFile+": "+reason)
+		}
+	}
+}

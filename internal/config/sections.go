@@ -1,0 +1,110 @@
+package config
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+)
+
+const (
+	defaultSweepInterval = 5 * time.Minute
+	defaultSweepLimit    = 10000
+	defaultCORSMaxAge    = 600
+)
+
+func (p *Project) readStore(store node) {
+	p.Store = Store{
+		Path: p.readCode(store.get("path")),
+		TTL: StoreTTL{
+			Default:       store.get("ttl.default_ttl").minutes(0),
+			RefreshOnRead: store.get("ttl.refresh_on_read").flag(true),
+			SweepInterval: store.get("ttl.sweep_interval_minutes").minutes(defaultSweepInterval),
+		},
+	}
+	index := store.get("index")
+	if len(index.members()) == 0 {
+		return
+	}
+	embed := index.get("embed").required()
+	p.Store.Index = &StoreIndex{
+		Dims:   index.get("dims").required().count(1, 0),
+		Embed:  embed.text(),
+		Fields: index.get("fields").texts(),
+	}
+	if len(p.Store.Index.Fields) == 0 {
+		p.Store.Index.Fields = []string{"$"}
+	}
+	// Only the part before the colon tells the forms apart: models' names have dots and slashes too.
+	switch provider, model, _ := strings.Cut(embed.value.Str, ":"); {
+	case strings.ContainsAny(provider, `./\`):
+		p.Store.Index.EmbedCode = p.readCode(embed)
+	case embed.value.Type == gjson.String && (provider == "" || model == ""):
+		embed.fail(`%s must have the form "provider:model" or "./file.py:name"`, embed.value.Raw)
+	}
+}
+
+func (p *Project) readCheckpointer(checkpointer node) {
+	p.ThreadTTL = ThreadTTL{
+		Strategy:      checkpointer.get("ttl.strategy").choice("delete", "keep_latest"),
+		Default:       checkpointer.get("ttl.default_ttl").minutes(0),
+		SweepInterval: checkpointer.get("ttl.sweep_interval_minutes").minutes(defaultSweepInterval),
+		SweepLimit:    checkpointer.get("ttl.sweep_limit").count(1, defaultSweepLimit),
+	}
+	p.Serde = Serde{
+		AllowedJSONModules:    readAllowedModules(checkpointer.get("serde.allowed_json_modules")),
+		AllowedMsgpackModules: readAllowedModules(checkpointer.get("serde.allowed_msgpack_modules")),
+		PickleFallback:        checkpointer.get("serde.pickle_fallback").flag(true),
+	}
+}
+
+func readAllowedModules(allowed node) json.RawMessage {
+	const example = `["my_package", "models", "Order"]`
+	if allowed.is(allowed.value.Type == gjson.True || allowed.value.IsArray(), "true, null or a list such as ["+example+"]") {
+		for _, entry := range allowed.children() {
+			if !entry.value.IsArray() || len(entry.texts()) < 2 {
+				entry.fail("must list the parts of a module's name and then a type's name, as in %s", example)
+			}
+		}
+	}
+	return allowed.raw()
+}
+
+func (p *Project) readHTTP(root node) {
+	if webhooks := root.get("webhooks"); webhooks.is(webhooks.value.IsObject(), "an object") {
+		p.Webhooks = webhooks.raw()
+	}
+	p.DisableWebhooks = root.get("http.disable_webhooks").flag(false)
+
+	cors := root.get("http.cors")
+	if !cors.present() {
+		return
+	}
+	p.CORS = &CORS{
+		AllowOrigins:     cors.get("allow_origins").texts(),
+		AllowOriginRegex: readWholeMatch(cors.get("allow_origin_regex")),
+		AllowMethods:     cors.get("allow_methods").texts(),
+		AllowHeaders:     cors.get("allow_headers").texts(),
+		AllowCredentials: cors.get("allow_credentials").flag(false),
+		ExposeHeaders:    cors.get("expose_headers").texts(),
+		MaxAge:           cors.get("max_age").count(0, defaultCORSMaxAge),
+	}
+}
+
+func readWholeMatch(n node) *regexp.Regexp {
+	pattern := n.text()
+	if pattern == "" {
+		return nil
+	}
+	// Compiled alone first, because "a)|(b" would become valid between the anchors.
+	compiled, err := regexp.Compile(pattern)
+	if err == nil {
+		compiled, err = regexp.Compile(`^(?:` + pattern + `)$`)
+	}
+	if err != nil {
+		n.fail("%v", err)
+	}
+	return compiled
+}

@@ -1,0 +1,190 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Settings is what the operator sets through the environment.
+type Settings struct {
+	// DatabaseURI is "" if Cairn is to start a PostgreSQL of its own.
+	DatabaseURI string
+	// Schema and PoolSize are zero if unset.
+	Schema         string
+	PoolSize       int
+	RedisURI       string
+	RedisKeyPrefix string
+
+	Durability    string
+	Workers       int
+	JobsPerWorker int
+	// WorkerMemory is in bytes; 0 means no limit.
+	WorkerMemory  int64
+	IsolatedLoops bool
+	RunTimeout    time.Duration
+	ShutdownGrace time.Duration
+	ResumableTTL  time.Duration
+	Lease         time.Duration
+	Heartbeat     time.Duration
+	MaxRetries    int
+
+	MaxBodyBytes int64
+	// CORSAllowOrigins is nil if unset.
+	CORSAllowOrigins []string
+	WebhookSecret    string
+	LogLevel         slog.Level
+	LogJSON          bool
+}
+
+const (
+	fromProcess = "environment variable "
+	megabyte    = 1 << 20
+)
+
+// Settings reads the settings from Environ, except for DATABASE_URL. In a
+// project's env that one tends to name the graph's own database, where Cairn
+// has no business, so only the process's counts.
+func (p *Project) Settings() (Settings, error) {
+	server := *p
+	server.Env = maps.Clone(p.Env)
+	delete(server.Env, "DATABASE_URL")
+	return (&variables{getenv: server.Getenv, origin: server.origin}).settings()
+}
+
+// ReadSettings reads the settings without a project. The error has a line for each bad variable.
+func ReadSettings(getenv func(string) string) (Settings, error) {
+	return (&variables{getenv: getenv, origin: func(string) string { return fromProcess }}).settings()
+}
+
+// variables reads typed values and records mistakes. An empty variable counts as unset.
+type variables struct {
+	getenv   func(string) string
+	origin   func(string) string
+	mistakes []error
+}
+
+func (v *variables) settings() (Settings, error) {
+	const forever = time.Duration(math.MaxInt64)
+	s := Settings{
+		DatabaseURI:    v.databaseURI("DATABASE_URI", "POSTGRES_URI", "POSTGRES_URI_CUSTOM", "DATABASE_URL"),
+		Schema:         v.text("CAIRN_SCHEMA"),
+		PoolSize:       int(v.whole("LANGGRAPH_POSTGRES_POOL_MAX_SIZE", 0, 1, math.MaxInt32)),
+		RedisURI:       cmp.Or(v.text("REDIS_URI"), v.text("REDIS_URI_CUSTOM")),
+		RedisKeyPrefix: v.text("REDIS_KEY_PREFIX"),
+
+		Durability:    v.choice("CAIRN_DURABILITY", "async", "sync", "exit"),
+		Workers:       int(v.whole("CAIRN_WORKERS", int64(runtime.GOMAXPROCS(0)), 1, math.MaxInt32)),
+		JobsPerWorker: int(v.whole("N_JOBS_PER_WORKER", 10, 1, math.MaxInt32)),
+		WorkerMemory:  v.whole("CAIRN_WORKER_MEMORY_MB", 2048, 0, math.MaxInt32) * megabyte,
+		IsolatedLoops: v.flag("BG_JOB_ISOLATED_LOOPS"),
+		RunTimeout:    v.seconds("BG_JOB_TIMEOUT_SECS", 24*time.Hour, time.Millisecond, forever),
+		ShutdownGrace: v.seconds("BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS", 3*time.Minute, 0, time.Hour),
+		ResumableTTL:  v.seconds("RESUMABLE_STREAM_TTL_SECONDS", 2*time.Minute, time.Millisecond, forever),
+		Lease:         v.seconds("CAIRN_LEASE_SECONDS", 10*time.Second, time.Millisecond, forever),
+		Heartbeat:     v.seconds("CAIRN_HEARTBEAT_SECONDS", 5*time.Second, time.Millisecond, forever),
+		MaxRetries:    int(v.whole("BG_JOB_MAX_RETRIES", 3, 0, math.MaxInt32)),
+
+		MaxBodyBytes:     v.whole("HTTP_MAX_REQUEST_BODY_BYTES", 300*megabyte, 1, math.MaxInt64),
+		CORSAllowOrigins: v.list("CORS_ALLOW_ORIGINS"),
+		WebhookSecret:    v.getenv("CAIRN_WEBHOOK_SECRET"),
+		LogLevel:         logLevels[v.choice("LOG_LEVEL", "info", "trace", "debug", "warn", "warning", "error", "critical", "fatal")],
+		LogJSON:          v.flag("LOG_JSON"),
+	}
+	return s, errors.Join(v.mistakes...)
+}
+
+// logLevels has the names of Python's and Node's loggers, since graphs share the variable.
+var logLevels = map[string]slog.Level{
+	"trace": slog.LevelDebug, "debug": slog.LevelDebug,
+	"info": slog.LevelInfo,
+	"warn": slog.LevelWarn, "warning": slog.LevelWarn,
+	"error": slog.LevelError, "critical": slog.LevelError, "fatal": slog.LevelError,
+}
+
+func (v *variables) text(name string) string { return strings.TrimSpace(v.getenv(name)) }
+
+func (v *variables) fail(name, want, got string) {
+	v.mistakes = append(v.mistakes, fmt.Errorf("%s%s: must be %s, not %q", v.origin(name), name, want, got))
+}
+
+var uriScheme = regexp.MustCompile(`^[\w+.-]+:`)
+
+func (v *variables) databaseURI(names ...string) string {
+	for _, name := range names {
+		uri := v.text(name)
+		if uri == "" {
+			continue
+		}
+		// Only the scheme is shown: the rest may hold a password.
+		if scheme := uriScheme.FindString(uri); scheme != "" && scheme != "postgres:" && scheme != "postgresql:" {
+			v.fail(name, "a URI that begins with postgres:// or postgresql://", scheme+"…")
+		}
+		return uri
+	}
+	return ""
+}
+
+// choice returns one of the options, by default the first.
+func (v *variables) choice(name string, options ...string) string {
+	value := cmp.Or(strings.ToLower(v.text(name)), options[0])
+	if !slices.Contains(options, value) {
+		v.fail(name, "one of "+strings.Join(options, ", "), v.text(name))
+	}
+	return value
+}
+
+func (v *variables) flag(name string) bool {
+	switch strings.ToLower(v.text(name)) {
+	case "true", "1", "yes", "on":
+		return true
+	case "", "false", "0", "no", "off":
+	default:
+		v.fail(name, "true or false", v.text(name))
+	}
+	return false
+}
+
+func (v *variables) whole(name string, fallback, least, most int64) int64 {
+	text := v.text(name)
+	if text == "" {
+		return fallback
+	}
+	number, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || number < least || number > most {
+		v.fail(name, fmt.Sprintf("a whole number from %d to %d", least, most), text)
+	}
+	return number
+}
+
+func (v *variables) seconds(name string, fallback, least, most time.Duration) time.Duration {
+	text := v.text(name)
+	if text == "" {
+		return fallback
+	}
+	amount, err := strconv.ParseFloat(text, 64)
+	duration, ok := durationOf(amount, time.Second)
+	if err != nil || !ok || duration < least || duration > most {
+		v.fail(name, fmt.Sprintf("a number of seconds from %g to %d", least.Seconds(), most/time.Second), text)
+	}
+	return duration
+}
+
+func (v *variables) list(name string) []string {
+	var items []string
+	for item := range strings.SplitSeq(v.text(name), ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}

@@ -1,0 +1,136 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// option is something the Agent Server knows and Cairn does not do.
+type option struct {
+	// Either key, a dotted path in langgraph.json, or variable is set.
+	key, variable string
+	// fine has the values, in lower case, that ask for what Cairn does anyway.
+	fine []string
+	// harmless options get a warning. The others stop the server.
+	harmless bool
+	// otherwise says what would happen if the option were ignored.
+	otherwise string
+}
+
+const (
+	leftOpen     = "the server would be open to everyone"
+	leftPlain    = "data would be stored unencrypted"
+	leftServed   = "those routes would still be served"
+	leftInOurs   = "checkpoints would go to Cairn's own tables in PostgreSQL"
+	leftAtRoot   = "routes would be served without the prefix"
+	onlyFromFile = "this setting is read from langgraph.json only"
+	noUI         = "UI components are not bundled or served"
+	noCloudLogin = "only the credentials in the URI would be used"
+
+	nodeUnsupported = "JavaScript and TypeScript are not supported; this version runs Python only"
+)
+
+var (
+	nodeFile = regexp.MustCompile(`\.[mc]?[jt]s$`)
+
+	off = []string{"false", "0"}
+	on  = []string{"true", "1"}
+)
+
+// unsupported lists every such option, so that none is ignored in silence.
+// http.disable_mcp, disable_a2a and disable_ui hold already: there are no such routes.
+var unsupported = []option{
+	{key: "auth", otherwise: leftOpen},
+	{key: "encryption", otherwise: leftPlain},
+	{key: "checkpointer.backend", fine: []string{"default"}, otherwise: leftInOurs},
+	{key: "checkpointer.path", otherwise: leftInOurs},
+	{key: "checkpointer.uri", otherwise: leftInOurs},
+	{key: "http.app", otherwise: "its routes, middleware and lifespan would not run"},
+	{key: "http.mount_prefix", fine: []string{"/"}, otherwise: leftAtRoot},
+	{key: "http.disable_assistants", fine: off, otherwise: leftServed},
+	{key: "http.disable_threads", fine: off, otherwise: leftServed},
+	{key: "http.disable_runs", fine: off, otherwise: leftServed},
+	{key: "http.disable_store", fine: off, otherwise: leftServed},
+	{key: "http.disable_meta", fine: off, otherwise: leftServed},
+	{key: "http.middleware_order", fine: []string{"middleware_first"}, otherwise: "no middleware would run"},
+	{key: "http.enable_custom_route_auth", fine: off, otherwise: leftOpen},
+	{key: "http.configurable_headers", otherwise: "graphs would not receive the headers"},
+	{key: "http.logging_headers", harmless: true, otherwise: "headers are not logged"},
+	{key: "priority", otherwise: "runs would start oldest first"},
+	{key: "ui", harmless: true, otherwise: noUI},
+	{key: "ui_config", harmless: true, otherwise: noUI},
+
+	{variable: "LANGGRAPH_AUTH_TYPE", fine: []string{"noop"}, otherwise: leftOpen},
+	{variable: "LANGGRAPH_AUTH", otherwise: leftOpen},
+	{variable: "LANGGRAPH_AES_KEY", otherwise: leftPlain},
+	{variable: "LANGGRAPH_AES_JSON_KEYS", otherwise: leftPlain},
+	{variable: "LANGGRAPH_ENCRYPTION", otherwise: leftPlain},
+	{variable: "LS_DEFAULT_CHECKPOINTER_BACKEND", fine: []string{"default"}, otherwise: leftInOurs},
+	{variable: "LS_CHECKPOINTER_BACKEND", fine: []string{"default"}, otherwise: leftInOurs},
+	{variable: "LS_MONGODB_URI", otherwise: leftInOurs},
+	{variable: "MOUNT_PREFIX", fine: []string{"/"}, otherwise: leftAtRoot},
+	{variable: "LANGGRAPH_HTTP", otherwise: onlyFromFile},
+	{variable: "LANGGRAPH_STORE", otherwise: onlyFromFile},
+	{variable: "LANGGRAPH_CHECKPOINTER", otherwise: onlyFromFile},
+	{variable: "LANGGRAPH_WEBHOOKS", otherwise: onlyFromFile},
+	{variable: "LANGGRAPH_CONFIG", otherwise: "default assistants would lack that config"},
+	{variable: "AGENT_POSTGRES_IAM_AUTH_PROVIDER", otherwise: noCloudLogin},
+	{variable: "AGENT_REDIS_IAM_AUTH_PROVIDER", otherwise: noCloudLogin},
+	{variable: "FF_CRONS_ENABLED", fine: on, otherwise: "crons would still fire"},
+	{variable: "CRON_SCHEDULER_SLEEP_TIME", harmless: true, otherwise: "crons fire when they are due"},
+	{variable: "LANGSERVE_GRAPHS", harmless: true, otherwise: onlyFromFile},
+	{variable: "LANGGRAPH_UI", harmless: true, otherwise: noUI},
+	{variable: "LANGGRAPH_UI_CONFIG", harmless: true, otherwise: noUI},
+}
+
+func (o option) askedFor(value string) bool {
+	value = strings.ToLower(strings.TrimSpace(value))
+	return !slices.Contains([]string{"", "{}", "null"}, value) && !slices.Contains(o.fine, value)
+}
+
+func (o option) explain() string {
+	if o.harmless {
+		return "not supported, and ignored: " + o.otherwise
+	}
+	return "not supported by this version of Cairn (" + o.otherwise + "); remove it to start without it"
+}
+
+// checkUnsupported records refused keys as mistakes, and returns the refused variables.
+func (p *Project) checkUnsupported(root node) (refused []error) {
+	for _, o := range unsupported {
+		if o.key != "" {
+			switch n := root.get(o.key); {
+			case !o.askedFor(strings.Trim(string(n.raw()), `"`)):
+			case o.harmless:
+				p.warn(n, "%s", o.explain())
+			default:
+				n.fail("%s", o.explain())
+			}
+			continue
+		}
+		if !o.askedFor(p.Getenv(o.variable)) {
+			continue
+		}
+		err := fmt.Errorf("%s%s: %s", p.origin(o.variable), o.variable, o.explain())
+		if o.harmless {
+			p.Warnings = append(p.Warnings, err.Error())
+		} else {
+			refused = append(refused, err)
+		}
+	}
+	return refused
+}
+
+// origin is the prefix that tells where a variable was set.
+func (p *Project) origin(variable string) string {
+	switch _, ours := p.Env[variable]; {
+	case !ours:
+		return fromProcess
+	case p.EnvFile != "":
+		return p.EnvFile + ": "
+	default:
+		return p.File + ": env."
+	}
+}
