@@ -1,0 +1,133 @@
+package pyenv
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/cairn-server/cairn/internal/config"
+)
+
+// plan is what to install, and what that was read from.
+type plan struct {
+	// args are for `pip install`.
+	args []string
+	// inputs holds the hashes of the dependency files, by path.
+	inputs map[string][sha256.Size]byte
+	withUV bool
+}
+
+func planInstall(project *config.Project, withUV bool) (*plan, error) {
+	p := &plan{inputs: map[string][sha256.Size]byte{}, withUV: withUV}
+	if source := project.Source; source != nil {
+		p.args = []string{source.Root, source.Package}
+		p.read(filepath.Join(source.Root, "uv.lock"))
+		p.read(filepath.Join(source.Root, "pyproject.toml"))
+		p.read(filepath.Join(project.Dir, "pyproject.toml"))
+		return p, nil
+	}
+	dependencies := project.Dependencies
+	if len(dependencies) == 0 {
+		dependencies = []string{"."}
+	}
+	for _, dependency := range dependencies {
+		path, extras := project.LocalDependency(dependency)
+		if path == "" {
+			p.args = append(p.args, dependency)
+			continue
+		}
+		info, err := os.Stat(path)
+		switch {
+		case err != nil:
+		case info.IsDir():
+			err = p.addFolder(path, extras)
+		default: // A wheel or an archive.
+			p.read(path)
+			p.args = append(p.args, path+extras)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("dependencies: %q: %w", dependency, err)
+		}
+	}
+	return p, nil
+}
+
+type pyproject struct {
+	BuildSystem map[string]any `toml:"build-system"`
+	Project     map[string]any `toml:"project"`
+	Tool        map[string]any `toml:"tool"`
+}
+
+func (p *plan) addFolder(dir, extras string) error {
+	if requirements := filepath.Join(dir, "requirements.txt"); exists(requirements) {
+		p.readRequirements(requirements)
+		p.args = append(p.args, "-r", requirements)
+	}
+	p.read(filepath.Join(dir, "setup.cfg"))
+	p.read(filepath.Join(dir, "setup.py"))
+	file := filepath.Join(dir, "pyproject.toml")
+	var meta pyproject
+	if err := toml.Unmarshal([]byte(strings.TrimPrefix(p.read(file), "\ufeff")), &meta); err != nil {
+		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, column := syntax.Position()
+			return fmt.Errorf("%s: line %d, column %d: %w", file, line, column, err)
+		}
+		return fmt.Errorf("%s: %w", file, err)
+	}
+
+	isPackage := meta.BuildSystem != nil || exists(filepath.Join(dir, "setup.py")) || meta.Project != nil &&
+		(extras != "" || meta.Project["dynamic"] != nil || meta.Tool["setuptools"] != nil || exists(filepath.Join(dir, "src")))
+	// Loose modules beside a list of dependencies, as `uv init` makes them, cannot
+	// be built as a package. They need not be: the folder is on the import path.
+	switch {
+	case isPackage:
+		p.args = append(p.args, "-e", dir+extras)
+	case meta.Project != nil && p.withUV: // It also honours tool.uv.sources.
+		p.args = append(p.args, "-r", file)
+	default:
+		listed, _ := meta.Project["dependencies"].([]any)
+		for _, requirement := range listed {
+			p.args = append(p.args, fmt.Sprint(requirement))
+		}
+	}
+	return nil
+}
+
+var included = regexp.MustCompile(`(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*(\S+)`)
+
+func (p *plan) readRequirements(path string) {
+	if _, seen := p.inputs[path]; seen {
+		return
+	}
+	for _, match := range included.FindAllStringSubmatch(p.read(path), -1) {
+		other := match[1]
+		if !filepath.IsAbs(other) {
+			other = filepath.Join(filepath.Dir(path), other)
+		}
+		p.readRequirements(other)
+	}
+}
+
+// read notes a file as an input. One that cannot be read counts as empty; the installer reports it.
+func (p *plan) read(path string) string {
+	content, _ := os.ReadFile(path)
+	p.inputs[path] = sha256.Sum256(content)
+	return string(content)
+}
+
+func (p *plan) fingerprint() string {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%q", p.args)
+	for _, path := range slices.Sorted(maps.Keys(p.inputs)) {
+		fmt.Fprintf(hash, "%q%x", path, p.inputs[path])
+	}
+	return fmt.Sprintf("%x\n", hash.Sum(nil))
+}
