@@ -89,6 +89,8 @@ CREATE TABLE cairn.runs (
     cancel_action      text CHECK (cancel_action IN ('interrupt', 'rollback')),
     cancel_reason      text,
     error              json,
+    -- The thread's head when the run ended.
+    checkpoint_id      text,
     -- The replica on which the run's creator waits for it.
     listener           uuid,
     created_at         timestamptz NOT NULL,
@@ -123,6 +125,9 @@ CREATE TABLE cairn.idempotency_keys (
     request    bytea NOT NULL,
     thread_id  uuid NOT NULL,
     run_id     uuid,
+    -- A stateless run's last form and result, which outlive its thread.
+    run        json,
+    result     json,
     created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX idempotency_keys_created ON cairn.idempotency_keys (created_at);

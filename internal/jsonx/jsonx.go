@@ -7,6 +7,9 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"time"
+
+	"github.com/tidwall/gjson"
 )
 
 // Object is a JSON object whose members stay encoded.
@@ -21,6 +24,11 @@ func Encode(v any) json.RawMessage {
 		panic("jsonx: " + err.Error())
 	}
 	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
+}
+
+// Time encodes a moment as the Agent Server does.
+func Time(t time.Time) json.RawMessage {
+	return json.RawMessage(t.UTC().Format(`"2006-01-02T15:04:05.000000+00:00"`))
 }
 
 // IsNull reports whether raw is absent or null.
@@ -51,6 +59,20 @@ func (o Object) Text(key string) string {
 	var text string
 	_ = json.Unmarshal(o[key], &text)
 	return text
+}
+
+// Only returns the members that keys name, or all if keys is empty.
+func (o Object) Only(keys []string) Object {
+	if len(keys) == 0 {
+		return o
+	}
+	chosen := Object{}
+	for _, key := range keys {
+		if value, ok := o[key]; ok {
+			chosen[key] = value
+		}
+	}
+	return chosen
 }
 
 // JSON encodes the object with sorted keys, copying members as they are. Nil gives {}.
@@ -86,4 +108,19 @@ func Array(items []json.RawMessage) json.RawMessage {
 		out = append(out, item...)
 	}
 	return append(out, ']')
+}
+
+// Members splits valid JSON that is an object without checking it.
+// It is for large documents that Cairn's workers encoded.
+func Members(raw json.RawMessage) Object {
+	document := gjson.ParseBytes(raw)
+	if !document.IsObject() {
+		return nil
+	}
+	members := Object{}
+	document.ForEach(func(key, value gjson.Result) bool {
+		members[key.Str] = raw[value.Index : value.Index+len(value.Raw) : value.Index+len(value.Raw)]
+		return true
+	})
+	return members
 }

@@ -1,0 +1,199 @@
+// Package decode fills request structs from JSON and says exactly what is wrong with bad input.
+//
+// Unknown members are ignored and null means absent, except in a json.RawMessage.
+// The tags are those that also describe a field to OpenAPI: validate:"required",
+// default, enums, minimum, maximum, minItems and maxItems.
+package decode
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// Checker is a struct with rules that tags cannot express. The error begins with the field's name.
+type Checker interface {
+	Check() error
+}
+
+// Strings is a list that may also be given as its one item.
+type Strings []string
+
+// JSON fills the value that into points to from valid JSON.
+func JSON(raw json.RawMessage, into any) error {
+	return fill("", raw, reflect.ValueOf(into).Elem(), "")
+}
+
+func invalid(path, format string, args ...any) error {
+	if path == "" {
+		path = "body"
+	}
+	return fault.New(fault.Invalid, "%s: %s", path, fmt.Sprintf(format, args...))
+}
+
+func mismatch(path, expected string, raw json.RawMessage) error {
+	const longest = 60
+	got := string(raw)
+	if len(got) > longest {
+		got = strings.ToValidUTF8(got[:longest], "") + "..."
+	}
+	return invalid(path, "expected %s, got %s", expected, got)
+}
+
+func fill(path string, raw json.RawMessage, target reflect.Value, tag reflect.StructTag) error {
+	switch target.Interface().(type) {
+	case json.RawMessage:
+		target.SetBytes(raw)
+		return nil
+	case uuid.UUID:
+		return fillLeaf(path, raw, target, "a UUID")
+	case time.Time:
+		return fillLeaf(path, raw, target, "a time such as 2030-01-31T09:00:00Z")
+	case Strings:
+		if raw[0] == '"' {
+			raw = jsonx.Array([]json.RawMessage{raw})
+		}
+	}
+	switch target.Kind() { //nolint:exhaustive // the other kinds are not used in requests
+	case reflect.Pointer:
+		target.Set(reflect.New(target.Type().Elem()))
+		return fill(path, raw, target.Elem(), tag)
+	case reflect.Struct:
+		members := jsonx.AsObject(raw)
+		if members == nil {
+			return mismatch(path, "an object", raw)
+		}
+		return fillStruct(path, members, target)
+	case reflect.Slice:
+		return fillList(path, raw, target, tag)
+	case reflect.Map:
+		if target.Type().Elem().Kind() == reflect.String {
+			return fillLeaf(path, raw, target, "an object of strings")
+		}
+		return fillLeaf(path, raw, target, "an object")
+	case reflect.Bool:
+		return fillLeaf(path, raw, target, "true or false")
+	case reflect.String:
+		return fillString(path, raw, target, tag)
+	default:
+		return fillNumber(path, raw, target, tag)
+	}
+}
+
+func fillLeaf(path string, raw json.RawMessage, target reflect.Value, expected string) error {
+	if jsonx.IsNull(raw) || json.Unmarshal(raw, target.Addr().Interface()) != nil {
+		return mismatch(path, expected, raw)
+	}
+	return nil
+}
+
+func fillString(path string, raw json.RawMessage, target reflect.Value, tag reflect.StructTag) error {
+	if err := fillLeaf(path, raw, target, "a string"); err != nil {
+		return err
+	}
+	if enums := tag.Get("enums"); enums != "" && !slices.Contains(strings.Split(enums, ","), target.String()) {
+		return mismatch(path, "one of "+strings.ReplaceAll(enums, ",", ", "), raw)
+	}
+	return nil
+}
+
+func fillNumber(path string, raw json.RawMessage, target reflect.Value, tag reflect.StructTag) error {
+	expected := "a number"
+	if target.CanInt() {
+		expected = "an integer"
+	}
+	least, hasLeast := bound(tag, "minimum")
+	most, hasMost := bound(tag, "maximum")
+	switch {
+	case hasLeast && hasMost:
+		expected += " from " + tag.Get("minimum") + " to " + tag.Get("maximum")
+	case hasLeast:
+		expected += " of at least " + tag.Get("minimum")
+	}
+	if err := fillLeaf(path, raw, target, expected); err != nil {
+		return err
+	}
+	if number, _ := strconv.ParseFloat(string(raw), 64); hasLeast && number < least || hasMost && number > most {
+		return mismatch(path, expected, raw)
+	}
+	return nil
+}
+
+func bound(tag reflect.StructTag, name string) (float64, bool) {
+	limit, err := strconv.ParseFloat(tag.Get(name), 64)
+	return limit, err == nil
+}
+
+func fillList(path string, raw json.RawMessage, target reflect.Value, tag reflect.StructTag) error {
+	var items []json.RawMessage
+	if json.Unmarshal(raw, &items) != nil || items == nil {
+		return mismatch(path, "a list", raw)
+	}
+	if fewest, ok := bound(tag, "minItems"); ok && len(items) < int(fewest) {
+		return invalid(path, "expected at least %.0f, got %d", fewest, len(items))
+	}
+	if most, ok := bound(tag, "maxItems"); ok && len(items) > int(most) {
+		return invalid(path, "expected at most %.0f, got %d", most, len(items))
+	}
+	target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
+	itemTag := reflect.StructTag(strings.NewReplacer("minItems:", "_:", "maxItems:", "_:").Replace(string(tag)))
+	for i, item := range items {
+		if err := fill(fmt.Sprintf("%s[%d]", path, i), item, target.Index(i), itemTag); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func fillStruct(path string, members jsonx.Object, target reflect.Value) error {
+	prefix := path
+	if prefix != "" {
+		prefix += "."
+	}
+	for _, field := range reflect.VisibleFields(target.Type()) {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "" || name == "-" {
+			continue
+		}
+		raw, value := members[name], target.FieldByIndex(field.Index)
+		if _, keepsNull := value.Interface().(json.RawMessage); jsonx.IsNull(raw) && !keepsNull {
+			raw = defaultOf(field)
+		}
+		if raw == nil {
+			if field.Tag.Get("validate") == "required" {
+				return invalid(prefix+name, "is required")
+			}
+			continue
+		}
+		if err := fill(prefix+name, raw, value, field.Tag); err != nil {
+			return err
+		}
+	}
+	if checker, ok := target.Addr().Interface().(Checker); ok {
+		if err := checker.Check(); err != nil {
+			return fault.New(fault.Invalid, "%s%w", prefix, err)
+		}
+	}
+	return nil
+}
+
+func defaultOf(field reflect.StructField) json.RawMessage {
+	text, ok := field.Tag.Lookup("default")
+	switch {
+	case !ok:
+		return nil
+	case json.Valid([]byte(text)):
+		return json.RawMessage(text)
+	default:
+		return jsonx.Encode(text)
+	}
+}

@@ -1,0 +1,130 @@
+package resources
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// AssistantPatch changes what it names. Metadata is merged; the rest is replaced.
+type AssistantPatch struct {
+	GraphID     *string      `json:"graph_id"`
+	Name        *string      `json:"name"`
+	Description *string      `json:"description"`
+	Config      jsonx.Object `json:"config"`
+	Context     jsonx.Object `json:"context"`
+	Metadata    jsonx.Object `json:"metadata"`
+}
+
+// Check implements decode.Checker.
+func (p *AssistantPatch) Check() error { return checkConfig(p.Config) }
+
+func (p *AssistantPatch) applyTo(a Assistant) Assistant {
+	if p.GraphID != nil {
+		a.GraphID = *p.GraphID
+	}
+	if p.Name != nil {
+		a.Name = jsonx.CleanText(*p.Name)
+	}
+	if p.Description != nil {
+		a.Description = cleanOptional(p.Description)
+	}
+	// While one stands for both, a patch of either replaces both.
+	if len(jsonx.AsObject(a.Config["configurable"])) == 0 || len(a.Context) == 0 {
+		if len(jsonx.AsObject(p.Config["configurable"])) > 0 {
+			a.Context = nil
+		}
+		if p.Context != nil {
+			delete(a.Config, "configurable")
+		}
+	}
+	if p.Config != nil {
+		a.Config = p.Config
+	}
+	if p.Context != nil {
+		a.Context = p.Context
+	}
+	a.Metadata = jsonx.Merge(a.Metadata, p.Metadata)
+	return a
+}
+
+// Update makes a new version, numbered after the highest so far.
+func (a *Assistants) Update(ctx context.Context, caller auth.Caller, id string, patch AssistantPatch) (updated Assistant, err error) {
+	if patch.GraphID != nil {
+		if err := a.RequireGraph(*patch.GraphID); err != nil {
+			return updated, err
+		}
+	}
+	const query = `
+		WITH written AS (
+			UPDATE cairn.assistants SET
+				version = (SELECT max(version) + 1 FROM cairn.assistant_versions WHERE assistant_id = $1),
+				graph_id = $2, name = $3, description = $4, config = $5, context = $6, metadata = $7, metadata_index = $8, updated_at = now()
+			WHERE assistant_id = $1 RETURNING *
+		), kept AS (` + keepVersion + `)
+		SELECT ` + assistantColumns + ` FROM written`
+	err = a.db.Tx(ctx, func(tx db.Querier) error {
+		current, err := a.get(ctx, tx, caller, id, " FOR NO KEY UPDATE")
+		if err != nil {
+			return err
+		}
+		next := patch.applyTo(current)
+		updated, err = db.One(ctx, tx, scanAssistant, query, next.ID, next.GraphID, next.Name, next.Description,
+			stored(next.Config), stored(next.Context), stored(next.Metadata), indexed(next.Metadata))
+		return err
+	})
+	return updated, err
+}
+
+// VersionSearch is a page of an assistant's versions.
+type VersionSearch struct {
+	Page
+	Metadata jsonx.Object `json:"metadata"`
+}
+
+// Versions lists them, highest first.
+func (a *Assistants) Versions(ctx context.Context, caller auth.Caller, id string, search VersionSearch) ([]Assistant, error) {
+	assistant, err := a.Get(ctx, caller, id)
+	if err != nil {
+		return nil, err
+	}
+	rest, args := visibleTo(nil).and("assistant_id = ?", assistant.ID).withMetadata(search.Metadata).paged(search.Page, "desc", "version")
+	const versions = `(SELECT *, created_at AS updated_at FROM cairn.assistant_versions) v`
+	found, err := db.All(ctx, a.db, scanAssistant, `SELECT `+assistantColumns+` FROM `+versions+rest, args...)
+	found, _ = cut(found, search.Page)
+	return found, err
+}
+
+// SetLatest makes an earlier version the current one.
+func (a *Assistants) SetLatest(ctx context.Context, caller auth.Caller, id string, version int) (updated Assistant, err error) {
+	const query = `
+		UPDATE cairn.assistants SET updated_at = now(), (version, graph_id, name, description, config, context, metadata, metadata_index) =
+			(SELECT version, graph_id, name, description, config, context, metadata, metadata_index
+			 FROM cairn.assistant_versions WHERE assistant_id = $1 AND version = $2)
+		WHERE assistant_id = $1 AND EXISTS (SELECT FROM cairn.assistant_versions WHERE assistant_id = $1 AND version = $2)
+		RETURNING ` + assistantColumns
+	err = a.db.Tx(ctx, func(tx db.Querier) error {
+		current, err := a.get(ctx, tx, caller, id, " FOR NO KEY UPDATE")
+		if err != nil {
+			return err
+		}
+		updated, err = db.One(ctx, tx, scanAssistant, query, current.ID, version)
+		return orNotFound(err, "version", fmt.Sprintf("%d of assistant %s", version, id))
+	})
+	return updated, err
+}
+
+// Delete removes an assistant and its versions. Its runs and threads are the caller's to deal with.
+func (a *Assistants) Delete(ctx context.Context, caller auth.Caller, id string) (deleted Assistant, err error) {
+	err = a.db.Tx(ctx, func(tx db.Querier) error {
+		if deleted, err = a.get(ctx, tx, caller, id, " FOR UPDATE"); err != nil {
+			return err
+		}
+		_, err := tx.Exec(ctx, `DELETE FROM cairn.assistants WHERE assistant_id = $1`, deleted.ID)
+		return err
+	})
+	return deleted, err
+}

@@ -1,0 +1,247 @@
+// Package resources keeps assistants, threads, runs and the run queue in PostgreSQL.
+package resources
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// graphNamespace derives default assistants' ids, the same as on every Agent Server.
+var graphNamespace = uuid.MustParse("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
+
+// Assistant is a graph with a configuration.
+type Assistant struct {
+	ID          uuid.UUID
+	Version     int
+	GraphID     string
+	Name        string
+	Description *string
+	// Config and Context are as given. Where only one has settings, it stands for both.
+	Config, Context, Metadata jsonx.Object
+	CreatedAt, UpdatedAt      time.Time
+}
+
+const assistantColumns = `assistant_id, version, graph_id, name, description, config, context, metadata, created_at, updated_at`
+
+var scanAssistant = pgx.RowToStructByPos[Assistant]
+
+// Object is the assistant as clients see it.
+func (a Assistant) Object() jsonx.Object {
+	config, settings := a.Config, mirror(jsonx.AsObject(a.Config["configurable"]), a.Context)
+	if len(settings.configurable) > 0 {
+		config = jsonx.Merge(config, jsonx.Object{"configurable": settings.configurable.JSON()})
+	}
+	return jsonx.Object{
+		"assistant_id": jsonx.Encode(a.ID), "version": jsonx.Encode(a.Version), "graph_id": jsonx.Encode(a.GraphID),
+		"name": jsonx.Encode(a.Name), "description": jsonx.Encode(a.Description),
+		"config": config.JSON(), "context": settings.context.JSON(), "metadata": a.Metadata.JSON(),
+		"created_at": jsonx.Time(a.CreatedAt), "updated_at": jsonx.Time(a.UpdatedAt),
+	}
+}
+
+// Graph is an entry of langgraph.json.
+type Graph struct {
+	ID, Name, Description string
+}
+
+// Assistants keeps assistants and their versions.
+type Assistants struct {
+	db     *db.DB
+	graphs atomic.Pointer[[]string]
+}
+
+// NewAssistants returns assistants that know no graph until SetGraphs.
+func NewAssistants(database *db.DB) *Assistants {
+	a := &Assistants{db: database}
+	a.graphs.Store(&[]string{})
+	return a
+}
+
+// SetGraphs gives each graph its default assistant, and removes those of graphs that are gone.
+func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
+	var ids, names, descriptions []string
+	var assistantIDs []uuid.UUID
+	for _, graph := range graphs {
+		ids, assistantIDs = append(ids, graph.ID), append(assistantIDs, defaultAssistantID(graph.ID))
+		names, descriptions = append(names, jsonx.CleanText(graph.Name)), append(descriptions, jsonx.CleanText(graph.Description))
+	}
+	// A default that somebody has edited keeps the name they gave it.
+	const query = `
+		WITH gone AS (
+			DELETE FROM cairn.assistants WHERE is_default AND assistant_id <> ALL($1)
+		), written AS (
+			INSERT INTO cairn.assistants AS a (assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index, is_default)
+			SELECT id, 1, graph_id, name, nullif(description, ''), '{}', '{}', '{"created_by":"system"}', '{"created_by":"system"}', true
+			FROM unnest($1::uuid[], $2::text[], $3::text[], $4::text[]) g (id, graph_id, name, description) ORDER BY id
+			ON CONFLICT (assistant_id) DO UPDATE SET name = excluded.name, description = excluded.description, updated_at = now()
+			WHERE a.is_default AND a.version = 1 AND (a.name, a.description) IS DISTINCT FROM (excluded.name, excluded.description)
+			RETURNING *
+		)` + keepVersion + ` ON CONFLICT (assistant_id, version) DO UPDATE SET name = excluded.name, description = excluded.description`
+	err := a.db.Tx(ctx, func(tx db.Querier) error {
+		_, err := tx.Exec(ctx, query, assistantIDs, ids, names, descriptions)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("create the default assistants: %w", err)
+	}
+	a.graphs.Store(&ids)
+	return nil
+}
+
+// keepVersion records the rows of a query named written as versions.
+const keepVersion = `
+	INSERT INTO cairn.assistant_versions (assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index)
+	SELECT assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index FROM written`
+
+func defaultAssistantID(graphID string) uuid.UUID {
+	return uuid.NewSHA1(graphNamespace, []byte(graphID))
+}
+
+// RequireGraph fails unless langgraph.json has the graph.
+func (a *Assistants) RequireGraph(id string) error {
+	if graphs := *a.graphs.Load(); !slices.Contains(graphs, id) {
+		return fault.New(fault.NotFound, "graph %q not found; the graphs are: %s", id, strings.Join(graphs, ", "))
+	}
+	return nil
+}
+
+// Resolve turns an assistant's id, or a graph's, into the former.
+func (a *Assistants) Resolve(id string) (uuid.UUID, error) {
+	unknown := a.RequireGraph(id)
+	if unknown == nil {
+		return defaultAssistantID(id), nil
+	}
+	parsed, err := uuid.Parse(id)
+	if err != nil {
+		return uuid.Nil, fault.New(fault.NotFound, "assistant_id is not a UUID, and %w", unknown)
+	}
+	return parsed, nil
+}
+
+// Get takes an assistant's id or a graph's.
+func (a *Assistants) Get(ctx context.Context, caller auth.Caller, id string) (Assistant, error) {
+	return a.get(ctx, a.db, caller, id, "")
+}
+
+func (a *Assistants) get(ctx context.Context, q db.Querier, caller auth.Caller, id, lock string) (Assistant, error) {
+	resolved, err := a.Resolve(id)
+	if err != nil {
+		return Assistant{}, err
+	}
+	c := visibleTo(caller.Assistants).and("assistant_id = ?", resolved)
+	assistant, err := db.One(ctx, q, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+c.where()+lock, c.args...)
+	return assistant, orNotFound(err, "assistant", id)
+}
+
+func orNotFound(err error, resource string, id any) error {
+	if errors.Is(err, pgx.ErrNoRows) {
+		return fault.New(fault.NotFound, "%s %v not found", resource, id)
+	}
+	return err
+}
+
+// NewAssistant is a request to create one.
+type NewAssistant struct {
+	ID          *uuid.UUID   `json:"assistant_id"`
+	GraphID     string       `json:"graph_id" validate:"required"`
+	Name        string       `json:"name" default:"Untitled"`
+	Description *string      `json:"description"`
+	Config      jsonx.Object `json:"config"`
+	Context     jsonx.Object `json:"context"`
+	Metadata    jsonx.Object `json:"metadata"`
+	IfExists    string       `json:"if_exists" default:"raise" enums:"raise,do_nothing"`
+}
+
+// Check implements decode.Checker.
+func (n *NewAssistant) Check() error { return checkConfig(n.Config) }
+
+// Create makes an assistant and its first version.
+func (a *Assistants) Create(ctx context.Context, caller auth.Caller, request NewAssistant) (created Assistant, err error) {
+	if err := a.RequireGraph(request.GraphID); err != nil {
+		return created, err
+	}
+	id := uuid.New()
+	if request.ID != nil {
+		id = *request.ID
+	}
+	const query = `
+		WITH written AS (
+			INSERT INTO cairn.assistants (assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index)
+			VALUES ($1, 1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING RETURNING *
+		), kept AS (` + keepVersion + `)
+		SELECT ` + assistantColumns + ` FROM written`
+	err = a.db.Tx(ctx, func(tx db.Querier) error {
+		created, err = db.One(ctx, tx, scanAssistant, query, id, request.GraphID, jsonx.CleanText(request.Name), cleanOptional(request.Description),
+			stored(request.Config), stored(request.Context), stored(request.Metadata), indexed(request.Metadata))
+		if !errors.Is(err, pgx.ErrNoRows) {
+			return err
+		}
+		if request.IfExists == "do_nothing" {
+			if created, err = a.get(ctx, tx, caller, id.String(), ""); !fault.Is(err, fault.NotFound) {
+				return err
+			}
+		}
+		return fault.New(fault.Conflict, "assistant_id: assistant %s already exists", id)
+	})
+	return created, err
+}
+
+func cleanOptional(text *string) *string {
+	if text == nil {
+		return nil
+	}
+	return new(jsonx.CleanText(*text))
+}
+
+// AssistantFilter selects assistants.
+type AssistantFilter struct {
+	GraphID  string       `json:"graph_id"`
+	Name     string       `json:"name"`
+	Metadata jsonx.Object `json:"metadata"`
+}
+
+// AssistantSearch is a page of assistants.
+type AssistantSearch struct {
+	AssistantFilter
+	Page
+	SortBy    string   `json:"sort_by" default:"created_at" enums:"assistant_id,graph_id,name,created_at,updated_at"`
+	SortOrder string   `json:"sort_order" default:"desc" enums:"asc,desc"`
+	Select    []string `json:"select" enums:"assistant_id,graph_id,name,description,version,config,context,metadata,created_at,updated_at"`
+}
+
+func (f AssistantFilter) conditions(caller auth.Caller) *conditions {
+	c := visibleTo(caller.Assistants).withMetadata(f.Metadata)
+	if f.GraphID != "" {
+		c.and("graph_id = ?", jsonx.CleanText(f.GraphID))
+	}
+	if f.Name != "" {
+		c.and("strpos(lower(name), lower(?)) > 0", jsonx.CleanText(f.Name))
+	}
+	return c
+}
+
+// Search returns a page, and whether another follows.
+func (a *Assistants) Search(ctx context.Context, caller auth.Caller, search AssistantSearch) ([]Assistant, bool, error) {
+	rest, args := search.conditions(caller).paged(search.Page, search.SortOrder, search.SortBy, "assistant_id")
+	found, err := db.All(ctx, a.db, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+rest, args...)
+	found, more := cut(found, search.Page)
+	return found, more, err
+}
+
+// Count counts what Search would page through.
+func (a *Assistants) Count(ctx context.Context, caller auth.Caller, filter AssistantFilter) (int, error) {
+	return filter.conditions(caller).count(ctx, a.db, "cairn.assistants")
+}

@@ -1,0 +1,75 @@
+package resources
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// Delete removes a thread and its runs, which ends any claim on it. It returns
+// the storage key whose checkpoints and events are now due for deletion.
+func (t *Threads) Delete(ctx context.Context, caller auth.Caller, id uuid.UUID) (int64, error) {
+	keys, err := t.delete(ctx, visibleTo(caller.Threads).and("thread_id = ?", id))
+	if err == nil && len(keys) == 0 {
+		err = orNotFound(pgx.ErrNoRows, "thread", id)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return keys[0], nil
+}
+
+// DeleteOfAssistant removes the threads whose metadata names the assistant.
+func (t *Threads) DeleteOfAssistant(ctx context.Context, caller auth.Caller, assistant uuid.UUID) error {
+	for {
+		keys, err := t.delete(ctx, visibleTo(caller.Threads).withMetadata(jsonx.Object{"assistant_id": jsonx.Encode(assistant)}))
+		if err != nil || len(keys) == 0 {
+			return err
+		}
+	}
+}
+
+func (t *Threads) delete(ctx context.Context, c *conditions) (keys []int64, err error) {
+	err = t.db.Tx(ctx, func(tx db.Querier) error {
+		keys, err = deleteThreads(ctx, tx, c)
+		return err
+	})
+	if len(keys) > 0 {
+		t.notices.Send(TopicRuns, "")
+	}
+	return keys, err
+}
+
+// deleteThreads removes a bounded batch. The same commit records what is left to delete, so a crash cannot orphan it.
+func deleteThreads(ctx context.Context, tx db.Querier, c *conditions) ([]int64, error) {
+	query := `
+		WITH gone AS (
+			DELETE FROM cairn.threads WHERE thread_id IN (SELECT thread_id FROM cairn.threads` + c.where() + ` LIMIT 200 FOR UPDATE)
+			RETURNING thread_id, storage_key
+		), forgotten AS (
+			DELETE FROM cairn.idempotency_keys WHERE thread_id IN (SELECT thread_id FROM gone) AND run IS NULL
+		)
+		INSERT INTO cairn.deletions (storage_key, thread_id) SELECT storage_key, thread_id FROM gone RETURNING storage_key`
+	return db.All(ctx, tx, pgx.RowTo[int64], query, c.args...)
+}
+
+// DueDeletions returns storage keys whose data is still to be deleted. Other
+// replicas leave them alone for a while, and take them if this one dies.
+func (t *Threads) DueDeletions(ctx context.Context) ([]int64, error) {
+	const query = `
+		UPDATE cairn.deletions SET due_at = now() + interval '15 seconds'
+		WHERE storage_key IN (SELECT storage_key FROM cairn.deletions WHERE due_at <= now() ORDER BY due_at LIMIT 200 FOR UPDATE SKIP LOCKED)
+		RETURNING storage_key`
+	return db.All(ctx, t.db, pgx.RowTo[int64], query)
+}
+
+// Deleted records that nothing is left under the keys.
+func (t *Threads) Deleted(ctx context.Context, keys []int64) error {
+	_, err := t.db.Exec(ctx, `DELETE FROM cairn.deletions WHERE storage_key = ANY($1)`, keys)
+	return err
+}

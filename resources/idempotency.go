@@ -1,0 +1,67 @@
+package resources
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// Idempotency makes a repeated request give the first one's result. Nil means that none was asked for.
+type Idempotency struct {
+	key, request [sha256.Size]byte
+}
+
+// NewIdempotency ties a key to its caller and scope, and to the request that first used it.
+func NewIdempotency(caller auth.Caller, scope, key string, request []byte) *Idempotency {
+	if key == "" {
+		return nil
+	}
+	return &Idempotency{sha256.Sum256(jsonx.Encode([]string{caller.Identity, scope, key})), sha256.Sum256(request)}
+}
+
+// earlierUse is what the first request with a key made.
+type earlierUse struct {
+	Request     []byte
+	ThreadID    uuid.UUID
+	RunID       *uuid.UUID
+	Run, Result []byte
+}
+
+// claim takes the key, or returns its earlier use. A request that holds it uncommitted is waited for.
+func (i *Idempotency) claim(ctx context.Context, tx db.Querier, thread uuid.UUID, run *uuid.UUID) (*earlierUse, error) {
+	for i != nil {
+		const insert = `INSERT INTO cairn.idempotency_keys (key, request, thread_id, run_id) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`
+		tag, err := tx.Exec(ctx, insert, i.key[:], i.request[:], thread, run)
+		if err != nil || tag.RowsAffected() == 1 {
+			return nil, err
+		}
+		const query = `SELECT request, thread_id, run_id, run::text, result::text FROM cairn.idempotency_keys WHERE key = $1`
+		earlier, err := db.One(ctx, tx, pgx.RowToAddrOfStructByPos[earlierUse], query, i.key[:])
+		switch {
+		case errors.Is(err, pgx.ErrNoRows): // it expired just now
+		case err == nil && !bytes.Equal(earlier.Request, i.request[:]):
+			return nil, fault.New(fault.Invalid, "Idempotency-Key: it was first used with a different request")
+		default:
+			return earlier, err
+		}
+	}
+	return nil, nil
+}
+
+// pointAt makes the key stand for a run that already existed.
+func (i *Idempotency) pointAt(ctx context.Context, tx db.Querier, run uuid.UUID) error {
+	if i == nil {
+		return nil
+	}
+	_, err := tx.Exec(ctx, `UPDATE cairn.idempotency_keys SET run_id = $2 WHERE key = $1`, i.key[:], run)
+	return err
+}

@@ -1,0 +1,236 @@
+package resources
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// ErrRollbackAsked means that a run cannot end as planned, because a rollback was asked for meanwhile.
+var ErrRollbackAsked = errors.New("the run is to be rolled back")
+
+// Ending is how a run ended.
+type Ending struct {
+	Status string
+	// Error is {"error", "message"} unless the run succeeded.
+	Error json.RawMessage
+	// Harmless says that the run failed before it touched the thread, which keeps its status.
+	Harmless bool
+	// Rendering is the thread's state now, or nil if the graph could not say.
+	Rendering *Rendering
+	// Result is what a client that waits is given.
+	Result json.RawMessage
+	// Also runs in the same transaction, with the run as it ended.
+	Also func(tx db.Querier, run Run) error
+}
+
+// withClaim runs fn in a transaction that holds the thread's lock, and waits out
+// an outage. If the claim is gone it returns checkpoints.ErrFenced, unless landed
+// finds that an earlier try, whose answer was lost, did commit.
+func (q *Queue) withClaim(ctx context.Context, claim Claim, fn func(db.Querier) error, landed func(db.Querier) (bool, error)) error {
+	const lock = `SELECT true FROM cairn.threads WHERE storage_key = $1 AND epoch = $2 AND lease_until IS NOT NULL FOR NO KEY UPDATE`
+	tried := false
+	return db.Retry(ctx, func() error {
+		return q.db.Tx(ctx, func(tx db.Querier) error {
+			_, err := db.One(ctx, tx, pgx.RowTo[bool], lock, claim.Key, claim.Epoch)
+			if err == nil {
+				err = fn(tx)
+				tried = tried || err == nil
+				return err
+			}
+			if !errors.Is(err, pgx.ErrNoRows) {
+				return err
+			}
+			if tried {
+				if done, err := landed(tx); done || err != nil {
+					return err
+				}
+			}
+			return checkpoints.ErrFenced
+		})
+	})
+}
+
+func assumeLanded(db.Querier) (bool, error) { return true, nil }
+
+// Finish ends a run and its claim. It reports whether a client on another replica follows the run.
+func (q *Queue) Finish(ctx context.Context, job Job, ending Ending) (shared bool, err error) {
+	shared = job.Shared
+	queued := false
+	err = q.withClaim(ctx, job.Claim, func(tx db.Querier) error {
+		run, isShared, err := q.endRun(ctx, tx, job.Run, ending)
+		if err != nil {
+			return err
+		}
+		if shared = isShared; ending.Also != nil {
+			if err := ending.Also(tx, run); err != nil {
+				return err
+			}
+		}
+		if run.Kwargs.Temporary {
+			return endTemporary(ctx, tx, run, ending.Result)
+		}
+		if ending.Status == RunRollback {
+			if err := deleteRun(ctx, tx, run.ID); err != nil {
+				return err
+			}
+		}
+		resting, threadFault := ending.threadStatus()
+		queued, err = release(ctx, tx, job.Claim, ending.Rendering, resting, threadFault)
+		return err
+	}, func(tx db.Querier) (bool, error) {
+		run, err := getRun(ctx, tx, job.Run.ID)
+		if errors.Is(err, pgx.ErrNoRows) {
+			return true, nil
+		}
+		return run.Attempt == job.Run.Attempt && !run.Active(), err
+	})
+	if err == nil && queued {
+		q.notices.Send(TopicQueue, "")
+	}
+	return shared, err
+}
+
+func (q *Queue) endRun(ctx context.Context, tx db.Querier, run Run, ending Ending) (ended Run, shared bool, err error) {
+	const query = `
+		UPDATE cairn.runs r SET status = replace($3, 'rollback', 'interrupted'), error = $4, checkpoint_id = $5, updated_at = clock_timestamp()
+		FROM cairn.threads t WHERE run_id = $2 AND t.thread_id = r.thread_id
+		RETURNING r.updated_at, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), ` + isShared
+	if run.Status, run.Error = ending.Status, ending.Error; ending.Rendering != nil {
+		run.CheckpointID = ending.Rendering.Summary().Checkpoint.ID
+	}
+	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, optionalJSON(run.Error), run.CheckpointID).
+		Scan(&run.UpdatedAt, &run.CancelAction, &run.CancelReason, &shared)
+	if err == nil && run.CancelAction == CancelRollback && ending.Status != RunRollback {
+		err = ErrRollbackAsked
+	}
+	return run, shared, err
+}
+
+func optionalJSON(raw []byte) *string {
+	if raw == nil {
+		return nil
+	}
+	return new(string(raw))
+}
+
+func deleteRun(ctx context.Context, tx db.Querier, id uuid.UUID) error {
+	_, err := tx.Exec(ctx, `DELETE FROM cairn.runs WHERE run_id = $1`, id)
+	return err
+}
+
+// endTemporary removes a stateless run's thread. Only an Idempotency-Key keeps its result, for a repeat.
+func endTemporary(ctx context.Context, tx db.Querier, run Run, result json.RawMessage) error {
+	const keep = `UPDATE cairn.idempotency_keys SET run = $3, result = $4 WHERE thread_id = $1 AND run_id = $2`
+	if _, err := tx.Exec(ctx, keep, run.ThreadID, run.ID, string(jsonx.Encode(run)), string(result)); err != nil {
+		return err
+	}
+	_, err := deleteThreads(ctx, tx, visibleTo(nil).and("thread_id = ?", run.ThreadID))
+	return err
+}
+
+// threadStatus is the status that the thread rests in after the run, "" for the one it had, and its error.
+func (e Ending) threadStatus() (string, json.RawMessage) {
+	switch {
+	case e.Harmless:
+		return "", nil
+	case e.Status == RunError || e.Status == RunTimeout:
+		return threadError, e.Error
+	case e.Status == RunInterrupted && (e.Rendering == nil || len(e.Rendering.Summary().Interrupts) == 0):
+		return threadIdle, e.Error
+	default:
+		return e.Rendering.restingStatus(), nil
+	}
+}
+
+func (r *Rendering) restingStatus() string {
+	switch {
+	case r == nil:
+		return ""
+	case r.Summary().Paused():
+		return threadInterrupted
+	default:
+		return threadIdle
+	}
+}
+
+// release ends a claim, under the thread's lock, and reports whether a run waits for the thread.
+func release(ctx context.Context, tx db.Querier, claim Claim, rendering *Rendering, resting string, threadFault json.RawMessage) (bool, error) {
+	const restingNow = `coalesce(nullif($2, ''), resting_status)`
+	query := `
+		UPDATE cairn.threads t SET lease_until = NULL, updated_at = now(), resting_status = ` + restingNow + `,
+			status = ` + statusAtRest(restingNow) + `, error = CASE WHEN $2 = '' THEN error ELSE $3::json END`
+	args := []any{claim.ThreadID, resting, optionalJSON(threadFault)}
+	if rendering != nil {
+		small, large := rendering.index()
+		query += `, state = $4, state_epoch = epoch, state_code = $5, values_index = $6, large_keys = $7, state_updated_at = now()`
+		args = append(args, []byte(rendering.Ref), rendering.Code, small, large)
+	}
+	return db.One(ctx, tx, pgx.RowTo[bool], query+` WHERE thread_id = $1 RETURNING status = 'busy'`, args...)
+}
+
+// Change is what work that is not a run did to a thread.
+type Change struct {
+	// Rendering is the thread's state now, or nil if it is not known.
+	Rendering *Rendering
+	// DeletedRun, if set, is removed with the claim.
+	DeletedRun uuid.UUID
+	// Untouched says that the state is what it was, so the thread's row does not change either.
+	Untouched bool
+}
+
+// Release ends a claim that ClaimThread gave.
+func (q *Queue) Release(ctx context.Context, thread Thread, change Change) error {
+	queued := false
+	err := q.withClaim(ctx, thread.Claim(), func(tx db.Querier) (err error) {
+		if change.DeletedRun != uuid.Nil {
+			if err := deleteRun(ctx, tx, change.DeletedRun); err != nil {
+				return err
+			}
+		}
+		if !change.Untouched {
+			queued, err = release(ctx, tx, thread.Claim(), change.Rendering, change.Rendering.restingStatus(), nil)
+			return err
+		}
+		const query = `
+			UPDATE cairn.threads SET lease_until = NULL, state_epoch = CASE WHEN state_epoch = epoch - 1 THEN epoch ELSE state_epoch END
+			WHERE thread_id = $1 RETURNING status = 'busy'`
+		queued, err = db.One(ctx, tx, pgx.RowTo[bool], query, thread.ID)
+		return err
+	}, assumeLanded)
+	if err == nil && queued {
+		q.notices.Send(TopicQueue, "")
+	}
+	return err
+}
+
+// Setback is why an attempt is to be followed by another. With neither flag it costs the run nothing.
+type Setback struct {
+	Failure, SharedCrash bool
+	// Error is what the run ends with if this was its last attempt.
+	Error json.RawMessage
+}
+
+// Requeue puts a run back at the head of its thread's queue. Raising the epoch stops any write still on its way.
+func (q *Queue) Requeue(ctx context.Context, job Job, setback Setback) error {
+	const query = `
+		WITH thread AS (UPDATE cairn.threads SET epoch = epoch + 1, lease_until = NULL WHERE thread_id = $1)
+		UPDATE cairn.runs SET status = 'pending', failures = failures + $3::bool::int, shared_crashes = shared_crashes + $4::bool::int,
+			error = coalesce($5::json, error), updated_at = now()
+		WHERE run_id = $2`
+	err := q.withClaim(ctx, job.Claim, func(tx db.Querier) error {
+		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, optionalJSON(setback.Error))
+		return err
+	}, assumeLanded)
+	if err == nil {
+		q.notices.Send(TopicQueue, "")
+	}
+	return err
+}

@@ -1,0 +1,203 @@
+package resources
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/decode"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// RunRequest is the body of every route that creates a run.
+type RunRequest struct {
+	AssistantID       string          `json:"assistant_id" validate:"required"`
+	Input             json.RawMessage `json:"input"`
+	Command           *Command        `json:"command"`
+	Config            jsonx.Object    `json:"config"`
+	Context           jsonx.Object    `json:"context"`
+	Metadata          jsonx.Object    `json:"metadata"`
+	Checkpoint        Coordinates     `json:"checkpoint"`
+	CheckpointID      string          `json:"checkpoint_id"`
+	InterruptBefore   decode.Strings  `json:"interrupt_before"`
+	InterruptAfter    decode.Strings  `json:"interrupt_after"`
+	StreamMode        decode.Strings  `json:"stream_mode" enums:"values,updates,messages,messages-tuple,custom,tasks,checkpoints,debug,events,tools,lifecycle"`
+	StreamSubgraphs   bool            `json:"stream_subgraphs"`
+	StreamResumable   bool            `json:"stream_resumable"`
+	MultitaskStrategy string          `json:"multitask_strategy" default:"enqueue" enums:"enqueue,reject,interrupt,rollback"`
+	IfNotExists       string          `json:"if_not_exists" default:"reject" enums:"reject,create"`
+	OnDisconnect      string          `json:"on_disconnect" default:"continue" enums:"continue,cancel"`
+	OnCompletion      string          `json:"on_completion" default:"delete" enums:"delete,keep"`
+	AfterSeconds      float64         `json:"after_seconds" minimum:"0" maximum:"1000000000"`
+	Durability        string          `json:"durability" enums:"sync,async,exit"`
+	CheckpointDuring  *bool           `json:"checkpoint_during"`
+	Webhook           *string         `json:"webhook"`
+	FeedbackKeys      []string        `json:"feedback_keys"`
+	Tracer            *Tracer         `json:"langsmith_tracer"`
+	StrictResume      bool            `json:"strict_resume"`
+}
+
+// Tracer says where LangSmith files a run's trace, if tracing is on.
+type Tracer struct {
+	ProjectName *string    `json:"project_name,omitempty"`
+	ExampleID   *uuid.UUID `json:"example_id,omitempty"`
+}
+
+// Check implements decode.Checker.
+func (r *RunRequest) Check() error {
+	if len(r.FeedbackKeys) > 0 {
+		return errors.New("feedback_keys: not supported, because its URLs are signed by LangSmith")
+	}
+	if r.Command != nil && r.Command.isEmpty() {
+		if jsonx.IsNull(r.Input) {
+			return errors.New("command: expected at least one of update, resume and goto; null cannot be a resume value")
+		}
+		r.Command = nil
+	}
+	return checkConfig(r.Config)
+}
+
+// Start is the checkpoint that the run starts from. With no ID it is the thread's head.
+func (r *RunRequest) Start() Coordinates {
+	return r.Checkpoint.Over(Coordinates{ID: r.CheckpointID}.Over(coordinatesIn(r.Config)))
+}
+
+// Command resumes or steers a graph.
+type Command struct {
+	Update json.RawMessage `json:"update,omitempty"`
+	Resume json.RawMessage `json:"resume,omitempty"`
+	Goto   json.RawMessage `json:"goto,omitempty"`
+}
+
+func (c *Command) isEmpty() bool { return c.Update == nil && c.Resume == nil && c.Goto == nil }
+
+// Check implements decode.Checker. It also drops members that ask for nothing.
+func (c *Command) Check() error {
+	if jsonx.IsNull(c.Resume) {
+		c.Resume = nil
+	}
+	for _, member := range []*json.RawMessage{&c.Update, &c.Goto} {
+		if jsonx.IsNull(*member) || slices.Contains([]string{"[]", "{}"}, string(*member)) {
+			*member = nil
+		}
+	}
+	var pairs [][]json.RawMessage
+	if c.Update != nil && c.Update[0] != '{' && (json.Unmarshal(c.Update, &pairs) != nil ||
+		slices.ContainsFunc(pairs, func(pair []json.RawMessage) bool { return len(pair) != 2 || pair[0][0] != '"' })) {
+		return errors.New("update: expected an object, or a list of [key, value] pairs")
+	}
+	var targets []json.RawMessage
+	if c.Goto != nil && json.Unmarshal(c.Goto, &targets) != nil {
+		targets = []json.RawMessage{c.Goto}
+	}
+	for _, target := range targets {
+		if target[0] != '"' && jsonx.AsObject(target).Text("node") == "" {
+			return fmt.Errorf(`goto: expected a node's name, {"node", "input"} or a list of these, got %.60s`, target)
+		}
+	}
+	return nil
+}
+
+// AnsweredIDs returns the interrupts that a resume map names. It is empty for any other resume value.
+func (c *Command) AnsweredIDs() []string {
+	if c == nil {
+		return nil
+	}
+	ids := slices.Sorted(maps.Keys(jsonx.AsObject(c.Resume)))
+	if slices.ContainsFunc(ids, func(id string) bool { return !interruptID.MatchString(id) }) {
+		return nil
+	}
+	return ids
+}
+
+var interruptID = regexp.MustCompile(`^[0-9a-f]{32}$`)
+
+// Kwargs is what a run does, frozen when it is created.
+type Kwargs struct {
+	Input           json.RawMessage `json:"input"`
+	Command         *Command        `json:"command"`
+	Config          jsonx.Object    `json:"config"`
+	Context         jsonx.Object    `json:"context"`
+	StreamMode      []string        `json:"stream_mode"`
+	InterruptBefore json.RawMessage `json:"interrupt_before"`
+	InterruptAfter  json.RawMessage `json:"interrupt_after"`
+	Webhook         *string         `json:"webhook"`
+	FeedbackKeys    []string        `json:"feedback_keys"`
+	Temporary       bool            `json:"temporary"`
+	Subgraphs       bool            `json:"subgraphs"`
+	Resumable       bool            `json:"resumable"`
+	Durability      string          `json:"durability"`
+	StrictResume    bool            `json:"strict_resume,omitempty"`
+	Tracer          *Tracer         `json:"langsmith_tracer,omitempty"`
+	// ContextKeys are in the config only as a copy of the context, and stay out of checkpoints.
+	ContextKeys []string `json:"context_keys,omitempty"`
+}
+
+// Configurable is the config's member of that name.
+func (k Kwargs) Configurable() jsonx.Object { return jsonx.AsObject(k.Config["configurable"]) }
+
+// Start is the checkpoint that the run was asked to start from.
+func (k Kwargs) Start() Coordinates { return coordinatesIn(k.Config) }
+
+// FromHead returns the config without the checkpoint that it starts from.
+func (k Kwargs) FromHead() jsonx.Object {
+	configurable := k.Configurable()
+	for _, key := range coordinateKeys {
+		delete(configurable, key)
+	}
+	return jsonx.Merge(k.Config, jsonx.Object{"configurable": configurable.JSON()})
+}
+
+// freeze merges the request with its assistant and thread, and sets the run's metadata and kwargs.
+func (r *RunRequest) freeze(run *Run, assistant Assistant, threadMetadata jsonx.Object, user, durability string) {
+	var merged runConfig
+	merged.lay(assistant.Config, assistant.Context)
+	merged.lay(r.Config, r.Context)
+
+	owner := ownerMetadata(assistant)
+	run.Metadata = jsonx.Merge(assistant.Metadata, threadMetadata, r.Metadata, owner)
+	ids := jsonx.Merge(owner, jsonx.Object{"run_id": jsonx.Encode(run.ID), "thread_id": jsonx.Encode(run.ThreadID)})
+	configurable := jsonx.Merge(jsonx.Object{"user_id": jsonx.Encode(user)}, merged.configurable, r.Start().Object(), ids)
+	// The library reads these from metadata, to tell a retry and to rebuild a DeltaChannel.
+	metadata := jsonx.Merge(merged.metadata, run.Metadata)
+	delete(metadata, "run_id")
+	delete(metadata, "counters_since_delta_snapshot")
+
+	switch {
+	case r.Durability != "":
+		durability = r.Durability
+	case r.CheckpointDuring == nil:
+	case *r.CheckpointDuring:
+		durability = "async"
+	default:
+		durability = "exit"
+	}
+	modes := []string(r.StreamMode)
+	if len(modes) == 0 {
+		modes = []string{"values"}
+	}
+	run.Kwargs = Kwargs{
+		Input: r.Input, Command: r.Command, Context: merged.context, ContextKeys: slices.Sorted(maps.Keys(merged.contextKeys)),
+		Config:     jsonx.Merge(merged.config, jsonx.Object{"configurable": configurable.JSON(), "metadata": metadata.JSON()}),
+		StreamMode: modes, InterruptBefore: breakpoints(r.InterruptBefore), InterruptAfter: breakpoints(r.InterruptAfter),
+		Webhook: r.Webhook, Subgraphs: r.StreamSubgraphs, Resumable: r.StreamResumable,
+		Durability: durability, StrictResume: r.StrictResume, Tracer: r.Tracer,
+	}
+}
+
+// ownerMetadata is what a run writes into its thread's metadata.
+func ownerMetadata(assistant Assistant) jsonx.Object {
+	return jsonx.Object{"graph_id": jsonx.Encode(assistant.GraphID), "assistant_id": jsonx.Encode(assistant.ID)}
+}
+
+func breakpoints(nodes []string) json.RawMessage {
+	if slices.Contains(nodes, "*") {
+		return jsonx.Encode("*")
+	}
+	return jsonx.Encode(nodes)
+}

@@ -1,0 +1,158 @@
+package resources
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// The statuses of a run. A run that is rolled back is deleted, so only its ending has that status.
+const (
+	runPending     = "pending"
+	runRunning     = "running"
+	RunSuccess     = "success"
+	RunError       = "error"
+	RunTimeout     = "timeout"
+	RunInterrupted = "interrupted"
+	RunRollback    = "rollback"
+)
+
+// The topics of notices.
+const (
+	// TopicQueue says that a run may be ready to claim.
+	TopicQueue = "queue"
+	// TopicRuns says that a run was cancelled, has ended, or has gained a listener.
+	TopicRuns = "runs"
+)
+
+// Run is a row of the runs table.
+type Run struct {
+	ID, ThreadID, AssistantID uuid.UUID
+	Status                    string
+	Metadata                  jsonx.Object
+	Kwargs                    Kwargs
+	MultitaskStrategy         string
+	// Attempt counts claims, Failures those that count against the retry limit, and
+	// SharedCrashes the deaths of workers that had other work too.
+	Attempt, Failures, SharedCrashes int
+	CancelAction, CancelReason       string
+	Error                            []byte
+	CheckpointID                     string
+	CreatedAt, UpdatedAt             time.Time
+	StartedAt                        *time.Time
+}
+
+const runColumns = `r.run_id, r.thread_id, r.assistant_id, r.status, r.metadata, r.kwargs, r.multitask_strategy,
+	r.attempt, r.failures, r.shared_crashes, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), r.error::text,
+	coalesce(r.checkpoint_id, ''), r.created_at, r.updated_at, r.started_at`
+
+// isActive is the condition of the index runs_active.
+const isActive = `status IN ('pending', 'running')`
+
+var scanRun = pgx.RowToStructByPos[Run]
+
+// Active reports whether the run has yet to end.
+func (r Run) Active() bool { return r.Status == runPending || r.Status == runRunning }
+
+// Object is the run as clients see it.
+func (r Run) Object() jsonx.Object {
+	object := jsonx.Object{
+		"run_id": jsonx.Encode(r.ID), "thread_id": jsonx.Encode(r.ThreadID), "assistant_id": jsonx.Encode(r.AssistantID),
+		"status": jsonx.Encode(r.Status), "metadata": r.Metadata.JSON(), "kwargs": jsonx.Encode(r.Kwargs),
+		"multitask_strategy": jsonx.Encode(r.MultitaskStrategy), "attempt": jsonx.Encode(r.Attempt), "error": r.Error,
+		"created_at": jsonx.Time(r.CreatedAt), "updated_at": jsonx.Time(r.UpdatedAt), "cancel_reason": nil,
+	}
+	if r.CancelReason != "" {
+		object["cancel_reason"] = jsonx.Encode(r.CancelReason)
+	}
+	return object
+}
+
+// Runs keeps runs.
+type Runs struct {
+	db         *db.DB
+	notices    *db.Notices
+	assistants *Assistants
+	queue      *Queue
+	durability string
+}
+
+// NewRuns returns runs that get the given durability unless they name one.
+func NewRuns(assistants *Assistants, queue *Queue, durability string) *Runs {
+	return &Runs{db: queue.db, notices: queue.notices, assistants: assistants, queue: queue, durability: durability}
+}
+
+// Get returns a run and its thread. With uuid.Nil the run may be of any thread.
+func (r *Runs) Get(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (Run, Thread, error) {
+	run, err := getRun(ctx, r.db, id)
+	if err == nil && threadID != uuid.Nil && run.ThreadID != threadID {
+		err = pgx.ErrNoRows
+	}
+	if err != nil {
+		return Run{}, Thread{}, orNotFound(err, "run", id)
+	}
+	c := visibleTo(caller.Threads).and("thread_id = ?", run.ThreadID)
+	thread, err := db.One(ctx, r.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.where(), c.args...)
+	if err != nil {
+		return Run{}, Thread{}, orNotFound(err, "run", id)
+	}
+	return run, thread, nil
+}
+
+func getRun(ctx context.Context, q db.Querier, id uuid.UUID) (Run, error) {
+	return db.One(ctx, q, scanRun, `SELECT `+runColumns+` FROM cairn.runs r WHERE run_id = $1`, id)
+}
+
+// RunSearch is a page of a thread's runs.
+type RunSearch struct {
+	Page
+	Status string   `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
+	Select []string `json:"select" enums:"run_id,thread_id,assistant_id,status,metadata,kwargs,multitask_strategy,attempt,error,cancel_reason,created_at,updated_at"`
+}
+
+// List returns a thread's runs, newest first.
+func (r *Runs) List(ctx context.Context, caller auth.Caller, threadID uuid.UUID, search RunSearch) ([]Run, error) {
+	if _, err := getThread(ctx, r.db, caller, threadID, ""); err != nil {
+		return nil, err
+	}
+	c := visibleTo(nil).and("thread_id = ?", threadID)
+	if search.Status != "" {
+		c.and("status = ?", search.Status)
+	}
+	rest, args := c.paged(search.Page, "desc", "created_at", "run_id")
+	found, err := db.All(ctx, r.db, scanRun, `SELECT `+runColumns+` FROM cairn.runs r`+rest, args...)
+	found, _ = cut(found, search.Page)
+	return found, err
+}
+
+// GraphConfig is the config that a thread's graph is made with outside runs: its
+// last run's, so that a factory builds the same graph again, or else its assistant's.
+func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, error) {
+	query := `SELECT ` + runColumns + ` FROM cairn.runs r WHERE thread_id = $1 ORDER BY created_at DESC LIMIT 1`
+	last, err := db.One(ctx, r.db, scanRun, query, thread.ID)
+	if err == nil && last.Kwargs.Configurable().Text("graph_id") == thread.GraphID() {
+		return last.Kwargs.FromHead(), nil
+	}
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+		return nil, err
+	}
+	assistant, err := r.assistants.Get(ctx, auth.Caller{}, thread.Metadata.Text("assistant_id"))
+	if err != nil || assistant.GraphID != thread.GraphID() {
+		assistant = Assistant{ID: defaultAssistantID(thread.GraphID()), GraphID: thread.GraphID()}
+	}
+	config := assistant.GraphConfig()
+	config["configurable"] = jsonx.Merge(jsonx.AsObject(config["configurable"]), jsonx.Object{"thread_id": jsonx.Encode(thread.ID)}).JSON()
+	return config, nil
+}
+
+// StillActive returns those of the runs that have yet to end.
+func (r *Runs) StillActive(ctx context.Context, ids []uuid.UUID) ([]uuid.UUID, error) {
+	return db.All(ctx, r.db, pgx.RowTo[uuid.UUID], `SELECT run_id FROM cairn.runs WHERE run_id = ANY($1) AND `+isActive, ids)
+}

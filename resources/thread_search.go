@@ -1,0 +1,158 @@
+package resources
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+const mostExtracts = 10
+
+// ThreadFilter selects threads.
+type ThreadFilter struct {
+	IDs      []uuid.UUID  `json:"ids"`
+	Metadata jsonx.Object `json:"metadata"`
+	Values   jsonx.Object `json:"values"`
+	Status   string       `json:"status" enums:"idle,busy,interrupted,error"`
+}
+
+// ThreadSearch is a page of threads.
+type ThreadSearch struct {
+	ThreadFilter
+	Page
+	SortBy    string            `json:"sort_by" default:"updated_at" enums:"thread_id,status,created_at,updated_at,state_updated_at"`
+	SortOrder string            `json:"sort_order" default:"desc" enums:"asc,desc"`
+	Select    []string          `json:"select" enums:"thread_id,created_at,updated_at,state_updated_at,metadata,config,context,status,values,interrupts,error"`
+	Extract   map[string]string `json:"extract"`
+
+	paths map[string]jsonx.Path
+}
+
+// Check implements decode.Checker.
+func (s *ThreadSearch) Check() error {
+	if len(s.Extract) > mostExtracts {
+		return fmt.Errorf("extract: expected at most %d paths, got %d", mostExtracts, len(s.Extract))
+	}
+	s.paths = map[string]jsonx.Path{}
+	for alias, text := range s.Extract {
+		path, err := jsonx.ParsePath(text)
+		if err != nil {
+			return fmt.Errorf("extract.%s: %w", alias, err)
+		}
+		if !slices.Contains([]any{"values", "metadata", "config", "interrupts"}, path[0]) {
+			return fmt.Errorf("extract.%s: a path begins with values, metadata, config or interrupts, not %q", alias, text)
+		}
+		s.paths[alias] = path
+	}
+	return nil
+}
+
+func (s *ThreadSearch) needsState() bool {
+	inState := func(field string) bool { return field == "values" || field == "interrupts" }
+	return len(s.Select) == 0 || slices.ContainsFunc(s.Select, inState) ||
+		slices.ContainsFunc(slices.Collect(maps.Values(s.paths)), func(path jsonx.Path) bool { return inState(path[0].(string)) })
+}
+
+// conditions admits every match, and also threads in which a filtered key is too large for SQL to judge.
+func (f ThreadFilter) conditions(caller auth.Caller) *conditions {
+	c := visibleTo(caller.Threads).withMetadata(f.Metadata)
+	if f.IDs != nil {
+		c.and("thread_id = ANY(?)", f.IDs)
+	}
+	if f.Status != "" {
+		c.and("status = ?", f.Status)
+	}
+	if len(f.Values) > 0 {
+		c.and(`values_index @> (?::jsonb - large_keys)`, indexed(f.Values))
+	}
+	return c
+}
+
+// Search returns a page of threads as clients see them, and whether another follows.
+func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadSearch) ([]json.RawMessage, bool, error) {
+	c, err := t.matching(ctx, caller, search.ThreadFilter)
+	if err != nil {
+		return nil, false, err
+	}
+	rest, args := c.paged(search.Page, search.SortOrder, search.SortBy, "thread_id")
+	threads, err := db.All(ctx, t.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+rest, args...)
+	if err != nil {
+		return nil, false, err
+	}
+	threads, more := cut(threads, search.Page)
+	found := make([]json.RawMessage, len(threads))
+	for i, thread := range threads {
+		var state State
+		if search.needsState() {
+			if state, err = t.StoredState(ctx, thread); err != nil {
+				return nil, false, err
+			}
+		}
+		found[i] = search.present(thread.Object(state)).JSON()
+	}
+	return found, more, nil
+}
+
+func (s *ThreadSearch) present(thread jsonx.Object) jsonx.Object {
+	if len(s.paths) == 0 {
+		return thread.Only(s.Select)
+	}
+	extracted := jsonx.Object{}
+	for alias, path := range s.paths {
+		extracted[alias] = path[1:].Find(thread[path[0].(string)])
+	}
+	return jsonx.Merge(thread.Only(s.Select), jsonx.Object{"extracted": extracted.JSON()})
+}
+
+// Count counts what Search would page through.
+func (t *Threads) Count(ctx context.Context, caller auth.Caller, filter ThreadFilter) (int, error) {
+	c, err := t.matching(ctx, caller, filter)
+	if err != nil {
+		return 0, err
+	}
+	return c.count(ctx, t.db, "cairn.threads")
+}
+
+// matching returns exact conditions, for which it reads the state of each thread that SQL cannot judge.
+func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter ThreadFilter) (*conditions, error) {
+	if len(filter.Values) == 0 {
+		return filter.conditions(caller), nil
+	}
+	var keys []string
+	for key := range filter.Values {
+		keys = append(keys, jsonx.CleanText(key))
+	}
+	wanted, matches := filter.Values.JSON(), []uuid.UUID{}
+	batch := Page{Limit: 200}
+	for after := (*uuid.UUID)(nil); ; {
+		undecided := filter.conditions(caller).and("large_keys && ?", keys)
+		if after != nil {
+			undecided.and("thread_id > ?", *after)
+		}
+		rest, args := undecided.paged(batch, "asc", "thread_id")
+		threads, err := db.All(ctx, t.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+rest, args...)
+		if err != nil {
+			return nil, err
+		}
+		for _, thread := range threads {
+			state, err := t.StoredState(ctx, thread)
+			if err != nil {
+				return nil, err
+			}
+			if after = &thread.ID; jsonx.Contains(state.Values, wanted) {
+				matches = append(matches, thread.ID)
+			}
+		}
+		if len(threads) <= batch.Limit {
+			return filter.conditions(caller).and("(NOT large_keys && ? OR thread_id = ANY(?))", keys, matches), nil
+		}
+	}
+}

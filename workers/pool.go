@@ -1,0 +1,320 @@
+// Package workers runs the project's code in a pool of processes, and speaks their protocol.
+package workers
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+const (
+	pingInterval = 250 * time.Millisecond
+	// stuckAfter is the silence after which a worker gets no new work.
+	stuckAfter = 1500 * time.Millisecond
+	// defiantFor is how long a stuck worker that ignored a cancel may hold up its other runs.
+	defiantFor = 15 * time.Second
+	// spareFor is how long a worker beyond the pool's size may idle.
+	spareFor = 30 * time.Second
+	// respawnPause keeps a project that no longer loads from being started in a tight loop.
+	respawnPause = 2 * time.Second
+	// loadPatience is how long a call waits while workers fail to load.
+	loadPatience = 20 * time.Second
+)
+
+// Program is what workers run.
+type Program struct {
+	Python  string
+	Project *config.Project
+}
+
+// Options sizes the pool.
+type Options struct {
+	// Size is how many workers share the load. They start as it grows.
+	Size int
+	// MostWorkers bounds the processes, with those that are stuck, draining or alone.
+	MostWorkers int
+	// MemoryLimit is the resident size, in bytes, past which a worker is replaced. 0 means none.
+	MemoryLimit   int64
+	IsolatedLoops bool
+}
+
+// Loaded is what a worker found in the project.
+type Loaded struct {
+	// Names has the graphs that were compiled with a name.
+	Names       map[string]string `json:"names"`
+	Library     string            `json:"library"`
+	Fingerprint string            `json:"fingerprint"`
+}
+
+// worker is a process in the pool. The pool's lock guards its fields.
+type worker struct {
+	*process
+	loaded    Loaded
+	calls     int
+	idleSince time.Time
+	// alone marks a worker that is lent to one call. A draining one ends with its last call.
+	alone, draining, defiant bool
+	// used keeps a project that is over the memory limit from the start from being restarted for ever.
+	used bool
+}
+
+func (w *worker) available() bool {
+	return !w.alone && !w.draining && w.silence() < stuckAfter && !w.hasEnded()
+}
+
+// Pool keeps workers running.
+type Pool struct {
+	options Options
+	// life ends with Close.
+	life       context.Context //nolint:containedctx // workers start in the background, on no caller's behalf
+	close      context.CancelFunc
+	background sync.WaitGroup
+
+	mu       sync.Mutex
+	program  *Program
+	loaded   Loaded
+	workers  []*worker
+	starting bool
+	// loadError is why the last worker did not start, at failedAt.
+	loadError error
+	failedAt  time.Time
+	// changed is closed and replaced whenever a waiting call should look again.
+	changed chan struct{}
+}
+
+// NewPool returns a pool that takes calls once Load has succeeded.
+func NewPool(options Options) *Pool {
+	p := &Pool{options: options, changed: make(chan struct{})}
+	p.life, p.close = context.WithCancel(context.Background())
+	p.background.Go(p.monitor)
+	return p
+}
+
+// Load starts a worker on program. If it loads, new calls go to that program
+// and calls in progress finish on the old one; if not, nothing changes.
+func (p *Pool) Load(ctx context.Context, program Program) (Loaded, error) {
+	w, err := p.spawn(ctx, program)
+	if err != nil {
+		return Loaded{}, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, old := range p.workers {
+		old.draining = true
+	}
+	p.program, p.loaded, p.loadError = &program, w.loaded, nil
+	p.workers = append(p.workers, w)
+	p.announce()
+	return w.loaded, nil
+}
+
+// Loaded describes the code that new calls run.
+func (p *Pool) Loaded() Loaded {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.loaded
+}
+
+// Close ends every worker and waits until they are gone.
+func (p *Pool) Close() {
+	p.close()
+	p.background.Wait()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, w := range p.workers {
+		w.kill()
+	}
+	for _, w := range p.workers {
+		<-w.ended
+	}
+}
+
+func (p *Pool) spawn(ctx context.Context, program Program) (*worker, error) {
+	started, err := startProcess(program)
+	if err != nil {
+		return nil, err
+	}
+	project := program.Project
+	_, inbox := started.begin("load", jsonx.Encode(map[string]any{
+		"dir": project.Dir, "import_dirs": append([]string{}, project.ImportDirs...), "graphs": project.Graphs,
+		"serde": project.Serde, "isolated_loops": p.options.IsolatedLoops,
+	}))
+	w := &worker{process: started, idleSince: time.Now()}
+	select {
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-started.ended:
+		err = fmt.Errorf("%s: %w while it loaded the graphs with %s", project.File, started.crash(), program.Python)
+	case <-inbox.filled:
+		if reply := inbox.take()[0]; reply.Error != nil {
+			err = fmt.Errorf("%s: %s", project.File, exceptionOf(reply.Error).Message)
+		} else {
+			err = json.Unmarshal(reply.Args, &w.loaded)
+		}
+	}
+	if err != nil {
+		started.kill()
+		<-started.ended
+		return nil, err
+	}
+	return w, nil
+}
+
+// grow starts a worker in the background, one at a time. The caller holds the lock.
+func (p *Pool) grow() {
+	if p.starting || p.program == nil || p.life.Err() != nil || len(p.workers) >= p.options.MostWorkers ||
+		p.loadError != nil && time.Since(p.failedAt) < respawnPause {
+		return
+	}
+	p.starting = true
+	program := p.program
+	p.background.Go(func() {
+		w, err := p.spawn(p.life, *program)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		defer p.announce()
+		p.starting = false
+		if err != nil {
+			if p.life.Err() == nil && p.loadError == nil {
+				slog.Error("a worker did not start", "error", err)
+			}
+			p.loadError, p.failedAt = err, time.Now()
+			return
+		}
+		p.loadError, w.draining = nil, program != p.program
+		p.workers = append(p.workers, w)
+	})
+}
+
+func (p *Pool) announce() {
+	close(p.changed)
+	p.changed = make(chan struct{})
+}
+
+// leastBusy returns the available worker with the fewest calls, and how many are available.
+func (p *Pool) leastBusy() (best *worker, available int) {
+	for _, w := range p.workers {
+		if w.available() {
+			available++
+			if best == nil || w.calls < best.calls {
+				best = w
+			}
+		}
+	}
+	return best, available
+}
+
+func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
+	start := time.Now()
+	for {
+		p.mu.Lock()
+		best, available := p.leastBusy()
+		if best == nil || best.calls > 0 && (call.Alone || available < p.options.Size) {
+			p.grow()
+		}
+		if best != nil && (!call.Alone || best.calls == 0) {
+			best.calls++
+			best.alone, best.used = call.Alone, true
+			p.mu.Unlock()
+			return best, nil
+		}
+		changed, loadError := p.changed, p.loadError
+		p.mu.Unlock()
+		if loadError != nil && time.Since(start) > loadPatience {
+			return nil, fault.New(fault.Unavailable, "no worker can start: %w", loadError)
+		}
+		select {
+		case <-changed:
+		case <-call.Stop:
+			return nil, ErrStopped
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+func (p *Pool) release(w *worker) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	w.calls--
+	w.alone = false
+	if w.calls == 0 {
+		w.idleSince = time.Now()
+		p.announce()
+	}
+}
+
+// hasBetter reports whether w is stuck and another worker is not.
+func (p *Pool) hasBetter(w *worker) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	best, _ := p.leastBusy()
+	return w.silence() >= stuckAfter && best != nil
+}
+
+func (p *Pool) replaceIfWorkingOn(w *worker, call int64) {
+	if w.hasEnded() || !w.isWorkingOn(call) {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !w.defiant {
+		slog.Warn("replacing a worker whose code did not stop when cancelled", "worker", w.pid())
+	}
+	w.draining, w.defiant = true, true
+	if w.calls == 0 {
+		w.kill()
+	}
+}
+
+func (p *Pool) monitor() {
+	ticker := time.NewTicker(pingInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-p.life.Done():
+			return
+		case <-ticker.C:
+			p.inspect()
+		}
+	}
+}
+
+func (p *Pool) inspect() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.workers = slices.DeleteFunc(p.workers, func(w *worker) bool {
+		if w.hasEnded() && !w.crash().Replaced {
+			slog.Warn("a worker ended unasked", "worker", w.pid(), "status", w.crash().Status)
+			return true
+		}
+		return w.hasEnded() && w.crash().Replaced
+	})
+	_, available := p.leastBusy()
+	for _, w := range p.workers {
+		w.ping()
+		if limit, resident := p.options.MemoryLimit, w.resident.Load(); limit > 0 && resident > limit && !w.draining && w.used {
+			slog.Warn("replacing a worker that outgrew CAIRN_WORKER_MEMORY_MB", "worker", w.pid(), "megabytes", resident>>20)
+			w.draining = true
+		}
+		if available > p.options.Size && w.available() && w.calls == 0 && time.Since(w.idleSince) > spareFor {
+			w.draining = true
+			available--
+		}
+		if w.calls == 0 && (w.draining || w.silence() > defiantFor) || w.defiant && w.silence() > defiantFor {
+			w.kill()
+		}
+	}
+	if available == 0 {
+		p.grow()
+	}
+	p.announce()
+}

@@ -1,0 +1,245 @@
+package workers
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// process is one worker and its socket.
+type process struct {
+	cmd    *exec.Cmd
+	conn   net.Conn
+	outbox *mailbox
+	// ended is closed once the process is gone and all its frames are delivered.
+	ended chan struct{}
+
+	// pinged is when the unanswered ping was sent, in Unix nanoseconds, or 0.
+	pinged   atomic.Int64
+	resident atomic.Int64
+
+	mu     sync.Mutex
+	lastID int64
+	// inboxes has an entry for each call that the worker has not answered. It is nil if nobody listens any more.
+	inboxes map[int64]*mailbox
+	// killed says that Cairn ended the process, so its calls are not to blame.
+	killed bool
+	// casualties is how many calls had started when the process ended.
+	casualties int
+}
+
+func startProcess(program Program) (*process, error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = theirs.Close() }()
+	cmd := exec.Command(program.Python, pythonArgs()...) //nolint:gosec,noctx // the operator names the interpreter; kill ends it
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = program.Project.Dir, program.Project.Environ(), []*os.File{theirs}
+	// A group of its own keeps Ctrl-C away, and lets kill reach what the graphs started.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	output := &logWriter{cmd: cmd}
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, output, 200*time.Millisecond
+	if err := cmd.Start(); err != nil {
+		_ = ours.Close()
+		return nil, fmt.Errorf("start a worker: %w", err)
+	}
+	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(), ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
+	go p.write()
+	go p.supervise()
+	return p, nil
+}
+
+func socketPair() (net.Conn, *os.File, error) {
+	// Without the lock, a process started meanwhile would inherit both ends and keep them open.
+	syscall.ForkLock.RLock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fds[0])
+		syscall.CloseOnExec(fds[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, fmt.Errorf("make a worker's socket: %w", err)
+	}
+	for _, fd := range fds {
+		_ = syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, 4<<20)
+	}
+	file, theirs := os.NewFile(uintptr(fds[0]), "server"), os.NewFile(uintptr(fds[1]), "worker")
+	defer func() { _ = file.Close() }()
+	ours, err := net.FileConn(file)
+	if err != nil {
+		_ = theirs.Close()
+		return nil, nil, fmt.Errorf("make a worker's socket: %w", err)
+	}
+	return ours, theirs, nil
+}
+
+func (p *process) pid() int { return p.cmd.Process.Pid }
+
+func (p *process) supervise() {
+	var exited sync.WaitGroup
+	exited.Go(func() {
+		_ = p.cmd.Wait()
+		// A child that the worker forked may still hold the socket open.
+		p.signalGroup()
+		_ = p.conn.SetReadDeadline(time.Now().Add(time.Second))
+	})
+	if err := p.read(); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
+		slog.Warn("lost a worker's socket", "worker", p.pid(), "error", err)
+	}
+	// A worker that is exiting gets a moment to do so with its own status.
+	overdue := time.AfterFunc(time.Second, p.signalGroup)
+	exited.Wait()
+	overdue.Stop()
+	_ = p.conn.Close()
+	p.mu.Lock()
+	p.casualties = len(p.inboxes)
+	p.mu.Unlock()
+	close(p.ended)
+}
+
+func (p *process) signalGroup() { _ = syscall.Kill(-p.pid(), syscall.SIGKILL) }
+
+func (p *process) kill() {
+	p.mu.Lock()
+	p.killed = true
+	p.mu.Unlock()
+	if !p.hasEnded() {
+		p.signalGroup()
+	}
+}
+
+func (p *process) hasEnded() bool {
+	select {
+	case <-p.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *process) write() {
+	_, err := p.conn.Write(pythonPreamble())
+	for err == nil {
+		select {
+		case <-p.ended:
+			return
+		case <-p.outbox.filled:
+		}
+		var parts net.Buffers
+		for _, f := range p.outbox.take() {
+			parts = append(parts, f.encode()...)
+		}
+		_, err = parts.WriteTo(p.conn)
+	}
+}
+
+func (p *process) read() error {
+	in := bufio.NewReaderSize(p.conn, 64<<10)
+	for {
+		f, err := readFrame(in)
+		if err != nil {
+			return err
+		}
+		if f.Op == "pong" {
+			var resident int64
+			_ = json.Unmarshal(f.Args, &resident)
+			p.resident.Store(resident)
+			p.pinged.Store(0)
+			continue
+		}
+		p.mu.Lock()
+		inbox := p.inboxes[max(f.Call, f.Re)]
+		delete(p.inboxes, f.Re)
+		if inbox != nil {
+			inbox.put(f)
+		}
+		p.mu.Unlock()
+		if inbox == nil {
+			p.refuse(f)
+		}
+	}
+}
+
+// refuse answers a request that nobody will serve, so that its sender does not wait for ever.
+func (p *process) refuse(f frame) {
+	p.request(f).Fail(errors.New("the run has ended"))
+}
+
+// begin sends a request and returns where its frames will arrive.
+func (p *process) begin(op string, args json.RawMessage) (int64, *mailbox) {
+	inbox := newMailbox()
+	p.mu.Lock()
+	p.lastID++
+	id := p.lastID
+	p.inboxes[id] = inbox
+	p.mu.Unlock()
+	p.outbox.put(frame{ID: id, Op: op, Args: args})
+	return id, inbox
+}
+
+// abandon cancels a call and stops listening to it.
+func (p *process) abandon(id int64, inbox *mailbox) {
+	p.mu.Lock()
+	if _, open := p.inboxes[id]; open {
+		p.inboxes[id] = nil
+	}
+	p.mu.Unlock()
+	p.outbox.put(frame{Op: "cancel", Call: id})
+	for _, f := range inbox.take() {
+		p.refuse(f)
+	}
+}
+
+func (p *process) isWorkingOn(id int64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, open := p.inboxes[id]
+	return open
+}
+
+// ping asks the event loop for a sign of life, unless one is already owed.
+func (p *process) ping() {
+	if p.pinged.CompareAndSwap(0, time.Now().UnixNano()) {
+		p.outbox.put(frame{Op: "ping"})
+	}
+}
+
+// silence is how long the event loop has not answered.
+func (p *process) silence() time.Duration {
+	if since := p.pinged.Load(); since != 0 {
+		return time.Since(time.Unix(0, since))
+	}
+	return 0
+}
+
+// logWriter logs what a worker prints, line by line.
+type logWriter struct {
+	cmd     *exec.Cmd
+	pending []byte
+}
+
+func (w *logWriter) Write(data []byte) (int, error) {
+	const longestLine = 64 << 10
+	w.pending = append(w.pending, data...)
+	for {
+		line, rest, whole := bytes.Cut(w.pending, []byte("\n"))
+		if !whole && len(line) < longestLine {
+			return len(data), nil
+		}
+		slog.Info(string(line), "worker", w.cmd.Process.Pid)
+		w.pending = rest
+	}
+}

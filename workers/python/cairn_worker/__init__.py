@@ -1,0 +1,1 @@
+"""Runs a project's LangGraph graphs for a Cairn server, which owns all else."""

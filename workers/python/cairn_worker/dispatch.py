@@ -1,0 +1,68 @@
+"""Starts, cancels and answers the server's calls."""
+
+import asyncio
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+
+from . import describing, running, state, threads
+from .encoding import describe_error, encode
+from .link import Call, Json, Link, Message, parse_json
+from .project import Project
+
+HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
+    "run": running.run,
+    "read_state": state.read,
+    "read_history": state.history,
+    "update_state": state.update,
+    "draw": describing.draw,
+    "schemas": describing.schemas,
+    "subgraphs": describing.subgraphs,
+}
+
+
+class Dispatcher:
+    """Its methods are called on the main event loop."""
+
+    def __init__(self, link: Link, project: Project, *, isolated_loops: bool) -> None:
+        self._link = link
+        self._project = project
+        self._isolated_loops = isolated_loops
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+
+    def start(self, request: Json) -> None:
+        isolated = self._isolated_loops and request["op"] == "run"
+        loop = asyncio.new_event_loop() if isolated else asyncio.get_running_loop()
+        task = self._tasks[request["id"]] = loop.create_task(self._answer(request))
+        task.add_done_callback(lambda _: self._done(request["id"], task))
+        if isolated:
+            threading.Thread(target=_run_alone, args=(task,), daemon=True).start()
+
+    def cancel(self, call_id: int) -> None:
+        if (task := self._tasks.get(call_id)) is not None and not task.get_loop().is_closed():
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def _done(self, call_id: int, task: asyncio.Task[None]) -> None:
+        del self._tasks[call_id]
+        if task.cancelled():
+            self._link.send({"re": call_id, "error": {"error": "CancelledError", "message": "cancelled"}})
+
+    async def _answer(self, request: Json) -> None:
+        call = Call(self._link, request["id"])
+        call.tell("started")
+        threads.track()
+        try:
+            reply = await HANDLERS[request["op"]](self._project, call, request["args"])
+            self._link.send({"re": request["id"], "args": reply.args}, reply.blobs)
+        except asyncio.CancelledError:
+            await threads.wait_for_tracked()
+            raise
+        except BaseException as error:  # noqa: BLE001 - even a node's sys.exit() must only fail its run
+            described = parse_json(encode(describe_error(error) | {"traceback": traceback.format_exc()}))
+            self._link.send({"re": request["id"], "error": described})
+
+
+def _run_alone(task: asyncio.Task[None]) -> None:
+    with asyncio.Runner(loop_factory=task.get_loop) as runner:
+        runner.get_loop().set_default_executor(threads.TrackingExecutor())
+        runner.run(asyncio.wait([task]))

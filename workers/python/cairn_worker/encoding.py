@@ -1,0 +1,103 @@
+"""Turns whatever a graph produces into JSON that every client can parse."""
+
+import base64
+import dataclasses
+import datetime
+import importlib
+import importlib.util
+import re
+import sys
+from collections import deque
+from collections.abc import Mapping, Set
+from decimal import Decimal
+from typing import Any
+
+from langgraph.types import Interrupt, Send
+from pydantic import BaseModel
+
+# langgraph's SDK installs one or the other, depending on its release.
+_json = importlib.import_module("meteorjson" if importlib.util.find_spec("meteorjson") else "orjson")
+_OPTIONS = _json.OPT_NON_STR_KEYS | _json.OPT_PASSTHROUGH_DATACLASS | _json.OPT_SERIALIZE_NUMPY
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_DEEPEST = 220
+
+
+def encode(value: Any) -> bytes:
+    try:
+        encoded: bytes = _json.dumps(value, default=_plain, option=_OPTIONS)
+    except TypeError:
+        encoded = _json.dumps(_mended(value, ()), default=_plain, option=_OPTIONS)
+    return encoded
+
+
+def describe_error(error: BaseException) -> dict[str, Any]:
+    described: dict[str, Any] = {"error": type(error).__name__, "message": str(error)}
+    if described["error"] == "UnknownInterruptError":
+        described |= {key: getattr(error, key, None) for key in ("reason", "interrupt_ids", "pending_ids")}
+    return described
+
+
+def _plain(value: Any) -> Any:
+    """One step from an object towards JSON's own types."""
+    if isinstance(value, BaseModel):
+        try:
+            return value.model_dump(warnings=False)
+        except Exception:  # noqa: BLE001 - a field's own serializer may raise anything
+            return dict(value)
+    if isinstance(value, Interrupt):
+        schema = getattr(value, "response_schema", None)
+        return {"value": value.value, "id": value.id} | ({} if schema is None else {"response_schema": schema})
+    if isinstance(value, Send):
+        return {"node": value.node, "input": value.arg}
+    if isinstance(value, type):
+        return value.__name__
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, tuple | Set | deque):
+        return list(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return base64.b64encode(value).decode()
+    if isinstance(value, BaseException):
+        return describe_error(value)
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, re.Pattern):
+        return value.pattern
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    # An object's default text is an address, which would make equal states differ.
+    return f"<{type(value).__name__}>" if repr(value) == object.__repr__(value) == str(value) else str(value)
+
+
+def _mended(value: Any, ancestors: tuple[int, ...]) -> Any:
+    """The slow way, for what the fast encoder refuses: surrogates, huge integers, odd keys and cycles."""
+    if isinstance(value, str):
+        return _SURROGATE.sub("\ufffd", value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    if value is None or type(value) in (bool, float):
+        return value
+    if isinstance(value, int):
+        digits = f"{Decimal(value):f}"
+        # Parsers refuse a number that no double can hold.
+        return digits if abs(value) > sys.float_info.max else _json.Fragment(digits)
+    if id(value) in ancestors or len(ancestors) > _DEEPEST:
+        return None
+    ancestors = (*ancestors, id(value))
+    if isinstance(value, dict):
+        return {_key(key): _mended(item, ancestors) for key, item in value.items()}
+    if type(value) in (list, tuple) or isinstance(value, list):
+        return [_mended(item, ancestors) for item in value]
+    try:
+        return _json.Fragment(_json.dumps(value, option=_OPTIONS))
+    except TypeError:
+        return _mended(_plain(value), ancestors)
+
+
+def _key(key: Any) -> str:
+    text: str = _mended(key, ()) if isinstance(key, str) else encode(key).decode().strip('"')
+    return text

@@ -1,0 +1,99 @@
+"""The worker process: loads the project, then serves calls until the server's socket closes."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import queue
+import resource
+import signal
+import socket
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import BinaryIO, NoReturn
+
+from .link import Json, Link
+from .threads import TrackingExecutor
+
+
+def main(connection: socket.socket, incoming: BinaryIO) -> None:
+    # The server decides when its workers stop, even if a signal goes to all of a service's processes.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: None)
+    link = Link(connection, incoming)
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(TrackingExecutor())
+    worker = Worker(link, loop)
+    threading.Thread(target=worker.read, name="cairn-link", daemon=True).start()
+    worker.load()
+    asyncio.set_event_loop(loop)
+    while True:
+        # asyncio lets a node's sys.exit() through the loop, and also hands it to the run that awaits the node.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+class Worker:
+    def __init__(self, link: Link, loop: asyncio.AbstractEventLoop) -> None:
+        self._link = link
+        self._loop = loop
+        self._first: queue.SimpleQueue[Json] = queue.SimpleQueue()
+
+    def read(self) -> NoReturn:
+        """Has a thread of its own, so that the worker ends with the server whatever the graphs are doing."""
+        try:
+            for request in self._link.requests():
+                if request["op"] == "load":
+                    self._first.put(request)
+                else:
+                    self._loop.call_soon_threadsafe(self._handle, request)
+        except ConnectionError:
+            pass
+        except Exception:  # noqa: BLE001 - the process must end either way
+            traceback.print_exc()
+        os._exit(0)
+
+    def load(self) -> None:
+        """Runs before the event loop does, because modules call asyncio.run() as they are imported."""
+        request = self._first.get()
+        try:
+            from .dispatch import Dispatcher  # noqa: PLC0415 - a missing langgraph is reported, not a crash
+            from .project import Project  # noqa: PLC0415
+
+            project = Project(request["args"])
+        except Exception as error:  # noqa: BLE001
+            self._link.send({"re": request["id"], "error": _explain(error)})
+            threading.Event().wait()
+        # After the imports, so that a project's own logging set-up wins.
+        logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
+        self._dispatcher = Dispatcher(self._link, project, isolated_loops=request["args"]["isolated_loops"])
+        loaded = {"names": project.names(), "library": project.library_version, "fingerprint": project.fingerprint}
+        self._link.send({"re": request["id"], "args": loaded})
+
+    def _handle(self, request: Json) -> None:
+        if request["op"] == "ping":
+            self._link.send({"op": "pong", "args": _resident_bytes()})
+        elif request["op"] == "cancel":
+            self._dispatcher.cancel(request["call"])
+        else:
+            self._dispatcher.start(request)
+
+
+def _explain(error: Exception) -> Json:
+    cause = error.__cause__
+    if cause is None:
+        advice = f"{sys.executable} cannot run LangGraph: {error}. Install the project's dependencies there"
+        return {"error": type(error).__name__, "message": advice + ", pass --python, or use `cairn dev`"}
+    frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith("<")]
+    shown = [frame for frame in frames if "importlib" not in frame.filename]
+    lines = ["", *traceback.format_list(shown), *traceback.format_exception_only(cause)]
+    return {"error": type(error).__name__, "message": f"{error} failed to load:\n" + "".join(lines).rstrip()}
+
+
+def _resident_bytes() -> int:
+    try:
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
+    except OSError:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS

@@ -1,0 +1,158 @@
+"""The project's graphs, made ready for one use each."""
+
+import contextlib
+import copy
+import dataclasses
+import importlib.metadata
+import inspect
+import logging
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from pydantic import BaseModel
+
+from . import loading
+from .link import Call, Json
+from .saver import Saver, make_serializer
+
+log = logging.getLogger("cairn")
+Graph = Pregel[Any, Any, Any, Any]
+
+
+class GraphError(Exception):
+    """A graph of langgraph.json cannot be loaded."""
+
+
+class Project:
+    def __init__(self, settings: Json) -> None:
+        folder, import_dirs = Path(settings["dir"]), [Path(entry) for entry in settings["import_dirs"]]
+        loading.extend_import_path(folder, import_dirs)
+        self.serde = make_serializer(settings["serde"])
+        self._sources = {entry["id"]: _load_graph(entry) for entry in settings["graphs"]}
+        self._warned: set[str] = set()
+        self.library_version = importlib.metadata.version("langgraph")
+        references = [f"{entry['id']}={entry['reference']}" for entry in settings["graphs"]]
+        facts = [self.library_version, repr(settings["serde"]), *references]
+        self.fingerprint = loading.fingerprint([folder, *import_dirs], facts)
+
+    def names(self) -> dict[str, str]:
+        """The names that graphs were compiled with."""
+        return {
+            graph_id: source.name
+            for graph_id, source in self._sources.items()
+            if isinstance(source, Pregel) and source.name != "LangGraph"
+        }
+
+    @contextlib.asynccontextmanager
+    async def graph(self, call: Call, use: Json, access: str, saver: Saver | None = None) -> AsyncIterator[Graph]:
+        """Yields the graph with the server's checkpointer. A factory's context stays open meanwhile."""
+        graph_id = use["graph_id"]
+        if graph_id not in self._sources:
+            raise LookupError(f"the graph {graph_id!r} is not in langgraph.json")
+        async with contextlib.AsyncExitStack() as stack:
+            made = self._sources[graph_id]
+            if not isinstance(made, Pregel):
+                made = await _enter(_call_factory(made, use, access), stack)
+            if isinstance(made, StateGraph):
+                made = made.compile()
+            if not isinstance(made, Pregel):
+                raise TypeError(f"the factory of {graph_id!r} returned {type(made).__name__}, which is not a graph")
+            if made.checkpointer and graph_id not in self._warned:
+                self._warned.add(graph_id)
+                log.warning("graph %r was compiled with a checkpointer; Cairn's replaces it", graph_id)
+            graph = copy.copy(made)
+            graph.checkpointer = saver or Saver(call, self.serde)
+            yield graph
+
+
+def context_for(schema: Any, context: Json) -> Any:
+    """Fits a run's context to the graph's schema. It may hold keys meant for `configurable`, which mirrors it."""
+    if not inspect.isclass(schema):
+        return context or None if schema is None else context
+    if dataclasses.is_dataclass(schema):
+        known = {field.name for field in dataclasses.fields(schema) if field.init}
+        context = {key: value for key, value in context.items() if key in known}
+    elif not issubclass(schema, BaseModel):
+        return context
+    try:
+        return schema(**context)
+    except (TypeError, ValueError):
+        if context:
+            raise
+        return None
+
+
+def _load_graph(entry: Json) -> Any:
+    try:
+        source = loading.load(entry)
+        if isinstance(source, StateGraph):
+            return source.compile()
+        if not isinstance(source, Pregel) and not callable(source):
+            raise TypeError(f"it is a {type(source).__name__}, not a graph, a builder or a function that makes one")
+        if not isinstance(source, Pregel):
+            _factory_parameters(source)
+    except BaseException as error:
+        raise GraphError(f"graphs.{entry['id']} ({entry['reference']})") from error
+    return source
+
+
+def _factory_parameters(factory: Callable[..., Any]) -> list[tuple[inspect.Parameter, str]]:
+    """Tells, by annotation and then by name, which parameter takes the config and which the runtime."""
+    roles: dict[str, inspect.Parameter] = {}
+    for parameter in inspect.signature(factory).parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        hint = str(parameter.annotation)
+        if "Runtime" in hint or (parameter.name == "runtime" and "Config" not in hint):
+            role = "runtime"
+        elif "RunnableConfig" in hint or parameter.name == "config" or parameter.default is parameter.empty:
+            role = "config"
+        else:
+            continue
+        if role in roles:
+            raise TypeError(f"a factory may take a config and a ServerRuntime; {parameter.name!r} is a second {role}")
+        roles[role] = parameter
+    return [(parameter, role) for role, parameter in roles.items()]
+
+
+def _call_factory(factory: Callable[..., Any], use: Json, access: str) -> Any:
+    positional, named = [], {}
+    for parameter, role in _factory_parameters(factory):
+        value = _server_runtime(parameter, use, access) if role == "runtime" else _factory_config(use)
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            positional.append(value)
+        else:
+            named[parameter.name] = value
+    if inspect.isasyncgenfunction(factory):
+        factory = contextlib.asynccontextmanager(factory)
+    elif inspect.isgeneratorfunction(factory):
+        factory = contextlib.contextmanager(factory)
+    return factory(*positional, **named)
+
+
+def _factory_config(use: Json) -> RunnableConfig:
+    config: RunnableConfig = copy.deepcopy(use["config"])
+    config.setdefault("configurable", {})
+    return config
+
+
+def _server_runtime(parameter: inspect.Parameter, use: Json, access: str) -> Any:
+    runtimes = importlib.import_module("langgraph_sdk.runtime")
+    if access != "threads.create_run":
+        return runtimes._ReadRuntime(access_context=access, store=None)
+    (schema, *_) = getattr(parameter.annotation, "__args__", None) or (None,)
+    return runtimes._ExecutionRuntime(access_context=access, store=None, context=context_for(schema, use["context"]))
+
+
+async def _enter(made: Any, stack: contextlib.AsyncExitStack) -> Any:
+    if inspect.isawaitable(made):
+        made = await made
+    if isinstance(made, contextlib.AbstractAsyncContextManager):
+        return await stack.enter_async_context(made)
+    if isinstance(made, contextlib.AbstractContextManager):
+        return stack.enter_context(made)
+    return made

@@ -1,0 +1,50 @@
+"""The parts of retrying a run that need the graph. The server decides the rest."""
+
+import base64
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
+
+from .link import Json
+from .project import Graph
+from .run_saver import RunSaver
+
+
+def without_used_answers(command: Json, recovery: Json, saver: RunSaver) -> Json:
+    """Leaves a resume map only the answers that no task has taken. The library would use one again."""
+    used: set[str] = set()
+    for value in recovery["answered"]:
+        interrupts = saver.serde.loads_typed((value["type"], base64.b64decode(value["data"])))
+        used.update(item.id for item in (interrupts if isinstance(interrupts, list | tuple) else [interrupts]))
+    if not used or not isinstance(command.get("resume"), dict):
+        return command
+    return command | {"resume": {key: answer for key, answer in command["resume"].items() if key not in used}}
+
+
+async def pause_is_committed(graph: Graph, root: RunnableConfig, run: Json, saver: RunSaver) -> bool:
+    head = await graph.aget_state(root, subgraphs=True)
+    waiting = [task for task in head.tasks if task.name in head.next and task.result is None]
+    if waiting and all(task.id in run["recovery"]["paused_tasks"] for task in waiting):
+        return True
+    return await _stopped_after_a_node(graph, head, run["interrupt_after"], saver)
+
+
+async def _stopped_after_a_node(graph: Any, head: StateSnapshot, requested: Any, saver: RunSaver) -> bool:
+    """An interrupt_after breakpoint leaves no trace, so this looks at which nodes made the checkpoint."""
+    nodes = requested or graph.interrupt_after_nodes
+    made_by_a_step = head.metadata is not None and head.metadata.get("source") == "loop"
+    if nodes and made_by_a_step and head.parent_config and head.config["configurable"]["checkpoint_id"] in saver.recovered:
+        parent = {"configurable": {**head.parent_config["configurable"], "__pregel_checkpointer": saver}}
+        ran = {task.name for task in (await graph.aget_state(parent)).tasks} - {"__start__"}
+        if ran and (nodes == "*" or not ran.isdisjoint(nodes)):
+            return True
+    subgraphs = dict(graph.get_subgraphs())
+    for task in head.tasks:
+        inner = subgraphs.get(task.name)
+        if not isinstance(inner, Pregel) or not isinstance(task.state, StateSnapshot) or task.result is not None:
+            continue
+        if await _stopped_after_a_node(inner, task.state, None, saver):
+            return True
+    return False

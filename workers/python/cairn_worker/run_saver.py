@@ -1,0 +1,99 @@
+"""What a run's checkpointer knows beyond storage: its earlier attempts, its tasks' places and its last step."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.config import get_config
+
+from .encoding import encode
+from .link import Call, Json, Message
+from .saver import Saver
+
+INTERRUPT = "__interrupt__"
+RESUMING = "__pregel_resuming"
+
+
+class _Unpassed(dict[str, Any]):
+    """Resuming marks every breakpoint as passed by writing here. A retry is no approval, so its marks are dropped."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        pass
+
+
+class RunSaver(Saver):
+    def __init__(self, call: Call, serde: SerializerProtocol, run: Json) -> None:
+        super().__init__(call, serde, wait=run["durability"] == "sync", secret_keys=run["secret_keys"])
+        self._run_id: str = run["run_id"]
+        self._thread_id: str = run["config"]["configurable"]["thread_id"]
+        # The checkpoints that earlier attempts of this run committed.
+        self.recovered = frozenset(run.get("recovery", {}).get("checkpoints", ()))
+        self._places: dict[str, tuple[Any, Any]] = {}
+        self._last: dict[str, CheckpointTuple] = {}
+        self._with_writes: set[str] = set()
+        self._settled: CheckpointTuple | None = None
+
+    def task_key(self) -> str:
+        """The same on every retry of the calling task, even if the checkpoint that started it was lost."""
+        metadata = get_config()["metadata"]
+        callers = metadata["langgraph_checkpoint_ns"].split("|")[:-1]
+        path = metadata["langgraph_path"]
+        while len(path) > 2 and isinstance(path[1], tuple):  # a @task's path names its callers already
+            path, callers = path[1], callers[:-1]
+        namespaces = ["|".join(callers[: depth + 1]) for depth in range(len(callers))]
+        places = [self._places.get(namespace, namespace) for namespace in namespaces]
+        return hashlib.sha256(encode([self._run_id, places, _place(metadata)])).hexdigest()[:32]
+
+    def settle(self) -> None:
+        """After a clean end, reads the last root checkpoint from memory, if no task ran (and may have mutated it)."""
+        last = self._last.get(self._thread_id)
+        if last is not None and last.checkpoint["id"] not in self._with_writes:
+            self._settled = last
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        configurable = config["configurable"]
+        if self._settled and not configurable.get("checkpoint_ns") and not configurable.get("checkpoint_id"):
+            return self._settled
+        return await super().aget_tuple(config)
+
+    def _got(self, config: RunnableConfig, reply: Message) -> CheckpointTuple | None:
+        metadata = config.get("metadata", {})
+        if "langgraph_checkpoint_ns" in metadata:
+            self._places[metadata["langgraph_checkpoint_ns"]] = _place(metadata)
+        saved = super()._got(config, reply)
+        if saved is None or not self.recovered:
+            return saved
+        parents = config["configurable"].get("checkpoint_map") or {}
+        if not self.recovered.isdisjoint(parents.values()) and saved.metadata.get("parents") != parents:
+            # A subgraph with its own memory stands where its last call left it. Resumed, it would drop its input.
+            config["configurable"].pop(RESUMING, None)
+        elif saved.checkpoint["id"] in self.recovered:
+            seen = saved.checkpoint["versions_seen"]
+            seen[INTERRUPT] = _Unpassed(seen.get(INTERRUPT, {}))
+        return saved
+
+    def _put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> tuple[CheckpointTuple, Future[Message]]:
+        saved, commit = super()._put(config, checkpoint, metadata, new_versions)
+        if not saved.config["configurable"]["checkpoint_ns"]:
+            self._last[saved.config["configurable"]["thread_id"]] = saved
+        return saved, commit
+
+    def _put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> Future[Message]:
+        self._with_writes.add(config["configurable"]["checkpoint_id"])
+        return super()._put_writes(config, writes, task_id, task_path)
+
+
+def _place(metadata: Json) -> tuple[Any, Any]:
+    return metadata.get("langgraph_step"), metadata.get("langgraph_path")

@@ -1,0 +1,95 @@
+"""Executes one attempt of a run."""
+
+import contextlib
+import uuid
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tracers.context import tracing_v2_enabled
+from langgraph import errors
+from langgraph.types import Command, Send
+from langsmith.utils import tracing_is_enabled
+
+from . import recovery, state
+from .link import Call, Json, Message
+from .project import Graph, Project, context_for
+from .run_saver import RunSaver
+from .streaming import Stream
+
+
+async def run(project: Project, call: Call, args: Json) -> Message:
+    """Streams the run's events, and returns the thread's state after it."""
+    saver = RunSaver(call, project.serde, args)
+    root = state.root_of(args["config"])
+    async with project.graph(call, args, "threads.create_run", saver) as graph:
+        if "recovery" not in args or not await recovery.pause_is_committed(graph, root, args, saver):
+            with _tracing(args["tracer"]):
+                await _stream(graph, call, await _input(graph, args, saver), _config(args, saver), args)
+            saver.settle()
+        return Message(None, state.render(await state.snapshot_at(graph, root)))
+
+
+async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json) -> None:
+    stream = Stream(call, args["stream_mode"], subgraphs=args["subgraphs"], secret_keys=args["secret_keys"])
+    options = stream.library_options() | {
+        "context": context_for(graph.context_schema, args["context"]),
+        "interrupt_before": args["interrupt_before"],
+        "interrupt_after": args["interrupt_after"],
+        # The library's own async mode saves later, after a node may have mutated the state. Ours is in the saver.
+        "durability": "exit" if args["durability"] == "exit" else "sync",
+    }
+    if "events" not in args["stream_mode"]:
+        chunks: Any = graph.astream(graph_input, config, **options)
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                stream.chunk(chunk)
+        return
+    events: Any = graph.astream_events(graph_input, config, version="v2", **options)
+    async with contextlib.aclosing(events):
+        async for event in events:
+            if event["event"] == "on_chain_stream" and not event["parent_ids"]:
+                stream.chunk(event["data"]["chunk"])
+            elif "langsmith:hidden" not in event.get("tags", ()):
+                stream.callback_event(event)
+
+
+def _config(args: Json, saver: RunSaver) -> RunnableConfig:
+    config: RunnableConfig = args["config"]
+    configurable = {**config["configurable"], "cairn_task_key": saver.task_key}
+    if args["strict_resume"]:
+        configurable["__pregel_strict_resume"] = True
+    # A trace's id is its run's, and cannot be used twice.
+    trace_id = uuid.uuid4() if args["attempt"] > 1 else uuid.UUID(args["run_id"])
+    return {**config, "configurable": configurable, "run_id": trace_id}
+
+
+async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | Any:
+    fields = args["command"]
+    if fields is None:
+        return args["input"]
+    if "recovery" in args:
+        fields = recovery.without_used_answers(fields, args["recovery"], saver)
+    command = state.to_command(fields)
+    for target in command.goto:  # type: ignore[union-attr]
+        node = target.node if isinstance(target, Send) else target
+        if node not in graph.nodes and node != "__end__":
+            raise ValueError(f"command.goto: the graph has no node {node!r}")
+    if args["strict_resume"] and command.resume is not None:
+        await _require_a_pending_interrupt(graph, args["config"], command.resume)
+    return command
+
+
+async def _require_a_pending_interrupt(graph: Graph, config: RunnableConfig, resume: Any) -> None:
+    """The library checks the ids of a resume map, but lets a bare answer through when nothing waits."""
+    if not hasattr(errors, "UnknownInterruptError"):
+        raise ValueError("strict_resume needs a newer langgraph")
+    if "checkpoint_id" in config["configurable"] or (await graph.aget_state(state.root_of(config))).interrupts:
+        return
+    named = sorted(resume) if isinstance(resume, dict) and all(len(key) == 32 for key in resume) else []
+    raise errors.UnknownInterruptError("No interrupt is pending", reason="not_pending", interrupt_ids=named)
+
+
+def _tracing(tracer: Json | None) -> contextlib.AbstractContextManager[Any]:
+    if not tracer or not tracing_is_enabled():
+        return contextlib.nullcontext()
+    return tracing_v2_enabled(tracer.get("project_name"), example_id=tracer.get("example_id"))

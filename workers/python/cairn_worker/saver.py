@@ -1,0 +1,310 @@
+"""The checkpointer that graphs are given. It serializes; the server does the rest."""
+
+import asyncio
+import builtins
+import threading
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_serializable_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from .encoding import encode
+from .link import Call, Json, Message, parse_json
+
+# With async durability the graph runs at most two such windows ahead of the database.
+WINDOW_WRITES = 16
+WINDOW_BYTES = 16 << 20
+UNRECORDED_KEYS = ("langgraph_auth_", "langgraph_request_id")
+
+_IDLE: Future[Message] = Future()
+_IDLE.set_result(Message(None))
+
+
+def make_serializer(settings: Json) -> SerializerProtocol:
+    def allowed(modules: Any) -> Any:
+        return [tuple(parts) for parts in modules] if isinstance(modules, list) else modules or None
+
+    lists = {key: allowed(value) for key, value in settings.items() if key.startswith("allowed_")}
+    return JsonPlusSerializer(pickle_fallback=settings["pickle_fallback"], **lists)
+
+
+@dataclass
+class _Progress:
+    """Apart from the saver, because the library copies savers."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    # Per thread and namespace: the checkpoint last seen, and the versions of its channels that have values.
+    tips: dict[tuple[str, str], tuple[str, ChannelVersions]] = field(default_factory=dict)
+    transcripts: dict[str, list[Any]] = field(default_factory=dict)
+    # The commits of the last full window, and of the one before it.
+    window: Future[Message] = _IDLE
+    overdue: Future[Message] = _IDLE
+    writes_in_window: int = 0
+    bytes_in_window: int = 0
+
+
+class Saver(BaseCheckpointSaver[int]):
+    def __init__(
+        self, call: Call, serde: SerializerProtocol, *, wait: bool = False, secret_keys: Sequence[str] = ()
+    ) -> None:
+        super().__init__(serde=serde)
+        self._call = call
+        self._wait = wait
+        self._secret_keys = frozenset(secret_keys)
+        self._progress = _Progress()
+
+    def __deepcopy__(self, memo: object) -> "Saver":
+        return self
+
+    # Reading
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._got(config, self._call.ask("get", _address(config)).result())
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._got(config, await self._call.aask("get", _address(config)))
+
+    def _got(self, config: RunnableConfig, reply: Message) -> CheckpointTuple | None:
+        saved = next(self._tuples(config, reply), None)
+        if saved is not None:
+            self._remember(saved.config, saved.checkpoint)
+        return saved
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        yield from self._tuples(config or {}, self._ask_list(config, filter, before, limit).result())
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        reply = await asyncio.wrap_future(self._ask_list(config, filter, before, limit))
+        for saved in self._tuples(config or {}, reply):
+            yield saved
+
+    def _ask_list(
+        self, config: RunnableConfig | None, metadata: Json | None, before: RunnableConfig | None, limit: int | None
+    ) -> Future[Message]:
+        if not config or "thread_id" not in config.get("configurable", {}):
+            raise ValueError("Cairn lists the checkpoints of one thread at a time: pass a config with a thread_id")
+        query = _address(config) | {
+            "all_namespaces": config["configurable"].get("checkpoint_ns") is None,
+            "before": (before or {}).get("configurable", {}).get("checkpoint_id"),
+            "limit": limit,
+        }
+        return self._call.ask("list", query, [encode(metadata or {})])
+
+    def get_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Mapping[str, Any]:
+        return self._histories(self._call.ask("history", _address(config) | {"channels": [*channels]}).result())
+
+    async def aget_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Mapping[str, Any]:
+        return self._histories(await self._call.aask("history", _address(config) | {"channels": [*channels]}))
+
+    def _histories(self, reply: Message) -> Json:
+        return {
+            channel: {"writes": self._writes(history["writes"], reply)}
+            | ({"seed": self._load(history["seed"], reply)} if "seed" in history else {})
+            for channel, history in reply.args.items()
+        }
+
+    def _tuples(self, config: RunnableConfig, reply: Message) -> Iterator[CheckpointTuple]:
+        for row in reply.args:
+            thread = config["configurable"]["thread_id"]
+            checkpoint = self._load(row["body"], reply)
+            checkpoint["channel_values"] = {name: self._load(value, reply) for name, value in row["values"].items()}
+            yield CheckpointTuple(
+                _config(thread, row["namespace"], row["id"]),
+                checkpoint,
+                parse_json(reply.blobs[row["metadata"]]),
+                _config(thread, row["namespace"], row["parent"]) if row["parent"] else None,
+                self._writes(row["writes"], reply),
+            )
+
+    def _writes(self, rows: Sequence[Json], reply: Message) -> builtins.list[tuple[str, str, Any]]:
+        return [(row["task"], row["channel"], self._load(row["value"], reply)) for row in rows]
+
+    def _load(self, value: Json, reply: Message) -> Any:
+        return self.serde.loads_typed((value["type"], reply.blobs[value["blob"]]))
+
+    # Writing
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        saved, commit = self._put(config, checkpoint, metadata, new_versions)
+        commit.result()
+        return saved.config
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        saved, commit = self._put(config, checkpoint, metadata, new_versions)
+        await _finished(commit)
+        return saved.config
+
+    def _put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> tuple[CheckpointTuple, Future[Message]]:
+        at = _address(config)
+        tip, versions = self._progress.tips.get((at["thread"], at["namespace"]), ("", {}))
+        inherited = versions if tip == at["id"] else {}
+        channel_values = {name: self._storable(value) for name, value in checkpoint["channel_values"].items()}
+        metadata = self._recorded(config, metadata)
+
+        blobs = [encode(metadata)]
+        body = self._dump({key: value for key, value in checkpoint.items() if key != "channel_values"}, blobs)
+        values, unchanged = {}, []
+        for name, value in channel_values.items():
+            if name in inherited and name not in new_versions and inherited[name] == checkpoint["channel_versions"].get(name):
+                unchanged.append(name)
+            else:
+                values[name] = self._dump(value, blobs)
+        args = at | {"id": checkpoint["id"], "parent": at["id"], "body": body, "values": values, "unchanged": unchanged}
+
+        saved = CheckpointTuple(
+            _config(at["thread"], at["namespace"], checkpoint["id"]),
+            cast(Checkpoint, {**checkpoint, "channel_values": channel_values}),
+            metadata,
+            _config(at["thread"], at["namespace"], at["id"]) if at["id"] else None,
+            [],
+        )
+        self._remember(saved.config, checkpoint)
+        return saved, self._write("put", args, blobs, wait=self._wait)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._put_writes(config, writes, task_id, task_path).result()
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await _finished(self._put_writes(config, writes, task_id, task_path))
+
+    def _put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> Future[Message]:
+        blobs: builtins.list[bytes] = []
+        rows = [
+            {
+                "task": task_id,
+                "path": task_path,
+                "index": WRITES_IDX_MAP.get(channel, index),
+                "channel": channel,
+                "value": self._dump(value, blobs),
+            }
+            for index, (channel, value) in enumerate(writes)
+        ]
+        # The library does not wait for these. Their commit starts at once, and precedes the next checkpoint's.
+        return self._write("put_writes", _address(config) | {"writes": rows}, blobs, wait=False)
+
+    def _write(self, op: str, args: Json, blobs: Sequence[bytes], *, wait: bool) -> Future[Message]:
+        """Sends a write and returns what to wait for. The server answers a write once it is committed."""
+        progress = self._progress
+        with progress.lock:
+            progress.writes_in_window += 1
+            progress.bytes_in_window += sum(map(len, blobs))
+            if not wait and progress.writes_in_window < WINDOW_WRITES and progress.bytes_in_window < WINDOW_BYTES:
+                self._call.tell(op, args, blobs)
+            else:
+                progress.writes_in_window = progress.bytes_in_window = 0
+                progress.overdue, progress.window = progress.window, self._call.ask(op, args, blobs)
+            return progress.window if wait else progress.overdue
+
+    def _dump(self, value: Any, blobs: builtins.list[bytes]) -> Json:
+        kind, data = self.serde.dumps_typed(value)
+        blobs.append(data)
+        return {"type": kind, "blob": len(blobs) - 1}
+
+    def _recorded(self, config: RunnableConfig, metadata: CheckpointMetadata) -> CheckpointMetadata:
+        """The library copies a run's configuration into metadata. Credentials must not go along."""
+        configurable = {key: value for key, value in config["configurable"].items() if key not in self._secret_keys}
+        merged = get_serializable_checkpoint_metadata({**config, "configurable": configurable}, metadata)
+        return cast(CheckpointMetadata, {k: v for k, v in merged.items() if not k.startswith(UNRECORDED_KEYS)})
+
+    def _storable(self, value: Any) -> Any:
+        """A TranscriptChannel hands over only what it gained. It loads from a plain list, which deltas keep small."""
+        if type(value).__name__ != "_TranscriptWrite":
+            return value
+        transcripts = self._progress.transcripts
+        earlier = transcripts.get(value.transcript_id) or transcripts.get(value.parent_transcript_id, [])
+        transcripts[value.transcript_id] = [*earlier[: value.base], *(entry.value for entry in value.entries)]
+        return transcripts[value.transcript_id]
+
+    def _remember(self, config: RunnableConfig, checkpoint: Checkpoint) -> None:
+        at = _address(config)
+        versions = {k: v for k, v in checkpoint["channel_versions"].items() if k in checkpoint["channel_values"]}
+        self._progress.tips[at["thread"], at["namespace"]] = (at["id"], versions)
+
+    # Whole threads
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.prune([thread_id], strategy="delete")
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self.aprune([thread_id], strategy="delete")
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete", "delete_all"):
+            raise ValueError(f"strategy must be keep_latest or delete, not {strategy!r}")
+        self._progress.tips.clear()
+        for thread in thread_ids:
+            self._call.ask("prune", {"thread": str(thread), "keep": int(strategy == "keep_latest")}).result()
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+
+
+def _address(config: RunnableConfig) -> Json:
+    configurable = config["configurable"]
+    return {
+        "thread": str(configurable["thread_id"]),
+        "namespace": configurable.get("checkpoint_ns") or "",
+        "id": configurable.get("checkpoint_id") or "",
+    }
+
+
+def _config(thread: str, namespace: str, checkpoint_id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
+
+
+async def _finished(commit: Future[Message]) -> None:
+    if commit.done():
+        commit.result()
+    else:
+        await asyncio.wrap_future(commit)

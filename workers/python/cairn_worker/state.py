@@ -1,0 +1,115 @@
+"""Reads and updates a thread's state, which only the graph can work out from checkpoints."""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdate
+
+from .encoding import encode
+from .link import Call, Json, Message, ServerError
+from .project import Graph, Project
+
+
+async def read(project: Project, call: Call, args: Json) -> Message:
+    async with project.graph(call, args, "threads.read") as graph:
+        return Message(None, render(await snapshot_at(graph, _config(args), subgraphs=args["subgraphs"])))
+
+
+async def history(project: Project, call: Call, args: Json) -> Message:
+    before: RunnableConfig | None = {"configurable": {"checkpoint_id": args["before"]}} if args["before"] else None
+    async with project.graph(call, args, "threads.read") as graph:
+        found = graph.aget_state_history(_config(args), filter=args["metadata"], before=before, limit=args["limit"])
+        blobs = []
+        async for snapshot in found:
+            blobs += render(snapshot if args["values"] else snapshot._replace(values=None))
+        return Message(None, blobs)
+
+
+async def update(project: Project, call: Call, args: Json) -> Message:
+    supersteps = [
+        [
+            StateUpdate(to_command(item["command"]) if item.get("command") else item.get("values"), item.get("as_node"))
+            for item in superstep
+        ]
+        for superstep in args["supersteps"]
+    ]
+    config = _config(args)
+    async with project.graph(call, args, "threads.update") as graph:
+        written = await graph.abulk_update_state({**config, "metadata": args["metadata"]}, supersteps)
+        head = await graph.aget_state(root_of(config))
+        return Message(coordinates(written), render(head))
+
+
+async def snapshot_at(graph: Graph, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+    try:
+        return await graph.aget_state(config, subgraphs=subgraphs)
+    except ServerError:
+        raise
+    except Exception:
+        # A reducer refuses a task's pending output, as it did when the run failed. The checkpoint itself is sound.
+        saved = await graph.checkpointer.aget_tuple(config)  # type: ignore[union-attr]
+        if saved is None or "checkpoint_id" in config["configurable"]:
+            raise
+        return await graph.aget_state(saved.config, subgraphs=subgraphs)
+
+
+def render(snapshot: StateSnapshot) -> list[bytes]:
+    """A ThreadState in two parts, so that the server can use the values without parsing them."""
+    return [encode(snapshot.values), encode(_without_values(snapshot))]
+
+
+def to_command(fields: Json) -> Command[Any]:
+    def target(item: Any) -> Any:
+        return Send(item["node"], item.get("input", item.get("arg"))) if isinstance(item, dict) else item
+
+    goto, changes = fields.get("goto") or [], fields.get("update")
+    if isinstance(changes, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in changes):
+        changes = [tuple(pair) for pair in changes]
+    targets = [target(item) for item in (goto if isinstance(goto, list) else [goto])]
+    return Command(update=changes, resume=fields.get("resume"), goto=targets)
+
+
+def root_of(config: RunnableConfig) -> RunnableConfig:
+    return {"configurable": {"thread_id": config["configurable"]["thread_id"], "checkpoint_ns": ""}}
+
+
+def coordinates(config: RunnableConfig | None) -> Json | None:
+    if not config:
+        return None
+    configurable = config["configurable"]
+    found = {
+        "thread_id": configurable.get("thread_id"),
+        "checkpoint_ns": configurable.get("checkpoint_ns", ""),
+        "checkpoint_id": configurable.get("checkpoint_id"),
+    }
+    return found | ({"checkpoint_map": configurable["checkpoint_map"]} if configurable.get("checkpoint_map") else {})
+
+
+def _config(args: Json) -> RunnableConfig:
+    return {"configurable": {"checkpoint_ns": "", **args["checkpoint"]}}
+
+
+def _without_values(snapshot: StateSnapshot) -> Json:
+    return {
+        "next": snapshot.next,
+        "tasks": [_task(task) for task in snapshot.tasks],
+        "interrupts": snapshot.interrupts,
+        "metadata": snapshot.metadata or {},
+        "created_at": snapshot.created_at,
+        "checkpoint": coordinates(snapshot.config),
+        "parent_checkpoint": coordinates(snapshot.parent_config),
+    }
+
+
+def _task(task: PregelTask) -> Json:
+    inner = task.state
+    return {
+        "id": task.id,
+        "name": task.name,
+        "path": task.path,
+        "error": repr(task.error) if isinstance(task.error, BaseException) else task.error,
+        "interrupts": task.interrupts,
+        "result": task.result,
+        "checkpoint": coordinates(inner.config if isinstance(inner, StateSnapshot) else inner),
+        "state": {"values": inner.values, **_without_values(inner)} if isinstance(inner, StateSnapshot) else None,
+    }
