@@ -1,0 +1,57 @@
+package config
+
+import (
+	"log/slog"
+	"runtime"
+	"testing"
+	"time"
+)
+
+func settingsOf(env map[string]string) (Settings, error) {
+	return ReadSettings(func(name string) string { return env[name] })
+}
+
+func TestSettings(t *testing.T) {
+	want := Settings{
+		Durability: "async", Workers: runtime.GOMAXPROCS(0), JobsPerWorker: 10, WorkerMemory: 2 << 30,
+		RunTimeout: 24 * time.Hour, ShutdownGrace: 3 * time.Minute, ResumableTTL: 2 * time.Minute,
+		Lease: 10 * time.Second, Heartbeat: 5 * time.Second, MaxRetries: 3, MaxBodyBytes: 300 << 20,
+	}
+	got, err := settingsOf(nil)
+	same(t, err, nil)
+	same(t, got, want)
+
+	got, err = settingsOf(map[string]string{
+		"POSTGRES_URI": "postgres://a/b", "DATABASE_URL": "sqlite:///x", "CAIRN_LEASE_SECONDS": "0.25", "LOG_JSON": "True",
+		"LOG_LEVEL": "WARNING", "CORS_ALLOW_ORIGINS": "https://a, https://b,", "CAIRN_WORKER_MEMORY_MB": "0",
+	})
+	want.DatabaseURI, want.Lease, want.LogJSON, want.LogLevel = "postgres://a/b", 250*time.Millisecond, true, slog.LevelWarn
+	want.CORSAllowOrigins, want.WorkerMemory = []string{"https://a", "https://b"}, 0
+	same(t, err, nil)
+	same(t, got, want)
+}
+
+func TestBadSettingsAreAllNamed(t *testing.T) {
+	bad := map[string]string{
+		"DATABASE_URI": "mysql://a/b", "CAIRN_DURABILITY": "never", "CAIRN_WORKERS": "0", "N_JOBS_PER_WORKER": "1.5",
+		"CAIRN_LEASE_SECONDS": "NaN", "BG_JOB_TIMEOUT_SECS": "1e99", "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS": "3601",
+		"LOG_JSON": "maybe", "LOG_LEVEL": "loud",
+	}
+	_, err := settingsOf(bad)
+	for name := range bad {
+		mentions(t, err, name+": must be")
+	}
+}
+
+func TestTheGraphsOwnDatabaseIsLeftAlone(t *testing.T) {
+	for _, name := range []string{"DATABASE_URI", "POSTGRES_URI", "POSTGRES_URI_CUSTOM"} {
+		t.Setenv(name, "")
+	}
+	p := mustLoad(t, oneGraph+`, "env": ".env"`, "DATABASE_URL=postgres://graph/db\nN_JOBS_PER_WORKER=4")
+	for _, fromShell := range []string{"", "postgres://shell/db"} {
+		t.Setenv("DATABASE_URL", fromShell)
+		got, err := p.Settings()
+		same(t, []any{err, got.DatabaseURI, got.JobsPerWorker}, []any{nil, fromShell, 4})
+	}
+	same(t, p.Getenv("DATABASE_URL"), "postgres://graph/db")
+}
