@@ -1,0 +1,34 @@
+PORT ?= 8123
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+VENV := .tools/venv/bin
+
+.PHONY: help build run test chaos lint
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/cairn
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/cairn ./cmd/api
+
+run: build ## Serve the quickstart (PORT=8123)
+	@[ -n "$$DATABASE_URI$$POSTGRES_URI$$POSTGRES_URI_CUSTOM$$DATABASE_URL" ] || scripts/install postgres
+	bin/cairn dev --config examples/quickstart/langgraph.json --port $(PORT)
+
+test: ## Run the Go tests and the end-to-end tests
+	@scripts/install compiler
+	scripts/with-services sh -c 'go test -race ./... && pytest e2e -n 3'
+
+chaos: ## Run the long fault tests
+	scripts/with-services pytest e2e/chaos -m long -s
+
+lint: ## Check the Go, Python and TypeScript source
+	@scripts/install golangci-lint python node-modules
+	.tools/bin/golangci-lint run
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy --strict workers/python/cairn_worker
+	@# One by one, because examples may share module names.
+	for example in examples/*/; do \
+		[ -z "$$(find "$$example" -name "*.py")" ] || $(VENV)/mypy --strict "$$example" || exit; \
+	done
+	npm --prefix e2e/js run lint
