@@ -25,8 +25,13 @@ func URI(t testing.TB) string {
 // Empty opens a schema that does not exist yet, and drops it when the test ends.
 func Empty(t testing.TB) *db.DB {
 	t.Helper()
+	return emptyAt(t, URI(t))
+}
+
+func emptyAt(t testing.TB, uri string) *db.DB {
+	t.Helper()
 	schema := "test_" + strings.ToLower(rand.Text())
-	database, err := db.Open(t.Context(), db.Options{URI: URI(t), Schema: schema, MaxConns: 10})
+	database, err := db.Open(t.Context(), db.Options{URI: uri, Schema: schema, MaxConns: 10})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +47,13 @@ func Empty(t testing.TB) *db.DB {
 // New is Empty with the migrations applied.
 func New(t testing.TB) *db.DB {
 	t.Helper()
-	database := Empty(t)
+	return NewAt(t, URI(t))
+}
+
+// NewAt is New on another database than the tests' usual one.
+func NewAt(t testing.TB, uri string) *db.DB {
+	t.Helper()
+	database := emptyAt(t, uri)
 	if _, err := migrations.Apply(t.Context(), database); err != nil {
 		t.Fatal(err)
 	}

@@ -1,0 +1,191 @@
+package store
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const wholeValue = "$"
+
+// textsToEmbed returns the distinct texts at paths. They are spelled as in
+// LangGraph's Python library, so that a model scores them as it does there.
+func textsToEmbed(raw json.RawMessage, paths []string) ([]string, error) {
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.UseNumber()
+	var value any
+	if err := decoder.Decode(&value); err != nil {
+		return nil, fmt.Errorf("read the value to embed: %w", err)
+	}
+	var texts []string
+	for _, path := range paths {
+		found := []any{value}
+		if path != wholeValue {
+			found = follow(value, splitPath(path))
+		}
+		for _, part := range found {
+			if part != nil {
+				texts = append(texts, pythonText(part))
+			}
+		}
+	}
+	return distinct(texts), nil
+}
+
+func distinct(texts []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(texts)))
+}
+
+// splitPath cuts "a.b[0].{c,d}" into a, b, [0] and {c,d}.
+func splitPath(path string) (steps []string) {
+	for path = strings.TrimLeft(path, "."); path != ""; path = strings.TrimLeft(path, ".") {
+		end := strings.IndexAny(path, ".[{")
+		if end < 0 {
+			end = len(path)
+		} else if end == 0 {
+			end = endOfGroup(path)
+		}
+		steps, path = append(steps, path[:end]), path[end:]
+	}
+	return steps
+}
+
+// endOfGroup returns the length of the bracket or brace group that path begins with.
+func endOfGroup(path string) int {
+	closer, open := byte(']'), 0
+	if path[0] == '{' {
+		closer = '}'
+	}
+	for i := range len(path) {
+		switch path[i] {
+		case path[0]:
+			open++
+		case closer:
+			if open--; open == 0 {
+				return i + 1
+			}
+		}
+	}
+	return len(path)
+}
+
+func follow(value any, steps []string) (found []any) {
+	if len(steps) == 0 || value == nil {
+		return []any{value}
+	}
+	object, _ := value.(map[string]any)
+	list, _ := value.([]any)
+	var next []any
+	switch step := steps[0]; {
+	case step == "[*]":
+		next = list
+	case step == wildcard:
+		next = slices.AppendSeq(slices.Clip(list), maps.Values(object))
+	case step[0] == '[' && step[len(step)-1] == ']':
+		if at, err := strconv.Atoi(strings.TrimSpace(step[1 : len(step)-1])); err == nil && -len(list) <= at && at < len(list) {
+			next = []any{list[(at+len(list))%len(list)]}
+		}
+	case step[0] == '{' && step[len(step)-1] == '}':
+		return selectMembers(object, step[1:len(step)-1])
+	default:
+		next = []any{object[step]}
+	}
+	for _, part := range next {
+		found = append(found, follow(part, steps[1:])...)
+	}
+	return found
+}
+
+// selectMembers follows each of "a, b.c". As in the library, these take plain keys only and end the path.
+func selectMembers(object map[string]any, paths string) (found []any) {
+	for path := range strings.SplitSeq(paths, ",") {
+		var member any
+		within := object
+		for _, key := range splitPath(strings.TrimSpace(path)) {
+			member = within[key]
+			within, _ = member.(map[string]any)
+		}
+		found = append(found, member)
+	}
+	return found
+}
+
+// pythonText is str() for a scalar and json.dumps with sorted keys for the rest.
+func pythonText(value any) string {
+	switch value := value.(type) {
+	case string:
+		return value
+	case bool:
+		if value {
+			return "True"
+		}
+		return "False"
+	default:
+		return string(appendPythonJSON(nil, value))
+	}
+}
+
+func appendPythonJSON(out []byte, value any) []byte {
+	switch value := value.(type) {
+	case map[string]any:
+		out = append(out, '{')
+		for i, key := range slices.Sorted(maps.Keys(value)) {
+			if i > 0 {
+				out = append(out, ", "...)
+			}
+			out = appendPythonJSON(append(appendPythonString(out, key), ": "...), value[key])
+		}
+		return append(out, '}')
+	case []any:
+		out = append(out, '[')
+		for i, element := range value {
+			if i > 0 {
+				out = append(out, ", "...)
+			}
+			out = appendPythonJSON(out, element)
+		}
+		return append(out, ']')
+	case string:
+		return appendPythonString(out, value)
+	case json.Number:
+		return append(out, pythonNumber(value)...)
+	case bool:
+		return strconv.AppendBool(out, value)
+	default:
+		return append(out, "null"...)
+	}
+}
+
+func appendPythonString(out []byte, text string) []byte {
+	out = append(out, '"')
+	for _, c := range []byte(text) {
+		if at := strings.IndexByte("\"\\\b\f\n\r\t", c); at >= 0 {
+			out = append(out, '\\', `"\bfnrt`[at])
+		} else if c < ' ' {
+			out = fmt.Appendf(out, `\u%04x`, c)
+		} else {
+			out = append(out, c)
+		}
+	}
+	return append(out, '"')
+}
+
+func pythonNumber(number json.Number) string {
+	float, err := number.Float64()
+	if err != nil || !strings.ContainsAny(string(number), ".eE") {
+		return string(number)
+	}
+	if size := math.Abs(float); size != 0 && (size < 1e-4 || size >= 1e16) {
+		return strconv.FormatFloat(float, 'e', -1, 64)
+	}
+	text := strconv.FormatFloat(float, 'f', -1, 64)
+	if !strings.Contains(text, ".") {
+		text += ".0"
+	}
+	return text
+}

@@ -1,0 +1,150 @@
+// Package store is the long-term memory that threads share: JSON items under
+// namespaces, with filters, expiry and semantic search.
+//
+// The JSON form of Op and Result is what travels to and from workers.
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+)
+
+// Store is Cairn's own store or a project's.
+type Store interface {
+	// Batch returns one result per op. Reads see the store as it was before the
+	// batch. Writes take effect together or not at all, and an item's last wins.
+	Batch(ctx context.Context, ops []Op) ([]Result, error)
+}
+
+// Kind says what an Op does.
+type Kind string
+
+// The kinds of Op.
+const (
+	Get            Kind = "get"
+	Put            Kind = "put"
+	Delete         Kind = "delete"
+	Search         Kind = "search"
+	ListNamespaces Kind = "list_namespaces"
+)
+
+// Op is one operation. Validate refuses the fields that its kind does not use.
+type Op struct {
+	Kind Kind `json:"op"`
+
+	// Get, put and delete.
+	Namespace []string `json:"namespace,omitzero"`
+	Key       string   `json:"key,omitzero"`
+
+	// Put. TTL is in minutes; without it the default applies, unless NoExpiry is set.
+	Value    json.RawMessage `json:"value,omitzero"`
+	Index    Fields          `json:"index,omitzero"`
+	TTL      *float64        `json:"ttl,omitzero"`
+	NoExpiry bool            `json:"no_expiry,omitzero"`
+
+	// Put and delete. IfMatch holds ETags without quotes, or "*" for any item.
+	// IfNoneMatch can only be "*", for no item.
+	IfMatch     []string `json:"if_match,omitzero"`
+	IfNoneMatch string   `json:"if_none_match,omitzero"`
+
+	// Get and search. Nil means the configured behaviour.
+	RefreshTTL *bool `json:"refresh_ttl,omitzero"`
+
+	// Search.
+	NamespacePrefix []string        `json:"namespace_prefix,omitzero"`
+	Filter          json.RawMessage `json:"filter,omitzero"`
+	Query           string          `json:"query,omitzero"`
+
+	// List namespaces.
+	MatchConditions []MatchCondition `json:"match_conditions,omitzero"`
+	MaxDepth        *int             `json:"max_depth,omitzero"`
+
+	// Search and list namespaces. See PageSize for a nil Limit.
+	Limit  *int `json:"limit,omitzero"`
+	Offset int  `json:"offset,omitzero"`
+}
+
+// PageSize is Limit, or else 10 for a search and 100 for namespaces.
+func (op Op) PageSize() int {
+	switch {
+	case op.Limit != nil:
+		return *op.Limit
+	case op.Kind == ListNamespaces:
+		return 100
+	default:
+		return 10
+	}
+}
+
+func (op Op) writes() bool { return op.Kind == Put || op.Kind == Delete }
+
+func (op Op) conditional() bool { return op.IfMatch != nil || op.IfNoneMatch != "" }
+
+// MatchType is the end of a namespace that a MatchCondition looks at.
+type MatchType string
+
+// The ends of a namespace.
+const (
+	Prefix MatchType = "prefix"
+	Suffix MatchType = "suffix"
+)
+
+// MatchCondition selects namespaces. In Path, "*" stands for any one label.
+type MatchCondition struct {
+	MatchType MatchType `json:"match_type"`
+	Path      []string  `json:"path"`
+}
+
+const wildcard = "*"
+
+// Fields are the paths of an item to embed. Nil means the configured ones.
+// Empty means none, which JSON spells false.
+type Fields []string
+
+// MarshalJSON gives null, false or a list.
+func (f Fields) MarshalJSON() ([]byte, error) {
+	if f.none() {
+		return []byte("false"), nil
+	}
+	return json.Marshal([]string(f))
+}
+
+// UnmarshalJSON takes null, false or a list.
+func (f *Fields) UnmarshalJSON(raw []byte) error {
+	if string(raw) == "false" {
+		*f = Fields{}
+	} else if json.Unmarshal(raw, (*[]string)(f)) != nil {
+		return errors.New("index: must be false, null or a list of field paths")
+	}
+	return nil
+}
+
+func (f Fields) none() bool { return f != nil && len(f) == 0 }
+
+// Result answers an Op. It is empty for a delete and for a get that found nothing.
+type Result struct {
+	Item       *Item      `json:"item,omitzero"`       // get
+	ETag       string     `json:"etag,omitzero"`       // put
+	Items      []Hit      `json:"items,omitzero"`      // search
+	Namespaces [][]string `json:"namespaces,omitzero"` // list namespaces
+}
+
+// Item is a stored value. Its ETag changes with every put and never repeats.
+type Item struct {
+	Namespace []string        `json:"namespace"`
+	Key       string          `json:"key"`
+	Value     json.RawMessage `json:"value"`
+	CreatedAt time.Time       `json:"created_at"`
+	UpdatedAt time.Time       `json:"updated_at"`
+	ETag      string          `json:"etag,omitzero"`
+
+	expires bool
+}
+
+// Hit is an item that a search found. It has a score if it was ranked against a query.
+type Hit struct {
+	Item
+	Score *float64 `json:"score"`
+}
