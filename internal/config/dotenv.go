@@ -36,6 +36,7 @@ func parseDotenv(text string) (env map[string]string, skipped []string) {
 		name, value, rest, problem = cutAssignment(rest)
 		switch {
 		case problem != "":
+			delete(env, name) // A name alone on a line takes back its earlier value.
 			skipped = append(skipped, fmt.Sprintf("line %d is skipped: %s", strings.Count(text[:start], "\n")+1, problem))
 		case name != "":
 			env[name] = expand(value, env)
@@ -48,11 +49,14 @@ func parseDotenv(text string) (env map[string]string, skipped []string) {
 func cutAssignment(text string) (name, value, rest, problem string) {
 	head := envName.FindStringSubmatch(text)
 	if head == nil || head[3] == "" || strings.Contains(head[1], "=") {
-		_, rest, _ = strings.Cut(text, "\n")
+		line, rest, _ := strings.Cut(text, "\n")
 		if text[0] == '#' {
 			return "", "", rest, ""
 		}
-		return "", "", rest, "it does not have the form NAME=value"
+		if line, _, _ = strings.Cut(line, "#"); head != nil && strings.TrimSpace(line) == strings.TrimSpace(head[0]) {
+			name = head[1] + head[2]
+		}
+		return name, "", rest, "it does not have the form NAME=value"
 	}
 	name, text = head[1]+head[2], text[len(head[0]):]
 	line, rest, _ := strings.Cut(text, "\n")

@@ -177,6 +177,8 @@ not an assignment hunter2
 TRAILING="a"b
 LAST=1
 LAST=2
+GONE=1
+GONE
 `)
 	same(t, p.Env, map[string]string{
 		"PLAIN": "two words", "DOLLAR": "pa$WORD#1", "DOUBLE": "a$B\n\\d\"", "SINGLE": `a\n'`,
@@ -185,6 +187,7 @@ LAST=2
 	same(t, p.Warnings, []string{
 		p.EnvFile + ": line 9 is skipped: it does not have the form NAME=value",
 		p.EnvFile + ": line 10 is skipped: text follows the closing quote of TRAILING",
+		p.EnvFile + ": line 14 is skipped: it does not have the form NAME=value",
 	})
 	has := func(entry string) bool { return slices.Contains(p.Environ(), entry) }
 	same(t, []bool{has("PLAIN=two words"), has("PLAIN=shell"), has("OUTER=shell")}, []bool{true, false, true})
