@@ -1,0 +1,115 @@
+package checkpoints
+
+import (
+	"context"
+	"crypto/sha256"
+
+	"github.com/google/uuid"
+)
+
+// Backend keeps records in a database, and understands nothing of their data.
+// Each read sees one moment: all of a commit or sweep, or none of it.
+type Backend interface {
+	// Commit stores each batch whole, or not at all if its claim has ended. It tries
+	// once. A record that is there already is skipped; a different one in its place is an error.
+	Commit(ctx context.Context, batches []Batch) (fenced []bool, err error)
+	// Sweep removes records and replaces others, all at once, or returns ErrFenced. It tries once.
+	Sweep(ctx context.Context, claim Claim, remove []int64, replace []Record) error
+	// Transient reports whether a failed Commit or Sweep is worth repeating.
+	Transient(err error) bool
+
+	// Checkpoints returns the newest version of each checkpoint on the page, and
+	// their task writes, in any order. It ignores retired records.
+	Checkpoints(ctx context.Context, thread int64, page Page) ([]Record, error)
+	// Chains returns those of the values that exist and all their bases, each once, in any order.
+	Chains(ctx context.Context, thread int64, values []int64) ([]Record, error)
+	// Find returns records, retired or not, newest first.
+	Find(ctx context.Context, thread int64, filter Filter) ([]Record, error)
+	// Usage counts a thread's records.
+	Usage(ctx context.Context, thread int64) (Usage, error)
+
+	// Copy gives a thread that nobody can claim yet another's records below a sequence.
+	Copy(ctx context.Context, from, to, below int64) error
+	// Fill gives records to a thread that nobody can claim yet.
+	Fill(ctx context.Context, thread int64, records []Record) error
+	// Delete removes all records of threads that nobody can claim any more.
+	Delete(ctx context.Context, threads []int64) error
+}
+
+// Kind says what a record holds.
+type Kind int16
+
+// The kinds of record. Their numbers are stored.
+const (
+	KindCheckpoint Kind = 1
+	KindWrites     Kind = 2
+	KindValue      Kind = 3
+	// A StateRef is sealed like a record, but is kept in the thread's row.
+	kindStateRef Kind = 4
+)
+
+// Record is the unit of storage. Fields that its kind lacks are zero.
+type Record struct {
+	// Seq is the claim's epoch<<32 | a counter, and is unique in the thread.
+	Seq  int64
+	Kind Kind
+
+	// Checkpoints and task writes have these.
+	Run                   uuid.UUID
+	Namespace, Checkpoint Key
+	// Retired is the sequence at which the record was deleted, if it is kept for a DeltaChannel.
+	Retired int64
+
+	// Values have these: the Seq of the value that this is a delta of, and the whole length.
+	Base int64
+	Size int
+
+	Data []byte
+	// DataSize is set when read, even if Data is left out.
+	DataSize int
+}
+
+// Batch is records that commit together.
+type Batch struct {
+	Claim   Claim
+	Records []Record
+}
+
+// Page selects the newest Limit checkpoints that match. Other zero fields match all.
+type Page struct {
+	Namespace, Checkpoint Key
+	Below                 int64
+	Limit                 int
+}
+
+// Filter selects records. Zero fields match all.
+type Filter struct {
+	Kinds       []Kind
+	Namespace   Key
+	Checkpoints []Key
+	Runs        []uuid.UUID
+	// From <= Seq < Below.
+	From, Below      int64
+	MinSize, MaxSize int
+	Limit            int
+	WithoutData      bool
+}
+
+// Key stands for a namespace or a checkpoint id, which may be text of any length.
+type Key [16]byte
+
+// keyOf keeps a UUID as it is, so that even an unreadable checkpoint can be named.
+// Other text is hashed, and marked as UUID version 0.
+func keyOf(text string) Key {
+	if id, err := uuid.Parse(text); err == nil && id.Version() != 0 && id.String() == text {
+		return Key(id)
+	}
+	sum := sha256.Sum256([]byte(text))
+	sum[6] &= 0x0f
+	return Key(sum[:16])
+}
+
+// firstSeq is below every sequence of the epoch, and above those of earlier ones.
+func firstSeq(epoch int64) int64 { return epoch << 32 }
+
+func epochOf(seq int64) int64 { return seq >> 32 }

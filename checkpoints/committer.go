@@ -1,0 +1,249 @@
+package checkpoints
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// With several commits under way, a large or blocked one does not stall every thread.
+	mostCommits = 4
+	groupBytes  = 4 << 20
+
+	// How far a writer may get ahead of the database.
+	mostLagRecords = 256
+	mostLagBytes   = 8 << 20
+)
+
+var errClosed = errors.New("the checkpoint writer is closed")
+
+// committer commits writers' queues in groups. It has no timer: a group is
+// whatever arrived while earlier commits were under way.
+type committer struct {
+	backend Backend
+
+	// mu also guards every queue.
+	mu      sync.Mutex
+	ready   []*queue
+	running int
+}
+
+// queue is one writer's records on their way to the database.
+type queue struct {
+	committer *committer
+	claim     Claim
+
+	// records are not yet known to be committed. The first released of them may be.
+	records  []Record
+	released int
+	// scheduled is set while the queue is ready or being committed: it has one commit at a time.
+	scheduled bool
+	err       error
+	// changed is closed and replaced after every commit or failure.
+	changed chan struct{}
+}
+
+func (c *committer) newQueue(claim Claim) *queue {
+	return &queue{committer: c, claim: claim, changed: make(chan struct{})}
+}
+
+// push queues records that commit together, then waits until the lag is within bounds.
+func (q *queue) push(ctx context.Context, records []Record) error {
+	q.committer.mu.Lock()
+	defer q.committer.mu.Unlock()
+	if q.err != nil {
+		return q.err
+	}
+	q.records = append(q.records, records...)
+	if q.claim.Hold {
+		return nil
+	}
+	q.release()
+	return q.wait(ctx, func() bool { return len(q.records) <= mostLagRecords && dataSize(q.records) <= mostLagBytes })
+}
+
+// flushIf commits the whole queue if any of its records matters.
+func (q *queue) flushIf(ctx context.Context, matters func(Record) bool) error {
+	q.committer.mu.Lock()
+	defer q.committer.mu.Unlock()
+	if !slices.ContainsFunc(q.records, matters) {
+		return q.err
+	}
+	if q.err == nil {
+		q.release()
+	}
+	return q.wait(ctx, func() bool { return q.released == 0 })
+}
+
+func (q *queue) failure() error {
+	q.committer.mu.Lock()
+	defer q.committer.mu.Unlock()
+	return q.err
+}
+
+// refuse ends the queue after what has been released, and returns err.
+func (q *queue) refuse(err error) error {
+	q.committer.mu.Lock()
+	defer q.committer.mu.Unlock()
+	if q.err == nil {
+		q.err = err
+	}
+	return err
+}
+
+func (q *queue) close() {
+	q.committer.mu.Lock()
+	defer q.committer.mu.Unlock()
+	q.drop(errClosed)
+}
+
+// The methods from here to dataSize need the lock.
+
+func (q *queue) drop(err error) {
+	if q.err == nil {
+		q.err = err
+	}
+	q.records, q.released = nil, 0
+	q.announce()
+}
+
+func (q *queue) announce() {
+	close(q.changed)
+	q.changed = make(chan struct{})
+}
+
+func (q *queue) release() {
+	q.released = len(q.records)
+	if q.scheduled {
+		return
+	}
+	c := q.committer
+	q.scheduled, c.ready = true, append(c.ready, q)
+	if c.running < mostCommits {
+		c.running++
+		go c.run()
+	}
+}
+
+func (q *queue) wait(ctx context.Context, done func() bool) error {
+	for !done() {
+		if err := ctx.Err(); err != nil {
+			return fmt.Errorf("wait for checkpoints to commit: %w", err)
+		}
+		changed := q.changed
+		q.committer.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		q.committer.mu.Lock()
+	}
+	return q.err
+}
+
+func dataSize(records []Record) (size int) {
+	for i := range records {
+		size += len(records[i].Data)
+	}
+	return size
+}
+
+// shipment is the part of a queue that is being committed.
+type shipment struct {
+	queue   *queue
+	records []Record
+}
+
+func (c *committer) run() {
+	for group := c.take(); group != nil; group = c.take() {
+		c.commit(group)
+	}
+}
+
+// take returns the next group, or nil, on which its caller must end.
+func (c *committer) take() (group []shipment) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	taken, size := 0, 0
+	for _, q := range c.ready {
+		records := q.records[:q.released]
+		if size += dataSize(records); size > groupBytes && group != nil {
+			break
+		}
+		if taken++; len(records) > 0 {
+			group = append(group, shipment{q, records})
+		}
+	}
+	c.ready = slices.Delete(c.ready, 0, taken)
+	if group == nil {
+		c.running--
+	}
+	return group
+}
+
+func (c *committer) commit(group []shipment) {
+	var fenced []bool
+	err := persist(context.Background(), c.backend, func(ctx context.Context) (err error) {
+		if group = c.stillWanted(group); len(group) == 0 {
+			return nil
+		}
+		batches, size := make([]Batch, len(group)), 0
+		for i, s := range group {
+			batches[i], size = Batch{s.queue.claim, s.records}, size+dataSize(s.records)
+		}
+		// A connection that died silently would otherwise be waited on for ever.
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second+time.Duration(size>>20)*time.Second)
+		defer cancel()
+		fenced, err = c.backend.Commit(ctx, batches)
+		return err
+	})
+	if err != nil && len(group) > 1 {
+		// One batch may be to blame, and must not fail the others.
+		for _, s := range group {
+			c.commit([]shipment{s})
+		}
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, s := range group {
+		switch q := s.queue; {
+		case err != nil:
+			q.drop(fmt.Errorf("commit checkpoints: %w", err))
+		case fenced[i]:
+			q.drop(ErrFenced)
+		case q.released > 0:
+			q.records, q.released = slices.Clone(q.records[len(s.records):]), q.released-len(s.records)
+			if q.scheduled = q.released > 0; q.scheduled {
+				c.ready = append(c.ready, q)
+			}
+			q.announce()
+		}
+	}
+}
+
+// stillWanted leaves out the shipments of writers that have been closed.
+func (c *committer) stillWanted(group []shipment) []shipment {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(group, func(s shipment) bool { return s.queue.released == 0 })
+}
+
+// persist repeats a change while it fails transiently or times out, until ctx ends.
+func persist(ctx context.Context, backend Backend, change func(context.Context) error) error {
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		err := change(ctx)
+		if err == nil || !backend.Transient(err) && !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause):
+		}
+	}
+}

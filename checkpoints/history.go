@@ -1,0 +1,165 @@
+package checkpoints
+
+import (
+	"context"
+	"slices"
+)
+
+// ancestor is a checkpoint with the task writes that led to one child of it.
+type ancestor struct {
+	*entry
+	records []*entry
+}
+
+// existedFor reports whether the record was still there when child was stored.
+func (r Record) existedFor(child *entry) bool { return r.Retired == 0 || child.Seq < r.Retired }
+
+// parentOf returns the parent of a decoded checkpoint, or nil if it is not among g.
+// Writes stored after the child belong to another branch.
+func (g groups) parentOf(child *entry) *ancestor {
+	at := g[placeOf(child.namespace, child.parentID)]
+	if child.parentID == "" || at == nil {
+		return nil
+	}
+	for _, version := range slices.Backward(at.versions) {
+		if !version.existedFor(child) {
+			continue
+		}
+		parent := &ancestor{entry: version}
+		for _, record := range at.writes {
+			if record.Seq < child.Seq && record.existedFor(child) {
+				parent.records = append(parent.records, record)
+			}
+		}
+		return parent
+	}
+	return nil
+}
+
+func (r reader) ChannelHistory(ctx context.Context, namespace, id string, channels []string) (map[string]History, error) {
+	return reread(func() (map[string]History, error) {
+		for {
+			target, err := r.selectGroups(ctx, one(namespace, id))
+			if err != nil {
+				return nil, err
+			}
+			if len(target) == 0 {
+				return r.histories(ctx, nil, channels)
+			}
+			checkpoint := target[0].current()
+			path, err := r.ancestors(ctx, checkpoint, channels)
+			if err != nil {
+				return nil, err
+			}
+			// A sweep that took the checkpoint meanwhile may have cut its path short.
+			still, err := r.page(ctx, pageOf(one(namespace, checkpoint.id)))
+			if err != nil {
+				return nil, err
+			}
+			if len(still) == 1 && still[0].current().Seq == checkpoint.Seq {
+				return r.histories(ctx, path, channels)
+			}
+		}
+	})
+}
+
+// ancestors walks up from child until each channel has had a value.
+func (r reader) ancestors(ctx context.Context, child *entry, channels []string) ([]*ancestor, error) {
+	var path []*ancestor
+	known, visited := groups{}, map[string]bool{child.id: true}
+	channels = slices.Clone(channels)
+	for count := 32; len(channels) > 0 && child.parentID != "" && !visited[child.parentID]; {
+		visited[child.parentID] = true
+		if known[placeOf(child.namespace, child.parentID)] == nil {
+			if err := r.fetchBefore(ctx, known, child, count); err != nil {
+				return nil, err
+			}
+			count = min(8*count, 4096)
+		}
+		parent := known.parentOf(child)
+		if parent == nil {
+			break
+		}
+		if err := r.sealer.decode(parent.entry); err != nil {
+			return nil, blame(child.namespace, child.parentID, err)
+		}
+		path, child = append(path, parent), parent.entry
+		channels = slices.DeleteFunc(channels, parent.hasChannel)
+	}
+	return path, nil
+}
+
+func (p *payload) hasChannel(name string) bool {
+	_, has := p.channels[name]
+	return has
+}
+
+// fetchBefore adds child's parent to known, and the checkpoints stored just
+// before child, which are likely to be its further ancestors.
+func (r reader) fetchBefore(ctx context.Context, known groups, child *entry, count int) error {
+	earlier, err := r.find(ctx, Filter{Kinds: []Kind{KindCheckpoint}, Namespace: child.Namespace, Below: child.Seq, Limit: count, WithoutData: true})
+	if err != nil {
+		return err
+	}
+	keys := []Key{keyOf(child.parentID)}
+	for _, record := range earlier {
+		if known[record.place()] == nil {
+			keys = append(keys, record.Checkpoint)
+		}
+	}
+	records, err := r.find(ctx, Filter{Namespace: child.Namespace, Checkpoints: keys})
+	known.add(records)
+	return err
+}
+
+// histories gathers each channel's seed and writes from a path, which comes nearest first.
+func (r reader) histories(ctx context.Context, path []*ancestor, channels []string) (map[string]History, error) {
+	// What each ancestor adds: the seeds that it holds, and its writes to channels that had none yet.
+	parts := make([]payload, len(path))
+	var refs []ref
+	unseeded := slices.Clone(channels)
+	for i, parent := range path {
+		writes, err := r.writesThatCount(parent.records)
+		if err != nil {
+			return nil, parent.blame(err)
+		}
+		parts[i].writes = slices.DeleteFunc(writes, func(w storedWrite) bool { return !slices.Contains(unseeded, w.Channel) })
+		parts[i].channels = parent.only(unseeded)
+		unseeded = slices.DeleteFunc(unseeded, parent.hasChannel)
+		refs = append(refs, parts[i].refs()...)
+	}
+	values, err := r.fetchRefs(ctx, refs)
+	if err != nil {
+		return nil, err
+	}
+	histories := make(map[string]History, len(channels))
+	for _, name := range channels {
+		var history History
+		for i, part := range slices.Backward(parts) {
+			if stored, ok := part.channels[name]; ok {
+				seed, err := values.get(stored)
+				if err != nil {
+					return nil, path[i].blame(err)
+				}
+				history.Seed = &seed
+			}
+			writes := slices.DeleteFunc(slices.Clone(part.writes), func(w storedWrite) bool { return w.Channel != name })
+			if history.Writes, err = values.fill(history.Writes, writes); err != nil {
+				return nil, path[i].blame(err)
+			}
+		}
+		histories[name] = history
+	}
+	return histories, nil
+}
+
+// only returns those of the named channels that have a value.
+func (p *payload) only(names []string) map[string]ref {
+	found := map[string]ref{}
+	for _, name := range names {
+		if value, ok := p.channels[name]; ok {
+			found[name] = value
+		}
+	}
+	return found
+}

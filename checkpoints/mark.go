@@ -1,0 +1,163 @@
+package checkpoints
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// marks says which of a thread's checkpoints and task writes outlive a sweep.
+// Only those get decoded that must be, so most damage can be pruned away.
+type marks struct {
+	sealer *sealer
+	groups groups
+	// kept stay as they are.
+	kept map[*entry]bool
+	// needed has what survivors' DeltaChannels are rebuilt from, with those channels for a checkpoint.
+	needed map[*entry][]string
+}
+
+func (s *sealer) newMarks(records []Record) *marks {
+	return &marks{sealer: s, groups: groups{}.add(records), kept: map[*entry]bool{}, needed: map[*entry][]string{}}
+}
+
+func (m *marks) keep(g *group) {
+	m.kept[g.current()] = true
+	for _, record := range g.writes {
+		if record.Retired == 0 {
+			m.kept[record] = true
+		}
+	}
+}
+
+// keepNewest marks count root checkpoints, and the subgraph checkpoints that they may go on from.
+func (m *marks) keepNewest(count int) error {
+	if count == 0 {
+		return nil
+	}
+	rootNamespace, roots := keyOf(""), map[Key]bool{}
+	var nested []*group
+	for _, g := range m.groups.newestFirst() {
+		if checkpoint := g.current(); checkpoint.Namespace != rootNamespace {
+			nested = append(nested, g)
+		} else if len(roots) < count {
+			roots[checkpoint.Checkpoint] = true
+			m.keep(g)
+		}
+	}
+	seen := map[Key]bool{}
+	for _, g := range nested {
+		checkpoint := g.current()
+		if err := m.sealer.decodeAll(checkpoint); err != nil {
+			return err
+		}
+		newest := !seen[checkpoint.Namespace]
+		seen[checkpoint.Namespace] = true
+		root := jsonx.AsObject(jsonx.AsObject(checkpoint.metadata)["parents"]).Text("")
+		// A subgraph that keeps its state between calls has no task id in its namespace.
+		persistent := !strings.Contains(checkpoint.namespace, ":")
+		if root != "" && roots[keyOf(root)] || newest && (persistent || root == "") {
+			m.keep(g)
+		}
+	}
+	return nil
+}
+
+// keepOthers marks all but the runs' records, and the task writes on checkpoints that go with them.
+func (m *marks) keepOthers(runs []uuid.UUID) {
+	for _, g := range m.groups {
+		keep := func(entries []*entry) (some bool) {
+			for _, e := range entries {
+				if e.Retired == 0 && !slices.Contains(runs, e.Run) {
+					m.kept[e], some = true, true
+				}
+			}
+			return some
+		}
+		if keep(g.versions) || g.current() == nil {
+			keep(g.writes)
+		}
+	}
+}
+
+// trace decodes the kept records, and marks the ancestors that their DeltaChannels need.
+func (m *marks) trace() error {
+	for e := range m.kept {
+		if err := m.sealer.decodeAll(e); err != nil {
+			return err
+		}
+		for channel := range jsonx.AsObject(jsonx.AsObject(e.metadata)["counters_since_delta_snapshot"]) {
+			if err := m.traceChannel(e, channel); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (m *marks) traceChannel(child *entry, channel string) error {
+	for !child.hasChannel(channel) {
+		parent := m.groups.parentOf(child)
+		if parent == nil {
+			break
+		}
+		if err := m.sealer.decodeAll(append(parent.records, parent.entry)...); err != nil {
+			return err
+		}
+		for _, record := range parent.records {
+			m.needed[record] = nil
+		}
+		if slices.Contains(m.needed[parent.entry], channel) {
+			break
+		}
+		m.needed[parent.entry] = append(m.needed[parent.entry], channel)
+		child = parent.entry
+	}
+	return nil
+}
+
+// outcome is what a sweep does to records.
+type outcome struct {
+	remove             []int64
+	unchanged, changed []Record
+	// values has the sequence of every value that is still referred to.
+	values map[int64]bool
+}
+
+// settle retires, as of the sequence now, what is needed but not kept.
+func (m *marks) settle(now int64, state StateRef) (*outcome, error) {
+	document, err := m.sealer.openState(state)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.trace(); err != nil {
+		return nil, err
+	}
+	out := &outcome{values: map[int64]bool{document.seq: true}}
+	for _, g := range m.groups {
+		for _, e := range slices.Concat(g.versions, g.writes) {
+			channels, needed := m.needed[e]
+			if !needed && !m.kept[e] {
+				out.remove = append(out.remove, e.Seq)
+				continue
+			}
+			if seeds := e.only(channels); m.kept[e] || e.Retired != 0 && len(seeds) == len(e.channels) {
+				out.unchanged = append(out.unchanged, e.Record)
+			} else {
+				if e.Retired == 0 {
+					e.Retired = now
+				}
+				e.body, e.metadata, e.channels = Value{}, nil, seeds
+				out.changed = append(out.changed, m.sealer.seal(e.Record, e.encode()))
+			}
+			for _, value := range e.refs() {
+				out.values[value.seq] = true
+			}
+		}
+	}
+	delete(out.values, 0)
+	return out, nil
+}

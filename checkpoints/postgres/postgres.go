@@ -1,0 +1,161 @@
+// Package postgres keeps checkpoint records in PostgreSQL.
+//
+// Every change is one statement, so a process that freezes holds no locks.
+package postgres
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
+)
+
+const (
+	columns = `seq, base, size, kind, run_id, namespace, checkpoint, retired, data`
+
+	// incoming is a table of the arguments that rows makes.
+	incoming = `(
+		SELECT storage_key, epoch, seq, nullif(base, 0) AS base, nullif(size, 0) AS size, kind,
+		       run_id, namespace, checkpoint, nullif(retired, 0) AS retired, data
+		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::integer[], $6::smallint[],
+		            $7::uuid[], $8::uuid[], $9::uuid[], $10::bigint[], $11::bytea[]) AS r (storage_key, epoch, ` + columns + `)
+	) AS incoming`
+
+	// held has the claims in $12 and $13 that hold. Its lock makes a new claim wait
+	// for this statement, so the claimant sees all that its forerunner will ever write.
+	held = `held AS MATERIALIZED (
+		SELECT c.storage_key, c.epoch
+		FROM unnest($12::bigint[], $13::bigint[]) AS c (storage_key, epoch),
+		     LATERAL (SELECT FROM cairn.threads t WHERE ` + claimHolds + ` FOR KEY SHARE) AS thread
+	)`
+
+	deleteBatch = 2000
+)
+
+type backend struct {
+	db *db.DB
+}
+
+// New returns a backend on the database that also holds the threads, whose rows fence its writes.
+func New(database *db.DB) checkpoints.Backend { return backend{database} }
+
+func (backend) Transient(err error) bool { return db.Transient(err) }
+
+func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]bool, error) {
+	// A repeat changes nothing. Another record in the same place breaks NOT NULL, rather than being lost.
+	const query = `
+		WITH ` + held + `, inserted AS (
+			INSERT INTO cairn.checkpoint_records AS stored (storage_key, ` + columns + `)
+			SELECT storage_key, ` + columns + ` FROM ` + incoming + ` JOIN held USING (storage_key, epoch)
+			ON CONFLICT (storage_key, seq) DO UPDATE SET data = NULL WHERE stored.data <> excluded.data
+		)
+		SELECT storage_key, epoch FROM held`
+
+	type claim struct{ Thread, Epoch int64 }
+	threads, epochs := make([]int64, len(batches)), make([]int64, len(batches))
+	for i, batch := range batches {
+		threads[i], epochs[i] = batch.Claim.Thread, batch.Claim.Epoch
+	}
+	result, err := b.db.Query(ctx, query, append(rows(batches...), threads, epochs)...)
+	if err != nil {
+		return nil, err
+	}
+	holding, err := pgx.CollectRows(result, pgx.RowToStructByPos[claim])
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.ColumnName == "data" {
+		return nil, errors.New("another writer has stored records under the same claim")
+	} else if err != nil {
+		return nil, err
+	}
+	fenced := make([]bool, len(batches))
+	for i := range batches {
+		fenced[i] = !slices.Contains(holding, claim{threads[i], epochs[i]})
+	}
+	return fenced, nil
+}
+
+func (b backend) Sweep(ctx context.Context, claim checkpoints.Claim, remove []int64, replace []checkpoints.Record) error {
+	const query = `
+		WITH ` + held + `, removed AS (
+			DELETE FROM cairn.checkpoint_records
+			WHERE storage_key = (SELECT storage_key FROM held) AND seq = ANY ($14)
+		), replaced AS (
+			INSERT INTO cairn.checkpoint_records (storage_key, ` + columns + `)
+			SELECT storage_key, ` + columns + ` FROM ` + incoming + ` JOIN held USING (storage_key, epoch)
+			ON CONFLICT (storage_key, seq) DO UPDATE SET base = excluded.base, retired = excluded.retired, data = excluded.data
+		)
+		SELECT EXISTS (SELECT FROM held)`
+
+	args := append(rows(checkpoints.Batch{Claim: claim, Records: replace}), []int64{claim.Thread}, []int64{claim.Epoch}, remove)
+	var holds bool
+	if err := b.db.QueryRow(ctx, query, args...).Scan(&holds); err != nil {
+		return err
+	}
+	if !holds {
+		return checkpoints.ErrFenced
+	}
+	return nil
+}
+
+func (b backend) Copy(ctx context.Context, from, to, below int64) error {
+	const query = `
+		INSERT INTO cairn.checkpoint_records (storage_key, ` + columns + `)
+		SELECT $2, ` + columns + ` FROM cairn.checkpoint_records WHERE storage_key = $1 AND seq < $3 ORDER BY seq
+		ON CONFLICT DO NOTHING`
+	return b.repeatable(ctx, query, from, to, below)
+}
+
+func (b backend) Fill(ctx context.Context, thread int64, records []checkpoints.Record) error {
+	const query = `
+		INSERT INTO cairn.checkpoint_records (storage_key, ` + columns + `)
+		SELECT storage_key, ` + columns + ` FROM ` + incoming + ` ON CONFLICT DO NOTHING`
+	return b.repeatable(ctx, query, rows(checkpoints.Batch{Claim: checkpoints.Claim{Thread: thread}, Records: records})...)
+}
+
+// repeatable runs a statement that returns nothing, through a short outage.
+func (b backend) repeatable(ctx context.Context, query string, args ...any) error {
+	_, err := db.All(ctx, b.db, pgx.RowTo[int], query, args...)
+	return err
+}
+
+func (b backend) Delete(ctx context.Context, threads []int64) error {
+	// It counts what it found, not what it removed: another replica may be deleting too.
+	const query = `
+		WITH found AS MATERIALIZED (
+			SELECT ctid FROM cairn.checkpoint_records WHERE storage_key = ANY ($1) LIMIT $2
+		), removed AS (
+			DELETE FROM cairn.checkpoint_records WHERE ctid = ANY (ARRAY(SELECT ctid FROM found))
+		)
+		SELECT count(*) FROM found`
+	for {
+		found, err := db.One(ctx, b.db, pgx.RowTo[int], query, threads, deleteBatch)
+		if err != nil || found < deleteBatch {
+			return err
+		}
+	}
+}
+
+// rows lays records out as one array for each column of incoming.
+func rows(batches ...checkpoints.Batch) []any {
+	var threads, epochs, seqs, bases, sizes, retired []int64
+	var kinds []int16
+	var runs, namespaces, ids []pgtype.UUID
+	var data [][]byte
+	for _, batch := range batches {
+		for _, r := range batch.Records {
+			placed := r.Kind != checkpoints.KindValue
+			threads, epochs = append(threads, batch.Claim.Thread), append(epochs, batch.Claim.Epoch)
+			seqs, kinds, data = append(seqs, r.Seq), append(kinds, int16(r.Kind)), append(data, r.Data)
+			bases, sizes, retired = append(bases, r.Base), append(sizes, int64(r.Size)), append(retired, r.Retired)
+			runs = append(runs, pgtype.UUID{Bytes: r.Run, Valid: placed})
+			namespaces = append(namespaces, pgtype.UUID{Bytes: r.Namespace, Valid: placed})
+			ids = append(ids, pgtype.UUID{Bytes: r.Checkpoint, Valid: placed})
+		}
+	}
+	return []any{threads, epochs, seqs, bases, sizes, kinds, runs, namespaces, ids, retired, data}
+}

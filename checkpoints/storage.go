@@ -1,0 +1,67 @@
+package checkpoints
+
+import (
+	"context"
+	"fmt"
+	"math"
+)
+
+// storage is the Saver over a Backend.
+type storage struct {
+	backend   Backend
+	sealer    *sealer
+	committer *committer
+}
+
+// New returns a Saver that keeps its records in backend. It needs no closing:
+// goroutines run only while there is something to commit.
+func New(backend Backend) Saver {
+	return &storage{backend: backend, sealer: newSealer(), committer: &committer{backend: backend}}
+}
+
+func (s *storage) Reader(thread int64) Reader { return reader{storage: s, thread: thread} }
+
+func (s *storage) Writer(_ context.Context, claim Claim) (Writer, error) {
+	if claim.Epoch < 0 || claim.Epoch >= math.MaxInt32 {
+		return nil, fmt.Errorf("write checkpoints: epoch %d is out of range", claim.Epoch)
+	}
+	return &writer{
+		reader: reader{storage: s, thread: claim.Thread, memory: &memory{}},
+		claim:  claim,
+		queue:  s.committer.newQueue(claim),
+		seq:    firstSeq(claim.Epoch),
+	}, nil
+}
+
+func (s *storage) Delete(ctx context.Context, threads []int64) error {
+	if err := s.backend.Delete(ctx, threads); err != nil {
+		return fmt.Errorf("delete checkpoints: %w", err)
+	}
+	return nil
+}
+
+func (s *storage) Usage(ctx context.Context, thread int64) (Usage, error) {
+	usage, err := s.backend.Usage(ctx, thread)
+	if err != nil {
+		return Usage{}, fmt.Errorf("measure checkpoints: %w", err)
+	}
+	return usage, nil
+}
+
+func (s *storage) Copy(ctx context.Context, from, to, epoch int64, state StateRef, latestOnly bool) (err error) {
+	below := firstSeq(epoch + 1)
+	if latestOnly {
+		var records []Record
+		source := reader{storage: s, thread: from}
+		if records, err = reread(func() ([]Record, error) { return source.latest(ctx, below, state) }); err == nil {
+			err = s.backend.Fill(ctx, to, records)
+		}
+	} else if err = s.backend.Copy(ctx, from, to, below); err == nil {
+		// A sweep since the caller read the source's row may have taken its state.
+		_, err = s.Reader(to).State(ctx, state)
+	}
+	if err != nil {
+		return fmt.Errorf("copy checkpoints: %w", err)
+	}
+	return nil
+}

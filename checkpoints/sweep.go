@@ -1,0 +1,246 @@
+package checkpoints
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/fault"
+)
+
+func (w *writer) Prune(ctx context.Context, keep int, state StateRef) error {
+	if keep < 0 {
+		return fault.New(fault.Invalid, "the number of checkpoints to keep is %d: it must not be negative", keep)
+	}
+	if err := w.Flush(ctx); err != nil {
+		return err
+	}
+	records, err := w.find(ctx, Filter{Kinds: entryKinds})
+	if err != nil {
+		return err
+	}
+	marks := w.sealer.newMarks(records)
+	if err := marks.keepNewest(keep); err != nil {
+		return err
+	}
+	return w.sweep(ctx, marks, state, 0)
+}
+
+func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRef) error {
+	if err := w.Flush(ctx); err != nil || len(runs) == 0 {
+		return err
+	}
+	records, err := w.find(ctx, Filter{Runs: runs})
+	if err != nil {
+		return err
+	}
+	from := firstSeq(w.claim.Epoch + 1)
+	if len(records) > 0 {
+		from = firstSeq(epochOf(records[len(records)-1].Seq))
+		alone, err := w.aloneAtEnd(ctx, records, from)
+		if err != nil {
+			return err
+		}
+		if !alone {
+			from = 0
+			if records, err = w.find(ctx, Filter{Kinds: entryKinds}); err != nil {
+				return err
+			}
+		}
+	}
+	marks := w.sealer.newMarks(records)
+	marks.keepOthers(runs)
+	return w.sweep(ctx, marks, state, from)
+}
+
+// aloneAtEnd reports whether the doomed records are all there is from a sequence
+// on, and nothing older survives only for their sake. Then, as in the usual
+// rollback, a sweep need not read the rest of the thread.
+func (r reader) aloneAtEnd(ctx context.Context, doomed []Record, from int64) (bool, error) {
+	tail, err := r.find(ctx, Filter{Kinds: entryKinds, From: from, Limit: len(doomed) + 1, WithoutData: true})
+	if err != nil || len(tail) > len(doomed) {
+		return false, err
+	}
+	var keys []Key
+	borrowed, made := map[int64]bool{}, map[place]bool{}
+	for _, record := range doomed {
+		e := &entry{Record: record}
+		if !r.intact(e) {
+			return false, nil
+		}
+		if e.Kind == KindCheckpoint {
+			keys, made[e.place()] = append(keys, keyOf(e.parentID)), true
+		}
+		keys = append(keys, e.Checkpoint)
+		for _, value := range e.refs() {
+			if value.seq != 0 && value.seq < from {
+				borrowed[value.seq] = true
+			}
+		}
+	}
+	neighbours, err := r.find(ctx, Filter{Checkpoints: keys, Below: from})
+	if err != nil {
+		return false, err
+	}
+	for _, record := range neighbours {
+		e := &entry{Record: record}
+		if made[e.place()] || !r.intact(e) {
+			return false, nil
+		}
+		for _, value := range e.refs() {
+			delete(borrowed, value.seq)
+		}
+	}
+	return len(borrowed) == 0, nil
+}
+
+// intact reports whether an entry is neither retired nor damaged, and decodes it.
+func (r reader) intact(e *entry) bool { return e.Retired == 0 && r.sealer.decode(e) == nil }
+
+// sweep removes what is not marked, and the values from a sequence on that nothing refers to.
+func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from int64) error {
+	now, err := w.nextSeq()
+	if err != nil {
+		return err
+	}
+	out, err := marks.settle(now, state)
+	if err != nil {
+		return err
+	}
+	values, err := w.find(ctx, Filter{Kinds: []Kind{KindValue}, From: from, WithoutData: true})
+	if err != nil {
+		return err
+	}
+	for _, value := range values {
+		if !out.values[value.Seq] {
+			out.remove = append(out.remove, value.Seq)
+		}
+	}
+	rebased, err := reader{storage: w.storage, thread: w.thread}.rebase(ctx, values, out.values, false)
+	if err != nil {
+		return err
+	}
+	// What the writer remembers may be about to go.
+	w.memory.clear()
+	w.recalled = 0
+	err = persist(ctx, w.backend, func(ctx context.Context) error {
+		if err := w.queue.failure(); err != nil {
+			return err
+		}
+		return w.backend.Sweep(ctx, w.claim, out.remove, append(rebased, out.changed...))
+	})
+	if err == nil {
+		return nil
+	}
+	if !errors.Is(err, ErrFenced) {
+		err = fmt.Errorf("sweep checkpoints: %w", err)
+	}
+	// The sweep may yet take effect, so nothing can safely be built on what is stored.
+	return w.queue.refuse(err)
+}
+
+// latest returns the records of a thread pruned to one root checkpoint, as it was below a sequence.
+func (r reader) latest(ctx context.Context, below int64, state StateRef) ([]Record, error) {
+	records, err := r.find(ctx, Filter{Kinds: entryKinds, Below: below})
+	if err != nil {
+		return nil, err
+	}
+	marks := r.sealer.newMarks(records)
+	if err := marks.keepNewest(1); err != nil {
+		return nil, err
+	}
+	out, err := marks.settle(below, state)
+	if err != nil {
+		return nil, err
+	}
+	values, err := r.find(ctx, Filter{Kinds: []Kind{KindValue}, Below: below, WithoutData: true})
+	if err != nil {
+		return nil, err
+	}
+	rebased, err := r.rebase(ctx, values, out.values, true)
+	if err != nil {
+		return nil, err
+	}
+	if len(rebased) < len(out.values) {
+		return nil, damage("%d values of the newest checkpoint or the rendered state are missing", len(out.values)-len(rebased))
+	}
+	return slices.Concat(out.unchanged, out.changed, rebased), nil
+}
+
+// rebase returns new records for the kept values that lose their base, or for
+// all that are kept. values come newest first, and need no data.
+func (r reader) rebase(ctx context.Context, values []Record, kept map[int64]bool, all bool) ([]Record, error) {
+	// nearest is, for each value, the closest kept one in its chain, itself included.
+	nearest := map[int64]int64{}
+	var survivors []survivor
+	for _, value := range slices.Backward(values) {
+		likely, listed := nearest[value.Base]
+		if nearest[value.Seq] = likely; kept[value.Seq] {
+			nearest[value.Seq] = value.Seq
+			survivors = append(survivors, survivor{value, likely, all || listed && likely != value.Base})
+		}
+	}
+	var rebased []Record
+	var fetched *valueSet
+	bases, costs := &memory{}, map[int64]int{}
+	for i, value := range survivors {
+		if !value.orphaned {
+			costs[value.Seq] = value.DataSize
+			if value.Base == 0 {
+				continue
+			}
+			// Rewriting earlier links may have made its chain too long.
+			if costs[value.Seq] += costs[value.Base] + linkCost; len(rebased) == 0 || affordable(costs[value.Seq], value.Size) {
+				continue
+			}
+		}
+		if fetched == nil || fetched.built[value.Seq] == nil {
+			var err error
+			if fetched, err = r.fetchValues(ctx, nextToRebase(survivors[i:])); err != nil {
+				return nil, err
+			}
+		}
+		whole := fetched.built[value.Seq]
+		if whole == nil {
+			return nil, fmt.Errorf("rewrite a value that is to be kept: %w", fetched.failed[value.Seq])
+		}
+		if base := fetched.built[value.likely]; base != nil {
+			base.cost = costs[base.seq]
+			bases.addValue(base)
+		}
+		search := newBaseSearch(whole.data, value.likely, math.MaxInt64)
+		search.try(bases.recentValues())
+		rebased = append(rebased, r.sealer.sealValue(whole, search.base, search.patch))
+		costs[value.Seq] = whole.cost
+		bases.addValue(whole)
+	}
+	return rebased, nil
+}
+
+// survivor is a value that outlives a sweep, with the closest one in its chain that does too.
+type survivor struct {
+	Record
+	likely   int64
+	orphaned bool
+}
+
+// nextToRebase picks the first survivor and as many later orphans as memory allows, with their likely bases.
+func nextToRebase(survivors []survivor) (seqs []int64) {
+	size := 0
+	for i, value := range survivors {
+		if i > 0 && !value.orphaned {
+			continue
+		}
+		if size += 2 * value.Size; i > 0 && size > mostRememberedBytes {
+			break
+		}
+		if seqs = append(seqs, value.Seq); value.likely != 0 {
+			seqs = append(seqs, value.likely)
+		}
+	}
+	return seqs
+}

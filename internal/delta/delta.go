@@ -1,0 +1,119 @@
+// Package delta describes one byte string as copies from another, plus insertions.
+//
+// A delta is the base's length, the result's length, then steps. A step is
+// length<<1 followed by that many bytes, or length<<1|1 followed by an offset
+// in the base. Every number is an unsigned varint.
+package delta
+
+import (
+	"encoding/binary"
+	"errors"
+	"sort"
+)
+
+// MaxSize is the greatest length of a base or a result.
+const MaxSize = 512 << 20
+
+var (
+	errMalformed = errors.New("the delta is malformed")
+	errWrongBase = errors.New("the delta was made for a base of another length")
+)
+
+// Delta is a parsed delta, whose steps are known to be in bounds.
+type Delta struct {
+	baseSize, size int
+	steps          []step
+}
+
+// step makes size bytes at an offset of the result: literal, or if that is nil, the base's.
+type step struct {
+	at, size, from int
+	literal        []byte
+}
+
+// Parse checks an encoded delta. The result refers to encoded.
+func Parse(encoded []byte) (Delta, error) {
+	ok := true
+	number := func() int {
+		value, width := binary.Uvarint(encoded)
+		if width <= 0 || value > 2*MaxSize+1 {
+			ok = false
+			return 0
+		}
+		encoded = encoded[width:]
+		return int(value)
+	}
+	d := Delta{baseSize: number(), size: number()}
+	at := 0
+	for ok && len(encoded) > 0 {
+		head := number()
+		next := step{at: at, size: head >> 1}
+		switch {
+		case next.size == 0 || next.size > d.size-at:
+			return Delta{}, errMalformed
+		case head&1 == 1:
+			next.from = number()
+			ok = ok && next.from <= d.baseSize-next.size
+		case next.size > len(encoded):
+			return Delta{}, errMalformed
+		default:
+			next.literal, encoded = encoded[:next.size], encoded[next.size:]
+		}
+		d.steps = append(d.steps, next)
+		at += next.size
+	}
+	if !ok || at != d.size || max(d.size, d.baseSize) > MaxSize {
+		return Delta{}, errMalformed
+	}
+	return d, nil
+}
+
+// Apply returns what a chain of deltas, oldest first, makes of base. It builds
+// none of the values in between.
+func Apply(base []byte, chain []Delta) ([]byte, error) {
+	if len(chain) == 0 {
+		return base, nil
+	}
+	size := len(base)
+	for _, d := range chain {
+		if d.baseSize != size {
+			return nil, errWrongBase
+		}
+		size = d.size
+	}
+	result := make([]byte, 0, size)
+	for _, s := range fold(chain) {
+		if s.literal != nil {
+			result = append(result, s.literal...)
+		} else {
+			result = append(result, base[s.from:s.from+s.size]...)
+		}
+	}
+	return result, nil
+}
+
+// fold joins halves, because joining one delta at a time is quadratic in the chain's length.
+func fold(chain []Delta) []step {
+	if len(chain) == 1 {
+		return chain[0].steps
+	}
+	first, second := fold(chain[:len(chain)/2]), fold(chain[len(chain)/2:])
+	joined := make([]step, 0, len(first)+len(second))
+	for _, s := range second {
+		if s.literal != nil {
+			joined = append(joined, s)
+			continue
+		}
+		i := sort.Search(len(first), func(i int) bool { return first[i].at+first[i].size > s.from })
+		for done := 0; done < s.size; i++ {
+			skip := s.from + done - first[i].at
+			part := step{at: s.at + done, size: min(first[i].size-skip, s.size-done), from: first[i].from + skip}
+			if first[i].literal != nil {
+				part.literal = first[i].literal[skip : skip+part.size]
+			}
+			joined = append(joined, part)
+			done += part.size
+		}
+	}
+	return joined
+}
