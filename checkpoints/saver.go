@@ -21,7 +21,8 @@ var ErrDamaged = errors.New("stored state is damaged")
 type Saver interface {
 	// Reader reads what is committed.
 	Reader(thread int64) Reader
-	// Writer starts writing under a claim. Close it when the claim ends.
+	// Writer starts writing under a claim. A claim has one writer, ever:
+	// a second one's commits fail. Close it when the claim ends.
 	Writer(ctx context.Context, claim Claim) (Writer, error)
 	// Delete removes all that a deleted thread stored. It is safe to repeat.
 	Delete(ctx context.Context, threads []int64) error
@@ -40,11 +41,13 @@ type Claim struct {
 	// Run marks every record, for rollback. Work that is not a run has an id of its own.
 	Run     uuid.UUID
 	Attempt int
-	// Hold keeps writes queued until a Flush or a read, which commits them all or none.
+	// Hold keeps writes queued until a Flush, a sweep or a read that they could
+	// affect, which commits them all or none.
 	Hold bool
 }
 
-// Reader reads one thread. It is safe for concurrent use.
+// Reader reads one thread. It is safe for concurrent use. The bytes that it
+// returns may be shared, and must not be changed.
 type Reader interface {
 	// Get returns a checkpoint, the namespace's newest if id is "", or nil if there is none.
 	Get(ctx context.Context, namespace, id string) (*Tuple, error)
@@ -52,7 +55,8 @@ type Reader interface {
 	List(ctx context.Context, query Query) ([]Tuple, error)
 	// ChannelHistory returns what rebuilds each DeltaChannel at a checkpoint.
 	ChannelHistory(ctx context.Context, namespace, id string, channels []string) (map[string]History, error)
-	// State returns a document stored by PutState.
+	// State returns a document stored by PutState. A sweep takes all but the state
+	// it was given, so on ErrDamaged check that ref is still the thread's.
 	State(ctx context.Context, ref StateRef) ([]byte, error)
 }
 
@@ -69,7 +73,7 @@ type Writer interface {
 	PutState(ctx context.Context, document []byte, previous StateRef) (StateRef, error)
 	// Flush returns once all that was queued is committed. It waits out a database outage.
 	Flush(ctx context.Context) error
-	// Progress reports what earlier attempts of the claim's run committed.
+	// Progress flushes, and reports what the claim's run has committed in any attempt.
 	Progress(ctx context.Context) (Progress, error)
 	// DeleteRuns removes the runs' checkpoints and writes, also those on other
 	// runs' checkpoints, and keeps what the surviving checkpoints and state need.
