@@ -3,6 +3,11 @@
 -- Users' JSON is kept as json, which preserves it. A column named *_index holds
 -- a jsonb copy for filters, cleaned of what jsonb refuses.
 
+CREATE TABLE cairn.deployment (
+    deployment_id uuid PRIMARY KEY DEFAULT gen_random_uuid()
+);
+INSERT INTO cairn.deployment DEFAULT VALUES;
+
 CREATE TABLE cairn.assistants (
     assistant_id   uuid PRIMARY KEY,
     version        integer NOT NULL,
@@ -114,6 +119,7 @@ CREATE TABLE cairn.watchers (
 CREATE TABLE cairn.deletions (
     storage_key bigint PRIMARY KEY,
     thread_id   uuid NOT NULL,
+    keep_events boolean NOT NULL DEFAULT false,
     due_at      timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX deletions_due ON cairn.deletions (due_at);

@@ -2,6 +2,7 @@ package resources
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -36,7 +37,7 @@ func (t *Threads) DeleteOfAssistant(ctx context.Context, caller auth.Caller, ass
 
 func (t *Threads) delete(ctx context.Context, c *conditions) (keys []int64, err error) {
 	err = t.db.Tx(ctx, func(tx db.Querier) error {
-		keys, err = deleteThreads(ctx, tx, c)
+		keys, err = deleteThreads(ctx, tx, c, false)
 		return err
 	})
 	if len(keys) > 0 {
@@ -46,7 +47,7 @@ func (t *Threads) delete(ctx context.Context, c *conditions) (keys []int64, err 
 }
 
 // deleteThreads removes a bounded batch. The same commit records what is left to delete, so a crash cannot orphan it.
-func deleteThreads(ctx context.Context, tx db.Querier, c *conditions) ([]int64, error) {
+func deleteThreads(ctx context.Context, tx db.Querier, c *conditions, keepEvents bool) ([]int64, error) {
 	query := `
 		WITH gone AS (
 			DELETE FROM cairn.threads WHERE thread_id IN (SELECT thread_id FROM cairn.threads` + c.where() + ` LIMIT 200 FOR UPDATE)
@@ -54,18 +55,26 @@ func deleteThreads(ctx context.Context, tx db.Querier, c *conditions) ([]int64, 
 		), forgotten AS (
 			DELETE FROM cairn.idempotency_keys WHERE thread_id IN (SELECT thread_id FROM gone) AND run IS NULL
 		)
-		INSERT INTO cairn.deletions (storage_key, thread_id) SELECT storage_key, thread_id FROM gone RETURNING storage_key`
+		INSERT INTO cairn.deletions (storage_key, thread_id, keep_events)
+		SELECT storage_key, thread_id, ` + strconv.FormatBool(keepEvents) + ` FROM gone RETURNING storage_key`
 	return db.All(ctx, tx, pgx.RowTo[int64], query, c.args...)
 }
 
-// DueDeletions returns storage keys whose data is still to be deleted. Other
+// Deletion is what a deleted thread left behind.
+type Deletion struct {
+	Key int64
+	// KeepEvents lets a stateless run's events expire instead, because its clients may still be reading them.
+	KeepEvents bool
+}
+
+// DueDeletions returns a batch of those that are still to be done. Other
 // replicas leave them alone for a while, and take them if this one dies.
-func (t *Threads) DueDeletions(ctx context.Context) ([]int64, error) {
+func (t *Threads) DueDeletions(ctx context.Context) ([]Deletion, error) {
 	const query = `
 		UPDATE cairn.deletions SET due_at = now() + interval '15 seconds'
 		WHERE storage_key IN (SELECT storage_key FROM cairn.deletions WHERE due_at <= now() ORDER BY due_at LIMIT 200 FOR UPDATE SKIP LOCKED)
-		RETURNING storage_key`
-	return db.All(ctx, t.db, pgx.RowTo[int64], query)
+		RETURNING storage_key, keep_events`
+	return db.All(ctx, t.db, pgx.RowToStructByPos[Deletion], query)
 }
 
 // Deleted records that nothing is left under the keys.

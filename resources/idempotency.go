@@ -22,9 +22,6 @@ type Idempotency struct {
 
 // NewIdempotency ties a key to its caller and scope, and to the request that first used it.
 func NewIdempotency(caller auth.Caller, scope, key string, request []byte) *Idempotency {
-	if key == "" {
-		return nil
-	}
 	return &Idempotency{sha256.Sum256(jsonx.Encode([]string{caller.Identity, scope, key})), sha256.Sum256(request)}
 }
 

@@ -149,6 +149,12 @@ func (q *Queue) Standings(ctx context.Context, claims []Claim) ([]Standing, erro
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[Standing])
 }
 
+// AnyExpired reports whether Reap has something to do.
+func (q *Queue) AnyExpired(ctx context.Context) (expired bool, err error) {
+	err = q.db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM cairn.threads WHERE lease_until < now())`).Scan(&expired)
+	return expired, err
+}
+
 // Reap ends claims whose lease has run out, and puts their runs back in the queue at the cost of an attempt.
 func (q *Queue) Reap(ctx context.Context) (int, error) {
 	const query = `

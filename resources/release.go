@@ -132,7 +132,7 @@ func endTemporary(ctx context.Context, tx db.Querier, run Run, result json.RawMe
 	if _, err := tx.Exec(ctx, keep, run.ThreadID, run.ID, string(jsonx.Encode(run)), string(result)); err != nil {
 		return err
 	}
-	_, err := deleteThreads(ctx, tx, visibleTo(nil).and("thread_id = ?", run.ThreadID))
+	_, err := deleteThreads(ctx, tx, visibleTo(nil).and("thread_id = ?", run.ThreadID), true)
 	return err
 }
 

@@ -42,7 +42,7 @@ func (r *Runs) Cancel(ctx context.Context, caller auth.Caller, threadID uuid.UUI
 		}
 		for _, run := range cancelled {
 			if run.Kwargs.Temporary && run.Attempt == 0 {
-				_, err := deleteThreads(ctx, tx, visibleTo(nil).and("thread_id = ?", threadID))
+				_, err := deleteThreads(ctx, tx, visibleTo(nil).and("thread_id = ?", threadID), false)
 				return err
 			}
 		}

@@ -118,6 +118,14 @@ type NewThread struct {
 	Once     *Idempotency `json:"-"`
 }
 
+// Check implements decode.Checker.
+func (n *NewThread) Check() error {
+	if n.ID != nil && *n.ID == uuid.Nil {
+		return errors.New("thread_id: the UUID of all zeros names no thread")
+	}
+	return nil
+}
+
 // Create reports whether it made the thread or found it. With a lease, a thread that it made is claimed.
 func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThread, lease time.Duration) (thread Thread, made bool, err error) {
 	id := uuid.Must(uuid.NewV7())

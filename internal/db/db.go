@@ -112,6 +112,9 @@ func probe(ctx context.Context, config *pgx.ConnConfig) (pooled bool, err error)
 // Close waits for connections in use, then closes all.
 func (d *DB) Close() { d.pool.Close() }
 
+// Ping reports whether the database answers now.
+func (d *DB) Ping(ctx context.Context) error { return d.pool.Ping(ctx) }
+
 // Schema is the name of the schema that holds Cairn's tables.
 func (d *DB) Schema() string { return d.schema }
 

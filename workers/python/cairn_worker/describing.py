@@ -49,7 +49,7 @@ def _or_none(name: str, make: Callable[[], Any]) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return make()
-    except Exception as error:  # noqa: BLE001 - pydantic raises many kinds for types that have no schema
+    except Exception as error:  # pydantic raises many kinds for types that have no schema
         log.debug("no %s: %s", name, error)
         return None
 

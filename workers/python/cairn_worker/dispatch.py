@@ -57,7 +57,7 @@ class Dispatcher:
         except asyncio.CancelledError:
             await threads.wait_for_tracked()
             raise
-        except BaseException as error:  # noqa: BLE001 - even a node's sys.exit() must only fail its run
+        except BaseException as error:  # even a node's sys.exit() must only fail its run
             described = parse_json(encode(describe_error(error) | {"traceback": traceback.format_exc()}))
             self._link.send({"re": request["id"], "error": described})
 

@@ -42,7 +42,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         try:
             return value.model_dump(warnings=False)
-        except Exception:  # noqa: BLE001 - a field's own serializer may raise anything
+        except Exception:  # a field's own serializer may raise anything
             return dict(value)
     if isinstance(value, Interrupt):
         schema = getattr(value, "response_schema", None)

@@ -28,7 +28,9 @@ def extend_import_path(project: Path, import_dirs: Sequence[Path]) -> None:
 
 
 def load(reference: Json) -> Any:
-    module = _import_file(Path(reference["file"])) if "file" in reference else importlib.import_module(reference["module"])
+    module = (
+        _import_file(Path(reference["file"])) if "file" in reference else importlib.import_module(reference["module"])
+    )
     found: Any = module
     for name in reference["attribute"].split("."):
         if not hasattr(found, name):

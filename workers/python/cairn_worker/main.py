@@ -51,7 +51,7 @@ class Worker:
                     self._loop.call_soon_threadsafe(self._handle, request)
         except ConnectionError:
             pass
-        except Exception:  # noqa: BLE001 - the process must end either way
+        except Exception:  # the process must end either way
             traceback.print_exc()
         os._exit(0)
 
@@ -59,11 +59,11 @@ class Worker:
         """Runs before the event loop does, because modules call asyncio.run() as they are imported."""
         request = self._first.get()
         try:
-            from .dispatch import Dispatcher  # noqa: PLC0415 - a missing langgraph is reported, not a crash
-            from .project import Project  # noqa: PLC0415
+            from .dispatch import Dispatcher  # a missing langgraph is reported, not a crash
+            from .project import Project
 
             project = Project(request["args"])
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             self._link.send({"re": request["id"], "error": _explain(error)})
             threading.Event().wait()
         # After the imports, so that a project's own logging set-up wins.

@@ -35,7 +35,12 @@ async def _stopped_after_a_node(graph: Any, head: StateSnapshot, requested: Any,
     """An interrupt_after breakpoint leaves no trace, so this looks at which nodes made the checkpoint."""
     nodes = requested or graph.interrupt_after_nodes
     made_by_a_step = head.metadata is not None and head.metadata.get("source") == "loop"
-    if nodes and made_by_a_step and head.parent_config and head.config["configurable"]["checkpoint_id"] in saver.recovered:
+    if (
+        nodes
+        and made_by_a_step
+        and head.parent_config
+        and head.config["configurable"]["checkpoint_id"] in saver.recovered
+    ):
         parent = {"configurable": {**head.parent_config["configurable"], "__pregel_checkpointer": saver}}
         ran = {task.name for task in (await graph.aget_state(parent)).tasks} - {"__start__"}
         if ran and (nodes == "*" or not ran.isdisjoint(nodes)):

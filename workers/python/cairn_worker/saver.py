@@ -190,7 +190,11 @@ class Saver(BaseCheckpointSaver[int]):
         body = self._dump({key: value for key, value in checkpoint.items() if key != "channel_values"}, blobs)
         values, unchanged = {}, []
         for name, value in channel_values.items():
-            if name in inherited and name not in new_versions and inherited[name] == checkpoint["channel_versions"].get(name):
+            if (
+                name in inherited
+                and name not in new_versions
+                and inherited[name] == checkpoint["channel_versions"].get(name)
+            ):
                 unchanged.append(name)
             else:
                 values[name] = self._dump(value, blobs)

@@ -1,0 +1,96 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+)
+
+var statusOfFault = map[fault.Kind]int{
+	fault.Invalid:      http.StatusUnprocessableEntity,
+	fault.NotFound:     http.StatusNotFound,
+	fault.Conflict:     http.StatusConflict,
+	fault.Unsuitable:   http.StatusBadRequest,
+	fault.Precondition: http.StatusPreconditionFailed,
+	fault.Unavailable:  http.StatusServiceUnavailable,
+}
+
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	kind, detail := fault.Of(err)
+	status := statusOfFault[kind]
+	tooLarge, isTooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case kind != 0:
+	case r.Context().Err() != nil:
+		panic(http.ErrAbortHandler)
+	case isTooLarge:
+		status, detail = http.StatusRequestEntityTooLarge, fmt.Sprintf("body: it is over HTTP_MAX_REQUEST_BODY_BYTES (%d)", tooLarge.Limit)
+	case db.Transient(err):
+		status, detail = http.StatusServiceUnavailable, "the database cannot be reached; try again shortly"
+	case errors.Is(err, checkpoints.ErrDamaged):
+		status, detail = http.StatusInternalServerError, err.Error()
+	default:
+		status, detail = http.StatusInternalServerError, "internal error; the server's log has it under request "+w.Header().Get(requestIDHeader)
+	}
+	if status >= http.StatusInternalServerError {
+		slog.Error("a request failed", "method", r.Method, "path", r.URL.Path, "request_id", w.Header().Get(requestIDHeader), "error", err)
+	}
+	writeDetail(w, status, detail)
+}
+
+func writeDetail(w http.ResponseWriter, status int, detail string) {
+	write(w, status, jsonx.Encode(map[string]string{"detail": detail}))
+}
+
+func write(w http.ResponseWriter, status int, body json.RawMessage) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // a client that has left needs no answer
+}
+
+// reply answers 200 with body, unless there is an error.
+func reply(w http.ResponseWriter, body json.RawMessage, err error) error {
+	if err == nil {
+		write(w, http.StatusOK, body)
+	}
+	return err
+}
+
+// replyEmpty answers 204, unless there is an error.
+func replyEmpty(w http.ResponseWriter, err error) error {
+	if err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+// list encodes resources with only the selected fields.
+func list[T interface{ Object() jsonx.Object }](found []T, selected []string) json.RawMessage {
+	items := make([]json.RawMessage, len(found))
+	for i, item := range found {
+		items[i] = item.Object().Only(selected).JSON()
+	}
+	return jsonx.Array(items)
+}
+
+// setPagination tells where the next page starts. The total is exact on the last page, and otherwise the least it can be.
+func setPagination(w http.ResponseWriter, page resources.Page, shown int, more bool) {
+	total := page.Offset + shown
+	if more {
+		w.Header().Set("X-Pagination-Next", strconv.Itoa(total))
+		total++
+	}
+	if shown > 0 || page.Offset == 0 {
+		w.Header().Set("X-Pagination-Total", strconv.Itoa(total))
+	}
+}

@@ -1,0 +1,80 @@
+// Package api speaks HTTP: routes, decoding, errors and event streams.
+package api
+
+import (
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/runner"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// Options is what the routes work with.
+type Options struct {
+	Assistants *resources.Assistants
+	Threads    *resources.Threads
+	Runs       *resources.Runs
+	Runner     *runner.Runner
+	Workers    *workers.Pool
+	DB         *db.DB
+
+	Version      string
+	Heartbeat    time.Duration
+	MaxBodyBytes int64
+	CORS         config.CORS
+	// HealthOnly leaves out all but /ok and /info, for a replica that only executes runs.
+	HealthOnly bool
+}
+
+// Server is the Agent Server's HTTP API.
+type Server struct {
+	http.Handler
+	options Options
+	closing atomic.Bool
+}
+
+// New builds the routes.
+func New(options Options) *Server {
+	s := &Server{options: options}
+	router := chi.NewRouter()
+	router.Use(withRequestID, crossOrigin(options.CORS))
+	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
+		writeDetail(w, http.StatusNotFound, "no route "+r.Method+" "+r.URL.Path)
+	})
+	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
+		writeDetail(w, http.StatusMethodNotAllowed, r.URL.Path+" does not take "+r.Method)
+	})
+	on := func(method, pattern string, h handler) { router.Method(method, pattern, s.serve(h)) }
+	s.systemRoutes(on)
+	if !options.HealthOnly {
+		s.assistantRoutes(on)
+		s.threadRoutes(on)
+		s.stateRoutes(on)
+		s.runRoutes(on)
+	}
+	s.Handler = router
+	return s
+}
+
+// Closing says that connections are about to be cut by the server, so that this cancels no run.
+func (s *Server) Closing() { s.closing.Store(true) }
+
+type (
+	handler func(http.ResponseWriter, *http.Request) error
+	routes  func(method, pattern string, h handler)
+)
+
+func (s *Server) serve(h handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, s.options.MaxBodyBytes)
+		if err := h(w, r); err != nil {
+			writeError(w, r, err)
+		}
+	}
+}

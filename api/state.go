@@ -1,0 +1,176 @@
+package api
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/cairn-server/cairn/internal/decode"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/runner"
+)
+
+func (s *Server) stateRoutes(on routes) {
+	on(http.MethodGet, "/threads/{thread_id}/state", s.getState)
+	on(http.MethodGet, "/threads/{thread_id}/state/{checkpoint_id}", s.getState)
+	on(http.MethodPost, "/threads/{thread_id}/state/checkpoint", s.getStateAtCheckpoint)
+	on(http.MethodPost, "/threads/{thread_id}/state", s.updateState)
+	on(http.MethodPatch, "/threads/{thread_id}/state", s.patchThread)
+	on(http.MethodGet, "/threads/{thread_id}/history", s.getHistory)
+	on(http.MethodPost, "/threads/{thread_id}/history", s.searchHistory)
+}
+
+var stateFields = []string{"values", "next", "tasks", "interrupts", "checkpoint", "parent_checkpoint", "metadata", "created_at"}
+
+// stateSelection names fields of a state, or single channels as values.<key>.
+type stateSelection struct {
+	Select []string `json:"select"`
+}
+
+// Check implements decode.Checker.
+func (s *stateSelection) Check() error {
+	for _, field := range s.Select {
+		if !slices.Contains(stateFields, field) && !strings.HasPrefix(field, "values.") {
+			return fmt.Errorf("select: expected values.<key> or one of %s, got %.60q", strings.Join(stateFields, ", "), field)
+		}
+	}
+	return nil
+}
+
+func (s *stateSelection) wantsValues() bool {
+	return len(s.Select) == 0 || slices.ContainsFunc(s.Select, func(field string) bool { return strings.HasPrefix(field, "values") })
+}
+
+func (s *stateSelection) encode(state resources.State) json.RawMessage {
+	object := state.Object().Only(s.Select)
+	var channels []string
+	for _, field := range s.Select {
+		if channel, ok := strings.CutPrefix(field, "values."); ok {
+			channels = append(channels, channel)
+		}
+	}
+	if _, whole := object["values"]; !whole && len(channels) > 0 {
+		object["values"] = jsonx.Members(state.Values).Only(channels).JSON()
+	}
+	return object.JSON()
+}
+
+type stateQuery struct {
+	stateSelection
+	Subgraphs bool `json:"subgraphs"`
+}
+
+func (s *Server) getState(w http.ResponseWriter, r *http.Request) error {
+	query, err := queryOf[stateQuery](r)
+	if err != nil {
+		return err
+	}
+	return s.replyState(w, r, resources.Coordinates{ID: pathText(r, "checkpoint_id")}, query)
+}
+
+func (s *Server) getStateAtCheckpoint(w http.ResponseWriter, r *http.Request) error {
+	query, err := queryOf[stateQuery](r)
+	if err != nil {
+		return err
+	}
+	body, err := bodyOf[struct {
+		stateQuery
+		Checkpoint resources.Coordinates `json:"checkpoint" validate:"required"`
+	}](r)
+	if err != nil {
+		return err
+	}
+	body.Subgraphs, body.Select = body.Subgraphs || query.Subgraphs, append(body.Select, query.Select...)
+	return s.replyState(w, r, body.Checkpoint, body.stateQuery)
+}
+
+func (s *Server) replyState(w http.ResponseWriter, r *http.Request, at resources.Coordinates, query stateQuery) error {
+	thread, err := s.pathThread(r)
+	if err != nil {
+		return err
+	}
+	state, err := s.options.Runner.State(r.Context(), thread, at, query.Subgraphs)
+	return reply(w, query.encode(state), err)
+}
+
+func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
+	id, err := pathUUID(r, "thread_id")
+	if err != nil {
+		return err
+	}
+	body, err := bodyOf[struct {
+		runner.Update
+		Checkpoint   resources.Coordinates `json:"checkpoint"`
+		CheckpointID string                `json:"checkpoint_id"`
+	}](r)
+	if err != nil {
+		return err
+	}
+	at := body.Checkpoint.Over(resources.Coordinates{ID: body.CheckpointID})
+	written, err := s.options.Runner.UpdateState(r.Context(), callerOf(r), id, at, body.Update)
+	// The JS SDK's types promise a config, and older clients read checkpoint_id.
+	return reply(w, jsonx.Object{"checkpoint": written, "configurable": written, "checkpoint_id": jsonx.Members(written)["checkpoint_id"]}.JSON(), err)
+}
+
+func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
+	query, err := queryOf[struct {
+		stateSelection
+		Limit  int    `json:"limit" default:"10" minimum:"1" maximum:"1000"`
+		Before string `json:"before"`
+	}](r)
+	if err != nil {
+		return err
+	}
+	return s.replyHistory(w, r, runner.HistoryQuery{Limit: query.Limit, Before: query.Before}, query.stateSelection)
+}
+
+func (s *Server) searchHistory(w http.ResponseWriter, r *http.Request) error {
+	body, err := bodyOf[struct {
+		stateSelection
+		Limit      int                   `json:"limit" default:"1" minimum:"1" maximum:"1000"`
+		Before     json.RawMessage       `json:"before"`
+		Metadata   jsonx.Object          `json:"metadata"`
+		Checkpoint resources.Coordinates `json:"checkpoint"`
+	}](r)
+	if err != nil {
+		return err
+	}
+	before, err := checkpointIDOf(body.Before)
+	if err != nil {
+		return err
+	}
+	return s.replyHistory(w, r, runner.HistoryQuery{At: body.Checkpoint, Before: before, Metadata: body.Metadata, Limit: body.Limit}, body.stateSelection)
+}
+
+// checkpointIDOf takes an id, a checkpoint or a config, as the SDKs differ.
+func checkpointIDOf(before json.RawMessage) (id string, err error) {
+	if jsonx.IsNull(before) || json.Unmarshal(before, &id) == nil {
+		return id, nil
+	}
+	var forms struct {
+		resources.Coordinates
+		Configurable resources.Coordinates `json:"configurable"`
+	}
+	if decode.JSON(before, &forms) != nil || forms.Over(forms.Configurable).ID == "" {
+		return "", fault.New(fault.Invalid, "before: expected a checkpoint's id, or an object with checkpoint_id, got %.60s", before)
+	}
+	return forms.Over(forms.Configurable).ID, nil
+}
+
+func (s *Server) replyHistory(w http.ResponseWriter, r *http.Request, query runner.HistoryQuery, selection stateSelection) error {
+	thread, err := s.pathThread(r)
+	if err != nil {
+		return err
+	}
+	query.WithValues = selection.wantsValues()
+	states, err := s.options.Runner.History(r.Context(), thread, query)
+	items := make([]json.RawMessage, len(states))
+	for i, state := range states {
+		items[i] = selection.encode(state)
+	}
+	return reply(w, jsonx.Array(items), err)
+}

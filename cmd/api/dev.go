@@ -1,0 +1,121 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/pyenv"
+	"github.com/cairn-server/cairn/internal/watch"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// devGrace replaces the usual wait for runs at shutdown. They carry on at the next start.
+const devGrace = 2 * time.Second
+
+type devCommand struct {
+	serverFlags
+	NoReload bool `help:"Do not reload on edit."`
+}
+
+func (c *devCommand) Run(signals signals) error {
+	program, settings, err := c.prepare(signals.stop)
+	if err != nil {
+		return err
+	}
+	if program.Project.Getenv("BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS") == "" {
+		settings.ShutdownGrace = devGrace
+	}
+	// Before the graphs are imported, so that no edit falls in between.
+	edits, err := c.watch(signals.stop, program.Project)
+	if err != nil {
+		return err
+	}
+	return c.serve(signals, program, settings, "all", func(s *services, url string) {
+		greet(url, program.Project, settings, c.dataDir(program.Project.Dir))
+		for edited := range edits {
+			c.reload(signals.stop, s, program.Project, edited)
+		}
+	})
+}
+
+func (c *devCommand) prepare(ctx context.Context) (workers.Program, config.Settings, error) {
+	project, settings, err := c.load()
+	if err != nil {
+		return workers.Program{}, settings, err
+	}
+	python, err := pyenv.Prepare(ctx, project, c.Python, c.dataDir(project.Dir), os.Stderr)
+	return workers.Program{Python: python, Project: project}, settings, err
+}
+
+func (c *devCommand) watch(ctx context.Context, project *config.Project) (<-chan string, error) {
+	var paths []string
+	if !c.NoReload {
+		paths = append([]string{project.Dir, project.File}, project.ImportDirs...)
+		for _, graph := range project.Graphs {
+			paths = append(paths, graph.File)
+		}
+		paths = slices.DeleteFunc(append(paths, project.EnvFile), func(path string) bool { return path == "" })
+	}
+	return watch.Changes(ctx, paths, []string{c.dataDir(project.Dir)})
+}
+
+// reload leaves the last good code serving if the new does not load.
+func (c *devCommand) reload(ctx context.Context, s *services, first *config.Project, edited string) {
+	slog.Info("reloading", "edited", edited)
+	program, _, err := c.prepare(ctx)
+	if err == nil {
+		_, err = s.workers.Load(ctx, program)
+	}
+	if err == nil {
+		err = s.publish(ctx, program.Project)
+	}
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		slog.Error("the edit did not load, so the code from before it still serves")
+		fmt.Fprintln(os.Stderr, err)
+	case !reflect.DeepEqual(serverSide(first), serverSide(program.Project)):
+		slog.Warn("reloaded the graphs; the server's own settings changed too, and take effect when you restart cairn dev")
+	default:
+		slog.Info("reloaded")
+	}
+}
+
+// serverSide is what a reload cannot change.
+func serverSide(project *config.Project) []any {
+	settings, _ := project.Settings()
+	return []any{settings, project.Store, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS}
+}
+
+func greet(url string, project *config.Project, settings config.Settings, dataDir string) {
+	ids := make([]string, len(project.Graphs))
+	for i, graph := range project.Graphs {
+		ids[i] = graph.ID
+	}
+	data := "a private PostgreSQL in " + dataDir
+	if settings.DatabaseURI != "" {
+		data = "the PostgreSQL that the environment names"
+	}
+	request := fmt.Sprintf(`{"assistant_id": %s, "input": {"messages": [{"role": "user", "content": "Hello"}]}}`, jsonx.Encode(ids[0]))
+	fmt.Printf(`
+Cairn is serving %s
+
+  API      %s
+  Studio   https://smith.langchain.com/studio/?baseUrl=%[2]s
+  Data     %s
+
+Try it:
+
+  curl -s %[2]s/runs/wait -H 'Content-Type: application/json' \
+    -d '%[4]s'
+
+`, strings.Join(ids, ", "), url, data, strings.ReplaceAll(request, "'", `'\''`))
+}

@@ -1,0 +1,76 @@
+// Command cairn serves a LangGraph project as an Agent Server.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"github.com/lmittmann/tint"
+
+	"github.com/cairn-server/cairn/internal/config"
+)
+
+// version is set by the build.
+var version = "dev"
+
+type commands struct {
+	Dev     devCommand     `cmd:"" help:"Serve a project, preparing its environment and reloading on edit."`
+	Serve   serveCommand   `cmd:"" help:"Serve a project."`
+	Migrate migrateCommand `cmd:"" help:"Bring the database's schema up to date. Serving does this too."`
+	Version versionCommand `cmd:"" help:"Print the version."`
+}
+
+type versionCommand struct{}
+
+func (versionCommand) Run() error {
+	_, err := fmt.Printf("cairn %s (%s, %s/%s)\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return err
+}
+
+// signals has a context for the first SIGINT or SIGTERM, which asks to stop, and one for the second, which asks to hurry.
+type signals struct {
+	stop, hurry context.Context //nolint:containedctx // they are the signals
+}
+
+func watchSignals() signals {
+	stop, stopNow := context.WithCancel(context.Background())
+	hurry, hurryNow := context.WithCancel(context.Background())
+	received := make(chan os.Signal, 2)
+	signal.Notify(received, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		<-received
+		stopNow()
+		<-received
+		hurryNow()
+		signal.Stop(received)
+	}()
+	return signals{stop, hurry}
+}
+
+func setUpLogging(settings config.Settings) {
+	if settings.LogJSON {
+		slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: settings.LogLevel})))
+		return
+	}
+	info, err := os.Stderr.Stat()
+	terminal := err == nil && info.Mode()&os.ModeCharDevice != 0
+	slog.SetDefault(slog.New(tint.NewHandler(os.Stderr, &tint.Options{Level: settings.LogLevel, TimeFormat: time.DateTime, NoColor: !terminal})))
+}
+
+func main() {
+	if len(os.Args) == 1 {
+		os.Args = append(os.Args, "--help")
+	}
+	parsed := kong.Parse(&commands{}, kong.Name("cairn"), kong.Description("An open Agent Server for LangGraph projects."), kong.ShortUsageOnError())
+	if err := parsed.Run(watchSignals()); err != nil {
+		fmt.Fprintln(os.Stderr, "cairn:", err)
+		os.Exit(1)
+	}
+}

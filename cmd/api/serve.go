@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/pyenv"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// serverFlags are those of both serve and dev.
+type serverFlags struct {
+	projectFlags
+	Host   string `help:"Address to listen on." default:"127.0.0.1" env:"LANGGRAPH_SERVER_HOST"`
+	Port   uint16 `help:"Port to listen on; 0 picks a free one." default:"8123" env:"LANGGRAPH_SERVER_PORT,PORT"`
+	Python string `help:"The Python that runs the graphs. Default: the project's environment." placeholder:"PATH"`
+	Node   string `help:"The Node.js for JavaScript graphs, which are not supported yet." placeholder:"PATH"`
+}
+
+type serveCommand struct {
+	serverFlags
+	Role string `help:"What this replica does: all, api (requests only) or worker (runs only)." enum:"all,api,worker" default:"all" env:"CAIRN_ROLE"`
+}
+
+func (c *serveCommand) Run(signals signals) error {
+	project, settings, err := c.load()
+	if err != nil {
+		return err
+	}
+	python, err := pyenv.Find(project, c.Python, c.dataDir(project.Dir))
+	if err != nil {
+		return err
+	}
+	return c.serve(signals, workers.Program{Python: python, Project: project}, settings, c.Role, func(_ *services, url string) {
+		slog.Info("serving", "url", url, "role", c.Role, "graphs", len(project.Graphs), "version", version)
+	})
+}
+
+// serve runs a replica until it is signalled to stop. It calls ready, which may run until then, once requests are taken.
+func (f serverFlags) serve(signals signals, program workers.Program, settings config.Settings, role string, ready func(s *services, url string)) error {
+	ctx := signals.stop
+	// First, so that a port in use is reported before anything slow.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.Host, strconv.Itoa(int(f.Port))))
+	if err != nil {
+		return fmt.Errorf("%w; choose another with --host and --port", err)
+	}
+	defer func() { _ = listener.Close() }()
+
+	pool := newPool(settings)
+	defer pool.Close()
+	loaded := make(chan error, 1)
+	go func() {
+		_, err := pool.Load(ctx, program)
+		loaded <- err
+	}()
+	opened, err := openDatabase(ctx, settings, f.dataDir(program.Project.Dir))
+	if err == nil {
+		defer opened.close()
+	}
+	if err := errors.Join(err, <-loaded); err != nil {
+		return err
+	}
+	s, err := wire(ctx, program.Project, settings, role, opened.DB, pool)
+	if err != nil {
+		return err
+	}
+	if err := s.publish(ctx, program.Project); err != nil {
+		return err
+	}
+	defer s.start()()
+
+	server := &http.Server{
+		Handler: s.api, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 10 * time.Minute,
+		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelError),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	ready(s, "http://"+listener.Addr().String())
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+	s.shutDown(signals.hurry, server, settings.ShutdownGrace)
+	return err
+}
+
+// shutDown serves on while runs drain, so that their clients can follow and cancel them.
+func (s *services) shutDown(hurry context.Context, server *http.Server, grace time.Duration) {
+	slog.Info("shutting down")
+	draining, cancel := context.WithTimeout(hurry, grace)
+	defer cancel()
+	s.runner.Drain(draining)
+
+	finishing, cancel := context.WithTimeout(context.WithoutCancel(hurry), 2*time.Second)
+	defer cancel()
+	_ = server.Shutdown(finishing)
+	// What is left are streams. Cut off, their SDKs reconnect; ended cleanly, they would take the run for finished.
+	s.api.Closing()
+	_ = server.Close()
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/cairn-server/cairn/api"
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/checkpoints/postgres"
+	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/runner"
+	"github.com/cairn-server/cairn/webhooks"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// The roles of a replica.
+const (
+	roleAPI    = "api"
+	roleWorker = "worker"
+)
+
+// services is a replica's parts, wired together.
+type services struct {
+	workers    *workers.Pool
+	assistants *resources.Assistants
+	runner     *runner.Runner
+	api        *api.Server
+	// loops run in the background until the replica has drained.
+	loops []func(context.Context)
+}
+
+func newPool(settings config.Settings) *workers.Pool {
+	return workers.NewPool(workers.Options{
+		Size: settings.Workers, MemoryLimit: settings.WorkerMemory, IsolatedLoops: settings.IsolatedLoops,
+		// In the worst case every run blocks a worker, and requests need one more.
+		MostWorkers: settings.Workers*settings.JobsPerWorker + settings.Workers,
+	})
+}
+
+func wire(ctx context.Context, project *config.Project, settings config.Settings, role string, database *db.DB, pool *workers.Pool) (*services, error) {
+	notices := db.NewNotices(database)
+	log, err := eventLog(ctx, settings, database, notices)
+	if err != nil {
+		return nil, err
+	}
+	outbox, err := webhookOutbox(project, settings, database, notices)
+	if err != nil {
+		return nil, err
+	}
+	hub := events.NewHub(log, settings.ResumableTTL, notices.PollInterval())
+	saver := checkpoints.New(postgres.New(database))
+	assistants := resources.NewAssistants(database)
+	threads := resources.NewThreads(database, notices, saver)
+	queue := resources.NewQueue(database, notices, settings.Lease)
+	runs := resources.NewRuns(assistants, queue, settings.Durability)
+	slots := settings.Workers * settings.JobsPerWorker
+	if role == roleAPI {
+		slots = 0
+	}
+
+	s := &services{workers: pool, assistants: assistants}
+	s.runner = runner.New(runner.Options{
+		Assistants: assistants, Threads: threads, Runs: runs, Queue: queue, Saver: saver,
+		Workers: pool, Events: hub, Notices: notices, Webhooks: outbox,
+		Slots: slots, Lease: settings.Lease, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries,
+	})
+	s.api = api.New(api.Options{
+		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Workers: pool, DB: database,
+		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
+		CORS: corsOf(project, settings), HealthOnly: role == roleWorker,
+	})
+	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run)
+	if outbox != nil && role == roleWorker {
+		s.loops = append(s.loops, func(ctx context.Context) { outbox.Run(ctx, nil) })
+	} else if outbox != nil {
+		s.loops = append(s.loops, func(ctx context.Context) { outbox.Run(ctx, s.api) })
+	}
+	return s, nil
+}
+
+func eventLog(ctx context.Context, settings config.Settings, database *db.DB, notices *db.Notices) (events.Log, error) {
+	if settings.RedisURI == "" {
+		return events.NewPostgresLog(database, notices), nil
+	}
+	// Storage keys repeat across databases that share one Redis.
+	deployment, err := resources.DeploymentID(ctx, database)
+	if err != nil {
+		return nil, err
+	}
+	log, err := events.NewRedisLog(ctx, settings.RedisURI, settings.RedisKeyPrefix+deployment.String()+":")
+	if err != nil {
+		return nil, fmt.Errorf("REDIS_URI: %w", err)
+	}
+	return log, nil
+}
+
+// webhookOutbox returns nil if webhooks are disabled.
+func webhookOutbox(project *config.Project, settings config.Settings, database *db.DB, notices *db.Notices) (outbox *webhooks.Outbox, err error) {
+	policy, err := webhooks.ParseConfig(project.Webhooks, project.Getenv)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", project.File, err)
+	}
+	if err := webhooks.CheckSecret(settings.WebhookSecret); err != nil {
+		return nil, fmt.Errorf("CAIRN_WEBHOOK_SECRET: %w", err)
+	}
+	if !project.DisableWebhooks {
+		outbox = webhooks.New(database, notices, policy, settings.WebhookSecret)
+	}
+	return outbox, nil
+}
+
+func corsOf(project *config.Project, settings config.Settings) config.CORS {
+	switch {
+	case project.CORS != nil:
+		return *project.CORS
+	case settings.CORSAllowOrigins != nil:
+		return config.CORS{AllowOrigins: settings.CORSAllowOrigins, MaxAge: 600}
+	default:
+		return config.CORS{AllowOrigins: []string{"*"}, MaxAge: 600}
+	}
+}
+
+// start runs the background loops. The function that it returns stops them and waits.
+func (s *services) start() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	for _, loop := range s.loops {
+		wg.Go(func() { loop(ctx) })
+	}
+	return func() {
+		cancel()
+		wg.Wait()
+	}
+}
+
+// publish gives the graphs that the workers have loaded their default assistants.
+func (s *services) publish(ctx context.Context, project *config.Project) error {
+	names := s.workers.Loaded().Names
+	graphs := make([]resources.Graph, len(project.Graphs))
+	for i, graph := range project.Graphs {
+		graphs[i] = resources.Graph{ID: graph.ID, Name: cmp.Or(names[graph.ID], graph.ID), Description: graph.Description}
+	}
+	return s.assistants.SetGraphs(ctx, graphs)
+}

@@ -1,0 +1,265 @@
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// suspectAfter is how many workers a run may see die, among other runs, before it is run alone to find the culprit.
+const suspectAfter = 2
+
+// The reasons to stop an attempt, besides the ways to cancel a run.
+const (
+	stopTimeout  = "timeout"
+	stopHandover = "handover"
+)
+
+// attempt is one execution of a run, under one claim.
+type attempt struct {
+	*Runner
+	job       resources.Job
+	log       *slog.Logger
+	publisher *events.Publisher
+	writer    checkpoints.Writer
+	// pauseEvents are held back until the pause that they tell of is committed.
+	pauseEvents []events.Event
+
+	stopOnce sync.Once
+	// stopped is closed once stopFor and stopReason are set.
+	stopped             chan struct{}
+	stopFor, stopReason string
+}
+
+// outcome is either an ending or a setback.
+type outcome struct {
+	ending  resources.Ending
+	setback *resources.Setback
+	// state is set if the worker rendered it.
+	state *renderedState
+}
+
+func (r *Runner) attempt(job resources.Job) {
+	run := job.Run
+	a := &attempt{Runner: r, job: job, stopped: make(chan struct{}), log: slog.With("thread_id", run.ThreadID, "run_id", run.ID, "attempt", run.Attempt)}
+	a.publisher = r.options.Events.Publish(events.Attempt{
+		Thread: job.Key, Epoch: job.Epoch, PreviousEpoch: job.PreviousEpoch, Run: run.ID,
+		First: run.Attempt == 1, Resumable: run.Kwargs.Resumable, Shared: job.Shared,
+	})
+	ctx, done := r.leases.hold(r.life, job.Claim, a.hear)
+	defer done()
+	if err := a.execute(ctx); err != nil {
+		a.publisher.Abandon()
+		if errors.Is(err, checkpoints.ErrFenced) || errors.Is(context.Cause(ctx), checkpoints.ErrFenced) {
+			a.log.Info("stopped a run whose thread was deleted or taken over")
+		} else {
+			a.log.Error("could not end a run; it is retried when its lease runs out", "error", err)
+		}
+	}
+}
+
+func (a *attempt) hear(standing resources.Standing) {
+	if standing.Shared {
+		a.publisher.Share()
+	}
+	if standing.CancelAction != "" {
+		a.stop(standing.CancelAction, standing.CancelReason)
+	}
+}
+
+func (a *attempt) stop(why, reason string) {
+	a.stopOnce.Do(func() {
+		a.stopFor, a.stopReason = why, reason
+		close(a.stopped)
+	})
+}
+
+func (a *attempt) handingOver() bool {
+	select {
+	case <-a.stopped:
+		return a.stopFor == stopHandover
+	default:
+		return false
+	}
+}
+
+func (a *attempt) execute(ctx context.Context) (err error) {
+	run := a.job.Run
+	a.writer, err = a.options.Saver.Writer(ctx, checkpoints.Claim{Thread: a.job.Key, Epoch: a.job.Epoch, Run: run.ID, Attempt: run.Attempt})
+	if err != nil {
+		return err
+	}
+	defer a.writer.Close()
+
+	var result outcome
+	switch {
+	case run.CancelAction != "":
+		a.stop(run.CancelAction, run.CancelReason)
+		result = a.outcomeOf(workers.ErrStopped)
+	case run.Failures > a.options.MaxRetries:
+		last := jsonx.AsObject(run.Error).Text("message")
+		result = failure(resources.RunError, "RetriesExhausted", fmt.Sprintf("gave up after %d failed attempts; in the last, %s", run.Failures, last))
+	default:
+		state, err := a.runGraph(ctx)
+		if ctx.Err() != nil || errors.Is(err, checkpoints.ErrFenced) {
+			return errors.Join(err, context.Cause(ctx))
+		}
+		result = a.outcomeOf(err)
+		result.state = state
+	}
+	if result.setback == nil {
+		// A failed write ends the attempt, whatever the graph made of it.
+		if err = a.finish(ctx, result); err == nil || ctx.Err() != nil || errors.Is(err, checkpoints.ErrFenced) {
+			return err
+		}
+		result = a.outcomeOf(err)
+	}
+	return a.requeue(ctx, result)
+}
+
+func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
+	run := a.job.Run
+	a.publisher.Emit("metadata", jsonx.Encode(map[string]any{"run_id": run.ID, "thread_id": run.ThreadID, "attempt": run.Attempt}))
+	if ids := run.Kwargs.Command.AnsweredIDs(); len(ids) > 0 && run.Attempt == 1 {
+		a.publisher.Emit(EventAnswered, jsonx.Encode(map[string]any{"run_id": run.ID, "answered": ids}))
+	}
+	plan, err := a.plan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go a.stopWhenDue(ctx)
+
+	host := a.host(ctx, run.ThreadID, a.job.Key).writingTo(a.writer, a.job.StateRef)
+	host.hides = func(write checkpoints.Write) bool {
+		return plan.answerUsed && isBareAnswer(write) && write.Run == run.ID
+	}
+	// What a cancelled task reports would make the next attempt think that it had taken its answer.
+	host.ignoresFailures = a.handingOver
+	reply, err := a.options.Workers.Do(ctx, workers.Call{
+		Op: "run", Args: a.workerArgs(plan), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
+		Serve: func(request workers.Request) error {
+			switch {
+			case request.Op == "event" && len(request.Blobs) == 2:
+				a.publisher.Emit(string(request.Blobs[0]), request.Blobs[1])
+			case request.Op == "pause_event" && len(request.Blobs) == 2:
+				a.pauseEvents = append(a.pauseEvents, events.Event{Name: string(request.Blobs[0]), Data: request.Blobs[1]})
+			default:
+				return host.serve(request)
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return stateIn(reply)
+}
+
+func (a *attempt) stopWhenDue(ctx context.Context) {
+	timeout := time.NewTimer(a.options.RunTimeout)
+	defer timeout.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timeout.C:
+		a.stop(stopTimeout, "")
+	case <-a.handover:
+		a.stop(stopHandover, "")
+	}
+}
+
+func (a *attempt) workerArgs(plan plan) map[string]any {
+	run, kwargs := a.job.Run, a.job.Run.Kwargs
+	metadata := jsonx.Merge(jsonx.AsObject(plan.config["metadata"]), jsonx.Object{
+		"run_id": jsonx.Encode(run.ID), "thread_id": jsonx.Encode(run.ThreadID), "run_attempt": jsonx.Encode(run.Attempt),
+		"langgraph_version": jsonx.Encode(a.options.Workers.Loaded().Library), "langgraph_host": jsonx.Encode("self-hosted"),
+	})
+	args := map[string]any{
+		"run_id": run.ID, "attempt": run.Attempt, "graph_id": kwargs.Configurable().Text("graph_id"),
+		"input": plan.input, "command": plan.command, "context": kwargs.Context,
+		"config":      jsonx.Merge(plan.config, jsonx.Object{"metadata": metadata.JSON()}),
+		"secret_keys": append([]string{}, kwargs.ContextKeys...),
+		"stream_mode": kwargs.StreamMode, "subgraphs": kwargs.Subgraphs, "durability": kwargs.Durability,
+		"interrupt_before": kwargs.InterruptBefore, "interrupt_after": kwargs.InterruptAfter,
+		"strict_resume": kwargs.StrictResume && plan.recovery == nil, "tracer": kwargs.Tracer,
+	}
+	if plan.recovery != nil {
+		args["recovery"] = plan.recovery
+	}
+	return args
+}
+
+func describeError(class, message string) json.RawMessage {
+	return jsonx.Encode(map[string]string{"error": class, "message": message})
+}
+
+func failure(status, class, message string) outcome {
+	return outcome{ending: resources.Ending{Status: status, Error: describeError(class, message)}}
+}
+
+// outcomeOf decides what an error means for the run. Only faults of the infrastructure are retried.
+func (a *attempt) outcomeOf(err error) outcome {
+	if err == nil {
+		return outcome{ending: resources.Ending{Status: resources.RunSuccess}}
+	}
+	if errors.Is(err, workers.ErrStopped) {
+		return a.stoppedOutcome()
+	}
+	if raised, ok := errors.AsType[*workers.Exception](err); ok {
+		a.log.Error("the graph raised "+raised.Class, "traceback", raised.Traceback)
+		return outcome{ending: resources.Ending{Status: resources.RunError, Error: raised.Fields.JSON(), Harmless: raised.Class == "UnknownInterruptError"}}
+	}
+	if errors.Is(err, checkpoints.ErrDamaged) {
+		a.log.Error("the run's thread is damaged", "error", err)
+		return failure(resources.RunError, "DamagedState", err.Error())
+	}
+	if kind, text := fault.Of(err); kind != 0 && kind != fault.Unavailable {
+		return failure(resources.RunError, "CheckpointerError", text)
+	}
+	a.log.Warn("an attempt failed; the run returns to the queue", "error", err)
+	setback := resources.Setback{Failure: true, Error: describeError("ServerError", err.Error())}
+	if crash, ok := errors.AsType[*workers.Crash](err); ok {
+		setback.Failure, setback.SharedCrash = !crash.Replaced && !crash.Shared, !crash.Replaced && crash.Shared
+	}
+	return outcome{setback: &setback}
+}
+
+func (a *attempt) stoppedOutcome() outcome {
+	switch a.stopFor {
+	case stopHandover:
+		return outcome{setback: &resources.Setback{}}
+	case stopTimeout:
+		return failure(resources.RunTimeout, "TimeoutError", fmt.Sprintf("the run took longer than BG_JOB_TIMEOUT_SECS (%v)", a.options.RunTimeout))
+	case resources.CancelRollback:
+		return failure(resources.RunRollback, "RunCancelled", a.stopReason)
+	default:
+		return failure(resources.RunInterrupted, "RunCancelled", a.stopReason)
+	}
+}
+
+func (a *attempt) requeue(ctx context.Context, result outcome) error {
+	if result.setback == nil {
+		result.setback = &resources.Setback{Failure: true, Error: result.ending.Error}
+	}
+	// Whatever still commits need not be done again.
+	if err := errors.Join(a.writer.Flush(ctx), a.flushEvents(ctx)); err != nil {
+		a.log.Debug("flushing before a retry failed", "error", err)
+	}
+	if err := a.options.Queue.Requeue(ctx, a.job, *result.setback); err != nil {
+		return err
+	}
+	a.closeEvents(eventRetry, []byte("{}"))
+	return nil
+}

@@ -1,0 +1,39 @@
+package runner
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// signal wakes a loop. Raising it twice before the loop looks counts once.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// every calls step now, at each interval and whenever woken, until ctx ends.
+// Of a series of failures it logs the first, so that an outage does not flood the log.
+func every(ctx context.Context, interval time.Duration, wake signal, action string, step func(context.Context) error) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for failing := false; ; {
+		err := step(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			slog.Warn("cannot "+action+"; trying on", "error", err)
+		}
+		failing = err != nil
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-wake:
+		}
+	}
+}

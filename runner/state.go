@@ -1,0 +1,198 @@
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// renderPatience bounds how long a claim waits for a graph to say what state its thread is in.
+const renderPatience = time.Minute
+
+// renderedState is a state and the fingerprint of the code that rendered it.
+type renderedState struct {
+	resources.State
+	code string
+}
+
+func stateIn(reply workers.Reply) (*renderedState, error) {
+	if len(reply.Blobs) != 2 {
+		return nil, fmt.Errorf("a worker sent a state in %d parts", len(reply.Blobs))
+	}
+	return &renderedState{resources.State{Values: reply.Blobs[0], Rest: reply.Blobs[1]}, reply.Code}, nil
+}
+
+// store commits the state, and with it all that the writer has queued.
+func (s *renderedState) store(ctx context.Context, writer checkpoints.Writer, previous checkpoints.StateRef) (*resources.Rendering, error) {
+	rendering := &resources.Rendering{Code: s.code}
+	if s.Summary().Checkpoint.ID != "" {
+		ref, err := writer.PutState(ctx, s.Document(), previous)
+		if err != nil {
+			return nil, err
+		}
+		rendering.State, rendering.Ref = s.State, ref
+	}
+	return rendering, writer.Flush(ctx)
+}
+
+// ask has the graph that config names do something. args gains what a factory needs.
+func (h *host) ask(op string, config jsonx.Object, args map[string]any) (workers.Reply, error) {
+	args["graph_id"], args["config"] = jsonx.AsObject(config["configurable"]).Text("graph_id"), config
+	return h.runner.options.Workers.Do(h.ctx, workers.Call{Op: op, Args: args, Serve: h.serve})
+}
+
+func (h *host) at(coordinates resources.Coordinates) jsonx.Object {
+	return jsonx.Merge(coordinates.Object(), jsonx.Object{"thread_id": jsonx.Encode(h.threadID)})
+}
+
+func (h *host) render(config jsonx.Object, at resources.Coordinates, subgraphs bool) (*renderedState, error) {
+	reply, err := h.ask("read_state", config, map[string]any{"checkpoint": h.at(at), "subgraphs": subgraphs})
+	if err != nil {
+		return nil, err
+	}
+	return stateIn(reply)
+}
+
+func (r *Runner) renderHead(h *host, config jsonx.Object) (*renderedState, error) {
+	bounded := *h
+	ctx, cancel := context.WithTimeout(h.ctx, renderPatience)
+	defer cancel()
+	bounded.ctx = ctx
+	return bounded.render(config, resources.Coordinates{}, false)
+}
+
+func (r *Runner) graphConfig(ctx context.Context, thread resources.Thread) (jsonx.Object, error) {
+	if thread.GraphID() == "" {
+		return nil, fault.New(fault.Unsuitable, "thread %s has no graph yet: run one on it, or set metadata.graph_id", thread.ID)
+	}
+	if err := r.options.Assistants.RequireGraph(thread.GraphID()); err != nil {
+		return nil, fault.New(fault.Unsuitable, "metadata.graph_id of thread %s: %w", thread.ID, err)
+	}
+	return r.options.Runs.GraphConfig(ctx, thread)
+}
+
+// blameGraph makes an exception in the project's code the caller's to see.
+func blameGraph(err error, kind fault.Kind, action string) error {
+	if raised, ok := errors.AsType[*workers.Exception](err); ok {
+		slog.Warn("the graph raised "+raised.Class+" outside a run", "traceback", raised.Traceback)
+		return fault.New(kind, "%s: %w", action, raised)
+	}
+	if crash, ok := errors.AsType[*workers.Crash](err); ok {
+		return fault.New(fault.Unavailable, "%s: %w", action, crash)
+	}
+	return err
+}
+
+func emptyState(threadID uuid.UUID) resources.State {
+	return resources.State{Values: json.RawMessage("{}"), Rest: jsonx.Encode(map[string]any{
+		"next": []string{}, "tasks": []string{}, "interrupts": []string{}, "metadata": jsonx.Object{},
+		"created_at": nil, "parent_checkpoint": nil,
+		"checkpoint": map[string]any{"thread_id": threadID, "checkpoint_ns": "", "checkpoint_id": nil},
+	})}
+}
+
+// Thread returns a thread as clients see it, with the values that its last run or update left.
+func (r *Runner) Thread(ctx context.Context, thread resources.Thread) (jsonx.Object, error) {
+	if !thread.StateIsCurrent() && !thread.Claimed && thread.GraphID() != "" {
+		// Whatever held it last could not store its state.
+		if state, err := r.State(ctx, thread, resources.Coordinates{}, false); err == nil && state.Summary().Checkpoint.ID != "" {
+			return thread.Object(state), nil
+		}
+	}
+	state, err := r.options.Threads.StoredState(ctx, thread)
+	return thread.Object(state), err
+}
+
+// State returns a thread's state at a checkpoint, or at its head.
+func (r *Runner) State(ctx context.Context, thread resources.Thread, at resources.Coordinates, subgraphs bool) (resources.State, error) {
+	if at.ID == "" && at.Namespace == "" {
+		if state, ok, err := r.headWithoutGraph(ctx, thread, subgraphs); ok || err != nil {
+			return state, err
+		}
+	}
+	missing := fault.New(fault.NotFound, "checkpoint %s not found in thread %s", at.ID, thread.ID)
+	if thread.GraphID() == "" {
+		return resources.State{}, missing
+	}
+	config, err := r.graphConfig(ctx, thread)
+	if err != nil {
+		return resources.State{}, err
+	}
+	state, err := r.host(ctx, thread.ID, thread.Key).render(config, at, subgraphs)
+	if err != nil {
+		return resources.State{}, blameGraph(err, fault.Unsuitable, "the graph could not read the state")
+	}
+	if at.ID != "" && jsonx.IsNull(jsonx.Members(state.Rest)["created_at"]) {
+		return resources.State{}, missing
+	}
+	return state.State, nil
+}
+
+// headWithoutGraph returns the stored state if the graph would say the same, or is not there to ask.
+func (r *Runner) headWithoutGraph(ctx context.Context, thread resources.Thread, subgraphs bool) (state resources.State, ok bool, err error) {
+	graphless := r.options.Assistants.RequireGraph(thread.GraphID()) != nil
+	sameCode := thread.StateRef == nil || thread.StateCode == r.options.Workers.Loaded().Fingerprint
+	if !graphless && (!thread.StateIsCurrent() || !sameCode) {
+		return state, false, nil
+	}
+	if state, err = r.options.Threads.StoredState(ctx, thread); err != nil {
+		return state, false, err
+	}
+	if state.Rest == nil {
+		return emptyState(thread.ID), true, nil
+	}
+	return state, graphless || !subgraphs || len(state.Summary().Tasks) == 0, nil
+}
+
+// HistoryQuery selects a thread's states.
+type HistoryQuery struct {
+	At       resources.Coordinates
+	Before   string
+	Metadata jsonx.Object
+	Limit    int
+	// WithValues is false if nobody will look at them.
+	WithValues bool
+}
+
+// History returns states, newest first.
+func (r *Runner) History(ctx context.Context, thread resources.Thread, query HistoryQuery) ([]resources.State, error) {
+	if thread.GraphID() == "" || thread.Epoch == 0 {
+		return nil, nil
+	}
+	config, err := r.graphConfig(ctx, thread)
+	if err != nil {
+		return nil, err
+	}
+	h := r.host(ctx, thread.ID, thread.Key)
+	reply, err := h.ask("read_history", config, map[string]any{
+		"checkpoint": h.at(query.At), "before": query.Before, "metadata": query.Metadata, "limit": query.Limit, "values": query.WithValues,
+	})
+	states := make([]resources.State, len(reply.Blobs)/2)
+	for i := range states {
+		states[i] = resources.State{Values: reply.Blobs[2*i], Rest: reply.Blobs[2*i+1]}
+	}
+	return states, blameGraph(err, fault.Unsuitable, "the graph could not read the history")
+}
+
+// Describe has an assistant's graph draw itself or give its schemas: op is draw, schemas or subgraphs.
+func (r *Runner) Describe(ctx context.Context, assistant resources.Assistant, op string, args map[string]any) (json.RawMessage, error) {
+	if err := r.options.Assistants.RequireGraph(assistant.GraphID); err != nil {
+		return nil, err
+	}
+	reply, err := r.host(ctx, uuid.Nil, 0).ask(op, assistant.GraphConfig(), args)
+	if err != nil {
+		return nil, blameGraph(err, fault.Unsuitable, "the graph could not describe itself")
+	}
+	return reply.Blobs[0], nil
+}
