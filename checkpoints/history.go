@@ -15,25 +15,27 @@ type ancestor struct {
 func (r Record) existedFor(child *entry) bool { return r.Retired == 0 || child.Seq < r.Retired }
 
 // parentOf returns the parent of a decoded checkpoint, or nil if it is not among g.
-// Writes stored after the child belong to another branch.
+// It is the parent as the child found it: later versions and writes belong to another branch.
 func (g groups) parentOf(child *entry) *ancestor {
 	at := g[placeOf(child.namespace, child.parentID)]
 	if child.parentID == "" || at == nil {
 		return nil
 	}
-	for _, version := range slices.Backward(at.versions) {
-		if !version.existedFor(child) {
-			continue
+	parent := &ancestor{}
+	for _, version := range at.versions {
+		if version.existedFor(child) && (parent.entry == nil || version.Seq < child.Seq) {
+			parent.entry = version
 		}
-		parent := &ancestor{entry: version}
-		for _, record := range at.writes {
-			if record.Seq < child.Seq && record.existedFor(child) {
-				parent.records = append(parent.records, record)
-			}
-		}
-		return parent
 	}
-	return nil
+	if parent.entry == nil {
+		return nil
+	}
+	for _, record := range at.writes {
+		if record.Seq < child.Seq && record.existedFor(child) {
+			parent.records = append(parent.records, record)
+		}
+	}
+	return parent
 }
 
 func (r reader) ChannelHistory(ctx context.Context, namespace, id string, channels []string) (map[string]History, error) {

@@ -38,7 +38,9 @@ func newSealer() *sealer {
 		return sync.OnceValue(func() *zstd.Encoder { return must(zstd.NewWriter(nil, options...)) })
 	}
 	return &sealer{
-		small: encoder(zstd.WithEncoderConcurrency(4), zstd.WithWindowSize(2*smallPayload), zstd.WithEncoderDictRaw(dictionaryID, []byte(dictionary))),
+		// At a higher level, resetting the dictionary's tables costs more than compressing a record.
+		small: encoder(zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(2),
+			zstd.WithWindowSize(2*smallPayload), zstd.WithEncoderDictRaw(dictionaryID, []byte(dictionary))),
 		large: encoder(zstd.WithEncoderConcurrency(2)),
 		decoder: sync.OnceValue(func() *zstd.Decoder {
 			return must(zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxPayload), zstd.WithDecoderDictRaw(dictionaryID, []byte(dictionary))))
@@ -66,8 +68,8 @@ func (s *sealer) seal(record Record, payload []byte) Record {
 	}
 	// Encryption belongs here, on data[headerSize:], under a flag of its own.
 	sum := s.hash(fieldsOf(record), data)
-	record.Data = append(data, sum[:]...)
-	record.DataSize = len(record.Data)
+	data = append(data, sum[:]...)
+	record.Data, record.DataSize = data, len(data)
 	return record
 }
 

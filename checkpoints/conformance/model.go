@@ -25,8 +25,6 @@ type modelCheckpoint struct {
 	// root is metadata.parents[""].
 	root    string
 	history checkpoints.History
-	// hasChild stays set, even in a copy.
-	hasChild bool
 }
 
 type modelWrite struct {
@@ -79,7 +77,6 @@ func (m *model) tuple(c *modelCheckpoint) checkpoints.Tuple {
 
 func (m *model) put(c *modelCheckpoint) {
 	if parent := m.find(c.ParentID); parent != nil {
-		parent.hasChild = true
 		c.history = checkpoints.History{Seed: parent.history.Seed, Writes: slices.Clone(parent.history.Writes)}
 		if seed, ok := parent.Channels["log"]; ok {
 			c.history = checkpoints.History{Seed: &seed}

@@ -105,7 +105,7 @@ func (p *player) step(s session, namespace string) {
 		if p.oneIn(2) {
 			p.equal("a writer's read", *p.get(s, namespace, parent.ID), p.tuple(parent))
 		}
-		if grandparent := p.find(parent.ParentID); grandparent != nil && !parent.hasChild && p.oneIn(4) {
+		if grandparent := p.find(parent.ParentID); grandparent != nil && p.oneIn(4) {
 			next.ID, parent = parent.ID, grandparent
 		}
 		p.tasks(s, namespace, parent.ID)

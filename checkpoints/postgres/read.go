@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -101,11 +102,11 @@ func (b backend) Find(ctx context.Context, thread int64, filter checkpoints.Filt
 	s := selectFrom(thread)
 	if len(filter.Kinds) > 0 {
 		// Spelt out, because a parameter would rule out the partial index.
-		kinds := ""
+		var kinds []string
 		for _, kind := range filter.Kinds {
-			kinds += "," + strconv.Itoa(int(kind))
+			kinds = append(kinds, strconv.Itoa(int(kind)))
 		}
-		s.conditions += ` AND r.kind IN (` + kinds[1:] + `)`
+		s.conditions += ` AND r.kind IN (` + strings.Join(kinds, ", ") + `)`
 	}
 	s.place(filter.Namespace, filter.Checkpoints)
 	s.where(len(filter.Runs) > 0, `run_id = ANY`, uuids(filter.Runs))
