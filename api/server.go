@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
+	"github.com/cairn-server/cairn/store"
 	"github.com/cairn-server/cairn/workers"
 )
 
@@ -21,6 +22,7 @@ type Options struct {
 	Threads    *resources.Threads
 	Runs       *resources.Runs
 	Runner     *runner.Runner
+	Store      store.Store
 	Workers    *workers.Pool
 	DB         *db.DB
 
@@ -57,6 +59,7 @@ func New(options Options) *Server {
 		s.threadRoutes(on)
 		s.stateRoutes(on)
 		s.runRoutes(on)
+		s.storeRoutes(on)
 	}
 	s.Handler = router
 	return s

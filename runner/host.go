@@ -26,6 +26,7 @@ type host struct {
 
 	// The call's own thread, if it has one. writer is nil unless it is claimed.
 	threadID uuid.UUID
+	key      int64
 	reader   checkpoints.Reader
 	writer   checkpoints.Writer
 	stateRef checkpoints.StateRef
@@ -38,7 +39,7 @@ type host struct {
 
 func (r *Runner) host(ctx context.Context, threadID uuid.UUID, key int64) *host {
 	return &host{
-		runner: r, ctx: ctx, threadID: threadID, reader: r.options.Saver.Reader(key),
+		runner: r, ctx: ctx, threadID: threadID, key: key, reader: r.options.Saver.Reader(key),
 		hides: func(checkpoints.Write) bool { return false }, ignoresFailures: func() bool { return false },
 	}
 }
@@ -48,7 +49,21 @@ func (h *host) writingTo(writer checkpoints.Writer, state checkpoints.StateRef) 
 	return h
 }
 
+// claims returns those that this replica believes it has on the call's thread, if the call needs one.
+func (h *host) claims() []resources.Claim {
+	if h.writer == nil {
+		return nil
+	}
+	_, held := h.runner.leases.snapshot()
+	return slices.DeleteFunc(held, func(claim resources.Claim) bool { return claim.Key != h.key })
+}
+
 func (h *host) serve(request workers.Request) error {
+	if request.Op == "store" {
+		// It may wait for another worker to embed, which must not hold up this call's events.
+		go h.runner.serveStore(h.ctx, request, h.claims())
+		return nil
+	}
 	call := &saverCall{blobs: request.Blobs}
 	if err := json.Unmarshal(request.Args, call); err != nil {
 		return fmt.Errorf("read a worker's %s: %w", request.Op, err)

@@ -11,6 +11,7 @@ import (
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/store"
 	"github.com/cairn-server/cairn/webhooks"
 	"github.com/cairn-server/cairn/workers"
 )
@@ -25,6 +26,7 @@ type Options struct {
 	Runs       *resources.Runs
 	Queue      *resources.Queue
 	Saver      checkpoints.Saver
+	Store      store.Store
 	Workers    *workers.Pool
 	Events     *events.Hub
 	Notices    *db.Notices
@@ -71,6 +73,7 @@ func New(options Options) *Runner {
 	}
 	r.life, r.end = context.WithCancel(context.Background())
 	options.Notices.Listen(resources.TopicQueue, func(string) { r.queued.raise() })
+	options.Workers.OnUnattended(func(request workers.Request) { go r.serveStore(r.life, request, nil) })
 	return r
 }
 

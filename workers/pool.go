@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cairn-server/cairn/internal/config"
@@ -77,6 +78,7 @@ type Pool struct {
 	life       context.Context //nolint:containedctx // workers start in the background, on no caller's behalf
 	close      context.CancelFunc
 	background sync.WaitGroup
+	unattended atomic.Pointer[func(Request)]
 
 	mu       sync.Mutex
 	program  *Program
@@ -138,14 +140,14 @@ func (p *Pool) Close() {
 }
 
 func (p *Pool) spawn(ctx context.Context, program Program) (*worker, error) {
-	started, err := startProcess(program)
+	started, err := startProcess(program, p.serveUnattended)
 	if err != nil {
 		return nil, err
 	}
 	project := program.Project
 	_, inbox := started.begin("load", jsonx.Encode(map[string]any{
 		"dir": project.Dir, "import_dirs": append([]string{}, project.ImportDirs...), "graphs": project.Graphs,
-		"serde": project.Serde, "isolated_loops": p.options.IsolatedLoops,
+		"serde": project.Serde, "store": storeSettings(project.Store), "isolated_loops": p.options.IsolatedLoops,
 	}))
 	w := &worker{process: started, idleSince: time.Now()}
 	select {

@@ -22,6 +22,8 @@ type process struct {
 	cmd    *exec.Cmd
 	conn   net.Conn
 	outbox *mailbox
+	// unattended gets the requests that are part of no call.
+	unattended func(Request)
 	// ended is closed once the process is gone and all its frames are delivered.
 	ended chan struct{}
 
@@ -39,7 +41,7 @@ type process struct {
 	casualties int
 }
 
-func startProcess(program Program) (*process, error) {
+func startProcess(program Program, unattended func(Request)) (*process, error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -55,7 +57,7 @@ func startProcess(program Program) (*process, error) {
 		_ = ours.Close()
 		return nil, fmt.Errorf("start a worker: %w", err)
 	}
-	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(), ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
+	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(), unattended: unattended, ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
 	go p.write()
 	go p.supervise()
 	return p, nil
@@ -167,7 +169,9 @@ func (p *process) read() error {
 			inbox.put(f)
 		}
 		p.mu.Unlock()
-		if inbox == nil {
+		if f.Call == 0 && f.Re == 0 {
+			p.unattended(p.request(f))
+		} else if inbox == nil {
 			p.refuse(f)
 		}
 	}

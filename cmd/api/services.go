@@ -64,13 +64,17 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 	}
 
 	s := &services{workers: pool, assistants: assistants}
+	memory, err := s.openStore(ctx, project, database)
+	if err != nil {
+		return nil, err
+	}
 	s.runner = runner.New(runner.Options{
-		Assistants: assistants, Threads: threads, Runs: runs, Queue: queue, Saver: saver,
+		Assistants: assistants, Threads: threads, Runs: runs, Queue: queue, Saver: saver, Store: memory,
 		Workers: pool, Events: hub, Notices: notices, Webhooks: outbox,
 		Slots: slots, Lease: settings.Lease, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries,
 	})
 	s.api = api.New(api.Options{
-		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Workers: pool, DB: database,
+		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
 		CORS: corsOf(project, settings), HealthOnly: role == roleWorker,
 	})

@@ -5,7 +5,7 @@ import threading
 import traceback
 from collections.abc import Awaitable, Callable
 
-from . import describing, running, state, threads
+from . import describing, memory, running, state, threads
 from .encoding import describe_error, encode
 from .link import Call, Json, Link, Message, parse_json
 from .project import Project
@@ -18,6 +18,8 @@ HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "draw": describing.draw,
     "schemas": describing.schemas,
     "subgraphs": describing.subgraphs,
+    "embed": memory.embed,
+    "store": memory.use_custom_store,
 }
 
 

@@ -80,6 +80,10 @@ class Call:
         self._link = link
         self._id = call_id
 
+    def detached(self) -> "Call":
+        """For asking on no work's behalf."""
+        return Call(self._link, 0)
+
     def tell(self, op: str, args: Any = None, blobs: Sequence[bytes] = ()) -> None:
         self._link.send({"call": self._id, "op": op, "args": args}, blobs)
 

@@ -63,6 +63,7 @@ class Worker:
             from .project import Project
 
             project = Project(request["args"])
+            self._loop.run_until_complete(project.open_store())
         except Exception as error:
             self._link.send({"re": request["id"], "error": _explain(error)})
             threading.Event().wait()

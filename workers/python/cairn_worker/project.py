@@ -6,25 +6,36 @@ import dataclasses
 import importlib.metadata
 import inspect
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore, ensure_embeddings
+from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
 from . import loading
 from .link import Call, Json
 from .saver import Saver, make_serializer
+from .store import Store
 
 log = logging.getLogger("cairn")
 Graph = Pregel[Any, Any, Any, Any]
 
 
-class GraphError(Exception):
-    """A graph of langgraph.json cannot be loaded."""
+class LoadError(Exception):
+    """What a key of langgraph.json refers to cannot be loaded."""
+
+
+@contextlib.contextmanager
+def _loading(key: str, reference: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        raise LoadError(f"{key} ({reference})") from error
 
 
 class Project:
@@ -33,11 +44,32 @@ class Project:
         loading.extend_import_path(folder, import_dirs)
         self.serde = make_serializer(settings["serde"])
         self._sources = {entry["id"]: _load_graph(entry) for entry in settings["graphs"]}
-        self._warned: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
+        self._store_settings: Json = settings["store"]
+        self._lifetime = contextlib.AsyncExitStack()
+        self.custom_store: BaseStore | None = None
+        self.embeddings = None
+        if embed := self._store_settings.get("embed"):
+            with _loading("store.index.embed", embed["reference"]):
+                self.embeddings = ensure_embeddings(loading.load(embed) if "attribute" in embed else embed["reference"])
         self.library_version = importlib.metadata.version("langgraph")
         references = [f"{entry['id']}={entry['reference']}" for entry in settings["graphs"]]
         facts = [self.library_version, repr(settings["serde"]), *references]
         self.fingerprint = loading.fingerprint([folder, *import_dirs], facts)
+
+    async def open_store(self) -> None:
+        """Opens the project's own store, if it has one, for the life of the process."""
+        if not (reference := self._store_settings.get("path")):
+            return
+        with _loading("store.path", reference["reference"]):
+            made = loading.load(reference)
+            if not isinstance(made, BaseStore):
+                made = await _enter(_call(made) if callable(made) else made, self._lifetime)
+            if not isinstance(made, BaseStore):
+                raise TypeError(f"it gives a {type(made).__name__}, which is not a BaseStore")
+        if isinstance(made, InMemoryStore):
+            log.warning("store.path is an InMemoryStore: each worker process has its own, and loses it when it ends")
+        self.custom_store = made
 
     def names(self) -> dict[str, str]:
         """The names that graphs were compiled with."""
@@ -53,20 +85,27 @@ class Project:
         graph_id = use["graph_id"]
         if graph_id not in self._sources:
             raise LookupError(f"the graph {graph_id!r} is not in langgraph.json")
+        served = Store(call, self._store_settings["ttl"])
+        store = self.custom_store or served
         async with contextlib.AsyncExitStack() as stack:
             made = self._sources[graph_id]
             if not isinstance(made, Pregel):
-                made = await _enter(_call_factory(made, use, access), stack)
+                made = await _enter(_call_factory(made, use, access, store), stack)
             if isinstance(made, StateGraph):
                 made = made.compile()
             if not isinstance(made, Pregel):
                 raise TypeError(f"the factory of {graph_id!r} returned {type(made).__name__}, which is not a graph")
-            if made.checkpointer and graph_id not in self._warned:
-                self._warned.add(graph_id)
-                log.warning("graph %r was compiled with a checkpointer; Cairn's replaces it", graph_id)
+            for part in ("checkpointer", "store"):
+                own = getattr(made, part)
+                if own and own is not store and not isinstance(own, Store) and (graph_id, part) not in self._warned:
+                    self._warned.add((graph_id, part))
+                    log.warning("graph %r was compiled with a %s; Cairn's replaces it", graph_id, part)
             graph = copy.copy(made)
             graph.checkpointer = saver or Saver(call, self.serde)
+            graph.store = store
             yield graph
+        # Not after a failure or a cancel: what those leave running must not write on.
+        served.outlive_call()
 
 
 def context_for(schema: Any, context: Json) -> Any:
@@ -87,7 +126,7 @@ def context_for(schema: Any, context: Json) -> Any:
 
 
 def _load_graph(entry: Json) -> Any:
-    try:
+    with _loading(f"graphs.{entry['id']}", entry["reference"]):
         source = loading.load(entry)
         if isinstance(source, StateGraph):
             return source.compile()
@@ -95,8 +134,6 @@ def _load_graph(entry: Json) -> Any:
             raise TypeError(f"it is a {type(source).__name__}, not a graph, a builder or a function that makes one")
         if not isinstance(source, Pregel):
             _factory_parameters(source)
-    except BaseException as error:
-        raise GraphError(f"graphs.{entry['id']} ({entry['reference']})") from error
     return source
 
 
@@ -119,14 +156,18 @@ def _factory_parameters(factory: Callable[..., Any]) -> list[tuple[inspect.Param
     return [(parameter, role) for role, parameter in roles.items()]
 
 
-def _call_factory(factory: Callable[..., Any], use: Json, access: str) -> Any:
+def _call_factory(factory: Callable[..., Any], use: Json, access: str, store: BaseStore) -> Any:
     positional, named = [], {}
     for parameter, role in _factory_parameters(factory):
-        value = _server_runtime(parameter, use, access) if role == "runtime" else _factory_config(use)
+        value = _server_runtime(parameter, use, access, store) if role == "runtime" else _factory_config(use)
         if parameter.kind is parameter.POSITIONAL_ONLY:
             positional.append(value)
         else:
             named[parameter.name] = value
+    return _call(factory, *positional, **named)
+
+
+def _call(factory: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
     if inspect.isasyncgenfunction(factory):
         factory = contextlib.asynccontextmanager(factory)
     elif inspect.isgeneratorfunction(factory):
@@ -140,12 +181,12 @@ def _factory_config(use: Json) -> RunnableConfig:
     return config
 
 
-def _server_runtime(parameter: inspect.Parameter, use: Json, access: str) -> Any:
+def _server_runtime(parameter: inspect.Parameter, use: Json, access: str, store: BaseStore) -> Any:
     runtimes = importlib.import_module("langgraph_sdk.runtime")
     if access != "threads.create_run":
-        return runtimes._ReadRuntime(access_context=access, store=None)
+        return runtimes._ReadRuntime(access_context=access, store=store)
     (schema, *_) = getattr(parameter.annotation, "__args__", None) or (None,)
-    return runtimes._ExecutionRuntime(access_context=access, store=None, context=context_for(schema, use["context"]))
+    return runtimes._ExecutionRuntime(access_context=access, store=store, context=context_for(schema, use["context"]))
 
 
 async def _enter(made: Any, stack: contextlib.AsyncExitStack) -> Any:

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/pyenv"
+	"github.com/cairn-server/cairn/runner"
+	"github.com/cairn-server/cairn/store"
+	"github.com/cairn-server/cairn/workers"
+)
+
+func (s *services) openStore(ctx context.Context, project *config.Project, database *db.DB) (store.Store, error) {
+	settings := project.Store
+	if settings.Path != nil {
+		if settings.Index != nil || settings.TTL.Default > 0 {
+			slog.Warn("store.index and store.ttl do not apply to the store that store.path names; configure them in its code")
+		}
+		return runner.CustomStore{Workers: s.workers}, nil
+	}
+	memory, err := store.NewPostgres(ctx, database, store.Options{
+		TTL:   store.TTLOptions{Default: settings.TTL.Default, NoRefreshOnRead: !settings.TTL.RefreshOnRead, SweepInterval: settings.TTL.SweepInterval},
+		Index: indexOptions(settings.Index, s.workers),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", project.File, err)
+	}
+	s.loops = append(s.loops, memory.Run)
+	return memory, nil
+}
+
+func indexOptions(index *config.StoreIndex, pool *workers.Pool) *store.IndexOptions {
+	if index == nil {
+		return nil
+	}
+	return &store.IndexOptions{Dims: index.Dims, Fields: index.Fields, Model: index.Embed, Embed: runner.Embedder(pool)}
+}
+
+type reindexCommand struct {
+	projectFlags
+	Python string `help:"The Python that embeds. Default: the project's environment." placeholder:"PATH"`
+	All    bool   `help:"Embed every item, for a model that has changed behind the same name."`
+}
+
+func (c *reindexCommand) Run(signals signals) error {
+	ctx := signals.stop
+	project, settings, err := c.load()
+	if err != nil {
+		return err
+	}
+	if project.Store.Index == nil || project.Store.Path != nil {
+		return fmt.Errorf("%s: there is nothing to reindex without store.index, or with store.path", project.File)
+	}
+	python, err := pyenv.Find(project, c.Python, c.dataDir(project.Dir))
+	if err != nil {
+		return err
+	}
+	pool := newPool(settings)
+	defer pool.Close()
+	if _, err := pool.Load(ctx, workers.Program{Python: python, Project: project}); err != nil {
+		return err
+	}
+	opened, err := openDatabase(ctx, settings, c.dataDir(project.Dir))
+	if err != nil {
+		return err
+	}
+	defer opened.close()
+
+	embedded, reported := 0, time.Now()
+	err = store.Reindex(ctx, opened.DB, *indexOptions(project.Store.Index, pool), store.ReindexOptions{All: c.All, Progress: func(done, total int) {
+		if embedded = done; time.Since(reported) > time.Second {
+			reported = time.Now()
+			fmt.Printf("%d of %d items\n", done, total)
+		}
+	}})
+	if err != nil {
+		return fmt.Errorf("stopped after %d items; run it again to continue: %w", embedded, err)
+	}
+	_, err = fmt.Printf("Reindexed %d items.\n", embedded)
+	return err
+}

@@ -1,0 +1,97 @@
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/store"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// serveStore answers a graph's batch. It waits out an outage, since a failure here would fail the node.
+func (r *Runner) serveStore(ctx context.Context, request workers.Request, claims []resources.Claim) {
+	var ops []store.Op
+	if request.Op != "store" || len(request.Blobs) != 1 {
+		request.Fail(fmt.Errorf("%s is only available while its run lasts", request.Op))
+		return
+	}
+	if err := json.Unmarshal(request.Blobs[0], &ops); err != nil {
+		request.Fail(fault.New(fault.Invalid, "an operation of the store has a wrong type: %w", err))
+		return
+	}
+	writes := slices.ContainsFunc(ops, func(op store.Op) bool { return op.Kind == store.Put || op.Kind == store.Delete })
+	var results []store.Result
+	err := db.Retry(ctx, func() (err error) {
+		if writes && len(claims) > 0 {
+			// A replica that wakes after a takeover must not put stale memories over its successor's.
+			if standings, err := r.options.Queue.Standings(ctx, claims); err != nil {
+				return err
+			} else if len(standings) == 0 {
+				return checkpoints.ErrFenced
+			}
+		}
+		results, err = r.options.Store.Batch(ctx, ops)
+		return err
+	})
+	if err != nil {
+		request.Fail(err)
+		return
+	}
+	request.Answer(nil, [][]byte{jsonx.Encode(append([]store.Result{}, results...))})
+}
+
+// askForJSON has a worker do something that may be repeated, and decodes its answer.
+func askForJSON[T any](ctx context.Context, pool *workers.Pool, op string, args map[string]any) (answer T, err error) {
+	reply, err := pool.Do(ctx, workers.Call{Op: op, Args: args})
+	if _, crashed := errors.AsType[*workers.Crash](err); crashed {
+		reply, err = pool.Do(ctx, workers.Call{Op: op, Args: args})
+	}
+	if err == nil {
+		err = json.Unmarshal(reply.Blobs[0], &answer)
+	}
+	return answer, err
+}
+
+// Embedder embeds texts with the project's store.index.embed.
+func Embedder(pool *workers.Pool) func(ctx context.Context, texts []string, query bool) ([][]float32, error) {
+	return func(ctx context.Context, texts []string, query bool) ([][]float32, error) {
+		vectors, err := askForJSON[[][]float32](ctx, pool, "embed", map[string]any{"texts": texts, "query": query})
+		return vectors, blameGraph(err, fault.Unavailable, "store.index.embed failed")
+	}
+}
+
+// CustomStore is the project's own store, which store.path names.
+type CustomStore struct {
+	Workers *workers.Pool
+}
+
+// Batch implements store.Store.
+func (c CustomStore) Batch(ctx context.Context, ops []store.Op) ([]store.Result, error) {
+	if err := store.Validate(ops); err != nil {
+		return nil, err
+	}
+	ops = slices.Clone(ops)
+	for i, op := range ops {
+		if op.IfMatch != nil || op.IfNoneMatch != "" {
+			return nil, fault.New(fault.Invalid, "If-Match, If-None-Match: the project's own store (store.path) has no conditional writes")
+		}
+		ops[i].Limit = new(op.PageSize())
+	}
+	results, err := askForJSON[[]store.Result](ctx, c.Workers, "store", map[string]any{"ops": ops})
+	kind := fault.Unavailable
+	if raised, ok := errors.AsType[*workers.Exception](err); ok && slices.Contains(refusals, raised.Class) {
+		kind = fault.Invalid
+	}
+	return results, blameGraph(err, kind, "the project's store")
+}
+
+// refusals are the exceptions by which a store turns down its input.
+var refusals = []string{"ValueError", "TypeError", "NotImplementedError", "InvalidNamespaceError"}

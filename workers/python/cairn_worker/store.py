@@ -1,0 +1,79 @@
+"""The store that graphs are given. The server's package `store` defines the JSON of its operations."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from typing import Any, cast
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    TTLConfig,
+)
+
+from .encoding import encode
+from .link import Call, Json, Message, parse_json
+
+
+class Store(BaseStore):
+    supports_ttl = True
+
+    def __init__(self, call: Call, ttl: Json) -> None:
+        self._call = call
+        self.ttl_config = cast(TTLConfig, ttl)
+
+    def __deepcopy__(self, memo: object) -> "Store":
+        return self
+
+    def outlive_call(self) -> None:
+        """Keeps the store usable for background tasks, and for graphs that a factory has cached."""
+        self._call = self._call.detached()
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = list(ops)
+        return _results(ops, self._ask(ops).result())
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = list(ops)
+        return _results(ops, await asyncio.wrap_future(self._ask(ops)))
+
+    def _ask(self, ops: Sequence[Op]) -> Future[Message]:
+        return self._call.ask("store", None, [encode([_request(op) for op in ops])])
+
+
+def _request(op: Op) -> Json:
+    if isinstance(op, GetOp):
+        return {"op": "get", **op._asdict()}
+    if isinstance(op, SearchOp):
+        return {"op": "search", **op._asdict()}
+    if isinstance(op, ListNamespacesOp):
+        return {"op": "list_namespaces", **op._asdict()}
+    if not isinstance(op, PutOp):
+        raise TypeError(f"{type(op).__name__} is not an operation of a store")
+    if op.value is None:
+        return {"op": "delete", "namespace": op.namespace, "key": op.key}
+    # BaseStore.put has applied the default TTL already.
+    return {"op": "put", **op._asdict(), "no_expiry": op.ttl is None}
+
+
+def _results(ops: Sequence[Op], reply: Message) -> list[Result]:
+    return [_result(op, result) for op, result in zip(ops, parse_json(reply.blobs[0]), strict=True)]
+
+
+def _result(op: Op, result: Json) -> Result:
+    if isinstance(op, SearchOp):
+        return [SearchItem(**_fields(hit), score=hit["score"]) for hit in result.get("items", ())]
+    if isinstance(op, ListNamespacesOp):
+        return [tuple(namespace) for namespace in result.get("namespaces", ())]
+    return Item(**_fields(result["item"])) if "item" in result else None
+
+
+def _fields(item: Json) -> dict[str, Any]:
+    return {name: item[name] for name in ("namespace", "key", "value", "created_at", "updated_at")}
