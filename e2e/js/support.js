@@ -1,0 +1,44 @@
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+
+import { Client } from "@langchain/langgraph-sdk";
+
+// Without a URL the SDK would pick a port of its own.
+const apiUrl = process.env.CAIRN_TEST_URL;
+assert.ok(apiUrl, "CAIRN_TEST_URL is not set: run `scripts/with-services pytest e2e/test_javascript_sdk.py`");
+
+export const client = new Client({ apiUrl, apiKey: null });
+
+export async function newThread(options) {
+  return (await client.threads.create(options)).thread_id;
+}
+
+/** The graph `steps` waits in its second node until the gate in its input is opened. */
+export function newGate() {
+  const gate = join(tmpdir(), randomUUID());
+  return { gate, open: () => writeFile(gate, "") };
+}
+
+export async function collect(stream) {
+  const parts = [];
+  for await (const part of stream) parts.push(part);
+  return parts;
+}
+
+export function dataOf(parts, event) {
+  return parts.filter((part) => part.event === event).map((part) => part.data);
+}
+
+export async function eventually(check) {
+  const deadline = Date.now() + 60_000;
+  for (;;) {
+    const result = await check();
+    if (result) return result;
+    assert.ok(Date.now() < deadline, `gave up waiting for ${check}`);
+    await setTimeout(50);
+  }
+}
