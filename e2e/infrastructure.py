@@ -1,0 +1,152 @@
+"""Real PostgreSQL, Valkey and PgBouncer processes on loopback, for tests that need their own to break."""
+
+import contextlib
+import functools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from harness import eventually, free_port
+
+
+@functools.cache
+def unprivileged():
+    """A command prefix and Popen options for programs that refuse root."""
+    if os.geteuid() != 0:
+        return [], {}
+    nobody = pwd.getpwnam("nobody")
+    # In a user namespace a program passes for nobody and can still be read from root's home.
+    namespace = ["unshare", "--user", f"--map-user={nobody.pw_uid}", f"--map-group={nobody.pw_gid}"]
+    if shutil.which("unshare") and subprocess.run([*namespace, "true"], capture_output=True).returncode == 0:
+        return namespace, {}
+    return [], {"user": nobody.pw_uid, "group": nobody.pw_gid}
+
+
+def program(name):
+    path = shutil.which(name)
+    assert path, f"{name} is not on PATH: run the tests with `make test` or scripts/with-services"
+    return Path(path).resolve()
+
+
+class Service:
+    """A subclass gives `command` and `uri`."""
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="cairn-e2e-"))
+        if owner := unprivileged()[1]:
+            shutil.chown(self.folder, **owner)
+        self.port = free_port()
+        self.process = None
+
+    def spawn(self, *command):
+        prefix, options = unprivileged()
+        with (self.folder / "log").open("ab") as log:
+            return subprocess.Popen(
+                [*prefix, *map(str, command)],
+                cwd=self.folder,
+                env=os.environ | {"LC_ALL": "C"},
+                stdout=log,
+                stderr=log,
+                **options,
+            )
+
+    def answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def start(self):
+        def up():
+            # After a kill, the port or the shared memory can stay taken for a moment.
+            if self.process is None or self.process.poll() is not None:
+                self.process = self.spawn(*self.command)
+            return self.answers()
+
+        try:
+            eventually(up, f"{type(self).__name__} to start")
+        except AssertionError:
+            print((self.folder / "log").read_text()[-5000:])
+            raise
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.kill()
+        shutil.rmtree(self.folder)
+
+
+class Postgres(Service):
+    def __init__(self, *, fsync=False):
+        super().__init__()
+        initdb = program("initdb")
+        options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
+        assert self.spawn(initdb, *options).wait() == 0, (self.folder / "log").read_text()
+        self.command = [initdb.with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        self.command += ["-c", f"fsync={fsync}", "-c", "max_connections=200"]
+        self.uri = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+
+    def answers(self):
+        with contextlib.suppress(psycopg.OperationalError):
+            return self.sql("SELECT 1")
+
+    def sql(self, query, *params):
+        with psycopg.connect(self.uri, autocommit=True) as connection:
+            cursor = connection.execute(query, params or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def stop(self):
+        """A fast shutdown, as in a restart."""
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait(60)
+
+    def kill(self):
+        """SIGKILL for the server and all its backends."""
+        self.process.send_signal(signal.SIGSTOP)
+        listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True)
+        for pid, parent in map(str.split, listing.stdout.splitlines()):
+            if int(parent) == self.process.pid:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+        super().kill()
+
+    def __exit__(self, *_):
+        # An immediate shutdown frees the shared memory, which a kill would leave behind.
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait(60)
+        super().__exit__()
+
+
+class Valkey(Service):
+    def __init__(self):
+        super().__init__()
+        self.command = [program("valkey-server"), "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
+        self.uri = f"redis://127.0.0.1:{self.port}"
+
+
+class PgBouncer(Service):
+    """Transaction mode, with fewer server connections than its clients have, and no help with prepared statements."""
+
+    def __init__(self, postgres):
+        super().__init__()
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={postgres.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 8\nmax_client_conn = 300\n"
+            "server_round_robin = 1\nserver_login_retry = 1\n"
+            "server_reset_query = DISCARD ALL\nserver_reset_query_always = 1\n"
+        )
+        self.command = [program("pgbouncer"), "pgbouncer.ini"]
+        self.uri = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
