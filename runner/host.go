@@ -61,7 +61,7 @@ func (h *host) claims() []resources.Claim {
 func (h *host) serve(request workers.Request) error {
 	if request.Op == "store" {
 		// It may wait for another worker to embed, which must not hold up this call's events.
-		go h.runner.serveStore(h.ctx, request, h.claims())
+		go h.runner.serveStore(h.runner.life, request, h.claims())
 		return nil
 	}
 	call := &saverCall{blobs: request.Blobs}
