@@ -1,0 +1,163 @@
+package crons
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+)
+
+const (
+	// lockedPause is the wait before another look at a due cron that somebody had locked.
+	lockedPause = 100 * time.Millisecond
+	// failurePause is the wait after the database has failed.
+	failurePause = time.Second
+	// punctual is how late a tick may be without counting as missed. It lets a tick at end_time itself fire.
+	punctual = 5 * time.Second
+)
+
+// Run fires crons as they fall due, until ctx ends. Any number of replicas may run it.
+func (c *Crons) Run(ctx context.Context) {
+	for {
+		pause, err := c.fireDue(ctx)
+		if err != nil && ctx.Err() == nil {
+			slog.Error("firing crons failed; they stay due", "error", err)
+			pause = failurePause
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.changed:
+		case <-time.After(pause):
+		}
+	}
+}
+
+type dueCron struct {
+	ID       uuid.UUID
+	ThreadID *uuid.UUID
+}
+
+// fireDue tries each due cron once, whatever becomes of the others, and returns how long to wait.
+func (c *Crons) fireDue(ctx context.Context) (time.Duration, error) {
+	const query = `SELECT cron_id, thread_id FROM cairn.crons WHERE next_run_date <= now() ORDER BY next_run_date`
+	due, err := db.All(ctx, c.db, pgx.RowToStructByPos[dueCron], query)
+	if err != nil {
+		return 0, err
+	}
+	var failure error
+	for _, cron := range due {
+		if err := c.fire(ctx, cron); ctx.Err() != nil || db.Transient(err) {
+			return 0, err
+		} else if err != nil {
+			failure = fmt.Errorf("cron %s: %w", cron.ID, err)
+		}
+	}
+	if failure != nil {
+		return 0, failure
+	}
+	const untilNext = `SELECT least(min(next_run_date) - now(), $1::interval) FROM cairn.crons`
+	pause, err := db.One(ctx, c.db, pgx.RowTo[time.Duration], untilNext, c.notices.PollInterval())
+	if pause <= 0 {
+		pause = lockedPause
+	}
+	return pause, err
+}
+
+// fire makes a tick's run and moves the cron on in one transaction, so a tick fires once whoever crashes or races.
+// It waits for no lock: a cron that it passes over is being fired by another replica, or stays due.
+func (c *Crons) fire(ctx context.Context, due dueCron) error {
+	const take = `SELECT ` + columns + ` FROM cairn.crons WHERE cron_id = $1 AND next_run_date <= now() FOR NO KEY UPDATE SKIP LOCKED`
+	const advance = `
+		UPDATE cairn.crons SET next_run_date = $2, last_run_date = $3, last_skip_date = $4, last_skip_reason = nullif($5, '')
+		WHERE cron_id = $1`
+	var (
+		taken   bool
+		created resources.Created
+		refusal string
+	)
+	err := c.db.Tx(ctx, func(tx db.Querier) (err error) {
+		taken = false
+		if due.ThreadID != nil {
+			if err := lockThread(ctx, tx, auth.Caller{}, *due.ThreadID, "FOR NO KEY UPDATE SKIP LOCKED"); err != nil {
+				return err
+			}
+		}
+		cron, err := db.One(ctx, tx, scanCron, take, due.ID)
+		if err != nil {
+			return err
+		}
+		taken = true
+		if created, refusal, err = c.tick(ctx, tx, &cron); err != nil {
+			return err
+		}
+		_, err = tx.Exec(ctx, advance, cron.ID, cron.NextRunDate, cron.LastRunDate, cron.LastSkipDate, cron.LastSkipReason)
+		return err
+	})
+	switch {
+	case !taken && errors.Is(err, pgx.ErrNoRows):
+	case err != nil:
+		return err
+	case refusal != "":
+		slog.Warn("a cron skipped a tick", "cron_id", due.ID, "reason", refusal)
+	default:
+		c.runs.Announce(created)
+	}
+	return nil
+}
+
+// tick makes the run that is due, or says why it is refused. Either way it plans the
+// next tick from now on, which folds all that were missed into this one.
+func (c *Crons) tick(ctx context.Context, tx db.Querier, cron *Cron) (created resources.Created, refusal string, err error) {
+	scheduled := *cron.NextRunDate
+	timing, err := parseSchedule(cron.Schedule, cron.Timezone)
+	if err != nil {
+		// This replica lacks the zone. Another may know it, so the cron is put off instead of ended.
+		cron.plan(cron.Now.Add(time.Minute))
+	} else {
+		cron.plan(timing.next(scheduled, later(cron.Now, scheduled)))
+		created, err = c.createRun(ctx, tx, *cron, scheduled)
+	}
+	switch kind, reason := fault.Of(err); {
+	case err == nil:
+		cron.LastRunDate = &scheduled
+	case kind != 0 && kind != fault.Unavailable:
+		cron.LastSkipDate, cron.LastSkipReason = &scheduled, jsonx.CleanText(reason)
+		return created, reason, nil
+	}
+	return created, "", err
+}
+
+// createRun leaves nothing behind if the run is refused.
+func (c *Crons) createRun(ctx context.Context, tx db.Querier, cron Cron, scheduled time.Time) (created resources.Created, err error) {
+	if cron.EndTime != nil && cron.Now.After(*cron.EndTime) && cron.Now.Sub(scheduled) > punctual {
+		return created, fault.New(fault.Conflict, "the tick was missed, and end_time has passed since")
+	}
+	request, err := cron.runRequest()
+	if err != nil {
+		return created, err
+	}
+	request.OnCompletion = cron.OnRunCompleted
+	request.Metadata = jsonx.Merge(request.Metadata, jsonx.Object{"cron_id": jsonx.Encode(cron.ID), "cron_scheduled_at": jsonx.Time(scheduled)})
+	if _, err := tx.Exec(ctx, `SAVEPOINT run`); err != nil {
+		return created, err
+	}
+	// The creator's filters were applied when the cron was made.
+	created, err = c.runs.CreateIn(ctx, tx, auth.Caller{Identity: cron.UserID}, resources.NewRun{RunRequest: request, ThreadID: cron.Thread()})
+	if kind, _ := fault.Of(err); kind != 0 {
+		if _, err := tx.Exec(ctx, `ROLLBACK TO run`); err != nil {
+			return created, err
+		}
+	}
+	return created, err
+}
