@@ -1,0 +1,42 @@
+"""How the graphs tell a test what they do, and wait for it. Both go through files in PROBE_DIR."""
+
+import asyncio
+import json
+import os
+import threading
+import time
+from pathlib import Path
+
+from langgraph.config import get_config
+
+FOLDER = Path(os.environ["PROBE_DIR"])
+
+
+def trace(event, config=None):
+    in_task = config is None
+    config = config or get_config()
+    configurable = config["configurable"]
+    entry = {
+        "event": event,
+        "run": configurable["run_id"],
+        "attempt": config["metadata"]["run_attempt"],
+        "key": configurable["cairn_task_key"]() if in_task else None,
+        "pid": os.getpid(),
+        "main_thread": threading.current_thread() is threading.main_thread(),
+    }
+    with (FOLDER / f"{configurable['thread_id']}.trace").open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def is_open():
+    return (FOLDER / f"{get_config()['configurable']['thread_id']}.open").exists()
+
+
+async def gate():
+    while not is_open():  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+
+
+def blocking_gate():
+    while not is_open():
+        time.sleep(0.05)
