@@ -87,7 +87,7 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 			ThreadID uuid.UUID `json:"thread_id"`
 		} `json:"body" minItems:"1" maxItems:"1000"`
 	}
-	if err := decode.JSON(jsonx.Object{"body": raw}.JSON(), &batch); err != nil {
+	if err := decode.JSON(jsonx.Object{"body": withSnakeCase(raw)}.JSON(), &batch); err != nil {
 		return err
 	}
 	requests := make([]resources.NewRun, len(batch.Runs))

@@ -2,9 +2,13 @@
 
 import json
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import Server, eventually
+
+# What the graph `job` adds to the log.
+DONE = ["first", "work"]
 
 
 class Probed(Server):
@@ -82,6 +86,21 @@ class Thread:
         rows = self.server.sql("SELECT seq FROM checkpoint_records WHERE run_id = %s AND kind < 3 ORDER BY seq", run)
         return [seq for (seq,) in rows]
 
+    def leaves_nothing(self):
+        orphans = "SELECT FROM checkpoint_records WHERE storage_key NOT IN (SELECT storage_key FROM threads)"
+        eventually(lambda: self.server.http.get(self.path).status_code == 404, "the thread to go")
+        eventually(lambda: not self.server.sql(orphans), "its checkpoints to go")
+        return not self.server.sql("SELECT FROM runs WHERE thread_id = %s", self.id)
+
+
+def together(count, action):
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda _: action(), range(count)))
+
 
 def say(word):
     return {"topic": "", "log": [word]}
+
+
+HOLD = {"assistant_id": "job", "input": {"topic": "hold", "log": ["held"]}}
+QUICK = {"assistant_id": "job", "input": say("A")}
