@@ -14,9 +14,12 @@ func (s *Server) threadRoutes(on routes) {
 	on(http.MethodPost, "/threads", s.createThread)
 	on(http.MethodPost, "/threads/search", s.searchThreads)
 	on(http.MethodPost, "/threads/count", s.countThreads)
+	on(http.MethodPost, "/threads/prune", s.pruneThreads)
 	on(http.MethodGet, "/threads/{thread_id}", s.getThread)
 	on(http.MethodPatch, "/threads/{thread_id}", s.patchThread)
 	on(http.MethodDelete, "/threads/{thread_id}", s.deleteThread)
+	on(http.MethodPost, "/threads/{thread_id}/copy", s.copyThread)
+	on(http.MethodGet, "/threads/{thread_id}/storage", s.threadStorage)
 	on(http.MethodGet, "/threads/{thread_id}/stream", s.streamThread)
 }
 
@@ -75,12 +78,26 @@ func (s *Server) countThreads(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Encode(count), err)
 }
 
+type threadQuery struct {
+	Include []string `json:"include" enums:"ttl"`
+}
+
 func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
+	query, err := queryOf[threadQuery](r)
+	if err != nil {
+		return err
+	}
 	thread, err := s.pathThread(r)
 	if err != nil {
 		return err
 	}
-	return s.replyThread(w, r, thread)
+	object, err := s.options.Runner.Thread(r.Context(), thread)
+	if err != nil || len(query.Include) == 0 {
+		return reply(w, object.JSON(), err)
+	}
+	expiry, err := s.options.Threads.Expiry(r.Context(), thread)
+	object["ttl"] = expiry.JSON()
+	return reply(w, object.JSON(), err)
 }
 
 func (s *Server) patchThread(w http.ResponseWriter, r *http.Request) error {

@@ -8,6 +8,16 @@ CREATE TABLE cairn.deployment (
 );
 INSERT INTO cairn.deployment DEFAULT VALUES;
 
+-- One row: "checkpointer.ttl" as the replica that started last read it.
+CREATE TABLE cairn.retention (
+    default_ttl    jsonb,
+    sweep_interval interval,
+    sweep_limit    integer,
+    -- When a sweep last made progress. The next begins an interval later.
+    swept_at       timestamptz NOT NULL DEFAULT '-infinity'
+);
+INSERT INTO cairn.retention DEFAULT VALUES;
+
 CREATE TABLE cairn.assistants (
     assistant_id   uuid PRIMARY KEY,
     version        integer NOT NULL,
@@ -50,6 +60,8 @@ CREATE TABLE cairn.threads (
     epoch            bigint NOT NULL DEFAULT 0,
     -- The epoch of the latest run attempt, which chains the thread's events.
     run_epoch        bigint NOT NULL DEFAULT 0,
+    -- The epoch of the latest claim that finished its work.
+    settled_epoch    bigint NOT NULL DEFAULT 0,
     -- Set while the thread is claimed.
     lease_until      timestamptz,
     status           text NOT NULL DEFAULT 'idle' CHECK (status IN ('idle', 'busy', 'interrupted', 'error')),
@@ -64,6 +76,9 @@ CREATE TABLE cairn.threads (
     state_code       text NOT NULL DEFAULT '',
     values_index     jsonb,
     large_keys       text[] NOT NULL DEFAULT '{}',
+    -- The thread's own TTL, or {} if it is exempt. Without one it follows a keep_latest default.
+    ttl              jsonb,
+    expires_at       timestamptz,
     created_at       timestamptz NOT NULL DEFAULT now(),
     updated_at       timestamptz NOT NULL DEFAULT now(),
     state_updated_at timestamptz NOT NULL DEFAULT now(),
@@ -74,6 +89,7 @@ CREATE TABLE cairn.threads (
 CREATE INDEX threads_created ON cairn.threads (created_at);
 CREATE INDEX threads_updated ON cairn.threads (updated_at);
 CREATE INDEX threads_leased ON cairn.threads (lease_until) WHERE lease_until IS NOT NULL;
+CREATE INDEX threads_expiring ON cairn.threads (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX threads_status ON cairn.threads (status, updated_at) WHERE status <> 'idle';
 CREATE INDEX threads_metadata ON cairn.threads USING gin (metadata_index jsonb_path_ops) WITH (fastupdate = off);
 
@@ -96,6 +112,8 @@ CREATE TABLE cairn.runs (
     error              json,
     -- The thread's head when the run ended.
     checkpoint_id      text,
+    -- Set when a prune has taken the input and the command out of kwargs.
+    input_erased       boolean NOT NULL DEFAULT false,
     -- The replica on which the run's creator waits for it.
     listener           uuid,
     created_at         timestamptz NOT NULL,

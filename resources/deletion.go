@@ -47,16 +47,20 @@ func (t *Threads) delete(ctx context.Context, c *conditions) (keys []int64, err 
 }
 
 // deleteThreads removes a bounded batch. The same commit records what is left to delete, so a crash cannot orphan it.
-func deleteThreads(ctx context.Context, tx db.Querier, c *conditions, keepEvents bool) ([]int64, error) {
+// The end of a stateless run spares what is still to reach its clients: its events and its webhook.
+func deleteThreads(ctx context.Context, tx db.Querier, c *conditions, endOfStateless bool) ([]int64, error) {
+	spare := strconv.FormatBool(endOfStateless)
 	query := `
 		WITH gone AS (
-			DELETE FROM cairn.threads WHERE thread_id IN (SELECT thread_id FROM cairn.threads` + c.where() + ` LIMIT 200 FOR UPDATE)
+			DELETE FROM cairn.threads WHERE thread_id = ANY (ARRAY(SELECT thread_id FROM cairn.threads` + c.where() + ` LIMIT 200 FOR UPDATE))
 			RETURNING thread_id, storage_key
 		), forgotten AS (
-			DELETE FROM cairn.idempotency_keys WHERE thread_id IN (SELECT thread_id FROM gone) AND run IS NULL
+			DELETE FROM cairn.idempotency_keys WHERE thread_id = ANY (ARRAY(SELECT thread_id FROM gone)) AND run IS NULL
+		), unsent AS (
+			DELETE FROM cairn.webhook_deliveries WHERE NOT ` + spare + ` AND thread_id = ANY (ARRAY(SELECT thread_id FROM gone))
 		)
 		INSERT INTO cairn.deletions (storage_key, thread_id, keep_events)
-		SELECT storage_key, thread_id, ` + strconv.FormatBool(keepEvents) + ` FROM gone RETURNING storage_key`
+		SELECT storage_key, thread_id, ` + spare + ` FROM gone RETURNING storage_key`
 	return db.All(ctx, tx, pgx.RowTo[int64], query, c.args...)
 }
 
@@ -79,6 +83,9 @@ func (t *Threads) DueDeletions(ctx context.Context) ([]Deletion, error) {
 
 // Deleted records that nothing is left under the keys.
 func (t *Threads) Deleted(ctx context.Context, keys []int64) error {
-	_, err := t.db.Exec(ctx, `DELETE FROM cairn.deletions WHERE storage_key = ANY($1)`, keys)
+	const query = `
+		WITH unwatched AS (DELETE FROM cairn.watchers WHERE storage_key = ANY($1))
+		DELETE FROM cairn.deletions WHERE storage_key = ANY($1)`
+	_, err := t.db.Exec(ctx, query, keys)
 	return err
 }

@@ -166,6 +166,7 @@ func release(ctx context.Context, tx db.Querier, claim Claim, rendering *Renderi
 	const restingNow = `coalesce(nullif($2, ''), resting_status)`
 	query := `
 		UPDATE cairn.threads t SET lease_until = NULL, updated_at = now(), resting_status = ` + restingNow + `,
+			settled_epoch = epoch, expires_at = ` + expiryAfterActivity + `,
 			status = ` + statusAtRest(restingNow) + `, error = CASE WHEN $2 = '' THEN error ELSE $3::json END`
 	args := []any{claim.ThreadID, resting, optionalJSON(threadFault)}
 	if rendering != nil {
@@ -184,6 +185,8 @@ type Change struct {
 	DeletedRun uuid.UUID
 	// Untouched says that the state is what it was, so the thread's row does not change either.
 	Untouched bool
+	// KeepStatus leaves the thread's status and error as they are, whatever Rendering says.
+	KeepStatus bool
 }
 
 // Release ends a claim that ClaimThread gave.
@@ -196,11 +199,16 @@ func (q *Queue) Release(ctx context.Context, thread Thread, change Change) error
 			}
 		}
 		if !change.Untouched {
-			queued, err = release(ctx, tx, thread.Claim(), change.Rendering, change.Rendering.restingStatus(), nil)
+			resting := change.Rendering.restingStatus()
+			if change.KeepStatus {
+				resting = ""
+			}
+			queued, err = release(ctx, tx, thread.Claim(), change.Rendering, resting, nil)
 			return err
 		}
 		const query = `
-			UPDATE cairn.threads SET lease_until = NULL, state_epoch = CASE WHEN state_epoch = epoch - 1 THEN epoch ELSE state_epoch END
+			UPDATE cairn.threads SET lease_until = NULL, settled_epoch = epoch,
+				state_epoch = CASE WHEN state_epoch = epoch - 1 THEN epoch ELSE state_epoch END
 			WHERE thread_id = $1 RETURNING status = 'busy'`
 		queued, err = db.One(ctx, tx, pgx.RowTo[bool], query, thread.ID)
 		return err

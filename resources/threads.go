@@ -115,6 +115,7 @@ type NewThread struct {
 	ID       *uuid.UUID   `json:"thread_id"`
 	Metadata jsonx.Object `json:"metadata"`
 	IfExists string       `json:"if_exists" default:"raise" enums:"raise,do_nothing"`
+	TTL      *TTLRequest  `json:"ttl"`
 	Once     *Idempotency `json:"-"`
 }
 
@@ -141,8 +142,11 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 			thread, err = getThread(ctx, tx, caller, earlier.ThreadID, "")
 			return err
 		}
-		if thread, made, err = insertThread(ctx, tx, id, request.Metadata, lease); err != nil || made {
+		if thread, made, err = insertThread(ctx, tx, id, request.Metadata, lease); err != nil {
 			return err
+		}
+		if made {
+			return setTTL(ctx, tx, id, request.TTL)
 		}
 		if request.IfExists == "do_nothing" {
 			if thread, err = getThread(ctx, tx, caller, id, ""); !fault.Is(err, fault.NotFound) {
@@ -154,10 +158,12 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 	return thread, made, err
 }
 
+// insertThread gives the thread the default TTL.
 func insertThread(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jsonx.Object, lease time.Duration) (Thread, bool, error) {
-	const query = `
-		INSERT INTO cairn.threads (thread_id, metadata, metadata_index, epoch, lease_until)
-		VALUES ($1, $2, $3, ($4::interval > '0')::int, now() + nullif($4, '0'))
+	query := `
+		INSERT INTO cairn.threads (thread_id, metadata, metadata_index, epoch, lease_until, ttl, expires_at)
+		SELECT $1, $2, $3, ($4::interval > '0')::int, now() + nullif($4, '0'), ` + defaultToKeep + `, ` + expiryOf("default_ttl") + `
+		FROM cairn.retention
 		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + threadColumns
 	thread, err := db.One(ctx, tx, scanThread, query, id, stored(metadata), indexed(metadata), lease)
 	if errors.Is(err, pgx.ErrNoRows) {
@@ -169,6 +175,7 @@ func insertThread(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jso
 // ThreadPatch changes what it names. Metadata is merged by top-level key.
 type ThreadPatch struct {
 	Metadata jsonx.Object `json:"metadata"`
+	TTL      *TTLRequest  `json:"ttl"`
 }
 
 // Update applies a patch.
@@ -184,8 +191,10 @@ func (t *Threads) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, 
 			return err
 		}
 		metadata := jsonx.Merge(thread.Metadata, patch.Metadata)
-		updated, err = db.One(ctx, tx, scanThread, query, id, stored(metadata), indexed(metadata))
-		return err
+		if updated, err = db.One(ctx, tx, scanThread, query, id, stored(metadata), indexed(metadata)); err != nil {
+			return err
+		}
+		return setTTL(ctx, tx, id, patch.TTL)
 	})
 	return updated, err
 }

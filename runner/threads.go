@@ -108,12 +108,21 @@ func (r *Runner) DeleteThread(ctx context.Context, caller auth.Caller, id uuid.U
 	if err != nil {
 		return err
 	}
+	r.purgeNow(ctx, key)
+	return nil
+}
+
+// purgeNow removes what threads that were just deleted had stored, or leaves that to purgeDue.
+func (r *Runner) purgeNow(ctx context.Context, keys ...int64) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if err := r.purge(ctx, []resources.Deletion{{Key: key}}); err != nil {
-		slog.Debug("left a deleted thread's checkpoints for later", "thread_id", id, "error", err)
+	due := make([]resources.Deletion, len(keys))
+	for i, key := range keys {
+		due[i].Key = key
 	}
-	return nil
+	if err := r.purge(ctx, due); err != nil {
+		slog.Debug("left deleted threads' checkpoints for later", "threads", len(keys), "error", err)
+	}
 }
 
 // DeleteAssistant removes an assistant, stops its runs and, if asked, removes its threads.
@@ -133,15 +142,19 @@ func (r *Runner) DeleteAssistant(ctx context.Context, caller auth.Caller, id str
 }
 
 func (r *Runner) purgeDue(ctx context.Context) error {
+	more, err := r.purgeBatch(ctx)
+	if more && err == nil {
+		r.deleted.raise()
+	}
+	return err
+}
+
+func (r *Runner) purgeBatch(ctx context.Context) (more bool, err error) {
 	due, err := r.options.Threads.DueDeletions(ctx)
 	if err != nil || len(due) == 0 {
-		return err
+		return false, err
 	}
-	if err := r.purge(ctx, due); err != nil {
-		return err
-	}
-	r.deleted.raise()
-	return nil
+	return true, r.purge(ctx, due)
 }
 
 func (r *Runner) purge(ctx context.Context, due []resources.Deletion) error {

@@ -1,0 +1,85 @@
+package api
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/runner"
+)
+
+type pruneRequest struct {
+	resources.Policy
+	ThreadIDs []uuid.UUID `json:"thread_ids" validate:"required"`
+}
+
+// The SDKs can add to a request's query but not to its body, so Cairn's own fields may be in either.
+type pruneQuery struct {
+	KeepLast int `json:"keep_last" minimum:"1" maximum:"2147483647"`
+}
+
+type pruneReply struct {
+	PrunedCount   int         `json:"pruned_count"`
+	BusyThreadIDs []uuid.UUID `json:"busy_thread_ids,omitempty"`
+}
+
+func (s *Server) pruneThreads(w http.ResponseWriter, r *http.Request) error {
+	body, err := bodyOf[pruneRequest](r)
+	if err != nil {
+		return err
+	}
+	query, err := queryOf[pruneQuery](r)
+	if err != nil {
+		return err
+	}
+	body.KeepLast = max(body.KeepLast, query.KeepLast)
+	if err := body.Check(); err != nil {
+		return fault.New(fault.Invalid, "%w", err)
+	}
+	if len(body.ThreadIDs) == 0 {
+		return reply(w, jsonx.Encode(pruneReply{}), nil)
+	}
+	selection := resources.Selection{Caller: callerOf(r), IDs: body.ThreadIDs}
+	outcome, err := s.options.Runner.Prune(r.Context(), runner.Pruning{Selection: selection, Policy: body.Policy})
+	if err == nil {
+		err = errors.Join(outcome.Damaged...)
+	}
+	return reply(w, jsonx.Encode(pruneReply{outcome.Count, outcome.Busy}), err)
+}
+
+type copyOptions struct {
+	LatestOnly bool `json:"latest_only"`
+}
+
+func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
+	id, err := pathUUID(r, "thread_id")
+	if err != nil {
+		return err
+	}
+	body, err := bodyOf[copyOptions](r)
+	if err != nil {
+		return err
+	}
+	query, err := queryOf[copyOptions](r)
+	if err != nil {
+		return err
+	}
+	thread, err := s.options.Runner.CopyThread(r.Context(), callerOf(r), id, body.LatestOnly || query.LatestOnly)
+	if err != nil {
+		return err
+	}
+	return s.replyThread(w, r, thread)
+}
+
+func (s *Server) threadStorage(w http.ResponseWriter, r *http.Request) error {
+	thread, err := s.pathThread(r)
+	if err != nil {
+		return err
+	}
+	storage, err := s.options.Threads.Storage(r.Context(), thread)
+	return reply(w, storage, err)
+}

@@ -1,0 +1,159 @@
+package resources
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+const (
+	copyPatience = 10 * time.Minute
+	// copyCleanup is when the records of a copy whose server died are deleted. It must exceed copyPatience.
+	copyCleanup = 15 * time.Minute
+	copyTries   = 3
+)
+
+// Copy is a new thread, claimed, whose stored state still names the original and is marked as out of date.
+type Copy struct {
+	Thread
+	// StateHolds says that the stored state is right in all but the thread's id.
+	StateHolds bool
+}
+
+// original is a thread as it was when its copy began.
+type original struct {
+	Thread
+	RestingStatus string
+	SettledEpoch  int64
+}
+
+// upTo is the last epoch to copy. Work in progress is left out whole.
+func (o original) upTo() int64 {
+	if o.Claimed || o.Status == threadBusy {
+		return o.SettledEpoch
+	}
+	return o.Epoch
+}
+
+// Copy makes a thread with the metadata, status, TTL and checkpoints of another, which it neither claims nor holds up.
+func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, latestOnly bool, lease time.Duration) (made Copy, err error) {
+	ctx, cancel := context.WithTimeout(ctx, copyPatience)
+	defer cancel()
+	c := visibleTo(caller.Threads).and("thread_id = ?", id)
+	query := `SELECT ` + threadColumns + `, resting_status, settled_epoch FROM cairn.threads` + c.where()
+	for range copyTries {
+		var source original
+		if source, err = db.One(ctx, t.db, pgx.RowToStructByPos[original], query, c.args...); err != nil {
+			return Copy{}, orNotFound(err, "thread", id)
+		}
+		// A prune or a deletion since the row was read looks like damage.
+		if made, err = t.copyOf(ctx, source, latestOnly, lease); !errors.Is(err, checkpoints.ErrDamaged) {
+			break
+		}
+	}
+	return made, err
+}
+
+// copyOf first marks the new key for deletion, and lifts the mark in the commit that makes the thread.
+func (t *Threads) copyOf(ctx context.Context, source original, latestOnly bool, lease time.Duration) (made Copy, err error) {
+	id := uuid.Must(uuid.NewV7())
+	const mark = `
+		INSERT INTO cairn.deletions (storage_key, thread_id, due_at) VALUES (nextval('cairn.storage_keys'), $1, now() + $2::interval)
+		RETURNING storage_key, due_at`
+	type marked struct {
+		Key int64
+		Due time.Time
+	}
+	target, err := db.One(ctx, t.db, pgx.RowToStructByPos[marked], mark, id, copyCleanup)
+	if err != nil {
+		return Copy{}, err
+	}
+	committing := false
+	if err = t.saver.Copy(ctx, source.Key, target.Key, source.upTo(), source.StateRef, latestOnly); err == nil {
+		err = t.db.Tx(ctx, func(tx db.Querier) error {
+			// Whoever takes up a deletion moves its time.
+			tag, err := tx.Exec(ctx, `DELETE FROM cairn.deletions WHERE storage_key = $1 AND due_at = $2`, target.Key, target.Due)
+			if err != nil {
+				return err
+			}
+			if tag.RowsAffected() == 0 {
+				return fault.New(fault.Unavailable, "copying thread %s took too long", source.ID)
+			}
+			made, err = insertCopy(ctx, tx, source, id, target.Key, lease)
+			committing = err == nil
+			return err
+		})
+	}
+	// A commit that failed may yet have happened. Either way it left the mark right.
+	if err != nil && !committing {
+		t.abandonCopy(ctx, id, target.Key)
+	}
+	return made, err
+}
+
+// insertCopy fails if the original is gone, because its records may then have been half deleted while they were read.
+// The epoch starts above the original's present one, which a sweep may have written into the records.
+func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUID, key int64, lease time.Duration) (Copy, error) {
+	query := `
+		WITH source AS (SELECT * FROM cairn.threads WHERE storage_key = $1)
+		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
+			metadata, metadata_index, state, state_code, values_index, large_keys, ttl, expires_at)
+		SELECT $2, $3, epoch + 1, epoch, now() + $4::interval, $5, $5, $6::json,
+			metadata, metadata_index, $7, state_code, values_index, large_keys,
+			coalesce(ttl, ` + defaultToKeep + `), ` + expiryOf("coalesce(ttl, default_ttl)") + `
+		FROM source, cairn.retention
+		RETURNING ` + threadColumns + `, (SELECT settled_epoch = $8 FROM source)`
+	made, err := db.One(ctx, tx, pgx.RowToStructByPos[Copy], query,
+		source.Key, id, key, lease, source.RestingStatus, optionalJSON(source.Error), []byte(source.StateRef), source.SettledEpoch)
+	made.StateHolds = made.StateHolds && source.StateEpoch == source.upTo()
+	return made, orNotFound(err, "thread", source.ID)
+}
+
+// abandonCopy brings the deletion forward, but leaves time for a cancelled statement to end.
+func (t *Threads) abandonCopy(ctx context.Context, id uuid.UUID, key int64) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	const query = `
+		INSERT INTO cairn.deletions (storage_key, thread_id, due_at) VALUES ($1, $2, now() + interval '1 minute')
+		ON CONFLICT (storage_key) DO UPDATE SET due_at = excluded.due_at`
+	if _, err := t.db.Exec(ctx, query, key, id); err != nil {
+		slog.Debug("left an unfinished copy for later", "error", err)
+	}
+}
+
+// InThread returns the state with its checkpoints' coordinates naming another thread.
+func (s State) InThread(id uuid.UUID) State {
+	if s.Rest == nil {
+		return s
+	}
+	rename := func(holder jsonx.Object, fields ...string) {
+		for _, field := range fields {
+			if coordinates := jsonx.Members(holder[field]); coordinates["thread_id"] != nil {
+				coordinates["thread_id"] = jsonx.Encode(id)
+				holder[field] = coordinates.JSON()
+			}
+		}
+	}
+	rest := jsonx.Members(s.Rest)
+	rename(rest, "checkpoint", "parent_checkpoint")
+	var tasks []json.RawMessage
+	_ = json.Unmarshal(rest["tasks"], &tasks)
+	for i := range tasks {
+		task := jsonx.Members(tasks[i])
+		rename(task, "checkpoint")
+		tasks[i] = task.JSON()
+	}
+	rest["tasks"] = jsonx.Array(tasks)
+	return State{Values: s.Values, Rest: rest.JSON()}
+}
