@@ -2,77 +2,48 @@ package resources
 
 import (
 	"context"
-	"fmt"
-	"strconv"
-	"strings"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // Page is a part of a list.
-type Page struct {
-	Limit  int `json:"limit" default:"10" minimum:"1" maximum:"1000"`
-	Offset int `json:"offset" minimum:"0" maximum:"1000000000"`
-}
+type Page = listing.Page
 
-// cut takes a page out of rows that were fetched with one to spare.
-func cut[T any](rows []T, page Page) (items []T, more bool) {
-	if len(rows) > page.Limit {
-		return rows[:page.Limit], true
-	}
-	return rows, false
-}
+func cut[T any](rows []T, page Page) (items []T, more bool) { return listing.Cut(rows, page) }
 
-// conditions builds a WHERE clause. Only the conditions asked for are in it, so
-// that each kind of search gets a plan of its own.
+// conditions is listing.Conditions under this package's short names.
 type conditions struct {
-	clauses []string
-	args    []any
+	built *listing.Conditions
+	args  []any
 }
 
-// visibleTo starts the conditions of every query that a caller causes.
 func visibleTo(filter auth.Filter) *conditions {
-	c := &conditions{clauses: []string{"true"}}
-	if filter != nil {
-		c.and("metadata_index @> ANY(?::jsonb[])", filter.Arg())
-	}
-	return c
+	built := listing.VisibleTo(filter)
+	return &conditions{built: built, args: built.Args}
 }
 
-// and adds a clause in which each ? stands for the next of args.
 func (c *conditions) and(clause string, args ...any) *conditions {
-	for _, arg := range args {
-		c.args = append(c.args, arg)
-		clause = strings.Replace(clause, "?", "$"+strconv.Itoa(len(c.args)), 1)
-	}
-	c.clauses = append(c.clauses, clause)
+	c.args = c.built.And(clause, args...).Args
 	return c
 }
 
 func (c *conditions) withMetadata(metadata jsonx.Object) *conditions {
-	if len(metadata) == 0 {
-		return c
-	}
-	return c.and("metadata_index @> ?::jsonb", indexed(metadata))
+	c.args = c.built.WithMetadata(metadata).Args
+	return c
 }
 
-func (c *conditions) where() string { return " WHERE " + strings.Join(c.clauses, " AND ") }
+func (c *conditions) where() string { return c.built.Where() }
 
-// paged orders by columns, which never come from users unchecked, and asks for one row more than the page.
 func (c *conditions) paged(page Page, direction string, columns ...string) (string, []any) {
-	order := strings.Join(columns, " "+direction+", ") + " " + direction
-	return fmt.Sprintf("%s ORDER BY %s LIMIT $%d OFFSET $%d", c.where(), order, len(c.args)+1, len(c.args)+2),
-		append(c.args[:len(c.args):len(c.args)], page.Limit+1, page.Offset)
+	return c.built.Paged(page, direction, columns...)
 }
 
 func (c *conditions) count(ctx context.Context, q db.Querier, table string) (int, error) {
-	return db.One(ctx, q, pgx.RowTo[int], "SELECT count(*) FROM "+table+c.where(), c.args...)
+	return c.built.Count(ctx, q, table)
 }
 
-// stored and indexed are the parameters for a json column and its jsonb copy.
-func stored(object jsonx.Object) string  { return string(object.JSON()) }
-func indexed(object jsonx.Object) string { return string(jsonx.ForIndex(object.JSON())) }
+func stored(object jsonx.Object) string  { return listing.Stored(object) }
+func indexed(object jsonx.Object) string { return listing.Indexed(object) }
