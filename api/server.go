@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/resources"
@@ -23,6 +24,7 @@ type Options struct {
 	Runs       *resources.Runs
 	Runner     *runner.Runner
 	Store      store.Store
+	Crons      *crons.Crons
 	Workers    *workers.Pool
 	DB         *db.DB
 
@@ -59,6 +61,7 @@ func New(options Options) *Server {
 		s.threadRoutes(on)
 		s.stateRoutes(on)
 		s.runRoutes(on)
+		s.cronRoutes(on)
 		s.storeRoutes(on)
 	}
 	s.Handler = router

@@ -9,6 +9,7 @@ import (
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/checkpoints/postgres"
+	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
@@ -58,6 +59,7 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 	threads := resources.NewThreads(database, notices, saver)
 	queue := resources.NewQueue(database, notices, settings.Lease)
 	runs := resources.NewRuns(assistants, queue, settings.Durability)
+	schedules := crons.New(database, notices, assistants, runs)
 	slots := settings.Workers * settings.JobsPerWorker
 	if role == roleAPI {
 		slots = 0
@@ -74,11 +76,11 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 		Slots: slots, Lease: settings.Lease, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries,
 	})
 	s.api = api.New(api.Options{
-		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Store: memory, Workers: pool, DB: database,
+		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Crons: schedules, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
 		CORS: corsOf(project, settings), HealthOnly: role == roleWorker,
 	})
-	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run)
+	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, schedules.Run)
 	if outbox != nil && role == roleWorker {
 		s.loops = append(s.loops, func(ctx context.Context) { outbox.Run(ctx, nil) })
 	} else if outbox != nil {

@@ -1,0 +1,101 @@
+package api
+
+import (
+	"net/http"
+
+	"github.com/cairn-server/cairn/crons"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+func (s *Server) cronRoutes(on routes) {
+	on(http.MethodPost, "/runs/crons", s.createCron)
+	on(http.MethodPost, "/threads/{thread_id}/runs/crons", s.createCron)
+	on(http.MethodPost, "/runs/crons/search", s.searchCrons)
+	on(http.MethodPost, "/runs/crons/count", s.countCrons)
+	on(http.MethodGet, "/runs/crons/{cron_id}", s.getCron)
+	on(http.MethodPatch, "/runs/crons/{cron_id}", s.patchCron)
+	on(http.MethodDelete, "/runs/crons/{cron_id}", s.deleteCron)
+}
+
+func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
+	thread, err := pathUUID(r, "thread_id")
+	if err != nil {
+		return err
+	}
+	body, err := readBody(r)
+	if err != nil {
+		return err
+	}
+	request, err := crons.ParseRequest(body)
+	if err != nil {
+		return err
+	}
+	if err := s.options.Runner.Check(r.Context(), callerOf(r), thread, request.RunRequest); err != nil {
+		return err
+	}
+	cron, err := s.options.Crons.Create(r.Context(), callerOf(r), thread, request)
+	return reply(w, cron.Object().JSON(), err)
+}
+
+func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
+	search, err := bodyOf[crons.Search](r)
+	if err != nil {
+		return err
+	}
+	found, more, err := s.options.Crons.Search(r.Context(), callerOf(r), search)
+	if err != nil {
+		return err
+	}
+	setPagination(w, search.Page, len(found), more)
+	return reply(w, list(found, search.Select), nil)
+}
+
+func (s *Server) countCrons(w http.ResponseWriter, r *http.Request) error {
+	filter, err := bodyOf[crons.Filter](r)
+	if err != nil {
+		return err
+	}
+	count, err := s.options.Crons.Count(r.Context(), callerOf(r), filter)
+	return reply(w, jsonx.Encode(count), err)
+}
+
+func (s *Server) pathCron(r *http.Request) (crons.Cron, error) {
+	id, err := pathUUID(r, "cron_id")
+	if err != nil {
+		return crons.Cron{}, err
+	}
+	return s.options.Crons.Get(r.Context(), callerOf(r), id)
+}
+
+func (s *Server) getCron(w http.ResponseWriter, r *http.Request) error {
+	cron, err := s.pathCron(r)
+	return reply(w, cron.Object().JSON(), err)
+}
+
+func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
+	cron, err := s.pathCron(r)
+	if err != nil {
+		return err
+	}
+	body, err := readBody(r)
+	if err != nil {
+		return err
+	}
+	patch, err := cron.ParsePatch(body)
+	if err != nil {
+		return err
+	}
+	if err := s.options.Runner.Check(r.Context(), callerOf(r), cron.Thread(), patch.RunRequest); err != nil {
+		return err
+	}
+	cron, err = s.options.Crons.Update(r.Context(), callerOf(r), cron.ID, patch)
+	return reply(w, cron.Object().JSON(), err)
+}
+
+func (s *Server) deleteCron(w http.ResponseWriter, r *http.Request) error {
+	id, err := pathUUID(r, "cron_id")
+	if err != nil {
+		return err
+	}
+	return replyEmpty(w, s.options.Crons.Delete(r.Context(), callerOf(r), id))
+}
