@@ -70,7 +70,7 @@ func TestLoadReadsEverySection(t *testing.T) {
 	same(t, p.Store.TTL, StoreTTL{Default: 30 * time.Second, SweepInterval: 5 * time.Minute})
 	same(t, p.Store.Index, &StoreIndex{Dims: 3, Embed: "./agent.py:embed", Fields: []string{"$"},
 		EmbedCode: &Code{Reference: "./agent.py:embed", File: file, Attribute: "embed"}})
-	same(t, p.ThreadTTL, ThreadTTL{Strategy: "keep_latest", Default: time.Hour, SweepInterval: 5 * time.Minute, SweepLimit: 7})
+	same(t, p.ThreadTTL, ThreadTTL{Strategy: "keep_latest", Default: time.Hour, SweepInterval: 5 * time.Minute, SweepLimit: 7, RefreshOnActivity: true})
 	same(t, p.Serde, Serde{AllowedJSONModules: []byte(`[["a","B"]]`), AllowedMsgpackModules: []byte("null")})
 	same(t, []any{string(p.Webhooks), p.DisableWebhooks}, []any{`{"env_prefix":"X_"}`, true})
 	same(t, []any{p.CORS.AllowOrigins, p.CORS.MaxAge}, []any{[]string{"https://a.test"}, 600})

@@ -104,6 +104,9 @@ type ThreadTTL struct {
 	Default       time.Duration
 	SweepInterval time.Duration
 	SweepLimit    int
+	// KeepLast is 0 unless Strategy is keep_latest.
+	KeepLast          int
+	RefreshOnActivity bool
 }
 
 // CORS is "http.cors". A list that is absent is nil.

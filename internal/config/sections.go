@@ -53,6 +53,14 @@ func (p *Project) readCheckpointer(checkpointer node) {
 		SweepInterval: checkpointer.get("ttl.sweep_interval_minutes").minutes(defaultSweepInterval),
 		SweepLimit:    checkpointer.get("ttl.sweep_limit").count(1, defaultSweepLimit),
 	}
+	keepLast, refresh, prunes := checkpointer.get("ttl.keep_last"), checkpointer.get("ttl.refresh_on_activity"), p.ThreadTTL.Strategy == "keep_latest"
+	p.ThreadTTL.KeepLast, p.ThreadTTL.RefreshOnActivity = keepLast.count(1, 0), refresh.flag(prunes)
+	if keepLast.present() && !prunes {
+		keepLast.fail("needs the strategy keep_latest")
+	}
+	if prunes && !p.ThreadTTL.RefreshOnActivity {
+		refresh.fail("cannot be false with the strategy keep_latest, whose clock always restarts")
+	}
 	p.Serde = Serde{
 		AllowedJSONModules:    readAllowedModules(checkpointer.get("serde.allowed_json_modules")),
 		AllowedMsgpackModules: readAllowedModules(checkpointer.get("serde.allowed_msgpack_modules")),
