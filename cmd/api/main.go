@@ -24,6 +24,7 @@ type commands struct {
 	Dev     devCommand     `cmd:"" help:"Serve a project, preparing its environment and reloading on edit."`
 	Serve   serveCommand   `cmd:"" help:"Serve a project."`
 	Migrate migrateCommand `cmd:"" help:"Bring the database's schema up to date. Serving does this too."`
+	Prune   pruneCommand   `cmd:"" help:"Delete threads, or their older checkpoints, by age and metadata."`
 	Reindex reindexCommand `cmd:"" help:"Embed the Store's items again, after store.index has changed."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 }

@@ -80,7 +80,7 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
 		CORS: corsOf(project, settings), HealthOnly: role == roleWorker,
 	})
-	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, schedules.Run)
+	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, schedules.Run)
 	if outbox != nil && role == roleWorker {
 		s.loops = append(s.loops, func(ctx context.Context) { outbox.Run(ctx, nil) })
 	} else if outbox != nil {
@@ -144,12 +144,15 @@ func (s *services) start() (stop func()) {
 	}
 }
 
-// publish gives the graphs that the workers have loaded their default assistants.
+// publish gives the graphs that the workers have loaded their default assistants, and threads their default TTL.
 func (s *services) publish(ctx context.Context, project *config.Project) error {
 	names := s.workers.Loaded().Names
 	graphs := make([]resources.Graph, len(project.Graphs))
 	for i, graph := range project.Graphs {
 		graphs[i] = resources.Graph{ID: graph.ID, Name: cmp.Or(names[graph.ID], graph.ID), Description: graph.Description}
+	}
+	if err := s.runner.SetRetention(ctx, project.ThreadTTL); err != nil {
+		return err
 	}
 	return s.assistants.SetGraphs(ctx, graphs)
 }
