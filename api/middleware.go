@@ -36,6 +36,8 @@ func crossOrigin(settings config.CORS) func(http.Handler) http.Handler {
 	if options.AllowedHeaders == nil {
 		options.AllowedHeaders = []string{"*"}
 	}
+	// A project's list leaves this out, because the Agent Server allows it anyway. No JSON can be sent without it.
+	options.AllowedHeaders = slices.Concat(options.AllowedHeaders, []string{"Content-Type"})
 	// The library reads an empty list as any origin, and a browser refuses "*" with credentials.
 	if anyOrigin := slices.Contains(settings.AllowOrigins, "*"); !anyOrigin || settings.AllowCredentials {
 		options.AllowedOrigins = nil

@@ -61,7 +61,7 @@ func write(w http.ResponseWriter, status int, body json.RawMessage) {
 // reply answers 200 with body, unless there is an error.
 func reply(w http.ResponseWriter, body json.RawMessage, err error) error {
 	if err == nil {
-		write(w, http.StatusOK, body)
+		write(w, http.StatusOK, jsonx.ForClients(body))
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package jsonx
 import (
 	"bytes"
 	"encoding/json"
+	"math"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -24,7 +25,16 @@ func MendSurrogates(raw []byte) []byte { return replaceEscapes(raw, false) }
 // surrogates become U+FFFD, and numbers beyond its range become strings.
 // Filters go through it too, so such values still match themselves.
 func ForIndex(raw json.RawMessage) json.RawMessage {
-	return quoteHugeNumbers(replaceEscapes(raw, true))
+	return quoteNumbers(replaceEscapes(raw, true), isHuge)
+}
+
+// ForClients turns numbers that overflow a double into strings. The Python SDK refuses
+// a reply that has one, so a single thread's metadata would make every search fail.
+func ForClients(raw json.RawMessage) json.RawMessage {
+	return quoteNumbers(raw, func(number string) bool {
+		value, _ := strconv.ParseFloat(number, 64)
+		return math.IsInf(value, 0)
+	})
 }
 
 func replaceEscapes(raw []byte, nulToo bool) []byte {
@@ -59,7 +69,7 @@ func escapeAt(raw []byte, i int) rune {
 	return rune(unit)
 }
 
-func quoteHugeNumbers(raw []byte) []byte {
+func quoteNumbers(raw []byte, unfit func(number string) bool) []byte {
 	var out []byte
 	copied := 0
 	for i := 0; i < len(raw); i++ {
@@ -71,7 +81,7 @@ func quoteHugeNumbers(raw []byte) []byte {
 			for end < len(raw) && strings.IndexByte("+-.0123456789eE", raw[end]) >= 0 {
 				end++
 			}
-			if isHuge(string(raw[i:end])) {
+			if unfit(string(raw[i:end])) {
 				out = strconv.AppendQuote(append(out, raw[copied:i]...), string(raw[i:end]))
 				copied = end
 			}
@@ -96,13 +106,20 @@ func isHuge(number string) bool {
 
 // endOfString returns the index of the quote that closes the string opened at start.
 func endOfString(raw []byte, start int) int {
-	i := start + 1
-	for ; i < len(raw) && raw[i] != '"'; i++ {
-		if raw[i] == '\\' {
-			i++
+	for i := start; ; {
+		next := bytes.IndexByte(raw[i+1:], '"')
+		if next < 0 {
+			return len(raw)
+		}
+		i += next + 1
+		plain := i - 1
+		for raw[plain] == '\\' {
+			plain--
+		}
+		if backslashes := i - 1 - plain; backslashes%2 == 0 {
+			return i
 		}
 	}
-	return i
 }
 
 // Depth returns how deeply valid JSON nests.

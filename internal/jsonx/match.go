@@ -20,8 +20,8 @@ func contains(have, want gjson.Result) bool {
 		if !have.IsObject() {
 			return false
 		}
-		members := have.Map()
-		for key, wanted := range want.Map() {
+		members := membersOf(have)
+		for key, wanted := range membersOf(want) {
 			if member, ok := members[key]; !ok || !contains(member, wanted) {
 				return false
 			}
@@ -45,6 +45,15 @@ func contains(have, want gjson.Result) bool {
 	default:
 		return have.Str == want.Str
 	}
+}
+
+// membersOf lets the last of repeated keys win, as jsonb does. gjson's Map keeps the first.
+func membersOf(object gjson.Result) map[string]gjson.Result {
+	members := map[string]gjson.Result{}
+	for key, value := range object.ForEach {
+		members[key.Str] = value
+	}
+	return members
 }
 
 func sameNumber(a, b string) bool {
