@@ -33,7 +33,7 @@ func (p *AssistantPatch) applyTo(a Assistant) Assistant {
 		a.Description = cleanOptional(p.Description)
 	}
 	// While one stands for both, a patch of either replaces both.
-	if len(jsonx.AsObject(a.Config["configurable"])) == 0 || len(a.Context) == 0 {
+	if standsForBoth(jsonx.AsObject(a.Config["configurable"]), a.Context) {
 		if len(jsonx.AsObject(p.Config["configurable"])) > 0 {
 			a.Context = nil
 		}

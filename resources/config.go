@@ -1,6 +1,7 @@
 package resources
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -66,21 +67,26 @@ func coordinatesIn(config jsonx.Object) (found Coordinates) {
 // settings are what a graph can read as configurable and as context.
 type settings struct {
 	configurable, context jsonx.Object
-	// fromContext says that configurable is a copy of context.
-	fromContext bool
 }
 
 // mirror lets either stand in for the other, so graphs and clients old and new work together.
 func mirror(configurable, context jsonx.Object) settings {
 	switch {
 	case len(configurable) == 0:
-		return settings{context, context, true}
+		return settings{context, context}
 	case len(context) == 0:
-		return settings{configurable, withoutReserved(configurable), false}
+		return settings{configurable, withoutReserved(configurable)}
 	default:
-		return settings{configurable, context, false}
+		return settings{configurable, context}
 	}
 }
+
+// standsForBoth reports whether there is one set of settings, given once or given twice.
+func standsForBoth(configurable, context jsonx.Object) bool {
+	return len(configurable) == 0 || len(context) == 0 || maps.EqualFunc(configurable, context, sameJSON)
+}
+
+func sameJSON(a, b json.RawMessage) bool { return bytes.Equal(jsonx.Encode(a), jsonx.Encode(b)) }
 
 // withoutReserved drops the keys by which a client could steer the library or pass for a user.
 func withoutReserved(object jsonx.Object) jsonx.Object {
@@ -95,7 +101,7 @@ func withoutReserved(object jsonx.Object) jsonx.Object {
 // runConfig is an assistant's configuration with a request's laid over it.
 type runConfig struct {
 	config, configurable, context, metadata jsonx.Object
-	// contextKeys came into configurable from a context, which may hold credentials.
+	// contextKeys are the keys of configurable that a context gave, as it may hold credentials.
 	contextKeys map[string]bool
 }
 
@@ -113,7 +119,7 @@ func (r *runConfig) lay(config, context jsonx.Object) {
 	}
 	for key, value := range withoutReserved(layer.configurable) {
 		r.configurable[key] = value
-		if delete(r.contextKeys, key); layer.fromContext {
+		if delete(r.contextKeys, key); context[key] != nil {
 			r.contextKeys[key] = true
 		}
 	}
