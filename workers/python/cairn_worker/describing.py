@@ -2,11 +2,12 @@
 
 import logging
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_type_hints
 
+from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from pydantic import TypeAdapter, create_model
+from pydantic import Field, TypeAdapter, create_model
 
 from .encoding import encode
 from .link import Call, Json, Message
@@ -33,35 +34,58 @@ async def subgraphs(project: Project, call: Call, args: Json) -> Message:
 
 
 def _schemas(graph: Any) -> Json:
-    makers: dict[str, Callable[[], Any]] = {
-        "input_schema": lambda: graph.get_input_jsonschema(),
-        "output_schema": lambda: graph.get_output_jsonschema(),
-        "state_schema": lambda: _state_schema(graph),
+    if not isinstance(graph, Pregel):  # a RemoteGraph as a node
+        return dict.fromkeys(("input_schema", "output_schema", "state_schema", "config_schema", "context_schema"))
+    # The library's schemas are all or nothing, and on Python 3.11 nothing for a typing.TypedDict.
+    builder = getattr(graph, "builder", None)
+    inputs = [*builder.schemas[builder.input_schema]] if isinstance(builder, StateGraph) else graph.input_channels
+    context = _or_none(graph.get_context_jsonschema) or _or_none(lambda: _context_schema(graph.context_schema))
+    return {
+        "input_schema": _or_none(graph.get_input_jsonschema) or _channels_schema(graph, "Input", inputs),
+        "output_schema": _or_none(graph.get_output_jsonschema)
+        or _channels_schema(graph, "Output", graph.output_channels),
+        "state_schema": _channels_schema(graph, "State", graph.stream_channels_asis),
         # Older frontends build their settings forms from config_schema.
-        "config_schema": lambda: graph.get_context_jsonschema(),
-        "context_schema": lambda: graph.get_context_jsonschema(),
+        "config_schema": context,
+        "context_schema": context,
     }
-    return {name: _or_none(name, make) if isinstance(graph, Pregel) else None for name, make in makers.items()}
 
 
-def _or_none(name: str, make: Callable[[], Any]) -> Any:
+def _or_none(make: Callable[[], Any]) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return make()
     except Exception as error:  # pydantic raises many kinds for types that have no schema
-        log.debug("no %s: %s", name, error)
+        log.debug("no schema: %s", error)
         return None
 
 
-def _state_schema(graph: Graph) -> Json:
-    if isinstance(graph.stream_channels_asis, str):
-        return TypeAdapter(graph.channels[graph.stream_channels_asis].ValueType).json_schema()  # type: ignore[union-attr]
-    fields: dict[str, Any] = {}
-    for name in graph.stream_channels_list:
-        kind = getattr(graph.channels[name], "UpdateType", Any)
-        describable = _or_none(name, lambda kind=kind: TypeAdapter(kind).json_schema()) is not None  # type: ignore[misc]
-        if not name.startswith("_"):
-            fields[name] = (kind if describable else Any, None)
-    schema: Json = create_model(graph.get_name("State"), **fields).model_json_schema()
+def _channels_schema(graph: Graph, title: str, names: str | Sequence[str]) -> Any:
+    def kind(name: str) -> Any:
+        return getattr(graph.channels[name], "UpdateType", Any)
+
+    if isinstance(names, str):
+        return _type_schema(kind(names))
+    return _or_none(lambda: _object_schema(graph.get_name(title), {name: kind(name) for name in names}))
+
+
+def _context_schema(schema: Any) -> Json | None:
+    return None if schema is None else _object_schema(schema.__name__, get_type_hints(schema))
+
+
+def _type_schema(kind: Any) -> Any:
+    return _or_none(lambda: TypeAdapter(kind).json_schema())
+
+
+def _object_schema(title: str, kinds: Mapping[str, Any]) -> Json:
+    """A field whose type has no schema may be anything."""
+    # Aliases, because a key may be a name that pydantic keeps for itself.
+    fields: dict[str, Any] = {
+        f"field_{number}": (Any if _type_schema(kind) is None else kind, Field(None, alias=name))
+        for number, (name, kind) in enumerate(kinds.items())
+    }
+    schema: Json = create_model(title, **fields).model_json_schema()
+    for field in schema["properties"].values():
+        del field["default"]
     return schema

@@ -8,7 +8,7 @@ import importlib.util
 import re
 import sys
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from decimal import Decimal
 from typing import Any
 
@@ -30,8 +30,15 @@ def encode(value: Any) -> bytes:
     return encoded
 
 
+def text_of(value: Any, convert: Callable[[Any], str] = str) -> str:
+    try:
+        return convert(value)
+    except Exception:  # a class's own __str__ or __repr__ may raise anything
+        return f"<{type(value).__name__}>"
+
+
 def describe_error(error: BaseException) -> dict[str, Any]:
-    described: dict[str, Any] = {"error": type(error).__name__, "message": str(error)}
+    described: dict[str, Any] = {"error": type(error).__name__, "message": text_of(error)}
     if described["error"] == "UnknownInterruptError":
         described |= {key: getattr(error, key, None) for key in ("reason", "interrupt_ids", "pending_ids")}
     return described
@@ -72,7 +79,8 @@ def _plain(value: Any) -> Any:
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         return value.tolist()
     # An object's default text is an address, which would make equal states differ.
-    return f"<{type(value).__name__}>" if repr(value) == object.__repr__(value) == str(value) else str(value)
+    text = text_of(value)
+    return f"<{type(value).__name__}>" if text == object.__repr__(value) else text
 
 
 def _mended(value: Any, ancestors: tuple[int, ...]) -> Any:

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +14,13 @@ from .link import Json
 
 # Folders on the import path only so that a file finds its neighbours. A root that the project named is preferred.
 _guessed_roots: set[Path] = set()
+_project = Path()
 
 
 def extend_import_path(project: Path, import_dirs: Sequence[Path]) -> None:
     """Makes local dependencies importable as if they were installed."""
+    global _project
+    _project = project
     roots: list[Path] = []
     for folder in (*import_dirs, project):
         if (folder / "src").is_dir():
@@ -76,8 +80,9 @@ def _import_file(file: Path) -> ModuleType:
         if name and not any("." in part for part in parts) and _resolves_to(name, file):
             return importlib.import_module(name)
 
-    name = f"cairn_graph_{hashlib.sha256(str(Path(*file.parts[-2:])).encode()).hexdigest()[:8]}"
-    if name in sys.modules and sys.modules[name].__file__ == str(file):
+    # Checkpoints record this name, so it must stay the same when the project is moved.
+    name = f"cairn_graph_{hashlib.sha256(os.fsencode(os.path.relpath(file, _project))).hexdigest()[:8]}"
+    if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, file)
     if spec is None or spec.loader is None:

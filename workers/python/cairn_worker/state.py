@@ -5,9 +5,10 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdate
 
-from .encoding import encode
+from .encoding import encode, text_of
 from .link import Call, Json, Message, ServerError
 from .project import Graph, Project
+from .saver import Saver
 
 
 async def read(project: Project, call: Call, args: Json) -> Message:
@@ -26,18 +27,23 @@ async def history(project: Project, call: Call, args: Json) -> Message:
 
 
 async def update(project: Project, call: Call, args: Json) -> Message:
-    supersteps = [
-        [
-            StateUpdate(to_command(item["command"]) if item.get("command") else item.get("values"), item.get("as_node"))
-            for item in superstep
-        ]
-        for superstep in args["supersteps"]
-    ]
+    supersteps = [[_state_update(item) for item in superstep] for superstep in args["supersteps"]]
     config = _config(args)
-    async with project.graph(call, args, "threads.update") as graph:
-        written = await graph.abulk_update_state({**config, "metadata": args["metadata"]}, supersteps)
+    # Conditional edges run, and may read the settings of the thread's last run. The checkpoint records none of them.
+    settings = args["config"]["configurable"]
+    saver = Saver(call, project.serde, secret_keys=[*settings])
+    async with project.graph(call, args, "threads.update", saver) as graph:
+        configurable = {key: value for key, value in settings.items() if key != "run_id"} | config["configurable"]
+        written = await graph.abulk_update_state(
+            {"configurable": configurable, "metadata": args["metadata"]}, supersteps
+        )
         head = await graph.aget_state(root_of(config))
         return Message(coordinates(written), render(head))
+
+
+def _state_update(fields: Json) -> StateUpdate:
+    change: Any = to_command(fields["command"]) if fields.get("command") else fields.get("values")
+    return StateUpdate(change, fields.get("as_node"))
 
 
 async def snapshot_at(graph: Graph, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
@@ -107,7 +113,7 @@ def _task(task: PregelTask) -> Json:
         "id": task.id,
         "name": task.name,
         "path": task.path,
-        "error": repr(task.error) if isinstance(task.error, BaseException) else task.error,
+        "error": text_of(task.error, repr) if isinstance(task.error, BaseException) else task.error,
         "interrupts": task.interrupts,
         "result": task.result,
         "checkpoint": coordinates(inner.config if isinstance(inner, StateSnapshot) else inner),

@@ -40,7 +40,7 @@ class Stream:
         }
 
     def chunk(self, chunk: Any) -> None:
-        namespace, mode, data = chunk if len(chunk) == 3 else ((), *chunk)
+        namespace, mode, data = chunk[0] if len(chunk) == 3 else (), chunk[-2], chunk[-1]
         if mode == "tasks" and "lifecycle" in self._modes:
             self._lifecycle(namespace, data)
         if namespace and not self._subgraphs:
@@ -88,7 +88,10 @@ class Stream:
             return
         earlier = self._partials.get(message.id)
         self._partials[message.id] = message if earlier is None else earlier + message
-        self._emit("messages/partial", namespace, [message_chunk_to_message(self._partials[message.id])])
+        so_far = [message_chunk_to_message(self._partials[message.id])]
+        self._emit("messages/partial", namespace, so_far)
+        if getattr(message, "chunk_position", None) == "last":
+            self._emit("messages/complete", namespace, so_far)
 
     def _tool(self, data: Json) -> Json:
         event, source, target = _TOOL_EVENTS[data["event"]]
