@@ -87,10 +87,10 @@ class Thread:
         return [seq for (seq,) in rows]
 
     def leaves_nothing(self):
-        orphans = "SELECT FROM checkpoint_records WHERE storage_key NOT IN (SELECT storage_key FROM threads)"
+        orphans = "SELECT 1 FROM checkpoint_records WHERE storage_key NOT IN (SELECT storage_key FROM threads)"
         eventually(lambda: self.server.http.get(self.path).status_code == 404, "the thread to go")
         eventually(lambda: not self.server.sql(orphans), "its checkpoints to go")
-        return not self.server.sql("SELECT FROM runs WHERE thread_id = %s", self.id)
+        return not self.server.sql("SELECT 1 FROM runs WHERE thread_id = %s", self.id)
 
 
 def together(count, action):

@@ -106,7 +106,9 @@ def test_a_repeat_does_not_revive_a_cancelled_stateless_run(server):
     assert (repeat["run_id"], repeat["status"]) == (run["run_id"], "interrupted")
 
 
-@pytest.mark.parametrize("graph", ["loop", "loop_nested", "fan", "fan_nested", "tasks", "tasks_nested", "memory"])
+@pytest.mark.parametrize(
+    "graph", ["loop", "loop_nested", "fan", "fan_nested", "calls", "tasks", "tasks_nested", "memory"]
+)
 def test_task_keys_differ_between_tasks_and_runs(thread, graph):
     for _ in range(2):
         assert "__error__" not in thread.wait(graph, input={} if "fan" in graph else {"topic": ""})

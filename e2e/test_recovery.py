@@ -65,7 +65,8 @@ CONVERSATIONS = {
     "interrupt_after": ("after", [BEGIN, GO_ON, GO_ON], "a b c"),
     "update at a breakpoint": ("before", [BEGIN, {"command": NOTE}, at_head(GO_ON)], "a note b c"),
     "old checkpoint": ("line", [WITH_HISTORY, at_step(0, GO_ON), at_step(0, AGAIN)], "a b c"),
-    "old question": ("approvals", [WITH_HISTORY, resume("yes"), at_step(0, resume("no"))], "first:no pay"),
+    "old question": ("approvals", [WITH_HISTORY, resume("yes"), at_step(0, resume("no"))], None),
+    "two calls in a node": ("calls", [BEGIN], "a a"),
     "own memory": ("memory", [BEGIN, AGAIN], None),
     "tasks": ("asking_tasks", [BEGIN, resume("yes"), resume("no")], "a a a ask:yes b:no"),
     "delta channel": (

@@ -134,7 +134,7 @@ def test_sigterm_drains_and_then_hands_over_for_free(strict):
     strict.process.send_signal(signal.SIGTERM)
     eventually(lambda: "waiting for runs to finish" in strict.log)
     draining.open()
-    eventually(lambda: strict.sql("SELECT FROM runs WHERE run_id = %s AND status = 'success'", drained))
+    eventually(lambda: strict.sql("SELECT 1 FROM runs WHERE run_id = %s AND status = 'success'", drained))
     assert strict.stop() == 0
     assert strict.sql("SELECT count(*) FROM runs WHERE status = 'pending'") == [(len(outlasting + approvals) + 1,)]
 
@@ -154,7 +154,7 @@ def test_a_blocked_worker_gets_no_new_runs_and_is_not_taken_for_dead(server):
     other = server.thread()
     assert other.wait(input=say("A"))["log"] == ["A", "first", "work"]
     assert worker_of(other) != worker_of(blocked)
-    two_leases = "SELECT FROM runs WHERE run_id = %s AND now() > started_at + interval '10 seconds'"
+    two_leases = "SELECT 1 FROM runs WHERE run_id = %s AND now() > started_at + interval '10 seconds'"
     eventually(lambda: server.sql(two_leases, run))
     assert finish(blocked, run)["log"] == WHOLE
     assert blocked.events() == ["first", "work"]

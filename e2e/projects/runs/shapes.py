@@ -78,6 +78,15 @@ def fan(nested):
     return graph.add_conditional_edges(START, lambda _: [Send("each", {})] * 2).compile()
 
 
+def calls(nested):
+    inner = chain(step("a"))(True)
+
+    async def call(_):
+        return {"log": [*(await inner.ainvoke({}))["log"], *(await inner.ainvoke({}))["log"]]}
+
+    return chain(("call", call))(nested)
+
+
 def tasks(questions):
     @task
     async def leaf(name):
@@ -128,6 +137,7 @@ SHAPES = {
     "parallel": parallel,
     "loop": loop,
     "fan": fan,
+    "calls": calls,
     "tasks": tasks(questions=False),
     "asking_tasks": tasks(questions=True),
     "memory": memory,

@@ -1,6 +1,7 @@
 """Starts, cancels and answers the server's calls."""
 
 import asyncio
+import contextlib
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
@@ -67,4 +68,7 @@ class Dispatcher:
 def _run_alone(task: asyncio.Task[None]) -> None:
     with asyncio.Runner(loop_factory=task.get_loop) as runner:
         runner.get_loop().set_default_executor(threads.TrackingExecutor())
-        runner.run(asyncio.wait([task]))
+        while not task.done():
+            # As on the main loop, a node's sys.exit() also reaches the run that awaits the node.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                runner.get_loop().run_until_complete(asyncio.wait([task]))

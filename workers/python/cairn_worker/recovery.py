@@ -11,6 +11,8 @@ from .link import Json
 from .project import Graph
 from .run_saver import RunSaver
 
+SENDS = "__pregel_tasks"
+
 
 def without_used_answers(command: Json, recovery: Json, saver: RunSaver) -> Json:
     """Leaves a resume map only the answers that no task has taken. The library would use one again."""
@@ -35,14 +37,8 @@ async def _stopped_after_a_node(graph: Any, head: StateSnapshot, requested: Any,
     """An interrupt_after breakpoint leaves no trace, so this looks at which nodes made the checkpoint."""
     nodes = requested or graph.interrupt_after_nodes
     made_by_a_step = head.metadata is not None and head.metadata.get("source") == "loop"
-    if (
-        nodes
-        and made_by_a_step
-        and head.parent_config
-        and head.config["configurable"]["checkpoint_id"] in saver.recovered
-    ):
-        parent = {"configurable": {**head.parent_config["configurable"], "__pregel_checkpointer": saver}}
-        ran = {task.name for task in (await graph.aget_state(parent)).tasks} - {"__start__"}
+    if nodes and made_by_a_step and head.config["configurable"]["checkpoint_id"] in saver.recovered:
+        ran = await _nodes_that_made(graph, head, saver) - {"__start__"}
         if ran and (nodes == "*" or not ran.isdisjoint(nodes)):
             return True
     subgraphs = dict(graph.get_subgraphs())
@@ -53,3 +49,23 @@ async def _stopped_after_a_node(graph: Any, head: StateSnapshot, requested: Any,
         if await _stopped_after_a_node(inner, task.state, None, saver):
             return True
     return False
+
+
+async def _nodes_that_made(graph: Any, head: Any, saver: RunSaver) -> set[str]:
+    if head.parent_config:
+        address = {**head.parent_config["configurable"], "__pregel_checkpointer": saver}
+        parent = await graph.aget_state({"configurable": address})
+        if parent.metadata and parent.metadata["step"] == head.metadata["step"] - 1:
+            return {task.name for task in parent.tasks}
+    # With exit durability the step before was never saved. The last nodes are those that saw the newest version.
+    saved: Any = await saver.aget_tuple(head.config)
+    versions = saved.checkpoint["channel_versions"]
+    if versions.get(SENDS) == max(versions.values()):
+        # A Send leaves no such mark, and a needless pause does less harm than a missed one.
+        return set(graph.nodes)
+    seen = {
+        node: max(marks.values(), default=0)
+        for node, marks in saved.checkpoint["versions_seen"].items()
+        if node in graph.nodes
+    }
+    return {node for node, version in seen.items() if version == max(seen.values())}

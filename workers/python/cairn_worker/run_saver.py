@@ -1,7 +1,7 @@
 """What a run's checkpointer knows beyond storage: its earlier attempts, its tasks' places and its last step."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -44,8 +44,8 @@ class RunSaver(Saver):
         path = metadata["langgraph_path"]
         while len(path) > 2 and isinstance(path[1], tuple):  # a @task's path names its callers already
             path, callers = path[1], callers[:-1]
-        namespaces = ["|".join(callers[: depth + 1]) for depth in range(len(callers))]
-        places = [self._places.get(namespace, namespace) for namespace in namespaces]
+        # A caller's name holds its task id, which changes with a lost checkpoint. Its step and path do not.
+        places = [self._places.get("|".join(callers[: depth + 1]), name) for depth, name in enumerate(callers)]
         return hashlib.sha256(encode([self._run_id, places, _place(metadata)])).hexdigest()[:32]
 
     def settle(self) -> None:
@@ -60,10 +60,14 @@ class RunSaver(Saver):
             return self._settled
         return await super().aget_tuple(config)
 
-    def _got(self, config: RunnableConfig, reply: Message) -> CheckpointTuple | None:
+    def _tuples(self, config: RunnableConfig, reply: Message) -> Iterator[CheckpointTuple]:
+        """A subgraph starts by getting or listing its checkpoints, with the metadata of the task that calls it."""
         metadata = config.get("metadata", {})
         if "langgraph_checkpoint_ns" in metadata:
             self._places[metadata["langgraph_checkpoint_ns"]] = _place(metadata)
+        return super()._tuples(config, reply)
+
+    def _got(self, config: RunnableConfig, reply: Message) -> CheckpointTuple | None:
         saved = super()._got(config, reply)
         if saved is None or not self.recovered:
             return saved
