@@ -42,8 +42,8 @@ func (r *Runs) Cancel(ctx context.Context, caller auth.Caller, threadID uuid.UUI
 		}
 		for _, run := range cancelled {
 			if run.Kwargs.Temporary && run.Attempt == 0 {
-				_, err := deleteThreads(ctx, tx, visibleTo(nil).and("thread_id = ?", threadID), false)
-				return err
+				run.Status = RunInterrupted
+				return endTemporary(ctx, tx, run, []byte("{}"))
 			}
 		}
 		_, err = tx.Exec(ctx, `UPDATE cairn.threads t SET updated_at = now(), status = `+statusAtRest("resting_status")+` WHERE thread_id = $1`, threadID)

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -9,6 +10,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
 
@@ -86,7 +88,12 @@ func (r *Runner) CreateAndFollow(ctx context.Context, caller auth.Caller, reques
 		return &Feed{Run: created.Run, runner: r, rest: endEvents(created.Run, created.Result, true)}, nil
 	}
 	feed, err := r.Follow(ctx, caller, created.Run.ThreadID, created.Run.ID, after)
-	if fault.Is(err, fault.NotFound) && request.Once != nil {
+	gone := fault.Is(err, fault.NotFound)
+	if err == nil && created.Run.Kwargs.Temporary && feed.over.Err() != nil {
+		feed.Close()
+		gone = true
+	}
+	if gone && request.Once != nil {
 		// A stateless run ended just now, and its key has the result.
 		return r.CreateAndFollow(ctx, caller, request, after)
 	}
@@ -94,6 +101,19 @@ func (r *Runner) CreateAndFollow(ctx context.Context, caller auth.Caller, reques
 		feed.missed = true
 	}
 	return feed, err
+}
+
+// withMissed gives the run's outcome to a repeated request that joined in time for nothing but EventEnd.
+func (f *Feed) withMissed(batch []events.Event) []events.Event {
+	f.missed = f.missed && !slices.ContainsFunc(batch, func(event events.Event) bool { return event.Name == "values" || event.Name == "error" })
+	if !f.missed || !f.ended {
+		return batch
+	}
+	shown, result := SplitEnd(batch[len(batch)-1].Data)
+	run := f.Run
+	run.Status, run.Error = jsonx.AsObject(shown).Text("status"), jsonx.AsObject(result)["__error__"]
+	last := endEvents(run, result, true)
+	return slices.Insert(batch, len(batch)-1, last[:len(last)-1]...)
 }
 
 // Cancel stops one run. With wait it returns once the run has stopped.
