@@ -16,6 +16,8 @@ const (
 	cancelGrace = 3 * time.Second
 	// startCheck is how often a call that has not started looks for a better worker.
 	startCheck = 250 * time.Millisecond
+	// mostDeaths is how many workers may die before they start a call, whose arguments could be the cause.
+	mostDeaths = 3
 )
 
 // ErrStopped is the result of a call that ended because its Stop was closed.
@@ -115,7 +117,7 @@ func (p *process) crash() *Crash {
 // at once, and nothing more of the call is served.
 func (p *Pool) Do(ctx context.Context, call Call) (Reply, error) {
 	args := jsonx.Encode(call.Args)
-	for {
+	for deaths := 0; ; {
 		w, err := p.acquire(ctx, call)
 		if err != nil {
 			return Reply{}, err
@@ -124,6 +126,12 @@ func (p *Pool) Do(ctx context.Context, call Call) (Reply, error) {
 		p.release(w)
 		if !errors.Is(err, errNotStarted) {
 			return reply, err
+		}
+		if w.hasEnded() {
+			deaths++
+		}
+		if deaths == mostDeaths {
+			return Reply{}, w.crash()
 		}
 	}
 }
