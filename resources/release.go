@@ -126,8 +126,11 @@ func deleteRun(ctx context.Context, tx db.Querier, id uuid.UUID) error {
 	return err
 }
 
-// endTemporary removes a stateless run's thread. Only an Idempotency-Key keeps its result, for a repeat.
+// endTemporary removes a stateless run's thread. An Idempotency-Key keeps its result, for a repeat.
 func endTemporary(ctx context.Context, tx db.Querier, run Run, result json.RawMessage) error {
+	if err := keepEnding(ctx, tx, run, result); err != nil {
+		return err
+	}
 	const keep = `UPDATE cairn.idempotency_keys SET run = $3, result = $4 WHERE thread_id = $1 AND run_id = $2`
 	if _, err := tx.Exec(ctx, keep, run.ThreadID, run.ID, string(jsonx.Encode(run)), string(result)); err != nil {
 		return err
