@@ -8,10 +8,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/google/uuid"
+
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 )
 
@@ -146,7 +147,7 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 	s.follow(w, r, feed, eventStream(func(out io.Writer, event events.Event) error {
 		switch {
 		case event.Closing:
-			return s.writeRunDone(out, r, event, lifecycle, states)
+			return s.writeRunDone(out, r, thread.ID, event, lifecycle, states)
 		case all, event.Name == events.Gap, lifecycle && (event.Name == "metadata" || event.Name == runner.EventAnswered):
 			writeEvent(out, event.ID, event.Name, event.Data)
 		}
@@ -156,19 +157,15 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 }
 
 // writeRunDone gives the closing event's id to the last thing written, so that a client that resumes misses neither.
-func (s *Server) writeRunDone(out io.Writer, r *http.Request, closing events.Event, marker, state bool) error {
+func (s *Server) writeRunDone(out io.Writer, r *http.Request, thread uuid.UUID, closing events.Event, marker, state bool) error {
 	if state {
-		thread, err := s.pathThread(r)
-		var head resources.State
-		if err == nil {
-			head, err = s.options.Runner.State(r.Context(), thread, resources.Coordinates{}, false)
-		}
+		after, err := s.options.Runner.StateAfterRun(r.Context(), callerOf(r), thread, closing.Run)
 		id := closing.ID
 		if marker {
 			id = 0
 		}
 		if err == nil {
-			writeEvent(out, id, "state_update", head.Object().JSON())
+			writeEvent(out, id, "state_update", after.Object().JSON())
 		} else if !fault.Is(err, fault.NotFound) {
 			return err
 		}

@@ -86,6 +86,9 @@ func (h *Hub) Run(ctx context.Context) {
 	h.log.close()
 }
 
+// Retention is how long written events are kept after their attempt closes.
+func (h *Hub) Retention() time.Duration { return h.retention }
+
 // Delete removes the threads' events from the log. It is safe to repeat.
 func (h *Hub) Delete(ctx context.Context, threads []int64) error {
 	if len(threads) == 0 {

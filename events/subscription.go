@@ -18,6 +18,9 @@ const (
 	Start int64 = 0  // with what is retained of resumable runs, then live
 )
 
+// ErrUnreadable means that the log does not answer.
+var ErrUnreadable = fault.New(fault.Unavailable, "the event log cannot be read")
+
 var errClosed = errors.New("the subscription is closed")
 
 // Query says which events a subscription wants.
@@ -100,7 +103,7 @@ func (h *Hub) Subscribe(ctx context.Context, q Query) (*Subscription, error) {
 }
 
 func unreadable(err error) error {
-	return fmt.Errorf("%w: %w", fault.New(fault.Unavailable, "the event log cannot be read"), err)
+	return fmt.Errorf("%w: %v", ErrUnreadable, err) //nolint:errorlint // Redis being down must not pass for a transient fault of PostgreSQL
 }
 
 // join places a joiner among the attempts that there are.

@@ -1,6 +1,6 @@
 -- +goose Up
 
--- Webhooks still to be sent. A row outlives its run and its thread.
+-- Webhooks still to be sent. A row outlives its run, and a stateless run's outlives its thread.
 CREATE TABLE cairn.webhook_deliveries (
     delivery_id uuid PRIMARY KEY,
     run_id      uuid NOT NULL,
@@ -15,3 +15,4 @@ CREATE TABLE cairn.webhook_deliveries (
     created_at  timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX webhook_deliveries_due ON cairn.webhook_deliveries (due_at);
+CREATE INDEX webhook_deliveries_thread ON cairn.webhook_deliveries (thread_id);

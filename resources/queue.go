@@ -187,14 +187,17 @@ func (q *Queue) Watch(ctx context.Context, keys []int64, while time.Duration) er
 	return err
 }
 
-// Tidy removes a batch of the watchers and idempotency keys that have expired.
-func (q *Queue) Tidy(ctx context.Context) error {
+// Tidy removes a batch of the watchers, stateless endings and idempotency keys that have expired.
+func (q *Queue) Tidy(ctx context.Context, eventRetention time.Duration) error {
 	const query = `
 		WITH watchers AS (
 			DELETE FROM cairn.watchers WHERE ctid IN (SELECT ctid FROM cairn.watchers WHERE until < now() LIMIT 10000 FOR UPDATE SKIP LOCKED)
+		), endings AS (
+			DELETE FROM cairn.stateless_endings WHERE run_id IN (
+				SELECT run_id FROM cairn.stateless_endings WHERE ended_at < now() - $1::interval LIMIT 10000 FOR UPDATE SKIP LOCKED)
 		)
 		DELETE FROM cairn.idempotency_keys WHERE key IN (
 			SELECT key FROM cairn.idempotency_keys WHERE created_at < now() - interval '24 hours' LIMIT 10000 FOR UPDATE SKIP LOCKED)`
-	_, err := q.db.Exec(ctx, query)
+	_, err := q.db.Exec(ctx, query, eventRetention)
 	return err
 }

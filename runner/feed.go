@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"slices"
 	"time"
@@ -28,8 +29,12 @@ const (
 	eventRetry = "retry"
 )
 
-// tailPatience is how long a run's last events may trail its end in the runs table.
-const tailPatience = 2 * time.Second
+const (
+	// tailPatience is how long a run's last events may trail its end in the runs table.
+	tailPatience = 2 * time.Second
+	// logPatience is how long they are waited for while the log cannot be read.
+	logPatience = 5 * time.Second
+)
 
 func endData(run uuid.UUID, status string, result json.RawMessage) []byte {
 	return slices.Concat(jsonx.Encode(map[string]any{"run_id": run, "status": status}), []byte("\n"), result)
@@ -54,12 +59,16 @@ type Feed struct {
 	// expectsTail says that the run's last events should still come, until tailDue.
 	expectsTail bool
 	tailDue     time.Time
+	// unreadableSince is set while the log fails after the run's end.
+	unreadableSince time.Time
 	// missed says that the client is owed the final values if it cannot have the events.
 	missed     bool
 	resultOnly bool
 	// rest is delivered before anything else. After EventEnd there is nothing.
 	rest  []events.Event
 	ended bool
+	// inGap says that the last event delivered was a gap.
+	inGap bool
 }
 
 func (r *Runner) newFeed(subscription *events.Subscription) *Feed {
@@ -77,7 +86,7 @@ func (f *Feed) follow(run resources.Run, live, expectsTail bool) {
 
 // Follow joins a run after the given event. With uuid.Nil for threadID the run may be of any thread.
 func (r *Runner) Follow(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID, after int64) (*Feed, error) {
-	run, thread, err := r.options.Runs.Get(ctx, caller, threadID, id)
+	run, thread, _, err := r.findRun(ctx, caller, threadID, id)
 	if err != nil {
 		return nil, err
 	}
@@ -96,8 +105,18 @@ func (r *Runner) Follow(ctx context.Context, caller auth.Caller, threadID, id uu
 		live = len(active) > 0
 	}
 	replays := after != events.Live && !events.Closes(after) && (run.Kwargs.Resumable || after != events.Start)
-	feed.follow(run, live, live || replays || run.Kwargs.Temporary)
+	feed.follow(run, live, live || replays || run.Active() && run.Kwargs.Temporary)
 	return feed, nil
+}
+
+// findRun also finds a resumable stateless run that has just ended. Only then does it return a result.
+func (r *Runner) findRun(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (resources.Run, resources.Thread, json.RawMessage, error) {
+	run, thread, err := r.options.Runs.Get(ctx, caller, threadID, id)
+	if !fault.Is(err, fault.NotFound) {
+		return run, thread, nil, err
+	}
+	ending, err := r.options.Runs.StatelessEnding(ctx, caller, threadID, id)
+	return ending.Run, ending.Thread, ending.Result, err
 }
 
 // FollowThread joins every run of a thread after the given event. The feed never ends.
@@ -148,8 +167,8 @@ func (f *Feed) Next(ctx context.Context) ([]events.Event, error) {
 		batch = slices.DeleteFunc(slices.Clone(batch), func(event events.Event) bool { return event.Closing && event.Name == eventRetry })
 		if len(batch) > 0 {
 			last := batch[len(batch)-1]
-			f.ended = f.Run.ID != uuid.Nil && last.Closing
-			return batch, nil
+			f.ended, f.inGap = f.Run.ID != uuid.Nil && last.Closing, last.Name == events.Gap
+			return f.withMissed(batch), nil
 		}
 	}
 	return nil, io.EOF
@@ -168,7 +187,7 @@ func (f *Feed) fetch(ctx context.Context) ([]events.Event, error) {
 	}
 	var batch []events.Event
 	err := db.Retry(ctx, func() (err error) {
-		if batch, err = f.subscription.Pending(ctx); err != nil || len(batch) > 0 || f.tailDue.IsZero() {
+		if batch, err = f.pending(ctx); err != nil || len(batch) > 0 || f.tailDue.IsZero() {
 			f.tailDue = time.Now().Add(tailPatience)
 		}
 		if err == nil && len(batch) == 0 {
@@ -176,12 +195,32 @@ func (f *Feed) fetch(ctx context.Context) ([]events.Event, error) {
 		}
 		return err
 	})
+	if errors.Is(err, events.ErrUnreadable) {
+		return nil, nil // the subscription paces the next try
+	}
+	return batch, err
+}
+
+// pending takes a log that stays unreadable for an empty one, because the tables can still tell how the run ended.
+func (f *Feed) pending(ctx context.Context) ([]events.Event, error) {
+	batch, err := f.subscription.Pending(ctx)
+	switch {
+	case err == nil:
+		f.unreadableSince = time.Time{}
+	case !errors.Is(err, events.ErrUnreadable):
+	case f.resultOnly && !f.Run.Kwargs.Temporary:
+		return nil, nil
+	case f.unreadableSince.IsZero():
+		f.unreadableSince = time.Now()
+	case time.Since(f.unreadableSince) > logPatience:
+		return nil, nil
+	}
 	return batch, err
 }
 
 // afterTail makes the run's last events from the tables, once the real ones cannot be expected any more.
 func (f *Feed) afterTail(ctx context.Context) ([]events.Event, error) {
-	run, thread, err := f.runner.options.Runs.Get(ctx, auth.Caller{}, f.Run.ThreadID, f.Run.ID)
+	run, thread, result, err := f.runner.findRun(ctx, auth.Caller{}, f.Run.ThreadID, f.Run.ID)
 	gone := fault.Is(err, fault.NotFound)
 	if err != nil && !gone {
 		return nil, err
@@ -204,17 +243,32 @@ func (f *Feed) afterTail(ctx context.Context) ([]events.Event, error) {
 			return nil, err
 		}
 	}
-	var state resources.State
-	if !failed(run.Status) {
-		if state, err = f.runner.stateAfter(ctx, run, thread); err != nil {
-			return nil, err
+	if result == nil {
+		var state resources.State
+		if !failed(run.Status) {
+			if state, err = f.runner.stateAfter(ctx, run, thread); err != nil {
+				return nil, err
+			}
 		}
+		result = resultOf(run.Status, run.Error, state)
 	}
-	last := endEvents(run, resultOf(run.Status, run.Error, state), lost && !gone || f.missed)
-	if lost && !gone {
+	last := endEvents(run, result, lost && !gone || f.missed)
+	if lost && !gone && !f.inGap {
 		last = slices.Insert(last, 0, events.Event{Name: events.Gap, Data: []byte("{}")})
 	}
 	return last, nil
+}
+
+// StateAfterRun is the thread's state as one of its runs left it. If the run is gone, it is the state now.
+func (r *Runner) StateAfterRun(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (resources.State, error) {
+	run, thread, err := r.options.Runs.Get(ctx, caller, threadID, id)
+	if fault.Is(err, fault.NotFound) {
+		thread, err = r.options.Threads.Get(ctx, caller, threadID)
+	}
+	if err != nil {
+		return resources.State{}, err
+	}
+	return r.stateAfter(ctx, run, thread)
 }
 
 // stateAfter is the thread's state as the run left it, or as it is now if that checkpoint is gone.

@@ -85,8 +85,12 @@ func (r *Runner) Run(ctx context.Context) {
 	wg.Go(func() { r.followers.run(ctx) })
 	wg.Go(func() { every(ctx, r.options.Notices.PollInterval(), r.queued, "claim runs", r.claim) })
 	wg.Go(func() { every(ctx, time.Second, r.deleted, "delete checkpoints", r.purgeDue) })
-	wg.Go(func() { every(ctx, 10*time.Second, nil, "remove expired rows", r.options.Queue.Tidy) })
+	wg.Go(func() { every(ctx, 10*time.Second, nil, "remove expired rows", r.tidy) })
 	wg.Wait()
+}
+
+func (r *Runner) tidy(ctx context.Context) error {
+	return r.options.Queue.Tidy(ctx, r.options.Events.Retention())
 }
 
 // Drain stops claiming and waits for the runs in progress. When ctx ends first,
