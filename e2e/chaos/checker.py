@@ -1,7 +1,8 @@
 """Judges what was committed against what the clients were told. Each check yields the violations that it finds."""
 
 from collections import Counter
-from itertools import groupby, pairwise
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, cycle, groupby, pairwise
 
 from chaos.load import STEPS
 
@@ -9,11 +10,12 @@ EVERYTHING = 1000
 CUSTOM_EVENTS = [f"{step}.{part}" for step in STEPS for part in range(3)]
 
 
-def violations(client, conversations):
-    found = []
-    for conversation in conversations:
-        found += [f"thread {conversation.thread}: {text}" for text in check_conversation(client, conversation)]
-    return found
+def violations(clients, conversations):
+    def check(client, conversation):
+        return [f"thread {conversation.thread}: {text}" for text in check_conversation(client, conversation)]
+
+    with ThreadPoolExecutor(len(clients)) as pool:
+        return list(chain.from_iterable(pool.map(check, cycle(clients), conversations)))
 
 
 def check_conversation(client, conversation):

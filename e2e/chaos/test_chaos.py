@@ -55,7 +55,7 @@ def run_chaos(*, runs, faults, kinds=Faults.KINDS, fsync=False):
                 injector.inject(kind)
             reach(runs)
         elapsed = time.monotonic() - began
-        found = checker.violations(first.client, load.conversations)
+        found = checker.violations([replica.client for replica in serving], load.conversations)
         (retried,) = first.sql("SELECT count(*) FROM runs WHERE attempt > 1")[0]
     print(summary(load, schedule, retried, elapsed, found))
     assert retried, "no fault hit a run"
