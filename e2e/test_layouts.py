@@ -1,0 +1,95 @@
+"""However a project's files are laid out, each is imported once and its classes survive in checkpoints."""
+
+import json
+import shutil
+
+import pytest
+
+from harness import Server
+from sdk_support import new_thread
+
+GRAPH = """
+from dataclasses import dataclass
+from typing import Any, TypedDict
+from langgraph.graph import START, StateGraph
+{imports}
+
+print(f"imported {{__file__}}.", flush=True)
+
+@dataclass
+class Mark:
+    by: str
+
+class State(TypedDict):
+    mark: Any
+    revived: bool
+
+def node(state):
+    return {{"mark": Mark(NAME), "revived": type(state.get("mark")) is Mark}}
+
+graph = StateGraph(State).add_node(node).add_edge(START, "node").compile()
+"""
+
+# Per graph: its reference, its file, and how that file gets the graph's name.
+LAYOUTS = {
+    "src": ("./src/shop/graph.py:graph", "src/shop/graph.py", "from shop.names import NAME"),
+    "relative": ("./pack/deep/graph.py:graph", "pack/deep/graph.py", "from ..names import NAME"),
+    "dotted": ("dotted.flow:graph", "dotted/flow.py", "from .names import NAME"),
+    "package": ("./whole/__init__.py:graph", "whole/__init__.py", "from .names import NAME"),
+    "dependency": ("./libs/extra/entry.py:graph", "libs/extra/entry.py", "from extra_names import NAME"),
+    "namespace": ("./spaced/graph.py:graph", "spaced/graph.py", "from .names import NAME"),
+    "one": ("./one/graph.py:graph", "one/graph.py", "from neighbour import NAME"),
+    "two": ("./two/graph.py:graph", "two/graph.py", "NAME = 'two'"),
+    "hyphen": ("./my-agent/v1.2/graph.py:graph", "my-agent/v1.2/graph.py", "NAME = 'hyphen'"),
+    "twin": ("./twin/v1.2/graph.py:graph", "twin/v1.2/graph.py", "NAME = 'twin'"),
+    "taken": ("./json.py:graph", "json.py", "NAME = 'taken'"),
+}
+NAMES = {
+    "src": "src/shop/names.py",
+    "relative": "pack/names.py",
+    "dotted": "dotted/names.py",
+    "package": "whole/names.py",
+    "dependency": "libs/extra/extra_names.py",
+    "namespace": "spaced/names.py",
+    "one": "one/neighbour.py",
+}
+PACKAGES = ["src/shop", "pack", "pack/deep", "dotted"]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = tmp_path_factory.mktemp("layouts")
+    graphs = {name: reference for name, (reference, *_) in LAYOUTS.items()} | {"again": "shop.graph:graph"}
+    files = {
+        "langgraph.json": json.dumps({"dependencies": [".", "./libs/extra"], "graphs": graphs}),
+        **{file: GRAPH.format(imports=imports) for _, file, imports in LAYOUTS.values()},
+        **{file: f"NAME = {name!r}" for name, file in NAMES.items()},
+        **{f"{package}/__init__.py": "" for package in PACKAGES},
+    }
+    for file, text in files.items():
+        (project / file).parent.mkdir(parents=True, exist_ok=True)
+        (project / file).write_text(text)
+    return project
+
+
+@pytest.fixture(scope="module")
+def server(project):
+    with Server(project) as server:
+        yield server
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_layout(server, name):
+    thread = new_thread(server.client)
+    server.client.runs.wait(thread, name, input={})
+    assert server.client.runs.wait(thread, name, input={}) == {"mark": {"by": name}, "revived": True}
+    assert server.log.count(f"/{LAYOUTS[name][1]}.") == 1
+
+
+def test_classes_are_found_again_after_the_project_has_moved(server, project, serve, tmp_path):
+    threads = {name: new_thread(server.client) for name in LAYOUTS}
+    for name, thread in threads.items():
+        server.client.runs.wait(thread, name, input={})
+    moved = serve(shutil.copytree(project, tmp_path / "moved"), beside=server)
+    for name, thread in threads.items():
+        assert moved.client.runs.wait(thread, name, input={})["revived"], name

@@ -1,0 +1,150 @@
+"""Each stream mode, compared with the library in process where that has the same mode."""
+
+import asyncio
+import json
+import re
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from projects.flows import graphs
+from sdk_support import FIXTURES, history, say
+
+server, client, thread = FIXTURES
+
+
+def without_ids(value):
+    return json.loads(re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}", "ID", json.dumps(value)))
+
+
+def stream(client, thread, graph, mode, input=None, **options):
+    """Returns the events between the first and the last, as pairs."""
+    first, *parts, last = client.runs.stream(thread, graph, input=input or {}, stream_mode=mode, **options)
+    assert (first.event, first.data["attempt"]) == ("metadata", 1)
+    assert (last.event, last.data["run_id"]) == ("end", first.data["run_id"])
+    return [(part.event, part.data) for part in parts]
+
+
+async def in_process(graph, modes, subgraphs):
+    local = getattr(graphs, graph).copy({"checkpointer": InMemorySaver()})
+    chunks = local.astream({}, {"configurable": {"thread_id": "1"}}, stream_mode=modes, subgraphs=subgraphs)
+    found = [chunk if subgraphs else ((), *chunk) async for chunk in chunks]
+    return [("|".join((mode, *namespace)), data) for namespace, mode, data in found]
+
+
+def essence(name, data):
+    mode = name.partition("|")[0]
+    if mode == "debug":
+        return data["step"], essence("checkpoints" if data["type"] == "checkpoint" else "tasks", data["payload"])
+    if mode == "checkpoints":
+        return name, data["values"], data["next"], data["metadata"]["step"], [task["name"] for task in data["tasks"]]
+    if mode == "tasks":
+        return name, {key: value for key, value in data.items() if key != "metadata"}
+    return name, data
+
+
+@pytest.mark.parametrize("subgraphs", [False, True])
+@pytest.mark.parametrize("mode", ["values", "updates", "custom", "tasks", "checkpoints", "debug", "values updates"])
+def test_a_mode_gives_what_the_library_does(client, thread, mode, subgraphs):
+    served = stream(client, thread, "nested", mode.split(), stream_subgraphs=subgraphs)
+    local = asyncio.run(in_process("nested", mode.split(), subgraphs))
+    assert [name for name, _ in without_ids(served)] == [name for name, _ in without_ids(local)] != []
+    assert without_ids([essence(*event) for event in served]) == without_ids([essence(*event) for event in local])
+
+
+def test_checkpoint_events_name_stored_checkpoints(client, thread):
+    events = [data for _, data in stream(client, thread, "nested", "checkpoints")]
+    states = history(client, thread)[::-1]
+    for field in ("checkpoint", "parent_checkpoint"):
+        assert [event[field] for event in events] == [state[field] for state in states]
+    assert events[2]["tasks"][0]["checkpoint"] == states[2]["tasks"][0]["checkpoint"]
+    assert "__pregel_" not in json.dumps([event["config"] for event in events])
+
+
+@pytest.mark.parametrize("graph", ["chat", "nested_chat"])
+def test_messages_tuple_gives_deltas(client, thread, graph):
+    events = stream(client, thread, graph, "messages-tuple", say("hi"), stream_subgraphs=True)
+    chunks = [(name, *data) for name, data in events if data[0]["type"] == "AIMessageChunk"]
+    assert [message["content"] for _, message, _ in chunks] == ["one", " ", "two", " ", "three"]
+    assert {metadata["langgraph_node"] for *_, metadata in chunks} == {"speak"}
+    assert {without_ids(name) for name, *_ in chunks} == {"messages" if graph == "chat" else "messages|inner:ID"}
+
+
+def test_messages_gives_the_text_so_far_and_then_the_whole(client, thread):
+    (name, announced), *partials, complete = stream(client, thread, "chat", "messages", say("hi"))
+    assert (name, announced["ai-1"]["metadata"]["langgraph_node"]) == ("messages/metadata", "speak")
+    assert [(name, data[0]["type"], data[0]["content"]) for name, data in partials] == [
+        ("messages/partial", "ai", text) for text in ("one", "one ", "one two", "one two ", "one two three")
+    ]
+    assert complete == ("messages/complete", client.threads.get(thread)["values"]["messages"][1:])
+
+
+def test_messages_that_no_model_streamed_are_complete(client, thread):
+    events = stream(client, thread, "tools", "messages", say("hi"))
+    assert [name for name, _ in events] == ["messages/metadata", "messages/complete"] * 2
+    assert [data[0]["type"] for _, data in events[1::2]] == ["ai", "tool"]
+
+
+def test_events_come_beside_other_modes(client, thread):
+    events = stream(client, thread, "chat", ["events", "updates"], say("hi"))
+    callbacks = [data for name, data in events if name == "events"]
+    tokens = [event["data"]["chunk"]["content"] for event in callbacks if event["event"] == "on_chat_model_stream"]
+    assert "".join(tokens) == "one two three"
+    assert (callbacks[0]["event"], callbacks[-1]["event"]) == ("on_chain_start", "on_chain_end")
+    assert callbacks[0]["run_id"] == client.runs.list(thread)[0]["run_id"]
+    assert [(name, list(data)) for name, data in events if name != "events"] == [("updates", ["speak"])]
+
+
+def test_events_of_subgraphs(client, thread):
+    events = stream(client, thread, "nested_chat", "events", say("hi"), stream_subgraphs=True)
+    assert {name for name, _ in events} == {"events"}
+    assert sum(data["event"] == "on_chat_model_stream" for _, data in events) == 5
+
+
+def test_tools(client, thread):
+    (_, start), (_, end) = stream(client, thread, "tools", "tools", say("hi"))
+    assert start == {"event": "on_tool_start", "toolCallId": "call-1", "name": "double", "input": {"number": 21}}
+    assert (end["event"], end["name"], end["output"]["content"]) == ("on_tool_end", "double", "42")
+
+
+@pytest.mark.parametrize(("graph", "end"), [("nested", "completed"), ("nested_ask", "interrupted")])
+def test_lifecycle(client, thread, graph, end):
+    events = without_ids(stream(client, thread, graph, "lifecycle"))
+    outer, inner = "lifecycle|middle:ID", "lifecycle|middle:ID|inner:ID"
+    expected = [(outer, "started"), (inner, "started"), (inner, end), (outer, end)]
+    assert [(name, data["event"]) for name, data in events] == expected
+
+
+@pytest.mark.parametrize("mode", ["values", "updates"])
+@pytest.mark.parametrize(("graph", "questions"), [("nested_ask", ["ok?"]), ("ask_both", ["left?", "right?"])])
+def test_a_pause_is_announced_once(client, thread, mode, graph, questions):
+    *earlier, (name, last) = stream(client, thread, graph, mode)
+    assert (name, [interrupt["value"] for interrupt in last["__interrupt__"]]) == (mode, questions)
+    assert "__interrupt__" not in json.dumps(earlier)
+
+
+def test_a_pause_in_a_subgraph_is_announced_at_each_level(client, thread):
+    events = without_ids(stream(client, thread, "nested_ask", "updates", stream_subgraphs=True))
+    paused = [name for name, data in events if "__interrupt__" in data]
+    assert paused == ["updates|middle:ID|inner:ID", "updates|middle:ID", "updates"]
+
+
+def test_a_breakpoint_is_an_empty_pause(client, thread):
+    assert stream(client, thread, "steps", "updates", interrupt_before=["b"])[-1] == ("updates", {"__interrupt__": []})
+
+
+def test_an_error_is_an_event(client, thread):
+    assert stream(client, thread, "fail", "updates") == [
+        ("updates", {"a": {"log": ["a"]}}),
+        ("error", {"error": "ValueError", "message": "it broke"}),
+    ]
+
+
+def test_the_namespace_filter(client, thread):
+    def names(namespace, graph="remembering"):
+        events = stream(client, thread, graph, "updates", stream_subgraphs=True, params={"namespace": namespace})
+        return [name for name, _ in events]
+
+    assert names("") == ["updates|child", "updates"]
+    assert names("child") == ["updates|child"]
+    assert names("chi") == []
