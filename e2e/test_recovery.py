@@ -46,7 +46,7 @@ def at_step(step, request):
 
 
 NOTE = {"update": {"log": ["note"]}}
-# Each has a graph, its requests, and the log that they leave when that graph is the root.
+# Each has a graph, its requests, and the log that they leave when that graph is the root, if it is plain to see.
 CONVERSATIONS = {
     "input": ("line", [BEGIN, AGAIN], "a b c a b c"),
     "resume and update": ("approvals", [BEGIN, resume("yes", **NOTE), resume("no")], "note first:yes pay second:no"),
@@ -61,6 +61,7 @@ CONVERSATIONS = {
         [BEGIN, answering({"left?0": "yes", "right?0": "ok"}), answering({"left?1": "no"})],
         "left:yes:no plain right:ok join",
     ),
+    "one answer of two": ("parallel", [BEGIN, answering({"right?0": "ok"})], None),
     "interrupt_before": ("before", [BEGIN, GO_ON, GO_ON], "a b c"),
     "interrupt_after": ("after", [BEGIN, GO_ON, GO_ON], "a b c"),
     "update at a breakpoint": ("before", [BEGIN, {"command": NOTE}, at_head(GO_ON)], "a note b c"),

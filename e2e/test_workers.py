@@ -129,6 +129,10 @@ def test_sigterm_drains_and_then_hands_over_for_free(strict):
             options = {"durability": durability, "config": {"configurable": {"hold_at": "first:yes"}}}
             approvals.append((thread, thread.start(graph, command={"resume": "yes"}, **options)))
             thread.reach("first:yes")
+    stepping = strict.thread()
+    options = {"durability": "exit", "interrupt_after": ["b"], "config": {"configurable": {"hold_at": "b"}}}
+    stepped = stepping.start("line", input={}, **options)
+    stepping.reach("b")
     queued = draining.start(input=say("queued"))
 
     strict.process.send_signal(signal.SIGTERM)
@@ -136,7 +140,7 @@ def test_sigterm_drains_and_then_hands_over_for_free(strict):
     draining.open()
     eventually(lambda: strict.sql("SELECT 1 FROM runs WHERE run_id = %s AND status = 'success'", drained))
     assert strict.stop() == 0
-    assert strict.sql("SELECT count(*) FROM runs WHERE status = 'pending'") == [(len(outlasting + approvals) + 1,)]
+    assert strict.sql("SELECT count(*) FROM runs WHERE status = 'pending'") == [(len(outlasting + approvals) + 2,)]
 
     strict.start()
     for thread, run in outlasting:
@@ -145,6 +149,7 @@ def test_sigterm_drains_and_then_hands_over_for_free(strict):
     for thread, run in approvals:
         assert [item["value"] for item in finish(thread, run)["__interrupt__"]] == ["second?0"]
         assert thread.events() == ["first:yes", "first:yes", "pay"]
+    assert finish(stepping, stepped)["log"] == ["a", "b"]
     assert draining.join(queued)["log"] == [*WHOLE, "queued", "first", "work"]
 
 

@@ -142,7 +142,7 @@ func (a *attempt) flushEvents(ctx context.Context) error {
 
 // closeEvents does not depend on the claim, which has ended.
 func (a *attempt) closeEvents(name string, data []byte) {
-	ctx, cancel := context.WithTimeout(a.life, time.Minute)
+	ctx, cancel := context.WithTimeout(a.life, eventPatience)
 	defer cancel()
 	a.publisher.Close(ctx, name, data)
 }
