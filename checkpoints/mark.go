@@ -16,7 +16,7 @@ type marks struct {
 	groups groups
 	// kept stay as they are.
 	kept map[*entry]bool
-	// needed has what survivors' DeltaChannels are rebuilt from, with those channels for a checkpoint.
+	// needed has what survivors' DeltaChannels are rebuilt from, with those channels.
 	needed map[*entry][]string
 }
 
@@ -108,7 +108,9 @@ func (m *marks) traceChannel(child *entry, channel string) error {
 			return err
 		}
 		for _, record := range parent.records {
-			m.needed[record] = nil
+			if !slices.Contains(m.needed[record], channel) {
+				m.needed[record] = append(m.needed[record], channel)
+			}
 		}
 		if slices.Contains(m.needed[parent.entry], channel) {
 			break
@@ -117,6 +119,27 @@ func (m *marks) traceChannel(child *entry, channel string) error {
 		child = parent.entry
 	}
 	return nil
+}
+
+type writeSlot struct {
+	task  string
+	index int
+}
+
+// neededSlots says which of a checkpoint's writes to keep. It goes by task and
+// index, because a write to another channel may be what stops a later one from counting.
+func (m *marks) neededSlots(g *group) map[writeSlot]bool {
+	slots := map[writeSlot]bool{}
+	for _, record := range g.writes {
+		if channels := m.needed[record]; channels != nil {
+			for _, w := range record.writes {
+				if slices.Contains(channels, w.Channel) {
+					slots[writeSlot{w.TaskID, w.Index}] = true
+				}
+			}
+		}
+	}
+	return slots
 }
 
 // outcome is what a sweep does to records.
@@ -138,19 +161,25 @@ func (m *marks) settle(now int64, state StateRef) (*outcome, error) {
 	}
 	out := &outcome{values: map[int64]bool{document.seq: true}}
 	for _, g := range m.groups {
+		slots := m.neededSlots(g)
 		for _, e := range slices.Concat(g.versions, g.writes) {
 			channels, needed := m.needed[e]
+			var writes []storedWrite
+			if needed && e.Kind == KindWrites {
+				writes = slices.DeleteFunc(slices.Clone(e.writes), func(w storedWrite) bool { return !slots[writeSlot{w.TaskID, w.Index}] })
+				needed = len(writes) > 0
+			}
 			if !needed && !m.kept[e] {
 				out.remove = append(out.remove, e.Seq)
 				continue
 			}
-			if seeds := e.only(channels); m.kept[e] || e.Retired != 0 && len(seeds) == len(e.channels) {
+			if seeds := e.only(channels); m.kept[e] || e.Retired != 0 && len(seeds) == len(e.channels) && len(writes) == len(e.writes) {
 				out.unchanged = append(out.unchanged, e.Record)
 			} else {
 				if e.Retired == 0 {
 					e.Retired = now
 				}
-				e.body, e.metadata, e.channels = Value{}, nil, seeds
+				e.body, e.metadata, e.channels, e.writes = Value{}, nil, seeds, writes
 				out.changed = append(out.changed, m.sealer.seal(e.Record, e.encode()))
 			}
 			for _, value := range e.refs() {

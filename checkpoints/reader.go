@@ -223,17 +223,13 @@ func (v *valueSet) fill(writes []Write, stored []storedWrite) (_ []Write, err er
 
 // writesThatCount settles overwrites among one checkpoint's records, which come oldest first.
 func (r reader) writesThatCount(records []*entry) ([]storedWrite, error) {
-	type slot struct {
-		task  string
-		index int
-	}
-	counting := map[slot]storedWrite{}
+	counting := map[writeSlot]storedWrite{}
 	for _, record := range records {
 		if err := r.sealer.decode(record); err != nil {
 			return nil, err
 		}
 		for _, write := range record.writes {
-			at := slot{write.TaskID, write.Index}
+			at := writeSlot{write.TaskID, write.Index}
 			if _, taken := counting[at]; !taken || write.Index < 0 {
 				counting[at] = write
 			}

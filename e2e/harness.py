@@ -122,7 +122,7 @@ class Server:
         """Runs a statement with the server's schema on the search path."""
         with psycopg.connect(self.database, autocommit=True, options=f"-c search_path={self.schema}") as connection:
             cursor = connection.execute(query, params or None)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
     def close(self):
         if self.process is not None and self.process.poll() is None:

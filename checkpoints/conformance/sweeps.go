@@ -51,6 +51,24 @@ func sweepsErase(t *thread) {
 		t.ok(t.begin().DeleteRuns(t.Context(), runs[:1], nil))
 		check(t)
 	})
+	t.sub("writes beside a DeltaChannel's", 7, func(t *thread) {
+		s := t.begin()
+		s.put("", "1", "", nil)
+		t.ok(s.PutWrites(t.Context(), "", "1", []checkpoints.Write{
+			{TaskID: "task", Index: 0, Channel: "log", Value: value(shared)},
+			{TaskID: "task", Index: 1, Channel: "other", Value: value(secret)},
+		}))
+		metadata := []byte(`{"counters_since_delta_snapshot":{"log":[1,1]}}`)
+		t.ok(s.Put(t.Context(), checkpoints.Checkpoint{ID: "2", ParentID: "1", Metadata: metadata}, nil))
+		s.end()
+		t.equal("the secret is stored", t.holds(secret), true)
+		t.ok(t.begin().Prune(t.Context(), 1, nil))
+		t.equal("the secret is stored", t.holds(secret), false)
+		history, err := t.reader().ChannelHistory(t.Context(), "", "2", []string{"log"})
+		t.ok(err)
+		t.equal("writes of the channel", len(history["log"].Writes), 1)
+		t.equal("its value", history["log"].Writes[0].Value, value(shared))
+	})
 	t.sub("rollback of the last user of an older value", 6, func(t *thread) {
 		first := t.begin()
 		first.put("", "1", "", channels{"a": value(secret)})
