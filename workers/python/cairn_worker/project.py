@@ -71,7 +71,7 @@ class Project:
             log.warning("store.path is an InMemoryStore: each worker process has its own, and loses it when it ends")
         self.custom_store = made
 
-    def names(self) -> dict[str, str]:
+    def names(self) -> dict[str, str | None]:
         """The names that graphs were compiled with."""
         return {
             graph_id: source.name
