@@ -20,12 +20,20 @@ import (
 // devGrace replaces the usual wait for runs at shutdown. They carry on at the next start.
 const devGrace = 2 * time.Second
 
+// watchOverlap is how long a watcher outlives its replacement's start.
+const watchOverlap = 2 * time.Second
+
 type devCommand struct {
 	serverFlags
 	NoReload bool `help:"Do not reload on edit."`
+
+	watched []string
+	unwatch context.CancelFunc
+	edits   chan string
 }
 
 func (c *devCommand) Run(signals signals) error {
+	c.edits = make(chan string, 1)
 	program, settings, err := c.prepare(signals.stop)
 	if err != nil {
 		return err
@@ -33,21 +41,25 @@ func (c *devCommand) Run(signals signals) error {
 	if program.Project.Getenv("BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS") == "" {
 		settings.ShutdownGrace = devGrace
 	}
-	// Before the graphs are imported, so that no edit falls in between.
-	edits, err := c.watch(signals.stop, program.Project)
-	if err != nil {
-		return err
-	}
 	return c.serve(signals, program, settings, "all", func(s *services, url string) {
 		greet(url, program.Project, settings, c.dataDir(program.Project.Dir))
-		for edited := range edits {
-			c.reload(signals.stop, s, program.Project, edited)
+		for {
+			select {
+			case edited := <-c.edits:
+				c.reload(signals.stop, s, program.Project, edited)
+			case <-signals.stop.Done():
+				return
+			}
 		}
 	})
 }
 
 func (c *devCommand) prepare(ctx context.Context) (workers.Program, config.Settings, error) {
 	project, settings, err := c.load()
+	if err == nil && !c.NoReload {
+		// Before the graphs are imported, so that no edit falls in between.
+		err = c.watch(ctx, project)
+	}
 	if err != nil {
 		return workers.Program{}, settings, err
 	}
@@ -55,16 +67,37 @@ func (c *devCommand) prepare(ctx context.Context) (workers.Program, config.Setti
 	return workers.Program{Python: python, Project: project}, settings, err
 }
 
-func (c *devCommand) watch(ctx context.Context, project *config.Project) (<-chan string, error) {
-	var paths []string
-	if !c.NoReload {
-		paths = append([]string{project.Dir, project.File}, project.ImportDirs...)
-		for _, graph := range project.Graphs {
-			paths = append(paths, graph.File)
-		}
-		paths = slices.DeleteFunc(append(paths, project.EnvFile), func(path string) bool { return path == "" })
+// watch adds the project's files to those already watched. An edit of its config may name new ones.
+func (c *devCommand) watch(ctx context.Context, project *config.Project) error {
+	paths := append([]string{project.Dir, project.File, project.EnvFile}, project.ImportDirs...)
+	for _, graph := range project.Graphs {
+		paths = append(paths, graph.File)
 	}
-	return watch.Changes(ctx, paths, []string{c.dataDir(project.Dir)})
+	paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" || slices.Contains(c.watched, path) })
+	if len(paths) == 0 {
+		return nil
+	}
+	paths = append(paths, c.watched...)
+	watching, unwatch := context.WithCancel(ctx)
+	changes, err := watch.Changes(watching, paths, []string{c.dataDir(project.Dir)})
+	if err != nil {
+		unwatch()
+		return err
+	}
+	if c.unwatch != nil {
+		// The old watcher may yet report an edit made since the config was read.
+		time.AfterFunc(watchOverlap, c.unwatch)
+	}
+	c.watched, c.unwatch = paths, unwatch
+	go func() {
+		for edited := range changes {
+			select {
+			case c.edits <- edited:
+			default: // A reload is due already, and will see this edit too.
+			}
+		}
+	}()
+	return nil
 }
 
 // reload leaves the last good code serving if the new does not load.

@@ -82,13 +82,21 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	ready(s, "http://"+listener.Addr().String())
+	ready(s, urlOf(listener))
 	select {
 	case <-ctx.Done():
 	case err = <-failed:
 	}
 	s.shutDown(signals.hurry, server, settings.ShutdownGrace)
 	return err
+}
+
+// urlOf is where a client on this machine reaches the listener.
+func urlOf(listener net.Listener) string {
+	if address, ok := listener.Addr().(*net.TCPAddr); ok && address.IP.IsUnspecified() {
+		return "http://127.0.0.1:" + strconv.Itoa(address.Port)
+	}
+	return "http://" + listener.Addr().String()
 }
 
 // shutDown serves on while runs drain, so that their clients can follow and cancel them.

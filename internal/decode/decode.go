@@ -165,7 +165,7 @@ func fillStruct(path string, members jsonx.Object, target reflect.Value) error {
 			continue
 		}
 		raw, value := members[name], target.FieldByIndex(field.Index)
-		if _, keepsNull := value.Interface().(json.RawMessage); jsonx.IsNull(raw) && !keepsNull {
+		if _, keepsNull := reflect.TypeAssert[json.RawMessage](value); jsonx.IsNull(raw) && !keepsNull {
 			raw = defaultOf(field)
 		}
 		if raw == nil {
@@ -178,7 +178,7 @@ func fillStruct(path string, members jsonx.Object, target reflect.Value) error {
 			return err
 		}
 	}
-	if checker, ok := target.Addr().Interface().(Checker); ok {
+	if checker, ok := reflect.TypeAssert[Checker](target.Addr()); ok {
 		if err := checker.Check(); err != nil {
 			return fault.New(fault.Invalid, "%s%w", prefix, err)
 		}
