@@ -5,6 +5,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from harness import Server, eventually
 
 # What the graph `job` adds to the log.
@@ -104,3 +106,14 @@ def say(word):
 
 HOLD = {"assistant_id": "job", "input": {"topic": "hold", "log": ["held"]}}
 QUICK = {"assistant_id": "job", "input": say("A")}
+
+
+@pytest.fixture(scope="module", name="server")
+def shared_server():
+    with Probed() as started:
+        yield started
+
+
+@pytest.fixture(name="thread")
+def new_thread(server):
+    return server.thread()

@@ -4,18 +4,7 @@ import uuid
 
 import pytest
 
-from probed import DONE, HOLD, QUICK, Probed, Thread, say, together
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Probed() as started:
-        yield started
-
-
-@pytest.fixture
-def thread(server):
-    return server.thread()
+from probed import DONE, HOLD, QUICK, Thread, new_thread, say, shared_server, together  # noqa: F401
 
 
 def sender(server, path, body):

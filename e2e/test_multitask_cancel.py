@@ -5,18 +5,7 @@ import uuid
 import pytest
 
 from harness import eventually
-from probed import DONE, HOLD, Probed, say, together
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Probed() as started:
-        yield started
-
-
-@pytest.fixture
-def thread(server):
-    return server.thread()
+from probed import DONE, HOLD, new_thread, say, shared_server, together  # noqa: F401
 
 
 def test_enqueue_runs_in_order(thread):

@@ -5,18 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from probed import DONE, HOLD, QUICK, Probed, Thread, say, together
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Probed() as started:
-        yield started
-
-
-@pytest.fixture
-def thread(server):
-    return server.thread()
+from probed import DONE, HOLD, QUICK, Thread, new_thread, say, shared_server, together  # noqa: F401
 
 
 def test_batch_makes_all_runs_or_none(server):

@@ -31,7 +31,7 @@ async def run(project: Project, call: Call, args: Json) -> Message:
 
 async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json) -> None:
     stream = Stream(call, args["stream_mode"], subgraphs=args["subgraphs"], secret_keys=args["secret_keys"])
-    options = stream.library_options() | {
+    options: Json = stream.library_options() | {
         "context": context_for(graph.context_schema, args["context"]),
         "interrupt_before": args["interrupt_before"],
         "interrupt_after": args["interrupt_after"],
