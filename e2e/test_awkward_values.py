@@ -32,8 +32,6 @@ MADE = {
     "object": "<Plain>",
     "cycle": [1, None],
 }
-# LangGraph's serializer has a replacement character of its own.
-STORED = MADE | {"surrogate": "a?b"}
 
 # JSON as a client sends it, and how it comes back from a graph.
 SENT = {
@@ -82,7 +80,7 @@ def test_what_a_graph_returns_and_asks(server, thread, name):
     events = run(server, thread, "stream", input={"make": name, "then": "ask"}, stream_mode=MODES)
     assert "error" not in dict(events), dict(events)["error"]
     assert ("updates", {"produce": {"value": MADE[name]}}) in events
-    state, stored = ok(server, "GET", f"{thread}/state"), STORED[name]
+    state, stored = ok(server, "GET", f"{thread}/state"), MADE[name]
     assert state["values"]["value"] == state["interrupts"][0]["value"] == stored
     assert run(server, thread, command={"resume": "yes"})["value"] == stored
 

@@ -63,7 +63,7 @@ func setUpLogging(settings config.Settings) {
 	}
 	info, err := os.Stderr.Stat()
 	terminal := err == nil && info.Mode()&os.ModeCharDevice != 0
-	slog.SetDefault(slog.New(tint.NewHandler(os.Stderr, &tint.Options{Level: settings.LogLevel, TimeFormat: time.DateTime, NoColor: !terminal})))
+	slog.SetDefault(slog.New(tint.NewTextHandler(os.Stderr, &tint.Options{Level: settings.LogLevel, TimeFormat: time.DateTime, NoColor: !terminal})))
 }
 
 func main() {

@@ -18,7 +18,6 @@ from pydantic import BaseModel
 # langgraph's SDK installs one or the other, depending on its release.
 _json = importlib.import_module("meteorjson" if importlib.util.find_spec("meteorjson") else "orjson")
 _OPTIONS = _json.OPT_NON_STR_KEYS | _json.OPT_PASSTHROUGH_DATACLASS | _json.OPT_SERIALIZE_NUMPY
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _DEEPEST = 220
 
 
@@ -35,6 +34,11 @@ def text_of(value: Any, convert: Callable[[Any], str] = str) -> str:
         return convert(value)
     except Exception:  # a class's own __str__ or __repr__ may raise anything
         return f"<{type(value).__name__}>"
+
+
+def mend_text(text: str) -> str:
+    """Joins the halves of surrogate pairs, and replaces a lone one with U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def describe_error(error: BaseException) -> dict[str, Any]:
@@ -86,7 +90,7 @@ def _plain(value: Any) -> Any:
 def _mended(value: Any, ancestors: tuple[int, ...]) -> Any:
     """The slow way, for what the fast encoder refuses: surrogates, huge integers, odd keys and cycles."""
     if isinstance(value, str):
-        return _SURROGATE.sub("\ufffd", value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+        return mend_text(value)
     if value is None or type(value) in (bool, float):
         return value
     if isinstance(value, int):

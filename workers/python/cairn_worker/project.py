@@ -19,7 +19,8 @@ from pydantic import BaseModel
 
 from . import loading
 from .link import Call, Json
-from .saver import Saver, make_serializer
+from .saver import Saver
+from .serializer import make_serializer
 from .store import Store
 
 log = logging.getLogger("cairn")

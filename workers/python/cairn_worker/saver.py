@@ -19,7 +19,6 @@ from langgraph.checkpoint.base import (
     get_serializable_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from .encoding import encode
 from .link import Call, Json, Message, parse_json
@@ -31,14 +30,6 @@ UNRECORDED_KEYS = ("langgraph_auth_", "langgraph_request_id")
 
 _IDLE: Future[Message] = Future()
 _IDLE.set_result(Message(None))
-
-
-def make_serializer(settings: Json) -> SerializerProtocol:
-    def allowed(modules: Any) -> Any:
-        return [tuple(parts) for parts in modules] if isinstance(modules, list) else modules or None
-
-    lists = {key: allowed(value) for key, value in settings.items() if key.startswith("allowed_")}
-    return JsonPlusSerializer(pickle_fallback=settings["pickle_fallback"], **lists)
 
 
 @dataclass
