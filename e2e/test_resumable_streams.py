@@ -182,6 +182,14 @@ def test_the_sdk_reconnects_by_itself_to_another_replica(replicas, tmp_path, sta
     assert seen[-1].data["status"] == "success"
 
 
+@pytest.mark.parametrize("resumable", [True, False])
+def test_only_a_resumable_stateless_run_can_be_joined_after_its_end(server, tmp_path, resumable):
+    job = Job(tmp_path, held=False)
+    location = server.http.post("/runs/wait", json=job.body(stream_resumable=resumable)).headers["location"]
+    response = server.http.get(location)
+    assert (response.status_code, response.json().get("log")) == ((200, job.log) if resumable else (404, None))
+
+
 def test_a_slow_client_does_not_hold_up_its_run_and_misses_nothing(home, server, tmp_path):
     job, thread = Job(tmp_path, held=False, burst=240, padding=100_000), new_thread(home)
     with stream(server, f"/threads/{thread}/runs", body=job.body(stream_mode="custom")) as events:
@@ -195,6 +203,7 @@ def test_expired_events_give_a_gap(serve, tmp_path):
     server = serve("replicas", env={"RESUMABLE_STREAM_TTL_SECONDS": 0.1})
     job, thread = Job(tmp_path, held=False, burst=3), new_thread(server)
     body = job.body(stream_mode=["custom", "values"], stream_resumable=True)
+    stateless, *_ = read_all(server, "/runs", body=body)
     first, *_ = read_all(server, f"/threads/{thread}/runs", body=body)
     eventually(lambda: server.sql("SELECT count(*) FROM event_attempts") == [(0,)], "the events to expire")
     for after in (first.id, -1):
@@ -202,6 +211,9 @@ def test_expired_events_give_a_gap(serve, tmp_path):
         assert (gap.name, values.data["log"], end.data["status"]) == ("gap", job.log, "success")
     with stream(server, f"/threads/{thread}", after=first.id) as events:
         assert next(events).name == "gap"
+    path = f"/runs/{stateless.data['run_id']}/stream"
+    eventually(lambda: not server.sql("SELECT 1 FROM stateless_endings"), "the stateless run to be forgotten")
+    assert server.http.get(path, headers={"Last-Event-ID": "-1"}).status_code == 404
 
 
 def test_the_thread_stream_resumes_across_runs(home, server, tmp_path):

@@ -158,8 +158,9 @@ func (f *Feed) Close() {
 // When ctx ends nothing is lost, and Next may be called again.
 func (f *Feed) Next(ctx context.Context) ([]events.Event, error) {
 	for !f.ended {
-		batch, err := f.rest, error(nil)
+		batch := f.rest
 		if f.rest = nil; batch == nil {
+			var err error
 			if batch, err = f.fetch(ctx); err != nil {
 				return nil, err
 			}
