@@ -63,6 +63,8 @@ def test_an_outage_delays_runs_and_fails_none(postgres, pair, tmp_path, outage):
                     runs.append(run)
                     streams.append(stack.enter_context(stream(other, run, after=-1)))
                     job.reach_gate()
+        # A crash may lose the latest events. The commit of the new thread puts these on disk.
+        assert names(map(next, streams)) == ["metadata"] * len(streams)
         late, thread = Job(tmp_path, held=False), new_thread(pair[0])
         background = stack.enter_context(ThreadPoolExecutor())
         with outage(postgres):
@@ -76,7 +78,7 @@ def test_an_outage_delays_runs_and_fails_none(postgres, pair, tmp_path, outage):
         for job in after:
             job.release()
         for events in map(list, streams):
-            assert names(events) == ["metadata", "custom", "end"]
+            assert names(events) == ["custom", "end"]
             assert events[-1].data["status"] == "success"
     for job in [*during, *after, late]:
         assert job.journal == ["first", "second", "third"]
