@@ -29,7 +29,10 @@ const (
 // Run fires crons as they fall due, until ctx ends. Any number of replicas may run it.
 func (c *Crons) Run(ctx context.Context) {
 	for {
-		pause, err := c.fireDue(ctx)
+		// What a connection that died without a word leaves undone stays due.
+		bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
+		pause, err := c.fireDue(bounded)
+		cancel()
 		if err != nil && ctx.Err() == nil {
 			slog.Error("firing crons failed; they stay due", "error", err)
 			pause = failurePause

@@ -8,13 +8,14 @@ import threading
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """New connections go to `target`, a Server."""
+    """New connections go to the port of `target`."""
 
     daemon_threads = True
 
     def __init__(self, target, idle_limit=None):
         super().__init__(("127.0.0.1", 0), None)
         self.target, self.idle_limit, self.clients = target, idle_limit, []
+        self.muted = set()
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -25,7 +26,12 @@ class Proxy(socketserver.ThreadingTCPServer):
             while ready := select.select(peer, [], [], self.idle_limit)[0]:
                 if not (data := ready[0].recv(65536)):
                     return
-                peer[ready[0]].sendall(data)
+                if request not in self.muted:
+                    peer[ready[0]].sendall(data)
+
+    def mute(self):
+        """The connections that are open stay open, and carry nothing."""
+        self.muted.update(self.clients)
 
     def cut(self):
         for client in list(self.clients):

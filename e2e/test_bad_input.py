@@ -365,7 +365,7 @@ def test_a_run_that_the_graph_refuses_leaves_its_thread_usable(server, request_,
 @pytest.mark.parametrize("place", ["config.configurable", "config", "config.metadata", "context", "metadata"])
 @pytest.mark.parametrize("through", ["run", "assistant"])
 def test_a_client_cannot_set_the_servers_keys(server, ids, place, through):
-    keys = ["run_id", "thread_id", "graph_id", "assistant_id", "langgraph_auth_user_id", "cairn_task_key"]
+    keys = ["run_id", "thread_id", "graph_id", "assistant_id", "langgraph_auth_user_id", "__cairn_task_key"]
     keys += ["__pregel_checkpointer", "__pregel_task_id", "__pregel_resuming", "__pregel_runtime", "__pregel_send"]
     victim = ids["thread_id"]
     before = server.client.threads.get_history(victim)

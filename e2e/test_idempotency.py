@@ -24,6 +24,32 @@ def test_a_double_click_approves_once(thread, strategy):
     assert thread.wait("approvals", **click)["log"] == ["first:yes", "pay", "second:yes"]
 
 
+@pytest.mark.parametrize("graph", ["approvals", "approvals_nested", "twice", "twice_nested"])
+def test_an_answer_that_was_used_answers_nothing_else(thread, graph):
+    (first,) = thread.wait(graph, input={"topic": ""})["__interrupt__"]
+    second = thread.wait(graph, command={"resume": "yes"})["__interrupt__"]
+    assert thread.wait(graph)["__interrupt__"] == second
+    assert thread.wait(graph, command={"resume": {first["id"]: "late"}})["__interrupt__"] == second
+    log = " ".join(thread.wait(graph, command={"resume": {second[0]["id"]: "no"}})["log"])
+    assert (log.count("yes"), log.count("no"), log.count("late")) == (1, 1, 0)
+
+
+def test_a_second_approver_cannot_answer_a_question_that_nobody_has_seen(server, thread):
+    thread.wait("approvals", input={"topic": ""})
+    run = thread.start("approvals", command={"resume": "yes"}, config={"configurable": {"hold_at": "pay"}})
+    refused = server.http.post(f"{thread.path}/runs", json={"assistant_id": "approvals", "command": {"resume": "ok"}})
+    assert (refused.status_code, run in refused.json()["detail"]) == (409, True)
+    thread.open()
+    assert [item["value"] for item in thread.join(run)["__interrupt__"]] == ["second?0"]
+
+
+def test_a_repeat_of_a_stateless_run_that_was_replaced_is_answered(server):
+    request = {"json": QUICK | {"after_seconds": 1000}, "headers": {"Idempotency-Key": str(uuid.uuid4())}}
+    run = server.http.post("/runs", **request).json()
+    Thread(server, run["thread_id"]).wait(input=say("B"), multitask_strategy="interrupt")
+    assert run["run_id"] in server.http.post("/runs/wait", **request).headers["Content-Location"]
+
+
 def test_a_late_second_click_that_names_its_interrupt_approves_nothing(thread):
     (pending,) = thread.wait("approvals", input={"topic": ""})["__interrupt__"]
     for _ in range(2):

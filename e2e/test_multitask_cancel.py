@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from harness import eventually
-from probed import DONE, HOLD, new_thread, say, shared_server, together  # noqa: F401
+from probed import DONE, HOLD, QUICK, new_thread, say, shared_server, together  # noqa: F401
 
 
 def test_enqueue_runs_in_order(thread):
@@ -198,3 +198,26 @@ def test_deleting_an_assistant_interrupts_its_runs(server, thread):
     server.client.assistants.delete(assistant)
     assert thread.join(other)["log"] == ["held", "first", "B", *DONE]
     assert [thread.status(run) for run in runs] == ["interrupted"] * 2
+
+
+def test_a_rollback_that_cannot_be_done_ends_the_run(server, thread):
+    thread.wait(input=say("A"))
+    (earlier,) = thread.runs()
+    run = thread.hold(durability="sync")
+    server.sql("UPDATE checkpoint_records SET data = '\\x00ff' WHERE kind = 1 AND run_id = %s", earlier)
+    thread.cancel(run, action="rollback", wait=True)
+    ended = server.client.runs.get(thread.id, run)
+    assert (ended["status"], ended["attempt"], ended["error"]["error"]) == ("error", 1, "DamagedState")
+    server.client.threads.delete(thread.id)
+
+
+def test_a_stateless_run_cancelled_before_it_starts_ends_without_an_error(server):
+    with server.http.stream("POST", "/runs/wait", json=QUICK | {"after_seconds": 1000}) as waiting:
+        cancelled = server.http.post(waiting.headers["Location"].removesuffix("/join") + "/cancel")
+        assert (cancelled.status_code, waiting.read().strip()) == (202, b"{}")
+
+
+def test_a_mistyped_breakpoint_fails_the_run_before_any_node(thread):
+    error = thread.wait(input=say("A"), interrupt_before=["wrok"])["__error__"]
+    assert error["message"] == "interrupt_before: the graph has no node 'wrok'"
+    assert thread.events() == []

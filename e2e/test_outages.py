@@ -8,6 +8,7 @@ import pytest
 
 from harness import Server, eventually
 from infrastructure import PgBouncer, Postgres, Valkey
+from proxy import Proxy
 from replicas import Job, names, new_thread, numbers, read_all, read_until, start_together, stream, together
 
 LEASE = 5
@@ -84,6 +85,17 @@ def test_an_outage_delays_runs_and_fails_none(postgres, pair, tmp_path, outage):
         assert job.journal == ["first", "second", "third"]
     for run in runs:
         assert pair[1].http.get(f"{run}/join").json()["log"] == late.log
+
+
+def test_a_replica_whose_connections_go_quiet_runs_on(postgres, tmp_path):
+    with contextlib.ExitStack() as stack:
+        proxy = stack.enter_context(Proxy(postgres))
+        through = postgres.uri.replace(f":{postgres.port}/", f":{proxy.server_address[1]}/")
+        front = Server("replicas", database=postgres.uri, args=["--role", "api"])
+        start_together(stack, front, Server("replicas", beside=front, database=through, args=["--role", "worker"]))
+        proxy.mute()
+        job = Job(tmp_path, held=False)
+        assert front.client.runs.wait(new_thread(front), "steps", input=job.input)["log"] == job.log
 
 
 def test_losing_valkey_loses_events_and_says_so_but_fails_no_run(postgres, tmp_path):

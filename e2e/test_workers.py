@@ -45,6 +45,14 @@ def finish(thread, run):
     return thread.join(run)
 
 
+def test_a_worker_that_hangs_while_it_loads_is_given_up(strict):
+    (strict.probes / "hang once").touch()
+    kill_workers(strict)
+    eventually(lambda: not (strict.probes / "hang once").exists(), "the next worker to hang")
+    assert strict.thread().wait(input=say("A"))["log"] == ["A", "first", "work"]
+    assert "still importing" in strict.log
+
+
 def test_a_dead_workers_runs_repeat_what_their_durability_says(server):
     held = {}
     for graph in ("line", "line_nested", "loop", "fan_nested", "tasks"):

@@ -15,7 +15,7 @@ var (
 	// configKeys are the top-level keys of a config. The library would move any other into configurable.
 	configKeys = []string{"tags", "metadata", "run_name", "max_concurrency", "recursion_limit"}
 	// serverKeys say which run this is, and coordinateKeys where it starts. Neither is a setting.
-	serverKeys     = []string{"run_id", "thread_id", "graph_id", "assistant_id", "callbacks", "configurable", "cairn_task_key"}
+	serverKeys     = []string{"run_id", "thread_id", "graph_id", "assistant_id", "callbacks", "configurable", "__cairn_task_key"}
 	coordinateKeys = []string{"checkpoint_id", "checkpoint_ns", "checkpoint_map"}
 )
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -117,14 +118,24 @@ func splitClaims(claims []Claim) (keys, epochs []int64) {
 }
 
 // Renew extends the claims that still hold, even past their lease if nobody has
-// reaped them. It skips a locked thread, so that one cannot hold up the rest.
+// reaped them. Locked threads come last, so that one cannot hold up the rest.
 func (q *Queue) Renew(ctx context.Context, claims []Claim) error {
 	const query = `
 		UPDATE cairn.threads SET lease_until = now() + $3::interval WHERE thread_id IN (
 			SELECT thread_id FROM cairn.threads JOIN unnest($1::bigint[], $2::bigint[]) c (storage_key, epoch) USING (storage_key, epoch)
-			WHERE lease_until IS NOT NULL FOR NO KEY UPDATE OF threads SKIP LOCKED)`
+			WHERE lease_until IS NOT NULL FOR NO KEY UPDATE OF threads SKIP LOCKED)
+		RETURNING storage_key, epoch`
+	const waiting = `
+		UPDATE cairn.threads SET lease_until = clock_timestamp() + $3::interval
+		WHERE storage_key = $1 AND epoch = $2 AND lease_until IS NOT NULL`
+	type held struct{ Key, Epoch int64 }
 	keys, epochs := splitClaims(claims)
-	_, err := q.db.Exec(ctx, query, keys, epochs, q.lease)
+	renewed, err := db.All(ctx, q.db, pgx.RowToStructByPos[held], query, keys, epochs, q.lease)
+	for _, claim := range claims {
+		if err == nil && !slices.Contains(renewed, held{claim.Key, claim.Epoch}) {
+			_, err = q.db.Exec(ctx, waiting, claim.Key, claim.Epoch, q.lease)
+		}
+	}
 	return err
 }
 

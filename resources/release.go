@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -16,6 +17,9 @@ import (
 // ErrRollbackAsked means that a run cannot end as planned, because a rollback was asked for meanwhile.
 var ErrRollbackAsked = errors.New("the run is to be rolled back")
 
+// settlePatience bounds one try at ending a claim, whose lease is renewed meanwhile.
+const settlePatience = 30 * time.Second
+
 // Ending is how a run ended.
 type Ending struct {
 	Status string
@@ -23,25 +27,27 @@ type Ending struct {
 	Error json.RawMessage
 	// Harmless says that the run failed before it touched the thread, which keeps its status.
 	Harmless bool
+	// Unsettled says that the thread's checkpoints could not be put in order, even if a rollback was asked for.
+	Unsettled bool
 	// Rendering is the thread's state now, or nil if the graph could not say.
 	Rendering *Rendering
 	// Result is what a client that waits is given.
 	Result json.RawMessage
 	// Also runs in the same transaction, with the run as it ended.
-	Also func(tx db.Querier, run Run) error
+	Also func(ctx context.Context, tx db.Querier, run Run) error
 }
 
 // withClaim runs fn in a transaction that holds the thread's lock, and waits out
 // an outage. If the claim is gone it returns checkpoints.ErrFenced, unless landed
 // finds that an earlier try, whose answer was lost, did commit.
-func (q *Queue) withClaim(ctx context.Context, claim Claim, fn func(db.Querier) error, landed func(db.Querier) (bool, error)) error {
+func (q *Queue) withClaim(ctx context.Context, claim Claim, fn func(context.Context, db.Querier) error, landed func(context.Context, db.Querier) (bool, error)) error {
 	const lock = `SELECT true FROM cairn.threads WHERE storage_key = $1 AND epoch = $2 AND lease_until IS NOT NULL FOR NO KEY UPDATE`
 	tried := false
-	return db.Retry(ctx, func() error {
+	try := db.Within(settlePatience, func(ctx context.Context) error {
 		return q.db.Tx(ctx, func(tx db.Querier) error {
 			_, err := db.One(ctx, tx, pgx.RowTo[bool], lock, claim.Key, claim.Epoch)
 			if err == nil {
-				err = fn(tx)
+				err = fn(ctx, tx)
 				tried = tried || err == nil
 				return err
 			}
@@ -49,28 +55,29 @@ func (q *Queue) withClaim(ctx context.Context, claim Claim, fn func(db.Querier) 
 				return err
 			}
 			if tried {
-				if done, err := landed(tx); done || err != nil {
+				if done, err := landed(ctx, tx); done || err != nil {
 					return err
 				}
 			}
 			return checkpoints.ErrFenced
 		})
 	})
+	return db.Retry(ctx, func() error { return try(ctx) })
 }
 
-func assumeLanded(db.Querier) (bool, error) { return true, nil }
+func assumeLanded(context.Context, db.Querier) (bool, error) { return true, nil }
 
 // Finish ends a run and its claim. It reports whether a client on another replica follows the run.
 func (q *Queue) Finish(ctx context.Context, job Job, ending Ending) (shared bool, err error) {
 	shared = job.Shared
 	queued := false
-	err = q.withClaim(ctx, job.Claim, func(tx db.Querier) error {
+	err = q.withClaim(ctx, job.Claim, func(ctx context.Context, tx db.Querier) error {
 		run, isShared, err := q.endRun(ctx, tx, job.Run, ending)
 		if err != nil {
 			return err
 		}
 		if shared = isShared; ending.Also != nil {
-			if err := ending.Also(tx, run); err != nil {
+			if err := ending.Also(ctx, tx, run); err != nil {
 				return err
 			}
 		}
@@ -85,7 +92,7 @@ func (q *Queue) Finish(ctx context.Context, job Job, ending Ending) (shared bool
 		resting, threadFault := ending.threadStatus()
 		queued, err = release(ctx, tx, job.Claim, ending.Rendering, resting, threadFault)
 		return err
-	}, func(tx db.Querier) (bool, error) {
+	}, func(ctx context.Context, tx db.Querier) (bool, error) {
 		run, err := getRun(ctx, tx, job.Run.ID)
 		if errors.Is(err, pgx.ErrNoRows) {
 			return true, nil
@@ -108,7 +115,7 @@ func (q *Queue) endRun(ctx context.Context, tx db.Querier, run Run, ending Endin
 	}
 	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, optionalJSON(run.Error), run.CheckpointID).
 		Scan(&run.UpdatedAt, &run.CancelAction, &run.CancelReason, &shared)
-	if err == nil && run.CancelAction == CancelRollback && ending.Status != RunRollback {
+	if err == nil && run.CancelAction == CancelRollback && ending.Status != RunRollback && !ending.Unsettled {
 		err = ErrRollbackAsked
 	}
 	return run, shared, err
@@ -195,7 +202,7 @@ type Change struct {
 // Release ends a claim that ClaimThread gave.
 func (q *Queue) Release(ctx context.Context, thread Thread, change Change) error {
 	queued := false
-	err := q.withClaim(ctx, thread.Claim(), func(tx db.Querier) (err error) {
+	err := q.withClaim(ctx, thread.Claim(), func(ctx context.Context, tx db.Querier) (err error) {
 		if change.DeletedRun != uuid.Nil {
 			if err := deleteRun(ctx, tx, change.DeletedRun); err != nil {
 				return err
@@ -236,7 +243,7 @@ func (q *Queue) Requeue(ctx context.Context, job Job, setback Setback) error {
 		UPDATE cairn.runs SET status = 'pending', failures = failures + $3::bool::int, shared_crashes = shared_crashes + $4::bool::int,
 			error = coalesce($5::json, error), updated_at = now()
 		WHERE run_id = $2`
-	err := q.withClaim(ctx, job.Claim, func(tx db.Querier) error {
+	err := q.withClaim(ctx, job.Claim, func(ctx context.Context, tx db.Querier) error {
 		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, optionalJSON(setback.Error))
 		return err
 	}, assumeLanded)

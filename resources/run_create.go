@@ -164,6 +164,12 @@ func applyStrategy(ctx context.Context, tx db.Querier, run Run) (Created, error)
 				return Created{Run: other, Repeated: true}, nil
 			}
 		}
+		for _, other := range active {
+			if other.Kwargs.Command != nil && other.Kwargs.Command.Resume != nil && len(command.AnsweredIDs()) == 0 && run.MultitaskStrategy == "enqueue" {
+				return Created{}, fault.New(fault.Conflict,
+					"command.resume: run %s is already answering, so this would answer a question that nobody has seen; name the interrupt's id", other.ID)
+			}
+		}
 	}
 	if run.MultitaskStrategy == "enqueue" {
 		return Created{Run: run}, nil

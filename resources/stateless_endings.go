@@ -12,7 +12,7 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// StatelessEnding is what stays of a resumable stateless run for a client that reconnects after its end.
+// StatelessEnding is what stays of a stateless run for a client that looks for it after its end.
 type StatelessEnding struct {
 	Run Run
 	// Thread has only its ID, Key and Epoch.
@@ -22,7 +22,8 @@ type StatelessEnding struct {
 
 // keepEnding must come before the run's thread is deleted.
 func keepEnding(ctx context.Context, tx db.Querier, run Run, result json.RawMessage) error {
-	if !run.Kwargs.Resumable {
+	// A run that never started has no events to tell its waiter how it ended.
+	if !run.Kwargs.Resumable && run.Attempt > 0 {
 		return nil
 	}
 	const query = `

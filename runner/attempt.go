@@ -118,14 +118,21 @@ func (a *attempt) execute(ctx context.Context) (err error) {
 		result = a.outcomeOf(err)
 		result.state = state
 	}
-	if result.setback == nil {
-		// A failed write ends the attempt, whatever the graph made of it.
-		if err = a.finish(ctx, result); err == nil || ctx.Err() != nil || errors.Is(err, checkpoints.ErrFenced) {
-			return err
-		}
-		result = a.outcomeOf(err)
+	if result.setback != nil {
+		return a.requeue(ctx, *result.setback)
 	}
-	return a.requeue(ctx, result)
+	if err = a.finish(ctx, result); err == nil || ctx.Err() != nil || errors.Is(err, checkpoints.ErrFenced) {
+		return err
+	}
+	// A failed write ends the attempt, whatever the graph made of it.
+	if result = a.outcomeOf(err); result.setback != nil {
+		if run.Failures <= a.options.MaxRetries {
+			return a.requeue(ctx, *result.setback)
+		}
+		result = failure(resources.RunError, "RetriesExhausted", "the run's end could not be stored: "+err.Error())
+	}
+	result.ending.Unsettled = true
+	return a.finish(ctx, result)
 }
 
 func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
@@ -143,8 +150,9 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	go a.stopWhenDue(ctx)
 
 	host := a.host(ctx, run.ThreadID, a.job.Key).writingTo(a.writer, a.job.StateRef)
+	// The library keeps a bare answer on its checkpoint, and would give it to whatever asks next there.
 	host.hides = func(write checkpoints.Write) bool {
-		return plan.answerUsed && isBareAnswer(write) && write.Run == run.ID
+		return isBareAnswer(write) && (write.Run != run.ID || plan.answerUsed)
 	}
 	// What a cancelled task reports would make the next attempt think that it had taken its answer.
 	host.ignoresFailures = a.handingOver
@@ -193,6 +201,7 @@ func (a *attempt) workerArgs(plan plan) map[string]any {
 		"secret_keys": append([]string{}, kwargs.ContextKeys...),
 		"stream_mode": kwargs.StreamMode, "subgraphs": kwargs.Subgraphs, "durability": kwargs.Durability,
 		"interrupt_before": kwargs.InterruptBefore, "interrupt_after": kwargs.InterruptAfter,
+		"answers_by_id": len(plan.command.AnsweredIDs()) > 0,
 		"strict_resume": kwargs.StrictResume && plan.recovery == nil, "tracer": kwargs.Tracer,
 	}
 	if plan.recovery != nil {
@@ -249,15 +258,12 @@ func (a *attempt) stoppedOutcome() outcome {
 	}
 }
 
-func (a *attempt) requeue(ctx context.Context, result outcome) error {
-	if result.setback == nil {
-		result.setback = &resources.Setback{Failure: true, Error: result.ending.Error}
-	}
+func (a *attempt) requeue(ctx context.Context, setback resources.Setback) error {
 	// Whatever still commits need not be done again.
 	if err := errors.Join(a.writer.Flush(ctx), a.flushEvents(ctx)); err != nil {
 		a.log.Debug("flushing before a retry failed", "error", err)
 	}
-	if err := a.options.Queue.Requeue(ctx, a.job, *result.setback); err != nil {
+	if err := a.options.Queue.Requeue(ctx, a.job, setback); err != nil {
 		return err
 	}
 	a.closeEvents(eventRetry, []byte("{}"))

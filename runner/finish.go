@@ -27,7 +27,7 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 	}
 	ending.Result = resultOf(ending.Status, ending.Error, state)
 	if run.Kwargs.Webhook != nil && a.options.Webhooks != nil {
-		ending.Also = func(tx db.Querier, ended resources.Run) error {
+		ending.Also = func(ctx context.Context, tx db.Querier, ended resources.Run) error {
 			return a.options.Webhooks.Add(ctx, tx, run.ID, run.ThreadID, *run.Kwargs.Webhook, webhookPayload(ended, state))
 		}
 	}
@@ -58,6 +58,9 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 // settle commits the run's checkpoints and the thread's state, and puts that state in ending.
 func (a *attempt) settle(ctx context.Context, state *renderedState, ending *resources.Ending) (resources.State, error) {
 	run := a.job.Run
+	if ending.Unsettled {
+		return resources.State{}, nil
+	}
 	if ending.Status == resources.RunRollback {
 		if err := a.undo(ctx); err != nil {
 			return resources.State{}, err

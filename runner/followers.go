@@ -41,8 +41,10 @@ func newFollowers(queue *resources.Queue, runs *resources.Runs, notices *db.Noti
 
 func (f *followers) run(ctx context.Context) {
 	var wg sync.WaitGroup
-	wg.Go(func() { every(ctx, watchTerm/6, nil, "renew watched threads", f.renew) })
-	wg.Go(func() { every(ctx, f.notices.PollInterval(), f.news, "look for ended runs", f.poll) })
+	wg.Go(func() { every(ctx, watchTerm/6, nil, "renew watched threads", db.Within(queryPatience, f.renew)) })
+	wg.Go(func() {
+		every(ctx, f.notices.PollInterval(), f.news, "look for ended runs", db.Within(queryPatience, f.poll))
+	})
 	wg.Wait()
 }
 

@@ -58,6 +58,18 @@ func (h *host) claims() []resources.Claim {
 	return slices.DeleteFunc(held, func(claim resources.Claim) bool { return claim.Key != h.key })
 }
 
+// confirm guards writes that no epoch fences. A replica that wakes after a takeover must not make them.
+func (r *Runner) confirm(ctx context.Context, claims []resources.Claim) error {
+	if len(claims) == 0 {
+		return nil
+	}
+	standings, err := r.options.Queue.Standings(ctx, claims)
+	if err == nil && len(standings) == 0 {
+		return checkpoints.ErrFenced
+	}
+	return err
+}
+
 func (h *host) serve(request workers.Request) error {
 	if request.Op == "store" {
 		// It may wait for another worker to embed, which must not hold up this call's events.
@@ -156,6 +168,9 @@ func (h *host) write(request workers.Request, threadID uuid.UUID, call *saverCal
 
 // writeElsewhere serves graph code that uses its checkpointer with another thread_id, claiming that thread for each write.
 func (h *host) writeElsewhere(op string, threadID uuid.UUID, call *saverCall) error {
+	if err := db.Retry(h.ctx, func() error { return h.runner.confirm(h.ctx, h.claims()) }); err != nil {
+		return err
+	}
 	if op != "prune" {
 		create := resources.NewThread{ID: &threadID, IfExists: "do_nothing"}
 		if _, _, err := h.runner.options.Threads.Create(h.ctx, auth.Caller{}, create, 0); err != nil {

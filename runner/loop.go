@@ -6,6 +6,12 @@ import (
 	"time"
 )
 
+// queryPatience bounds a step of a loop that is one quick query, and batchPatience one that deletes a batch.
+const (
+	queryPatience = 10 * time.Second
+	batchPatience = 2 * time.Minute
+)
+
 // signal wakes a loop. Raising it twice before the loop looks counts once.
 type signal chan struct{}
 

@@ -83,9 +83,11 @@ func (r *Runner) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { r.leases.run(ctx) })
 	wg.Go(func() { r.followers.run(ctx) })
-	wg.Go(func() { every(ctx, r.options.Notices.PollInterval(), r.queued, "claim runs", r.claim) })
-	wg.Go(func() { every(ctx, time.Second, r.deleted, "delete checkpoints", r.purgeDue) })
-	wg.Go(func() { every(ctx, 10*time.Second, nil, "remove expired rows", r.tidy) })
+	wg.Go(func() {
+		every(ctx, r.options.Notices.PollInterval(), r.queued, "claim runs", db.Within(queryPatience, r.claim))
+	})
+	wg.Go(func() { every(ctx, time.Second, r.deleted, "delete checkpoints", db.Within(batchPatience, r.purgeDue)) })
+	wg.Go(func() { every(ctx, 10*time.Second, nil, "remove expired rows", db.Within(batchPatience, r.tidy)) })
 	wg.Wait()
 }
 

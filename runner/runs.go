@@ -89,7 +89,7 @@ func (r *Runner) CreateAndFollow(ctx context.Context, caller auth.Caller, reques
 	}
 	feed, err := r.Follow(ctx, caller, created.Run.ThreadID, created.Run.ID, after)
 	gone := fault.Is(err, fault.NotFound)
-	if err == nil && created.Run.Kwargs.Temporary && feed.over.Err() != nil {
+	if err == nil && created.Run.Kwargs.Temporary && created.Run.Active() && feed.over.Err() != nil {
 		feed.Close()
 		gone = true
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -30,12 +29,9 @@ func (r *Runner) serveStore(ctx context.Context, request workers.Request, claims
 	writes := slices.ContainsFunc(ops, func(op store.Op) bool { return op.Kind == store.Put || op.Kind == store.Delete })
 	var results []store.Result
 	err := db.Retry(ctx, func() (err error) {
-		if writes && len(claims) > 0 {
-			// A replica that wakes after a takeover must not put stale memories over its successor's.
-			if standings, err := r.options.Queue.Standings(ctx, claims); err != nil {
+		if writes {
+			if err := r.confirm(ctx, claims); err != nil {
 				return err
-			} else if len(standings) == 0 {
-				return checkpoints.ErrFenced
 			}
 		}
 		results, err = r.options.Store.Batch(ctx, ops)

@@ -85,6 +85,8 @@ type Pool struct {
 	loaded   Loaded
 	workers  []*worker
 	starting bool
+	// loadLimit is how long a later worker may take to load, judging by the first.
+	loadLimit time.Duration
 	// loadError is why the last worker did not start, at failedAt.
 	loadError error
 	failedAt  time.Time
@@ -103,6 +105,7 @@ func NewPool(options Options) *Pool {
 // Load starts a worker on program. If it loads, new calls go to that program
 // and calls in progress finish on the old one; if not, nothing changes.
 func (p *Pool) Load(ctx context.Context, program Program) (Loaded, error) {
+	start := time.Now()
 	w, err := p.spawn(ctx, program)
 	if err != nil {
 		return Loaded{}, err
@@ -113,6 +116,7 @@ func (p *Pool) Load(ctx context.Context, program Program) (Loaded, error) {
 		old.draining = true
 	}
 	p.program, p.loaded, p.loadError = &program, w.loaded, nil
+	p.loadLimit = max(loadPatience, 5*time.Since(start))
 	p.workers = append(p.workers, w)
 	p.announce()
 	return w.loaded, nil
@@ -152,7 +156,7 @@ func (p *Pool) spawn(ctx context.Context, program Program) (*worker, error) {
 	w := &worker{process: started, idleSince: time.Now()}
 	select {
 	case <-ctx.Done():
-		err = ctx.Err()
+		err = context.Cause(ctx)
 	case <-started.ended:
 		err = fmt.Errorf("%s: %w while it loaded the graphs with %s", project.File, started.crash(), program.Python)
 	case <-inbox.filled:
@@ -177,9 +181,11 @@ func (p *Pool) grow() {
 		return
 	}
 	p.starting = true
-	program := p.program
+	program, limit := p.program, p.loadLimit
 	p.background.Go(func() {
-		w, err := p.spawn(p.life, *program)
+		ctx, cancel := context.WithTimeoutCause(p.life, limit, fmt.Errorf("it was still importing the project after %v", limit.Round(time.Second)))
+		defer cancel()
+		w, err := p.spawn(ctx, *program)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		defer p.announce()
@@ -215,7 +221,7 @@ func (p *Pool) leastBusy() (best *worker, available int) {
 }
 
 func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
-	start := time.Now()
+	var failingSince time.Time
 	for {
 		p.mu.Lock()
 		best, available := p.leastBusy()
@@ -230,7 +236,9 @@ func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
 		}
 		changed, loadError := p.changed, p.loadError
 		p.mu.Unlock()
-		if loadError != nil && time.Since(start) > loadPatience {
+		if loadError == nil || failingSince.IsZero() {
+			failingSince = time.Now()
+		} else if time.Since(failingSince) > loadPatience {
 			return nil, fault.New(fault.Unavailable, "no worker can start: %w", loadError)
 		}
 		select {

@@ -8,9 +8,11 @@ package db
 import (
 	"context"
 	"fmt"
+	"net"
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -69,6 +71,10 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	if config.ConnConfig.RuntimeParams["application_name"] == "" {
 		config.ConnConfig.RuntimeParams["application_name"] = "cairn"
 	}
+	// After a failover, connections may just go quiet. These notice within seconds, not TCP's quarter of an hour.
+	config.PingTimeout = 3 * time.Second
+	keepAlive := net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 3 * time.Second, Count: 3}
+	config.ConnConfig.DialFunc = (&net.Dialer{Timeout: config.ConnConfig.ConnectTimeout, KeepAliveConfig: keepAlive}).DialContext
 	pooled, err := probe(ctx, config.ConnConfig)
 	if err != nil {
 		return nil, err

@@ -90,9 +90,11 @@ func (n *Notices) send(ctx context.Context) {
 				batch = append(batch, <-n.outbox)
 			}
 			const query = `SELECT set_config('synchronous_commit', 'off', true), pg_notify($1, notice) FROM unnest($2::text[]) notice`
-			if _, err := n.db.Exec(ctx, query, n.db.schema, batch); err != nil && ctx.Err() == nil {
+			bounded, cancel := context.WithTimeout(ctx, patience)
+			if _, err := n.db.Exec(bounded, query, n.db.schema, batch); err != nil && ctx.Err() == nil {
 				slog.Debug("sending notices failed", "error", err)
 			}
+			cancel()
 		}
 	}
 }
@@ -111,7 +113,7 @@ func (n *Notices) receive(ctx context.Context) error {
 		notice, err := conn.WaitForNotification(quiet)
 		cancel()
 		if err != nil {
-			if err := conn.Ping(ctx); err != nil {
+			if err := Within(patience, conn.Ping)(ctx); err != nil {
 				return err
 			}
 			continue

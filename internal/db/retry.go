@@ -14,6 +14,22 @@ import (
 // patience is how long a request waits for the database to come back.
 const patience = 15 * time.Second
 
+// errStalled is the end of work that took too long, as on a connection that died without a word.
+var errStalled = errors.New("the database did not answer in time")
+
+// Within bounds each call of fn, for background work that no client's patience would end. Running out is Transient.
+func Within(limit time.Duration, fn func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		bounded, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		err := fn(bounded)
+		if err != nil && bounded.Err() != nil && ctx.Err() == nil {
+			return errStalled
+		}
+		return err
+	}
+}
+
 // Transient reports whether err may pass by itself: a lost connection, a restart, a deadlock.
 func Transient(err error) bool {
 	if err == nil || errors.Is(err, context.Canceled) {
@@ -28,7 +44,7 @@ func Transient(err error) bool {
 	}
 	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	_, network := errors.AsType[*net.OpError](err)
-	return connecting || network || pgconn.SafeToRetry(err) ||
+	return connecting || network || errors.Is(err, errStalled) || pgconn.SafeToRetry(err) ||
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed)
 }
 

@@ -11,6 +11,10 @@ from langgraph.config import get_config
 
 FOLDER = Path(os.environ["PROBE_DIR"])
 
+if (FOLDER / "hang once").exists():
+    (FOLDER / "hang once").unlink()
+    time.sleep(3600)
+
 
 def trace(event, config=None):
     in_task = config is None
@@ -20,7 +24,7 @@ def trace(event, config=None):
         "event": event,
         "run": configurable["run_id"],
         "attempt": config["metadata"]["run_attempt"],
-        "key": configurable["cairn_task_key"]() if in_task else None,
+        "key": configurable["__cairn_task_key"]() if in_task else None,
         "pid": os.getpid(),
         "main_thread": threading.current_thread() is threading.main_thread(),
     }

@@ -55,7 +55,7 @@ async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCo
 
 def _config(args: Json, saver: RunSaver) -> RunnableConfig:
     config: RunnableConfig = args["config"]
-    configurable = {**config["configurable"], "cairn_task_key": saver.task_key}
+    configurable = {**config["configurable"], "__cairn_task_key": saver.task_key}
     if args["strict_resume"]:
         configurable["__pregel_strict_resume"] = True
     # A trace's id is its run's, and cannot be used twice.
@@ -64,11 +64,18 @@ def _config(args: Json, saver: RunSaver) -> RunnableConfig:
 
 
 async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | Any:
+    for option in ("interrupt_before", "interrupt_after"):
+        # A mistyped breakpoint would let a run past a person. A name with a colon is from a subgraph's drawing.
+        for node in args[option] if isinstance(args[option], list) else ():
+            if node not in graph.nodes and node != "__end__" and ":" not in node:
+                raise ValueError(f"{option}: the graph has no node {node!r}")
     fields = args["command"]
     if fields is None:
         return args["input"]
     if "recovery" in args:
         fields = recovery.without_used_answers(fields, args["recovery"], saver)
+    if args["answers_by_id"] and not args["strict_resume"]:
+        fields = await _without_stale_answers(graph, args["config"], fields)
     command = state.to_command(fields)
     for target in command.goto:  # type: ignore[union-attr]
         node = target.node if isinstance(target, Send) else target
@@ -77,6 +84,16 @@ async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | An
     if args["strict_resume"] and command.resume is not None:
         await _require_a_pending_interrupt(graph, args["config"], command.resume)
     return command
+
+
+async def _without_stale_answers(graph: Graph, config: RunnableConfig, command: Json) -> Json:
+    """The library lets the id of a node's first question answer its later ones, so a late click would."""
+    head = await graph.aget_state(state.root_of(config))
+    head_id = head.config["configurable"].get("checkpoint_id")
+    if config["configurable"].get("checkpoint_id", head_id) != head_id:
+        return command
+    pending = {interrupt.id for interrupt in head.interrupts}
+    return command | {"resume": {key: answer for key, answer in command["resume"].items() if key in pending}}
 
 
 async def _require_a_pending_interrupt(graph: Graph, config: RunnableConfig, resume: Any) -> None:
