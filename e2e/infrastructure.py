@@ -29,10 +29,10 @@ def unprivileged():
     return [], {"user": nobody.pw_uid, "group": nobody.pw_gid}
 
 
-def program(name):
-    path = shutil.which(name)
-    assert path, f"{name} is not on PATH: run the tests with `make test` or scripts/with-services"
-    return Path(path).resolve()
+def program(*names):
+    path = next(filter(None, map(shutil.which, names)), None)
+    assert path, f"{names[0]} is not on PATH: run the tests with `make test` or scripts/with-services"
+    return Path(path)
 
 
 class Service:
@@ -91,7 +91,7 @@ class Service:
 class Postgres(Service):
     def __init__(self, *, fsync=False):
         super().__init__()
-        initdb = program("initdb")
+        initdb = program("initdb").resolve()
         options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
         assert self.spawn(initdb, *options).wait() == 0, (self.folder / "log").read_text()
         self.command = [initdb.with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
@@ -132,7 +132,8 @@ class Postgres(Service):
 class Valkey(Service):
     def __init__(self):
         super().__init__()
-        self.command = [program("valkey-server"), "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
+        server = program("valkey-server", "redis-server")
+        self.command = [server, "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
         self.uri = f"redis://127.0.0.1:{self.port}"
 
 
