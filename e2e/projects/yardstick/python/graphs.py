@@ -1,4 +1,4 @@
-"""Yardstick graphs: no model, no network. Keep in step with js/graphs.ts."""
+"""Graphs to measure a server with: no model, no network."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
