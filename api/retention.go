@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
@@ -19,7 +20,32 @@ type pruneRequest struct {
 
 // The SDKs can add to a request's query but not to its body, so Cairn's own fields may be in either.
 type pruneQuery struct {
-	KeepLast int `json:"keep_last" minimum:"1" maximum:"2147483647"`
+	Strategy string `json:"strategy" enums:"delete,keep_latest"`
+	KeepLast int    `json:"keep_last" minimum:"1" maximum:"2147483647"`
+}
+
+// readPrune joins body and query before the strategy gets its default, which deletes.
+func readPrune(r *http.Request) (body pruneRequest, err error) {
+	fields, err := bodyOf[jsonx.Object](r)
+	if err != nil {
+		return body, err
+	}
+	if !jsonx.IsNull(fields["dry_run"]) || r.URL.Query().Has("dry_run") {
+		return body, fault.New(fault.Invalid, "dry_run: this route has no dry run; use `cairn prune --dry-run`")
+	}
+	query, err := queryOf[pruneQuery](r)
+	if err != nil {
+		return body, err
+	}
+	if query.Strategy != "" {
+		if given := fields["strategy"]; !jsonx.IsNull(given) && fields.Text("strategy") != query.Strategy {
+			return body, fault.New(fault.Invalid, "strategy: the query says %q and the body %.60s", query.Strategy, given)
+		}
+		fields["strategy"] = jsonx.Encode(query.Strategy)
+	}
+	err = decode.JSON(fields.JSON(), &body)
+	body.KeepLast = max(body.KeepLast, query.KeepLast)
+	return body, err
 }
 
 type pruneReply struct {
@@ -28,15 +54,10 @@ type pruneReply struct {
 }
 
 func (s *Server) pruneThreads(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[pruneRequest](r)
+	body, err := readPrune(r)
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[pruneQuery](r)
-	if err != nil {
-		return err
-	}
-	body.KeepLast = max(body.KeepLast, query.KeepLast)
 	if err := body.Check(); err != nil {
 		return fault.New(fault.Invalid, "%w", err)
 	}

@@ -93,6 +93,10 @@ def test_a_prune_counts_what_it_handled_and_spares_busy_threads(server, tmp_path
         ({"thread_ids": [], "strategy": "all"}, "", "strategy"),
         ({"thread_ids": [], "keep_last": 2}, "", "keep_last"),
         ({"thread_ids": []}, "keep_last=2", "keep_last"),
+        ({"thread_ids": []}, "strategy=all", "strategy"),
+        ({"thread_ids": [], "strategy": "delete"}, "strategy=keep_latest", "strategy"),
+        ({"thread_ids": []}, "dry_run=true", "dry_run"),
+        ({"thread_ids": [], "dry_run": True}, "", "dry_run"),
         ({"thread_ids": [], "strategy": "keep_latest"}, "keep_last=0", "keep_last"),
     ],
 )
@@ -291,8 +295,14 @@ def test_the_command_reaches_a_private_database_with_or_without_its_server(serve
     data = ["--data-dir", tmp_path / "data"]
     server = serve("retention", private=True, args=data)
     thread = thread_after(server, "a", graph="echo")
-    assert "Threads pruned: 1." in cairn_prune(server, *data, "--strategy=keep_latest", "--all").stderr
+    assert "Threads matched: 1." in cairn_prune(server, *data, "--strategy=keep_latest", "--all").stderr
     assert len(history(server, thread)) == 1
     assert server.stop() == 0
     assert "Threads deleted: 1." in cairn_prune(server, *data, "--strategy=delete", "--all").stderr
     assert "no database" in cairn_prune(server, "--data-dir", tmp_path / "typo", "--strategy=delete", "--all").stderr
+
+
+def test_a_strategy_in_the_query_is_honoured(server):
+    thread = thread_after(server, "a", graph="echo")
+    assert server.client.threads.prune([thread], params={"strategy": "keep_latest"}) == {"pruned_count": 1}
+    assert len(history(server, thread)) == 1

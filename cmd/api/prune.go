@@ -129,12 +129,12 @@ func (c *pruneCommand) Run(signals signals) error {
 }
 
 func (c *pruneCommand) verb() string {
-	verb := "pruned"
-	if c.Strategy == resources.StrategyDelete {
-		verb = "deleted"
+	switch {
+	case c.Strategy != resources.StrategyDelete:
+		return "matched" // some may have had nothing to remove
+	case c.DryRun:
+		return "that would be deleted"
+	default:
+		return "deleted"
 	}
-	if c.DryRun {
-		return "that would be " + verb
-	}
-	return verb
 }
