@@ -203,3 +203,17 @@ def test_a_restart_follows_the_changed_graphs(serve, tmp_path):
     assert client.threads.get_state(thread)["values"] == values
     with pytest.raises(BadRequestError, match="gone"):
         history(client, thread)
+
+
+def test_an_echoed_mirror_keeps_secrets_out_of_checkpoints(client, thread):
+    made = client.assistants.create("steps", context={"token": "hush"})
+    config = made["config"] | {"recursion_limit": 50}
+    changed = client.assistants.update(made["assistant_id"], config=config, context={"model": "new"})
+    assert changed["config"] == {"recursion_limit": 50, "configurable": {"model": "new"}}
+    client.runs.wait(thread, made["assistant_id"], input={})
+    assert "hush" not in json.dumps(client.threads.get_history(thread))
+
+
+def test_a_patch_that_names_no_settings_keeps_them(client):
+    assistant = create(client, config={"configurable": {"model": "big"}})
+    assert client.assistants.update(assistant, config={"tags": ["t"]})["context"] == {"model": "big"}

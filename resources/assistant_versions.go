@@ -3,6 +3,7 @@ package resources
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
@@ -32,17 +33,24 @@ func (p *AssistantPatch) applyTo(a Assistant) Assistant {
 	if p.Description != nil {
 		a.Description = cleanOptional(p.Description)
 	}
+	config := jsonx.Merge(p.Config)
 	// While one stands for both, a patch of either replaces both.
-	if standsForBoth(jsonx.AsObject(a.Config["configurable"]), a.Context) {
-		if len(jsonx.AsObject(p.Config["configurable"])) > 0 {
+	if current := a.Config["configurable"]; standsForBoth(jsonx.AsObject(current), a.Context) {
+		switch patched := jsonx.AsObject(config["configurable"]); {
+		case len(patched) > 0 && maps.EqualFunc(patched, a.Context, sameJSON):
+			// The mirror was sent back. As a real configurable, its secrets would reach checkpoint metadata.
+			delete(config, "configurable")
+		case len(patched) > 0:
 			a.Context = nil
+		case config["configurable"] == nil && p.Context == nil && len(a.Context) == 0 && current != nil:
+			config["configurable"] = current // it is also the context, which the patch does not name
 		}
 		if p.Context != nil {
 			delete(a.Config, "configurable")
 		}
 	}
 	if p.Config != nil {
-		a.Config = p.Config
+		a.Config = config
 	}
 	if p.Context != nil {
 		a.Context = p.Context
