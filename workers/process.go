@@ -2,7 +2,6 @@ package workers
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -227,23 +226,4 @@ func (p *process) silence() time.Duration {
 		return time.Since(time.Unix(0, since))
 	}
 	return 0
-}
-
-// logWriter logs what a worker prints, line by line.
-type logWriter struct {
-	cmd     *exec.Cmd
-	pending []byte
-}
-
-func (w *logWriter) Write(data []byte) (int, error) {
-	const longestLine = 64 << 10
-	w.pending = append(w.pending, data...)
-	for {
-		line, rest, whole := bytes.Cut(w.pending, []byte("\n"))
-		if !whole && len(line) < longestLine {
-			return len(data), nil
-		}
-		slog.Info(string(line), "worker", w.cmd.Process.Pid)
-		w.pending = rest
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 
@@ -63,12 +64,15 @@ func setUpLogging(settings config.Settings) {
 	}
 	info, err := os.Stderr.Stat()
 	terminal := err == nil && info.Mode()&os.ModeCharDevice != 0
-	slog.SetDefault(slog.New(tint.NewTextHandler(os.Stderr, &tint.Options{Level: settings.LogLevel, TimeFormat: time.DateTime, NoColor: !terminal})))
+	text := tint.NewTextHandler(os.Stderr, &tint.Options{Level: settings.LogLevel, TimeFormat: time.DateTime, NoColor: !terminal})
+	slog.SetDefault(slog.New(rawTracebacks{text, os.Stderr, new(sync.Mutex)}))
 }
 
 func main() {
 	if len(os.Args) == 1 {
 		os.Args = append(os.Args, "--help")
+	} else if os.Args[1] == "--version" {
+		os.Args[1] = "version"
 	}
 	parsed := kong.Parse(&commands{}, kong.Name("cairn"), kong.Description("An open Agent Server for LangGraph projects."), kong.ShortUsageOnError())
 	if err := parsed.Run(watchSignals()); err != nil {

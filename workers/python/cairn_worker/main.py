@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import queue
@@ -19,9 +20,7 @@ from .threads import TrackingExecutor
 
 
 def main(connection: socket.socket, incoming: BinaryIO) -> None:
-    # The server decides when its workers stop, even if a signal goes to all of a service's processes.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda *_: None)
+    _ignore_stop_signals()
     link = Link(connection, incoming)
     loop = asyncio.new_event_loop()
     loop.set_default_executor(TrackingExecutor())
@@ -33,6 +32,44 @@ def main(connection: socket.socket, incoming: BinaryIO) -> None:
         # asyncio lets a node's sys.exit() through the loop, and also hands it to the run that awaits the node.
         with contextlib.suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
+
+
+def _ignore_stop_signals() -> None:
+    """The server decides when its workers stop, even if a signal goes to all of a service's processes."""
+    defaults = {stop: signal.signal(stop, lambda *_: None) for stop in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore() -> None:
+        for stop, handler in defaults.items():
+            signal.signal(stop, handler)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, defaults)
+
+    # What a node forks must be stoppable. Blocking keeps a signal that arrives before its handlers are back.
+    os.register_at_fork(
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, defaults),
+        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, defaults),
+        after_in_child=restore,
+    )
+
+
+class _RecordFormatter(logging.Formatter):
+    """Writes a record as one marked line, which the server logs at the record's level."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        trace = self.formatException(record.exc_info) if record.exc_info else record.stack_info
+        message = f"{record.name}: {record.getMessage()}"
+        return "\x1e" + json.dumps({"level": record.levelno, "message": message, "traceback": trace})
+
+
+def _set_up_logging() -> None:
+    if logging.root.handlers:
+        return
+    name = os.environ.get("LOG_LEVEL", "").strip().upper() or "INFO"
+    level = logging.DEBUG if name == "TRACE" else getattr(logging, name, logging.INFO)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_RecordFormatter())
+    logging.basicConfig(level=level, handlers=[handler])
+    if level == logging.INFO and not logging.getLogger("httpx").level:
+        logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs every request
 
 
 class Worker:
@@ -68,7 +105,7 @@ class Worker:
             self._link.send({"re": request["id"], "error": _explain(error)})
             threading.Event().wait()
         # After the imports, so that a project's own logging set-up wins.
-        logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
+        _set_up_logging()
         self._dispatcher = Dispatcher(self._link, project, isolated_loops=request["args"]["isolated_loops"])
         loaded = {"names": project.names(), "library": project.library_version, "fingerprint": project.fingerprint}
         self._link.send({"re": request["id"], "args": loaded})

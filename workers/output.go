@@ -1,0 +1,54 @@
+package workers
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"os/exec"
+)
+
+// logWriter logs what a worker prints, line by line.
+type logWriter struct {
+	cmd     *exec.Cmd
+	pending []byte
+}
+
+func (w *logWriter) Write(data []byte) (int, error) {
+	const longestLine = 1 << 20
+	w.pending = append(w.pending, data...)
+	for {
+		line, rest, whole := bytes.Cut(w.pending, []byte("\n"))
+		if !whole && len(line) < longestLine {
+			return len(data), nil
+		}
+		relay(slog.With("worker", w.cmd.Process.Pid), line)
+		w.pending = rest
+	}
+}
+
+// recordMark precedes a record of the worker's logging, as JSON up to the line's end.
+const recordMark = "\x1e"
+
+func relay(log *slog.Logger, line []byte) {
+	var record struct {
+		Level     int    `json:"level"`
+		Message   string `json:"message"`
+		Traceback string `json:"traceback"`
+	}
+	printed, marked, _ := bytes.Cut(line, []byte(recordMark))
+	if json.Unmarshal(marked, &record) != nil {
+		log.Info(string(line))
+		return
+	}
+	if len(printed) > 0 {
+		log.Info(string(printed))
+	}
+	var attrs []any
+	if record.Traceback != "" {
+		attrs = []any{"traceback", record.Traceback}
+	}
+	// Python's levels go from 10 to 40 in tens, and slog's from -4 to 8 in fours.
+	level := slog.Level((record.Level/10 - 2) * 4)
+	log.Log(context.Background(), min(level, slog.LevelError), record.Message, attrs...)
+}
