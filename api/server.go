@@ -32,6 +32,8 @@ type Options struct {
 	Heartbeat    time.Duration
 	MaxBodyBytes int64
 	CORS         config.CORS
+	// Tracing says that graphs send traces to LangSmith.
+	Tracing bool
 	// HealthOnly leaves out all but /ok and /info, for a replica that only executes runs.
 	HealthOnly bool
 }

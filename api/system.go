@@ -12,6 +12,7 @@ import (
 func (s *Server) systemRoutes(on routes) {
 	on(http.MethodGet, "/", s.health)
 	on(http.MethodGet, "/ok", s.health)
+	on(http.MethodHead, "/ok", s.health)
 	on(http.MethodGet, "/info", s.info)
 }
 
@@ -40,7 +41,7 @@ func (s *Server) info(w http.ResponseWriter, _ *http.Request) error {
 	return reply(w, jsonx.Encode(map[string]any{
 		"version": s.options.Version, "langgraph_py_version": s.options.Workers.Loaded().Library,
 		"flags": map[string]bool{
-			"assistants": true, "crons": true, "langsmith": false, "stream_lifecycle": true, "stream_namespaces": true,
+			"assistants": true, "crons": true, "langsmith": s.options.Tracing, "stream_lifecycle": true, "stream_namespaces": true,
 		},
 		"metadata": map[string]string{"server": "cairn"},
 	}), nil)

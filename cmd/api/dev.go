@@ -26,6 +26,9 @@ const watchOverlap = 2 * time.Second
 type devCommand struct {
 	serverFlags
 	NoReload bool `help:"Do not reload on edit."`
+	// These flags of langgraph dev ask for what Cairn does anyway.
+	NoBrowser     bool `hidden:""`
+	AllowBlocking bool `hidden:""`
 
 	watched []string
 	unwatch context.CancelFunc

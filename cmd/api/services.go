@@ -78,7 +78,7 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 	s.api = api.New(api.Options{
 		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Crons: schedules, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
-		CORS: corsOf(project, settings), HealthOnly: role == roleWorker,
+		CORS: corsOf(project, settings), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
 	})
 	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, schedules.Run)
 	if outbox != nil && role == roleWorker {

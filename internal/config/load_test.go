@@ -192,3 +192,11 @@ GONE
 	has := func(entry string) bool { return slices.Contains(p.Environ(), entry) }
 	same(t, []bool{has("PLAIN=two words"), has("PLAIN=shell"), has("OUTER=shell")}, []bool{true, false, true})
 }
+
+func TestUnknownStorageKeys(t *testing.T) {
+	same(t, len(mustLoad(t, oneGraph+`, "store": {"tll": {}}, "checkpointer": {"serde": {"pickle": false}}`, "").Warnings), 2)
+	_, err := loadFiles(t, t.TempDir(), "{"+oneGraph+`, "checkpointer": {"ttl": {"keep_lats": 5}}}`, "")
+	if err == nil || !strings.Contains(err.Error(), "checkpointer.ttl.keep_lats: unknown key") {
+		t.Errorf("got %v", err)
+	}
+}

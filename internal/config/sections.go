@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +16,21 @@ const (
 	defaultCORSMaxAge    = 600
 )
 
+// unknown returns the members that have none of the names.
+func (n node) unknown(names ...string) []node {
+	return slices.DeleteFunc(n.members(), func(member node) bool { return slices.Contains(names, member.name) })
+}
+
+func (p *Project) warnOfUnknown(n node, names ...string) {
+	for _, member := range n.unknown(names...) {
+		p.warn(member, "unknown key, ignored")
+	}
+}
+
 func (p *Project) readStore(store node) {
+	p.warnOfUnknown(store, "path", "ttl", "index")
+	p.warnOfUnknown(store.get("ttl"), "default_ttl", "refresh_on_read", "sweep_interval_minutes")
+	p.warnOfUnknown(store.get("index"), "dims", "embed", "fields")
 	p.Store = Store{
 		Path: p.readCode(store.get("path")),
 		TTL: StoreTTL{
@@ -47,6 +62,12 @@ func (p *Project) readStore(store node) {
 }
 
 func (p *Project) readCheckpointer(checkpointer node) {
+	p.warnOfUnknown(checkpointer, "ttl", "serde", "backend", "path", "uri")
+	p.warnOfUnknown(checkpointer.get("serde"), "allowed_json_modules", "allowed_msgpack_modules", "pickle_fallback")
+	ttlKeys := []string{"strategy", "default_ttl", "sweep_interval_minutes", "sweep_limit", "keep_last", "refresh_on_activity"}
+	for _, member := range checkpointer.get("ttl").unknown(ttlKeys...) {
+		member.fail("unknown key, and ignoring it could delete data; the keys are %s", strings.Join(ttlKeys, ", "))
+	}
 	p.ThreadTTL = ThreadTTL{
 		Strategy:      checkpointer.get("ttl.strategy").choice("delete", "keep_latest"),
 		Default:       checkpointer.get("ttl.default_ttl").minutes(0),

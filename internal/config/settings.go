@@ -44,6 +44,8 @@ type Settings struct {
 	WebhookSecret    string
 	LogLevel         slog.Level
 	LogJSON          bool
+	// Tracing is what the langsmith library, which does the tracing, makes of its variables.
+	Tracing bool
 }
 
 const (
@@ -99,6 +101,7 @@ func (v *variables) settings() (Settings, error) {
 		WebhookSecret:    v.getenv("CAIRN_WEBHOOK_SECRET"),
 		LogLevel:         logLevels[v.choice("LOG_LEVEL", "info", "trace", "debug", "warn", "warning", "error", "critical", "fatal")],
 		LogJSON:          v.flag("LOG_JSON"),
+		Tracing:          cmp.Or(v.text("LANGSMITH_TRACING_V2"), v.text("LANGCHAIN_TRACING_V2"), v.text("LANGSMITH_TRACING"), v.text("LANGCHAIN_TRACING")) == "true",
 	}
 	return s, errors.Join(v.mistakes...)
 }

@@ -55,3 +55,10 @@ func TestTheGraphsOwnDatabaseIsLeftAlone(t *testing.T) {
 	}
 	same(t, p.Getenv("DATABASE_URL"), "postgres://graph/db")
 }
+
+func TestTracingNeedsMoreThanAKey(t *testing.T) {
+	for variable, want := range map[string]bool{"LANGSMITH_TRACING": true, "LANGSMITH_API_KEY": false} {
+		settings, err := ReadSettings(func(name string) string { return map[string]string{variable: "true"}[name] })
+		same(t, []any{settings.Tracing, err}, []any{want, nil})
+	}
+}
