@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/cairn-server/cairn/crons"
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -25,6 +26,9 @@ func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 	body, err := readBody(r)
 	if err != nil {
 		return err
+	}
+	if !hasParameter(r, "thread_id") && !jsonx.IsNull(jsonx.AsObject(body)["thread_id"]) {
+		return fault.New(fault.Invalid, "thread_id: this route makes a stateless cron; use POST /threads/{thread_id}/runs/crons")
 	}
 	request, err := crons.ParseRequest(body)
 	if err != nil {

@@ -83,14 +83,12 @@ func list[T interface{ Object() jsonx.Object }](found []T, selected []string) js
 	return jsonx.Array(items)
 }
 
-// setPagination tells where the next page starts. The total is exact on the last page, and otherwise the least it can be.
+// setPagination tells where the next page starts. Only the last page knows the total.
 func setPagination(w http.ResponseWriter, page resources.Page, shown int, more bool) {
 	total := page.Offset + shown
 	if more {
 		w.Header().Set("X-Pagination-Next", strconv.Itoa(total))
-		total++
-	}
-	if shown > 0 || page.Offset == 0 {
+	} else if shown > 0 || page.Offset == 0 {
 		w.Header().Set("X-Pagination-Total", strconv.Itoa(total))
 	}
 }

@@ -1,8 +1,10 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,7 +21,7 @@ func (s *Server) stateRoutes(on routes) {
 	on(http.MethodGet, "/threads/{thread_id}/state/{checkpoint_id}", s.getState)
 	on(http.MethodPost, "/threads/{thread_id}/state/checkpoint", s.getStateAtCheckpoint)
 	on(http.MethodPost, "/threads/{thread_id}/state", s.updateState)
-	on(http.MethodPatch, "/threads/{thread_id}/state", s.patchThread)
+	on(http.MethodPatch, "/threads/{thread_id}/state", s.patchState)
 	on(http.MethodGet, "/threads/{thread_id}/history", s.getHistory)
 	on(http.MethodPost, "/threads/{thread_id}/history", s.searchHistory)
 }
@@ -114,6 +116,22 @@ func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 	written, err := s.options.Runner.UpdateState(r.Context(), callerOf(r), id, at, body.Update)
 	// The JS SDK's types promise a config, and older clients read checkpoint_id.
 	return reply(w, jsonx.Object{"checkpoint": written, "configurable": written, "checkpoint_id": jsonx.Members(written)["checkpoint_id"]}.JSON(), err)
+}
+
+// patchState changes only what patchThread does, so it refuses what was meant for updateState.
+func (s *Server) patchState(w http.ResponseWriter, r *http.Request) error {
+	raw, err := readBody(r)
+	if err != nil {
+		return err
+	}
+	fields := jsonx.AsObject(raw)
+	for _, name := range []string{"values", "as_node"} {
+		if !jsonx.IsNull(fields[name]) {
+			return fault.New(fault.Invalid, "%s: PATCH changes only metadata and ttl; use POST to update the state", name)
+		}
+	}
+	r.Body = io.NopCloser(bytes.NewReader(raw))
+	return s.patchThread(w, r)
 }
 
 func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {

@@ -1,6 +1,7 @@
 package resources
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -40,7 +41,9 @@ func (p *Policy) Check() error {
 type TTLRequest struct {
 	Policy
 	// Minutes defaults to the project's default_ttl.
-	Minutes           *float64 `json:"ttl" minimum:"0" maximum:"150000000"`
+	Minutes *float64 `json:"ttl" minimum:"0" maximum:"150000000"`
+	// ShownMinutes is Minutes under the name that a reply gives it.
+	ShownMinutes      *float64 `json:"ttl_minutes" minimum:"0" maximum:"150000000"`
 	RefreshOnActivity *bool    `json:"refresh_on_activity"`
 	// Enabled is false to exempt the thread, from the default too.
 	Enabled *bool `json:"enabled"`
@@ -48,7 +51,10 @@ type TTLRequest struct {
 
 // Check implements decode.Checker.
 func (r *TTLRequest) Check() error {
+	r.Minutes = cmp.Or(r.Minutes, r.ShownMinutes)
 	switch {
+	case r.ShownMinutes != nil && *r.ShownMinutes != *r.Minutes:
+		return errors.New("ttl_minutes: it is another name for ttl, and the two differ")
 	case r.exempts() && (r.Minutes != nil || r.RefreshOnActivity != nil || r.Strategy != StrategyDelete):
 		return errors.New("enabled: false means that the thread never expires, so it goes with no other field")
 	case r.Minutes != nil && *r.Minutes == 0:

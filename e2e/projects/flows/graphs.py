@@ -175,7 +175,9 @@ settings = chain(Log, context=Settings, report=report)
 nested_settings = chain(Log, context=Settings, inner=settings)
 
 
-def route(state: Log, config: RunnableConfig) -> str:
+def route(state: Log, config: RunnableConfig, runtime: Runtime[Any]) -> str:
+    if runtime.context and runtime.context["model"] != config["configurable"]["model"]:
+        raise ValueError("the context does not mirror the config")
     return str(config["configurable"]["model"])
 
 

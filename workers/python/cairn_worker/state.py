@@ -3,11 +3,12 @@
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import Runtime
 from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdate
 
 from .encoding import encode, text_of
 from .link import Call, Json, Message, ServerError
-from .project import Graph, Project
+from .project import Graph, Project, context_for
 from .saver import Saver
 
 
@@ -34,11 +35,21 @@ async def update(project: Project, call: Call, args: Json) -> Message:
     saver = Saver(call, project.serde, secret_keys=[*settings])
     async with project.graph(call, args, "threads.update", saver) as graph:
         configurable = {key: value for key, value in settings.items() if key != "run_id"} | config["configurable"]
+        configurable["__pregel_runtime"] = Runtime(context=_context(graph, settings), store=graph.store)
         written = await graph.abulk_update_state(
             {"configurable": configurable, "metadata": args["metadata"]}, supersteps
         )
         head = await graph.aget_state(root_of(config))
         return Message(coordinates(written), render(head))
+
+
+def _context(graph: Graph, settings: Json) -> Any:
+    ids = ("run_id", "thread_id", "graph_id", "assistant_id")
+    try:
+        return context_for(graph.context_schema, {key: value for key, value in settings.items() if key not in ids})
+    except (TypeError, ValueError):
+        # The thread may lack a required field, and most updates run no code that reads one.
+        return None
 
 
 def _state_update(fields: Json) -> StateUpdate:
