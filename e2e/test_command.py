@@ -35,6 +35,8 @@ def complaint(server, *args, **env):
 
 def test_version_and_help():
     assert re.fullmatch(r"cairn \S+ \(go.+\)\n", cairn("version").stdout)
+    assert cairn("--version").stdout == cairn("version").stdout
+    assert "absent.json" in cairn("dev", "--no-browser", "--allow-blocking", "--config", "absent.json").stderr
     assert {"dev", "serve", "migrate", "version"} <= set(cairn().stdout.split())
     unknown = cairn("serve", "--nope")
     assert unknown.returncode != 0

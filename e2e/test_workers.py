@@ -3,6 +3,9 @@
 import contextlib
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -252,3 +255,16 @@ def test_a_run_times_out():
         assert thread.join(run)["__error__"]["error"] == "TimeoutError"
         assert (thread.status(run), thread.status()) == ("timeout", "error")
         assert not thread.trace(attempt=2)
+
+
+def test_a_process_that_a_worker_forks_can_be_terminated():
+    script = """
+import multiprocessing, time
+from cairn_worker import main
+main._ignore_stop_signals()
+child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,))
+child.start(), child.terminate(), child.join()
+print(child.exitcode)
+"""
+    source = Path(__file__).parents[1] / "workers/python"
+    assert int(subprocess.check_output([sys.executable, "-B", "-c", script], cwd=source)) == -signal.SIGTERM
