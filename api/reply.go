@@ -12,7 +12,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 var statusOfFault = map[fault.Kind]int{
@@ -84,7 +84,7 @@ func list[T interface{ Object() jsonx.Object }](found []T, selected []string) js
 }
 
 // setPagination tells where the next page starts. Only the last page knows the total.
-func setPagination(w http.ResponseWriter, page resources.Page, shown int, more bool) {
+func setPagination(w http.ResponseWriter, page listing.Page, shown int, more bool) {
 	total := page.Offset + shown
 	if more {
 		w.Header().Set("X-Pagination-Next", strconv.Itoa(total))

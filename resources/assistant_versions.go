@@ -8,6 +8,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // AssistantPatch changes what it names. Metadata is merged; the rest is replaced.
@@ -81,7 +82,7 @@ func (a *Assistants) Update(ctx context.Context, caller auth.Caller, id string, 
 		}
 		next := patch.applyTo(current)
 		updated, err = db.One(ctx, tx, scanAssistant, query, next.ID, next.GraphID, next.Name, next.Description,
-			stored(next.Config), stored(next.Context), stored(next.Metadata), indexed(next.Metadata))
+			listing.Stored(next.Config), listing.Stored(next.Context), listing.Stored(next.Metadata), listing.Indexed(next.Metadata))
 		return err
 	})
 	return updated, err
@@ -89,7 +90,7 @@ func (a *Assistants) Update(ctx context.Context, caller auth.Caller, id string, 
 
 // VersionSearch is a page of an assistant's versions.
 type VersionSearch struct {
-	Page
+	listing.Page
 	Metadata jsonx.Object `json:"metadata"`
 }
 
@@ -99,10 +100,10 @@ func (a *Assistants) Versions(ctx context.Context, caller auth.Caller, id string
 	if err != nil {
 		return nil, err
 	}
-	rest, args := visibleTo(nil).and("assistant_id = ?", assistant.ID).withMetadata(search.Metadata).paged(search.Page, "desc", "version")
+	rest, args := listing.VisibleTo(nil).And("assistant_id = ?", assistant.ID).WithMetadata(search.Metadata).Paged(search.Page, "desc", "version")
 	const versions = `(SELECT *, created_at AS updated_at FROM cairn.assistant_versions) v`
 	found, err := db.All(ctx, a.db, scanAssistant, `SELECT `+assistantColumns+` FROM `+versions+rest, args...)
-	found, _ = cut(found, search.Page)
+	found, _ = listing.Cut(found, search.Page)
 	return found, err
 }
 

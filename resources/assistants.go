@@ -17,6 +17,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // graphNamespace derives default assistants' ids, the same as on every Agent Server.
@@ -141,8 +142,8 @@ func (a *Assistants) get(ctx context.Context, q db.Querier, caller auth.Caller, 
 	if err != nil {
 		return Assistant{}, err
 	}
-	c := visibleTo(caller.Assistants).and("assistant_id = ?", resolved)
-	assistant, err := db.One(ctx, q, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+c.where()+lock, c.args...)
+	c := listing.VisibleTo(caller.Assistants).And("assistant_id = ?", resolved)
+	assistant, err := db.One(ctx, q, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+c.Where()+lock, c.Args...)
 	return assistant, orNotFound(err, "assistant", id)
 }
 
@@ -185,7 +186,7 @@ func (a *Assistants) Create(ctx context.Context, caller auth.Caller, request New
 		SELECT ` + assistantColumns + ` FROM written`
 	err = a.db.Tx(ctx, func(tx db.Querier) error {
 		created, err = db.One(ctx, tx, scanAssistant, query, id, request.GraphID, jsonx.CleanText(request.Name), cleanOptional(request.Description),
-			stored(request.Config), stored(request.Context), stored(request.Metadata), indexed(request.Metadata))
+			listing.Stored(request.Config), listing.Stored(request.Context), listing.Stored(request.Metadata), listing.Indexed(request.Metadata))
 		if !errors.Is(err, pgx.ErrNoRows) {
 			return err
 		}
@@ -216,32 +217,32 @@ type AssistantFilter struct {
 // AssistantSearch is a page of assistants.
 type AssistantSearch struct {
 	AssistantFilter
-	Page
+	listing.Page
 	SortBy    string   `json:"sort_by" default:"created_at" enums:"assistant_id,graph_id,name,created_at,updated_at"`
 	SortOrder string   `json:"sort_order" default:"desc" enums:"asc,desc"`
 	Select    []string `json:"select" enums:"assistant_id,graph_id,name,description,version,config,context,metadata,created_at,updated_at"`
 }
 
-func (f AssistantFilter) conditions(caller auth.Caller) *conditions {
-	c := visibleTo(caller.Assistants).withMetadata(f.Metadata)
+func (f AssistantFilter) conditions(caller auth.Caller) *listing.Conditions {
+	c := listing.VisibleTo(caller.Assistants).WithMetadata(f.Metadata)
 	if f.GraphID != "" {
-		c.and("graph_id = ?", jsonx.CleanText(f.GraphID))
+		c.And("graph_id = ?", jsonx.CleanText(f.GraphID))
 	}
 	if f.Name != "" {
-		c.and("strpos(lower(name), lower(?)) > 0", jsonx.CleanText(f.Name))
+		c.And("strpos(lower(name), lower(?)) > 0", jsonx.CleanText(f.Name))
 	}
 	return c
 }
 
 // Search returns a page, and whether another follows.
 func (a *Assistants) Search(ctx context.Context, caller auth.Caller, search AssistantSearch) ([]Assistant, bool, error) {
-	rest, args := search.conditions(caller).paged(search.Page, search.SortOrder, search.SortBy, "assistant_id")
+	rest, args := search.conditions(caller).Paged(search.Page, search.SortOrder, search.SortBy, "assistant_id")
 	found, err := db.All(ctx, a.db, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+rest, args...)
-	found, more := cut(found, search.Page)
+	found, more := listing.Cut(found, search.Page)
 	return found, more, err
 }
 
 // Count counts what Search would page through.
 func (a *Assistants) Count(ctx context.Context, caller auth.Caller, filter AssistantFilter) (int, error) {
-	return filter.conditions(caller).count(ctx, a.db, "cairn.assistants")
+	return filter.conditions(caller).Count(ctx, a.db, "cairn.assistants")
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 const (
@@ -50,11 +51,11 @@ func (o original) upTo() int64 {
 func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, latestOnly bool, lease time.Duration) (made Copy, err error) {
 	ctx, cancel := context.WithTimeout(ctx, copyPatience)
 	defer cancel()
-	c := visibleTo(caller.Threads).and("thread_id = ?", id)
-	query := `SELECT ` + threadColumns + `, resting_status, settled_epoch FROM cairn.threads` + c.where()
+	c := listing.VisibleTo(caller.Threads).And("thread_id = ?", id)
+	query := `SELECT ` + threadColumns + `, resting_status, settled_epoch FROM cairn.threads` + c.Where()
 	for range copyTries {
 		var source original
-		if source, err = db.One(ctx, t.db, pgx.RowToStructByPos[original], query, c.args...); err != nil {
+		if source, err = db.One(ctx, t.db, pgx.RowToStructByPos[original], query, c.Args...); err != nil {
 			return Copy{}, orNotFound(err, "thread", id)
 		}
 		// A prune or a deletion since the row was read looks like damage.

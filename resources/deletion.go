@@ -10,12 +10,13 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // Delete removes a thread and its runs, which ends any claim on it. It returns
 // the storage key whose checkpoints and events are now due for deletion.
 func (t *Threads) Delete(ctx context.Context, caller auth.Caller, id uuid.UUID) (int64, error) {
-	keys, err := t.delete(ctx, visibleTo(caller.Threads).and("thread_id = ?", id))
+	keys, err := t.delete(ctx, listing.VisibleTo(caller.Threads).And("thread_id = ?", id))
 	if err == nil && len(keys) == 0 {
 		err = orNotFound(pgx.ErrNoRows, "thread", id)
 	}
@@ -28,14 +29,14 @@ func (t *Threads) Delete(ctx context.Context, caller auth.Caller, id uuid.UUID) 
 // DeleteOfAssistant removes the threads whose metadata names the assistant.
 func (t *Threads) DeleteOfAssistant(ctx context.Context, caller auth.Caller, assistant uuid.UUID) error {
 	for {
-		keys, err := t.delete(ctx, visibleTo(caller.Threads).withMetadata(jsonx.Object{"assistant_id": jsonx.Encode(assistant)}))
+		keys, err := t.delete(ctx, listing.VisibleTo(caller.Threads).WithMetadata(jsonx.Object{"assistant_id": jsonx.Encode(assistant)}))
 		if err != nil || len(keys) == 0 {
 			return err
 		}
 	}
 }
 
-func (t *Threads) delete(ctx context.Context, c *conditions) (keys []int64, err error) {
+func (t *Threads) delete(ctx context.Context, c *listing.Conditions) (keys []int64, err error) {
 	err = t.db.Tx(ctx, func(tx db.Querier) error {
 		keys, err = deleteThreads(ctx, tx, c, false)
 		return err
@@ -48,11 +49,11 @@ func (t *Threads) delete(ctx context.Context, c *conditions) (keys []int64, err 
 
 // deleteThreads removes a bounded batch. The same commit records what is left to delete, so a crash cannot orphan it.
 // The end of a stateless run spares what is still to reach its clients: its events and its webhook.
-func deleteThreads(ctx context.Context, tx db.Querier, c *conditions, endOfStateless bool) ([]int64, error) {
+func deleteThreads(ctx context.Context, tx db.Querier, c *listing.Conditions, endOfStateless bool) ([]int64, error) {
 	spare := strconv.FormatBool(endOfStateless)
 	query := `
 		WITH gone AS (
-			DELETE FROM cairn.threads WHERE thread_id = ANY (ARRAY(SELECT thread_id FROM cairn.threads` + c.where() + ` LIMIT 200 FOR UPDATE))
+			DELETE FROM cairn.threads WHERE thread_id = ANY (ARRAY(SELECT thread_id FROM cairn.threads` + c.Where() + ` LIMIT 200 FOR UPDATE))
 			RETURNING thread_id, storage_key
 		), forgotten AS (
 			DELETE FROM cairn.idempotency_keys WHERE thread_id = ANY (ARRAY(SELECT thread_id FROM gone)) AND run IS NULL
@@ -61,7 +62,7 @@ func deleteThreads(ctx context.Context, tx db.Querier, c *conditions, endOfState
 		)
 		INSERT INTO cairn.deletions (storage_key, thread_id, keep_events)
 		SELECT storage_key, thread_id, ` + spare + ` FROM gone RETURNING storage_key`
-	return db.All(ctx, tx, pgx.RowTo[int64], query, c.args...)
+	return db.All(ctx, tx, pgx.RowTo[int64], query, c.Args...)
 }
 
 // Deletion is what a deleted thread left behind.

@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // Selection picks the threads that a Policy is applied to. Zero fields select all.
@@ -28,20 +29,20 @@ func (s Selection) Among(ids ...uuid.UUID) Selection {
 	return s
 }
 
-func (s Selection) conditions() *conditions {
+func (s Selection) conditions() *listing.Conditions {
 	c := ThreadFilter{IDs: s.IDs, Metadata: s.Metadata}.conditions(s.Caller)
 	if !s.CreatedBefore.IsZero() {
-		c.and("created_at < ?", s.CreatedBefore)
+		c.And("created_at < ?", s.CreatedBefore)
 	}
 	if !s.UpdatedBefore.IsZero() {
-		c.and("updated_at < ?", s.UpdatedBefore)
+		c.And("updated_at < ?", s.UpdatedBefore)
 	}
 	return c
 }
 
 // CountSelected counts what Selected would page through.
 func (t *Threads) CountSelected(ctx context.Context, selection Selection) (int, error) {
-	return selection.conditions().count(ctx, t.db, "cairn.threads")
+	return selection.conditions().Count(ctx, t.db, "cairn.threads")
 }
 
 // Selected returns, of the next limit threads by id, those that are at rest and those with an active run.
@@ -51,10 +52,10 @@ func (t *Threads) Selected(ctx context.Context, selection Selection, after uuid.
 		ID   uuid.UUID
 		Busy bool
 	}
-	page := Page{Limit: limit}
-	rest, args := selection.conditions().and("thread_id > ?", after).paged(page, "asc", "thread_id")
+	page := listing.Page{Limit: limit}
+	rest, args := selection.conditions().And("thread_id > ?", after).Paged(page, "asc", "thread_id")
 	rows, err := db.All(ctx, t.db, pgx.RowToStructByPos[row], `SELECT thread_id, status = 'busy' FROM cairn.threads`+rest, args...)
-	rows, _ = cut(rows, page)
+	rows, _ = listing.Cut(rows, page)
 	for _, r := range rows {
 		if last = r.ID; r.Busy {
 			busy = append(busy, r.ID)
@@ -67,7 +68,7 @@ func (t *Threads) Selected(ctx context.Context, selection Selection, after uuid.
 
 // DeleteSelected removes a batch of the threads that have no active run, and returns their storage keys.
 func (t *Threads) DeleteSelected(ctx context.Context, selection Selection) ([]int64, error) {
-	return t.delete(ctx, selection.conditions().and("status <> 'busy'"))
+	return t.delete(ctx, selection.conditions().And("status <> 'busy'"))
 }
 
 // EraseInputs takes the input and the command out of the ended runs whose last checkpoint is gone.
@@ -119,7 +120,7 @@ func (t *Threads) eraseInputsOf(ctx context.Context, ids []uuid.UUID) error {
 	ids, erased := make([]uuid.UUID, len(runs)), make([]string, len(runs))
 	for i, run := range runs {
 		null := json.RawMessage("null")
-		ids[i], erased[i] = run.ID, stored(jsonx.Merge(jsonx.Members(run.Kwargs), jsonx.Object{"input": null, "command": null}))
+		ids[i], erased[i] = run.ID, listing.Stored(jsonx.Merge(jsonx.Members(run.Kwargs), jsonx.Object{"input": null, "command": null}))
 	}
 	const query = `
 		UPDATE cairn.runs r SET kwargs = erased.kwargs::json, input_erased = true

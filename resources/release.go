@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // ErrRollbackAsked means that a run cannot end as planned, because a rollback was asked for meanwhile.
@@ -142,7 +143,7 @@ func endTemporary(ctx context.Context, tx db.Querier, run Run, result json.RawMe
 	if _, err := tx.Exec(ctx, keep, run.ThreadID, run.ID, string(jsonx.Encode(run)), string(result)); err != nil {
 		return err
 	}
-	_, err := deleteThreads(ctx, tx, visibleTo(nil).and("thread_id = ?", run.ThreadID), true)
+	_, err := deleteThreads(ctx, tx, listing.VisibleTo(nil).And("thread_id = ?", run.ThreadID), true)
 	return err
 }
 

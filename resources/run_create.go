@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // NewRun is a request to create one.
@@ -200,9 +201,9 @@ func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, thre
 		FROM clock, cairn.threads before WHERE t.thread_id = $2 AND before.thread_id = $2
 		RETURNING now, before.run_epoch, EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)`
 	job := Job{Claim: thread.Claim()}
-	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, stored(run.Metadata), string(jsonx.Encode(run.Kwargs)),
+	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), string(jsonx.Encode(run.Kwargs)),
 		run.MultitaskStrategy, listener, time.Duration(request.AfterSeconds*float64(time.Second)), claim,
-		stored(thread.Metadata), indexed(thread.Metadata), r.queue.lease, r.queue.replica,
+		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), r.queue.lease, r.queue.replica,
 	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)
 	run.UpdatedAt = run.CreatedAt
 	if claim {

@@ -11,6 +11,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // The statuses of a run. A run that is rolled back is deleted, so only its ending has that status.
@@ -98,8 +99,8 @@ func (r *Runs) Get(ctx context.Context, caller auth.Caller, threadID, id uuid.UU
 	if err != nil {
 		return Run{}, Thread{}, orNotFound(err, "run", id)
 	}
-	c := visibleTo(caller.Threads).and("thread_id = ?", run.ThreadID)
-	thread, err := db.One(ctx, r.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.where(), c.args...)
+	c := listing.VisibleTo(caller.Threads).And("thread_id = ?", run.ThreadID)
+	thread, err := db.One(ctx, r.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.Where(), c.Args...)
 	if err != nil {
 		return Run{}, Thread{}, orNotFound(err, "run", id)
 	}
@@ -112,7 +113,7 @@ func getRun(ctx context.Context, q db.Querier, id uuid.UUID) (Run, error) {
 
 // RunSearch is a page of a thread's runs.
 type RunSearch struct {
-	Page
+	listing.Page
 	Status string   `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
 	Select []string `json:"select" enums:"run_id,thread_id,assistant_id,status,metadata,kwargs,multitask_strategy,attempt,error,cancel_reason,created_at,updated_at"`
 }
@@ -122,13 +123,13 @@ func (r *Runs) List(ctx context.Context, caller auth.Caller, threadID uuid.UUID,
 	if _, err := getThread(ctx, r.db, caller, threadID, ""); err != nil {
 		return nil, err
 	}
-	c := visibleTo(nil).and("thread_id = ?", threadID)
+	c := listing.VisibleTo(nil).And("thread_id = ?", threadID)
 	if search.Status != "" {
-		c.and("status = ?", search.Status)
+		c.And("status = ?", search.Status)
 	}
-	rest, args := c.paged(search.Page, "desc", "created_at", "run_id")
+	rest, args := c.Paged(search.Page, "desc", "created_at", "run_id")
 	found, err := db.All(ctx, r.db, scanRun, `SELECT `+runColumns+` FROM cairn.runs r`+rest, args...)
-	found, _ = cut(found, search.Page)
+	found, _ = listing.Cut(found, search.Page)
 	return found, err
 }
 

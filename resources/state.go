@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // A top-level key of a thread's values is copied into its row, for filters, if it
@@ -102,5 +103,5 @@ func (s State) index() (small *string, large []string) {
 		large = append(large, jsonx.CleanText(key))
 		delete(members, key)
 	}
-	return new(indexed(members)), large
+	return new(listing.Indexed(members)), large
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 const mostExtracts = 10
@@ -27,7 +28,7 @@ type ThreadFilter struct {
 // ThreadSearch is a page of threads.
 type ThreadSearch struct {
 	ThreadFilter
-	Page
+	listing.Page
 	SortBy    string            `json:"sort_by" default:"updated_at" enums:"thread_id,status,created_at,updated_at,state_updated_at"`
 	SortOrder string            `json:"sort_order" default:"desc" enums:"asc,desc"`
 	Select    []string          `json:"select" enums:"thread_id,created_at,updated_at,state_updated_at,metadata,config,context,status,values,interrupts,error"`
@@ -62,16 +63,16 @@ func (s *ThreadSearch) needsState() bool {
 }
 
 // conditions admits every match, and also threads in which a filtered key is too large for SQL to judge.
-func (f ThreadFilter) conditions(caller auth.Caller) *conditions {
-	c := visibleTo(caller.Threads).withMetadata(f.Metadata)
+func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
+	c := listing.VisibleTo(caller.Threads).WithMetadata(f.Metadata)
 	if f.IDs != nil {
-		c.and("thread_id = ANY(?)", f.IDs)
+		c.And("thread_id = ANY(?)", f.IDs)
 	}
 	if f.Status != "" {
-		c.and("status = ?", f.Status)
+		c.And("status = ?", f.Status)
 	}
 	if len(f.Values) > 0 {
-		c.and(`values_index @> (?::jsonb - large_keys)`, indexed(f.Values))
+		c.And(`values_index @> (?::jsonb - large_keys)`, listing.Indexed(f.Values))
 	}
 	return c
 }
@@ -82,12 +83,12 @@ func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadS
 	if err != nil {
 		return nil, false, err
 	}
-	rest, args := c.paged(search.Page, search.SortOrder, search.SortBy, "thread_id")
+	rest, args := c.Paged(search.Page, search.SortOrder, search.SortBy, "thread_id")
 	threads, err := db.All(ctx, t.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+rest, args...)
 	if err != nil {
 		return nil, false, err
 	}
-	threads, more := cut(threads, search.Page)
+	threads, more := listing.Cut(threads, search.Page)
 	found := make([]json.RawMessage, len(threads))
 	for i, thread := range threads {
 		var state State
@@ -118,11 +119,11 @@ func (t *Threads) Count(ctx context.Context, caller auth.Caller, filter ThreadFi
 	if err != nil {
 		return 0, err
 	}
-	return c.count(ctx, t.db, "cairn.threads")
+	return c.Count(ctx, t.db, "cairn.threads")
 }
 
 // matching returns exact conditions, for which it reads the state of each thread that SQL cannot judge.
-func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter ThreadFilter) (*conditions, error) {
+func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter ThreadFilter) (*listing.Conditions, error) {
 	if len(filter.Values) == 0 {
 		return filter.conditions(caller), nil
 	}
@@ -131,13 +132,13 @@ func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter Threa
 		keys = append(keys, jsonx.CleanText(key))
 	}
 	wanted, matches := filter.Values.JSON(), []uuid.UUID{}
-	batch := Page{Limit: 200}
+	batch := listing.Page{Limit: 200}
 	for after := (*uuid.UUID)(nil); ; {
-		undecided := filter.conditions(caller).and("large_keys && ?", keys)
+		undecided := filter.conditions(caller).And("large_keys && ?", keys)
 		if after != nil {
-			undecided.and("thread_id > ?", *after)
+			undecided.And("thread_id > ?", *after)
 		}
-		rest, args := undecided.paged(batch, "asc", "thread_id")
+		rest, args := undecided.Paged(batch, "asc", "thread_id")
 		threads, err := db.All(ctx, t.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+rest, args...)
 		if err != nil {
 			return nil, err
@@ -152,7 +153,7 @@ func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter Threa
 			}
 		}
 		if len(threads) <= batch.Limit {
-			return filter.conditions(caller).and("(NOT large_keys && ? OR thread_id = ANY(?))", keys, matches), nil
+			return filter.conditions(caller).And("(NOT large_keys && ? OR thread_id = ANY(?))", keys, matches), nil
 		}
 	}
 }

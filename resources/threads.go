@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // The statuses of a thread.
@@ -85,8 +86,8 @@ func lockThread(ctx context.Context, tx db.Querier, caller auth.Caller, id uuid.
 }
 
 func getThread(ctx context.Context, q db.Querier, caller auth.Caller, id uuid.UUID, lock string) (Thread, error) {
-	c := visibleTo(caller.Threads).and("thread_id = ?", id)
-	thread, err := db.One(ctx, q, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.where()+lock, c.args...)
+	c := listing.VisibleTo(caller.Threads).And("thread_id = ?", id)
+	thread, err := db.One(ctx, q, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.Where()+lock, c.Args...)
 	return thread, orNotFound(err, "thread", id)
 }
 
@@ -165,7 +166,7 @@ func insertThread(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jso
 		SELECT $1, $2, $3, ($4::interval > '0')::int, now() + nullif($4, '0'), ` + defaultToKeep + `, ` + expiryOf("default_ttl") + `
 		FROM cairn.retention
 		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + threadColumns
-	thread, err := db.One(ctx, tx, scanThread, query, id, stored(metadata), indexed(metadata), lease)
+	thread, err := db.One(ctx, tx, scanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata), lease)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return thread, false, nil
 	}
@@ -191,7 +192,7 @@ func (t *Threads) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, 
 			return err
 		}
 		metadata := jsonx.Merge(thread.Metadata, patch.Metadata)
-		if updated, err = db.One(ctx, tx, scanThread, query, id, stored(metadata), indexed(metadata)); err != nil {
+		if updated, err = db.One(ctx, tx, scanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata)); err != nil {
 			return err
 		}
 		return setTTL(ctx, tx, id, patch.TTL)

@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // The strategies of a Policy.
@@ -199,5 +200,5 @@ func (t *Threads) Expired(ctx context.Context, limit int) (toDelete, toPrune []u
 // DeleteExpired removes those of a batch that are still expired, and returns their storage keys.
 func (t *Threads) DeleteExpired(ctx context.Context, ids []uuid.UUID) ([]int64, error) {
 	// IS TRUE keeps the planner to the primary key: it may not know yet that very many threads are due.
-	return t.delete(ctx, visibleTo(nil).and("thread_id = ANY(?)", ids).and(`(ttl->>'strategy' = 'delete' AND `+isExpired+`) IS TRUE`))
+	return t.delete(ctx, listing.VisibleTo(nil).And("thread_id = ANY(?)", ids).And(`(ttl->>'strategy' = 'delete' AND `+isExpired+`) IS TRUE`))
 }
