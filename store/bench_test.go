@@ -60,6 +60,9 @@ func BenchmarkGrowth(b *testing.B) {
 			b.ReportMetric(median(0), "p50-µs@100k")
 			b.ReportMetric(median(1), "p50-µs@1M")
 			b.ReportMetric(median(1)/median(0), "ratio")
+			if median(1) > 2*median(0) {
+				b.Error("ten times the items took more than twice the time")
+			}
 		})
 	}
 }
