@@ -29,6 +29,8 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	status := statusOfFault[kind]
 	tooLarge, isTooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
+	case refused(w, err):
+		return
 	case kind != 0:
 	case r.Context().Err() != nil:
 		panic(http.ErrAbortHandler)

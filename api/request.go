@@ -13,7 +13,6 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -22,9 +21,6 @@ import (
 
 // maxDepth leaves the graph libraries' serializers, which stop at about 255, room for their own wrapping.
 const maxDepth = 200
-
-// callerOf is whom the request acts for. Without authentication that is someone who sees everything.
-func callerOf(*http.Request) auth.Caller { return auth.Caller{} }
 
 // readBody returns the body as valid, compact JSON. An empty one is {}.
 func readBody(r *http.Request) (json.RawMessage, error) {

@@ -56,7 +56,9 @@ func New(options Options) *Server {
 	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
 		writeDetail(w, http.StatusMethodNotAllowed, r.URL.Path+" does not take "+r.Method)
 	})
-	on := func(method, pattern string, h handler) { router.Method(method, pattern, s.serve(h)) }
+	on := func(method, pattern string, h handler, declared ...access) {
+		router.Method(method, pattern, s.serve(s.guarded(method, pattern, h, declared)))
+	}
 	s.systemRoutes(on)
 	if !options.HealthOnly {
 		s.assistantRoutes(on)
@@ -75,7 +77,7 @@ func (s *Server) Closing() { s.closing.Store(true) }
 
 type (
 	handler func(http.ResponseWriter, *http.Request) error
-	routes  func(method, pattern string, h handler)
+	routes  func(method, pattern string, h handler, declared ...access)
 )
 
 func (s *Server) serve(h handler) http.HandlerFunc {

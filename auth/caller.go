@@ -2,30 +2,96 @@
 package auth
 
 import (
-	"encoding/json"
+	"context"
+	"fmt"
+	"net/http"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
+
+// Guard tells who sent a request.
+type Guard interface {
+	// Authenticate returns a caller who sees nothing until an event is authorized, or a *Refusal.
+	Authenticate(ctx context.Context, request Request) (Caller, error)
+	// Kind is "builtin" or "custom".
+	Kind() string
+}
+
+// Request is what a Guard judges.
+type Request struct {
+	*http.Request
+	// Path includes any mount prefix.
+	Path       string
+	PathParams map[string]string
+	// ReadBody leaves the body for the route to read too.
+	ReadBody func() ([]byte, error)
+}
 
 // Caller is whom a request acts for. The zero Caller sees everything.
 type Caller struct {
 	Identity string
 	// Runs are judged by their thread.
 	Assistants, Threads, Crons Filter
+	// Actor is what graphs learn of the caller.
+	Actor Actor
+
+	admin  bool
+	policy policy
 }
 
-// Filter admits a resource whose metadata contains any one of its objects. Nil admits all.
-type Filter []json.RawMessage
+// policy decides on an event. It may change value.
+type policy interface {
+	decide(ctx context.Context, event Event, value jsonx.Object) (Filter, error)
+}
 
-// Arg is the filter as the parameter of the condition
-// ($n::jsonb[] IS NULL OR metadata_index @> ANY($n)).
-func (f Filter) Arg() []string {
-	if f == nil {
-		return nil
+func restricted(identity string, admin bool, actor Actor, rules policy) Caller {
+	return Caller{Identity: identity, Assistants: Filter{}, Threads: Filter{}, Crons: Filter{}, Actor: actor, admin: admin, policy: rules}
+}
+
+// Restricted reports whether events need authorizing at all.
+func (c Caller) Restricted() bool { return c.policy != nil }
+
+// IsAdmin reports whether the caller may use the routes that span all users.
+func (c Caller) IsAdmin() bool { return c.admin || !c.Restricted() }
+
+// Unfiltered is the same caller, seeing everything.
+func (c Caller) Unfiltered() Caller {
+	c.Assistants, c.Threads, c.Crons = nil, nil, nil
+	return c
+}
+
+// Authorize raises an event, and returns what the caller may reach by it, or a *Refusal.
+// The members metadata and namespace of value may have been rewritten afterwards.
+func (c Caller) Authorize(ctx context.Context, event Event, value jsonx.Object) (Filter, error) {
+	if !c.Restricted() {
+		return nil, nil
 	}
-	objects := make([]string, len(f))
-	for i, object := range f {
-		objects[i] = string(jsonx.ForIndex(object))
+	return c.policy.decide(ctx, event, value)
+}
+
+// With is the same caller with the filter for an event's resource.
+func (c Caller) With(event Event, filter Filter) Caller {
+	switch event.Resource {
+	case assistants:
+		c.Assistants = filter
+	case threads:
+		c.Threads = filter
+	case crons:
+		c.Crons = filter
 	}
-	return objects
+	return c
+}
+
+// Refusal is the answer to a request that is not let in.
+type Refusal struct {
+	Status int               `json:"status"`
+	Detail string            `json:"detail"`
+	Header map[string]string `json:"headers"`
+}
+
+func (r *Refusal) Error() string { return r.Detail }
+
+// Forbidden is the refusal of a caller who is known.
+func Forbidden(format string, args ...any) error {
+	return &Refusal{Status: http.StatusForbidden, Detail: fmt.Sprintf(format, args...)}
 }

@@ -240,7 +240,7 @@ func TestAPatchKeepsADueTickAndEnablingFiresNoPastOne(t *testing.T) {
 
 func TestEveryQueryTakesTheCallersFilter(t *testing.T) {
 	f := newFixture(t)
-	ctx, own := t.Context(), auth.Filter{json.RawMessage(`{"owner":"ada"}`)}
+	ctx, own := t.Context(), auth.Filter{{Contains: jsonx.Object{"owner": json.RawMessage(`"ada"`)}}}
 	ada := auth.Caller{Identity: "ada", Crons: own}
 	hidden := f.create(uuid.Nil, `{"metadata":{"owner":"bob"}}`)
 	hers, err := f.createAs(ada, uuid.Nil, `{"metadata":{"owner":"ada"}}`)

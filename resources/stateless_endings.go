@@ -10,6 +10,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // StatelessEnding is what stays of a stateless run for a client that looks for it after its end.
@@ -35,14 +36,13 @@ func keepEnding(ctx context.Context, tx db.Querier, run Run, result json.RawMess
 
 // StatelessEnding finds one for a caller who could see the run's thread. With uuid.Nil that may be any thread.
 func (r *Runs) StatelessEnding(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (StatelessEnding, error) {
-	const query = `
-		SELECT storage_key, epoch, run, result::text FROM cairn.stateless_endings
-		WHERE run_id = $1 AND ($2::jsonb[] IS NULL OR metadata_index @> ANY($2))`
+	c := listing.VisibleTo(caller.Threads).And("run_id = ?", id)
+	query := `SELECT storage_key, epoch, run, result::text FROM cairn.stateless_endings` + c.Where()
 	ending, err := db.One(ctx, r.db, func(row pgx.CollectableRow) (e StatelessEnding, err error) {
 		err = row.Scan(&e.Thread.Key, &e.Thread.Epoch, &e.Run, (*[]byte)(&e.Result))
 		e.Thread.ID = e.Run.ThreadID
 		return e, err
-	}, query, id, caller.Threads.Arg())
+	}, query, c.Args...)
 	if err == nil && threadID != uuid.Nil && ending.Run.ThreadID != threadID {
 		err = pgx.ErrNoRows
 	}

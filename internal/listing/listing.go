@@ -39,10 +39,24 @@ type Conditions struct {
 // VisibleTo starts the conditions of every query that a caller causes.
 func VisibleTo(filter auth.Filter) *Conditions {
 	c := &Conditions{clauses: []string{"true"}}
-	if filter != nil {
-		c.And("metadata_index @> ANY(?::jsonb[])", filter.Arg())
+	if filter == nil {
+		return c
 	}
-	return c
+	if filter.Plain() {
+		return c.And("metadata_index @> ANY(?::jsonb[])", filter.Arg())
+	}
+	var terms []string
+	var args []any
+	for _, term := range filter {
+		if term.Default {
+			terms = append(terms, "is_default")
+			continue
+		}
+		// Laying members over an object changes nothing only if it has exactly those.
+		terms = append(terms, "metadata_index @> ?::jsonb AND metadata_index || ?::jsonb = metadata_index")
+		args = append(args, Indexed(term.Contains), Indexed(term.Equals))
+	}
+	return c.And("("+strings.Join(terms, " OR ")+")", args...)
 }
 
 // And adds a clause in which each ? stands for the next of args.
