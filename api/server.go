@@ -67,6 +67,7 @@ func New(options Options) *Server {
 		s.runRoutes(on)
 		s.cronRoutes(on)
 		s.storeRoutes(on)
+		s.insightRoutes(on)
 	}
 	s.Handler = router
 	return s

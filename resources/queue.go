@@ -168,14 +168,15 @@ func (q *Queue) AnyExpired(ctx context.Context) (expired bool, err error) {
 
 // Reap ends claims whose lease has run out, and puts their runs back in the queue at the cost of an attempt.
 func (q *Queue) Reap(ctx context.Context) (int, error) {
-	const query = `
+	const lost = `'{"error":"ServerLost","message":"the server that ran it stopped answering"}'`
+	query := `
 		WITH reaped AS (
 			UPDATE cairn.threads SET epoch = epoch + 1, lease_until = NULL
 			WHERE thread_id IN (SELECT thread_id FROM cairn.threads WHERE lease_until < now() LIMIT 1000 FOR UPDATE SKIP LOCKED)
 			RETURNING thread_id
 		), requeued AS (
 			UPDATE cairn.runs SET status = 'pending', failures = failures + 1, updated_at = now(),
-				error = '{"error":"ServerLost","message":"the server that ran it stopped answering"}'
+				error = ` + lost + `, ` + noteSetback(lost) + `
 			WHERE thread_id IN (SELECT thread_id FROM reaped) AND status = 'running'
 		)
 		SELECT count(*) FROM reaped`

@@ -26,6 +26,8 @@ type Ending struct {
 	Status string
 	// Error is {"error", "message"} unless the run succeeded.
 	Error json.RawMessage
+	// Traceback is set if the graph raised.
+	Traceback json.RawMessage
 	// Harmless says that the run failed before it touched the thread, which keeps its status.
 	Harmless bool
 	// Unsettled says that the thread's checkpoints could not be put in order, even if a rollback was asked for.
@@ -108,13 +110,14 @@ func (q *Queue) Finish(ctx context.Context, job Job, ending Ending) (shared bool
 
 func (q *Queue) endRun(ctx context.Context, tx db.Querier, run Run, ending Ending) (ended Run, shared bool, err error) {
 	const query = `
-		UPDATE cairn.runs r SET status = replace($3, 'rollback', 'interrupted'), error = $4, checkpoint_id = $5, updated_at = clock_timestamp()
+		UPDATE cairn.runs r SET status = replace($3, 'rollback', 'interrupted'), error = $4, checkpoint_id = $5, updated_at = clock_timestamp(),
+			traceback = $6
 		FROM cairn.threads t WHERE run_id = $2 AND t.thread_id = r.thread_id
 		RETURNING r.updated_at, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), ` + isShared
 	if run.Status, run.Error = ending.Status, ending.Error; ending.Rendering != nil {
 		run.CheckpointID = ending.Rendering.Summary().Checkpoint.ID
 	}
-	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, optionalJSON(run.Error), run.CheckpointID).
+	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, optionalJSON(run.Error), run.CheckpointID, optionalJSON(ending.Traceback)).
 		Scan(&run.UpdatedAt, &run.CancelAction, &run.CancelReason, &shared)
 	if err == nil && run.CancelAction == CancelRollback && ending.Status != RunRollback && !ending.Unsettled {
 		err = ErrRollbackAsked
@@ -239,13 +242,13 @@ type Setback struct {
 
 // Requeue puts a run back at the head of its thread's queue. Raising the epoch stops any write still on its way.
 func (q *Queue) Requeue(ctx context.Context, job Job, setback Setback) error {
-	const query = `
+	query := `
 		WITH thread AS (UPDATE cairn.threads SET epoch = epoch + 1, lease_until = NULL WHERE thread_id = $1)
 		UPDATE cairn.runs SET status = 'pending', failures = failures + $3::bool::int, shared_crashes = shared_crashes + $4::bool::int,
-			error = coalesce($5::json, error), updated_at = now()
+			error = coalesce($5::json, error), updated_at = now(), ` + noteSetback("$6") + `
 		WHERE run_id = $2`
 	err := q.withClaim(ctx, job.Claim, func(ctx context.Context, tx db.Querier) error {
-		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, optionalJSON(setback.Error))
+		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, optionalJSON(setback.Error), optionalJSON(setback.Error))
 		return err
 	}, assumeLanded)
 	if err == nil {

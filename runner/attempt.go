@@ -228,7 +228,9 @@ func (a *attempt) outcomeOf(err error) outcome {
 	}
 	if raised, ok := errors.AsType[*workers.Exception](err); ok {
 		a.log.Error("the graph raised "+raised.Class, "traceback", raised.Traceback)
-		return outcome{ending: resources.Ending{Status: resources.RunError, Error: raised.Fields.JSON(), Harmless: raised.Class == "UnknownInterruptError"}}
+		return outcome{ending: resources.Ending{
+			Status: resources.RunError, Error: raised.Fields.JSON(), Traceback: jsonx.Encode(raised.Traceback), Harmless: raised.Class == "UnknownInterruptError",
+		}}
 	}
 	if errors.Is(err, checkpoints.ErrDamaged) {
 		a.log.Error("the run's thread is damaged", "error", err)

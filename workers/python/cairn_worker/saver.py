@@ -39,6 +39,8 @@ class _Progress:
     lock: threading.Lock = field(default_factory=threading.Lock)
     # Per thread and namespace: the checkpoint last seen, and the versions of its channels that have values.
     tips: dict[tuple[str, str], tuple[str, ChannelVersions]] = field(default_factory=dict)
+    # And the nodes that its Sends go to, by the path of their tasks.
+    sent: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     transcripts: dict[str, list[Any]] = field(default_factory=dict)
     # The commits of the last full window, and of the one before it.
     window: Future[Message] = _IDLE
@@ -214,6 +216,10 @@ class Saver(BaseCheckpointSaver[int]):
     def _put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> Future[Message]:
+        at = _address(config)
+        # A timeline names nodes by their tasks' paths, and the library gives a Send's only a number.
+        if node := self._progress.sent.get((at["thread"], at["namespace"]), {}).get(task_path):
+            task_path += f", ~node, {node}"
         blobs: builtins.list[bytes] = []
         rows = [
             {
@@ -226,7 +232,7 @@ class Saver(BaseCheckpointSaver[int]):
             for index, (channel, value) in enumerate(writes)
         ]
         # The library does not wait for these. Their commit starts at once, and precedes the next checkpoint's.
-        return self._write("put_writes", _address(config) | {"writes": rows}, blobs, wait=False)
+        return self._write("put_writes", at | {"writes": rows}, blobs, wait=False)
 
     def _write(self, op: str, args: Json, blobs: Sequence[bytes], *, wait: bool) -> Future[Message]:
         """Sends a write and returns what to wait for. The server answers a write once it is committed."""
@@ -265,6 +271,10 @@ class Saver(BaseCheckpointSaver[int]):
         at = _address(config)
         versions = {k: v for k, v in checkpoint["channel_versions"].items() if k in checkpoint["channel_values"]}
         self._progress.tips[at["thread"], at["namespace"]] = (at["id"], versions)
+        self._progress.sent[at["thread"], at["namespace"]] = {
+            f"~__pregel_push, {index:010d}, 0000000000": getattr(send, "node", "")
+            for index, send in enumerate(checkpoint["channel_values"].get("__pregel_tasks") or ())
+        }
 
     # Whole threads
 

@@ -1,0 +1,187 @@
+package checkpoints
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// TimelineQuery is a page of one namespace's checkpoints.
+type TimelineQuery struct {
+	Namespace string `json:"checkpoint_ns"`
+	// Before is the id of the last checkpoint of the page before.
+	Before string `json:"before"`
+	Limit  int    `json:"limit" default:"100" minimum:"1" maximum:"1000"`
+}
+
+// Outline is a checkpoint without its state. What is not known is null.
+type Outline struct {
+	ID       string     `json:"checkpoint_id"`
+	ParentID *string    `json:"parent_checkpoint_id"`
+	RunID    *uuid.UUID `json:"run_id"`
+	// CreatedAt is read from the id.
+	CreatedAt *time.Time `json:"created_at"`
+	Step      *float64   `json:"step"`
+	Source    *string    `json:"source"`
+	// Next has a node for each task that ran from this checkpoint, or is about to.
+	Next []string `json:"next"`
+	// Interrupted and Failed say that one of those tasks has called interrupt(), or raised.
+	Interrupted bool `json:"interrupted"`
+	Failed      bool `json:"failed"`
+	// StateBytes is the serialized state, whole. StoredBytes is what the step added to the database, with its subgraphs.
+	StateBytes  *int `json:"state_bytes"`
+	StoredBytes *int `json:"stored_bytes"`
+	// Damage says why the checkpoint's own record cannot be read. Its values are not checked.
+	Damage *string `json:"damage"`
+}
+
+// Timeline outlines checkpoints, newest first. Over a Backend it reads no values, and lists damaged checkpoints too.
+func Timeline(ctx context.Context, from Reader, query TimelineQuery) ([]Outline, error) {
+	if records, ok := from.(reader); ok {
+		return records.timeline(ctx, query)
+	}
+	tuples, err := from.List(ctx, Query{Namespace: &query.Namespace, Before: query.Before, Limit: query.Limit})
+	outlines := make([]Outline, len(tuples))
+	for i, tuple := range tuples {
+		size, channels := 0, []string{}
+		for name, value := range tuple.Channels {
+			size, channels = size+len(value.Data), append(channels, name)
+		}
+		outlines[i] = outlineOf(tuple, channels)
+		outlines[i].StateBytes = &size
+	}
+	return outlines, err
+}
+
+func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline, err error) {
+	// One more than is asked for shows where the oldest step's records begin.
+	page := Page{Namespace: keyOf(query.Namespace), Limit: query.Limit + 1}
+	if query.Before != "" {
+		if page.Below, err = r.seqOf(ctx, page.Namespace, query.Before); page.Below == 0 {
+			return []Outline{}, err
+		}
+	}
+	found, err := r.page(ctx, page)
+	if err != nil || len(found) == 0 {
+		return []Outline{}, err
+	}
+	// A value may be older than any checkpoint on the page, so this has no lower bound.
+	headers, err := r.find(ctx, Filter{Below: found[0].current().Seq + 1, WithoutData: true})
+	if err != nil {
+		return nil, err
+	}
+	sizes := map[int64]int{}
+	for _, header := range headers {
+		sizes[header.Seq] = header.Size
+	}
+	outlines := make([]Outline, min(len(found), query.Limit))
+	for i := range outlines {
+		// What an earlier claim stored after its last checkpoint is no part of this step.
+		from := firstSeq(epochOf(found[i].current().Seq))
+		if i+1 < len(found) {
+			from = max(from, found[i+1].current().Seq+1)
+		}
+		stored := 0
+		for ; len(headers) > 0 && headers[0].Seq >= from; headers = headers[1:] {
+			if headers[0].Seq <= found[i].current().Seq {
+				stored += headers[0].DataSize
+			}
+		}
+		outlines[i] = r.outline(found[i], sizes)
+		outlines[i].StoredBytes = &stored
+	}
+	return outlines, nil
+}
+
+func (r reader) outline(g *group, valueSizes map[int64]int) Outline {
+	e := g.current()
+	if err := r.sealer.decode(e); err != nil {
+		outline := outlineOf(Tuple{Checkpoint: Checkpoint{ID: uuid.UUID(e.Checkpoint).String()}, Run: e.Run}, nil)
+		outline.Damage = new(err.Error())
+		return outline
+	}
+	tuple := Tuple{Checkpoint: e.outline(), Run: e.Run}
+	writes, err := r.writesThatCount(g.writes)
+	for _, write := range writes {
+		tuple.Writes = append(tuple.Writes, write.Write)
+	}
+	size, channels := 0, []string{}
+	for name, value := range e.channels {
+		size, channels = size+len(value.Data)+valueSizes[value.seq], append(channels, name)
+	}
+	outline := outlineOf(tuple, channels)
+	if outline.StateBytes = &size; err != nil {
+		outline.Damage = new(err.Error())
+	}
+	return outline
+}
+
+func outlineOf(tuple Tuple, channels []string) Outline {
+	var metadata struct {
+		Step   *float64 `json:"step"`
+		Source *string  `json:"source"`
+	}
+	if json.Unmarshal(tuple.Metadata, &metadata) != nil {
+		metadata.Step, metadata.Source = nil, nil // metadata is the graph's to fill as it likes
+	}
+	outline := Outline{ID: tuple.ID, CreatedAt: timeIn(tuple.ID), Step: metadata.Step, Source: metadata.Source, Next: nextNodes(tuple.Writes, channels)}
+	if tuple.ParentID != "" {
+		outline.ParentID = &tuple.ParentID
+	}
+	if tuple.Run != uuid.Nil {
+		outline.RunID = &tuple.Run
+	}
+	for _, write := range tuple.Writes {
+		outline.Interrupted = outline.Interrupted || write.Channel == interruptChannel
+		outline.Failed = outline.Failed || write.Channel == "__error__"
+	}
+	return outline
+}
+
+// nextNodes goes by the paths of the tasks that have written, and by the channels that trigger nodes.
+func nextNodes(writes []Write, channels []string) []string {
+	nodes, counted := []string{}, map[string]bool{}
+	for _, write := range writes {
+		node, named := strings.CutPrefix(write.TaskPath, "~__pregel_pull, ")
+		if !named {
+			// The library does not name the node of a Send, so the worker does.
+			_, node, named = strings.Cut(write.TaskPath, ", ~node, ")
+		}
+		if named && !counted[write.TaskID] {
+			nodes, counted[write.TaskID] = append(nodes, node), true
+		}
+	}
+	for _, channel := range channels {
+		if node, triggers := strings.CutPrefix(channel, "branch:to:"); (triggers || node == "__start__") && !slices.Contains(nodes, node) {
+			nodes = append(nodes, node)
+		}
+	}
+	slices.Sort(nodes)
+	return nodes
+}
+
+// timeIn reads the time of a UUID of version 6, as LangGraph makes them, or 7.
+func timeIn(text string) *time.Time {
+	id, err := uuid.Parse(text)
+	if err != nil {
+		return nil
+	}
+	var moment time.Time
+	switch bits := binary.BigEndian.Uint64(id[:8]); id.Version() {
+	case 6: // the library's own Time takes the version's bits for part of the time
+		moment = time.Unix(uuid.Time(bits>>16<<12 | bits&0xfff).UnixTime())
+	case 7:
+		moment = time.Unix(id.Time().UnixTime())
+	default:
+		return nil
+	}
+	if moment.Year() > 9998 {
+		return nil
+	}
+	return new(moment.UTC())
+}

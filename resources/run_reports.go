@@ -1,0 +1,103 @@
+package resources
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/listing"
+)
+
+// RunReport is what happened to a run, without its input and settings.
+type RunReport struct {
+	RunID       uuid.UUID       `json:"run_id"`
+	ThreadID    uuid.UUID       `json:"thread_id"`
+	AssistantID uuid.UUID       `json:"assistant_id"`
+	Status      string          `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
+	Metadata    json.RawMessage `json:"metadata"`
+	// Attempt counts the times that the run has started.
+	Attempt  int          `json:"attempt"`
+	Setbacks []RunSetback `json:"setbacks"`
+	// Error is {"error", "message"}, or null.
+	Error        json.RawMessage `json:"error"`
+	Traceback    *string         `json:"traceback"`
+	CancelReason *string         `json:"cancel_reason"`
+	// CheckpointID is the thread's head when the run ended.
+	CheckpointID *string    `json:"checkpoint_id"`
+	CreatedAt    time.Time  `json:"created_at"`
+	DueAt        time.Time  `json:"due_at"`
+	StartedAt    *time.Time `json:"started_at"`
+	EndedAt      *time.Time `json:"ended_at"`
+}
+
+// RunSetback is an attempt after which its run returned to the queue.
+type RunSetback struct {
+	Attempt int       `json:"attempt"`
+	EndedAt time.Time `json:"ended_at"`
+	// Error is null if the run was handed over by a server that was stopping.
+	Error json.RawMessage `json:"error"`
+}
+
+// noteSetback is the assignment that records a run's current attempt as a RunSetback.
+func noteSetback(runError string) string {
+	return `setbacks = array_append(setbacks, json_build_object('attempt', attempt, 'ended_at', now(), 'error', ` + runError + `::json))`
+}
+
+// RunReportSearch is a page of the runs of all threads.
+type RunReportSearch struct {
+	listing.Page
+	Status      string     `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
+	AssistantID *uuid.UUID `json:"assistant_id"`
+	ThreadID    *uuid.UUID `json:"thread_id"`
+	RunID       *uuid.UUID `json:"run_id"`
+}
+
+// runsVisibleTo admits the runs, named r, of the threads that the caller sees.
+func runsVisibleTo(caller auth.Caller) *listing.Conditions {
+	c := listing.VisibleTo(nil)
+	if caller.Threads != nil {
+		// The conditions of threads take the first parameters, and those of runs follow.
+		threads := listing.VisibleTo(caller.Threads)
+		c.Args = threads.Args
+		c.And(`r.thread_id IN (SELECT thread_id FROM cairn.threads` + threads.Where() + `)`)
+	}
+	return c
+}
+
+// Reports returns a page of runs, newest first, and whether another follows.
+func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReportSearch) ([]RunReport, bool, error) {
+	const query = `
+		SELECT run_id, thread_id, assistant_id, status, metadata, attempt, array_to_json(setbacks), error, traceback, cancel_reason,
+			nullif(checkpoint_id, ''), created_at, due_at, started_at, CASE WHEN NOT ` + isActive + ` THEN updated_at END
+		FROM cairn.runs r`
+	c := runsVisibleTo(caller)
+	if search.Status != "" {
+		c.And("status = ?", search.Status)
+	}
+	if search.AssistantID != nil {
+		c.And("assistant_id = ?", search.AssistantID)
+	}
+	if search.ThreadID != nil {
+		c.And("thread_id = ?", search.ThreadID)
+	}
+	if search.RunID != nil {
+		c.And("run_id = ?", search.RunID)
+	}
+	rest, args := c.Paged(search.Page, "desc", "created_at", "run_id")
+	found, err := db.All(ctx, r.db, scanRunReport, query+rest, args...)
+	found, more := listing.Cut(append([]RunReport{}, found...), search.Page)
+	return found, more, err
+}
+
+func scanRunReport(row pgx.CollectableRow) (RunReport, error) {
+	report, err := pgx.RowToStructByPos[RunReport](row)
+	if err == nil && report.Traceback != nil {
+		err = json.Unmarshal([]byte(*report.Traceback), report.Traceback)
+	}
+	return report, err
+}
