@@ -40,6 +40,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 func (s *Server) info(w http.ResponseWriter, _ *http.Request) error {
 	return reply(w, jsonx.Encode(map[string]any{
 		"version": s.options.Version, "langgraph_py_version": s.options.Workers.Loaded().Library,
+		"langgraph_js_version": s.options.Workers.Loaded().JSLibrary,
 		"flags": map[string]bool{
 			"assistants": true, "crons": true, "langsmith": s.options.Tracing, "stream_lifecycle": true, "stream_namespaces": true,
 		},

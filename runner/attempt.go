@@ -157,7 +157,7 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	// What a cancelled task reports would make the next attempt think that it had taken its answer.
 	host.ignoresFailures = a.handingOver
 	reply, err := a.options.Workers.Do(ctx, workers.Call{
-		Op: "run", Args: a.workerArgs(plan), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
+		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.workerArgs(plan), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
 		Serve: func(request workers.Request) error {
 			switch {
 			case request.Op == "event" && len(request.Blobs) == 2:
@@ -192,7 +192,7 @@ func (a *attempt) workerArgs(plan plan) map[string]any {
 	run, kwargs := a.job.Run, a.job.Run.Kwargs
 	metadata := jsonx.Merge(jsonx.AsObject(plan.config["metadata"]), jsonx.Object{
 		"run_id": jsonx.Encode(run.ID), "thread_id": jsonx.Encode(run.ThreadID), "run_attempt": jsonx.Encode(run.Attempt),
-		"langgraph_version": jsonx.Encode(a.options.Workers.Loaded().Library), "langgraph_host": jsonx.Encode("self-hosted"),
+		"langgraph_version": jsonx.Encode(a.options.Workers.LoadedFor(kwargs.Configurable().Text("graph_id")).Library), "langgraph_host": jsonx.Encode("self-hosted"),
 	})
 	args := map[string]any{
 		"run_id": run.ID, "attempt": run.Attempt, "graph_id": kwargs.Configurable().Text("graph_id"),

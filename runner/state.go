@@ -48,8 +48,9 @@ func (s *renderedState) store(ctx context.Context, writer checkpoints.Writer, pr
 
 // ask has the graph that config names do something. args gains what a factory needs.
 func (h *host) ask(op string, config jsonx.Object, args map[string]any) (workers.Reply, error) {
-	args["graph_id"], args["config"] = jsonx.AsObject(config["configurable"]).Text("graph_id"), config
-	return h.runner.options.Workers.Do(h.ctx, workers.Call{Op: op, Args: args, Serve: h.serve})
+	graph := jsonx.AsObject(config["configurable"]).Text("graph_id")
+	args["graph_id"], args["config"] = graph, config
+	return h.runner.options.Workers.Do(h.ctx, workers.Call{Op: op, Graph: graph, Args: args, Serve: h.serve})
 }
 
 func (h *host) at(coordinates resources.Coordinates) jsonx.Object {
@@ -142,7 +143,7 @@ func (r *Runner) State(ctx context.Context, thread resources.Thread, at resource
 // headWithoutGraph returns the stored state if the graph would say the same, or is not there to ask.
 func (r *Runner) headWithoutGraph(ctx context.Context, thread resources.Thread, subgraphs bool) (state resources.State, ok bool, err error) {
 	graphless := r.options.Assistants.RequireGraph(thread.GraphID()) != nil
-	sameCode := thread.StateRef == nil || thread.StateCode == r.options.Workers.Loaded().Fingerprint
+	sameCode := thread.StateRef == nil || thread.StateCode == r.options.Workers.LoadedFor(thread.GraphID()).Fingerprint
 	if !graphless && (!thread.StateIsCurrent() || !sameCode) {
 		return state, false, nil
 	}

@@ -32,13 +32,14 @@ const (
 
 // Program is what workers run.
 type Program struct {
-	Python  string
-	Project *config.Project
+	// Python and Node are empty unless the project has code for them.
+	Python, Node string
+	Project      *config.Project
 }
 
 // Options sizes the pool.
 type Options struct {
-	// Size is how many workers share the load. They start as it grows.
+	// Size is how many workers of each language share the load. They start as it grows.
 	Size int
 	// MostWorkers bounds the processes, with those that are stuck, draining or alone.
 	MostWorkers int
@@ -53,11 +54,14 @@ type Loaded struct {
 	Names       map[string]string `json:"names"`
 	Library     string            `json:"library"`
 	Fingerprint string            `json:"fingerprint"`
+	// JSLibrary is set by Pool.Loaded, whose Library is Python's.
+	JSLibrary string `json:"-"`
 }
 
 // worker is a process in the pool. The pool's lock guards its fields.
 type worker struct {
 	*process
+	language  config.Language
 	loaded    Loaded
 	calls     int
 	idleSince time.Time
@@ -80,53 +84,42 @@ type Pool struct {
 	background sync.WaitGroup
 	unattended atomic.Pointer[func(Request)]
 
-	mu       sync.Mutex
-	program  *Program
-	loaded   Loaded
-	workers  []*worker
-	starting bool
-	// loadLimit is how long a later worker may take to load, judging by the first.
-	loadLimit time.Duration
-	// loadError is why the last worker did not start, at failedAt.
-	loadError error
-	failedAt  time.Time
+	mu      sync.Mutex
+	program *Program
+	workers []*worker
+	crews   map[config.Language]*crew
 	// changed is closed and replaced whenever a waiting call should look again.
 	changed chan struct{}
 }
 
 // NewPool returns a pool that takes calls once Load has succeeded.
 func NewPool(options Options) *Pool {
-	p := &Pool{options: options, changed: make(chan struct{})}
+	p := &Pool{options: options, changed: make(chan struct{}), crews: map[config.Language]*crew{config.Python: {}, config.JavaScript: {}}}
 	p.life, p.close = context.WithCancel(context.Background())
 	p.background.Go(p.monitor)
 	return p
 }
 
-// Load starts a worker on program. If it loads, new calls go to that program
+// Load starts a worker of each language on program. If they load, new calls go to that program
 // and calls in progress finish on the old one; if not, nothing changes.
 func (p *Pool) Load(ctx context.Context, program Program) (Loaded, error) {
 	start := time.Now()
-	w, err := p.spawn(ctx, program)
+	started, err := p.spawnEach(ctx, program)
 	if err != nil {
 		return Loaded{}, err
 	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	for _, old := range p.workers {
 		old.draining = true
 	}
-	p.program, p.loaded, p.loadError = &program, w.loaded, nil
-	p.loadLimit = max(loadPatience, 5*time.Since(start))
-	p.workers = append(p.workers, w)
+	for _, w := range started {
+		crew := p.crews[w.language]
+		crew.loaded, crew.loadError, crew.loadLimit = w.loaded, nil, max(loadPatience, 5*time.Since(start))
+	}
+	p.program, p.workers = &program, append(p.workers, started...)
 	p.announce()
-	return w.loaded, nil
-}
-
-// Loaded describes the code that new calls run.
-func (p *Pool) Loaded() Loaded {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.loaded
+	p.mu.Unlock()
+	return p.Loaded(), nil
 }
 
 // Close ends every worker and waits until they are gone.
@@ -143,22 +136,23 @@ func (p *Pool) Close() {
 	}
 }
 
-func (p *Pool) spawn(ctx context.Context, program Program) (*worker, error) {
-	started, err := startProcess(program, p.serveUnattended)
+func (p *Pool) spawn(ctx context.Context, program Program, language config.Language) (*worker, error) {
+	started, err := startProcess(program, language, p.serveUnattended)
 	if err != nil {
 		return nil, err
 	}
 	project := program.Project
 	_, inbox := started.begin("load", jsonx.Encode(map[string]any{
-		"dir": project.Dir, "import_dirs": append([]string{}, project.ImportDirs...), "graphs": project.Graphs,
-		"serde": project.Serde, "store": storeSettings(project.Store), "isolated_loops": p.options.IsolatedLoops,
+		"dir": project.Dir, "import_dirs": append([]string{}, project.ImportDirs...), "graphs": program.graphs(language),
+		"serde": project.Serde, "store": storeSettings(program, language), "isolated_loops": p.options.IsolatedLoops,
+		"files": project.Files(language),
 	}))
-	w := &worker{process: started, idleSince: time.Now()}
+	w := &worker{process: started, language: language, idleSince: time.Now()}
 	select {
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	case <-started.ended:
-		err = fmt.Errorf("%s: %w while it loaded the graphs with %s", project.File, started.crash(), program.Python)
+		err = fmt.Errorf("%s: %w while it loaded the graphs with %s", project.File, started.crash(), program.interpreter(language))
 	case <-inbox.filled:
 		if reply := inbox.take()[0]; reply.Error != nil {
 			err = fmt.Errorf("%s: %s", project.File, exceptionOf(reply.Error).Message)
@@ -171,33 +165,39 @@ func (p *Pool) spawn(ctx context.Context, program Program) (*worker, error) {
 		<-started.ended
 		return nil, err
 	}
+	if started.compiler != nil {
+		w.loaded.Fingerprint = started.compiler.Fingerprint(w.loaded.Fingerprint)
+	}
 	return w, nil
 }
 
 // grow starts a worker in the background, one at a time. The caller holds the lock.
-func (p *Pool) grow() {
-	if p.starting || p.program == nil || p.life.Err() != nil || len(p.workers) >= p.options.MostWorkers ||
-		p.loadError != nil && time.Since(p.failedAt) < respawnPause {
+func (p *Pool) grow(language config.Language) {
+	crew := p.crews[language]
+	// A language with no worker gets one, however many the other has.
+	hasOne := slices.ContainsFunc(p.workers, func(w *worker) bool { return w.language == language })
+	if crew.starting || p.program == nil || p.life.Err() != nil || hasOne && len(p.workers) >= p.options.MostWorkers ||
+		crew.loadError != nil && time.Since(crew.failedAt) < respawnPause {
 		return
 	}
-	p.starting = true
-	program, limit := p.program, p.loadLimit
+	crew.starting = true
+	program, limit := p.program, crew.loadLimit
 	p.background.Go(func() {
 		ctx, cancel := context.WithTimeoutCause(p.life, limit, fmt.Errorf("it was still importing the project after %v", limit.Round(time.Second)))
 		defer cancel()
-		w, err := p.spawn(ctx, *program)
+		w, err := p.spawn(ctx, *program, language)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		defer p.announce()
-		p.starting = false
+		crew.starting = false
 		if err != nil {
-			if p.life.Err() == nil && p.loadError == nil {
+			if p.life.Err() == nil && crew.loadError == nil {
 				slog.Error("a worker did not start", "error", err)
 			}
-			p.loadError, p.failedAt = err, time.Now()
+			crew.loadError, crew.failedAt = err, time.Now()
 			return
 		}
-		p.loadError, w.draining = nil, program != p.program
+		crew.loadError, w.draining = nil, program != p.program
 		p.workers = append(p.workers, w)
 	})
 }
@@ -208,9 +208,9 @@ func (p *Pool) announce() {
 }
 
 // leastBusy returns the available worker with the fewest calls, and how many are available.
-func (p *Pool) leastBusy() (best *worker, available int) {
+func (p *Pool) leastBusy(language config.Language) (best *worker, available int) {
 	for _, w := range p.workers {
-		if w.available() {
+		if w.language == language && w.available() {
 			available++
 			if best == nil || w.calls < best.calls {
 				best = w
@@ -224,9 +224,10 @@ func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
 	var failingSince time.Time
 	for {
 		p.mu.Lock()
-		best, available := p.leastBusy()
+		language := p.program.languageOf(call)
+		best, available := p.leastBusy(language)
 		if best == nil || best.calls > 0 && (call.Alone || available < p.options.Size) {
-			p.grow()
+			p.grow(language)
 		}
 		if best != nil && (!call.Alone || best.calls == 0) {
 			best.calls++
@@ -234,7 +235,7 @@ func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
 			p.mu.Unlock()
 			return best, nil
 		}
-		changed, loadError := p.changed, p.loadError
+		changed, loadError := p.changed, p.crews[language].loadError
 		p.mu.Unlock()
 		if loadError == nil || failingSince.IsZero() {
 			failingSince = time.Now()
@@ -266,7 +267,7 @@ func (p *Pool) release(w *worker) {
 func (p *Pool) hasBetter(w *worker) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	best, _ := p.leastBusy()
+	best, _ := p.leastBusy(w.language)
 	return w.silence() >= stuckAfter && best != nil
 }
 
@@ -308,23 +309,28 @@ func (p *Pool) inspect() {
 		}
 		return w.hasEnded() && w.crash().Replaced
 	})
-	_, available := p.leastBusy()
+	available := map[config.Language]int{}
+	for language := range p.crews {
+		_, available[language] = p.leastBusy(language)
+	}
 	for _, w := range p.workers {
 		w.ping()
 		if limit, resident := p.options.MemoryLimit, w.resident.Load(); limit > 0 && resident > limit && !w.draining && w.used {
 			slog.Warn("replacing a worker that outgrew CAIRN_WORKER_MEMORY_MB", "worker", w.pid(), "megabytes", resident>>20)
 			w.draining = true
 		}
-		if available > p.options.Size && w.available() && w.calls == 0 && time.Since(w.idleSince) > spareFor {
+		if available[w.language] > p.options.Size && w.available() && w.calls == 0 && time.Since(w.idleSince) > spareFor {
 			w.draining = true
-			available--
+			available[w.language]--
 		}
 		if w.calls == 0 && (w.draining || w.silence() > defiantFor) || w.defiant && w.silence() > defiantFor {
 			w.kill()
 		}
 	}
-	if available == 0 {
-		p.grow()
+	for language, count := range available {
+		if count == 0 && p.program != nil && p.program.interpreter(language) != "" {
+			p.grow(language)
+		}
 	}
 	p.announce()
 }

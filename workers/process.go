@@ -14,6 +14,9 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/workers/js"
 )
 
 // process is one worker and its socket.
@@ -21,6 +24,8 @@ type process struct {
 	cmd    *exec.Cmd
 	conn   net.Conn
 	outbox *mailbox
+	// compiler is nil for Python.
+	compiler *js.Compiler
 	// unattended gets the requests that are part of no call.
 	unattended func(Request)
 	// ended is closed once the process is gone and all its frames are delivered.
@@ -40,14 +45,27 @@ type process struct {
 	casualties int
 }
 
-func startProcess(program Program, unattended func(Request)) (*process, error) {
+func startProcess(program Program, language config.Language, unattended func(Request)) (*process, error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = theirs.Close() }()
-	cmd := exec.Command(program.Python, pythonArgs()...) //nolint:gosec,noctx // the operator names the interpreter; kill ends it
+	args, preamble := pythonArgs(), pythonPreamble()
+	if language == config.JavaScript {
+		args, preamble = nodeArgs(), nil
+	}
+	cmd := exec.Command(program.interpreter(language), args...) //nolint:gosec,noctx // the operator names the interpreter; kill ends it
 	cmd.Dir, cmd.Env, cmd.ExtraFiles = program.Project.Dir, program.Project.Environ(), []*os.File{theirs}
+	var compiler *js.Compiler
+	if language == config.JavaScript {
+		var release func()
+		if compiler, release, err = attachCompiler(cmd); err != nil {
+			_ = ours.Close()
+			return nil, err
+		}
+		defer release()
+	}
 	// A group of its own keeps Ctrl-C away, and lets kill reach what the graphs started.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	output := &logWriter{cmd: cmd}
@@ -56,8 +74,8 @@ func startProcess(program Program, unattended func(Request)) (*process, error) {
 		_ = ours.Close()
 		return nil, fmt.Errorf("start a worker: %w", err)
 	}
-	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(), unattended: unattended, ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
-	go p.write()
+	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(), compiler: compiler, unattended: unattended, ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
+	go p.write(preamble)
 	go p.supervise()
 	return p, nil
 }
@@ -131,8 +149,8 @@ func (p *process) hasEnded() bool {
 	}
 }
 
-func (p *process) write() {
-	_, err := p.conn.Write(pythonPreamble())
+func (p *process) write(preamble []byte) {
+	_, err := p.conn.Write(preamble)
 	for err == nil {
 		select {
 		case <-p.ended:

@@ -19,14 +19,20 @@ func (p *Pool) serveUnattended(request Request) {
 }
 
 // storeSettings is what a worker needs of "store". The project's own store brings its own index.
-func storeSettings(store config.Store) map[string]any {
+func storeSettings(program Program, language config.Language) map[string]any {
+	store := program.Project.Store
 	ttl := map[string]any{"refresh_on_read": store.TTL.RefreshOnRead}
 	if store.TTL.Default > 0 {
 		ttl["default_ttl"] = store.TTL.Default.Minutes()
 	}
-	settings := map[string]any{"ttl": ttl, "path": store.Path}
+	settings := map[string]any{"ttl": ttl}
 	switch {
-	case store.Path != nil || store.Index == nil:
+	case store.Path != nil && store.Path.Language() == language:
+		settings["path"] = store.Path
+	case store.Path != nil:
+		// Graphs reach it through the server, and its own defaults apply.
+		settings["ttl"] = map[string]any{}
+	case store.Index == nil || program.languageOf(Call{Op: "embed"}) != language:
 	case store.Index.EmbedCode != nil:
 		settings["embed"] = store.Index.EmbedCode
 	default:

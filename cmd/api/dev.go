@@ -12,7 +12,6 @@ import (
 
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/pyenv"
 	"github.com/cairn-server/cairn/internal/watch"
 	"github.com/cairn-server/cairn/workers"
 )
@@ -66,8 +65,8 @@ func (c *devCommand) prepare(ctx context.Context) (workers.Program, config.Setti
 	if err != nil {
 		return workers.Program{}, settings, err
 	}
-	python, err := pyenv.Prepare(ctx, project, c.Python, c.dataDir(project.Dir), os.Stderr)
-	return workers.Program{Python: python, Project: project}, settings, err
+	program, err := c.install(ctx, project, c.dataDir(project.Dir))
+	return program, settings, err
 }
 
 // watch adds the project's files to those already watched. An edit of its config may name new ones.

@@ -11,17 +11,15 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/internal/config"
-	"github.com/cairn-server/cairn/internal/pyenv"
 	"github.com/cairn-server/cairn/workers"
 )
 
 // serverFlags are those of both serve and dev.
 type serverFlags struct {
 	projectFlags
-	Host   string `help:"Address to listen on." default:"127.0.0.1" env:"LANGGRAPH_SERVER_HOST"`
-	Port   uint16 `help:"Port to listen on; 0 picks a free one." default:"8123" env:"LANGGRAPH_SERVER_PORT,PORT"`
-	Python string `help:"The Python that runs the graphs. Default: the project's environment." placeholder:"PATH"`
-	Node   string `help:"The Node.js for JavaScript graphs, which are not supported yet." placeholder:"PATH"`
+	Host string `help:"Address to listen on." default:"127.0.0.1" env:"LANGGRAPH_SERVER_HOST"`
+	Port uint16 `help:"Port to listen on; 0 picks a free one." default:"8123" env:"LANGGRAPH_SERVER_PORT,PORT"`
+	runtimeFlags
 }
 
 type serveCommand struct {
@@ -34,11 +32,11 @@ func (c *serveCommand) Run(signals signals) error {
 	if err != nil {
 		return err
 	}
-	python, err := pyenv.Find(project, c.Python, c.dataDir(project.Dir))
+	program, err := c.find(project, c.dataDir(project.Dir))
 	if err != nil {
 		return err
 	}
-	return c.serve(signals, workers.Program{Python: python, Project: project}, settings, c.Role, func(_ *services, url string) {
+	return c.serve(signals, program, settings, c.Role, func(_ *services, url string) {
 		slog.Info("serving", "url", url, "role", c.Role, "graphs", len(project.Graphs), "version", version)
 	})
 }

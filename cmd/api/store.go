@@ -8,7 +8,6 @@ import (
 
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
-	"github.com/cairn-server/cairn/internal/pyenv"
 	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
 	"github.com/cairn-server/cairn/workers"
@@ -42,8 +41,8 @@ func indexOptions(index *config.StoreIndex, pool *workers.Pool) *store.IndexOpti
 
 type reindexCommand struct {
 	projectFlags
-	Python string `help:"The Python that embeds. Default: the project's environment." placeholder:"PATH"`
-	All    bool   `help:"Embed every item, for a model that has changed behind the same name."`
+	runtimeFlags
+	All bool `help:"Embed every item, for a model that has changed behind the same name."`
 }
 
 func (c *reindexCommand) Run(signals signals) error {
@@ -55,13 +54,13 @@ func (c *reindexCommand) Run(signals signals) error {
 	if project.Store.Index == nil || project.Store.Path != nil {
 		return fmt.Errorf("%s: there is nothing to reindex without store.index, or with store.path", project.File)
 	}
-	python, err := pyenv.Find(project, c.Python, c.dataDir(project.Dir))
+	program, err := c.find(project, c.dataDir(project.Dir))
 	if err != nil {
 		return err
 	}
 	pool := newPool(settings)
 	defer pool.Close()
-	if _, err := pool.Load(ctx, workers.Program{Python: python, Project: project}); err != nil {
+	if _, err := pool.Load(ctx, program); err != nil {
 		return err
 	}
 	opened, err := openDatabase(ctx, settings, c.dataDir(project.Dir))

@@ -108,12 +108,14 @@ func (p *Project) readCode(n node) *Code {
 	if colon := strings.LastIndexByte(place, ':'); colon >= 0 {
 		place, code.Attribute = strings.TrimSpace(place[:colon]), strings.TrimSpace(place[colon+1:])
 	}
+	isNode := languageOf(place) == JavaScript
+	if isNode {
+		code.Attribute = cmp.Or(code.Attribute, "default")
+	}
 	switch {
-	case nodeFile.MatchString(place):
-		n.fail("%q: %s", code.Reference, nodeUnsupported)
-	case !pythonName.MatchString(code.Attribute):
+	case !isNode && !pythonName.MatchString(code.Attribute):
 		n.fail("%q must end in a colon and the name of a variable or function, as in %q", code.Reference, cmp.Or(place, "./file.py")+":name")
-	case strings.ContainsAny(place, `/\`) || strings.HasSuffix(place, ".py"):
+	case isNode || strings.ContainsAny(place, `/\`) || strings.HasSuffix(place, ".py"):
 		code.File = p.Path(place)
 		switch info, err := os.Stat(code.File); {
 		case errors.Is(err, fs.ErrNotExist):
@@ -121,7 +123,7 @@ func (p *Project) readCode(n node) *Code {
 		case err != nil:
 			n.fail("%v", err)
 		case info.IsDir():
-			n.fail("%s is a folder; name a Python file in it", code.File)
+			n.fail("%s is a folder; name a file in it", code.File)
 		default:
 			return code
 		}

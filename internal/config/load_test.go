@@ -108,7 +108,7 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 		`{"graphs": {"": "m:g"}}`:              `graphs: the id "" is blank`,
 		`{"graphs": {"a": "agent.py"}}`:        `graphs.a: "agent.py" must end in a colon`,
 		`{"graphs": {"a": "./no.py:g"}}`:       "graphs.a: the file " + filepath.Join(dir, "no.py") + " does not exist",
-		`{"graphs": {"a": "./a.ts"}}`:          `graphs.a: "./a.ts": JavaScript and TypeScript`,
+		`{"graphs": {"a": "./a.ts"}}`:          `a.ts does not exist`,
 		`{"graphs": {"a": "m:g", "a": "m:h"}}`: "graphs.a: the key appears twice",
 
 		with(`"dependencies": [".", 2]`):                                     "dependencies[1]: must be a string, not 2",

@@ -58,7 +58,7 @@ type Serde struct {
 	PickleFallback        bool            `json:"pickle_fallback"`
 }
 
-// Code names a Python object as Graph does.
+// Code names an object as Graph does.
 type Code struct {
 	Reference string `json:"reference"`
 	File      string `json:"file,omitempty"`

@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -28,13 +27,9 @@ const (
 	onlyFromFile = "this setting is read from langgraph.json only"
 	noUI         = "UI components are not bundled or served"
 	noCloudLogin = "only the credentials in the URI would be used"
-
-	nodeUnsupported = "JavaScript and TypeScript are not supported; this version runs Python only"
 )
 
 var (
-	nodeFile = regexp.MustCompile(`\.[mc]?[jt]s$`)
-
 	off = []string{"false", "0"}
 	on  = []string{"true", "1"}
 )

@@ -24,10 +24,10 @@ const quiet = 150 * time.Millisecond
 
 // sourceName leaves out other JSON, text and databases: a graph that writes them must not restart itself.
 var sourceName = regexp.MustCompile(`^(` +
-	`[^.].*\.py` +
+	`[^.].*\.(py|[mc]?[jt]s|tsx)` +
 	`|langgraph.*\.json|([^.].*[._-])?config\.(json|ya?ml|toml|ini)` +
 	`|\.env(\.(local|dev|development))?` +
-	`|requirements.*\.txt|pyproject\.toml|setup\.cfg|uv\.lock` +
+	`|requirements.*\.txt|pyproject\.toml|setup\.cfg|uv\.lock|package\.json|tsconfig.*\.json` +
 	`)$`)
 
 // Changes sends the path of a changed source file after each burst of edits,

@@ -1,0 +1,59 @@
+package config
+
+import (
+	"regexp"
+	"slices"
+)
+
+// Language is what a piece of the project's code is written in.
+type Language string
+
+// The languages. JavaScript includes TypeScript.
+const (
+	Python     Language = "Python"
+	JavaScript Language = "JavaScript"
+)
+
+var nodeFile = regexp.MustCompile(`\.([mc]?[jt]s|tsx)$`)
+
+func languageOf(file string) Language {
+	if nodeFile.MatchString(file) {
+		return JavaScript
+	}
+	return Python
+}
+
+// Language goes by the file's extension.
+func (c *Code) Language() Language { return languageOf(c.File) }
+
+// Language goes by the file's extension.
+func (g Graph) Language() Language { return languageOf(g.File) }
+
+// codes has what the project names besides graphs. An absent one is nil.
+func (p *Project) codes() []*Code {
+	codes := []*Code{p.Store.Path}
+	if p.Store.Path == nil && p.Store.Index != nil {
+		codes = append(codes, p.Store.Index.EmbedCode)
+	}
+	return codes
+}
+
+// Languages lists those that the project has code in, Python first.
+func (p *Project) Languages() []Language {
+	return slices.DeleteFunc([]Language{Python, JavaScript}, func(language Language) bool { return len(p.Files(language)) == 0 })
+}
+
+// Files lists where the project's code of one language is, graphs first. A Python module has "".
+func (p *Project) Files(language Language) (files []string) {
+	for _, graph := range p.Graphs {
+		if graph.Language() == language {
+			files = append(files, graph.File)
+		}
+	}
+	for _, code := range p.codes() {
+		if code != nil && code.Language() == language {
+			files = append(files, code.File)
+		}
+	}
+	return files
+}

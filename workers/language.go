@@ -1,0 +1,97 @@
+package workers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/config"
+)
+
+// crew is what the pool knows of its workers of one language.
+type crew struct {
+	loaded   Loaded
+	starting bool
+	// loadLimit is how long a later worker may take to load, judging by the first.
+	loadLimit time.Duration
+	// loadError is why the last worker did not start, at failedAt.
+	loadError error
+	failedAt  time.Time
+}
+
+func (p Program) interpreter(language config.Language) string {
+	if language == config.JavaScript {
+		return p.Node
+	}
+	return p.Python
+}
+
+func (p Program) graphs(language config.Language) []config.Graph {
+	return slices.DeleteFunc(append([]config.Graph{}, p.Project.Graphs...), func(graph config.Graph) bool { return graph.Language() != language })
+}
+
+// languageOf says whose workers take a call. Any can say that a graph is unknown.
+func (p Program) languageOf(call Call) config.Language {
+	languages, store := p.Project.Languages(), p.Project.Store
+	if slices.Contains(languages, call.Language) {
+		return call.Language
+	}
+	for _, graph := range p.Project.Graphs {
+		if graph.ID == call.Graph {
+			return graph.Language()
+		}
+	}
+	switch {
+	case call.Op == "store" && store.Path != nil:
+		return store.Path.Language()
+	case call.Op == "embed" && store.Path == nil && store.Index != nil && store.Index.EmbedCode != nil:
+		return store.Index.EmbedCode.Language()
+	}
+	return languages[0]
+}
+
+// spawnEach starts a worker for each of the program's languages, or none.
+func (p *Pool) spawnEach(ctx context.Context, program Program) ([]*worker, error) {
+	languages := program.Project.Languages()
+	started, errs := make([]*worker, len(languages)), make([]error, len(languages))
+	var loading sync.WaitGroup
+	for i, language := range languages {
+		loading.Go(func() { started[i], errs[i] = p.spawn(ctx, program, language) })
+	}
+	loading.Wait()
+	if err := errors.Join(errs...); err != nil {
+		for _, w := range started {
+			if w != nil {
+				w.kill()
+				<-w.ended
+			}
+		}
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	return started, nil
+}
+
+// Loaded describes the code that new calls run. It has no Fingerprint, since each language has its own.
+func (p *Pool) Loaded() Loaded {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	python, js := p.crews[config.Python].loaded, p.crews[config.JavaScript].loaded
+	all := Loaded{Names: map[string]string{}, Library: python.Library, JSLibrary: js.Library}
+	maps.Copy(all.Names, python.Names)
+	maps.Copy(all.Names, js.Names)
+	return all
+}
+
+// LoadedFor describes the code of a graph's language.
+func (p *Pool) LoadedFor(graphID string) Loaded {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.program == nil {
+		return Loaded{}
+	}
+	return p.crews[p.program.languageOf(Call{Graph: graphID})].loaded
+}
