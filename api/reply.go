@@ -16,6 +16,8 @@ import (
 )
 
 var statusOfFault = map[fault.Kind]int{
+	fault.TooMany:      http.StatusTooManyRequests,
+	fault.Timeout:      http.StatusRequestTimeout,
 	fault.Invalid:      http.StatusUnprocessableEntity,
 	fault.NotFound:     http.StatusNotFound,
 	fault.Conflict:     http.StatusConflict,
@@ -25,6 +27,7 @@ var statusOfFault = map[fault.Kind]int{
 }
 
 func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	noteRefusal(w, err)
 	kind, detail := fault.Of(err)
 	status := statusOfFault[kind]
 	tooLarge, isTooLarge := errors.AsType[*http.MaxBytesError](err)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -24,8 +23,8 @@ const maxDepth = 200
 
 // readBody returns the body as valid, compact JSON. An empty one is {}.
 func readBody(r *http.Request) (json.RawMessage, error) {
-	raw, err := io.ReadAll(r.Body)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+	raw, err := bufferBody(r)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge || fault.Is(err, fault.TooMany) || fault.Is(err, fault.Timeout) {
 		return nil, err
 	} else if err != nil {
 		return nil, fault.New(fault.Unsuitable, "body: it was cut off: %w", err)
@@ -39,6 +38,9 @@ func readBody(r *http.Request) (json.RawMessage, error) {
 	}
 	if jsonx.Depth(raw) > maxDepth {
 		return nil, fault.New(fault.Invalid, "body: it nests more than %d levels deep", maxDepth)
+	}
+	if err := checkValues(r, raw); err != nil {
+		return nil, err
 	}
 	var compact bytes.Buffer
 	if json.Compact(&compact, raw) != nil {

@@ -27,6 +27,9 @@ type Options struct {
 	Crons      *crons.Crons
 	Workers    *workers.Pool
 	DB         *db.DB
+	// Dependencies are what /ready checks.
+	Dependencies []Dependency
+	Limits       config.Limits
 
 	Version      string
 	Heartbeat    time.Duration
@@ -34,7 +37,7 @@ type Options struct {
 	CORS         config.CORS
 	// Tracing says that graphs send traces to LangSmith.
 	Tracing bool
-	// HealthOnly leaves out all but /ok and /info, for a replica that only executes runs.
+	// HealthOnly leaves out all but health, metrics and /info, for a replica that only executes runs.
 	HealthOnly bool
 }
 
@@ -43,13 +46,14 @@ type Server struct {
 	http.Handler
 	options Options
 	closing atomic.Bool
+	load
 }
 
 // New builds the routes.
 func New(options Options) *Server {
 	s := &Server{options: options}
 	router := chi.NewRouter()
-	router.Use(withRequestID, crossOrigin(options.CORS))
+	router.Use(withRequestID, s.observe, crossOrigin(options.CORS))
 	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
 		writeDetail(w, http.StatusNotFound, "no route "+r.Method+" "+r.URL.Path)
 	})
@@ -57,7 +61,7 @@ func New(options Options) *Server {
 		writeDetail(w, http.StatusMethodNotAllowed, r.URL.Path+" does not take "+r.Method)
 	})
 	on := func(method, pattern string, h handler, declared ...access) {
-		router.Method(method, pattern, s.serve(s.guarded(method, pattern, h, declared)))
+		router.Method(method, pattern, s.serve(s.guarded(method, pattern, s.paced(h), declared)))
 	}
 	s.systemRoutes(on)
 	if !options.HealthOnly {

@@ -112,7 +112,7 @@ func itemObject(item store.Item) jsonx.Object {
 }
 
 type storePage struct {
-	Limit  *int `json:"limit" minimum:"0" maximum:"1000000000"`
+	Limit  *int `json:"limit" minimum:"0" maximum:"10000"`
 	Offset int  `json:"offset" minimum:"0" maximum:"1000000000"`
 }
 

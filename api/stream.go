@@ -60,6 +60,9 @@ func (f streamFilter) admits(name string) bool {
 }
 
 func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
+	if err := s.holdStream(r); err != nil {
+		return err
+	}
 	request, err := newRunOf(r)
 	if err != nil {
 		return err
@@ -81,6 +84,9 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
+	if err := s.holdStream(r); err != nil {
+		return err
+	}
 	thread, id, err := pathRun(r)
 	if err != nil {
 		return err
@@ -120,6 +126,9 @@ func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *runner.
 }
 
 func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
+	if err := s.holdStream(r); err != nil {
+		return err
+	}
 	query, err := queryOf[struct {
 		Modes []string `json:"stream_modes" enums:"run_modes,lifecycle,state_update"`
 		Mode  []string `json:"stream_mode" enums:"run_modes,lifecycle,state_update"`

@@ -13,6 +13,8 @@ func (s *Server) systemRoutes(on routes) {
 	on(http.MethodGet, "/", s.health)
 	on(http.MethodGet, "/ok", s.health)
 	on(http.MethodHead, "/ok", s.health)
+	on(http.MethodGet, "/ready", s.ready, forAnyone)
+	on(http.MethodGet, "/metrics", s.scrape, forAdmins)
 	on(http.MethodGet, "/info", s.info)
 }
 

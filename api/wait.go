@@ -22,6 +22,9 @@ type joinQuery struct {
 }
 
 func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
+	if err := s.holdStream(r); err != nil {
+		return err
+	}
 	request, err := newRunOf(r)
 	if err != nil {
 		return err
@@ -35,6 +38,9 @@ func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) join(w http.ResponseWriter, r *http.Request) error {
+	if err := s.holdStream(r); err != nil {
+		return err
+	}
 	thread, id, err := pathRun(r)
 	if err != nil {
 		return err

@@ -52,7 +52,7 @@ func (r *Runs) Create(ctx context.Context, caller auth.Caller, requests ...NewRu
 				return err
 			}
 		}
-		return nil
+		return r.limit.admit(ctx, tx, created)
 	})
 	if err != nil {
 		return nil, err

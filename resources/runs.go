@@ -83,6 +83,7 @@ type Runs struct {
 	assistants *Assistants
 	queue      *Queue
 	durability string
+	limit      queueLimit
 }
 
 // NewRuns returns runs that get the given durability unless they name one.

@@ -75,7 +75,7 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 	defer s.start()()
 
 	server := &http.Server{
-		Handler: s.api, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 10 * time.Minute,
+		Handler: s.api, ReadHeaderTimeout: settings.Limits.ClientTimeout, IdleTimeout: 10 * time.Minute,
 		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelError),
 	}
 	failed := make(chan error, 1)

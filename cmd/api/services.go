@@ -31,6 +31,8 @@ type services struct {
 	assistants *resources.Assistants
 	runner     *runner.Runner
 	api        *api.Server
+	// dependencies are what readiness checks.
+	dependencies []api.Dependency
 	// loops run in the background until the replica has drained.
 	loops []func(context.Context)
 }
@@ -59,6 +61,7 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 	threads := resources.NewThreads(database, notices, saver)
 	queue := resources.NewQueue(database, notices, settings.Lease)
 	runs := resources.NewRuns(assistants, queue, settings.Durability)
+	runs.LimitQueue(settings.Limits.QueuedRuns)
 	schedules := crons.New(database, notices, assistants, runs)
 	slots := settings.Workers * settings.JobsPerWorker
 	if role == roleAPI {
@@ -75,7 +78,9 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 		Workers: pool, Events: hub, Notices: notices, Webhooks: outbox,
 		Slots: slots, Lease: settings.Lease, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries,
 	})
+	s.addCoreDependencies(settings, database, hub)
 	s.api = api.New(api.Options{
+		Dependencies: s.dependencies, Limits: settings.Limits,
 		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Crons: schedules, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
 		CORS: corsOf(project, settings), Tracing: settings.Tracing, HealthOnly: role == roleWorker,

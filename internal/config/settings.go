@@ -39,6 +39,7 @@ type Settings struct {
 	MaxRetries    int
 
 	MaxBodyBytes int64
+	Limits       Limits
 	// CORSAllowOrigins is nil if unset.
 	CORSAllowOrigins []string
 	WebhookSecret    string
@@ -103,6 +104,7 @@ func (v *variables) settings() (Settings, error) {
 		LogJSON:          v.flag("LOG_JSON"),
 		Tracing:          cmp.Or(v.text("LANGSMITH_TRACING_V2"), v.text("LANGCHAIN_TRACING_V2"), v.text("LANGSMITH_TRACING"), v.text("LANGCHAIN_TRACING")) == "true",
 	}
+	s.Limits = v.limits(s.MaxBodyBytes)
 	return s, errors.Join(v.mistakes...)
 }
 

@@ -16,6 +16,7 @@ func TestSettings(t *testing.T) {
 		Durability: "async", Workers: runtime.GOMAXPROCS(0), JobsPerWorker: 10, WorkerMemory: 2 << 30,
 		RunTimeout: 24 * time.Hour, ShutdownGrace: 3 * time.Minute, ResumableTTL: 2 * time.Minute,
 		Lease: 10 * time.Second, Heartbeat: 5 * time.Second, MaxRetries: 3, MaxBodyBytes: 300 << 20,
+		Limits: Limits{BufferedBodyBytes: 512 << 20, JSONValues: 2_000_000, QueuedRuns: 100_000, OpenStreams: 10_000, ClientTimeout: 30 * time.Second},
 	}
 	got, err := settingsOf(nil)
 	same(t, err, nil)

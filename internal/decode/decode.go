@@ -15,10 +15,14 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/tidwall/gjson"
 
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
+
+// mostItems bounds a list that has no maxItems.
+const mostItems = 10_000
 
 // Checker is a struct with rules that tags cannot express. The error begins with the field's name.
 type Checker interface {
@@ -134,15 +138,20 @@ func bound(tag reflect.StructTag, name string) (float64, bool) {
 }
 
 func fillList(path string, raw json.RawMessage, target reflect.Value, tag reflect.StructTag) error {
+	most, ok := bound(tag, "maxItems")
+	if !ok {
+		most = mostItems
+	}
+	// Counted first, so that a list that is too long is never built.
+	if count := gjson.GetBytes(raw, "#").Int(); raw[0] == '[' && count > int64(most) {
+		return invalid(path, "expected at most %.0f, got %d", most, count)
+	}
 	var items []json.RawMessage
 	if json.Unmarshal(raw, &items) != nil || items == nil {
 		return mismatch(path, "a list", raw)
 	}
 	if fewest, ok := bound(tag, "minItems"); ok && len(items) < int(fewest) {
 		return invalid(path, "expected at least %.0f, got %d", fewest, len(items))
-	}
-	if most, ok := bound(tag, "maxItems"); ok && len(items) > int(most) {
-		return invalid(path, "expected at most %.0f, got %d", most, len(items))
 	}
 	target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
 	itemTag := reflect.StructTag(strings.NewReplacer("minItems:", "_:", "maxItems:", "_:").Replace(string(tag)))

@@ -18,6 +18,8 @@ const (
 	Unsuitable                   // the resource cannot do this
 	Precondition                 // If-Match did not hold
 	Unavailable                  // try again later
+	TooMany                      // a limit is reached; see OverLimit
+	Timeout                      // the client was too slow
 )
 
 type fault struct {

@@ -1,0 +1,129 @@
+package api
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/fault"
+)
+
+const (
+	// slowestUpload, in bytes a second, keeps a body that trickles from holding its memory for ever.
+	slowestUpload = 1024
+	// writeChunk is what a client must take within the timeout.
+	writeChunk = 64 << 10
+)
+
+// exchange is one request's ResponseWriter. It notes what was answered and what
+// the request holds, and times out a client that stalls.
+type exchange struct {
+	http.ResponseWriter
+	server  *Server
+	control *http.ResponseController
+
+	// status is 0 until the response begins, at answered.
+	status   int
+	answered time.Time
+	sent     int64
+	// ownDeadline says that the handler times its writes itself, as streams do.
+	ownDeadline bool
+
+	holdsStream bool
+	// buffered is the request's share of Server.buffered.
+	buffered int64
+}
+
+type exchangeKey struct{}
+
+func exchangeOf(r *http.Request) *exchange { return r.Context().Value(exchangeKey{}).(*exchange) }
+
+// Unwrap and SetWriteDeadline are for http.ResponseController.
+func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
+
+func (e *exchange) SetWriteDeadline(deadline time.Time) error {
+	e.ownDeadline = !deadline.IsZero()
+	return e.control.SetWriteDeadline(deadline)
+}
+
+func (e *exchange) WriteHeader(status int) {
+	e.begin(status)
+	e.ResponseWriter.WriteHeader(status)
+}
+
+func (e *exchange) Write(data []byte) (written int, err error) {
+	e.begin(http.StatusOK)
+	for n := 0; written < len(data) && err == nil; written += n {
+		e.allowWrite()
+		n, err = e.ResponseWriter.Write(data[written:min(written+writeChunk, len(data))])
+	}
+	e.sent += int64(written)
+	return written, err
+}
+
+func (e *exchange) Flush() { _ = e.FlushError() }
+
+func (e *exchange) FlushError() error {
+	e.begin(http.StatusOK)
+	e.allowWrite()
+	return e.control.Flush()
+}
+
+func (e *exchange) begin(status int) {
+	if e.status == 0 {
+		e.status, e.answered = status, time.Now()
+		e.releaseBody()
+	}
+}
+
+func (e *exchange) allowWrite() {
+	if !e.ownDeadline && e.status != http.StatusSwitchingProtocols {
+		_ = e.control.SetWriteDeadline(time.Now().Add(e.server.options.Limits.ClientTimeout))
+	}
+}
+
+// finish follows the handler. The HTTP server then writes what is still buffered.
+func (e *exchange) finish() {
+	e.releaseBody()
+	if e.holdsStream {
+		e.server.streams.Add(-1)
+	}
+	e.allowWrite()
+}
+
+// timedBody fails when the client has used up its patience, which runs only
+// while a read waits and comes back as bytes arrive.
+type timedBody struct {
+	io.ReadCloser
+	control           *http.ResponseController
+	timeout, patience time.Duration
+	// After the end, a deadline would cut off a long response: the server watches the connection by reading it.
+	ended bool
+}
+
+func (e *exchange) timed(body io.ReadCloser) io.ReadCloser {
+	if body == nil || body == http.NoBody {
+		return http.NoBody
+	}
+	timeout := e.server.options.Limits.ClientTimeout
+	// Also if no handler reads the body, because the server does before it answers.
+	_ = e.control.SetReadDeadline(time.Now().Add(timeout))
+	return &timedBody{ReadCloser: body, control: e.control, timeout: timeout, patience: timeout}
+}
+
+func (b *timedBody) Read(into []byte) (int, error) {
+	began := time.Now()
+	if !b.ended {
+		_ = b.control.SetReadDeadline(began.Add(b.patience))
+	}
+	n, err := b.ReadCloser.Read(into)
+	b.ended = err != nil
+	b.patience = min(b.timeout, b.patience-time.Since(began)+time.Duration(n)*time.Second/slowestUpload)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		refusals.WithLabelValues("CAIRN_CLIENT_TIMEOUT_SECONDS").Inc()
+		err = fault.New(fault.Timeout, "body: it came too slowly for CAIRN_CLIENT_TIMEOUT_SECONDS (%g)", b.timeout.Seconds())
+	}
+	return n, err
+}

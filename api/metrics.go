@@ -1,0 +1,76 @@
+package api
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/cairn-server/cairn/internal/metrics"
+	"github.com/cairn-server/cairn/workers"
+)
+
+var (
+	requestsServed = metrics.Counter("http_requests_total", "Requests answered.", "method", "route", "status")
+	requestTime    = metrics.Seconds("http_request_duration_seconds", "Time until a response began.", "method", "route")
+	refusals       = metrics.Counter("limit_refusals_total", "Requests refused for passing a limit.", "limit")
+
+	// These are read at each scrape.
+	buildInfo    = metrics.Gauge("build_info", "Always 1.", "version")
+	serviceUp    = metrics.Gauge("service_up", "Whether a dependency passes its readiness check.", "service")
+	openStreams  = metrics.Gauge("open_streams", "Clients that stream or wait.")
+	queueDepth   = metrics.Gauge("queue_runs", "Runs of all replicas that have not ended.", "state")
+	queueAge     = metrics.Gauge("queue_oldest_seconds", "How long the oldest due run has waited.")
+	workerCount  = metrics.Gauge("workers", "Worker processes.", "state")
+	workerMemory = metrics.Gauge("workers_resident_bytes", "Resident memory of all worker processes.")
+)
+
+type metricsQuery struct {
+	Format string `json:"format" enums:"prometheus"`
+}
+
+func (s *Server) scrape(w http.ResponseWriter, r *http.Request) error {
+	if _, err := queryOf[metricsQuery](r); err != nil {
+		return err
+	}
+	_, _, _ = s.probes.Do("metrics", func() (any, error) {
+		s.readGauges(context.WithoutCancel(r.Context()))
+		return nil, nil
+	})
+	metrics.Handler().ServeHTTP(w, r)
+	return nil
+}
+
+func (s *Server) readGauges(ctx context.Context) {
+	buildInfo.WithLabelValues(s.options.Version).Set(1)
+	openStreams.WithLabelValues().Set(float64(s.streams.Load()))
+	for name, health := range s.readiness(ctx).Services {
+		up := 0.0
+		if health.OK {
+			up = 1
+		}
+		serviceUp.WithLabelValues(name).Set(up)
+	}
+
+	inState, resident := map[string]float64{}, int64(0)
+	for _, worker := range s.options.Workers.Status() {
+		inState[worker.State]++
+		resident += worker.ResidentBytes
+	}
+	for _, state := range workers.States {
+		workerCount.WithLabelValues(state).Set(inState[state])
+	}
+	workerMemory.WithLabelValues().Set(float64(resident))
+
+	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	defer cancel()
+	backlog, err := s.options.Runs.Backlog(ctx)
+	if err != nil {
+		// No figure is better than one that is stale, or a zero.
+		queueDepth.Reset()
+		queueAge.Reset()
+		return
+	}
+	queueDepth.WithLabelValues("due").Set(float64(backlog.Due))
+	queueDepth.WithLabelValues("scheduled").Set(float64(backlog.Scheduled))
+	queueDepth.WithLabelValues("running").Set(float64(backlog.Running))
+	queueAge.WithLabelValues().Set(backlog.OldestSeconds)
+}

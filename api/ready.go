@@ -1,0 +1,84 @@
+package api
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// checkPatience is within the time that load balancers give a probe.
+const checkPatience = 2 * time.Second
+
+// Dependency is a service that the replica works with.
+type Dependency struct {
+	Name  string
+	Check func(context.Context) error
+	// Optional says that the replica stays ready without it, because most requests still succeed.
+	Optional bool
+}
+
+// Readiness says whether the replica should be sent requests.
+type Readiness struct {
+	OK       bool                     `json:"ok"`
+	Draining bool                     `json:"draining"`
+	Services map[string]ServiceHealth `json:"services"`
+}
+
+// ServiceHealth is the outcome of checking one Dependency.
+type ServiceHealth struct {
+	OK        bool    `json:"ok"`
+	Required  bool    `json:"required"`
+	LatencyMS float64 `json:"latency_ms"`
+	Error     string  `json:"error,omitempty"`
+}
+
+func (s *Server) ready(w http.ResponseWriter, r *http.Request) error {
+	readiness, status := s.readiness(r.Context()), http.StatusOK
+	if !readiness.OK {
+		status = http.StatusServiceUnavailable
+	}
+	write(w, status, jsonx.Encode(readiness))
+	return nil
+}
+
+// readiness lets callers share a check that is under way, because anyone may ask for one.
+func (s *Server) readiness(ctx context.Context) Readiness {
+	shared, _, _ := s.probes.Do("readiness", func() (any, error) { return s.checkAll(context.WithoutCancel(ctx)), nil })
+	return shared.(Readiness)
+}
+
+func (s *Server) checkAll(ctx context.Context) Readiness {
+	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	defer cancel()
+	found := make([]ServiceHealth, len(s.options.Dependencies))
+	var wg sync.WaitGroup
+	for i, dependency := range s.options.Dependencies {
+		wg.Go(func() { found[i] = dependency.health(ctx) })
+	}
+	wg.Wait()
+	draining := s.options.Runner.Draining()
+	readiness := Readiness{OK: !draining, Draining: draining, Services: map[string]ServiceHealth{}}
+	for i, health := range found {
+		readiness.Services[s.options.Dependencies[i].Name] = health
+		readiness.OK = readiness.OK && (health.OK || !health.Required)
+	}
+	return readiness
+}
+
+func (d Dependency) health(ctx context.Context) ServiceHealth {
+	began := time.Now()
+	err := d.Check(ctx)
+	health := ServiceHealth{OK: err == nil, Required: !d.Optional, LatencyMS: milliseconds(time.Since(began))}
+	if err != nil {
+		// The cause names hosts and users, which are not for strangers.
+		health.Error = "it is not working; the server's log has the cause"
+		slog.Warn("a readiness check failed", "service", d.Name, "error", err)
+	}
+	return health
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

@@ -1,0 +1,18 @@
+package main
+
+import (
+	"github.com/cairn-server/cairn/api"
+	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/db"
+)
+
+// addCoreDependencies lists what readiness checks in every deployment.
+func (s *services) addCoreDependencies(settings config.Settings, database *db.DB, hub *events.Hub) {
+	s.dependencies = append(s.dependencies,
+		api.Dependency{Name: "postgres", Check: database.Ping}, api.Dependency{Name: "workers", Check: s.workers.Check})
+	if settings.RedisURI != "" {
+		// Runs still start and end without it, so its outage must not take every replica out of service.
+		s.dependencies = append(s.dependencies, api.Dependency{Name: "redis", Check: hub.Ping, Optional: true})
+	}
+}

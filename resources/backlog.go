@@ -1,0 +1,95 @@
+package resources
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+)
+
+// Backlog is the runs of all replicas that have not ended.
+type Backlog struct {
+	// Due wait for a slot or for their thread, and Scheduled for their time.
+	Due       int `json:"due"`
+	Scheduled int `json:"scheduled"`
+	Running   int `json:"running"`
+	// OldestSeconds is how long the first of Due has waited.
+	OldestSeconds float64 `json:"oldest_seconds"`
+}
+
+// Backlog counts the active runs.
+func (r *Runs) Backlog(ctx context.Context) (Backlog, error) {
+	// A run that has returned to the queue has waited since then, not since it was first due.
+	const query = `
+		SELECT count(*) FILTER (WHERE due), count(*) FILTER (WHERE status = 'pending' AND NOT due), count(*) FILTER (WHERE status = 'running'),
+			coalesce(extract(epoch FROM now() - min(greatest(due_at, updated_at)) FILTER (WHERE due)), 0)::float8
+		FROM (SELECT status, due_at, updated_at, status = 'pending' AND due_at <= now() AS due FROM cairn.runs WHERE ` + isActive + `) active`
+	return db.One(ctx, r.db, pgx.RowToStructByPos[Backlog], query)
+}
+
+// recountAfter is how long a count of the queue is trusted, and so how long other replicas' runs go unnoticed.
+const recountAfter = 500 * time.Millisecond
+
+// queueLimit bounds the pending runs without counting them for each new one.
+type queueLimit struct {
+	// most is 0 for no limit.
+	most int
+
+	mu        sync.Mutex
+	countedAt time.Time
+	// added is what this replica has queued since it counted.
+	counted, added int
+}
+
+// LimitQueue makes Create refuse runs that would wait behind most others. Call it before serving.
+func (r *Runs) LimitQueue(most int) { r.limit.most = most }
+
+// admit judges runs that tx has inserted. One that starts at once, or repeats an earlier one, always gets in.
+func (l *queueLimit) admit(ctx context.Context, tx db.Querier, created []Created) error {
+	waiting := len(slices.DeleteFunc(slices.Clone(created), func(c Created) bool { return c.Job != nil || c.Repeated }))
+	if l.most == 0 || waiting == 0 {
+		return nil
+	}
+	fits, known := l.estimate(waiting)
+	if !known {
+		const query = `SELECT count(*) FROM (SELECT FROM cairn.runs WHERE status = 'pending' LIMIT $1) pending`
+		pending, err := db.One(ctx, tx, pgx.RowTo[int], query, l.most+waiting)
+		if err != nil {
+			return err
+		}
+		fits = l.note(pending-waiting, waiting)
+	}
+	if !fits {
+		return fault.OverLimit("CAIRN_MAX_QUEUED_RUNS", l.most, "too many runs are waiting")
+	}
+	return nil
+}
+
+func (l *queueLimit) estimate(waiting int) (fits, known bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.countedAt) > recountAfter {
+		return false, false
+	}
+	if l.counted+l.added+waiting > l.most {
+		// What was added may have run by now.
+		return false, l.added == 0
+	}
+	l.added += waiting
+	return true, true
+}
+
+func (l *queueLimit) note(counted, waiting int) (fits bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.countedAt, l.counted, l.added = time.Now(), counted, 0
+	if fits = counted+waiting <= l.most; fits {
+		l.added = waiting
+	}
+	return fits
+}
