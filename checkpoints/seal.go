@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 const (
@@ -16,6 +18,7 @@ const (
 	headerSize    = 2
 
 	flagCompressed = 1 << 0
+	flagEncrypted  = 1 << 1
 
 	// maxPayload leaves room for the longest value, and stays below PostgreSQL's limit.
 	maxPayload = 768 << 20
@@ -30,14 +33,21 @@ type digest = [sha256.Size]byte
 type sealer struct {
 	small, large func() *zstd.Encoder
 	decoder      func() *zstd.Decoder
+	keys         *keyring.Keyring
 }
 
-func newSealer() *sealer {
+// Option changes how a Saver stores records.
+type Option func(*sealer)
+
+// WithKeys encrypts new records, if keys encrypt, and reads those under any of them.
+func WithKeys(keys *keyring.Keyring) Option { return func(s *sealer) { s.keys = keys } }
+
+func newSealer(options ...Option) *sealer {
 	encoder := func(options ...zstd.EOption) func() *zstd.Encoder {
 		options = append(options, zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true), zstd.WithAllLitEntropyCompression(true))
 		return sync.OnceValue(func() *zstd.Encoder { return must(zstd.NewWriter(nil, options...)) })
 	}
-	return &sealer{
+	s := &sealer{
 		// At a higher level, resetting the dictionary's tables costs more than compressing a record.
 		small: encoder(zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(2),
 			zstd.WithWindowSize(2*smallPayload), zstd.WithEncoderDictRaw(dictionaryID, []byte(dictionary))),
@@ -46,6 +56,10 @@ func newSealer() *sealer {
 			return must(zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxPayload), zstd.WithDecoderDictRaw(dictionaryID, []byte(dictionary))))
 		}),
 	}
+	for _, option := range options {
+		option(s)
+	}
+	return s
 }
 
 // must is for constructors that fail only on wrong options.
@@ -66,39 +80,77 @@ func (s *sealer) seal(record Record, payload []byte) Record {
 	if len(data)-headerSize >= len(payload) {
 		data = append(append(data[:0], formatVersion, 0), payload...)
 	}
-	// Encryption belongs here, on data[headerSize:], under a flag of its own.
-	sum := s.hash(fieldsOf(record), data)
+	return wrap(s.keys, record, data)
+}
+
+// wrap encrypts and seals plain, which is a header and a payload that may be compressed.
+// The seal is over the ciphertext and needs no key, so damage and a wrong key never pass for each other.
+func wrap(keys *keyring.Keyring, record Record, plain []byte) Record {
+	data := plain
+	if keys.Encrypts() {
+		header := []byte{plain[0], plain[1] | flagEncrypted}
+		data = keys.Encrypt(header, plain[headerSize:], append(fieldsOf(record), header...))
+	}
+	sum := hashOf(fieldsOf(record), data)
 	data = append(data, sum[:]...)
 	record.Data, record.DataSize = data, len(data)
 	return record
 }
 
-// open checks a record and returns its payload.
-func (s *sealer) open(record Record) ([]byte, error) {
+// unwrap checks a record and undoes wrap.
+func unwrap(keys *keyring.Keyring, record Record) ([]byte, error) {
 	end := len(record.Data) - sha256.Size
 	if end < headerSize {
 		return nil, damage("%s is cut short", record.label())
 	}
 	data := record.Data[:end:end]
-	if sum := s.hash(fieldsOf(record), data); !bytes.Equal(sum[:], record.Data[end:]) {
+	if sum := hashOf(fieldsOf(record), data); !bytes.Equal(sum[:], record.Data[end:]) {
 		return nil, damage("%s does not match its hash", record.label())
 	}
-	version, flags, payload := data[0], data[1], data[headerSize:]
-	if version != formatVersion || flags&^flagCompressed != 0 {
+	version, flags := data[0], data[1]
+	if version != formatVersion || flags&^(flagCompressed|flagEncrypted) != 0 {
 		return nil, fmt.Errorf("%s has format %d with flags %#x, which this Cairn cannot read: upgrade Cairn", record.label(), version, flags)
 	}
-	if flags&flagCompressed == 0 {
-		return payload, nil
+	if flags&flagEncrypted == 0 {
+		return data, nil
 	}
-	payload, err := s.decoder().DecodeAll(payload, nil)
+	payload, err := keys.Decrypt(data[headerSize:], append(fieldsOf(record), version, flags))
+	if errors.Is(err, keyring.ErrAltered) {
+		return nil, damage("%s: %v", record.label(), err)
+	} else if err != nil {
+		return nil, err
+	}
+	return append([]byte{version, flags &^ flagEncrypted}, payload...), nil
+}
+
+// keyID names the key that a record says it is encrypted with, or is "".
+func (r Record) keyID() string {
+	if len(r.Data) < headerSize || r.Data[1]&flagEncrypted == 0 {
+		return ""
+	}
+	return keyring.IDOf(r.Data[headerSize:])
+}
+
+// open checks a record and returns its payload.
+func (s *sealer) open(record Record) ([]byte, error) {
+	plain, err := unwrap(s.keys, record)
+	if err != nil {
+		return nil, err
+	}
+	if plain[1]&flagCompressed == 0 {
+		return plain[headerSize:], nil
+	}
+	payload, err := s.decoder().DecodeAll(plain[headerSize:], nil)
 	if err != nil {
 		return nil, damage("%s does not decompress: %v", record.label(), err)
 	}
 	return payload, nil
 }
 
-// hash makes every digest that is stored.
-func (*sealer) hash(parts ...[]byte) (sum digest) {
+// hash makes the digests of content. They are stored only inside payloads, and so are encrypted with them.
+func (*sealer) hash(parts ...[]byte) digest { return hashOf(parts...) }
+
+func hashOf(parts ...[]byte) (sum digest) {
 	hasher := sha256.New()
 	for _, part := range parts {
 		hasher.Write(part)

@@ -15,8 +15,8 @@ type storage struct {
 
 // New returns a Saver that keeps its records in backend. It needs no closing:
 // goroutines run only while there is something to commit.
-func New(backend Backend) Saver {
-	return &storage{backend: backend, sealer: newSealer(), committer: &committer{backend: backend}}
+func New(backend Backend, options ...Option) Saver {
+	return &storage{backend: backend, sealer: newSealer(options...), committer: &committer{backend: backend}}
 }
 
 func (s *storage) Reader(thread int64) Reader { return reader{storage: s, thread: thread} }

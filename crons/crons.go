@@ -41,7 +41,7 @@ type Cron struct {
 }
 
 const columns = `cron_id, assistant_id, thread_id, coalesce(user_id, ''), schedule, coalesce(timezone, ''), end_time, enabled,
-	coalesce(on_run_completed, ''), payload, metadata, next_run_date, last_run_date, last_skip_date, coalesce(last_skip_reason, ''),
+	coalesce(on_run_completed, ''), payload::text AS secret_payload, metadata, next_run_date, last_run_date, last_skip_date, coalesce(last_skip_reason, ''),
 	created_at, updated_at, clock_timestamp()`
 
 var scanCron = pgx.RowToStructByPos[Cron]
@@ -191,7 +191,7 @@ func applyNow(ctx context.Context, tx db.Querier, cron *Cron, request Request) e
 func (c Cron) settings() []any {
 	return []any{
 		c.ID, c.Schedule, c.Timezone, c.EndTime, c.Enabled, c.OnRunCompleted,
-		listing.Stored(c.Payload), listing.Stored(c.Metadata), listing.Indexed(c.Metadata), c.NextRunDate,
+		db.Secret(c.Payload.JSON()), listing.Stored(c.Metadata), listing.Indexed(c.Metadata), c.NextRunDate,
 	}
 }
 

@@ -82,7 +82,7 @@ func (a *Assistants) Update(ctx context.Context, caller auth.Caller, id string, 
 		}
 		next := patch.applyTo(current)
 		updated, err = db.One(ctx, tx, scanAssistant, query, next.ID, next.GraphID, next.Name, next.Description,
-			listing.Stored(next.Config), listing.Stored(next.Context), listing.Stored(next.Metadata), listing.Indexed(next.Metadata))
+			db.Secret(next.Config.JSON()), db.Secret(next.Context.JSON()), listing.Stored(next.Metadata), listing.Indexed(next.Metadata))
 		return err
 	})
 	return updated, err

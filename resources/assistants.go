@@ -35,7 +35,8 @@ type Assistant struct {
 	CreatedAt, UpdatedAt      time.Time
 }
 
-const assistantColumns = `assistant_id, version, graph_id, name, description, config, context, metadata, created_at, updated_at`
+const assistantColumns = `assistant_id, version, graph_id, name, description,
+	config::text AS secret_config, context::text AS secret_context, metadata, created_at, updated_at`
 
 var scanAssistant = pgx.RowToStructByPos[Assistant]
 
@@ -186,7 +187,7 @@ func (a *Assistants) Create(ctx context.Context, caller auth.Caller, request New
 		SELECT ` + assistantColumns + ` FROM written`
 	err = a.db.Tx(ctx, func(tx db.Querier) error {
 		created, err = db.One(ctx, tx, scanAssistant, query, id, request.GraphID, jsonx.CleanText(request.Name), cleanOptional(request.Description),
-			listing.Stored(request.Config), listing.Stored(request.Context), listing.Stored(request.Metadata), listing.Indexed(request.Metadata))
+			db.Secret(request.Config.JSON()), db.Secret(request.Context.JSON()), listing.Stored(request.Metadata), listing.Indexed(request.Metadata))
 		if !errors.Is(err, pgx.ErrNoRows) {
 			return err
 		}

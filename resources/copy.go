@@ -116,7 +116,7 @@ func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUI
 		FROM source, cairn.retention
 		RETURNING ` + threadColumns + `, (SELECT settled_epoch = $8 FROM source)`
 	made, err := db.One(ctx, tx, pgx.RowToStructByPos[Copy], query,
-		source.Key, id, key, lease, source.RestingStatus, optionalJSON(source.Error), []byte(source.StateRef), source.SettledEpoch)
+		source.Key, id, key, lease, source.RestingStatus, db.Secret(source.Error), []byte(source.StateRef), source.SettledEpoch)
 	made.StateHolds = made.StateHolds && source.StateEpoch == source.upTo()
 	return made, orNotFound(err, "thread", source.ID)
 }

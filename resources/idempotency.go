@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -17,12 +18,14 @@ import (
 
 // Idempotency makes a repeated request give the first one's result. Nil means that none was asked for.
 type Idempotency struct {
-	key, request [sha256.Size]byte
+	key [sha256.Size]byte
+	// request is a hash, which would confirm a guess at the input.
+	request db.Secret
 }
 
 // NewIdempotency ties a key to its caller and scope, and to the request that first used it.
 func NewIdempotency(caller auth.Caller, scope, key string, request []byte) *Idempotency {
-	return &Idempotency{sha256.Sum256(jsonx.Encode([]string{caller.Identity, scope, key})), sha256.Sum256(request)}
+	return &Idempotency{sha256.Sum256(jsonx.Encode([]string{caller.Identity, scope, key})), fmt.Appendf(nil, `"%x"`, sha256.Sum256(request))}
 }
 
 // earlierUse is what the first request with a key made.
@@ -37,15 +40,15 @@ type earlierUse struct {
 func (i *Idempotency) claim(ctx context.Context, tx db.Querier, thread uuid.UUID, run *uuid.UUID) (*earlierUse, error) {
 	for i != nil {
 		const insert = `INSERT INTO cairn.idempotency_keys (key, request, thread_id, run_id) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`
-		tag, err := tx.Exec(ctx, insert, i.key[:], i.request[:], thread, run)
+		tag, err := tx.Exec(ctx, insert, i.key[:], i.request, thread, run)
 		if err != nil || tag.RowsAffected() == 1 {
 			return nil, err
 		}
-		const query = `SELECT request, thread_id, run_id, run::text, result::text FROM cairn.idempotency_keys WHERE key = $1`
+		const query = `SELECT request AS secret_request, thread_id, run_id, run::text AS secret_run, result::text AS secret_result FROM cairn.idempotency_keys WHERE key = $1`
 		earlier, err := db.One(ctx, tx, pgx.RowToAddrOfStructByPos[earlierUse], query, i.key[:])
 		switch {
 		case errors.Is(err, pgx.ErrNoRows): // it expired just now
-		case err == nil && !bytes.Equal(earlier.Request, i.request[:]):
+		case err == nil && !bytes.Equal(earlier.Request, i.request):
 			return nil, fault.New(fault.Invalid, "Idempotency-Key: it was first used with a different request")
 		default:
 			return earlier, err

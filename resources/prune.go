@@ -113,14 +113,14 @@ func (t *Threads) eraseInputsOf(ctx context.Context, ids []uuid.UUID) error {
 		ID     uuid.UUID
 		Kwargs []byte
 	}
-	runs, err := db.All(ctx, t.db, pgx.RowToStructByPos[run], `SELECT run_id, kwargs::text FROM cairn.runs WHERE run_id = ANY($1)`, ids)
+	runs, err := db.All(ctx, t.db, pgx.RowToStructByPos[run], `SELECT run_id, kwargs::text AS secret_kwargs FROM cairn.runs WHERE run_id = ANY($1)`, ids)
 	if err != nil {
 		return err
 	}
-	ids, erased := make([]uuid.UUID, len(runs)), make([]string, len(runs))
+	ids, erased := make([]uuid.UUID, len(runs)), make([]db.Secret, len(runs))
 	for i, run := range runs {
 		null := json.RawMessage("null")
-		ids[i], erased[i] = run.ID, listing.Stored(jsonx.Merge(jsonx.Members(run.Kwargs), jsonx.Object{"input": null, "command": null}))
+		ids[i], erased[i] = run.ID, db.Secret(jsonx.Merge(jsonx.Members(run.Kwargs), jsonx.Object{"input": null, "command": null}).JSON())
 	}
 	const query = `
 		UPDATE cairn.runs r SET kwargs = erased.kwargs::json, input_erased = true

@@ -35,6 +35,8 @@ type Job struct {
 	PreviousEpoch int64
 	// Shared says that a client on another replica follows the run.
 	Shared bool
+	// Unreadable is set if the run's kwargs do not decrypt.
+	Unreadable error
 }
 
 // Queue hands out this replica's claims, and takes them back.
@@ -63,6 +65,8 @@ func (q *Queue) ClaimRuns(ctx context.Context, limit int) ([]Job, error) {
 			WHERE r.status = 'pending' AND r.due_at <= now() AND t.lease_until IS NULL AND NOT EXISTS (
 				SELECT FROM cairn.runs o WHERE o.thread_id = r.thread_id AND o.` + isActive + `
 					AND (o.status = 'running' OR (o.due_at, o.run_id) < (r.due_at, r.run_id)))
+				-- A replica that lacks a key leaves the runs to those that have it.
+				AND NOT EXISTS (SELECT FROM cairn.encryption_keys WHERE key_id <> ALL($4))
 			ORDER BY r.due_at, r.run_id LIMIT $2 FOR UPDATE OF t, r SKIP LOCKED
 		), t AS (
 			UPDATE cairn.threads t SET epoch = epoch + 1, run_epoch = epoch + 1, lease_until = now() + $3::interval
@@ -71,20 +75,21 @@ func (q *Queue) ClaimRuns(ctx context.Context, limit int) ([]Job, error) {
 		)
 		UPDATE cairn.runs r SET status = 'running', attempt = attempt + 1, started_at = coalesce(started_at, now()), updated_at = now()
 		FROM t WHERE r.run_id = t.run_id
-		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + runColumns + `, t.previous_epoch, ` + isShared
+		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + runColumns + `, t.previous_epoch, NULL AS unreadable, ` + isShared
 	type row struct {
 		Claim
 		Run
 		PreviousEpoch int64
+		Unreadable    error
 		Shared        bool
 	}
-	rows, err := q.db.Query(ctx, query, q.replica, limit, q.lease)
+	rows, err := q.db.Query(ctx, query, q.replica, limit, q.lease, q.db.Keys().IDs())
 	if err != nil {
 		return nil, fmt.Errorf("claim runs: %w", err)
 	}
 	return pgx.CollectRows(rows, func(scanned pgx.CollectableRow) (Job, error) {
 		r, err := pgx.RowToStructByPos[row](scanned)
-		return Job{r.Claim, r.Run, r.PreviousEpoch, r.Shared}, err
+		return Job{r.Claim, r.Run, r.PreviousEpoch, r.Shared, r.Unreadable}, err
 	})
 }
 

@@ -117,19 +117,12 @@ func (q *Queue) endRun(ctx context.Context, tx db.Querier, run Run, ending Endin
 	if run.Status, run.Error = ending.Status, ending.Error; ending.Rendering != nil {
 		run.CheckpointID = ending.Rendering.Summary().Checkpoint.ID
 	}
-	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, optionalJSON(run.Error), run.CheckpointID, optionalJSON(ending.Traceback)).
+	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, db.Secret(run.Error), run.CheckpointID, db.Secret(ending.Traceback)).
 		Scan(&run.UpdatedAt, &run.CancelAction, &run.CancelReason, &shared)
 	if err == nil && run.CancelAction == CancelRollback && ending.Status != RunRollback && !ending.Unsettled {
 		err = ErrRollbackAsked
 	}
 	return run, shared, err
-}
-
-func optionalJSON(raw []byte) *string {
-	if raw == nil {
-		return nil
-	}
-	return new(string(raw))
 }
 
 func deleteRun(ctx context.Context, tx db.Querier, id uuid.UUID) error {
@@ -143,7 +136,7 @@ func endTemporary(ctx context.Context, tx db.Querier, run Run, result json.RawMe
 		return err
 	}
 	const keep = `UPDATE cairn.idempotency_keys SET run = $3, result = $4 WHERE thread_id = $1 AND run_id = $2`
-	if _, err := tx.Exec(ctx, keep, run.ThreadID, run.ID, string(jsonx.Encode(run)), string(result)); err != nil {
+	if _, err := tx.Exec(ctx, keep, run.ThreadID, run.ID, db.Secret(jsonx.Encode(run)), db.Secret(result)); err != nil {
 		return err
 	}
 	_, err := deleteThreads(ctx, tx, listing.VisibleTo(nil).And("thread_id = ?", run.ThreadID), true)
@@ -182,7 +175,7 @@ func release(ctx context.Context, tx db.Querier, claim Claim, rendering *Renderi
 		UPDATE cairn.threads t SET lease_until = NULL, updated_at = now(), resting_status = ` + restingNow + `,
 			settled_epoch = epoch, expires_at = ` + expiryAfterActivity + `,
 			status = ` + statusAtRest(restingNow) + `, error = CASE WHEN $2 = '' THEN error ELSE $3::json END`
-	args := []any{claim.ThreadID, resting, optionalJSON(threadFault)}
+	args := []any{claim.ThreadID, resting, db.Secret(threadFault)}
 	if rendering != nil {
 		small, large := rendering.index()
 		query += `, state = $4, state_epoch = epoch, state_code = $5, values_index = $6, large_keys = $7, state_updated_at = now()`
@@ -248,7 +241,7 @@ func (q *Queue) Requeue(ctx context.Context, job Job, setback Setback) error {
 			error = coalesce($5::json, error), updated_at = now(), ` + noteSetback("$6") + `
 		WHERE run_id = $2`
 	err := q.withClaim(ctx, job.Claim, func(ctx context.Context, tx db.Querier) error {
-		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, optionalJSON(setback.Error), optionalJSON(setback.Error))
+		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, db.Secret(setback.Error), []byte(setback.Error))
 		return err
 	}, assumeLanded)
 	if err == nil {

@@ -201,7 +201,7 @@ func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, thre
 		FROM clock, cairn.threads before WHERE t.thread_id = $2 AND before.thread_id = $2
 		RETURNING now, before.run_epoch, EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)`
 	job := Job{Claim: thread.Claim()}
-	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), string(jsonx.Encode(run.Kwargs)),
+	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), db.Secret(jsonx.Encode(run.Kwargs)),
 		run.MultitaskStrategy, listener, time.Duration(request.AfterSeconds*float64(time.Second)), claim,
 		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), r.queue.lease, r.queue.replica,
 	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)

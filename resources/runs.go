@@ -50,8 +50,8 @@ type Run struct {
 	StartedAt                        *time.Time
 }
 
-const runColumns = `r.run_id, r.thread_id, r.assistant_id, r.status, r.metadata, r.kwargs, r.multitask_strategy,
-	r.attempt, r.failures, r.shared_crashes, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), r.error::text,
+const runColumns = `r.run_id, r.thread_id, r.assistant_id, r.status, r.metadata, r.kwargs::text AS secret_kwargs, r.multitask_strategy,
+	r.attempt, r.failures, r.shared_crashes, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), r.error::text AS secret_error,
 	coalesce(r.checkpoint_id, ''), r.created_at, r.updated_at, r.started_at`
 
 // isActive is the condition of the index runs_active.

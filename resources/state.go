@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
 )
@@ -88,7 +89,7 @@ type Rendering struct {
 }
 
 // index splits the values' keys into those that the row holds and those that it only names.
-func (s State) index() (small *string, large []string) {
+func (s State) index() (small db.Secret, large []string) {
 	large = []string{}
 	members := jsonx.Members(s.Values)
 	if members == nil {
@@ -103,5 +104,5 @@ func (s State) index() (small *string, large []string) {
 		large = append(large, jsonx.CleanText(key))
 		delete(members, key)
 	}
-	return new(listing.Indexed(members)), large
+	return db.Secret(listing.Indexed(members)), large
 }

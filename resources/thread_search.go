@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
@@ -62,7 +63,7 @@ func (s *ThreadSearch) needsState() bool {
 		slices.ContainsFunc(slices.Collect(maps.Values(s.paths)), func(path jsonx.Path) bool { return inState(path[0].(string)) })
 }
 
-// conditions admits every match, and also threads in which a filtered key is too large for SQL to judge.
+// conditions admits every match, and also threads that SQL cannot judge: a filtered key is too large, or they are encrypted.
 func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
 	c := listing.VisibleTo(caller.Threads).WithMetadata(f.Metadata)
 	if f.IDs != nil {
@@ -72,7 +73,7 @@ func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
 		c.And("status = ?", f.Status)
 	}
 	if len(f.Values) > 0 {
-		c.And(`values_index @> (?::jsonb - large_keys)`, listing.Indexed(f.Values))
+		c.And(`(values_index @> (?::jsonb - large_keys) OR `+indexIsEncrypted+`)`, listing.Indexed(f.Values))
 	}
 	return c
 }
@@ -131,29 +132,29 @@ func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter Threa
 	for key := range filter.Values {
 		keys = append(keys, jsonx.CleanText(key))
 	}
-	wanted, matches := filter.Values.JSON(), []uuid.UUID{}
+	matches := []uuid.UUID{}
 	batch := listing.Page{Limit: 200}
 	for after := (*uuid.UUID)(nil); ; {
-		undecided := filter.conditions(caller).And("large_keys && ?", keys)
+		undecided := filter.conditions(caller).And(cannotJudge, keys)
 		if after != nil {
 			undecided.And("thread_id > ?", *after)
 		}
 		rest, args := undecided.Paged(batch, "asc", "thread_id")
-		threads, err := db.All(ctx, t.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+rest, args...)
+		threads, err := db.All(ctx, t.db, pgx.RowToStructByPos[indexedThread], `SELECT `+indexedColumns+` FROM cairn.threads`+rest, args...)
 		if err != nil {
 			return nil, err
 		}
 		for _, thread := range threads {
-			state, err := t.StoredState(ctx, thread)
+			match, err := t.hasValues(ctx, thread, filter.Values)
 			if err != nil {
 				return nil, err
 			}
-			if after = &thread.ID; jsonx.Contains(state.Values, wanted) {
+			if after = &thread.ID; match {
 				matches = append(matches, thread.ID)
 			}
 		}
 		if len(threads) <= batch.Limit {
-			return filter.conditions(caller).And("(NOT large_keys && ? OR thread_id = ANY(?))", keys, matches), nil
+			return filter.conditions(caller).And("(NOT "+cannotJudge+" OR thread_id = ANY(?))", keys, matches), nil
 		}
 	}
 }

@@ -42,7 +42,7 @@ type Thread struct {
 	CreatedAt, UpdatedAt, StateUpdatedAt time.Time
 }
 
-const threadColumns = `thread_id, storage_key, epoch, lease_until IS NOT NULL, status, error::text, metadata,
+const threadColumns = `thread_id, storage_key, epoch, lease_until IS NOT NULL, status, error::text AS secret_error, metadata,
 	state, state_epoch, state_code, created_at, updated_at, state_updated_at`
 
 var scanThread = pgx.RowToStructByPos[Thread]

@@ -104,6 +104,9 @@ func (a *attempt) execute(ctx context.Context) (err error) {
 
 	var result outcome
 	switch {
+	case a.job.Unreadable != nil:
+		result = failure(resources.RunError, "UnreadableRun", a.job.Unreadable.Error())
+		result.ending.Unsettled = true
 	case run.CancelAction != "":
 		a.stop(run.CancelAction, run.CancelReason)
 		result = a.outcomeOf(workers.ErrStopped)

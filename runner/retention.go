@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -214,11 +213,7 @@ func (r *Runner) pruneBatch(ctx context.Context, batch resources.Selection, poli
 // PruneAlone is Prune for a process that serves nothing, and so has not called Run.
 func (r *Runner) PruneAlone(ctx context.Context, pruning Pruning) (Pruned, error) {
 	// A claim in progress is renewed and released even after ctx has ended.
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	defer r.end()
-	wg.Go(func() { r.options.Notices.Run(r.life) })
-	wg.Go(func() { r.leases.run(r.life) })
+	defer r.Alone()()
 	outcome, err := r.Prune(ctx, pruning)
 	// There may be no server to finish what is left, by this command or an earlier one.
 	for more := pruning.DryRun == nil; more && err == nil; {

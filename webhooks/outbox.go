@@ -55,6 +55,7 @@ type delivery struct {
 	Payload         []byte
 	Attempt         int
 	Age             time.Duration
+	Unreadable      error
 }
 
 // New returns an outbox. With a secret, requests are signed; see CheckSecret.
@@ -90,7 +91,7 @@ func (o *Outbox) Add(ctx context.Context, tx db.Querier, runID, threadID uuid.UU
 	maps.DeleteFunc(payload, func(field string, _ json.RawMessage) bool {
 		return field == sentAtField || !o.sender.config.allows(field)
 	})
-	if _, err := tx.Exec(ctx, query, runID, threadID, url, []byte(payload.JSON())); err != nil {
+	if _, err := tx.Exec(ctx, query, runID, threadID, url, db.Secret(payload.JSON())); err != nil {
 		return fmt.Errorf("store the webhook of run %s: %w", runID, err)
 	}
 	return nil
@@ -145,7 +146,7 @@ func (o *Outbox) claim(ctx context.Context, limit int, relativeToo bool) ([]deli
 			SELECT delivery_id FROM cairn.webhook_deliveries
 			WHERE due_at <= now() AND ($3 OR url NOT LIKE '/%')
 			ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
-		RETURNING delivery_id, run_id, thread_id, url, payload, attempt, now() - created_at`
+		RETURNING delivery_id, run_id, thread_id, url, payload AS secret_payload, attempt, now() - created_at, NULL AS unreadable`
 
 	if limit == 0 {
 		return nil, nil

@@ -105,6 +105,9 @@ func (s *sender) dial(ctx context.Context, network, hostPort string) (net.Conn, 
 
 // send makes one request. It applies the policy anew, which may have changed since the run was created.
 func (s *sender) send(ctx context.Context, d delivery, local http.Handler) outcome {
+	if d.Unreadable != nil {
+		return outcome{err: d.Unreadable, retry: true} // another replica may have its key
+	}
 	target, err := s.config.policy.checkURL(d.URL)
 	if err != nil {
 		return outcome{err: err}

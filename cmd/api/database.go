@@ -69,7 +69,7 @@ func openDatabase(ctx context.Context, settings config.Settings, dataDir string)
 		}
 		uri = d.private.URI()
 	}
-	if d.DB, err = db.Open(ctx, db.Options{URI: uri, Schema: settings.Schema, MaxConns: settings.PoolSize}); err != nil {
+	if d.DB, err = db.Open(ctx, db.Options{URI: uri, Schema: settings.Schema, MaxConns: settings.PoolSize, Keys: settings.Keys}); err != nil {
 		return nil, err
 	}
 	if d.applied, err = migrations.Apply(ctx, d.DB); err != nil {

@@ -22,12 +22,13 @@ import (
 var version = "dev"
 
 type commands struct {
-	Dev     devCommand     `cmd:"" help:"Serve a project, preparing its environment and reloading on edit."`
-	Serve   serveCommand   `cmd:"" help:"Serve a project."`
-	Migrate migrateCommand `cmd:"" help:"Bring the database's schema up to date. Serving does this too."`
-	Prune   pruneCommand   `cmd:"" help:"Delete threads, or their older checkpoints, by age and metadata."`
-	Reindex reindexCommand `cmd:"" help:"Embed the Store's items again, after store.index has changed."`
-	Version versionCommand `cmd:"" help:"Print the version."`
+	Dev       devCommand       `cmd:"" help:"Serve a project, preparing its environment and reloading on edit."`
+	Serve     serveCommand     `cmd:"" help:"Serve a project."`
+	Migrate   migrateCommand   `cmd:"" help:"Bring the database's schema up to date. Serving does this too."`
+	Prune     pruneCommand     `cmd:"" help:"Delete threads, or their older checkpoints, by age and metadata."`
+	Reindex   reindexCommand   `cmd:"" help:"Embed the Store's items again, after store.index has changed."`
+	Reencrypt reencryptCommand `cmd:"" help:"Encrypt all stored data with LANGGRAPH_AES_KEY, and retire older keys."`
+	Version   versionCommand   `cmd:"" help:"Print the version."`
 }
 
 type versionCommand struct{}

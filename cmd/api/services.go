@@ -10,6 +10,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/checkpoints/postgres"
 	"github.com/cairn-server/cairn/crons"
+	"github.com/cairn-server/cairn/encryption"
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
@@ -46,6 +47,9 @@ func newPool(settings config.Settings) *workers.Pool {
 }
 
 func wire(ctx context.Context, project *config.Project, settings config.Settings, role string, database *db.DB, pool *workers.Pool) (*services, error) {
+	if err := encryption.Register(ctx, database, settings.Lease); err != nil {
+		return nil, err
+	}
 	notices := db.NewNotices(database)
 	log, err := eventLog(ctx, settings, database, notices)
 	if err != nil {
@@ -55,8 +59,8 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 	if err != nil {
 		return nil, err
 	}
-	hub := events.NewHub(log, settings.ResumableTTL, notices.PollInterval())
-	saver := checkpoints.New(postgres.New(database))
+	hub := events.NewHub(events.Encrypted(log, settings.Keys), settings.ResumableTTL, notices.PollInterval())
+	saver := checkpoints.New(postgres.New(database), checkpoints.WithKeys(settings.Keys))
 	assistants := resources.NewAssistants(database)
 	threads := resources.NewThreads(database, notices, saver)
 	queue := resources.NewQueue(database, notices, settings.Lease)
@@ -86,6 +90,7 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 		CORS: corsOf(project, settings), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
 	})
 	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, schedules.Run)
+	s.loops = append(s.loops, func(ctx context.Context) { encryption.KeepInUse(ctx, database, settings.Lease) })
 	if outbox != nil && role == roleWorker {
 		s.loops = append(s.loops, func(ctx context.Context) { outbox.Run(ctx, nil) })
 	} else if outbox != nil {

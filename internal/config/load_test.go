@@ -132,8 +132,8 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 
 func TestRefusedVariablesSayWhereTheyAreSet(t *testing.T) {
 	t.Setenv("MOUNT_PREFIX", "/api")
-	_, err := loadFiles(t, t.TempDir(), `{`+oneGraph+`, "env": ".env"}`, "LANGGRAPH_AES_KEY=hunter2\nLANGGRAPH_AUTH_TYPE=noop")
-	mentions(t, err, ".env: LANGGRAPH_AES_KEY: not supported", "environment variable MOUNT_PREFIX: not supported")
+	_, err := loadFiles(t, t.TempDir(), `{`+oneGraph+`, "env": ".env"}`, "LANGGRAPH_AES_JSON_KEYS=hunter2\nLANGGRAPH_AUTH_TYPE=noop")
+	mentions(t, err, ".env: LANGGRAPH_AES_JSON_KEYS: not supported", "environment variable MOUNT_PREFIX: not supported")
 	if strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), "AUTH_TYPE") {
 		t.Errorf("the error says too much: %v", err)
 	}

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // Settings is what the operator sets through the environment.
@@ -24,6 +26,8 @@ type Settings struct {
 	PoolSize       int
 	RedisURI       string
 	RedisKeyPrefix string
+	// Keys is nil if no encryption key is set.
+	Keys *keyring.Keyring
 
 	Durability    string
 	Workers       int
@@ -84,6 +88,7 @@ func (v *variables) settings() (Settings, error) {
 		PoolSize:       int(v.whole("LANGGRAPH_POSTGRES_POOL_MAX_SIZE", 0, 1, math.MaxInt32)),
 		RedisURI:       cmp.Or(v.text("REDIS_URI"), v.text("REDIS_URI_CUSTOM")),
 		RedisKeyPrefix: v.text("REDIS_KEY_PREFIX"),
+		Keys:           v.keys(),
 
 		Durability:    v.choice("CAIRN_DURABILITY", "async", "sync", "exit"),
 		Workers:       int(v.whole("CAIRN_WORKERS", int64(runtime.GOMAXPROCS(0)), 1, math.MaxInt32)),

@@ -59,7 +59,6 @@ var unsupported = []option{
 
 	{variable: "LANGGRAPH_AUTH_TYPE", fine: []string{"noop"}, otherwise: leftOpen},
 	{variable: "LANGGRAPH_AUTH", otherwise: leftOpen},
-	{variable: "LANGGRAPH_AES_KEY", otherwise: leftPlain},
 	{variable: "LANGGRAPH_AES_JSON_KEYS", otherwise: leftPlain},
 	{variable: "LANGGRAPH_ENCRYPTION", otherwise: leftPlain},
 	{variable: "LS_DEFAULT_CHECKPOINTER_BACKEND", fine: []string{"default"}, otherwise: leftInOurs},

@@ -17,6 +17,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 const (
@@ -39,6 +41,8 @@ type Options struct {
 	URI      string
 	Schema   string
 	MaxConns int
+	// Keys encrypt and decrypt each Secret.
+	Keys *keyring.Keyring
 }
 
 // DB is a connection pool. Its own Exec, Query and QueryRow try once.
@@ -87,7 +91,7 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
 	}
-	return &DB{qualified: qualified{pool, opts.Schema}, pool: pool, pooled: pooled}, nil
+	return &DB{qualified: qualified{pool, opts.Schema, opts.Keys}, pool: pool, pooled: pooled}, nil
 }
 
 // driverSuffix matches SQLAlchemy's spelling, as in postgresql+asyncpg://.
@@ -146,7 +150,7 @@ func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
 				_ = tx.Rollback(ctx)
 			}
 		}()
-		err = fn(qualified{tx, d.schema})
+		err = fn(qualified{tx, d.schema, d.keys})
 		done = err == nil
 		return err
 	})
@@ -192,6 +196,7 @@ func One[T any](ctx context.Context, q Querier, scan pgx.RowToFunc[T], sql strin
 type qualified struct {
 	inner  Querier
 	schema string
+	keys   *keyring.Keyring
 }
 
 func (q qualified) qualify(sql string) string {
@@ -202,13 +207,14 @@ func (q qualified) qualify(sql string) string {
 }
 
 func (q qualified) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	return q.inner.Exec(ctx, q.qualify(sql), args...)
+	return q.inner.Exec(ctx, q.qualify(sql), q.encryptAll(args)...)
 }
 
 func (q qualified) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	return q.inner.Query(ctx, q.qualify(sql), args...)
+	rows, err := q.inner.Query(ctx, q.qualify(sql), q.encryptAll(args)...)
+	return q.decrypting(sql, rows), err
 }
 
 func (q qualified) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	return q.inner.QueryRow(ctx, q.qualify(sql), args...)
+	return q.inner.QueryRow(ctx, q.qualify(sql), q.encryptAll(args)...)
 }

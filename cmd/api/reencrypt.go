@@ -1,0 +1,49 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cairn-server/cairn/encryption"
+)
+
+type reencryptCommand struct {
+	projectFlags
+	Decrypt    bool   `help:"Store everything unencrypted. LANGGRAPH_AES_KEY must be unset, and the keys in CAIRN_AES_READ_KEYS."`
+	AbandonKey string `help:"Only let servers start without this lost key. What it encrypted stays unreadable." placeholder:"ID"`
+}
+
+func (c *reencryptCommand) Run(signals signals) error {
+	ctx := signals.stop
+	o, err := c.openOffline(ctx, false)
+	if err != nil {
+		return err
+	}
+	defer o.database.close()
+	switch keys := o.settings.Keys; {
+	case c.AbandonKey != "":
+		if err := encryption.Abandon(ctx, o.database.DB, c.AbandonKey); err != nil {
+			return err
+		}
+		fmt.Printf("Key %s is abandoned. In CAIRN_AES_READ_KEYS it would still read its data.\n", c.AbandonKey)
+		return nil
+	case c.Decrypt && keys.Encrypts():
+		return errors.New("--decrypt: move LANGGRAPH_AES_KEY to CAIRN_AES_READ_KEYS first, on every replica too")
+	case !c.Decrypt && !keys.Encrypts():
+		return errors.New("LANGGRAPH_AES_KEY is not set: set it, or pass --decrypt to store everything unencrypted")
+	}
+	return o.with(ctx, func(s *services) error {
+		outcome, err := encryption.Reencrypt(ctx, o.database.DB, s.runner.ResealThreads)
+		fmt.Printf("Rewrote %d checkpoint records, %d fields and %d batches of events.\n", outcome.Records, outcome.Fields, outcome.EventBatches)
+		if outcome.Unreadable > 0 {
+			fmt.Printf("Left %d records and fields as they are: they are damaged, or under an abandoned key.\n", outcome.Unreadable)
+		}
+		for _, id := range outcome.Retired {
+			fmt.Printf("Key %s is retired: remove it from CAIRN_AES_READ_KEYS.\n", id)
+		}
+		if err == nil && !c.Decrypt {
+			fmt.Printf("Everything is encrypted with key %s.\n", o.settings.Keys.CurrentID())
+		}
+		return err
+	})
+}

@@ -1,0 +1,92 @@
+package encryption
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/internal/db"
+)
+
+// field is a column that is written as a db.Secret.
+type field struct {
+	table, column, sqlType string
+}
+
+// fields has them all. A table comes before those that its rows are copied to.
+var fields = []field{
+	{"assistants", "config", "json"}, {"assistants", "context", "json"},
+	{"assistant_versions", "config", "json"}, {"assistant_versions", "context", "json"},
+	{"crons", "payload", "json"},
+	{"runs", "kwargs", "json"}, {"runs", "error", "json"}, {"runs", "traceback", "json"},
+	{"threads", "error", "json"}, {"threads", "values_index", "jsonb"},
+	{"stateless_endings", "run", "json"}, {"stateless_endings", "result", "json"},
+	{"idempotency_keys", "request", "bytea"}, {"idempotency_keys", "run", "json"}, {"idempotency_keys", "result", "json"},
+	{"webhook_deliveries", "payload", "bytea"},
+}
+
+// blocksAtOnce is how much of a table one statement looks through. Going by
+// place needs no index, and a row that moves meanwhile is met by the next pass.
+const blocksAtOnce = 128
+
+// asBytes and fromBytes are SQL for the column's content, and for a value to put in it.
+func (f field) asBytes() string {
+	if f.sqlType == "bytea" {
+		return f.column
+	}
+	return `convert_to(` + f.column + `::text, 'UTF8')`
+}
+
+func (f field) fromBytes(parameter string) string {
+	if f.sqlType == "bytea" {
+		return parameter
+	}
+	return `convert_from(` + parameter + `, 'UTF8')::` + f.sqlType
+}
+
+// reencrypt makes one pass over the column.
+func (f field) reencrypt(ctx context.Context, database *db.DB, pass *Outcome) error {
+	keys := database.Keys()
+	stale := `substr(` + f.asBytes() + `, 1, length($3::bytea)) = $3`
+	if keys.Encrypts() {
+		stale = `NOT ` + stale
+	}
+	list := `SELECT ctid::text FROM cairn.` + f.table + ` WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND ` + stale
+	blocks, err := db.One(ctx, database, pgx.RowTo[int64], `SELECT pg_relation_size('cairn.`+f.table+`') / current_setting('block_size')::bigint`)
+	for from := int64(0); err == nil && from < blocks; from += blocksAtOnce {
+		var places []string
+		places, err = db.All(ctx, database, pgx.RowTo[string], list,
+			fmt.Sprintf("(%d,0)", from), fmt.Sprintf("(%d,0)", from+blocksAtOnce), []byte(db.EnvelopePrefix(keys.CurrentID())))
+		for _, place := range places {
+			if err == nil {
+				err = f.rewrite(ctx, database, place, pass)
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("encrypt %s.%s anew: %w", f.table, f.column, err)
+	}
+	return nil
+}
+
+// rewrite holds no lock while it works, and changes the row only if it is still the one that it read.
+func (f field) rewrite(ctx context.Context, database *db.DB, place string, pass *Outcome) error {
+	type row struct {
+		Version    string
+		Plain      []byte
+		Unreadable error
+	}
+	read := `SELECT xmin::text, ` + f.asBytes() + ` AS secret_field, NULL AS unreadable FROM cairn.` + f.table + ` WHERE ctid = $1::text::tid`
+	write := `UPDATE cairn.` + f.table + ` SET ` + f.column + ` = ` + f.fromBytes("$3") + ` WHERE ctid = $1::text::tid AND xmin::text = $2 RETURNING true`
+	found, err := db.All(ctx, database, pgx.RowToStructByPos[row], read, place)
+	if len(found) == 1 && found[0].Unreadable != nil {
+		pass.Unreadable++
+		return nil
+	}
+	// One that has gone or changed counts too, so that there is another pass.
+	if pass.Fields++; len(found) == 1 {
+		_, err = db.All(ctx, database, pgx.RowTo[bool], write, place, found[0].Version, db.Secret(found[0].Plain))
+	}
+	return err
+}

@@ -1,0 +1,115 @@
+// Package encryption keeps track of the keys that a deployment's data is under, and moves it to another.
+package encryption
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/internal/db"
+)
+
+// Register refuses keys that cannot read all that is stored, and otherwise notes that the current one is in use.
+func Register(ctx context.Context, database *db.DB, lease time.Duration) error {
+	keys := database.Keys()
+	return database.Tx(ctx, func(tx db.Querier) error {
+		// Of two replicas that start together with different keys, the second must see the first's.
+		if _, err := tx.Exec(ctx, `LOCK cairn.encryption_keys IN SHARE ROW EXCLUSIVE MODE`); err != nil {
+			return err
+		}
+		missing, err := db.All(ctx, tx, pgx.RowTo[string], `SELECT key_id FROM cairn.encryption_keys WHERE key_id <> ALL($1) ORDER BY 1`, keys.IDs())
+		if err != nil {
+			return err
+		}
+		if len(missing) > 0 {
+			return fmt.Errorf("%w. Nothing was changed; to rotate, keep the old key in CAIRN_AES_READ_KEYS until `cairn reencrypt` retires it", keys.Missing(missing...))
+		}
+		return markInUse(ctx, tx, keys.CurrentID(), lease)
+	})
+}
+
+func markInUse(ctx context.Context, q db.Querier, id string, lease time.Duration) error {
+	const query = `
+		INSERT INTO cairn.encryption_keys SELECT $1, now() + $2::interval WHERE $1 <> ''
+		ON CONFLICT (key_id) DO UPDATE SET in_use_until = excluded.in_use_until`
+	_, err := q.Exec(ctx, query, id, lease)
+	return err
+}
+
+// KeepInUse stops the current key from being retired, until ctx ends.
+func KeepInUse(ctx context.Context, database *db.DB, lease time.Duration) {
+	renew := db.Within(lease, func(ctx context.Context) error { return markInUse(ctx, database, database.Keys().CurrentID(), lease) })
+	for database.Keys().Encrypts() && pause(ctx, lease/3) == nil {
+		if err := renew(ctx); err != nil {
+			slog.Debug("could not note that the encryption key is in use", "error", err)
+		}
+	}
+}
+
+func pause(ctx context.Context, length time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(length):
+	}
+	return ctx.Err()
+}
+
+// oldKey is a key other than the current one that data may be under.
+type oldKey struct {
+	ID    string
+	Until time.Time
+	// Left is how long it still counts as in use.
+	Left time.Duration
+}
+
+// unusedKeys returns the old keys once their last users' marks have run out, or fails if one is renewed.
+func unusedKeys(ctx context.Context, database *db.DB) ([]oldKey, error) {
+	const query = `SELECT key_id, in_use_until, in_use_until - now() FROM cairn.encryption_keys WHERE key_id <> $1 ORDER BY 1`
+	var first []oldKey
+	for {
+		keys, err := db.All(ctx, database, pgx.RowToStructByPos[oldKey], query, database.Keys().CurrentID())
+		if err != nil || !slices.ContainsFunc(keys, func(key oldKey) bool { return key.Left > 0 }) {
+			return keys, err
+		}
+		if first == nil {
+			first = keys
+		}
+		for _, key := range keys {
+			if !slices.ContainsFunc(first, func(was oldKey) bool { return was.ID == key.ID && was.Until.Equal(key.Until) }) {
+				return nil, stillInUse(key.ID)
+			}
+		}
+		if err := pause(ctx, 100*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func stillInUse(id string) error {
+	return fmt.Errorf("a replica still encrypts with key %s: give every replica this LANGGRAPH_AES_KEY first", id)
+}
+
+// retire forgets a key, unless it has been used since it was listed.
+func retire(ctx context.Context, database *db.DB, key oldKey) error {
+	tag, err := database.Exec(ctx, `DELETE FROM cairn.encryption_keys WHERE key_id = $1 AND in_use_until = $2`, key.ID, key.Until)
+	if err == nil && tag.RowsAffected() == 0 {
+		return stillInUse(key.ID)
+	}
+	return err
+}
+
+// Abandon lets replicas start without a key that is lost. What it encrypted stays stored, and unreadable.
+func Abandon(ctx context.Context, database *db.DB, id string) error {
+	if slices.Contains(database.Keys().IDs(), id) {
+		return fmt.Errorf("key %s is not lost: it is in LANGGRAPH_AES_KEY or CAIRN_AES_READ_KEYS", id)
+	}
+	tag, err := database.Exec(ctx, `DELETE FROM cairn.encryption_keys WHERE key_id = $1`, id)
+	if err == nil && tag.RowsAffected() == 0 {
+		return fmt.Errorf("no stored data is known to be under a key with the id %.40q", id)
+	}
+	return err
+}

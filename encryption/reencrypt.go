@@ -1,0 +1,81 @@
+package encryption
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/db"
+)
+
+// mostPasses ends the chase after threads that are never free, or a replica that writes without the key.
+const mostPasses = 5
+
+// Outcome is what Reencrypt did.
+type Outcome struct {
+	// Records, Fields and EventBatches were rewritten.
+	Records, Fields, EventBatches int
+	// Unreadable records and fields are damaged or under a lost key, and stay as they are.
+	Unreadable int
+	// Busy threads could not be claimed.
+	Busy []uuid.UUID
+	// Retired names the keys that nothing needs any more.
+	Retired []string
+}
+
+// Reencrypt puts all that is stored under the current key, or with none decrypts it, and then retires
+// the other keys. It is safe beside running replicas. threads makes one pass over their checkpoints.
+func Reencrypt(ctx context.Context, database *db.DB, threads func(context.Context, *Outcome) error) (total Outcome, err error) {
+	old, err := unusedKeys(ctx, database)
+	if err != nil {
+		return total, err
+	}
+	// Rows move and threads are copied meanwhile, so only a pass that finds nothing is proof.
+	for passes := 1; ; passes++ {
+		pass, err := onePass(ctx, database, threads)
+		total.Records, total.Fields, total.EventBatches = total.Records+pass.Records, total.Fields+pass.Fields, total.EventBatches+pass.EventBatches
+		total.Unreadable, total.Busy = pass.Unreadable, pass.Busy
+		if err != nil {
+			return total, err
+		}
+		if pass.Records+pass.Fields+pass.EventBatches+len(pass.Busy) == 0 {
+			break
+		}
+		if len(pass.Busy) > 0 {
+			err = pause(ctx, 500*time.Millisecond)
+		}
+		switch {
+		case err != nil:
+			return total, err
+		case passes < mostPasses:
+		case len(pass.Busy) > 0:
+			return total, fmt.Errorf("threads with a pending or running run are not done (%d, such as %s): run it again when they are free", len(pass.Busy), pass.Busy[0])
+		default:
+			return total, errors.New("data keeps appearing that is not under the current key: give every replica this LANGGRAPH_AES_KEY, and run it again")
+		}
+	}
+	for _, key := range old {
+		if err := retire(ctx, database, key); err != nil {
+			return total, err
+		}
+		total.Retired = append(total.Retired, key.ID)
+	}
+	return total, nil
+}
+
+func onePass(ctx context.Context, database *db.DB, threads func(context.Context, *Outcome) error) (pass Outcome, err error) {
+	if err := threads(ctx, &pass); err != nil {
+		return pass, err
+	}
+	for _, field := range fields {
+		if err := field.reencrypt(ctx, database, &pass); err != nil {
+			return pass, err
+		}
+	}
+	pass.EventBatches, err = events.Reencrypt(ctx, database)
+	return pass, err
+}

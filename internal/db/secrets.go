@@ -1,0 +1,137 @@
+package db
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/internal/keyring"
+)
+
+// Secret is an argument of JSON, for a json or bytea column, that is encrypted if
+// there is a key. Nil is NULL. A []Secret becomes a text[].
+//
+// Query decrypts each column whose name begins with "secret_". A row that it cannot decrypt is
+// an error, unless the statement also selects NULL AS unreadable, into an error that then says why.
+type Secret []byte
+
+// An encrypted Secret is a JSON string: this, the key's id, a colon and the message in base64.
+const envelopeStart = `"cairn:aes:`
+
+var secretBinding = []byte("field")
+
+// Keys are those that the database was opened with.
+func (d *DB) Keys() *keyring.Keyring { return d.keys }
+
+// EnvelopePrefix is how the text of a Secret begins that has the key, or with "" any key.
+func EnvelopePrefix(keyID string) string { return envelopeStart + keyID }
+
+func (q qualified) encrypt(plain Secret) []byte {
+	if plain != nil && q.keys.Encrypts() {
+		envelope := []byte(EnvelopePrefix(q.keys.CurrentID()) + ":")
+		return append(base64.StdEncoding.AppendEncode(envelope, q.keys.Encrypt(nil, plain, secretBinding)), '"')
+	}
+	if bytes.HasPrefix(plain, []byte(envelopeStart)) {
+		// The same string in another spelling, so that no user's text passes for an envelope.
+		return slices.Concat([]byte(`"\u0063`), plain[2:])
+	}
+	return plain
+}
+
+func (q qualified) decrypt(stored []byte) ([]byte, error) {
+	rest, encrypted := bytes.CutPrefix(stored, []byte(envelopeStart))
+	if !encrypted {
+		return stored, nil
+	}
+	id, encoded, _ := bytes.Cut(bytes.TrimSuffix(rest, []byte(`"`)), []byte(":"))
+	message, err := base64.StdEncoding.AppendDecode(nil, encoded)
+	if err != nil || keyring.IDOf(message) != string(id) {
+		return nil, keyring.ErrAltered
+	}
+	return q.keys.Decrypt(message, secretBinding)
+}
+
+// encryptAll leaves args as they are, because a statement may be repeated with them.
+func (q qualified) encryptAll(args []any) []any {
+	args = slices.Clone(args)
+	for i, arg := range args {
+		switch secret := arg.(type) {
+		case Secret:
+			args[i] = q.encrypt(secret)
+		case []Secret:
+			texts := make([]string, len(secret))
+			for j := range secret {
+				texts[j] = string(q.encrypt(secret[j]))
+			}
+			args[i] = texts
+		}
+	}
+	return args
+}
+
+const secretColumn = "secret_"
+
+func (q qualified) decrypting(sql string, rows pgx.Rows) pgx.Rows {
+	if !strings.Contains(sql, secretColumn) {
+		return rows
+	}
+	return secretRows{rows, q}
+}
+
+type secretRows struct {
+	pgx.Rows
+	source qualified
+}
+
+func (r secretRows) Scan(targets ...any) error {
+	fields, scanned := r.FieldDescriptions(), slices.Clone(targets)
+	if len(fields) != len(targets) {
+		return fmt.Errorf("scan %d columns into %d targets", len(fields), len(targets))
+	}
+	stored := make([][]byte, len(fields))
+	var excuse *error
+	for i, field := range fields {
+		if strings.HasPrefix(field.Name, secretColumn) {
+			scanned[i] = &stored[i]
+		} else if target, ok := targets[i].(*error); ok {
+			excuse, scanned[i] = target, nil
+		}
+	}
+	if err := r.Rows.Scan(scanned...); err != nil {
+		return err
+	}
+	for i, data := range stored {
+		if data == nil {
+			continue
+		}
+		if err := r.source.reveal(data, targets[i]); err != nil {
+			err = fmt.Errorf("read the stored %s: %w", strings.TrimPrefix(fields[i].Name, secretColumn), err)
+			if excuse == nil {
+				return err
+			}
+			*excuse = err
+		}
+	}
+	return nil
+}
+
+func (q qualified) reveal(stored []byte, target any) error {
+	plain, err := q.decrypt(stored)
+	if err != nil {
+		return err
+	}
+	switch raw := target.(type) {
+	case *[]byte:
+		*raw = plain
+	case *json.RawMessage:
+		*raw = plain
+	default:
+		return json.Unmarshal(plain, target)
+	}
+	return nil
+}
