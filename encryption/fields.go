@@ -50,7 +50,7 @@ func (f field) reencrypt(ctx context.Context, database *db.DB, pass *Outcome) er
 	keys := database.Keys()
 	stale := `substr(` + f.asBytes() + `, 1, length($3::bytea)) = $3`
 	if keys.Encrypts() {
-		stale = `NOT ` + stale
+		stale = `NOT ` + stale + ` AND ` + f.asBytes() + ` <> '{}'`
 	}
 	list := `SELECT ctid::text FROM cairn.` + f.table + ` WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND ` + stale
 	blocks, err := db.One(ctx, database, pgx.RowTo[int64], `SELECT pg_relation_size('cairn.`+f.table+`') / current_setting('block_size')::bigint`)

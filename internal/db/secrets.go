@@ -32,7 +32,8 @@ func (d *DB) Keys() *keyring.Keyring { return d.keys }
 func EnvelopePrefix(keyID string) string { return envelopeStart + keyID }
 
 func (q qualified) encrypt(plain Secret) []byte {
-	if plain != nil && q.keys.Encrypts() {
+	// {} hides nothing, and in the plain a default assistant outlives a lost key.
+	if plain != nil && string(plain) != "{}" && q.keys.Encrypts() {
 		envelope := []byte(EnvelopePrefix(q.keys.CurrentID()) + ":")
 		return append(base64.StdEncoding.AppendEncode(envelope, q.keys.Encrypt(nil, plain, secretBinding)), '"')
 	}
