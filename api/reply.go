@@ -24,6 +24,7 @@ var statusOfFault = map[fault.Kind]int{
 	fault.Unsuitable:   http.StatusBadRequest,
 	fault.Precondition: http.StatusPreconditionFailed,
 	fault.Unavailable:  http.StatusServiceUnavailable,
+	fault.Unsupported:  http.StatusNotImplemented,
 }
 
 func writeError(w http.ResponseWriter, r *http.Request, err error) {

@@ -3,6 +3,7 @@ package checkpoints
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 
 	"github.com/google/uuid"
 )
@@ -10,12 +11,19 @@ import (
 // Backend keeps records in a database, and understands nothing of their data.
 // Each read sees one moment: all of a commit or sweep, or none of it.
 type Backend interface {
+	// Name is postgres or mongo.
+	Name() string
+	// Reachable returns an error while the database is known to be down. It does not wait.
+	Reachable() error
+
+	// Fence ends the thread's earlier claims, if the database cannot see that by itself.
+	Fence(ctx context.Context, claim Claim) error
 	// Commit stores each batch whole, or not at all if its claim has ended. It tries
 	// once. A record that is there already is skipped; a different one in its place is an error.
 	Commit(ctx context.Context, batches []Batch) (fenced []bool, err error)
 	// Sweep removes records and replaces others, all at once, or returns ErrFenced. It tries once.
 	Sweep(ctx context.Context, claim Claim, remove []int64, replace []Record) error
-	// Transient reports whether a failed Commit or Sweep is worth repeating.
+	// Transient reports whether a failed call is worth repeating.
 	Transient(err error) bool
 
 	// Checkpoints returns the newest version of each checkpoint on the page, and
@@ -35,6 +43,9 @@ type Backend interface {
 	// Delete removes all records of threads that nobody can claim any more.
 	Delete(ctx context.Context, threads []int64) error
 }
+
+// ErrSecondWriter is a Commit's error when another record is in the place of one of its own.
+var ErrSecondWriter = errors.New("another writer has stored records under the same claim")
 
 // Kind says what a record holds.
 type Kind int16

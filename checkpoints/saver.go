@@ -19,6 +19,9 @@ var ErrDamaged = errors.New("stored state is damaged")
 // Saver is what the rest of Cairn needs of checkpoint storage. A thread is
 // named by its storage key.
 type Saver interface {
+	Capabilities() Capabilities
+	// Reachable returns an error while the backend is known to be down. It does not wait.
+	Reachable() error
 	// Reader reads what is committed.
 	Reader(thread int64) Reader
 	// Writer starts writing under a claim. A claim has one writer, ever:

@@ -21,9 +21,13 @@ func New(backend Backend, options ...Option) Saver {
 
 func (s *storage) Reader(thread int64) Reader { return reader{storage: s, thread: thread} }
 
-func (s *storage) Writer(_ context.Context, claim Claim) (Writer, error) {
+func (s *storage) Writer(ctx context.Context, claim Claim) (Writer, error) {
 	if claim.Epoch < 0 || claim.Epoch >= math.MaxInt32 {
 		return nil, fmt.Errorf("write checkpoints: epoch %d is out of range", claim.Epoch)
+	}
+	s = s.forClaim(claim)
+	if err := s.backend.Fence(ctx, claim); err != nil {
+		return nil, err
 	}
 	return &writer{
 		reader: reader{storage: s, thread: claim.Thread, memory: &memory{}},

@@ -1,5 +1,6 @@
 """Starts the built binary as a user would, and gives tests the official clients for it."""
 
+import contextlib
 import os
 import re
 import signal
@@ -15,13 +16,18 @@ import httpx
 import psycopg
 from langgraph_sdk import get_client, get_sync_client
 
+import mongo_support
+
 ROOT = Path(__file__).parent.parent
 PROJECTS = ROOT / "e2e" / "projects"
 BINARY = os.environ.get("CAIRN_TEST_BINARY", str(ROOT / "bin" / "cairn"))
 PYTHON = os.environ.get("CAIRN_TEST_PYTHON", sys.executable)
+BACKEND = os.environ.get("CAIRN_TEST_BACKEND", "postgres")
 
 # Whatever the developer's shell says about databases, tracing or models must not reach a test's server.
-UNWANTED = re.compile(r"CAIRN_|DATABASE_|POSTGRES_|REDIS_|LANGSMITH_|LANGCHAIN_|LANGGRAPH_|BG_JOB_|PORT$|.*_API_KEY$")
+UNWANTED = re.compile(
+    r"CAIRN_|LS_|MONGODB_|DATABASE_|POSTGRES_|REDIS_|LANGSMITH_|LANGCHAIN_|LANGGRAPH_|BG_JOB_|PORT$|.*_API_KEY$"
+)
 
 
 def shared_database():
@@ -54,15 +60,29 @@ class Server:
 
     It gets a schema of its own, unless `beside` names a replica whose database to share.
     With `private` it has no DATABASE_URI. A value of None in `env` unsets the variable.
+    `backend` is postgres or mongo, and `mongo` the URI of another MongoDB server than the shared one.
     """
 
-    def __init__(self, project, *, env=None, args=(), command="serve", beside=None, database=None, private=False):
+    def __init__(
+        self,
+        project,
+        *,
+        env=None,
+        args=(),
+        command="serve",
+        beside=None,
+        database=None,
+        private=False,
+        backend=None,
+        mongo=None,
+    ):
         path = PROJECTS / project
         self.config = path / "langgraph.json" if path.is_dir() else path
         self.database = None if private else database or (beside.database if beside else shared_database())
         self.schema = "cairn" if private else beside.schema if beside else f"e2e_{uuid.uuid4().hex}"
         self._owns_schema = not (private or beside or database)
         settings = {"DATABASE_URI": self.database, "CAIRN_SCHEMA": self.schema, "CAIRN_WORKERS": "1", **(env or {})}
+        settings = self._choose_backend(backend, mongo, beside) | settings
         self.env = {name: str(value) for name, value in (clean_environment() | settings).items() if value is not None}
         self._folder = tempfile.TemporaryDirectory(prefix="cairn-e2e-")
         self._log = Path(self._folder.name) / "log"
@@ -74,6 +94,20 @@ class Server:
             self._command += ["--python", PYTHON]
         self.process = None
         self.port = 0
+
+    def _choose_backend(self, backend, mongo, beside):
+        self.backend = backend or (beside.backend if beside else BACKEND)
+        self.mongo = self.mongo_uri = None
+        if self.backend != "mongo":
+            return {}
+        shares = beside is not None and beside.mongo is not None
+        self._owns_mongo = not (shares or mongo)
+        if shares:
+            self.mongo, self.mongo_uri = beside.mongo, beside.mongo_uri
+        else:
+            server, name = mongo or mongo_support.shared_mongo(), f"e2e_{uuid.uuid4().hex}"
+            self.mongo, self.mongo_uri = mongo_support.client(server)[name], mongo_support.database_uri(server, name)
+        return {"LS_DEFAULT_CHECKPOINTER_BACKEND": "mongo", "LS_MONGODB_URI": self.mongo_uri}
 
     def start(self, timeout=120):
         """Starts it, or starts it again on the same port."""
@@ -119,16 +153,23 @@ class Server:
         return [int(row[0]) for row in rows if row[1:2] == [str(self.process.pid)] and "cairn-worker" in row[2]]
 
     def sql(self, query, *params):
-        """Runs a statement with the server's schema on the search path."""
+        """Runs a statement with the server's schema on the search path. It sees MongoDB's records as their table."""
         with psycopg.connect(self.database, autocommit=True, options=f"-c search_path={self.schema}") as connection:
-            cursor = connection.execute(query, params or None)
-            return cursor.fetchall() if cursor.description is not None else None
+            records = contextlib.nullcontext()
+            if self.mongo is not None and mongo_support.TABLE.search(query):
+                records = mongo_support.records_as_table(connection, self.mongo)
+                query = mongo_support.TABLE.sub("checkpoint_records", query)
+            with records:
+                cursor = connection.execute(query, params or None)
+                return cursor.fetchall() if cursor.description is not None else None
 
     def close(self):
         if self.process is not None and self.process.poll() is None:
             self.kill()
         if self._owns_schema:
             self.sql(f"DROP SCHEMA IF EXISTS {self.schema} CASCADE")
+        if self.mongo is not None and self._owns_mongo:
+            self.mongo.client.drop_database(self.mongo)
         self._folder.cleanup()
 
     def __enter__(self):

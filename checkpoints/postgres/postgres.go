@@ -45,6 +45,14 @@ type backend struct {
 // New returns a backend on the database that also holds the threads, whose rows fence its writes.
 func New(database *db.DB) checkpoints.Backend { return backend{database} }
 
+func (backend) Name() string { return "postgres" }
+
+// Reachable has nothing to add: without PostgreSQL no run is created or claimed.
+func (backend) Reachable() error { return nil }
+
+// Fence has nothing to do: the claim raised the epoch in the thread's row.
+func (backend) Fence(context.Context, checkpoints.Claim) error { return nil }
+
 func (backend) Transient(err error) bool { return db.Transient(err) }
 
 func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]bool, error) {
@@ -68,7 +76,7 @@ func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]boo
 	}
 	holding, err := pgx.CollectRows(result, pgx.RowToStructByPos[claim])
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.ColumnName == "data" {
-		return nil, errors.New("another writer has stored records under the same claim")
+		return nil, checkpoints.ErrSecondWriter
 	} else if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/checkpoints/postgres"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/encryption"
 	"github.com/cairn-server/cairn/events"
@@ -59,8 +58,13 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 	if err != nil {
 		return nil, err
 	}
+	s := &services{workers: pool}
+	backend, err := s.openBackend(ctx, project, database)
+	if err != nil {
+		return nil, err
+	}
 	hub := events.NewHub(events.Encrypted(log, settings.Keys), settings.ResumableTTL, notices.PollInterval())
-	saver := checkpoints.New(postgres.New(database), checkpoints.WithKeys(settings.Keys))
+	saver := checkpoints.New(backend, checkpoints.WithKeys(settings.Keys))
 	assistants := resources.NewAssistants(database)
 	threads := resources.NewThreads(database, notices, saver)
 	queue := resources.NewQueue(database, notices, settings.Lease)
@@ -72,7 +76,7 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 		slots = 0
 	}
 
-	s := &services{workers: pool, assistants: assistants}
+	s.assistants = assistants
 	memory, err := s.openStore(ctx, project, database)
 	if err != nil {
 		return nil, err

@@ -44,6 +44,7 @@ func Load(path string) (*Project, error) {
 	p.readCheckpointer(root.get("checkpointer"))
 	p.readHTTP(root)
 	refusedVariables := p.checkUnsupported(root)
+	refusedVariables = append(refusedVariables, p.readBackend(root.get("checkpointer")))
 
 	var mistakes []error
 	for _, mistake := range *root.mistakes {

@@ -122,7 +122,7 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 		with(`"http": {"cors": {"allow_origin_regex": "a)|(b"}}`):            "http.cors.allow_origin_regex: error parsing regexp",
 		with(`"auth": {"path": "./agent.py:auth"}`):                          "auth: not supported",
 		with(`"http": {"disable_runs": true}`):                               "http.disable_runs: not supported",
-		with(`"checkpointer": {"backend": "mongo"}`):                         "checkpointer.backend: not supported",
+		with(`"checkpointer": {"backend": "mongo"}`):                         "backend is mongo: set LS_MONGODB_URI",
 		with(`"env": {"LANGGRAPH_AUTH_TYPE": "langsmith"}`):                  "env.LANGGRAPH_AUTH_TYPE: not supported",
 	} {
 		_, err := loadFiles(t, dir, document, "")

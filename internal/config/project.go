@@ -31,6 +31,8 @@ type Project struct {
 	Serde     Serde
 	Store     Store
 	ThreadTTL ThreadTTL
+	// Checkpointer is the rest of "checkpointer".
+	Checkpointer Checkpointer
 	// Webhooks is the object "webhooks", or nil.
 	Webhooks        json.RawMessage
 	DisableWebhooks bool

@@ -20,6 +20,7 @@ const (
 	Unavailable                  // try again later
 	TooMany                      // a limit is reached; see OverLimit
 	Timeout                      // the client was too slow
+	Unsupported                  // this deployment cannot do it
 )
 
 type fault struct {

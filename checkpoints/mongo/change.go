@@ -1,0 +1,177 @@
+package mongo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cairn-server/cairn/checkpoints"
+)
+
+const (
+	// mostChanges is how many a head lists before their documents are settled.
+	mostChanges = 32
+	// mostAtOnce is how many threads of one group are committed at a time.
+	mostAtOnce = 16
+)
+
+// change is a commit or a sweep.
+type change struct {
+	claim   checkpoints.Claim
+	records []checkpoints.Record
+	// remove has every sequence that a sweep removes or replaces.
+	remove []int64
+}
+
+// Commit implements checkpoints.Backend.
+func (b *Backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]bool, error) {
+	fenced := make([]bool, len(batches))
+	var group errgroup.Group
+	group.SetLimit(mostAtOnce)
+	for i, batch := range batches {
+		group.Go(func() error {
+			err := b.apply(ctx, change{claim: batch.Claim, records: batch.Records})
+			if fenced[i] = errors.Is(err, checkpoints.ErrFenced); fenced[i] {
+				return nil
+			}
+			return err
+		})
+	}
+	return fenced, group.Wait()
+}
+
+// Sweep implements checkpoints.Backend.
+func (b *Backend) Sweep(ctx context.Context, claim checkpoints.Claim, remove []int64, replace []checkpoints.Record) error {
+	return b.apply(ctx, change{claim: claim, records: replace, remove: slices.Concat(remove, seqsOf(replace))})
+}
+
+func seqsOf(records []checkpoints.Record) []int64 {
+	seqs := make([]int64, len(records))
+	for i, r := range records {
+		seqs[i] = r.Seq
+	}
+	return seqs
+}
+
+// apply tries again if the head moved meanwhile, as when an earlier try that timed out takes effect after all.
+func (b *Backend) apply(ctx context.Context, c change) error {
+	return b.do(ctx, func(ctx context.Context) error {
+		for {
+			v, err := b.view(ctx, c.claim.Thread)
+			if err != nil {
+				return err
+			}
+			if !v.live || !v.admits(c.claim.Epoch) {
+				return checkpoints.ErrFenced
+			}
+			if done, err := b.try(ctx, v, c); done || err != nil {
+				return err
+			}
+		}
+	})
+}
+
+// try writes the change's documents under an id of their own, which only the head can make count.
+func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err error) {
+	id, next, sweeping := bson.NewObjectID(), v.head, len(c.remove) > 0
+	if sweeping || len(v.Changes) >= mostChanges {
+		if err := v.settle(ctx); err != nil {
+			return false, err
+		}
+		next.Changes, next.From = nil, next.Last
+	}
+	if sweeping {
+		next.Sweep = id
+		err = v.doom(ctx, c.remove, id)
+	} else {
+		c.records, err = v.notYetStored(ctx, c.records)
+	}
+	if err != nil {
+		return false, err
+	}
+	next.Version, next.Changes = next.Version+1, append(slices.Clone(next.Changes), id)
+	for _, r := range c.records {
+		next.From, next.Last = min(next.From, r.Seq), max(next.Last, r.Seq)
+	}
+	if len(c.records) > 0 {
+		if _, err := b.records.InsertMany(ctx, documentsOf(c.records, next, id)); err != nil {
+			return false, err
+		}
+	}
+	// Even with nothing new: the answer proves that what an earlier try stored is durable.
+	result, err := b.heads.ReplaceOne(ctx, bson.M{"_id": v.Thread, "epoch": v.Epoch, "version": v.Version, "deleted": absent}, next)
+	switch {
+	case err != nil:
+		return false, err
+	case result.MatchedCount == 0:
+		return false, v.erase(ctx, bson.M{"seq": bson.M{"$gte": next.From}, "change": id})
+	case sweeping:
+		v.head = next
+		return true, v.eraseDead(ctx)
+	}
+	return true, nil
+}
+
+// notYetStored leaves out the records that an earlier try has stored.
+func (v view) notYetStored(ctx context.Context, records []checkpoints.Record) ([]checkpoints.Record, error) {
+	stored, err := v.findSeqs(ctx, slices.DeleteFunc(seqsOf(records), func(seq int64) bool { return seq > v.Last }))
+	if err != nil || len(stored) == 0 {
+		return records, err
+	}
+	data := map[int64][]byte{}
+	for _, r := range stored {
+		data[r.Seq] = r.Data
+	}
+	var fresh []checkpoints.Record
+	for _, r := range records {
+		if there, taken := data[r.Seq]; !taken {
+			fresh = append(fresh, r)
+		} else if !bytes.Equal(there, r.Data) {
+			return nil, checkpoints.ErrSecondWriter
+		}
+	}
+	return fresh, nil
+}
+
+// settle lets the head forget its changes: their documents count from now on without it.
+// It makes no document, so a process that wakes up after a takeover does no harm by it.
+func (v view) settle(ctx context.Context) error {
+	if len(v.Changes) == 0 {
+		return nil
+	}
+	listed := bson.M{"thread": v.Thread, "seq": bson.M{"$gte": v.From}, "change": in(v.Changes)}
+	_, err := v.records.UpdateMany(ctx, listed, bson.M{"$unset": bson.M{"change": ""}}, options.UpdateMany().SetHint(bySeq))
+	if err == nil && slices.Contains(v.Changes, v.Sweep) {
+		// The process that swept may have died before it erased.
+		err = v.eraseDead(ctx)
+	}
+	return err
+}
+
+// doom marks documents to go when the sweep takes effect. The marks are a set, so a stale sweep cannot undo another's.
+func (v view) doom(ctx context.Context, seqs []int64, sweep bson.ObjectID) error {
+	for some := range slices.Chunk(seqs, mostListed) {
+		doomed := bson.M{"thread": v.Thread, "seq": in(some)}
+		if _, err := v.records.UpdateMany(ctx, doomed, bson.M{"$addToSet": bson.M{"swept": sweep}}, options.UpdateMany().SetHint(bySeq)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eraseDead deletes what the head's sweep removed, and what changes wrote that can never take effect.
+func (v view) eraseDead(ctx context.Context) error {
+	lost := bson.M{"version": bson.M{"$lte": v.Version}, "change": bson.M{"$nin": v.settledOrListed()}}
+	return v.erase(ctx, bson.M{"$or": bson.A{bson.M{"swept": v.Sweep}, lost}})
+}
+
+func (v view) erase(ctx context.Context, filter bson.M) error {
+	filter["thread"] = v.Thread
+	_, err := v.records.DeleteMany(ctx, filter, options.DeleteMany().SetHint(bySeq))
+	return err
+}

@@ -1,0 +1,150 @@
+// Package mongo keeps checkpoint records in MongoDB.
+//
+// It uses no transactions, so a standalone mongod will do. A change is first
+// written where no read looks, and takes effect through one conditional update
+// of the thread's head document. docs/backends.md gives the layout.
+package mongo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/cairn-server/cairn/checkpoints"
+)
+
+// The indexes of the records. Every query names one, since each suits a short thread and only one a long thread.
+const (
+	bySeq       = "by_seq"
+	byID        = "by_id"
+	byNamespace = "by_namespace"
+)
+
+const (
+	// selectionPatience is how long an operation waits for a primary, unless the URI says otherwise.
+	selectionPatience = 2 * time.Second
+	startPatience     = 15 * time.Second
+)
+
+// Backend is a checkpoints.Backend on one MongoDB database.
+type Backend struct {
+	database               *mongo.Database
+	heads, records, owners *mongo.Collection
+	health                 *health
+}
+
+// Open connects to the database that the URI's path names, and makes the indexes that it lacks.
+func Open(ctx context.Context, uri string) (*Backend, error) {
+	parsed, err := connstring.ParseAndValidate(uri)
+	if err != nil {
+		return nil, fmt.Errorf("read the MongoDB URI: %w", err)
+	}
+	if parsed.Database == "" {
+		return nil, errors.New("the MongoDB URI must name a database in its path, as in mongodb://host:27017/agent")
+	}
+	if parsed.WNumberSet || parsed.WString != "" && parsed.WString != "majority" || parsed.JSet && !parsed.J {
+		return nil, errors.New("the MongoDB URI sets w or journal, but a checkpoint is safe only with w=majority and journal=true; remove them")
+	}
+	client, err := mongo.Connect(options.Client().SetAppName("cairn").SetServerSelectionTimeout(selectionPatience).ApplyURI(uri).
+		SetWriteConcern(&writeconcern.WriteConcern{W: "majority", Journal: new(true)}).
+		SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary()))
+	if err != nil {
+		return nil, fmt.Errorf("connect to MongoDB: %w", err)
+	}
+	database := client.Database(parsed.Database)
+	b := &Backend{
+		database: database, health: watch(client),
+		heads: database.Collection("cairn_heads"), records: database.Collection("cairn_records"), owners: database.Collection("cairn_deployment"),
+	}
+	// An election may be under way.
+	for began := time.Now(); ; {
+		if err = b.makeIndexes(ctx); !outage(err) || ctx.Err() != nil || time.Since(began) > startPatience {
+			break
+		}
+		time.Sleep(pingPause)
+	}
+	if err != nil {
+		b.Close()
+		return nil, fmt.Errorf("connect to MongoDB: %w", err)
+	}
+	return b, nil
+}
+
+func (b *Backend) makeIndexes(ctx context.Context) error {
+	index := func(name string, partial bson.M, fields ...string) mongo.IndexModel {
+		model := mongo.IndexModel{Options: options.Index().SetName(name)}
+		if partial != nil {
+			model.Options.SetPartialFilterExpression(partial)
+		}
+		var keys bson.D
+		for _, field := range fields {
+			keys = append(keys, bson.E{Key: field, Value: 1})
+		}
+		model.Keys = keys
+		return model
+	}
+	_, err := b.records.Indexes().CreateMany(ctx, []mongo.IndexModel{
+		index(bySeq, nil, "thread", "seq"),
+		index(byID, bson.M{"checkpoint": present}, "thread", "checkpoint"),
+		index(byNamespace, bson.M{"kind": checkpoints.KindCheckpoint}, "thread", "namespace", "seq"),
+	})
+	if err == nil {
+		_, err = b.heads.Indexes().CreateOne(ctx, index("tombstones", bson.M{"deleted": present}, "deleted"))
+	}
+	return err
+}
+
+// Close disconnects.
+func (b *Backend) Close() {
+	b.health.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = b.database.Client().Disconnect(ctx)
+}
+
+// Name implements checkpoints.Backend.
+func (*Backend) Name() string { return "mongo" }
+
+// Database is the name of the database.
+func (b *Backend) Database() string { return b.database.Name() }
+
+// Owner returns the deployment whose threads the database holds, or uuid.Nil.
+func (b *Backend) Owner(ctx context.Context) (uuid.UUID, error) {
+	var owner struct{ Deployment string }
+	err := b.owners.FindOne(ctx, bson.M{"_id": "owner"}).Decode(&owner)
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return uuid.Nil, nil
+	} else if err != nil {
+		return uuid.Nil, err
+	}
+	return uuid.Parse(owner.Deployment)
+}
+
+// Adopt gives the database to a deployment, unless it has an owner, and returns its owner.
+func (b *Backend) Adopt(ctx context.Context, deployment uuid.UUID) (uuid.UUID, error) {
+	_, err := b.owners.InsertOne(ctx, bson.M{"_id": "owner", "deployment": deployment.String()})
+	if mongo.IsDuplicateKeyError(err) {
+		return b.Owner(ctx)
+	}
+	return deployment, err
+}
+
+// HighestThread returns the highest storage key that the database knows, or 0.
+func (b *Backend) HighestThread(ctx context.Context) (int64, error) {
+	var highest head
+	err := b.heads.FindOne(ctx, bson.M{}, options.FindOne().SetSort(bson.M{"_id": -1})).Decode(&highest)
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return 0, nil
+	}
+	return highest.Thread, err
+}

@@ -1,0 +1,6 @@
+//go:build nofencing
+
+package mongo
+
+// admits ignores the epoch. This build exists to show that chaos tests fail without fencing.
+func (head) admits(int64) bool { return true }

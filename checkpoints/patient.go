@@ -1,0 +1,40 @@
+package checkpoints
+
+import "context"
+
+// patient is a backend whose calls wait out an outage, as commits do. A run must not fail, or use up its attempts, in one.
+type patient struct{ Backend }
+
+// forClaim returns the storage that a claim's writer works on. A held claim serves a request, which is better refused than kept waiting.
+func (s *storage) forClaim(claim Claim) *storage {
+	if claim.Hold {
+		return s
+	}
+	waiting := *s
+	waiting.backend = patient{s.backend}
+	return &waiting
+}
+
+func (p patient) Fence(ctx context.Context, claim Claim) error {
+	return persist(ctx, p, func(ctx context.Context) error { return p.Backend.Fence(ctx, claim) })
+}
+
+func (p patient) read(ctx context.Context, read func() ([]Record, error)) (records []Record, err error) {
+	err = persist(ctx, p, func(context.Context) (err error) {
+		records, err = read()
+		return err
+	})
+	return records, err
+}
+
+func (p patient) Checkpoints(ctx context.Context, thread int64, page Page) ([]Record, error) {
+	return p.read(ctx, func() ([]Record, error) { return p.Backend.Checkpoints(ctx, thread, page) })
+}
+
+func (p patient) Chains(ctx context.Context, thread int64, values []int64) ([]Record, error) {
+	return p.read(ctx, func() ([]Record, error) { return p.Backend.Chains(ctx, thread, values) })
+}
+
+func (p patient) Find(ctx context.Context, thread int64, filter Filter) ([]Record, error) {
+	return p.read(ctx, func() ([]Record, error) { return p.Backend.Find(ctx, thread, filter) })
+}

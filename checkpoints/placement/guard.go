@@ -1,0 +1,143 @@
+package placement
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+)
+
+// trustFor is how long a server goes by the marker as it last read it.
+const trustFor = 2 * time.Second
+
+// Guard is a backend that begins no change while the checkpoints are being moved, and
+// reads nothing once they have gone. Claims that it has admitted go on, and a move waits for them.
+type Guard struct {
+	checkpoints.Backend
+	database *db.DB
+	// name is what the marker must say.
+	name string
+	last atomic.Pointer[sighting]
+}
+
+type sighting struct {
+	marker
+	at time.Time
+}
+
+// NewGuard guards a backend that Require has accepted under that name.
+func NewGuard(database *db.DB, name string, backend checkpoints.Backend) *Guard {
+	g := &Guard{Backend: backend, database: database, name: name}
+	g.last.Store(&sighting{marker: marker{Backend: name}})
+	return g
+}
+
+// Run keeps the marker fresh, so that no call has to, until ctx ends.
+func (g *Guard) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(trustFor / 2):
+			bounded, cancel := context.WithTimeout(ctx, trustFor)
+			_ = g.look(bounded) // the next call looks for itself, and reports the failure
+			cancel()
+		}
+	}
+}
+
+func (g *Guard) look(ctx context.Context) (err error) {
+	seen := &sighting{at: time.Now()}
+	if seen.marker, err = readMarker(ctx, g.database); err == nil {
+		g.last.Store(seen)
+	}
+	return err
+}
+
+func (g *Guard) verdict(changing bool) error {
+	switch seen := g.last.Load(); {
+	case seen.Backend != g.name:
+		return fault.New(fault.Unavailable, "the checkpoints are now in %s; this server must be restarted with that backend", titles[seen.Backend])
+	case changing && seen.MovingTo != "":
+		return fault.New(fault.Unavailable, "the checkpoints are being moved to %s, and cannot change until that is done", titles[seen.MovingTo])
+	}
+	return nil
+}
+
+func (g *Guard) admit(ctx context.Context, changing bool) error {
+	if time.Since(g.last.Load().at) > trustFor {
+		if err := g.look(ctx); err != nil {
+			return err
+		}
+	}
+	return g.verdict(changing)
+}
+
+// change asks again afterwards: work that no claim covers must not succeed if a move began meanwhile.
+func (g *Guard) change(ctx context.Context, change func() error) error {
+	if err := g.admit(ctx, true); err != nil {
+		return err
+	}
+	if err := change(); err != nil {
+		return err
+	}
+	return g.admit(ctx, true)
+}
+
+// guardedRead asks afterwards, since the checkpoints may have gone during the read.
+func guardedRead[T any](ctx context.Context, g *Guard, read func() (T, error)) (T, error) {
+	found, err := read()
+	if err == nil {
+		err = g.admit(ctx, false)
+	}
+	return found, err
+}
+
+// The rest implements checkpoints.Backend.
+
+func (g *Guard) Reachable() error {
+	if err := g.verdict(true); err != nil {
+		return err
+	}
+	return g.Backend.Reachable()
+}
+
+func (g *Guard) Transient(err error) bool { return db.Transient(err) || g.Backend.Transient(err) }
+
+func (g *Guard) Fence(ctx context.Context, claim checkpoints.Claim) error {
+	if err := g.admit(ctx, true); err != nil {
+		return err
+	}
+	return g.Backend.Fence(ctx, claim)
+}
+
+func (g *Guard) Copy(ctx context.Context, from, to, below int64) error {
+	return g.change(ctx, func() error { return g.Backend.Copy(ctx, from, to, below) })
+}
+
+func (g *Guard) Fill(ctx context.Context, thread int64, records []checkpoints.Record) error {
+	return g.change(ctx, func() error { return g.Backend.Fill(ctx, thread, records) })
+}
+
+func (g *Guard) Delete(ctx context.Context, threads []int64) error {
+	return g.change(ctx, func() error { return g.Backend.Delete(ctx, threads) })
+}
+
+func (g *Guard) Checkpoints(ctx context.Context, thread int64, page checkpoints.Page) ([]checkpoints.Record, error) {
+	return guardedRead(ctx, g, func() ([]checkpoints.Record, error) { return g.Backend.Checkpoints(ctx, thread, page) })
+}
+
+func (g *Guard) Chains(ctx context.Context, thread int64, values []int64) ([]checkpoints.Record, error) {
+	return guardedRead(ctx, g, func() ([]checkpoints.Record, error) { return g.Backend.Chains(ctx, thread, values) })
+}
+
+func (g *Guard) Find(ctx context.Context, thread int64, filter checkpoints.Filter) ([]checkpoints.Record, error) {
+	return guardedRead(ctx, g, func() ([]checkpoints.Record, error) { return g.Backend.Find(ctx, thread, filter) })
+}
+
+func (g *Guard) Usage(ctx context.Context, thread int64) (checkpoints.Usage, error) {
+	return guardedRead(ctx, g, func() (checkpoints.Usage, error) { return g.Backend.Usage(ctx, thread) })
+}
