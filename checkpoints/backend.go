@@ -57,6 +57,8 @@ const (
 	KindValue      Kind = 3
 	// A StateRef is sealed like a record, but is kept in the thread's row.
 	kindStateRef Kind = 4
+	// KindLedger has only a sequence and data.
+	KindLedger Kind = 5
 )
 
 // Record is the unit of storage. Fields that its kind lacks are zero.
@@ -78,6 +80,9 @@ type Record struct {
 	Data []byte
 	// DataSize is set when read, even if Data is left out.
 	DataSize int
+
+	// lost marks the stand-in for a record that a ledger lists, and that is gone.
+	lost bool
 }
 
 // Batch is records that commit together.

@@ -30,6 +30,8 @@ type payload struct {
 	body     Value
 	metadata []byte
 	channels map[string]ref
+	// origin is set by a restore: the sequence of the version that this repeats, or vacant.
+	origin int64
 
 	writes []storedWrite
 }
@@ -99,6 +101,7 @@ func (e *entry) encode() []byte {
 		out.text(name)
 		out.ref(e.channels[name])
 	}
+	out.optional(e.origin)
 	return out
 }
 
@@ -106,6 +109,9 @@ func (e *entry) encode() []byte {
 func (s *sealer) decode(e *entry) error {
 	if e.payload != nil {
 		return nil
+	}
+	if e.lost {
+		return e.missing()
 	}
 	data, err := s.open(e.Record)
 	if err != nil {
@@ -145,28 +151,36 @@ func parsePayload(record Record, data []byte) (*payload, bool) {
 		name := in.text()
 		p.channels[name] = in.ref()
 	}
+	p.origin = in.optional()
 	return p, in.done()
 }
 
-func (s *sealer) sealState(state ref) StateRef {
+// storedState is what a StateRef holds: the document, and the ledger that was newest when it was stored.
+type storedState struct {
+	ref
+	ledger int64
+}
+
+func (s *sealer) sealState(state storedState) StateRef {
 	var out encoder
-	out.ref(state)
+	out.ref(state.ref)
+	out.optional(state.ledger)
 	return s.seal(Record{Kind: kindStateRef}, out).Data
 }
 
 // openState gives an empty inline value for no state.
-func (s *sealer) openState(state StateRef) (ref, error) {
+func (s *sealer) openState(state StateRef) (storedState, error) {
 	if len(state) == 0 {
-		return ref{}, nil
+		return storedState{}, nil
 	}
 	data, err := s.open(Record{Kind: kindStateRef, Data: state})
 	if err != nil {
-		return ref{}, blameState(err)
+		return storedState{}, blameState(err)
 	}
 	in := decoder{rest: data}
-	found := in.ref()
+	found := storedState{in.ref(), in.optional()}
 	if !in.done() {
-		return ref{}, blameState(damage("its reference is malformed"))
+		return storedState{}, blameState(damage("its reference is malformed"))
 	}
 	return found, nil
 }
@@ -176,6 +190,13 @@ func blameState(err error) error { return fmt.Errorf("the rendered state: %w", e
 type encoder []byte
 
 func (e *encoder) number(n int64) { *e = binary.AppendVarint(*e, n) }
+
+// optional ends a payload with a number, unless that is 0.
+func (e *encoder) optional(n int64) {
+	if n != 0 {
+		e.number(n)
+	}
+}
 
 func (e *encoder) text(text string) {
 	e.number(int64(len(text)))
@@ -213,6 +234,13 @@ func (d *decoder) number() int64 {
 	}
 	d.rest = d.rest[width:]
 	return n
+}
+
+func (d *decoder) optional() int64 {
+	if len(d.rest) == 0 {
+		return 0
+	}
+	return d.number()
 }
 
 func (d *decoder) take(n int64) (taken []byte) {

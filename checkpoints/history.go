@@ -12,18 +12,18 @@ type ancestor struct {
 }
 
 // existedFor reports whether the record was still there when child was stored.
-func (r Record) existedFor(child *entry) bool { return r.Retired == 0 || child.Seq < r.Retired }
+func (r Record) existedFor(child *entry) bool { return r.Retired == 0 || child.storedAt() < r.Retired }
 
 // parentOf returns the parent of a decoded checkpoint, or nil if it is not among g.
 // It is the parent as the child found it: later versions and writes belong to another branch.
-func (g groups) parentOf(child *entry) *ancestor {
+func (g groups) parentOf(s *sealer, child *entry) *ancestor {
 	at := g[placeOf(child.namespace, child.parentID)]
 	if child.parentID == "" || at == nil {
 		return nil
 	}
 	parent := &ancestor{}
 	for _, version := range at.versions {
-		if version.existedFor(child) && (parent.entry == nil || version.Seq < child.Seq) {
+		if version.existedFor(child) && (parent.entry == nil || version.Seq < child.storedAt()) {
 			parent.entry = version
 		}
 	}
@@ -31,9 +31,12 @@ func (g groups) parentOf(child *entry) *ancestor {
 		return nil
 	}
 	for _, record := range at.writes {
-		if record.Seq < child.Seq && record.existedFor(child) {
+		if record.Seq < child.storedAt() && record.existedFor(child) {
 			parent.records = append(parent.records, record)
 		}
+	}
+	if parent.Seq < child.storedAt() && s.decode(parent.entry) == nil {
+		parent.records = parent.shows(parent.records)
 	}
 	return parent
 }
@@ -78,7 +81,7 @@ func (r reader) ancestors(ctx context.Context, child *entry, channels []string) 
 			}
 			count = min(8*count, 4096)
 		}
-		parent := known.parentOf(child)
+		parent := known.parentOf(r.sealer, child)
 		if parent == nil {
 			break
 		}
@@ -99,7 +102,7 @@ func (p *payload) hasChannel(name string) bool {
 // fetchBefore adds child's parent to known, and the checkpoints stored just
 // before child, which are likely to be its further ancestors.
 func (r reader) fetchBefore(ctx context.Context, known groups, child *entry, count int) error {
-	earlier, err := r.find(ctx, Filter{Kinds: []Kind{KindCheckpoint}, Namespace: child.Namespace, Below: child.Seq, Limit: count, WithoutData: true})
+	earlier, err := r.find(ctx, Filter{Kinds: []Kind{KindCheckpoint}, Namespace: child.Namespace, Below: child.storedAt(), Limit: count, WithoutData: true})
 	if err != nil {
 		return err
 	}
@@ -110,7 +113,11 @@ func (r reader) fetchBefore(ctx context.Context, known groups, child *entry, cou
 		}
 	}
 	records, err := r.find(ctx, Filter{Namespace: child.Namespace, Checkpoints: keys})
-	known.add(records)
+	if err != nil {
+		return err
+	}
+	lost, err := r.lostAncestors(ctx, child, keys, records)
+	known.add(append(records, lost...))
 	return err
 }
 

@@ -1,8 +1,8 @@
 package checkpoints
 
 import (
+	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/google/uuid"
 
@@ -12,21 +12,23 @@ import (
 // marks says which of a thread's checkpoints and task writes outlive a sweep.
 // Only those get decoded that must be, so most damage can be pruned away.
 type marks struct {
-	sealer *sealer
-	groups groups
+	sealer   *sealer
+	groups   groups
+	accounts *accounts
 	// kept stay as they are.
 	kept map[*entry]bool
 	// needed has what survivors' DeltaChannels are rebuilt from, with those channels.
 	needed map[*entry][]string
 }
 
-func (s *sealer) newMarks(records []Record) *marks {
-	return &marks{sealer: s, groups: groups{}.add(records), kept: map[*entry]bool{}, needed: map[*entry][]string{}}
+func (s *sealer) newMarks(records []Record, accounts *accounts) *marks {
+	return &marks{sealer: s, groups: groups{}.add(records), accounts: accounts, kept: map[*entry]bool{}, needed: map[*entry][]string{}}
 }
 
 func (m *marks) keep(g *group) {
 	m.kept[g.current()] = true
-	for _, record := range g.writes {
+	_ = m.sealer.decode(g.current()) // trace reports a failure
+	for _, record := range g.current().shows(g.writes) {
 		if record.Retired == 0 {
 			m.kept[record] = true
 		}
@@ -38,9 +40,13 @@ func (m *marks) keepNewest(count int) error {
 	if count == 0 {
 		return nil
 	}
-	rootNamespace, roots := keyOf(""), map[Key]bool{}
+	readable := slices.DeleteFunc(m.groups.newestFirst(), func(g *group) bool { return g.setAside })
+	if err := m.accounts.vouchForHead(headOf(readable)); err != nil {
+		return err
+	}
+	roots := map[Key]bool{}
 	var nested []*group
-	for _, g := range m.groups.newestFirst() {
+	for _, g := range readable {
 		if checkpoint := g.current(); checkpoint.Namespace != rootNamespace {
 			nested = append(nested, g)
 		} else if len(roots) < count {
@@ -56,14 +62,22 @@ func (m *marks) keepNewest(count int) error {
 		}
 		newest := !seen[checkpoint.Namespace]
 		seen[checkpoint.Namespace] = true
-		root := jsonx.AsObject(jsonx.AsObject(checkpoint.metadata)["parents"]).Text("")
-		// A subgraph that keeps its state between calls has no task id in its namespace.
-		persistent := !strings.Contains(checkpoint.namespace, ":")
-		if root != "" && roots[keyOf(root)] || newest && (persistent || root == "") {
+		root := checkpoint.root()
+		if root != "" && roots[keyOf(root)] || newest && (persistent(checkpoint.namespace) || root == "") {
 			m.keep(g)
 		}
 	}
 	return nil
+}
+
+// root is the id of the root checkpoint whose task stored a subgraph's checkpoint, or "".
+func (p *payload) root() string {
+	return jsonx.AsObject(jsonx.AsObject(p.metadata)["parents"]).Text("")
+}
+
+// deltaChannels are those that are rebuilt from a checkpoint's ancestors.
+func (p *payload) deltaChannels() jsonx.Object {
+	return jsonx.AsObject(jsonx.AsObject(p.metadata)["counters_since_delta_snapshot"])
 }
 
 // keepOthers marks all but the runs' records, and the task writes on checkpoints that go with them.
@@ -86,10 +100,14 @@ func (m *marks) keepOthers(runs []uuid.UUID) {
 // trace decodes the kept records, and marks the ancestors that their DeltaChannels need.
 func (m *marks) trace() error {
 	for e := range m.kept {
-		if err := m.sealer.decodeAll(e); err != nil {
+		if err := m.sealer.decodeAll(e); m.accounts.setAside[e.Seq] {
+			// It stays as it is, and must not stop a rollback.
+			e.payload = cmp.Or(e.payload, &payload{})
+			continue
+		} else if err != nil {
 			return err
 		}
-		for channel := range jsonx.AsObject(jsonx.AsObject(e.metadata)["counters_since_delta_snapshot"]) {
+		for channel := range e.deltaChannels() {
 			if err := m.traceChannel(e, channel); err != nil {
 				return err
 			}
@@ -100,9 +118,9 @@ func (m *marks) trace() error {
 
 func (m *marks) traceChannel(child *entry, channel string) error {
 	for !child.hasChannel(channel) {
-		parent := m.groups.parentOf(child)
+		parent := m.groups.parentOf(m.sealer, child)
 		if parent == nil {
-			break
+			return m.accounts.vouchForOrphan(child)
 		}
 		if err := m.sealer.decodeAll(append(parent.records, parent.entry)...); err != nil {
 			return err

@@ -70,6 +70,9 @@ func (w *writer) interruptsOf(ctx context.Context, tasks map[task]bool) ([]Value
 		}
 		e := &entry{Record: record}
 		if err := w.sealer.decodeAll(e); err != nil {
+			if w.isSetAside(ctx, e.Seq) {
+				continue
+			}
 			return nil, err
 		}
 		for _, write := range e.writes {

@@ -16,19 +16,24 @@ const longestPage = 256
 type reader struct {
 	*storage
 	thread int64
-	// memory is nil unless the reader is a writer's.
+	// memory and book are nil unless the reader is a writer's.
 	memory *memory
+	book   *book
+	// expected is the ledger that the thread's row knows of, or 0.
+	expected int64
 }
 
 // group is the records at one place, each list oldest first.
 type group struct {
 	versions, writes []*entry
+	// setAside says that a restore has gone past this checkpoint, which is damaged.
+	setAside bool
 }
 
 type groups map[place]*group
 
 func (g groups) add(records []Record) groups {
-	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Seq, b.Seq) })
+	slices.SortFunc(records, bySeq)
 	for _, record := range records {
 		at := g[record.place()]
 		if at == nil {
@@ -125,19 +130,31 @@ func (r reader) selectGroups(ctx context.Context, query Query) (selected []*grou
 	beforeAsText := query.Before != "" && page.Below == 0
 	for {
 		found, err := r.page(ctx, page)
+		if err == nil {
+			found, err = r.complete(ctx, query, page, found)
+		}
 		if err != nil {
 			return nil, err
 		}
 		for _, g := range found {
 			checkpoint := g.current()
+			if page.Below = checkpoint.Seq; g.setAside {
+				continue
+			}
 			if err := r.sealer.decode(checkpoint); err != nil {
 				if query.ID != "" {
 					return nil, blame("", query.ID, err)
 				}
+				// With its sequence altered, it can come after the ledger that sets it aside.
+				if page.Namespace == rootNamespace && r.isSetAside(ctx, checkpoint.Seq) {
+					continue
+				}
 				return nil, checkpoint.blame(err)
 			}
-			page.Below = checkpoint.Seq
-			if beforeAsText && checkpoint.id >= query.Before || !hasMetadata(checkpoint.metadata, query.Metadata) {
+			if checkpoint.origin == vacant && query.wantsHead() {
+				return nil, nil
+			}
+			if checkpoint.origin == vacant || beforeAsText && checkpoint.id >= query.Before || !hasMetadata(checkpoint.metadata, query.Metadata) {
 				continue
 			}
 			if selected = append(selected, g); len(selected) == query.Limit {
@@ -178,7 +195,7 @@ func (r reader) tuples(ctx context.Context, selected []*group) ([]Tuple, error) 
 	writes := make([][]storedWrite, len(selected))
 	for i, g := range selected {
 		var err error
-		if writes[i], err = r.writesThatCount(g.writes); err != nil {
+		if writes[i], err = r.writesThatCount(g.current().shows(g.writes)); err != nil {
 			return nil, g.current().blame(err)
 		}
 		refs = append(refs, (&payload{channels: g.current().channels, writes: writes[i]}).refs()...)
@@ -245,11 +262,11 @@ func (r reader) State(ctx context.Context, state StateRef) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	values, err := r.fetchRefs(ctx, []ref{document})
+	values, err := r.fetchRefs(ctx, []ref{document.ref})
 	if err != nil {
 		return nil, err
 	}
-	value, err := values.get(document)
+	value, err := values.get(document.ref)
 	if err != nil {
 		return nil, blameState(err)
 	}

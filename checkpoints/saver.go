@@ -35,6 +35,8 @@ type Saver interface {
 	Copy(ctx context.Context, from, to, epoch int64, state StateRef, latestOnly bool) error
 	// Usage counts what a thread stores.
 	Usage(ctx context.Context, thread int64) (Usage, error)
+	// Verify checks every record of a thread, and its rendered state. Damage is reported, and is no error.
+	Verify(ctx context.Context, thread int64, state StateRef) (Report, error)
 }
 
 // Claim is the right to write to one thread.
@@ -84,6 +86,8 @@ type Writer interface {
 	// Prune keeps the newest keep root checkpoints, and what they and state need.
 	// With keep 0 it removes every checkpoint.
 	Prune(ctx context.Context, keep int, state StateRef) error
+	// Restore makes an earlier checkpoint the head, and deletes nothing. It flushes before, not after.
+	Restore(ctx context.Context, restore Restore) (Restored, error)
 	// Close drops what is not yet being committed, and frees the writer's memory.
 	Close()
 }

@@ -19,15 +19,15 @@ func (w *writer) Prune(ctx context.Context, keep int, state StateRef) error {
 	if err := w.Flush(ctx); err != nil {
 		return err
 	}
-	records, err := w.find(ctx, Filter{Kinds: entryKinds})
+	Expecting(w, state)
+	marks, err := w.wholeThread(ctx, 0)
 	if err != nil {
 		return err
 	}
-	marks := w.sealer.newMarks(records)
 	if err := marks.keepNewest(keep); err != nil {
 		return err
 	}
-	return w.sweep(ctx, marks, state, 0)
+	return w.sweep(ctx, marks, state, 0, func(out *outcome) { marks.fold(out, marks.accounts.newest) })
 }
 
 func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRef) error {
@@ -52,9 +52,13 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRe
 			}
 		}
 	}
-	marks := w.sealer.newMarks(records)
+	books, err := w.accounts(ctx, from)
+	if err != nil {
+		return err
+	}
+	marks := w.sealer.newMarks(records, books)
 	marks.keepOthers(runs)
-	return w.sweep(ctx, marks, state, from)
+	return w.sweep(ctx, marks, state, from, func(out *outcome) { marks.strike(out, runs) })
 }
 
 // aloneAtEnd reports whether the doomed records are all there is from a sequence
@@ -102,7 +106,7 @@ func (r reader) aloneAtEnd(ctx context.Context, doomed []Record, from int64) (bo
 func (r reader) intact(e *entry) bool { return e.Retired == 0 && r.sealer.decode(e) == nil }
 
 // sweep removes what is not marked, and the values from a sequence on that nothing refers to.
-func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from int64) error {
+func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from int64, mendLedgers func(*outcome)) error {
 	now, err := w.nextSeq()
 	if err != nil {
 		return err
@@ -111,6 +115,7 @@ func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from i
 	if err != nil {
 		return err
 	}
+	mendLedgers(out)
 	values, err := w.find(ctx, Filter{Kinds: []Kind{KindValue}, From: from, WithoutData: true})
 	if err != nil {
 		return err
@@ -127,6 +132,7 @@ func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from i
 	// What the writer remembers may be about to go.
 	w.memory.clear()
 	w.recalled = 0
+	w.swept()
 	err = persist(ctx, w.backend, func(ctx context.Context) error {
 		if err := w.queue.failure(); err != nil {
 			return err
@@ -145,11 +151,10 @@ func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from i
 
 // latest returns the records of a thread pruned to one root checkpoint, as it was below a sequence.
 func (r reader) latest(ctx context.Context, below int64, state StateRef) ([]Record, error) {
-	records, err := r.find(ctx, Filter{Kinds: entryKinds, Below: below})
+	marks, err := r.wholeThread(ctx, below)
 	if err != nil {
 		return nil, err
 	}
-	marks := r.sealer.newMarks(records)
 	if err := marks.keepNewest(1); err != nil {
 		return nil, err
 	}
@@ -157,6 +162,7 @@ func (r reader) latest(ctx context.Context, below int64, state StateRef) ([]Reco
 	if err != nil {
 		return nil, err
 	}
+	marks.fold(out, r.expected)
 	values, err := r.find(ctx, Filter{Kinds: []Kind{KindValue}, Below: below, WithoutData: true})
 	if err != nil {
 		return nil, err

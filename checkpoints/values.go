@@ -101,7 +101,7 @@ func (v *valueSet) get(r ref) (Value, error) {
 		return Value{}, v.failed[r.seq]
 	}
 	if value.hash != r.hash {
-		return Value{}, damage("value %d is not the one that was stored", r.seq)
+		return Value{}, wrongValue(r.seq)
 	}
 	return Value{r.Type, value.data}, nil
 }
@@ -164,5 +164,7 @@ func (v *valueSet) open(seq int64) (*link, error) {
 	l.opened = true
 	return l, nil
 }
+
+func wrongValue(seq int64) error { return damage("value %d is not the one that was stored", seq) }
 
 func missingValue(seq int64) error { return damage("value %d is missing", seq) }

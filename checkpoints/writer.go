@@ -130,17 +130,19 @@ func (w *writer) PutWrites(ctx context.Context, namespace, checkpointID string, 
 }
 
 func (w *writer) PutState(ctx context.Context, document []byte, previous StateRef) (StateRef, error) {
-	var stored ref
+	var stored storedState
 	err := w.write(ctx, func() (err error) {
 		// The previous state is only a hint: if it is damaged or gone, this one replaces it.
 		likely, _ := w.sealer.openState(previous)
 		if len(document) > longestInline && !w.memory.hasValue(likely.seq) {
-			_, _ = w.fetchRefs(ctx, []ref{likely})
+			_, _ = w.fetchRefs(ctx, []ref{likely.ref})
 		}
-		if stored, err = w.stageValue(ctx, Value{Data: document}, longestInline, likely.seq); err != nil {
+		if stored.ref, err = w.stageValue(ctx, Value{Data: document}, longestInline, likely.seq); err != nil {
 			return fmt.Errorf("store %w", blameState(err))
 		}
-		return nil
+		Expecting(w, previous)
+		stored.ledger, err = w.stageLedger(ctx, nil)
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -149,17 +151,21 @@ func (w *writer) PutState(ctx context.Context, document []byte, previous StateRe
 }
 
 func (w *writer) stageEntry(kind Kind, p *payload) error {
-	seq, err := w.nextSeq()
-	if err != nil {
+	p.attempt = w.claim.Attempt
+	return w.stage(entry{Record{Kind: kind, Run: w.claim.Run, Namespace: keyOf(p.namespace), Checkpoint: keyOf(p.id)}, p})
+}
+
+// stage gives an entry the next sequence.
+func (w *writer) stage(e entry) (err error) {
+	if e.Seq, err = w.nextSeq(); err != nil {
 		return err
 	}
-	p.attempt = w.claim.Attempt
-	e := entry{Record{Seq: seq, Kind: kind, Run: w.claim.Run, Namespace: keyOf(p.namespace), Checkpoint: keyOf(p.id)}, p}
 	data := e.encode()
 	if err := checkSize(data); err != nil {
 		return err
 	}
 	w.staged = append(w.staged, w.sealer.seal(e.Record, data))
+	w.book.unlisted = append(w.book.unlisted, e.Record)
 	return nil
 }
 

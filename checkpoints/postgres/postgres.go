@@ -156,7 +156,7 @@ func rows(batches ...checkpoints.Batch) []any {
 	var data [][]byte
 	for _, batch := range batches {
 		for _, r := range batch.Records {
-			placed := r.Kind != checkpoints.KindValue
+			placed := r.Kind == checkpoints.KindCheckpoint || r.Kind == checkpoints.KindWrites
 			threads, epochs = append(threads, batch.Claim.Thread), append(epochs, batch.Claim.Epoch)
 			seqs, kinds, data = append(seqs, r.Seq), append(kinds, int16(r.Kind)), append(data, r.Data)
 			bases, sizes, retired = append(bases, r.Base), append(sizes, int64(r.Size)), append(retired, r.Retired)

@@ -1,0 +1,227 @@
+package checkpoints
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// ledger lists the checkpoints and task writes stored since the ledger before
+// it. A hash cannot reveal a record that is gone; this can.
+type ledger struct {
+	seq, previous int64
+	// listed is oldest first, without data.
+	listed []Record
+	// setAside has the records that a restore found damaged.
+	setAside []int64
+}
+
+func (s *sealer) sealLedger(l *ledger) Record {
+	var out encoder
+	out.number(l.previous)
+	out.number(int64(len(l.listed)))
+	last := l.previous
+	for _, r := range l.listed {
+		out.number(r.Seq - last)
+		out.number(int64(r.Kind))
+		out.number(r.Retired)
+		out = append(append(append(out, r.Run[:]...), r.Namespace[:]...), r.Checkpoint[:]...)
+		last = r.Seq
+	}
+	out.number(int64(len(l.setAside)))
+	for _, seq := range l.setAside {
+		out.number(seq)
+	}
+	return s.seal(Record{Kind: KindLedger, Seq: l.seq}, out)
+}
+
+func (s *sealer) openLedger(record Record) (*ledger, error) {
+	data, err := s.open(record)
+	if err != nil {
+		return nil, err
+	}
+	l, ok := parseLedger(record.Seq, data)
+	if !ok {
+		return nil, damage("%s is malformed", record.label())
+	}
+	return l, nil
+}
+
+func parseLedger(seq int64, data []byte) (*ledger, bool) {
+	in := decoder{rest: data}
+	l := &ledger{seq: seq, previous: in.number()}
+	last := l.previous
+	for n := in.number(); n > 0 && !in.failed; n-- {
+		r := Record{Seq: last + in.number(), Kind: KindCheckpoint}
+		if in.number() == int64(KindWrites) {
+			r.Kind = KindWrites
+		}
+		r.Retired = in.number()
+		for _, key := range [][]byte{r.Run[:], r.Namespace[:], r.Checkpoint[:]} {
+			copy(key, in.take(int64(len(key))))
+		}
+		l.listed, last = append(l.listed, r), r.Seq
+	}
+	for n := in.number(); n > 0 && !in.failed; n-- {
+		l.setAside = append(l.setAside, in.number())
+	}
+	return l, in.done()
+}
+
+func (r Record) isListedAs(listed Record) bool {
+	return r.Kind == listed.Kind && r.Retired == listed.Retired && r.place() == listed.place()
+}
+
+func bySeq(a, b Record) int { return cmp.Compare(a.Seq, b.Seq) }
+
+// accounts is what a thread's ledgers say of its records from a sequence on.
+type accounts struct {
+	from int64
+	// newest is the last ledger that there is or should be, or 0.
+	newest   int64
+	ledgers  []*ledger
+	gaps     []gap
+	setAside map[int64]bool
+}
+
+// gap is a ledger that cannot be read, so that nothing vouches for the records between after and it.
+type gap struct {
+	Record
+	after int64
+	err   error
+}
+
+// accounts reads the ledgers from a sequence on, or from an earlier one.
+func (r reader) accounts(ctx context.Context, from int64) (*accounts, error) {
+	if known := r.book.known(); known != nil && known.from <= from {
+		return known, nil
+	}
+	records, err := r.find(ctx, Filter{Kinds: []Kind{KindLedger}, From: from})
+	if err != nil {
+		return nil, err
+	}
+	a := &accounts{from: from, setAside: map[int64]bool{}}
+	for _, record := range slices.Backward(records) {
+		l, err := r.sealer.openLedger(record)
+		switch {
+		case errors.Is(err, ErrDamaged):
+			a.gaps = append(a.gaps, gap{record, a.newest, err})
+		case err != nil:
+			return nil, err
+		default:
+			a.expect(l.previous)
+			a.ledgers = append(a.ledgers, l)
+			for _, seq := range l.setAside {
+				a.setAside[seq] = true
+			}
+		}
+		a.newest = record.Seq
+	}
+	a.expect(r.expected)
+	r.book.remember(a)
+	return a, nil
+}
+
+// expect notes a gap unless the ledgers so far reach up to one.
+func (a *accounts) expect(seq int64) {
+	if seq > a.newest && seq >= a.from {
+		record := Record{Kind: KindLedger, Seq: seq, lost: true}
+		a.gaps, a.newest = append(a.gaps, gap{record, a.newest, record.missing()}), seq
+	}
+}
+
+func (r Record) missing() error { return damage("%s is missing", r.label()) }
+
+// listed returns the records that should exist and match, oldest first.
+func (a *accounts) listed(match func(Record) bool) (found []Record) {
+	for _, l := range a.ledgers {
+		for _, record := range l.listed {
+			if match(record) {
+				found = append(found, record)
+			}
+		}
+	}
+	return found
+}
+
+// vouchForHead fails if there may have been a root checkpoint after head, which is nil for none.
+func (a *accounts) vouchForHead(head *entry) error {
+	for _, g := range a.gaps {
+		if head == nil {
+			return g.err
+		}
+		if g.Seq > head.Seq {
+			return head.blame(fmt.Errorf("it may not be the newest: %w", g.err))
+		}
+	}
+	return nil
+}
+
+// vouchForOrphan fails if a checkpoint's parent, which is not there, may have been lost rather than pruned.
+func (a *accounts) vouchForOrphan(child *entry) error {
+	if child.parentID != "" && len(a.gaps) > 0 && a.gaps[0].after < child.storedAt() {
+		return blame(child.namespace, child.parentID, a.gaps[0].err)
+	}
+	return nil
+}
+
+// lostAmong returns stand-ins for the listed records that are not among records as listed.
+// They take the place of what is gone, and fail whatever decodes them.
+func lostAmong(listed, records []Record) (lost []Record) {
+	found := make(map[int64]Record, len(records))
+	for _, record := range records {
+		found[record.Seq] = record
+	}
+	for _, record := range listed {
+		if !found[record.Seq].isListedAs(record) {
+			record.lost = true
+			lost = append(lost, record)
+		}
+	}
+	return lost
+}
+
+// lost is lostAmong for the answer to an earlier query, which lacks what has been stored since.
+func (r reader) lost(ctx context.Context, listed, read []Record) ([]Record, error) {
+	suspects := lostAmong(listed, read)
+	if len(suspects) == 0 {
+		return nil, nil
+	}
+	there, err := r.find(ctx, Filter{Kinds: entryKinds, From: suspects[0].Seq, Below: suspects[len(suspects)-1].Seq + 1, WithoutData: true})
+	return lostAmong(suspects, there), err
+}
+
+// Expecting returns a reader that also notices if the last records before state
+// are gone together with their ledger. A Writer is changed in place.
+func Expecting(r Reader, state StateRef) Reader {
+	switch own := r.(type) {
+	case reader:
+		own.expected = own.ledgerOf(state)
+		return own
+	case *writer:
+		if seq := own.ledgerOf(state); seq > own.expected {
+			own.expected = seq
+			if known := own.book.known(); known != nil {
+				known.expect(seq)
+			}
+		}
+	}
+	return r
+}
+
+// reaches fails if the thread's ledgers end before one.
+func (r reader) reaches(ctx context.Context, ledger int64) error {
+	found, err := r.find(ctx, Filter{Kinds: []Kind{KindLedger}, From: ledger, Limit: 1, WithoutData: true})
+	if err == nil && ledger != 0 && len(found) == 0 {
+		return Record{Kind: KindLedger, Seq: ledger}.missing()
+	}
+	return err
+}
+
+// ledgerOf is 0 for a damaged reference, which is replaced when the state is next stored.
+func (s *storage) ledgerOf(state StateRef) int64 {
+	opened, _ := s.sealer.openState(state)
+	return opened.ledger
+}

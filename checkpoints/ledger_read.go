@@ -1,0 +1,122 @@
+package checkpoints
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+var rootNamespace = keyOf("")
+
+// persistent reports whether a subgraph keeps its state between calls. It then has no task id in its namespace.
+func persistent(namespace string) bool { return !strings.Contains(namespace, ":") }
+
+// complete adds to a page stand-ins for the records that are lost, and marks what is set aside.
+func (r reader) complete(ctx context.Context, query Query, page Page, found []*group) ([]*group, error) {
+	var floor int64
+	if len(found) == page.Limit {
+		floor = found[len(found)-1].current().Seq
+	}
+	// Task writes can come before their checkpoint, but not under an earlier claim.
+	from := firstSeq(epochOf(floor))
+	if known := r.book.known(); floor == 0 && known != nil && query.Namespace != nil && !persistent(*query.Namespace) {
+		// A task's namespace is no older than the root checkpoint that the writer has read.
+		from = known.from
+	}
+	books, err := r.accounts(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	var read []Record
+	for _, g := range found {
+		for _, e := range slices.Concat(g.versions, g.writes) {
+			read = append(read, e.Record)
+		}
+	}
+	lost, err := r.lost(ctx, books.onPage(page, floor, read), read)
+	if err != nil {
+		return nil, err
+	}
+	if len(lost) > 0 {
+		found = groups{}.add(append(read, lost...)).newestFirst()
+		found = found[:min(len(found), page.Limit)]
+	}
+	if page.Namespace == rootNamespace && query.ID == "" && page.Below == 0 {
+		if err := books.vouchForHead(headOf(found)); err != nil {
+			return nil, err
+		}
+	}
+	// Only a listing may leave a checkpoint out. At the root, a restored one comes first.
+	if query.ID == "" && (page.Namespace == rootNamespace || !query.wantsHead()) {
+		for _, g := range found {
+			g.setAside = books.setAside[g.current().Seq]
+		}
+	}
+	return found, nil
+}
+
+// headOf returns the first root checkpoint, or nil.
+func headOf(newestFirst []*group) *entry {
+	for _, g := range newestFirst {
+		if checkpoint := g.current(); checkpoint.Namespace == rootNamespace && !g.setAside {
+			return checkpoint
+		}
+	}
+	return nil
+}
+
+// wantsHead reports whether the query is for the checkpoint that a graph goes on from.
+func (q Query) wantsHead() bool {
+	return q.Namespace != nil && q.ID == "" && q.Limit == 1 && len(jsonx.AsObject(q.Metadata)) == 0 && (q.Before == "" || *q.Namespace != "")
+}
+
+// onPage returns the records that a page should have from floor up, given those that it has.
+func (a *accounts) onPage(page Page, floor int64, read []Record) []Record {
+	listed := a.listed(func(r Record) bool {
+		return r.Retired == 0 && (page.Namespace == Key{} || r.Namespace == page.Namespace) && (page.Checkpoint == Key{} || r.Checkpoint == page.Checkpoint)
+	})
+	shown, newest := map[place]bool{}, map[place]int64{}
+	for _, record := range read {
+		shown[record.place()] = true
+	}
+	for _, record := range slices.Concat(listed, read) {
+		if record.Kind == KindCheckpoint {
+			newest[record.place()] = max(newest[record.place()], record.Seq)
+		}
+	}
+	return slices.DeleteFunc(listed, func(r Record) bool {
+		if r.Kind == KindWrites {
+			return !shown[r.place()]
+		}
+		return r.Seq != newest[r.place()] || r.Seq < floor || page.Below != 0 && r.Seq >= page.Below
+	})
+}
+
+// lostAncestors returns stand-ins for what is lost of the checkpoints with these keys, the first of which is child's parent.
+func (r reader) lostAncestors(ctx context.Context, child *entry, keys []Key, read []Record) ([]Record, error) {
+	var from int64
+	if slices.ContainsFunc(read, func(r Record) bool { return r.Kind == KindCheckpoint && r.Checkpoint == keys[0] }) {
+		from = firstSeq(epochOf(slices.MinFunc(read, bySeq).Seq))
+	}
+	books, err := r.accounts(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	wanted := map[place]bool{}
+	for _, key := range keys {
+		wanted[place{child.Namespace, key}] = true
+	}
+	lost, err := r.lost(ctx, books.listed(func(r Record) bool { return wanted[r.place()] }), read)
+	if err == nil && from == 0 {
+		err = books.vouchForOrphan(child)
+	}
+	return lost, err
+}
+
+// isSetAside reports whether a restore has gone past a damaged record.
+func (r reader) isSetAside(ctx context.Context, seq int64) bool {
+	books, err := r.accounts(ctx, 0)
+	return err == nil && books.setAside[seq]
+}

@@ -1,0 +1,163 @@
+package checkpoints
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/google/uuid"
+)
+
+// book is what a writer knows of its thread's ledgers, which nobody else changes. A nil book knows nothing.
+type book struct {
+	accounts *accounts
+	// unlisted has all the entries from the sequence since on, which no ledger lists yet.
+	unlisted []Record
+	since    int64
+	// last is the writer's own latest ledger, or 0.
+	last int64
+}
+
+func newBook(claim Claim) *book {
+	b := &book{since: firstSeq(claim.Epoch)}
+	if claim.Epoch == 1 {
+		b.accounts = &accounts{}
+	}
+	return b
+}
+
+func (b *book) known() *accounts {
+	if b == nil {
+		return nil
+	}
+	return b.accounts
+}
+
+func (b *book) remember(a *accounts) {
+	if b != nil {
+		b.accounts = a
+	}
+}
+
+// stageLedger lists what no ledger does yet, and returns the sequence of the newest ledger.
+func (w *writer) stageLedger(ctx context.Context, setAside []int64) (int64, error) {
+	next := &ledger{setAside: setAside}
+	err := persist(ctx, w.backend, func(ctx context.Context) (err error) {
+		if next.previous, err = w.newestLedger(ctx); err == nil {
+			next.listed, err = w.leftUnlisted(ctx, next.previous)
+		}
+		return err
+	})
+	if next.listed = append(next.listed, w.book.unlisted...); err != nil || len(next.listed) == 0 {
+		return next.previous, err
+	}
+	if next.seq, err = w.nextSeq(); err != nil {
+		return 0, err
+	}
+	w.staged = append(w.staged, w.sealer.sealLedger(next))
+	*w.book = book{since: next.seq, last: next.seq}
+	return next.seq, nil
+}
+
+func (w *writer) newestLedger(ctx context.Context) (int64, error) {
+	if w.book.last != 0 {
+		return w.book.last, nil
+	}
+	if known := w.book.known(); known != nil && (known.newest != 0 || known.from == 0) {
+		return known.newest, nil
+	}
+	found, err := w.find(ctx, Filter{Kinds: []Kind{KindLedger}, Limit: 1, WithoutData: true})
+	if len(found) == 0 {
+		return w.expected, err
+	}
+	return max(found[0].Seq, w.expected), nil
+}
+
+// leftUnlisted returns what claims that stored no state, such as an attempt that died, wrote after a ledger.
+func (w *writer) leftUnlisted(ctx context.Context, ledger int64) ([]Record, error) {
+	if since := w.book.since; since == ledger || since == firstSeq(epochOf(ledger)+1) {
+		return nil, nil
+	}
+	found, err := w.find(ctx, Filter{Kinds: entryKinds, From: ledger, Below: w.book.since, WithoutData: true})
+	slices.Reverse(found)
+	return found, err
+}
+
+// swept forgets what the writer knew of the thread's records.
+func (w *writer) swept() { *w.book = book{since: w.seq + 1} }
+
+// wholeThread marks nothing yet of all the records below a sequence, or of all if that is 0.
+func (r reader) wholeThread(ctx context.Context, below int64) (*marks, error) {
+	// Ledgers first, so that they list nothing newer than the records.
+	books, err := r.accounts(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	records, err := r.find(ctx, Filter{Kinds: entryKinds, Below: below})
+	if err != nil {
+		return nil, err
+	}
+	lost := lostAmong(books.listed(func(r Record) bool { return below == 0 || r.Seq < below }), records)
+	m := r.sealer.newMarks(append(records, lost...), books)
+	for _, g := range m.groups {
+		g.setAside = g.current() != nil && books.setAside[g.current().Seq]
+	}
+	return m, nil
+}
+
+// A sweep changes ledgers in place, so that the thread's row and a copy under way still find theirs.
+
+// fold makes one ledger at seq take the place of all, after a prune.
+func (m *marks) fold(out *outcome, seq int64) {
+	for _, l := range m.accounts.ledgers {
+		out.remove = append(out.remove, l.seq)
+	}
+	for _, g := range m.accounts.gaps {
+		out.remove = append(out.remove, g.Seq)
+	}
+	if seq == 0 {
+		return
+	}
+	out.remove = slices.DeleteFunc(out.remove, func(removed int64) bool { return removed == seq })
+	folded := &ledger{seq: seq}
+	for _, record := range slices.SortedFunc(slices.Values(slices.Concat(out.unchanged, out.changed)), bySeq) {
+		if record.Seq < seq {
+			folded.listed = append(folded.listed, record)
+		}
+	}
+	out.changed = append(out.changed, m.sealer.sealLedger(folded))
+}
+
+// strike takes out of the ledgers what a rollback removes, and what the runs had lost.
+func (m *marks) strike(out *outcome, runs []uuid.UUID) {
+	removed, retired := map[int64]bool{}, map[int64]int64{}
+	for _, seq := range out.remove {
+		removed[seq] = true
+	}
+	for _, record := range slices.Concat(out.unchanged, out.changed) {
+		retired[record.Seq] = record.Retired
+	}
+	for _, l := range m.accounts.ledgers {
+		next, changed := *l, false
+		next.listed = nil
+		for _, record := range l.listed {
+			at, survives := retired[record.Seq]
+			if removed[record.Seq] || !survives && slices.Contains(runs, record.Run) {
+				changed = true
+				continue
+			}
+			if at > record.Retired {
+				record.Retired, changed = at, true
+			}
+			next.listed = append(next.listed, record)
+		}
+		if changed {
+			out.changed = append(out.changed, m.sealer.sealLedger(&next))
+		}
+	}
+}
+
+// newlySetAside returns those of the records that no ledger has set aside yet.
+func (a *accounts) newlySetAside(damaged map[int64]bool) []int64 {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(damaged)), func(seq int64) bool { return a.setAside[seq] })
+}

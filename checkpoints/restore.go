@@ -1,0 +1,297 @@
+package checkpoints
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// The reasons for a restore.
+const (
+	RestoreOnRequest = "request"
+	RestoreOnDamage  = "damage"
+	// RestoreOnFailure goes back to before the claim's run.
+	RestoreOnFailure = "failure"
+)
+
+const (
+	// vacant is the origin of a record that says that its namespace starts anew.
+	vacant = -1
+	// present is after every sequence.
+	present = math.MaxInt64
+)
+
+// Restore asks for a checkpoint to become the head.
+type Restore struct {
+	Reason string
+	// CheckpointID is "" for the newest intact checkpoint.
+	CheckpointID string
+}
+
+// Restored is the outcome of a Restore. An id is "" for a thread without state.
+type Restored struct {
+	// Changed is false if there was nothing to mend or undo.
+	Changed            bool
+	Head, PreviousHead string
+}
+
+// storedAt is the moment as of which a checkpoint sees its parent.
+func (e *entry) storedAt() int64 {
+	if e.payload != nil && e.origin > 0 {
+		return e.origin
+	}
+	return e.Seq
+}
+
+// shows returns those of a checkpoint's task writes that belong to this version. A restored one starts without any.
+func (e *entry) shows(writes []*entry) []*entry {
+	if e.payload == nil || e.origin == 0 {
+		return writes
+	}
+	return slices.DeleteFunc(slices.Clone(writes), func(w *entry) bool { return w.Seq < e.Seq })
+}
+
+func (s *survey) writesAsOf(checkpoint *entry, moment int64) []*entry {
+	writes := slices.Clone(checkpoint.shows(s.groups[checkpoint.place()].writes))
+	return slices.DeleteFunc(writes, func(w *entry) bool { return w.Retired != 0 || w.Seq > moment })
+}
+
+// rewinding is what must be stored again to put a thread back as it was at some moment.
+type rewinding []repeat
+
+// repeat is a namespace's head with its task writes. Without a checkpoint, the namespace had none.
+type repeat struct {
+	namespace  Key
+	checkpoint *entry
+	writes     []*entry
+	// latest is the newest readable checkpoint that a vacant namespace has now, if any.
+	latest *entry
+}
+
+// rewind plans the way back to a root checkpoint, which is nil for none, with the subgraphs as they were at a moment.
+func (s *survey) rewind(root *entry, writes []*entry, moment int64) (rewinding, error) {
+	if root != nil {
+		if err := s.checkpointError(root, writes); err != nil {
+			return nil, err
+		}
+	}
+	plan := rewinding{{namespace: rootNamespace, checkpoint: root, writes: writes}}
+	for namespace, versions := range s.subgraphs {
+		head := repeat{namespace: namespace}
+		for _, version := range versions {
+			if version.Seq <= moment {
+				head.checkpoint = version
+			}
+			if version.payload != nil {
+				head.latest = version
+			}
+		}
+		switch {
+		case head.latest == nil:
+			head.checkpoint = nil // nothing of it is left to go on from
+		case !persistent(head.latest.namespace) && (root == nil || head.latest.root() != root.id):
+			continue // only another checkpoint's tasks enter it
+		case head.checkpoint != nil:
+			head.writes = s.writesAsOf(head.checkpoint, moment)
+			if err := s.checkpointError(head.checkpoint, head.writes); err != nil {
+				return nil, err
+			}
+			if head.checkpoint == versions[len(versions)-1] && len(head.writes) == len(s.writesAsOf(head.checkpoint, present)) {
+				continue
+			}
+		}
+		plan = append(plan, head)
+	}
+	// The order stays, because a replay looks for a subgraph's last checkpoint before the root's.
+	slices.SortFunc(plan, func(a, b repeat) int { return cmp.Compare(a.order(), b.order()) })
+	return plan, nil
+}
+
+func (r repeat) order() int64 {
+	switch {
+	case r.checkpoint != nil:
+		return r.checkpoint.Seq
+	case r.namespace == rootNamespace:
+		return present
+	default:
+		return 0
+	}
+}
+
+func (s *survey) headIntact() bool {
+	head := headOf(s.checkpoints)
+	if s.accounts.vouchForHead(head) != nil {
+		return false
+	}
+	if head == nil {
+		return true
+	}
+	plan, err := s.rewind(head, s.writesAsOf(head, present), present)
+	return err == nil && len(plan) == 1
+}
+
+// rewindTo plans the way back to a checkpoint's last pause that is intact, or else to before its tasks began.
+func (s *survey) rewindTo(checkpoint *entry) (rewinding, error) {
+	for _, record := range slices.Backward(s.writesAsOf(checkpoint, present)) {
+		if record.payload == nil || !slices.ContainsFunc(record.writes, func(w storedWrite) bool { return w.Channel == interruptChannel }) {
+			continue
+		}
+		paused := firstSeq(epochOf(record.Seq) + 1)
+		if plan, err := s.rewind(checkpoint, s.writesAsOf(checkpoint, paused), paused); err == nil {
+			return plan, nil
+		}
+	}
+	return s.rewind(checkpoint, nil, checkpoint.Seq)
+}
+
+// newestIntact keeps to the head's own ancestors for as long as they are known, since other branches were left on purpose.
+func (s *survey) newestIntact() (*entry, rewinding) {
+	tried := map[*entry]bool{}
+	for _, g := range s.checkpoints {
+		for checkpoint := g.current(); !g.setAside && checkpoint != nil && checkpoint.Namespace == rootNamespace && !tried[checkpoint]; {
+			if plan, err := s.rewindTo(checkpoint); err == nil {
+				return checkpoint, plan
+			}
+			if tried[checkpoint] = true; checkpoint.payload != nil {
+				checkpoint = s.root(checkpoint.parentID)
+			}
+		}
+	}
+	return nil, nil
+}
+
+// root returns the current version of a root checkpoint, or nil.
+func (s *survey) root(id string) *entry {
+	if g := s.groups[placeOf("", id)]; g != nil {
+		return g.current()
+	}
+	return nil
+}
+
+// beforeRun plans the way back to before a run's first record. The plan is nil if the run has none.
+func (s *survey) beforeRun(run uuid.UUID) (head *entry, plan rewinding, err error) {
+	for _, e := range s.entries() {
+		if e.Run == run {
+			var writes []*entry
+			if head != nil {
+				writes = s.writesAsOf(head, e.Seq-1)
+			}
+			plan, err = s.rewind(head, writes, e.Seq-1)
+			return head, plan, err
+		}
+		if e.Kind == KindCheckpoint && e.Namespace == rootNamespace && e.Retired == 0 {
+			head = e
+		}
+	}
+	return nil, nil, nil
+}
+
+// choose returns the new head and the way there, or no plan if the thread is to stay as it is.
+func (s *survey) choose(ctx context.Context, restore Restore, run uuid.UUID) (*entry, rewinding, error) {
+	if restore.Reason == RestoreOnFailure {
+		return s.beforeRun(run)
+	}
+	if err := s.checkValues(ctx); err != nil {
+		return nil, nil, err
+	}
+	if restore.CheckpointID != "" {
+		checkpoint := s.root(restore.CheckpointID)
+		if checkpoint == nil || checkpoint.payload != nil && checkpoint.origin == vacant {
+			return nil, nil, fault.New(fault.NotFound, "checkpoint_id: the thread has no root checkpoint %.200q", restore.CheckpointID)
+		}
+		plan, err := s.rewindTo(checkpoint)
+		if err != nil {
+			return nil, nil, fault.New(fault.Conflict, "checkpoint_id: it cannot be restored: %w", err)
+		}
+		return checkpoint, plan, nil
+	}
+	if s.headIntact() {
+		return nil, nil, nil
+	}
+	checkpoint, plan := s.newestIntact()
+	if checkpoint == nil {
+		return nil, nil, fault.New(fault.Conflict, "the thread has no intact checkpoint to restore")
+	}
+	return checkpoint, plan, nil
+}
+
+func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error) {
+	if err := w.Flush(ctx); err != nil {
+		return Restored{}, err
+	}
+	s, err := w.survey(ctx)
+	if err != nil {
+		return Restored{}, err
+	}
+	previous := s.idOf(headOf(s.checkpoints))
+	head, plan, err := s.choose(ctx, restore, w.claim.Run)
+	if err != nil || plan == nil {
+		return Restored{Head: previous, PreviousHead: previous}, err
+	}
+	note := map[string]any{"reason": restore.Reason, "at": jsonx.Time(time.Now()), "previous_checkpoint_id": nil}
+	if previous != "" {
+		note["previous_checkpoint_id"] = previous
+	}
+	if restore.Reason != RestoreOnRequest {
+		note["run_id"] = w.claim.Run
+	}
+	err = w.write(ctx, func() error {
+		// An id of its own, so that neither a retry nor a rollback takes it for the run's work.
+		work := uuid.New()
+		for _, step := range plan {
+			if err := w.stageRepeat(step, work, jsonx.Object{"cairn_restore": jsonx.Encode(note)}); err != nil {
+				return err
+			}
+		}
+		_, err := w.stageLedger(ctx, s.accounts.newlySetAside(s.damaged()))
+		return err
+	})
+	return Restored{Changed: true, Head: s.idOf(head), PreviousHead: previous}, err
+}
+
+// damaged has the entries that cannot be decoded, and the checkpoints that cannot be read.
+func (s *survey) damaged() map[int64]bool {
+	seqs := map[int64]bool{}
+	for _, e := range s.entries() {
+		if e.payload == nil {
+			seqs[e.Seq] = true
+		}
+	}
+	for _, checkpoint := range s.unreadable() {
+		seqs[checkpoint.Seq] = true
+	}
+	return seqs
+}
+
+func (w *writer) stageRepeat(step repeat, work uuid.UUID, note jsonx.Object) error {
+	version := payload{id: uuid.NewString(), origin: vacant}
+	switch {
+	case step.checkpoint != nil:
+		version = *step.checkpoint.payload
+		version.origin = cmp.Or(version.origin, step.checkpoint.Seq)
+	case step.latest != nil:
+		// A prune keeps it for as long as what it covers.
+		version.namespace, version.metadata = step.latest.namespace, jsonx.AsObject(step.latest.metadata).Only([]string{"parents"}).JSON()
+	}
+	if step.namespace == rootNamespace {
+		version.metadata = jsonx.Merge(jsonx.AsObject(version.metadata), note).JSON()
+	}
+	record := Record{Kind: KindCheckpoint, Run: work, Namespace: step.namespace, Checkpoint: keyOf(version.id)}
+	if err := w.stage(entry{record, &version}); err != nil {
+		return err
+	}
+	record.Kind = KindWrites
+	for _, writes := range step.writes {
+		if err := w.stage(entry{record, writes.payload}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,375 @@
+package checkpoints
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// Report is what Verify found. An id is "" if there is no such checkpoint.
+type Report struct {
+	Records, Checkpoints int
+	// Head is the root checkpoint that a run would go on from. HeadIntact says that it can.
+	Head       string
+	HeadIntact bool
+	// NewestIntact is the root checkpoint that a Restore would choose.
+	NewestIntact string
+	// Damage is oldest first.
+	Damage []Damage
+	// Unreadable has the checkpoints that the damage affects, newest first.
+	Unreadable []string
+}
+
+// Damage is one record that is altered or missing.
+type Damage struct {
+	// Record is the sequence, or 0 for the reference in the thread's row.
+	Record  int64  `json:"record,string"`
+	Kind    string `json:"kind" enums:"checkpoint,writes,value,ledger,state"`
+	Problem string `json:"problem" enums:"altered,missing"`
+	// Namespace and CheckpointID say where it belongs, or what first refers to it, as far as that is known.
+	Namespace    *string `json:"checkpoint_ns"`
+	CheckpointID *string `json:"checkpoint_id"`
+	Detail       string  `json:"detail"`
+}
+
+var kindNames = map[Kind]string{KindCheckpoint: "checkpoint", KindWrites: "writes", KindValue: "value", KindLedger: "ledger", kindStateRef: "state"}
+
+// survey is a whole thread, read to find out what of it is sound.
+type survey struct {
+	reader
+	groups groups
+	// checkpoints is newest first.
+	checkpoints []*group
+	accounts    *accounts
+	// subgraphs has the versions of each namespace but the root, oldest first.
+	subgraphs map[Key][]*entry
+	records   int
+	damage    map[int64]*Damage
+	// values is nil if they were not checked.
+	values map[int64]checkedValue
+	paths  map[channelAt]error
+}
+
+type checkedValue struct {
+	hash digest
+	err  error
+}
+
+type channelAt struct {
+	checkpoint *entry
+	channel    string
+}
+
+func (s *storage) Verify(ctx context.Context, thread int64, state StateRef) (report Report, err error) {
+	r := reader{storage: s, thread: thread, expected: s.ledgerOf(state)}
+	_, err = reread(func() (any, error) {
+		found, err := r.survey(ctx)
+		if err == nil {
+			err = found.checkValues(ctx)
+		}
+		if err == nil {
+			err = found.checkState(state)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if report = found.report(); len(report.Damage) > 0 {
+			return nil, damage("%d records, and %s", len(report.Damage), report.Damage[0].Detail)
+		}
+		return nil, nil
+	})
+	if errors.Is(err, ErrDamaged) {
+		err = nil
+	}
+	return report, err
+}
+
+// survey reads and checks all but the values.
+func (r reader) survey(ctx context.Context) (*survey, error) {
+	all, err := r.wholeThread(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	s := &survey{
+		reader: r, groups: all.groups, checkpoints: all.groups.newestFirst(), accounts: all.accounts, records: len(all.accounts.ledgers),
+		subgraphs: map[Key][]*entry{}, damage: map[int64]*Damage{}, paths: map[channelAt]error{},
+	}
+	for _, g := range s.accounts.gaps {
+		s.note(g.Record, g.err)
+	}
+	for _, e := range s.entries() {
+		if err := r.sealer.decode(e); errors.Is(err, ErrDamaged) {
+			s.place(s.note(e.Record, err), e)
+		} else if err != nil {
+			return nil, err
+		} else {
+			s.records++
+		}
+		if e.Kind == KindCheckpoint && e.Retired == 0 && e.Namespace != rootNamespace {
+			s.subgraphs[e.Namespace] = append(s.subgraphs[e.Namespace], e)
+		}
+	}
+	return s, nil
+}
+
+// entries is oldest first.
+func (s *survey) entries() (all []*entry) {
+	for _, g := range s.groups {
+		all = append(append(all, g.versions...), g.writes...)
+	}
+	slices.SortFunc(all, func(a, b *entry) int { return bySeq(a.Record, b.Record) })
+	return all
+}
+
+// note records damage. A record with altered keys is both here and lost, and counts as altered.
+func (s *survey) note(record Record, err error) *Damage {
+	found := s.damage[record.Seq]
+	if found == nil {
+		found = &Damage{Record: record.Seq}
+		s.damage[record.Seq] = found
+	}
+	if found.Problem != "altered" {
+		found.Kind, found.Detail = cmp.Or(found.Kind, kindNames[record.Kind]), strings.Replace(err.Error(), ErrDamaged.Error()+": ", "", 1)
+		if found.Problem = "missing"; !record.lost {
+			found.Problem = "altered"
+			s.records++
+		}
+	}
+	return found
+}
+
+// place says in found where an entry belongs. A ledger knows better than an altered record.
+func (s *survey) place(found *Damage, e *entry) {
+	if found.CheckpointID != nil && !e.lost {
+		return
+	}
+	namespace, id := s.nameOf(e)
+	if found.Namespace = namespace; id != "" {
+		found.CheckpointID = &id
+	}
+}
+
+// nameOf names an entry's checkpoint, from the records beside it if need be. What is not known is left zero.
+func (s *survey) nameOf(e *entry) (namespace *string, id string) {
+	at := s.groups[e.place()]
+	for _, beside := range slices.Concat(at.versions, at.writes) {
+		if s.sealer.decode(beside) == nil {
+			return &beside.namespace, beside.id
+		}
+	}
+	if e.Namespace == rootNamespace {
+		namespace = new("")
+	}
+	if key := uuid.UUID(e.Checkpoint); key.Version() != 0 {
+		id = key.String()
+	}
+	return namespace, id
+}
+
+func (s *survey) idOf(e *entry) string {
+	if e == nil || e.payload != nil && e.origin == vacant {
+		return ""
+	}
+	_, id := s.nameOf(e)
+	return id
+}
+
+// checkValues rebuilds every value, a batch at a time.
+func (s *survey) checkValues(ctx context.Context) error {
+	values, err := s.find(ctx, Filter{Kinds: []Kind{KindValue}, WithoutData: true})
+	if err != nil {
+		return err
+	}
+	s.values = make(map[int64]checkedValue, len(values))
+	var batch []int64
+	size := 0
+	for i, value := range slices.Backward(values) {
+		// An altered size may be negative.
+		if batch, size = append(batch, value.Seq), size+max(value.Size, value.DataSize); size < mostRememberedBytes && i > 0 {
+			continue
+		}
+		if err := s.checkBatch(ctx, batch); err != nil {
+			return err
+		}
+		batch, size = nil, 0
+	}
+	for _, e := range s.entries() {
+		if e.payload == nil {
+			continue
+		}
+		for _, value := range e.refs() {
+			if found := s.checkRef(value); found != nil {
+				s.place(found, e)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *survey) checkBatch(ctx context.Context, seqs []int64) error {
+	set, err := reader{storage: s.storage, thread: s.thread}.fetchValues(ctx, seqs)
+	if err != nil {
+		return err
+	}
+	for _, seq := range seqs {
+		if built := set.built[seq]; built != nil {
+			s.values[seq] = checkedValue{hash: built.hash}
+			s.records++
+			continue
+		}
+		failure := set.failed[seq]
+		if !errors.Is(failure, ErrDamaged) {
+			return failure
+		}
+		s.values[seq] = checkedValue{err: failure}
+		// The fault is its own unless it is a sound delta of a base that is not.
+		if l, err := set.open(seq); err == nil && l.Base != 0 && s.valueAt(l.Base).err != nil {
+			s.records++
+		} else {
+			s.note(Record{Kind: KindValue, Seq: seq, lost: set.links[seq] == nil}, failure)
+		}
+	}
+	return nil
+}
+
+// valueAt notes a value that is not there as missing.
+func (s *survey) valueAt(seq int64) checkedValue {
+	value, ok := s.values[seq]
+	if !ok {
+		value.err = missingValue(seq)
+		s.values[seq] = value
+		s.note(Record{Kind: KindValue, Seq: seq, lost: true}, value.err)
+	}
+	return value
+}
+
+// checkRef returns the damage to the value that a reference names, if that has any of its own.
+func (s *survey) checkRef(value ref) *Damage {
+	if err := s.refError(value); err != nil && s.values[value.seq].err == nil {
+		return s.note(Record{Kind: KindValue, Seq: value.seq}, err)
+	}
+	if value.seq == 0 {
+		return nil
+	}
+	return s.damage[value.seq]
+}
+
+func (s *survey) refError(value ref) error {
+	if value.seq == 0 || s.values == nil {
+		return nil
+	}
+	found := s.valueAt(value.seq)
+	if found.err == nil && found.hash != value.hash {
+		return wrongValue(value.seq)
+	}
+	return found.err
+}
+
+func (s *survey) checkState(state StateRef) error {
+	document, err := s.sealer.openState(state)
+	if errors.Is(err, ErrDamaged) {
+		s.note(Record{Kind: kindStateRef}, err)
+		return nil
+	}
+	s.checkRef(document.ref)
+	return err
+}
+
+// checkpointError says why a version of a checkpoint cannot be read with these task writes, if it cannot.
+func (s *survey) checkpointError(checkpoint *entry, records []*entry) error {
+	err := s.sealer.decode(checkpoint)
+	if err != nil {
+		return checkpoint.blame(err)
+	}
+	read := payload{channels: checkpoint.channels}
+	if read.writes, err = s.writesThatCount(records); err != nil {
+		return checkpoint.blame(err)
+	}
+	for _, value := range read.refs() {
+		err = cmp.Or(err, s.refError(value))
+	}
+	for channel := range checkpoint.deltaChannels() {
+		if !checkpoint.hasChannel(channel) {
+			err = cmp.Or(err, s.pathError(checkpoint, channel))
+		}
+	}
+	if err != nil {
+		return checkpoint.blame(err)
+	}
+	return nil
+}
+
+// pathError says why a DeltaChannel cannot be rebuilt at a checkpoint, if it cannot.
+func (s *survey) pathError(child *entry, channel string) (err error) {
+	var walked []*entry
+	for child != nil && err == nil {
+		known, seen := s.paths[channelAt{child, channel}]
+		if seen {
+			err = known
+			break
+		}
+		// Marked at once, so that a loop of parents ends.
+		s.paths[channelAt{child, channel}], walked = nil, append(walked, child)
+		child, err = s.stepUp(child, channel)
+	}
+	for _, e := range walked {
+		s.paths[channelAt{e, channel}] = err
+	}
+	return err
+}
+
+// stepUp checks what a checkpoint's parent adds to a DeltaChannel, and returns the parent if the path goes on.
+func (s *survey) stepUp(child *entry, channel string) (*entry, error) {
+	parent := s.groups.parentOf(s.sealer, child)
+	if parent == nil {
+		return nil, s.accounts.vouchForOrphan(child)
+	}
+	if err := s.sealer.decode(parent.entry); err != nil {
+		return nil, err
+	}
+	writes, err := s.writesThatCount(parent.records)
+	for _, write := range writes {
+		if write.Channel == channel {
+			err = cmp.Or(err, s.refError(write.ref))
+		}
+	}
+	if seed, ok := parent.channels[channel]; ok {
+		return nil, cmp.Or(err, s.refError(seed))
+	}
+	return parent.entry, err
+}
+
+// unreadable returns the checkpoints that fail a read, newest first.
+func (s *survey) unreadable() (found []*entry) {
+	for _, g := range s.checkpoints {
+		if checkpoint := g.current(); s.checkpointError(checkpoint, s.writesAsOf(checkpoint, present)) != nil {
+			found = append(found, checkpoint)
+		}
+	}
+	return found
+}
+
+func (s *survey) report() Report {
+	head := headOf(s.checkpoints)
+	report := Report{Checkpoints: len(s.checkpoints), Head: s.idOf(head), HeadIntact: s.headIntact()}
+	if report.HeadIntact {
+		report.NewestIntact = report.Head
+	} else if checkpoint, _ := s.newestIntact(); checkpoint != nil {
+		report.NewestIntact = s.idOf(checkpoint)
+	}
+	for _, checkpoint := range s.unreadable() {
+		if id := s.idOf(checkpoint); id != "" {
+			report.Unreadable = append(report.Unreadable, id)
+		}
+	}
+	for _, seq := range slices.Sorted(maps.Keys(s.damage)) {
+		report.Damage = append(report.Damage, *s.damage[seq])
+	}
+	report.Records = s.records
+	return report
+}
