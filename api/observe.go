@@ -11,6 +11,9 @@ import (
 	"time"
 
 	"github.com/go-chi/chi/v5"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/cairn-server/cairn/internal/tracing"
 )
 
 // statusClientLeft is nginx's code for a request whose client left before the answer.
@@ -21,7 +24,8 @@ func (s *Server) observe(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		began := time.Now()
 		e := &exchange{ResponseWriter: w, server: s, control: http.NewResponseController(w)}
-		r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e))
+		ctx := tracing.WithRequestID(context.WithValue(r.Context(), exchangeKey{}, e), w.Header().Get(requestIDHeader))
+		r = r.WithContext(startSpan(ctx, r))
 		r.Body = e.timed(r.Body)
 		// For a handler that panics, as one does to cut a stream off.
 		otherwise := http.StatusInternalServerError
@@ -57,6 +61,7 @@ func (s *Server) report(r *http.Request, e *exchange, began time.Time) {
 	}
 	requestsServed.WithLabelValues(method, route, strconv.Itoa(e.status)).Inc()
 	requestTime.WithLabelValues(method, route).Observe(e.answered.Sub(began).Seconds())
+	endSpan(r, e, method, route)
 
 	level := slog.LevelInfo
 	if isProbe(route) {
@@ -68,13 +73,16 @@ func (s *Server) report(r *http.Request, e *exchange, began time.Time) {
 	// The query is left out, since it may carry a credential.
 	attrs := append(make([]slog.Attr, 0, 12),
 		slog.String("method", method), slog.String("path", clip(r.URL.Path)), slog.Int("status", e.status),
-		slog.Float64("duration_ms", milliseconds(time.Since(began))), slog.Int64("bytes", e.sent),
-		slog.String("request_id", e.Header().Get(requestIDHeader)))
-	slog.LogAttrs(r.Context(), level, "request", append(attrs, subjectOf(r, e)...)...)
+		slog.Float64("duration_ms", milliseconds(time.Since(began))), slog.Int64("bytes", e.sent))
+	attrs = append(attrs, idsOf(r, e)...)
+	if span := trace.SpanContextFromContext(r.Context()); span.IsSampled() {
+		attrs = append(attrs, slog.String("trace_id", span.TraceID().String()))
+	}
+	slog.LogAttrs(r.Context(), level, "request", attrs...)
 }
 
-// subjectOf names the thread and the run that a request was about, or that it made.
-func subjectOf(r *http.Request, e *exchange) (ids []slog.Attr) {
+// idsOf names the request, and the thread and the run that it was about or that it made.
+func idsOf(r *http.Request, e *exchange) (ids []slog.Attr) {
 	thread, run := chi.URLParam(r, "thread_id"), chi.URLParam(r, "run_id")
 	if _, made, ok := strings.Cut(e.Header().Get("Content-Location"), "/runs/"); ok {
 		run = made
@@ -85,7 +93,7 @@ func subjectOf(r *http.Request, e *exchange) (ids []slog.Attr) {
 	if run != "" {
 		ids = append(ids, slog.String("run_id", clip(run)))
 	}
-	return ids
+	return append(ids, slog.String("request_id", e.Header().Get(requestIDHeader)))
 }
 
 // clip keeps a client from filling the log.

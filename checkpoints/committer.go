@@ -40,6 +40,8 @@ type queue struct {
 	// records are not yet known to be committed. The first released of them may be.
 	records  []Record
 	released int
+	// waitingSince is when the first record that no commit has taken was released.
+	waitingSince time.Time
 	// scheduled is set while the queue is ready or being committed: it has one commit at a time.
 	scheduled bool
 	err       error
@@ -117,6 +119,9 @@ func (q *queue) announce() {
 }
 
 func (q *queue) release() {
+	if q.waitingSince.IsZero() && q.released < len(q.records) {
+		q.waitingSince = time.Now()
+	}
 	q.released = len(q.records)
 	if q.scheduled {
 		return
@@ -156,6 +161,7 @@ func dataSize(records []Record) (size int) {
 type shipment struct {
 	queue   *queue
 	records []Record
+	since   time.Time
 }
 
 func (c *committer) run() {
@@ -175,7 +181,8 @@ func (c *committer) take() (group []shipment) {
 			break
 		}
 		if taken++; len(records) > 0 {
-			group = append(group, shipment{q, records})
+			group = append(group, shipment{q, records, q.waitingSince})
+			q.waitingSince = time.Time{}
 		}
 	}
 	c.ready = slices.Delete(c.ready, 0, taken)
@@ -217,6 +224,7 @@ func (c *committer) commit(group []shipment) {
 		case fenced[i]:
 			q.drop(ErrFenced)
 		case q.released > 0:
+			s.noteCommitted()
 			q.records, q.released = slices.Clone(q.records[len(s.records):]), q.released-len(s.records)
 			if q.scheduled = q.released > 0; q.scheduled {
 				c.ready = append(c.ready, q)

@@ -123,7 +123,7 @@ class Server:
 
         def announced():
             assert self.process.poll() is None, f"the server exited with {self.process.returncode}:\n{self.log}"
-            return re.search(r"http://127\.0\.0\.1:(\d+)\s", self.log[earlier:].partition("serving")[2])
+            return re.search(r"http://127\.0\.0\.1:(\d+)[\s\"]", self.log[earlier:].partition("serving")[2])
 
         self.port = int(eventually(announced, "the server to start", timeout)[1])
         self.url = f"http://127.0.0.1:{self.port}"

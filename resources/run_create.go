@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
+	"github.com/cairn-server/cairn/internal/tracing"
 )
 
 // NewRun is a request to create one.
@@ -98,6 +99,7 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 	}
 	run.AssistantID = assistant.ID
 	request.freeze(&run, assistant, thread.Metadata, caller.Identity, r.durability)
+	run.Kwargs.Origin = tracing.OriginOf(ctx)
 	run.Kwargs.Temporary = stateless && request.OnCompletion == "delete"
 
 	created := Created{Run: run}

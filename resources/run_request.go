@@ -12,6 +12,7 @@ import (
 
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/tracing"
 )
 
 // RunRequest is the body of every route that creates a run.
@@ -134,6 +135,7 @@ type Kwargs struct {
 	Durability      string          `json:"durability"`
 	StrictResume    bool            `json:"strict_resume,omitempty"`
 	Tracer          *Tracer         `json:"langsmith_tracer,omitempty"`
+	Origin          tracing.Origin  `json:"origin,omitzero"`
 	// ContextKeys are in the config only as a copy of the context, and stay out of checkpoints.
 	ContextKeys []string `json:"context_keys,omitempty"`
 }

@@ -31,6 +31,7 @@ type attempt struct {
 	*Runner
 	job       resources.Job
 	log       *slog.Logger
+	report    *report
 	publisher *events.Publisher
 	writer    checkpoints.Writer
 	// pauseEvents are held back until the pause that they tell of is committed.
@@ -52,7 +53,9 @@ type outcome struct {
 
 func (r *Runner) attempt(job resources.Job) {
 	run := job.Run
-	a := &attempt{Runner: r, job: job, stopped: make(chan struct{}), log: slog.With("thread_id", run.ThreadID, "run_id", run.ID, "attempt", run.Attempt)}
+	report := newReport(run)
+	defer report.end()
+	a := &attempt{Runner: r, job: job, stopped: make(chan struct{}), log: report.log, report: report}
 	a.publisher = r.options.Events.Publish(events.Attempt{
 		Thread: job.Key, Epoch: job.Epoch, PreviousEpoch: job.PreviousEpoch, Run: run.ID,
 		First: run.Attempt == 1, Resumable: run.Kwargs.Resumable, Shared: job.Shared,
@@ -160,9 +163,10 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	// What a cancelled task reports would make the next attempt think that it had taken its answer.
 	host.ignoresFailures = a.handingOver
 	reply, err := a.options.Workers.Do(ctx, workers.Call{
-		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.workerArgs(plan), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
+		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.report.brief(a.workerArgs(plan)), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
 		Serve: func(request workers.Request) error {
 			switch {
+			case a.report.hear(request):
 			case request.Op == "event" && len(request.Blobs) == 2:
 				a.publisher.Emit(string(request.Blobs[0]), request.Blobs[1])
 			case request.Op == "pause_event" && len(request.Blobs) == 2:
@@ -271,6 +275,7 @@ func (a *attempt) requeue(ctx context.Context, setback resources.Setback) error 
 	if err := a.options.Queue.Requeue(ctx, a.job, setback); err != nil {
 		return err
 	}
+	a.report.settle(statusRequeued, setback.Error)
 	a.closeEvents(eventRetry, []byte("{}"))
 	return nil
 }

@@ -51,7 +51,7 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 	if run.Kwargs.Temporary {
 		a.deleted.raise()
 	}
-	a.log.Debug("run ended", "status", ending.Status)
+	a.report.settle(ending.Status, ending.Error)
 	return nil
 }
 

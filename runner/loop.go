@@ -34,7 +34,9 @@ func every(ctx context.Context, interval time.Duration, wake signal, action stri
 		if err != nil && !failing && ctx.Err() == nil {
 			slog.Warn("cannot "+action+"; trying on", "error", err)
 		}
-		failing = err != nil
+		if failing = err != nil; failing {
+			loopFailures.WithLabelValues(action).Inc()
+		}
 		select {
 		case <-ctx.Done():
 			return

@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/metrics"
 	"github.com/cairn-server/cairn/resources"
 )
 
@@ -34,13 +35,17 @@ func (r *Runner) Sweep(ctx context.Context) {
 	every(ctx, time.Second, nil, "sweep expired threads", r.sweep)
 }
 
-func (r *Runner) sweep(ctx context.Context) error {
+func (r *Runner) sweep(ctx context.Context) (err error) {
 	limit, err := r.options.Threads.BeginSweep(ctx)
-	if err != nil {
+	if err != nil || limit == 0 {
 		return err
 	}
 	var deleted, pruned int
+	sweepBegan := time.Now()
 	defer func() {
+		metrics.Swept("threads", "deleted", deleted)
+		metrics.Swept("threads", "pruned", pruned)
+		metrics.SweepEnded("threads", sweepBegan, err)
 		if deleted+pruned > 0 {
 			slog.Info("swept expired threads", "deleted", deleted, "pruned", pruned)
 		}

@@ -3,11 +3,13 @@ package store
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/metrics"
 )
 
 const (
@@ -59,7 +61,8 @@ func (p *Postgres) refresh(ctx context.Context, ops []Op, results []Result) erro
 
 // sweep deletes expired items, and puts off those that a read has refreshed.
 // Each batch commits by itself and passes over rows that others hold.
-func (p *Postgres) sweep(ctx context.Context) error {
+func (p *Postgres) sweep(ctx context.Context) (err error) {
+	defer func(began time.Time) { metrics.SweepEnded("store", began, err) }(time.Now())
 	const query = `
 		WITH due AS (
 			SELECT namespace, key, expires_at <= now() AS expired FROM cairn.store_items
@@ -69,14 +72,15 @@ func (p *Postgres) sweep(ctx context.Context) error {
 		), put_off AS (
 			UPDATE cairn.store_items SET sweep_at = expires_at WHERE (namespace, key) IN (SELECT namespace, key FROM due WHERE NOT expired)
 		)
-		SELECT count(*) FROM due`
+		SELECT count(*), count(*) FILTER (WHERE expired) FROM due`
 
 	for {
-		handled, err := db.One(ctx, p.db, pgx.RowTo[int], query, pgx.QueryExecModeCacheDescribe, sweepBatch)
+		batch, err := db.One(ctx, p.db, pgx.RowToStructByPos[struct{ Handled, Deleted int }], query, pgx.QueryExecModeCacheDescribe, sweepBatch)
 		if err != nil {
 			return fmt.Errorf("sweep expired store items: %w", err)
 		}
-		if handled < sweepBatch {
+		metrics.Swept("store", "deleted", batch.Deleted)
+		if batch.Handled < sweepBatch {
 			return nil
 		}
 	}

@@ -32,9 +32,10 @@ const recordMark = "\x1e"
 
 func relay(log *slog.Logger, line []byte) {
 	var record struct {
-		Level     int    `json:"level"`
-		Message   string `json:"message"`
-		Traceback string `json:"traceback"`
+		Level     int               `json:"level"`
+		Message   string            `json:"message"`
+		Traceback string            `json:"traceback"`
+		IDs       map[string]string `json:"ids"`
 	}
 	printed, marked, _ := bytes.Cut(line, []byte(recordMark))
 	if json.Unmarshal(marked, &record) != nil {
@@ -44,9 +45,9 @@ func relay(log *slog.Logger, line []byte) {
 	if len(printed) > 0 {
 		log.Info(string(printed))
 	}
-	var attrs []any
+	attrs := LogAttrs(record.IDs)
 	if record.Traceback != "" {
-		attrs = []any{"traceback", record.Traceback}
+		attrs = append(attrs, "traceback", record.Traceback)
 	}
 	// Python's levels go from 10 to 40 in tens, and slog's from -4 to 8 in fours.
 	level := slog.Level((record.Level/10 - 2) * 4)

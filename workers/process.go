@@ -126,6 +126,7 @@ func (p *process) supervise() {
 	p.mu.Lock()
 	p.casualties = len(p.inboxes)
 	p.mu.Unlock()
+	p.noteExit()
 	close(p.ended)
 }
 

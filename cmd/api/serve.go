@@ -51,6 +51,11 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 	}
 	defer func() { _ = listener.Close() }()
 
+	stopTracing, err := startTracing(ctx, program.Project, settings)
+	if err != nil {
+		return err
+	}
+	defer stopTracing()
 	pool := newPool(settings)
 	defer pool.Close()
 	loaded := make(chan error, 1)

@@ -49,6 +49,7 @@ type Settings struct {
 	WebhookSecret    string
 	LogLevel         slog.Level
 	LogJSON          bool
+	OTelDisabled     bool
 	// Tracing is what the langsmith library, which does the tracing, makes of its variables.
 	Tracing bool
 }
@@ -107,6 +108,7 @@ func (v *variables) settings() (Settings, error) {
 		WebhookSecret:    v.getenv("CAIRN_WEBHOOK_SECRET"),
 		LogLevel:         logLevels[v.choice("LOG_LEVEL", "info", "trace", "debug", "warn", "warning", "error", "critical", "fatal")],
 		LogJSON:          v.flag("LOG_JSON"),
+		OTelDisabled:     v.flag("CAIRN_OTEL_DISABLED"),
 		Tracing:          cmp.Or(v.text("LANGSMITH_TRACING_V2"), v.text("LANGCHAIN_TRACING_V2"), v.text("LANGSMITH_TRACING"), v.text("LANGCHAIN_TRACING")) == "true",
 	}
 	s.Limits = v.limits(s.MaxBodyBytes)

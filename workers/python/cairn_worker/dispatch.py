@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from . import describing, memory, running, state, threads
 from .encoding import describe_error, encode
 from .link import Call, Json, Link, Message, parse_json
+from .output import belonging_to
 from .project import Project
 
 HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
@@ -55,7 +56,8 @@ class Dispatcher:
         call.tell("started")
         threads.track()
         try:
-            reply = await HANDLERS[request["op"]](self._project, call, request["args"])
+            with belonging_to(request["args"]):
+                reply = await HANDLERS[request["op"]](self._project, call, request["args"])
             self._link.send({"re": request["id"], "args": reply.args}, reply.blobs)
         except asyncio.CancelledError:
             await threads.wait_for_tracked()

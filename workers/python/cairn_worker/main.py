@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import json
-import logging
 import os
 import queue
 import resource
@@ -15,12 +13,14 @@ import traceback
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
+from . import output
 from .link import Json, Link
 from .threads import TrackingExecutor
 
 
 def main(connection: socket.socket, incoming: BinaryIO) -> None:
     _ignore_stop_signals()
+    output.capture_prints()
     link = Link(connection, incoming)
     loop = asyncio.new_event_loop()
     loop.set_default_executor(TrackingExecutor())
@@ -49,27 +49,6 @@ def _ignore_stop_signals() -> None:
         after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, defaults),
         after_in_child=restore,
     )
-
-
-class _RecordFormatter(logging.Formatter):
-    """Writes a record as one marked line, which the server logs at the record's level."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        trace = self.formatException(record.exc_info) if record.exc_info else record.stack_info
-        message = f"{record.name}: {record.getMessage()}"
-        return "\x1e" + json.dumps({"level": record.levelno, "message": message, "traceback": trace})
-
-
-def _set_up_logging() -> None:
-    if logging.root.handlers:
-        return
-    name = os.environ.get("LOG_LEVEL", "").strip().upper() or "INFO"
-    level = logging.DEBUG if name == "TRACE" else getattr(logging, name, logging.INFO)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_RecordFormatter())
-    logging.basicConfig(level=level, handlers=[handler])
-    if level == logging.INFO and not logging.getLogger("httpx").level:
-        logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs every request
 
 
 class Worker:
@@ -105,7 +84,7 @@ class Worker:
             self._link.send({"re": request["id"], "error": _explain(error)})
             threading.Event().wait()
         # After the imports, so that a project's own logging set-up wins.
-        _set_up_logging()
+        output.set_up_logging()
         self._dispatcher = Dispatcher(self._link, project, isolated_loops=request["args"]["isolated_loops"])
         loaded = {"names": project.names(), "library": project.library_version, "fingerprint": project.fingerprint}
         self._link.send({"re": request["id"], "args": loaded})

@@ -14,6 +14,7 @@ from . import recovery, state
 from .link import Call, Json, Message
 from .project import Graph, Project, context_for
 from .run_saver import RunSaver
+from .spans import traced
 from .streaming import Stream
 
 
@@ -30,6 +31,7 @@ async def run(project: Project, call: Call, args: Json) -> Message:
 
 
 async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json) -> None:
+    config = traced(config, call, args.get("traceparent"))
     stream = Stream(call, args["stream_mode"], subgraphs=args["subgraphs"], secret_keys=args["secret_keys"])
     options: Json = stream.library_options() | {
         "context": context_for(graph.context_schema, args["context"]),

@@ -1,0 +1,217 @@
+"""Readiness, logs, metrics and traces, read with Prometheus's and OpenTelemetry's own parsers."""
+
+import http.server
+import json
+import threading
+import uuid
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.parser import text_string_to_metric_families
+
+from harness import Server, eventually
+
+
+class Collector(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.exports.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def collector():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Collector) as started:
+        started.exports = []
+        threading.Thread(target=started.serve_forever, daemon=True).start()
+        yield started
+        started.shutdown()
+
+
+@pytest.fixture(scope="module")
+def server(collector):
+    env = {
+        "LOG_JSON": "true",
+        "BG_JOB_MAX_RETRIES": 0,
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}",
+        "OTEL_EXPORTER_OTLP_HEADERS": "x-team=red%20one",
+        "OTEL_SERVICE_NAME": "shop",
+        "OTEL_BSP_SCHEDULE_DELAY": 20,
+    }
+    with Server("observed", env=env) as started:
+        yield started
+
+
+def run(server, graph, name, thread=None, headers=None, **options):
+    """Returns the ids of a run that has ended."""
+    thread = thread or server.client.threads.create()["thread_id"]
+    body = {"assistant_id": graph, "input": {"name": name}, **options}
+    response = server.http.post(f"/threads/{thread}/runs/wait", json=body, headers=headers)
+    assert response.status_code == 200
+    run_id = response.headers["Content-Location"].rpartition("/")[2]
+    return {"thread_id": thread, "run_id": run_id, "request_id": response.headers["X-Request-Id"]}
+
+
+def logged(server, **fields):
+    def find():
+        lines = map(json.loads, server.log.rpartition("\n")[0].split("\n"))
+        return next((line for line in lines if fields.items() <= line.items()), None)
+
+    return eventually(find, f"a line with {fields}")
+
+
+def metric(server, name, **labels):
+    families = text_string_to_metric_families(server.http.get("/metrics").text)
+    samples = [s for family in families for s in family.samples if s.name == f"cairn_{name}"]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def trace_headers(flags="01"):
+    trace_id = uuid.uuid4().hex
+    return trace_id, {"traceparent": f"00-{trace_id}-00f067aa0ba902b7-{flags}"}
+
+
+def spans_of(collector, trace_id, count):
+    def find():
+        exports = [ExportTraceServiceRequest.FromString(body) for _, _, body in collector.exports]
+        spans = [s for e in exports for r in e.resource_spans for scope in r.scope_spans for s in scope.spans]
+        found = {span.name: span for span in spans if span.trace_id.hex() == trace_id}
+        return len(found) >= count and found
+
+    return eventually(find, f"{count} spans")
+
+
+def attributes(owner):
+    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in owner.attributes}
+
+
+WAIT = "POST /threads/{thread_id}/runs/wait"
+
+
+def test_ready_names_each_dependency(server):
+    ready = server.http.get("/ready").json()
+    assert (ready["ok"], ready["draining"]) == (True, False)
+    assert all(ready["services"][name]["ok"] for name in ("postgres", "workers"))
+
+
+def test_what_runs_print_at_once_carries_each_one_s_ids(server):
+    runs = {}
+    for name in ("Ann", "Bo"):
+        thread = server.client.threads.create()["thread_id"]
+        body = {"assistant_id": "talk", "input": {"name": name}}
+        made = server.http.post(f"/threads/{thread}/runs", json=body, headers={"X-Request-Id": f"for-{name}"}).json()
+        runs[name] = {"thread_id": thread, "run_id": made["run_id"], "request_id": f"for-{name}"}
+    for name, ids in runs.items():
+        for printed in ("hello", "stderr", "unfinished"):
+            logged(server, msg=f"{printed} {name}", level="INFO", **ids)
+        logged(server, msg=f"shop: careful {name}", level="WARN", **ids)
+        logged(server, msg="run ended", status="success", graph="talk", **ids)
+        logged(server, msg="request", method="POST", status=200, **ids)
+    logged(server, msg="raw bytes")
+
+
+def test_a_failure_is_logged_with_its_ids_and_traceback(server):
+    line = logged(server, msg="the graph raised KeyError", **run(server, "end", "missing"))
+    assert "raise KeyError" in line["traceback"]
+
+
+def test_the_log_leaves_out_queries_and_probes(server):
+    server.http.get("/ok", headers={"X-Request-Id": "a-probe"})
+    server.http.get("/nowhere%0Aforged?access_token=hush", headers={"X-Request-Id": "lost"})
+    assert logged(server, request_id="lost", status=404)["path"] == "/nowhere\nforged"
+    assert "hush" not in server.log
+    assert "a-probe" not in server.log
+
+
+def test_metrics_count_runs_steps_and_commits(server):
+    names = ("step_duration_seconds_count", "checkpoint_bytes_total", "checkpoint_commit_lag_seconds_count")
+    steps, written, commits = (metric(server, name) for name in names)
+    logged(server, msg="run ended", **run(server, "talk", "Cy"))
+    assert metric(server, names[0]) == steps + 2
+    assert metric(server, names[1]) > written
+    assert metric(server, names[2]) > commits
+    assert metric(server, "run_duration_seconds_sum", graph="talk", status="success") >= 0.05
+    assert metric(server, "run_wait_seconds_count", graph="talk") >= 1
+    assert metric(server, "http_requests_total", route="/threads/{thread_id}/runs/wait", status="200") >= 1
+    assert metric(server, "workers") >= 1
+    eventually(lambda: metric(server, "workers_resident_bytes") > 1 << 20)
+    assert server.http.get("/metrics?format=json").status_code == 422
+
+
+def test_clients_cannot_add_labels(server):
+    server.http.request("BREW", "/some-path")
+    assert metric(server, "http_requests_total", method="_OTHER", route="unmatched") == 1
+    assert "some-path" not in server.http.get("/metrics").text
+
+
+def test_metrics_show_the_queue(server):
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.create(thread, "talk", input={"name": "late"}, after_seconds=3600)
+    assert metric(server, "queue_runs", state="scheduled") == 1
+    # A thread that is claimed keeps its run waiting.
+    server.sql("UPDATE threads SET lease_until = now() + '1 hour' WHERE thread_id = %s", thread)
+    server.sql(
+        "UPDATE runs SET due_at = now() - '90 s'::interval, updated_at = '2020-01-01' WHERE thread_id = %s", thread
+    )
+    assert (metric(server, "queue_runs", state="due"), metric(server, "queue_runs", state="scheduled")) == (1, 0)
+    assert metric(server, "queue_oldest_seconds") >= 90
+    server.client.threads.delete(thread)
+
+
+def test_metrics_count_sweeps(server):
+    server.client.threads.create(ttl={"ttl": 0.0001, "strategy": "delete"})
+    server.http.put("/store/items", json={"namespace": ["n"], "key": "k", "value": {}, "ttl": 0.0001})
+    for sweep in ("threads", "store"):
+        eventually(lambda sweep=sweep: metric(server, "swept_total", sweep=sweep, action="deleted") == 1, sweep)
+        eventually(lambda sweep=sweep: metric(server, "sweep_duration_seconds_count", sweep=sweep, outcome="success"))
+
+
+def test_a_trace_goes_from_the_client_through_the_queue_into_nodes(server, collector):
+    trace_id, headers = trace_headers()
+    ids = run(server, "nested", "private words", headers=headers, after_seconds=0.01)
+    spans = spans_of(collector, trace_id, 6)
+    names = {span.span_id.hex(): name for name, span in spans.items()} | {"00f067aa0ba902b7": "client"}
+    assert {name: names[span.parent_span_id.hex()] for name, span in spans.items()} == {
+        WAIT: "client",
+        "run nested": WAIT,
+        "node outer": "run nested",
+        "node work": "node outer",
+        "model GenericFakeChatModel": "node work",
+        "tool look_up": "node work",
+    }
+    assert names[server.client.threads.get(ids["thread_id"])["values"]["current_span"]] == "node work"
+    assert attributes(spans["run nested"])["cairn.run_id"] == attributes(spans[WAIT])["cairn.run_id"] == ids["run_id"]
+    assert attributes(spans["model GenericFakeChatModel"])["gen_ai.usage.output_tokens"] == 5
+    assert spans["run nested"].start_time_unix_nano < spans["node work"].end_time_unix_nano
+    logged(server, msg="run ended", trace_id=trace_id, **ids)
+
+    path, sent, body = collector.exports[-1]
+    assert (path, sent["x-team"]) == ("/v1/traces", "red one")
+    assert attributes(ExportTraceServiceRequest.FromString(body).resource_spans[0].resource)["service.name"] == "shop"
+    assert not any(b"private words" in body for _, _, body in collector.exports)
+
+
+@pytest.mark.parametrize(("name", "error"), [("ask", None), ("secret key", "KeyError")])
+def test_a_span_fails_with_its_node_but_not_with_an_interrupt(server, collector, name, error):
+    trace_id, headers = trace_headers()
+    run(server, "end", name, headers=headers)
+    spans = spans_of(collector, trace_id, 3)
+    assert [attributes(spans[span]).get("error.type") for span in ("node last", "run end")] == [error, error]
+    assert not any(b"secret key" in body for _, _, body in collector.exports)
+
+
+def test_a_trace_that_the_client_does_not_sample_is_not_sent(server, collector):
+    (unsampled, headers), (later, later_headers) = trace_headers("00"), trace_headers()
+    run(server, "nested", "x", headers=headers)
+    run(server, "nested", "x", headers=later_headers)
+    spans_of(collector, later, 6)
+    assert not any(bytes.fromhex(unsampled) in body for _, _, body in collector.exports)
+
+
+def test_metrics_count_a_crash(server):
+    logged(server, msg="run ended", status="error", **run(server, "end", "crash"))
+    assert metric(server, "worker_exits_total", cause="crashed") >= 1
+    eventually(lambda: metric(server, "run_duration_seconds_count", graph="end", status="requeued") >= 1)

@@ -1,0 +1,95 @@
+package tracing
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	otlp "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/protobuf/proto"
+)
+
+const mostTries = 3
+
+// collector is OTLP's transport. The SDK's own link all of gRPC, even the one
+// for HTTP, which every replica would pay for in memory whether it traces or not.
+type collector struct {
+	client     *http.Client
+	url        string
+	header     http.Header
+	grpc, gzip bool
+}
+
+func (*collector) Start(context.Context) error { return nil }
+
+func (c *collector) Stop(context.Context) error {
+	c.client.CloseIdleConnections()
+	return nil
+}
+
+func (c *collector) UploadTraces(ctx context.Context, spans []*otlp.ResourceSpans) error {
+	// On the wire this is an ExportTraceServiceRequest.
+	message, err := proto.Marshal(&otlp.TracesData{ResourceSpans: spans})
+	if err != nil {
+		return err
+	}
+	for try := 1; ; try++ {
+		again, err := c.post(ctx, message)
+		if !again || try == mostTries {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(time.Duration(try) * time.Second):
+		}
+	}
+}
+
+// post reports whether a failure is one that the protocol allows to be tried again.
+func (c *collector) post(ctx context.Context, message []byte) (again bool, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, bytes.NewReader(c.encode(message)))
+	if err != nil {
+		return false, err
+	}
+	request.Header = c.header.Clone()
+	response, err := c.client.Do(request)
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return true, fmt.Errorf("reach the collector: %w", failure.Err) // without the URL, which may hold a key
+	}
+	defer response.Body.Close()
+	_, _ = io.Copy(io.Discard, io.LimitReader(response.Body, 1<<20)) // trailers follow the body
+	if status := response.StatusCode; status/100 != 2 {
+		return slices.Contains([]int{429, 502, 503, 504}, status), fmt.Errorf("the collector answered %s", response.Status)
+	}
+	field := func(name string) string { return cmp.Or(response.Trailer.Get(name), response.Header.Get(name)) }
+	if status := field("Grpc-Status"); c.grpc && status != "0" {
+		const unavailable = "14"
+		return status == unavailable, fmt.Errorf("the collector answered with gRPC status %q %s", status, field("Grpc-Message"))
+	}
+	return false, nil
+}
+
+func (c *collector) encode(message []byte) []byte {
+	var compressed byte
+	if c.gzip {
+		var packed bytes.Buffer
+		writer := gzip.NewWriter(&packed)
+		_, _ = writer.Write(message) // a buffer takes everything
+		_ = writer.Close()
+		message, compressed = packed.Bytes(), 1
+	}
+	if c.grpc {
+		return append(binary.BigEndian.AppendUint32([]byte{compressed}, uint32(len(message))), message...)
+	}
+	return message
+}

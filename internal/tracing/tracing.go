@@ -1,0 +1,78 @@
+// Package tracing sends OpenTelemetry traces, and carries a request's identity to the runs that it makes.
+package tracing
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
+	"go.opentelemetry.io/otel/sdk/resource"
+	sdk "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// lastExportPatience keeps a collector that is down from holding up shutdown.
+const lastExportPatience = 3 * time.Second
+
+// tracer is nil while tracing is off, which then costs no more than this look.
+var tracer atomic.Pointer[trace.Tracer]
+
+// Enabled reports whether spans go anywhere.
+func Enabled() bool { return tracer.Load() != nil }
+
+// Start begins a span. While tracing is off it returns ctx, and a span that does nothing.
+func Start(ctx context.Context, name string, options ...trace.SpanStartOption) (context.Context, trace.Span) {
+	if t := tracer.Load(); t != nil {
+		return (*t).Start(ctx, name, options...)
+	}
+	return ctx, trace.SpanFromContext(context.Background())
+}
+
+// SetUp turns tracing on if the OTEL_ variables name a collector. Those of env win over the process's.
+// The function that it returns sends what is left.
+func SetUp(ctx context.Context, env map[string]string, version string) (stop func(), err error) {
+	for name, value := range env {
+		if strings.HasPrefix(name, "OTEL_") {
+			// The SDK reads its sampler, limits and resource from there alone.
+			_ = os.Setenv(name, value)
+		}
+	}
+	collector, err := collectorOf(os.Getenv)
+	if collector == nil {
+		return func() {}, err
+	}
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { slog.Warn("tracing failed", "error", err) }))
+	service, err := resource.New(ctx,
+		resource.WithAttributes(attribute.String("service.name", "cairn"), attribute.String("service.version", version)),
+		resource.WithHost(), resource.WithTelemetrySDK(), resource.WithFromEnv())
+	if err != nil {
+		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+	}
+	provider := sdk.NewTracerProvider(sdk.WithBatcher(otlptrace.NewUnstarted(collector)), sdk.WithResource(service), sdk.WithIDGenerator(ids{}))
+	tracer.Store(new(provider.Tracer("cairn")))
+	return func() {
+		tracer.Store(nil)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastExportPatience)
+		defer cancel()
+		if err := provider.Shutdown(ctx); err != nil {
+			slog.Warn("the last spans were not sent", "error", err)
+		}
+	}, nil
+}
+
+// Probe sends the collector, if there is one, an export with no spans. Call SetUp first.
+func Probe(ctx context.Context) error {
+	collector, err := collectorOf(os.Getenv)
+	if collector == nil {
+		return err
+	}
+	_, err = collector.post(ctx, nil)
+	return err
+}
