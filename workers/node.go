@@ -11,7 +11,7 @@ import (
 // nodeArgs starts the loader, which asks the compiler for the rest of the worker.
 var nodeArgs = sync.OnceValue(func() []string {
 	start := "import(" + string(jsonx.Encode(js.LoaderURL())) + ").then((loader) => loader.start())"
-	return []string{"--enable-source-maps", "-e", start, "cairn-worker"}
+	return []string{"-e", start, "cairn-worker"}
 })
 
 // attachCompiler gives a Node worker its second socket. Call release once the process has started, or failed to.

@@ -1,0 +1,73 @@
+// The worker process: loads the project, then serves calls until the server's socket closes.
+
+import Module from "node:module";
+import { Socket } from "node:net";
+import { Worker } from "node:worker_threads";
+
+import type { Dispatcher } from "./dispatch.ts";
+import { Link, type Request } from "./link.ts";
+import { explain, findLibrary } from "./loading.ts";
+import { captureConsole, log, tracebackOf } from "./logging.ts";
+import type { Settings } from "./project.ts";
+import { scope } from "./scope.ts";
+
+const SOCKET_FD = 3;
+
+/** Has a thread of its own, so that the worker ends with the server whatever the graphs are doing. */
+const WATCHDOG = `const server = process.ppid;
+setInterval(() => process.ppid === server || process.kill(process.pid, "SIGKILL"), 500);`;
+
+const exit = process.exit.bind(process);
+
+/** Many runs share the process, so one's mistake must not end it. */
+function outlastMistakes(): void {
+  // The server decides when its workers stop, even if a signal goes to all of a service's processes.
+  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => undefined);
+  process.on("uncaughtException", (error) => log("error", "nothing caught an error of the project's code", tracebackOf(error)));
+  process.exit = (code) => {
+    if (scope.getStore() === undefined) exit(code);
+    throw Object.assign(new Error(String(code ?? 0)), { name: "SystemExit" });
+  };
+}
+
+/** For the project's own files. Those of packages would cost much time and memory, and old Node reads them all from here on. */
+function useSourceMaps(): void {
+  const { setSourceMapsSupport } = Module as { setSourceMapsSupport?: (enabled: boolean) => void };
+  if (setSourceMapsSupport) setSourceMapsSupport(true);
+  else process.setSourceMapsEnabled(true);
+}
+
+async function load(link: Link, request: Request): Promise<Dispatcher | undefined> {
+  const settings = request.args as unknown as Settings;
+  try {
+    const library = await findLibrary(settings.files);
+    // Only now can the worker's own imports of the library be resolved.
+    const [{ Project }, { Dispatcher }] = await Promise.all([import("./project.ts"), import("./dispatch.ts")]);
+    useSourceMaps();
+    const project = await Project.load(settings, library);
+    link.send({ re: request.id, args: project.loaded() });
+    return new Dispatcher(link, project);
+  } catch (error) {
+    link.send({ re: request.id, error: { error: "LoadError", message: explain(error) } });
+  }
+}
+
+function main(): void {
+  const socket = new Socket({ fd: SOCKET_FD });
+  // With the server gone, even the project's exit handlers cannot be waited for.
+  for (const ending of ["end", "error"]) socket.on(ending, () => process.kill(process.pid, "SIGKILL"));
+  new Worker(WATCHDOG, { eval: true, execArgv: [], env: {} }).unref();
+  captureConsole();
+  outlastMistakes();
+
+  const link = new Link(socket);
+  let dispatcher: Dispatcher | undefined;
+  link.listen((request) => {
+    if (request.op === "ping") link.send({ op: "pong", args: process.memoryUsage.rss() });
+    else if (request.op === "load") void load(link, request).then((made) => (dispatcher = made));
+    else if (request.op === "cancel") dispatcher?.cancel(request.call);
+    else dispatcher?.start(request);
+  });
+}
+
+main();

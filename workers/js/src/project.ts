@@ -1,0 +1,155 @@
+// The project's graphs, made ready for one use each.
+
+import type { RunnableConfig } from "@langchain/core/runnables";
+import type { BaseChannel, BaseStore, LangGraphRunnableConfig, Pregel, PregelNode } from "@langchain/langgraph";
+
+import { type Embeddings, loadEmbeddings } from "./embeddings.ts";
+import type { Call, Json } from "./link.ts";
+import { fingerprint, load, loading, type Reference } from "./loading.ts";
+import { log } from "./logging.ts";
+import { Saver } from "./saver.ts";
+import { Store } from "./store.ts";
+
+export type Graph = Pregel<Record<string, PregelNode>, Record<string, BaseChannel>, Json, unknown, unknown>;
+type Factory = (config: LangGraphRunnableConfig, runtime: Json) => unknown;
+
+export interface Settings {
+  /** Those of the project's code that this worker runs. */
+  files: string[];
+  graphs: (Reference & { id: string })[];
+  store: { path?: Reference; embed?: Reference | { reference: string } };
+}
+
+/** What every call that needs a graph is given. */
+export interface Use {
+  graph_id: string;
+  /** As clients write it, in snake case. */
+  config: Json & { configurable: Json; metadata?: Json };
+  context?: Json | null;
+  served_store?: boolean;
+}
+
+export class Project {
+  readonly #sources = new Map<string, Graph | Factory>();
+  readonly #warned = new Set<string>();
+  customStore?: BaseStore;
+  embeddings?: Embeddings;
+
+  private constructor(
+    private readonly settings: Settings,
+    private readonly library: string,
+  ) {}
+
+  static async load(settings: Settings, library: string): Promise<Project> {
+    const project = new Project(settings, library);
+    for (const entry of settings.graphs) {
+      project.#sources.set(entry.id, await loading(`graphs.${entry.id}`, entry.reference, () => loadGraph(entry)));
+    }
+    const { embed, path } = settings.store;
+    if (embed) project.embeddings = await loading("store.index.embed", embed.reference, () => loadEmbeddings(embed, settings.files));
+    if (path) project.customStore = await loading("store.path", path.reference, () => openStore(path));
+    return project;
+  }
+
+  loaded(): Json {
+    const names = [...this.#sources].map(([id, source]) => [id, typeof source === "function" ? undefined : source.name] as const);
+    const references = this.settings.graphs.map((entry) => `${entry.id}=${entry.reference}`);
+    return {
+      names: Object.fromEntries(names.filter(([, name]) => name && name !== "LangGraph")),
+      library: this.library,
+      fingerprint: fingerprint([this.library, ...references]),
+    };
+  }
+
+  /** Lends the graph with the server's checkpointer. A factory that yields goes on when `work` has ended. */
+  async withGraph<T>(call: Call, use: Use, access: string, work: (graph: Graph) => Promise<T>, saver = new Saver(call)): Promise<T> {
+    const source = this.#sources.get(use.graph_id);
+    if (source === undefined) throw new Error(`the graph ${JSON.stringify(use.graph_id)} is not in langgraph.json`);
+    const served = new Store(call);
+    const store = use.served_store ? served : (this.customStore ?? served);
+    const lend = (made: unknown): Promise<T> => {
+      const graph = asGraph(made);
+      if (!graph) throw new TypeError(`the factory of ${JSON.stringify(use.graph_id)} returned ${kindOf(made)}, which is not a graph`);
+      this.#warnOfOwn(use.graph_id, "checkpointer", graph.checkpointer);
+      this.#warnOfOwn(use.graph_id, "store", graph.store !== store && !(graph.store instanceof Store) && graph.store);
+      return work(Object.assign(copyOf(graph), { checkpointer: saver, store }));
+    };
+    const made = typeof source === "function" ? await callFactory(source, use, access, store) : source;
+    const result = await (isGenerator(made) ? whileYielded(made, lend) : lend(made));
+    // Not after a failure or a cancel: what those leave running must not write on.
+    served.outliveCall();
+    return result;
+  }
+
+  #warnOfOwn(graphId: string, part: string, own: unknown): void {
+    const warning = `graph ${JSON.stringify(graphId)} was compiled with a ${part}; Cairn's replaces it`;
+    if (own && !this.#warned.has(warning)) log("warn", warning);
+    if (own) this.#warned.add(warning);
+  }
+}
+
+/** The library spells these in camel case. */
+export function libraryConfig(config: Use["config"]): RunnableConfig & { configurable: Json } {
+  const { recursion_limit: recursionLimit, max_concurrency: maxConcurrency, run_name: runName, tags, metadata } = config;
+  const given = Object.entries({ recursionLimit, maxConcurrency, runName, tags, metadata }).filter(([, value]) => value != null);
+  return { ...Object.fromEntries(given), configurable: { ...config.configurable } };
+}
+
+/** As withConfig does, but without validating again, which adds to lists that all copies share. */
+function copyOf(graph: Graph): Graph {
+  const fields = { ...graph, autoValidate: false };
+  return Object.assign(new (graph.constructor as new (fields: object) => Graph)(fields), fields);
+}
+
+/** Takes a graph, a builder, or an agent that holds a graph. */
+function asGraph(made: unknown): Graph | undefined {
+  const { lg_is_pregel: compiled, compile, graph } = Object(made) as Json;
+  if (compiled) return made as Graph;
+  if (typeof compile === "function") return asGraph(compile.call(made));
+  return graph === undefined ? undefined : asGraph(graph);
+}
+
+function kindOf(value: unknown): string {
+  return value == null ? String(value) : `a value of type ${(Object(value) as object).constructor?.name ?? "Object"}`;
+}
+
+async function loadGraph(entry: Reference): Promise<Graph | Factory> {
+  const source = await load(entry);
+  const graph = typeof source === "function" ? (source as Factory) : asGraph(source);
+  if (!graph) throw new TypeError(`it is ${kindOf(source)}, not a graph, a builder or a function that makes one`);
+  return graph;
+}
+
+function callFactory(factory: Factory, use: Use, accessContext: string, store: BaseStore): unknown {
+  const config = libraryConfig(structuredClone(use.config));
+  const executionRuntime = accessContext === "threads.create_run" ? { context: use.context ?? undefined } : null;
+  return factory({ ...config, store }, { accessContext, executionRuntime, store, user: config.configurable.langgraph_auth_user ?? null });
+}
+
+function isGenerator(made: unknown): made is AsyncGenerator | Generator {
+  return /^\[object (Async)?Generator\]$/.test(Object.prototype.toString.call(made));
+}
+
+async function whileYielded<T>(factory: AsyncGenerator | Generator, work: (made: unknown) => Promise<T>): Promise<T> {
+  try {
+    const result = await work((await factory.next()).value);
+    await factory.next();
+    return result;
+  } finally {
+    await factory.return(undefined);
+  }
+}
+
+/** Opens the project's own store, for the life of the process. */
+async function openStore(reference: Reference): Promise<BaseStore> {
+  let made = await load(reference);
+  if (typeof made === "function") made = await (made as () => unknown)();
+  if (isGenerator(made)) made = (await made.next()).value;
+  if (typeof (Object(made) as Json).batch !== "function") throw new TypeError(`it gives ${kindOf(made)}, which is not a BaseStore`);
+  const store = made as BaseStore;
+  if (/^(In)?MemoryStore$/.test(store.constructor.name)) {
+    log("warn", "store.path is an InMemoryStore: each worker process has its own, and loses it when it ends");
+  }
+  await store.start?.();
+  return store;
+}

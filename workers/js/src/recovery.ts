@@ -1,0 +1,61 @@
+// The parts of retrying a run that need the graph. The server decides the rest.
+
+import type { RunnableConfig } from "@langchain/core/runnables";
+import type { Interrupt, StateSnapshot } from "@langchain/langgraph";
+
+import type { Graph } from "./project.ts";
+import type { RunSaver } from "./run_saver.ts";
+import { SENDS } from "./saver.ts";
+import { isSnapshot } from "./state.ts";
+
+export type Breakpoints = string[] | "*" | null | undefined;
+
+export interface Recovery {
+  checkpoints: string[];
+  paused_tasks: string[];
+  answered: { type: string; data: string }[];
+}
+
+/** The interrupts whose tasks have taken an answer from this run. The library would use it again. */
+export async function answeredIds(recovery: Recovery, saver: RunSaver): Promise<Set<string | undefined>> {
+  const values = recovery.answered.map(({ type, data }) => saver.serde.loadsTyped(type, Buffer.from(data, "base64")));
+  return new Set(((await Promise.all(values)) as Interrupt[][]).flat().map((interrupt) => interrupt.id));
+}
+
+export async function pauseIsCommitted(graph: Graph, root: RunnableConfig, recovery: Recovery, after: Breakpoints, saver: RunSaver): Promise<boolean> {
+  const head = await graph.getState(root, { subgraphs: true });
+  const waiting = head.tasks.filter((task) => !saver.finishedTasks.has(task.id));
+  if (waiting.length > 0 && waiting.every((task) => recovery.paused_tasks.includes(task.id))) return true;
+  return stoppedAfterANode(graph, head, after, saver);
+}
+
+/** An interruptAfter breakpoint leaves no trace, so this looks at which nodes made the checkpoint. */
+async function stoppedAfterANode(graph: Graph, head: StateSnapshot, requested: Breakpoints, saver: RunSaver): Promise<boolean> {
+  const nodes = requested ?? (graph.interruptAfter as Breakpoints);
+  if (nodes?.length && head.metadata?.source === "loop" && saver.recovered.has(head.config.configurable?.checkpoint_id as string)) {
+    const ran = await nodesThatMade(graph, head, saver);
+    if (ran.some((node) => node !== "__start__" && (nodes === "*" || nodes.includes(node)))) return true;
+  }
+  for await (const [name, inner] of graph.getSubgraphsAsync()) {
+    for (const task of head.tasks) {
+      if (task.name !== name || !isSnapshot(task.state) || saver.finishedTasks.has(task.id)) continue;
+      if (await stoppedAfterANode(inner as Graph, task.state, null, saver)) return true;
+    }
+  }
+  return false;
+}
+
+async function nodesThatMade(graph: Graph, head: StateSnapshot, saver: RunSaver): Promise<string[]> {
+  if (head.parentConfig) {
+    const parent = await graph.getState({ configurable: { ...head.parentConfig.configurable, __pregel_checkpointer: saver } });
+    if (parent.metadata && parent.metadata.step + 1 === head.metadata?.step) return parent.tasks.map((task) => task.name);
+  }
+  // With exit durability the step before was never saved. The last nodes are those that saw the newest version.
+  const { channel_versions: versions = {}, versions_seen: seen = {} } = (await saver.get(head.config)) ?? {};
+  const newest = (marks: Record<string, unknown> = {}): number => Math.max(0, ...Object.values(marks).map(Number));
+  const nodes = Object.keys(graph.nodes);
+  // A Send leaves no such mark, and a needless pause does less harm than a missed one.
+  if (versions[SENDS] === newest(versions)) return nodes;
+  const last = Math.max(...nodes.map((node) => newest(seen[node])));
+  return nodes.filter((node) => newest(seen[node]) === last);
+}

@@ -1,0 +1,108 @@
+// What a run's checkpointer knows beyond storage: its earlier attempts, its tasks' places and its last step.
+
+import { createHash } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+
+import type { RunnableConfig } from "@langchain/core/runnables";
+import { getConfig } from "@langchain/langgraph";
+import type { ChannelVersions, Checkpoint, CheckpointListOptions, CheckpointMetadata, CheckpointTuple, PendingWrite } from "@langchain/langgraph-checkpoint";
+
+import { encode } from "./encoding.ts";
+import type { Call, Json } from "./link.ts";
+import { recorded } from "./metadata.ts";
+import type { Run } from "./running.ts";
+import { addressOf, configOf, Saver } from "./saver.ts";
+
+const INTERRUPT = "__interrupt__";
+const RESUMING = "__pregel_resuming";
+/**
+ * Resuming marks every channel as seen, which passes the breakpoints. A retry is no approval,
+ * so it gets a version of this channel, which no graph has and so stays unseen.
+ */
+const UNPASSED = "__cairn_unpassed";
+
+export class RunSaver extends Saver {
+  /** The checkpoints that earlier attempts of this run committed. */
+  readonly recovered: Set<string>;
+  readonly #run: Run;
+  readonly #places = new Map<string, unknown[]>();
+  readonly #withWrites = new Set<string>();
+  #last?: CheckpointTuple;
+  #settled?: CheckpointTuple;
+
+  constructor(call: Call, run: Run) {
+    super(call, run.durability === "sync");
+    this.#run = run;
+    this.recovered = new Set(run.recovery?.checkpoints);
+  }
+
+  /** The same on every retry of the calling task, even if the checkpoint that started it was lost. */
+  readonly taskKey = (): string => {
+    const metadata = getConfig().metadata ?? {};
+    const callers = String(metadata.langgraph_checkpoint_ns).split("|").slice(0, -1);
+    // A task()'s path names its callers already.
+    for (let path = metadata.langgraph_path as unknown[]; Array.isArray(path[1]); path = path[1] as unknown[]) callers.pop();
+    // A caller's name holds its task id, which changes with a lost checkpoint. Its step and path do not.
+    const places = callers.map((name, depth) => this.#places.get(callers.slice(0, depth + 1).join("|")) ?? name.split(":")[0]);
+    return createHash("sha256").update(encode([this.#run.run_id, places, placeOf(metadata)])).digest("hex").slice(0, 32);
+  };
+
+  /** After a clean end, reads the last root checkpoint from memory, if no task ran (and may have mutated it). */
+  settle(): void {
+    if (this.#last && !this.#withWrites.has(this.#last.checkpoint.id)) this.#settled = this.#last;
+  }
+
+  override async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
+    const configurable = (config.configurable ?? {}) as Json;
+    if (this.#settled && this.#isRoot(config) && !configurable.checkpoint_id) return this.#settled;
+    this.#notePlace(config);
+    const saved = await super.getTuple(config);
+    if (saved === undefined || this.recovered.size === 0) return saved;
+    const parents = (configurable.checkpoint_map ?? {}) as Record<string, string>;
+    if (Object.values(parents).some((id) => this.recovered.has(id)) && !isDeepStrictEqual(saved.metadata?.parents, parents)) {
+      // A subgraph with its own memory stands where its last call left it. Resumed, it would drop its input.
+      delete configurable[RESUMING];
+    } else if (this.recovered.has(saved.checkpoint.id) && hasUnseenChannel(saved.checkpoint)) {
+      saved.checkpoint.channel_versions[UNPASSED] = 1;
+    }
+    return saved;
+  }
+
+  override list(config: RunnableConfig, options?: CheckpointListOptions): AsyncGenerator<CheckpointTuple> {
+    this.#notePlace(config);
+    return super.list(config, options);
+  }
+
+  override put(config: RunnableConfig, given: Checkpoint, own: CheckpointMetadata, newVersions: ChannelVersions): Promise<RunnableConfig> {
+    const checkpoint = { ...given, channel_versions: { ...given.channel_versions } };
+    delete checkpoint.channel_versions[UNPASSED];
+    const metadata = recorded(config, own, this.#run.secret_keys);
+    if (this.#isRoot(config)) {
+      const at = addressOf(config);
+      this.#last = { config: configOf({ ...at, id: checkpoint.id }), checkpoint, metadata, parentConfig: at.id ? configOf(at) : undefined };
+    }
+    return super.put(config, checkpoint, metadata, newVersions);
+  }
+
+  override putWrites(config: RunnableConfig, writes: PendingWrite[], task: string, path?: string): Promise<void> {
+    this.#withWrites.add(config.configurable?.checkpoint_id as string);
+    return super.putWrites(config, writes, task, path);
+  }
+
+  #isRoot({ configurable }: RunnableConfig): boolean {
+    return configurable?.thread_id === this.#run.config.configurable.thread_id && !configurable?.checkpoint_ns;
+  }
+
+  /** A subgraph starts by getting or listing its checkpoints, with the metadata of the task that calls it. */
+  #notePlace({ metadata }: RunnableConfig): void {
+    if (typeof metadata?.langgraph_checkpoint_ns === "string") this.#places.set(metadata.langgraph_checkpoint_ns, placeOf(metadata));
+  }
+}
+
+function placeOf(metadata: Json): unknown[] {
+  return [metadata.langgraph_step, metadata.langgraph_path];
+}
+
+function hasUnseenChannel({ channel_versions: versions, versions_seen: seen }: Checkpoint): boolean {
+  return Object.entries(versions).some(([name, version]) => version > (seen[INTERRUPT]?.[name] ?? 0));
+}

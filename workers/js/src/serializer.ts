@@ -1,0 +1,45 @@
+// The library's serializer, kept from losing a value in silence and from refusing one that it stored.
+
+import { type BaseCheckpointSaver, MemorySaver } from "@langchain/langgraph";
+
+import type { Json } from "./link.ts";
+
+type Serializer = BaseCheckpointSaver["serde"];
+
+const library = new MemorySaver().serde;
+/** What it stores in place of a whole value that JSON.stringify refuses. */
+const GAVE_UP = Buffer.from('"[unable to serialize, circular reference is too complex to analyze]"');
+
+export const serializer: Serializer = {
+  async dumpsTyped(value: unknown) {
+    const [type, data] = await library.dumpsTyped(value);
+    if (typeof value !== "string" && GAVE_UP.equals(data)) {
+      throw new TypeError("LangGraph cannot serialize a value of the state: it holds a BigInt, or a toJSON that throws");
+    }
+    return [type, data];
+  },
+
+  async loadsTyped(type: string, data: Uint8Array | string): Promise<unknown> {
+    try {
+      return await library.loadsTyped(type, data);
+    } catch (error) {
+      if (type !== "json") throw error;
+      return loadAround(JSON.parse(Buffer.from(data).toString()));
+    }
+  },
+};
+
+/** Users' data may look like a call of a constructor that the library does not allow. It stays data. */
+async function loadAround(value: unknown): Promise<unknown> {
+  if (typeof value !== "object" || value === null) return value;
+  if (Array.isArray(value)) return Promise.all(value.map(loadAround));
+  try {
+    if ("lc" in value) return await library.loadsTyped("json", JSON.stringify(value));
+  } catch {
+    // Its members may still load.
+  }
+  const members = { ...value } as Json;
+  for (const key of Object.keys(members)) members[key] = await loadAround(members[key]);
+  if (members.lc !== 2 || members.type !== "delta_snapshot") return members;
+  return Object.assign((await library.loadsTyped("json", JSON.stringify({ ...members, value: null }))) as Json, { value: members.value });
+}

@@ -1,0 +1,156 @@
+// Reads and updates a thread's state, which only the graph can work out from checkpoints.
+
+import type { RunnableConfig } from "@langchain/core/runnables";
+import { Command, type Interrupt, Send, type StateSnapshot } from "@langchain/langgraph";
+import type { ChannelVersions, Checkpoint, CheckpointMetadata } from "@langchain/langgraph-checkpoint";
+
+import { describeError, encode } from "./encoding.ts";
+import { type Call, type Json, type Message, ServerError } from "./link.ts";
+import { recorded } from "./metadata.ts";
+import type { Graph, Project, Use } from "./project.ts";
+import { Saver } from "./saver.ts";
+
+type Task = StateSnapshot["tasks"][number];
+type Target = string | { node: string; input?: unknown; arg?: unknown; args?: unknown };
+
+export interface CommandFields {
+  update?: unknown;
+  resume?: unknown;
+  goto?: Target | Target[] | null;
+}
+
+interface At extends Use {
+  checkpoint: Json;
+}
+
+interface HistoryQuery extends At {
+  before: string;
+  metadata: Json | null;
+  limit: number;
+  values: boolean;
+}
+
+interface Updates extends At {
+  metadata: Json | null;
+  supersteps: { values?: unknown; command?: CommandFields | null; as_node?: string | null }[][];
+}
+
+export function read(project: Project, call: Call, args: At & { subgraphs: boolean }): Promise<Message> {
+  return project.withGraph(call, args, "threads.read", async (graph) => {
+    const config = configAt(args);
+    const { subgraphs } = args;
+    return { blobs: args.checkpoint.checkpoint_id ? render(await graph.getState(config, { subgraphs })) : await renderHead(graph, config, subgraphs) };
+  });
+}
+
+export function history(project: Project, call: Call, args: HistoryQuery): Promise<Message> {
+  const before = args.before ? { configurable: { checkpoint_id: args.before } } : undefined;
+  return project.withGraph(call, args, "threads.read", async (graph) => {
+    const blobs = [];
+    for await (const snapshot of graph.getStateHistory(configAt(args), { filter: args.metadata ?? undefined, before, limit: args.limit })) {
+      blobs.push(...render(args.values ? snapshot : { ...snapshot, values: null }));
+    }
+    return { blobs };
+  });
+}
+
+class UpdateSaver extends Saver {
+  override put(config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, newVersions: ChannelVersions): Promise<RunnableConfig> {
+    return super.put(config, checkpoint, recorded({ metadata: config.metadata }, metadata, []), newVersions);
+  }
+}
+
+export function update(project: Project, call: Call, args: Updates): Promise<Message> {
+  // Conditional edges run, and may read the settings of the thread's last run. The checkpoint records none of them.
+  const without = (...keys: string[]): Json => Object.fromEntries(Object.entries(args.config.configurable).filter(([key]) => !keys.includes(key)));
+  const context = without("run_id", "thread_id", "graph_id", "assistant_id");
+  const apply = async (graph: Graph): Promise<Message> => {
+    // On the graph, because the library forgets all but the checkpoint's address after the first superstep.
+    const configured = graph.withConfig({ configurable: without("run_id"), metadata: args.metadata ?? {}, context });
+    const supersteps = args.supersteps.map((updates) => ({
+      updates: updates.map((item) => ({ values: item.command ? toCommand(item.command) : (item.values ?? null), asNode: item.as_node ?? undefined })),
+    }));
+    const written = await configured.bulkUpdateState(configAt(args), supersteps);
+    return { args: coordinates(written), blobs: await renderHead(graph, rootOf(written)) };
+  };
+  return project.withGraph(call, args, "threads.update", apply, new UpdateSaver(call));
+}
+
+export async function renderHead(graph: Graph, config: RunnableConfig, subgraphs = false): Promise<Buffer[]> {
+  const saver = graph.checkpointer as Saver;
+  try {
+    return render(await graph.getState(config, { subgraphs }), saver.finishedTasks);
+  } catch (error) {
+    // A reducer refuses a task's pending output, as it did when the run failed. The checkpoint itself is sound.
+    const saved = error instanceof ServerError ? undefined : await saver.getTuple(config);
+    if (saved === undefined) throw error;
+    return render(await graph.getState(saved.config, { subgraphs }));
+  }
+}
+
+/** A ThreadState in two parts, so that the server can use the values without parsing them. */
+function render(snapshot: StateSnapshot, finished?: Set<string>): Buffer[] {
+  return [encode(snapshot.values), encode(withoutValues(snapshot, finished))];
+}
+
+/** Of a thread's head. The library goes on listing the interrupts of a task that has finished. */
+export function pendingInterrupts(graph: Graph, head: StateSnapshot): Interrupt[] {
+  return head.tasks.filter((task) => !(graph.checkpointer as Saver).finishedTasks.has(task.id)).flatMap((task) => task.interrupts);
+}
+
+export function toCommand({ update, resume, goto }: CommandFields): Command {
+  const targets = [goto ?? []].flat().map((to) => (typeof to === "string" ? to : new Send(to.node, to.input ?? to.arg ?? to.args ?? null)));
+  return new Command({ update: (update ?? undefined) as Json | undefined, resume: resume ?? undefined, goto: targets });
+}
+
+export function rootOf(config: { configurable?: Json }): RunnableConfig {
+  return { configurable: { thread_id: config.configurable?.thread_id, checkpoint_ns: "" } };
+}
+
+export function coordinates(config: RunnableConfig | undefined): Json | null {
+  if (!config) return null;
+  const { thread_id = null, checkpoint_ns = "", checkpoint_id = null, checkpoint_map } = (config.configurable ?? {}) as Json;
+  return { thread_id, checkpoint_ns, checkpoint_id, ...(Object.keys(checkpoint_map ?? {}).length > 0 && { checkpoint_map }) };
+}
+
+export function errorText(error: unknown): string | null {
+  if (error == null) return null;
+  const described = describeError(error);
+  return `${described.error}: ${described.message}`;
+}
+
+export function isSnapshot(state: Task["state"]): state is StateSnapshot {
+  return state !== undefined && "tasks" in state;
+}
+
+function configAt(args: At): RunnableConfig {
+  return { configurable: { checkpoint_ns: "", ...args.checkpoint } };
+}
+
+/** `finished` is given for a head, whose values have those tasks' output in them. */
+function withoutValues(snapshot: StateSnapshot, finished?: Set<string>): Json {
+  const waiting = snapshot.tasks.filter((task) => !finished?.has(task.id));
+  return {
+    // The library leaves out a task that has had one answer and waits for another.
+    next: waiting.map((task) => task.name),
+    tasks: snapshot.tasks.map((task) => describeTask(waiting.includes(task) ? task : { ...task, interrupts: [] }, finished)),
+    interrupts: waiting.flatMap((task) => task.interrupts),
+    metadata: snapshot.metadata ?? {},
+    created_at: snapshot.createdAt ?? null,
+    checkpoint: coordinates(snapshot.config),
+    parent_checkpoint: coordinates(snapshot.parentConfig),
+  };
+}
+
+function describeTask({ id, name, path, error, interrupts, result, state }: Task, finished?: Set<string>): Json {
+  return {
+    id,
+    name,
+    path,
+    error: errorText(error),
+    interrupts,
+    result: result ?? null,
+    checkpoint: coordinates(isSnapshot(state) ? state.config : state),
+    state: isSnapshot(state) ? { values: state.values as unknown, ...withoutValues(state, finished) } : null,
+  };
+}

@@ -1,0 +1,155 @@
+// Turns what the library streams into the events that clients know.
+
+import { type BaseMessage, type BaseMessageChunk, isBaseMessageChunk } from "@langchain/core/messages";
+import type { RunnableConfig } from "@langchain/core/runnables";
+
+import { describeError, encode } from "./encoding.ts";
+import type { Call, Json } from "./link.ts";
+import { coordinates, errorText } from "./state.ts";
+
+const INTERRUPT = "__interrupt__";
+/** Client modes that the library knows by another name, or not at all. */
+const LIBRARY_MODE: Record<string, string> = { "messages-tuple": "messages", lifecycle: "tasks", events: "values" };
+
+type Namespace = string[];
+
+interface TaskEvent {
+  id: string;
+  name: string;
+  result?: unknown;
+  error?: unknown;
+  interrupts?: unknown[];
+}
+
+interface CheckpointEvent {
+  config: RunnableConfig;
+  parentConfig?: RunnableConfig;
+  tasks: { state?: RunnableConfig; error?: unknown }[];
+}
+
+export class Stream {
+  readonly #modes: Set<string>;
+  /** The messages that are still being written, each with the namespace that it is written in. */
+  readonly #partials = new Map<string, { namespace: Namespace; task: unknown; soFar: BaseMessageChunk }>();
+  readonly #announced = new Set<string>();
+  readonly #openSubgraphs = new Set<string>();
+
+  constructor(
+    private readonly call: Call,
+    modes: string[],
+    private readonly subgraphs: boolean,
+    private readonly secretKeys: string[],
+  ) {
+    this.#modes = new Set(modes);
+  }
+
+  libraryOptions(): Json {
+    const modes = new Set([...this.#modes].map((mode) => LIBRARY_MODE[mode] ?? mode));
+    if (this.#modes.has("messages")) modes.add("tasks");
+    return { streamMode: [...modes], subgraphs: this.subgraphs || this.#modes.has("lifecycle") };
+  }
+
+  chunk(chunk: unknown[]): void {
+    const [given, mode, data] = (chunk.length === 3 ? chunk : [[], ...chunk]) as [Namespace, string, unknown];
+    const namespace = given.filter((segment) => segment !== "");
+    if (mode === "messages") return this.#message(namespace, ...(data as [BaseMessage, Json]));
+    if (mode === "tasks" && "result" in (data as TaskEvent)) this.#completeMessages(data as TaskEvent);
+    if (mode === "tasks" && this.#modes.has("lifecycle")) this.#lifecycle(namespace, data as TaskEvent);
+    if (this.#modes.has(mode) && (this.subgraphs || namespace.length === 0)) this.#forward(namespace, mode, data);
+  }
+
+  callbackEvent(event: unknown): void {
+    this.#emit("events", [], event);
+  }
+
+  #forward(namespace: Namespace, mode: string, data: unknown): void {
+    if (mode === "values" || mode === "updates") {
+      const pauses = INTERRUPT in Object(data);
+      // The server announces the thread's pause, from what was committed.
+      if (!pauses || namespace.length > 0) this.#emit(mode, namespace, data, pauses);
+    } else if (mode === "checkpoints") {
+      this.#emit(mode, namespace, this.#checkpoint(data as CheckpointEvent));
+    } else if (mode === "tasks") {
+      this.#emit(mode, namespace, tidyTask(data as TaskEvent), pausesAt(data as TaskEvent));
+    } else if (mode === "debug") {
+      const { type, payload } = data as { type: string; payload: CheckpointEvent & TaskEvent };
+      const tidy = type === "checkpoint" ? this.#checkpoint(payload) : tidyTask(payload);
+      this.#emit(mode, namespace, { ...(data as Json), payload: tidy }, pausesAt(payload));
+    } else if (mode === "tools" && "error" in (data as Json)) {
+      this.#emit(mode, namespace, { ...(data as Json), error: describeError((data as Json).error).message });
+    } else {
+      this.#emit(mode, namespace, data);
+    }
+  }
+
+  #emit(name: string, namespace: Namespace, data: unknown, pauses = false): void {
+    this.call.tell(pauses ? "pause_event" : "event", undefined, [Buffer.from([name, ...namespace].join("|")), encode(data)]);
+  }
+
+  #message(given: Namespace, message: BaseMessage, metadata: Json): void {
+    // Earlier releases of the library add the node's own segment, which is no subgraph.
+    const task = String(metadata.langgraph_checkpoint_ns);
+    const namespace = given.join("|") === task ? given.slice(0, -1) : given;
+    if (namespace.length > 0 && !this.subgraphs) return;
+    if (this.#modes.has("messages-tuple")) this.#emit("messages", namespace, [message, metadata]);
+    if (!this.#modes.has("messages")) return;
+    const id = String(message.id);
+    if (!this.#announced.has(id)) this.#emit("messages/metadata", namespace, { [id]: { metadata } });
+    this.#announced.add(id);
+    if (!isBaseMessageChunk(message)) return this.#emit("messages/complete", namespace, [message]);
+    const soFar = this.#partials.get(id)?.soFar.concat(message) ?? message;
+    this.#partials.set(id, { namespace, task: task.split(":").at(-1), soFar });
+    this.#emit("messages/partial", namespace, [soFar]);
+  }
+
+  /** No chunk says that it is the last, so a message is whole when its task has succeeded. */
+  #completeMessages(ended: TaskEvent): void {
+    for (const [id, { namespace, task, soFar }] of this.#partials) {
+      if (task !== ended.id) continue;
+      this.#partials.delete(id);
+      if (!ended.error) this.#emit("messages/complete", namespace, [soFar]);
+    }
+  }
+
+  /** A subgraph starts with its first task, and ends with the task that called it. */
+  #lifecycle(namespace: Namespace, task: TaskEvent): void {
+    if (namespace.length > 0 && !this.#openSubgraphs.has(namespace.join("|"))) {
+      this.#openSubgraphs.add(namespace.join("|"));
+      this.#emit("lifecycle", namespace, { event: "started", namespace });
+    }
+    if (!("result" in task)) return;
+    // A subgraph with its own memory has no task id in its name.
+    const callers = [`${task.name}:${task.id}`, task.name].map((segment) => [...namespace, segment, ""].join("|"));
+    for (const open of this.#openSubgraphs) {
+      if (!callers.some((caller) => `${open}|`.startsWith(caller))) continue;
+      this.#openSubgraphs.delete(open);
+      const ended = open.split("|");
+      const outcome = task.error ? { event: "failed", error: describeError(task.error).message } : { event: pausesAt(task) ? "interrupted" : "completed" };
+      this.#emit("lifecycle", ended, { ...outcome, namespace: ended }, pausesAt(task));
+    }
+  }
+
+  #checkpoint({ config, parentConfig, tasks, ...rest }: CheckpointEvent): Json {
+    return {
+      ...rest,
+      config: this.#public(config),
+      parent_config: parentConfig ? this.#public(parentConfig) : null,
+      checkpoint: coordinates(config),
+      parent_checkpoint: coordinates(parentConfig),
+      tasks: tasks.map(({ state, error, ...task }) => ({ ...task, error: errorText(error) ?? undefined, checkpoint: coordinates(state) ?? undefined })),
+    };
+  }
+
+  #public(config: RunnableConfig): Json {
+    const shown = Object.entries(config.configurable ?? {}).filter(([key]) => !key.startsWith("__") && !this.secretKeys.includes(key));
+    return { configurable: Object.fromEntries(shown) };
+  }
+}
+
+function pausesAt(task: TaskEvent): boolean {
+  return Boolean(task.interrupts?.length);
+}
+
+function tidyTask(task: TaskEvent): TaskEvent {
+  return task.error ? { ...task, error: describeError(task.error) } : task;
+}
