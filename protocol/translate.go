@@ -1,0 +1,190 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+const interruptKey = "__interrupt__"
+
+// Translator turns a thread's log into the protocol's events, for one reader.
+type Translator struct {
+	// missed says that events were lost since the last run's end.
+	missed bool
+}
+
+// Translate gives one event or none, except at the end of a run.
+func (t *Translator) Translate(logged events.Event) []Event {
+	e := Event{Seq: logged.ID, run: logged.Run, at: logged.Time(), data: logged.Data}
+	if e.at.IsZero() {
+		e.at = time.Now()
+	}
+	switch e.Method, e.namespace = splitName(logged.Name); e.Method {
+	case events.Gap:
+		e.Method, t.missed = methodGap, true
+	case "end":
+		defer func() { t.missed = false }()
+		return ending(e, t.missed)
+	case "metadata":
+		e.Method, e.data = methodLifecycle, rootLifecycle(statusRunning, jsonx.Members(e.data)).JSON()
+	case "interrupts":
+		e.Method, e.data = methodAnswered, jsonx.Object{"interrupt_ids": jsonx.Members(e.data)["answered"]}.JSON()
+	case "values":
+		e.data = withoutInterrupts(e.data)
+	case "updates":
+		e.node, e.data = update(e.data)
+	case modeBlocks:
+		parts := gjson.ParseBytes(e.data)
+		e.Method, e.node, e.data = "messages", parts.Get("node").Str, rawOf(parts.Get("data"))
+	case "tools":
+		e.data = toolEvent(e.data)
+	case "custom":
+		e.name, e.data = custom(e.data)
+	case modeExtension:
+		e.Method, e.name = "custom", gjson.GetBytes(e.data, "name").Str
+	case "checkpoints":
+		// The run stream's snapshot follows its values, and a client would pair it with the next ones.
+		if !gjson.GetBytes(e.data, "id").Exists() {
+			return nil
+		}
+	case methodLifecycle, "tasks":
+	default:
+		return nil
+	}
+	if e.data == nil {
+		return nil
+	}
+	return []Event{e}
+}
+
+// rawOf is nil for what does not exist.
+func rawOf(found gjson.Result) json.RawMessage {
+	if !found.Exists() {
+		return nil
+	}
+	return json.RawMessage(found.Raw)
+}
+
+// rootLifecycle has the graph's name if a Recorder put that in the run's first or last event.
+func rootLifecycle(status string, run jsonx.Object) jsonx.Object {
+	return jsonx.Merge(run.Only([]string{"graph_name"}), jsonx.Object{"event": jsonx.Encode(status)})
+}
+
+// ending gives what a run waits for, and then how it ended. The JS SDK stops
+// reading at that last event. They take the seqs just below it, which a log leaves free.
+func ending(end Event, missed bool) (last []Event) {
+	shown, result, _ := bytes.Cut(end.data, []byte("\n"))
+	run, outcome := jsonx.Members(shown), jsonx.Members(result)
+	add := func(method string, namespace []string, data json.RawMessage) {
+		last = append(last, Event{Method: method, run: end.run, at: end.at, namespace: namespace, data: data})
+	}
+	interrupts := gjson.ParseBytes(outcome[interruptKey]).Array()
+	lifecycle := rootLifecycle(statusOfRun(run.Text("status"), len(interrupts) > 0), run)
+	if lifecycle.Text("event") == statusFailed {
+		// The last three tell of a refused strict_resume.
+		failure := jsonx.Members(outcome["__error__"])
+		lifecycle = jsonx.Merge(lifecycle, failure.Only([]string{"reason", "interrupt_ids", "pending_ids"}), jsonx.Object{"error": failure["message"]})
+	} else if missed || run.Text("status") == "rollback" {
+		add("values", nil, withoutInterrupts(result))
+	}
+	var places map[string][]string
+	_ = json.Unmarshal(run[placesKey], &places) // only a Recorder knows them
+	for _, interrupt := range interrupts {
+		// The JS SDK reads payload, and the Python SDK value.
+		id, value := interrupt.Get("id"), rawOf(interrupt.Get("value"))
+		request := jsonx.Object{"interrupt_id": rawOf(id), "payload": value, "value": value}
+		if schema := rawOf(interrupt.Get("response_schema")); schema != nil {
+			request["response_schema"] = schema
+		}
+		add(methodRequested, places[id.Str], request.JSON())
+	}
+	add(methodLifecycle, nil, lifecycle.JSON())
+	for i := range last {
+		last[i].Seq = end.Seq - int64(len(last)-1-i)
+	}
+	return last
+}
+
+// statusOfRun calls a stop at a breakpoint completed. It asks nothing, so the Python SDK would wait forever otherwise.
+func statusOfRun(status string, asks bool) string {
+	switch {
+	case status == "pending":
+		return statusStarted
+	case status == "running":
+		return statusRunning
+	case status == "error" || status == "timeout":
+		return statusFailed
+	case status == "success" && !asks:
+		return statusCompleted
+	default:
+		return statusInterrupted
+	}
+}
+
+func withoutInterrupts(values json.RawMessage) json.RawMessage {
+	if !bytes.Contains(values, []byte(`"`+interruptKey+`"`)) {
+		return values
+	}
+	members := jsonx.Members(values)
+	if members[interruptKey] == nil {
+		return values
+	}
+	delete(members, interruptKey)
+	return members.JSON()
+}
+
+// update reads {node: values}. A pause has no node, and gives nothing.
+func update(byNode json.RawMessage) (node string, data json.RawMessage) {
+	gjson.ParseBytes(byNode).ForEach(func(key, written gjson.Result) bool {
+		if strings.HasPrefix(key.Str, "__") {
+			return true
+		}
+		values := rawOf(written)
+		if written.Type == gjson.Null {
+			values = json.RawMessage("{}")
+		} else if !written.IsObject() {
+			values = jsonx.Object{"value": values}.JSON()
+		}
+		node, data = key.Str, jsonx.Object{"node": jsonx.Encode(key.Str), "values": values}.JSON()
+		return false
+	})
+	return node, data
+}
+
+// custom wraps what a node wrote, unless that has a name and a payload already.
+func custom(written json.RawMessage) (name string, data json.RawMessage) {
+	if members := jsonx.Members(written); members["payload"] != nil && members.Text("name") != "" {
+		return members.Text("name"), written
+	}
+	return "", jsonx.Object{"payload": written}.JSON()
+}
+
+// toolEvents gives the protocol's name for each of the run stream's, and that of its one field.
+var toolEvents = map[string]struct{ event, from, to string }{
+	"on_tool_start": {"tool-started", "input", "input"},
+	"on_tool_event": {"tool-output-delta", "data", "delta"},
+	"on_tool_end":   {"tool-finished", "output", "output"},
+	"on_tool_error": {"tool-error", "error", "message"},
+}
+
+func toolEvent(data json.RawMessage) json.RawMessage {
+	given := jsonx.Members(data)
+	renamed, ok := toolEvents[given.Text("event")]
+	if !ok {
+		return data
+	}
+	event := jsonx.Object{"event": jsonx.Encode(renamed.event), "tool_call_id": given["toolCallId"], renamed.to: given[renamed.from]}
+	if renamed.to == "input" {
+		event["tool_name"] = given["name"]
+	} else if message := jsonx.Members(event["message"])["message"]; message != nil {
+		event["message"] = message
+	}
+	return event.JSON()
+}

@@ -1,0 +1,98 @@
+package runner
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/resources"
+)
+
+// topicNewThread says that a command has made a thread, which subscriptions may be waiting for.
+const topicNewThread = "new_thread"
+
+// pulses tells all of this replica's thread feeds, with one query at a time, when to look at their threads again.
+type pulses struct {
+	threads *resources.Threads
+	notices *db.Notices
+	news    signal
+
+	mu      sync.Mutex
+	watched map[uuid.UUID]*watchedThread
+}
+
+type watchedThread struct {
+	feeds   int
+	last    resources.Pulse
+	changed context.Context //nolint:containedctx // it is a signal that other contexts are joined to
+	change  context.CancelFunc
+}
+
+func newPulses(threads *resources.Threads, notices *db.Notices) *pulses {
+	p := &pulses{threads: threads, notices: notices, news: newSignal(), watched: map[uuid.UUID]*watchedThread{}}
+	notices.Listen(topicNewThread, func(key string) {
+		id, _ := uuid.Parse(key)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.watched[id] != nil {
+			p.news.raise()
+		}
+	})
+	return p
+}
+
+func (p *pulses) run(ctx context.Context) {
+	every(ctx, p.notices.PollInterval(), p.news, "look at followed threads", db.Within(queryPatience, p.poll))
+}
+
+// watch lasts until done is called. next returns a context that ends at the thread's next change.
+func (p *pulses) watch(id uuid.UUID) (next func() context.Context, done func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	w := p.watched[id]
+	if w == nil {
+		w = &watchedThread{}
+		w.changed, w.change = context.WithCancel(context.Background())
+		p.watched[id] = w
+	}
+	w.feeds++
+	next = func() context.Context {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return w.changed
+	}
+	return next, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if w.feeds--; w.feeds == 0 {
+			delete(p.watched, id)
+		}
+	}
+}
+
+func (p *pulses) poll(ctx context.Context) error {
+	p.mu.Lock()
+	asked := maps.Clone(p.watched)
+	p.mu.Unlock()
+	if len(asked) == 0 {
+		return nil
+	}
+	found, err := p.threads.Pulses(ctx, slices.Collect(maps.Keys(asked)))
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, w := range asked {
+		if found[id] != w.last {
+			w.change()
+			w.last = found[id]
+			w.changed, w.change = context.WithCancel(context.Background())
+		}
+	}
+	return nil
+}
