@@ -5,6 +5,7 @@ go 1.26.0
 require github.com/robfig/cron/v3 v3.0.1
 
 require (
+	github.com/coder/websocket v1.8.16
 	github.com/go-logr/logr v1.4.4 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/xdg-go/scram v1.4.0 // indirect

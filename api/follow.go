@@ -26,8 +26,13 @@ type format struct {
 	encode      func(out io.Writer, event events.Event) error
 }
 
+// source is a run's feed or a thread's.
+type source interface {
+	Next(context.Context) ([]events.Event, error)
+}
+
 // follow sends a feed until it ends or the client leaves. It reports whether the client left.
-func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed *runner.Feed, f format) (left bool) {
+func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed source, f format) (left bool) {
 	w.Header().Set("Content-Type", f.contentType)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Accel-Buffering", "no")

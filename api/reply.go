@@ -29,15 +29,23 @@ var statusOfFault = map[fault.Kind]int{
 
 func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	noteRefusal(w, err)
+	if refused(w, err) {
+		return
+	}
+	if kind, _ := fault.Of(err); kind == 0 && r.Context().Err() != nil {
+		panic(http.ErrAbortHandler)
+	}
+	status, detail := explain(w, r, err)
+	writeDetail(w, status, detail)
+}
+
+// explain says what a client is told of an error, and logs those that are the server's.
+func explain(w http.ResponseWriter, r *http.Request, err error) (status int, detail string) {
 	kind, detail := fault.Of(err)
-	status := statusOfFault[kind]
+	status = statusOfFault[kind]
 	tooLarge, isTooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
-	case refused(w, err):
-		return
 	case kind != 0:
-	case r.Context().Err() != nil:
-		panic(http.ErrAbortHandler)
 	case isTooLarge:
 		status, detail = http.StatusRequestEntityTooLarge, fmt.Sprintf("body: it is over HTTP_MAX_REQUEST_BODY_BYTES (%d)", tooLarge.Limit)
 	case db.Transient(err):
@@ -50,7 +58,7 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	if status >= http.StatusInternalServerError {
 		slog.Error("a request failed", "method", r.Method, "path", r.URL.Path, "request_id", w.Header().Get(requestIDHeader), "error", err)
 	}
-	writeDetail(w, status, detail)
+	return status, detail
 }
 
 func writeDetail(w http.ResponseWriter, status int, detail string) {

@@ -69,6 +69,7 @@ func New(options Options) *Server {
 		s.threadRoutes(on)
 		s.stateRoutes(on)
 		s.runRoutes(on)
+		s.protocolRoutes(on)
 		s.cronRoutes(on)
 		s.storeRoutes(on)
 		s.insightRoutes(on)

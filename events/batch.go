@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -17,9 +18,9 @@ const (
 	flagEntry
 )
 
-// headerSize covers ID (8 bytes), previous ID (8), flags (1) and the lengths of
-// name (4) and data (4), all big-endian.
-const headerSize = 25
+// headerSize covers ID (8 bytes), previous ID (8), flags (1), the lengths of
+// name (4) and data (4), and Unix milliseconds (8), all big-endian.
+const headerSize = 33
 
 // These fail only on bad options.
 var (
@@ -48,6 +49,7 @@ func encodeBatch(events []Event) (encoded []byte, size int) {
 		records = append(records, flags)
 		records = binary.BigEndian.AppendUint32(records, uint32(len(e.Name)))
 		records = binary.BigEndian.AppendUint32(records, uint32(len(e.Data)))
+		records = binary.BigEndian.AppendUint64(records, uint64(e.emitted.UnixMilli()))
 		records = append(append(records, e.Name...), e.Data...)
 	}
 	return compressor.EncodeAll(records, []byte{batchFormat}), size
@@ -82,6 +84,7 @@ func decodeBatch(encoded []byte, attempt storedAttempt) ([]Event, error) {
 			resumable: attempt.resumable,
 			startsRun: records[16]&flagStartsRun != 0,
 			entry:     records[16]&flagEntry != 0,
+			emitted:   time.UnixMilli(int64(binary.BigEndian.Uint64(records[25:]))),
 		})
 		records = records[end:]
 	}

@@ -24,6 +24,8 @@ type NewRun struct {
 	// ThreadID is uuid.Nil for a stateless run.
 	ThreadID uuid.UUID
 	Once     *Idempotency
+	// Protocol says that a command of the thread protocol makes the run.
+	Protocol bool
 	// Claim asks for the run to be claimed in the same commit, if its thread is free.
 	Claim bool
 	// Listen, if set, is called before a new run is committed, so that none of its events can be missed.
@@ -101,6 +103,9 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 	request.freeze(&run, assistant, thread.Metadata, caller.Identity, r.durability)
 	run.Kwargs.Origin = tracing.OriginOf(ctx)
 	run.Kwargs.Temporary = stateless && request.OnCompletion == "delete"
+	if err := chooseProtocol(ctx, tx, &run, request, thread); err != nil {
+		return Created{}, err
+	}
 
 	created := Created{Run: run}
 	if thread.Status == threadBusy {

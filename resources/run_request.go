@@ -136,6 +136,8 @@ type Kwargs struct {
 	StrictResume    bool            `json:"strict_resume,omitempty"`
 	Tracer          *Tracer         `json:"langsmith_tracer,omitempty"`
 	Origin          tracing.Origin  `json:"origin,omitzero"`
+	// Protocol has the run streamed for the thread protocol. The JS SDK looks for this name.
+	Protocol bool `json:"__protocol_stream_run,omitempty"`
 	// ContextKeys are in the config only as a copy of the context, and stay out of checkpoints.
 	ContextKeys []string `json:"context_keys,omitempty"`
 }

@@ -32,7 +32,7 @@ type attempt struct {
 	job       resources.Job
 	log       *slog.Logger
 	report    *report
-	publisher *events.Publisher
+	publisher publisher
 	writer    checkpoints.Writer
 	// pauseEvents are held back until the pause that they tell of is committed.
 	pauseEvents []events.Event
@@ -56,7 +56,7 @@ func (r *Runner) attempt(job resources.Job) {
 	report := newReport(run)
 	defer report.end()
 	a := &attempt{Runner: r, job: job, stopped: make(chan struct{}), log: report.log, report: report}
-	a.publisher = r.options.Events.Publish(events.Attempt{
+	a.publisher = r.publish(run, events.Attempt{
 		Thread: job.Key, Epoch: job.Epoch, PreviousEpoch: job.PreviousEpoch, Run: run.ID,
 		First: run.Attempt == 1, Resumable: run.Kwargs.Resumable, Shared: job.Shared,
 	})
@@ -206,7 +206,7 @@ func (a *attempt) workerArgs(plan plan) map[string]any {
 		"input": plan.input, "command": plan.command, "context": kwargs.Context,
 		"config":      jsonx.Merge(plan.config, jsonx.Object{"metadata": metadata.JSON()}),
 		"secret_keys": append([]string{}, kwargs.ContextKeys...),
-		"stream_mode": kwargs.StreamMode, "subgraphs": kwargs.Subgraphs, "durability": kwargs.Durability,
+		"stream_mode": kwargs.StreamMode, "subgraphs": kwargs.Subgraphs, "protocol": kwargs.Protocol, "durability": kwargs.Durability,
 		"interrupt_before": kwargs.InterruptBefore, "interrupt_after": kwargs.InterruptAfter,
 		"answers_by_id": len(plan.command.AnsweredIDs()) > 0,
 		"strict_resume": kwargs.StrictResume && plan.recovery == nil, "tracer": kwargs.Tracer,

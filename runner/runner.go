@@ -49,6 +49,7 @@ type Runner struct {
 
 	leases    *leases
 	followers *followers
+	pulses    *pulses
 	queued    signal
 	deleted   signal
 
@@ -70,6 +71,7 @@ func New(options Options) *Runner {
 		queued: newSignal(), deleted: newSignal(), vacated: newSignal(),
 		leases:    newLeases(options.Queue, options.Notices, options.Lease),
 		followers: newFollowers(options.Queue, options.Runs, options.Notices),
+		pulses:    newPulses(options.Threads, options.Notices),
 	}
 	r.life, r.end = context.WithCancel(context.Background())
 	options.Notices.Listen(resources.TopicQueue, func(string) { r.queued.raise() })
@@ -83,6 +85,7 @@ func (r *Runner) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { r.leases.run(ctx) })
 	wg.Go(func() { r.followers.run(ctx) })
+	wg.Go(func() { r.pulses.run(ctx) })
 	wg.Go(func() {
 		every(ctx, r.options.Notices.PollInterval(), r.queued, "claim runs", db.Within(queryPatience, r.claim))
 	})

@@ -83,6 +83,12 @@ func (f *ThreadFeed) Close() {
 	}
 }
 
+// Confirm checks that a caller who was authorized anew may see the thread, and goes by that filter from now on.
+func (f *ThreadFeed) Confirm(ctx context.Context, caller auth.Caller) error {
+	f.caller = caller
+	return f.look(ctx)
+}
+
 // look reads the thread's row under the caller's filter, and begins to follow the thread once it is there.
 func (f *ThreadFeed) look(ctx context.Context) error {
 	changed := f.nextChange()

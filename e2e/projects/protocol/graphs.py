@@ -44,7 +44,7 @@ class Model(BaseChatModel):
                 yield ChatGenerationChunk(message=AIMessageChunk(content="", tool_call_chunks=[call]))
             return
         for word in re.findall(r"\S+\s*", f"{'Result' if last.type == 'tool' else 'Echo'}: {last.text}"):
-            while word.startswith("gate-") and not (Path(os.environ["GATES"]) / word.strip()).exists():
+            while word.startswith("gate-") and not (Path(os.environ["GATES"]) / word.strip()).exists():  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
             if word.strip() == "boom":
                 raise ValueError("the model broke")

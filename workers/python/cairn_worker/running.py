@@ -10,7 +10,7 @@ from langgraph import errors
 from langgraph.types import Command, Send
 from langsmith.utils import tracing_is_enabled
 
-from . import recovery, state
+from . import protocol, recovery, state
 from .link import Call, Json, Message
 from .project import Graph, Project, context_for
 from .run_saver import RunSaver
@@ -40,6 +40,9 @@ async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCo
         # The library's own async mode saves later, after a node may have mutated the state. Ours is in the saver.
         "durability": "exit" if args["durability"] == "exit" else "sync",
     }
+    if args["protocol"]:
+        await protocol.stream(graph, call, graph_input, config, options)
+        return
     if "events" not in args["stream_mode"]:
         chunks: Any = graph.astream(graph_input, config, **options)
         async with contextlib.aclosing(chunks):

@@ -1,0 +1,252 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/decode"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/protocol"
+	"github.com/cairn-server/cairn/resources"
+)
+
+// commandCall is a command, from a request of its own or from a WebSocket.
+type commandCall struct {
+	protocol.Command
+	r      *http.Request
+	thread uuid.UUID
+	once   *resources.Idempotency
+}
+
+type commandResult struct {
+	body any
+	meta *protocol.ReplyMeta
+}
+
+// startedRun is the result of the commands that start one.
+type startedRun struct {
+	RunID    uuid.UUID `json:"run_id"`
+	ThreadID uuid.UUID `json:"thread_id,omitzero"`
+}
+
+// carryOut does all commands but a WebSocket's own.
+func (s *Server) carryOut(call commandCall) (result commandResult, err error) {
+	switch call.Method {
+	case "run.start":
+		return s.startRun(call)
+	case "input.respond":
+		return s.respond(call)
+	case "state.fork":
+		return s.fork(call)
+	case "state.get":
+		result.body, err = s.commandState(call)
+	case "state.listCheckpoints":
+		result.body, err = s.commandCheckpoints(call)
+	case "agent.getTree":
+		result.body, err = s.commandTree(call)
+	case "subscription.subscribe", "subscription.unsubscribe":
+		err = protocol.Errorf(protocol.NotSupported, "%s is for a WebSocket; over HTTP, POST the filter to /threads/%s/stream/events", call.Method, call.thread)
+	case "subscription.reconnect":
+		err = protocol.Errorf(protocol.NotSupported, "subscription.reconnect is not supported: subscribe again, with since")
+	case "input.inject":
+		err = protocol.Errorf(protocol.NotSupported, "input.inject is not supported, because a graph takes no input while it runs: use run.start with a multitask_strategy")
+	default:
+		err = protocol.Errorf(protocol.UnknownCommand, "there is no command %.60q", call.Method)
+	}
+	return result, err
+}
+
+func paramsOf[T any](params jsonx.Object) (decoded T, err error) {
+	return decoded, decode.JSON(params.JSON(), &decoded)
+}
+
+// readThread gives the command's thread, if the caller may read it.
+func (s *Server) readThread(call commandCall) (resources.Thread, error) {
+	caller, err := callerFor(call.r, auth.ThreadsRead)
+	if err != nil {
+		return resources.Thread{}, err
+	}
+	return s.options.Threads.Get(call.r.Context(), caller, call.thread)
+}
+
+// pendingInterrupts gives the ids of those that the thread's last run or update left.
+func (s *Server) pendingInterrupts(call commandCall, thread resources.Thread) (ids []string, err error) {
+	state, err := s.options.Threads.StoredState(call.r.Context(), thread)
+	if err == nil && !thread.StateIsCurrent() && !thread.Claimed && !thread.Busy() {
+		// Whatever held it last could not store its state. If the graph cannot read it either, the run will say why.
+		if now, err := s.options.Runner.State(call.r.Context(), thread, resources.Coordinates{}, false); err == nil {
+			state = now
+		}
+	}
+	for _, interrupt := range state.Summary().Interrupts {
+		ids = append(ids, jsonx.Members(interrupt).Text("id"))
+	}
+	return ids, err
+}
+
+// runRequestOf reads params as the body of a new run, so a command has every option that those routes have.
+func runRequestOf(layers ...jsonx.Object) (resources.RunRequest, error) {
+	params := jsonx.Merge(layers...)
+	if jsonx.IsNull(params["multitask_strategy"]) {
+		params["multitask_strategy"] = params["multitaskStrategy"]
+	}
+	return paramsOf[resources.RunRequest](params)
+}
+
+func (s *Server) startRun(call commandCall) (commandResult, error) {
+	request, err := runRequestOf(jsonx.Object{"if_not_exists": jsonx.Encode("create")}, call.Params)
+	if err != nil {
+		return commandResult{}, err
+	}
+	thread, err := s.readThread(call)
+	if fault.Is(err, fault.NotFound) {
+		defer s.options.Runner.AnnounceThread(call.thread)
+	} else if err != nil {
+		return commandResult{}, err
+	}
+	// Input for an earlier checkpoint is an edit, and input behind a run is the next turn.
+	if !jsonx.IsNull(request.Input) && request.Command == nil && request.Start().ID == "" && !thread.Busy() && thread.Key != 0 {
+		pending, err := s.pendingInterrupts(call, thread)
+		if err == nil && len(pending) > 0 {
+			request.Command, err = answerWith(request.Input, pending)
+			request.Input = nil
+		}
+		if err != nil {
+			return commandResult{}, err
+		}
+	}
+	return s.createForCommand(call, thread, request)
+}
+
+// answerWith makes input the answer to the one pending interrupt, unless it names those that it answers.
+func answerWith(input json.RawMessage, pending []string) (*resources.Command, error) {
+	command := &resources.Command{Resume: input}
+	switch named := command.AnsweredIDs(); {
+	case len(named) > 0:
+		return command, requirePending(named, pending)
+	case len(pending) > 1:
+		return nil, fault.New(fault.Invalid, "input: %d interrupts are pending, so expected an object of answers by their ids: %q", len(pending), pending)
+	default:
+		return &resources.Command{Resume: jsonx.Object{pending[0]: input}.JSON()}, nil
+	}
+}
+
+func requirePending(named, pending []string) error {
+	for _, id := range named {
+		if !slices.Contains(pending, id) {
+			return protocol.Errorf(protocol.NoSuchInterrupt, "interrupt %.60q is not pending: it has been answered, or was never asked", id)
+		}
+	}
+	return nil
+}
+
+// interruptResponse has no namespace, because an interrupt's id is unique in its thread.
+type interruptResponse struct {
+	InterruptID string          `json:"interrupt_id"`
+	Response    json.RawMessage `json:"response"`
+}
+
+// respondParams has either one response or a list of them.
+type respondParams struct {
+	interruptResponse
+	Responses []interruptResponse `json:"responses"`
+}
+
+// Check implements decode.Checker.
+func (p *respondParams) Check() error {
+	if p.InterruptID != "" {
+		p.Responses = append(p.Responses, p.interruptResponse)
+	}
+	if len(p.Responses) == 0 || slices.ContainsFunc(p.Responses, func(r interruptResponse) bool { return r.InterruptID == "" }) {
+		return errors.New("interrupt_id: is required, beside response or in each of responses")
+	}
+	return nil
+}
+
+func (s *Server) respond(call commandCall) (commandResult, error) {
+	params, err := paramsOf[respondParams](call.Params)
+	if err != nil {
+		return commandResult{}, err
+	}
+	answers := jsonx.Object{}
+	for _, response := range params.Responses {
+		if _, twice := answers[response.InterruptID]; twice {
+			return commandResult{}, fault.New(fault.Invalid, "responses: interrupt %.60q is answered twice", response.InterruptID)
+		}
+		answers[response.InterruptID] = response.Response
+	}
+	thread, err := s.readThread(call)
+	var pending []string
+	if err == nil {
+		pending, err = s.pendingInterrupts(call, thread)
+	}
+	if err == nil || fault.Is(err, fault.NotFound) {
+		err = requirePending(slices.Sorted(maps.Keys(answers)), pending)
+	}
+	if err != nil {
+		return commandResult{}, err
+	}
+	command := jsonx.Merge(call.Params.Only([]string{"update", "goto"}), jsonx.Object{"resume": answers.JSON()})
+	request, err := runRequestOf(call.Params, assistantOf(thread), jsonx.Object{"command": command.JSON(), "input": nil})
+	if err != nil {
+		return commandResult{}, err
+	}
+	result, err := s.createForCommand(call, thread, request)
+	result.body = struct{}{}
+	return result, err
+}
+
+// assistantOf names the assistant of the thread's last run.
+func assistantOf(thread resources.Thread) jsonx.Object {
+	if thread.Metadata.Text("assistant_id") == "" {
+		return jsonx.Object{"assistant_id": thread.Metadata["graph_id"]}
+	}
+	return thread.Metadata.Only([]string{"assistant_id"})
+}
+
+// fork starts a branch of the same thread.
+func (s *Server) fork(call commandCall) (commandResult, error) {
+	if call.Params.Text("checkpoint_id") == "" {
+		return commandResult{}, fault.New(fault.Invalid, "checkpoint_id: is required, as a string")
+	}
+	thread, err := s.readThread(call)
+	if err != nil {
+		return commandResult{}, err
+	}
+	request, err := runRequestOf(assistantOf(thread), call.Params)
+	if err != nil {
+		return commandResult{}, err
+	}
+	result, err := s.createForCommand(call, thread, request)
+	if started, ok := result.body.(startedRun); ok {
+		result.body = startedRun{started.RunID, call.thread}
+	}
+	return result, err
+}
+
+// createForCommand takes the thread as it was before, or the zero Thread.
+func (s *Server) createForCommand(call commandCall, before resources.Thread, body resources.RunRequest) (commandResult, error) {
+	request := resources.NewRun{RunRequest: body, ThreadID: call.thread, Once: call.once, Protocol: true}
+	caller, err := s.callerForRun(call.r, &request)
+	if err != nil {
+		return commandResult{}, err
+	}
+	created, err := s.options.Runner.CreateRuns(call.r.Context(), caller, request)
+	if err != nil {
+		return commandResult{}, err
+	}
+	meta := &protocol.ReplyMeta{}
+	// A repeated run may have begun before. With 0, clients look for its start themselves.
+	if !created[0].Repeated {
+		meta.AppliedThroughSeq = events.LastID(before.Epoch)
+	}
+	return commandResult{startedRun{RunID: created[0].Run.ID}, meta}, nil
+}

@@ -1,0 +1,314 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/protocol"
+	"github.com/cairn-server/cairn/runner"
+)
+
+const (
+	// gatherTime lets subscriptions that are sent together share one replay. The JS SDK gives each
+	// event to all that match, so a run's end replayed for the first would stop the others early.
+	gatherTime = 25 * time.Millisecond
+	// mostSubscriptions bounds the work that one socket makes of each event.
+	mostSubscriptions = 1000
+	// A close frame has a refusal's HTTP status above refusalCodes, and room for so long a reason.
+	refusalCodes  = 4000
+	longestReason = 123
+)
+
+// errSocketGone means that nothing more can be sent.
+var errSocketGone = errors.New("the WebSocket has closed")
+
+// socket is one WebSocket. A single goroutine carries out its commands and sends its
+// events, so an event goes out once, in order, however many subscriptions want it.
+type socket struct {
+	server *Server
+	conn   *websocket.Conn
+	w      http.ResponseWriter
+	r      *http.Request
+	thread uuid.UUID
+
+	// feed is nil until the first subscription.
+	feed          *runner.ThreadFeed
+	translator    protocol.Translator
+	subscriptions []*subscription
+	// replayAt is set while there are subscriptions that have not had their replay.
+	replayAt time.Time
+}
+
+type subscription struct {
+	protocol.Filter
+	id       string
+	replayed bool
+}
+
+// frame is a message from the client, or what was wrong with it.
+type frame struct {
+	raw json.RawMessage
+	err error
+}
+
+type subscribeResult struct {
+	SubscriptionID string `json:"subscription_id"`
+}
+
+type unsubscribeParams struct {
+	SubscriptionID string `json:"subscription_id" validate:"required"`
+}
+
+func (s *Server) openSocket(w http.ResponseWriter, r *http.Request) error {
+	id, err := pathUUID(r, "thread_id")
+	if err != nil {
+		return err
+	}
+	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
+		w.Header().Set("Upgrade", "websocket")
+		writeDetail(w, http.StatusUpgradeRequired, "GET opens a WebSocket here; for server-sent events, POST the filter")
+		return nil
+	}
+	if err := s.holdStream(r); err != nil {
+		return err
+	}
+	// The origin has been checked against the CORS settings, with the credentials.
+	conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{InsecureSkipVerify: true})
+	if err != nil {
+		return nil // Accept has answered
+	}
+	conn.SetReadLimit(s.options.MaxBodyBytes)
+	ctx, cancel := context.WithCancel(r.Context())
+	c := &socket{server: s, conn: conn, w: w, r: r.WithContext(ctx), thread: id}
+	frames := make(chan frame)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer cancel()
+	wg.Go(func() { defer cancel(); c.read(frames) })
+	wg.Go(func() { defer cancel(); c.ping() })
+	c.close(c.serve(frames))
+	return nil
+}
+
+// read takes each message as a request's body, under the same limits.
+func (c *socket) read(frames chan<- frame) {
+	ctx := c.r.Context()
+	for {
+		_, body, err := c.conn.Reader(ctx)
+		if err != nil {
+			return
+		}
+		request := c.r.WithContext(ctx)
+		request.Body = io.NopCloser(body)
+		raw, err := readBody(request)
+		select {
+		case frames <- frame{raw, err}:
+		case <-ctx.Done():
+		}
+		exchangeOf(c.r).releaseBody()
+		if _, err := io.Copy(io.Discard, request.Body); err != nil && !errors.Is(err, io.EOF) {
+			return
+		}
+	}
+}
+
+// ping keeps proxies from closing an idle socket, and returns when the client no longer answers.
+func (c *socket) ping() {
+	for err := error(nil); err == nil; {
+		select {
+		case <-c.r.Context().Done():
+			return
+		case <-time.After(c.server.options.Heartbeat):
+		}
+		ctx, cancel := context.WithTimeout(c.r.Context(), writePatience)
+		err = c.conn.Ping(ctx)
+		cancel()
+	}
+}
+
+// close never gives a normal status, which the Python SDK would take for the end of the run.
+func (c *socket) close(err error) {
+	if c.feed != nil {
+		c.feed.Close()
+	}
+	if c.r.Context().Err() == nil && !errors.Is(err, errSocketGone) {
+		status, reason := explainToClient(c.w, c.r, err)
+		_ = c.conn.Close(websocket.StatusCode(refusalCodes+status), strings.ToValidUTF8(reason[:min(len(reason), longestReason)], ""))
+	}
+	_ = c.conn.CloseNow()
+}
+
+func (c *socket) serve(frames <-chan frame) (err error) {
+	for err == nil {
+		if c.feed != nil && c.replayAt.IsZero() {
+			err = c.forwardUntilFrame(frames)
+			continue
+		}
+		var replay <-chan time.Time
+		if c.feed != nil {
+			replay = time.After(time.Until(c.replayAt))
+		}
+		select {
+		case f := <-frames:
+			err = c.answer(f)
+		case <-replay:
+			err = c.replay()
+		case <-c.r.Context().Done():
+			err = errSocketGone
+		}
+	}
+	return err
+}
+
+// forwardUntilFrame sends events until the client sends something, and answers that.
+func (c *socket) forwardUntilFrame(frames <-chan frame) error {
+	ctx, stop := context.WithCancel(c.r.Context())
+	defer stop()
+	arrived := make(chan frame, 1)
+	go func() {
+		defer stop()
+		defer close(arrived)
+		select {
+		case f := <-frames:
+			arrived <- f
+		case <-ctx.Done():
+		}
+	}()
+	for ctx.Err() == nil {
+		batch, err := c.feed.Next(ctx)
+		if err != nil && ctx.Err() == nil {
+			return err
+		}
+		for _, logged := range batch {
+			if err := c.forward(&c.translator, logged, c.subscriptions); err != nil {
+				return err
+			}
+		}
+	}
+	if f, ok := <-arrived; ok {
+		return c.answer(f)
+	}
+	return errSocketGone
+}
+
+// replay brings new subscriptions up to where the socket's feed stands.
+func (c *socket) replay() error {
+	c.replayAt = time.Time{}
+	fresh := slices.DeleteFunc(slices.Clone(c.subscriptions), func(s *subscription) bool { return s.replayed })
+	if len(fresh) == 0 {
+		return nil
+	}
+	since := fresh[0].Since
+	for _, s := range fresh {
+		since, s.replayed = min(since, s.Since), true
+	}
+	var translator protocol.Translator
+	return c.feed.Replay(c.r.Context(), since, func(logged events.Event) error { return c.forward(&translator, logged, fresh) })
+}
+
+func (c *socket) forward(translator *protocol.Translator, logged events.Event, to []*subscription) error {
+	for _, event := range translator.Translate(logged) {
+		if slices.ContainsFunc(to, func(s *subscription) bool { return s.Admits(event) }) {
+			if err := c.send(event.JSON()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *socket) send(message []byte) error {
+	ctx, cancel := context.WithTimeout(c.r.Context(), writePatience)
+	defer cancel()
+	if c.conn.Write(ctx, websocket.MessageText, message) != nil {
+		return errSocketGone
+	}
+	return nil
+}
+
+// answer returns an error only if the socket is to close.
+func (c *socket) answer(f frame) error {
+	command, err := commandIn(f.raw, f.err)
+	if paced := c.server.admit(c.r); paced != nil {
+		err = paced
+	}
+	var result commandResult
+	if err == nil {
+		result, err = c.carryOut(command)
+	}
+	if err == nil {
+		return c.send(jsonx.ForClients(jsonx.Encode(successReply(command, result))))
+	}
+	if c.r.Context().Err() != nil || c.send(jsonx.Encode(errorReply(c.w, c.r, f.raw, err))) != nil {
+		return errSocketGone
+	}
+	// The Python SDK does not wait for the answer to its subscription, and would wait for events forever.
+	if command.Method == "subscription.subscribe" && (codeOf(err) != protocol.InvalidArgument || fault.Is(err, fault.NotFound)) {
+		return err
+	}
+	return nil
+}
+
+func (c *socket) carryOut(command protocol.Command) (result commandResult, err error) {
+	switch command.Method {
+	case "subscription.subscribe":
+		result.body, err = c.subscribe(command.Params)
+	case "subscription.unsubscribe":
+		result.body, err = struct{}{}, c.unsubscribe(command.Params)
+	default:
+		return c.server.carryOut(commandCall{Command: command, r: c.r, thread: c.thread})
+	}
+	return result, err
+}
+
+func (c *socket) subscribe(params jsonx.Object) (result subscribeResult, err error) {
+	filter, err := paramsOf[protocol.Filter](params)
+	if err != nil {
+		return result, err
+	}
+	if len(c.subscriptions) >= mostSubscriptions {
+		return result, fault.New(fault.Invalid, "a WebSocket takes at most %d subscriptions: unsubscribe from some", mostSubscriptions)
+	}
+	caller, err := callerFor(c.r, auth.ThreadsRead)
+	if err == nil && c.feed == nil {
+		c.feed, err = c.server.subscribe(c.r, caller, filter)
+	} else if err == nil {
+		err = c.feed.Confirm(c.r.Context(), caller)
+	}
+	if err != nil {
+		return result, err
+	}
+	result.SubscriptionID = uuid.NewString()
+	c.subscriptions = append(c.subscriptions, &subscription{Filter: filter, id: result.SubscriptionID})
+	if c.replayAt.IsZero() {
+		c.replayAt = time.Now().Add(gatherTime)
+	}
+	return result, nil
+}
+
+func (c *socket) unsubscribe(given jsonx.Object) error {
+	params, err := paramsOf[unsubscribeParams](given)
+	if err != nil {
+		return err
+	}
+	at := slices.IndexFunc(c.subscriptions, func(s *subscription) bool { return s.id == params.SubscriptionID })
+	if at < 0 {
+		return protocol.Errorf(protocol.NoSuchSubscription, "this WebSocket has no subscription %.60q", params.SubscriptionID)
+	}
+	c.subscriptions = slices.Delete(c.subscriptions, at, at+1)
+	return nil
+}
