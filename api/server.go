@@ -68,6 +68,7 @@ func New(options Options) *Server {
 		s.assistantRoutes(on)
 		s.threadRoutes(on)
 		s.stateRoutes(on)
+		s.checkpointRoutes(on)
 		s.runRoutes(on)
 		s.protocolRoutes(on)
 		s.cronRoutes(on)

@@ -96,6 +96,9 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 		return Created{}, err
 	}
 	thread, err := threadForRun(ctx, tx, caller, run.ThreadID, request, assistant)
+	if err == nil {
+		err = thread.RequireGraphState()
+	}
 	if err != nil {
 		return Created{}, err
 	}

@@ -184,7 +184,7 @@ func (t *Threads) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, 
 	// Another graph would render another state.
 	const query = `
 		UPDATE cairn.threads SET metadata = $2, metadata_index = $3, updated_at = now(),
-			state_code = CASE WHEN metadata_index->'graph_id' = $3::jsonb->'graph_id' THEN state_code ELSE '' END
+			state_code = CASE WHEN metadata_index->'graph_id' = $3::jsonb->'graph_id' OR state_code = '` + PlainJSON + `' THEN state_code ELSE '' END
 		WHERE thread_id = $1 RETURNING ` + threadColumns
 	err = t.db.Tx(ctx, func(tx db.Querier) error {
 		thread, err := lockThread(ctx, tx, caller, id)

@@ -82,6 +82,9 @@ func (r *Runner) write(ctx context.Context, thread resources.Thread, fn func(*cl
 // rerender stores the thread's state after its checkpoints were changed without the graph.
 // If the graph cannot read it now, the stored state stays, marked as out of date.
 func (c *claimedThread) rerender() *resources.Rendering {
+	if c.thread.IsPlain() {
+		return c.rerenderPlain()
+	}
 	config, err := c.runner.graphConfig(c.ctx, c.thread)
 	if err != nil {
 		return nil

@@ -74,6 +74,9 @@ func (r *Runner) renderHead(h *host, config jsonx.Object) (*renderedState, error
 }
 
 func (r *Runner) graphConfig(ctx context.Context, thread resources.Thread) (jsonx.Object, error) {
+	if err := thread.RequireGraphState(); err != nil {
+		return nil, err
+	}
 	if thread.GraphID() == "" {
 		return nil, fault.New(fault.Unsuitable, "thread %s has no graph yet: run one on it, or set metadata.graph_id", thread.ID)
 	}
@@ -105,7 +108,7 @@ func emptyState(threadID uuid.UUID) resources.State {
 
 // Thread returns a thread as clients see it, with the values that its last run or update left.
 func (r *Runner) Thread(ctx context.Context, thread resources.Thread) (jsonx.Object, error) {
-	if !thread.StateIsCurrent() && !thread.Claimed && thread.GraphID() != "" {
+	if !thread.StateIsCurrent() && !thread.Claimed && (thread.GraphID() != "" || thread.IsPlain()) {
 		// Whatever held it last could not store its state.
 		if state, err := r.State(ctx, thread, resources.Coordinates{}, false); err == nil && state.Summary().Checkpoint.ID != "" {
 			return thread.Object(state), nil
@@ -117,6 +120,9 @@ func (r *Runner) Thread(ctx context.Context, thread resources.Thread) (jsonx.Obj
 
 // State returns a thread's state at a checkpoint, or at its head.
 func (r *Runner) State(ctx context.Context, thread resources.Thread, at resources.Coordinates, subgraphs bool) (resources.State, error) {
+	if thread.IsPlain() {
+		return r.plainStateAt(ctx, thread, at)
+	}
 	if at.ID == "" && at.Namespace == "" {
 		if state, ok, err := r.headWithoutGraph(ctx, thread, subgraphs); ok || err != nil {
 			return state, err
@@ -168,6 +174,9 @@ type HistoryQuery struct {
 
 // History returns states, newest first.
 func (r *Runner) History(ctx context.Context, thread resources.Thread, query HistoryQuery) ([]resources.State, error) {
+	if thread.IsPlain() {
+		return r.plainHistory(ctx, thread, query)
+	}
 	if thread.GraphID() == "" || thread.Epoch == 0 {
 		return nil, nil
 	}

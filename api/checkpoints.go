@@ -1,0 +1,67 @@
+package api
+
+import (
+	"net/http"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/runner"
+)
+
+func (s *Server) checkpointRoutes(on routes) {
+	on(http.MethodGet, "/threads/{thread_id}/checkpoints", s.listCheckpoints, needs(auth.ThreadsRead))
+	on(http.MethodPost, "/threads/{thread_id}/checkpoints", s.putCheckpoint, needs(auth.ThreadsUpdate))
+	on(http.MethodGet, "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.getCheckpoint, needs(auth.ThreadsRead))
+	on(http.MethodPut, "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.putCheckpoint, needs(auth.ThreadsUpdate))
+}
+
+func (s *Server) putCheckpoint(w http.ResponseWriter, r *http.Request) error {
+	thread, err := pathUUID(r, "thread_id")
+	if err != nil {
+		return err
+	}
+	body, err := bodyOf[runner.NewCheckpoint](r)
+	if err != nil {
+		return err
+	}
+	if id := pathText(r, "checkpoint_id"); id != "" {
+		if body.ID != nil && *body.ID != id {
+			return fault.New(fault.Invalid, "checkpoint_id: the path says %.60q and the body %.60q", id, *body.ID)
+		}
+		body.ID = &id
+		if err := body.Check(); err != nil {
+			return fault.New(fault.Invalid, "%w", err)
+		}
+	}
+	stored, err := s.options.Runner.PutCheckpoint(r.Context(), callerOf(r), thread, body)
+	return reply(w, jsonx.Encode(stored), err)
+}
+
+func (s *Server) getCheckpoint(w http.ResponseWriter, r *http.Request) error {
+	thread, err := s.pathThread(r)
+	if err != nil {
+		return err
+	}
+	found, err := s.options.Runner.Checkpoint(r.Context(), thread, pathText(r, "checkpoint_id"))
+	return reply(w, jsonx.Encode(found), err)
+}
+
+type checkpointsQuery struct {
+	Limit int `json:"limit" default:"10" minimum:"1" maximum:"1000"`
+	// Before is the id of the previous page's last checkpoint.
+	Before string `json:"before"`
+}
+
+func (s *Server) listCheckpoints(w http.ResponseWriter, r *http.Request) error {
+	query, err := queryOf[checkpointsQuery](r)
+	if err != nil {
+		return err
+	}
+	thread, err := s.pathThread(r)
+	if err != nil {
+		return err
+	}
+	found, err := s.options.Runner.Checkpoints(r.Context(), thread, query.Before, query.Limit)
+	return reply(w, jsonx.Encode(found), err)
+}

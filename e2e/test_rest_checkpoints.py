@@ -1,0 +1,166 @@
+"""Cairn as the checkpoint store of an agent that runs elsewhere."""
+
+import json
+import random
+import subprocess
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import pytest
+
+from harness import ROOT, Server
+from portable_support import diary
+from retention_support import storage
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server("portable") as started:
+        yield started
+
+
+class Agent:
+    def __init__(self, server, thread=None):
+        self.http, self.thread, self.head = server.http, thread or diary(server), None
+        self.path = f"/threads/{self.thread}/checkpoints"
+
+    def offer(self, values, **fields):
+        return self.http.post(self.path, json={"parent_checkpoint_id": self.head, "values": values} | fields)
+
+    def put(self, values, **fields):
+        stored = self.offer(values, **fields).raise_for_status().json()
+        self.head = stored["checkpoint_id"]
+        return stored
+
+    def get(self, name="latest"):
+        return self.http.get(f"{self.path}/{quote(name, safe='')}")
+
+    def list(self, **query):
+        return self.http.get(self.path, params={"limit": 1000} | query).raise_for_status().json()
+
+
+def test_put_get_and_list(server):
+    agent = Agent(server)
+    assert (agent.get().status_code, agent.list()) == (404, [])
+    odd = {"nul\0": "a\0b\n", "big": 2**80, "none": None, "": {"lc": 1, "type": "secret", "id": ["HOME"]}}
+    stored = [
+        agent.put({"kept": "x" * 5000, "dropped": 1}, metadata={"step": 0}),
+        agent.put({"kept": "x" * 5000} | odd, checkpoint_id="z/é ?"),
+        agent.put({}, checkpoint_id="a"),
+    ]
+    assert [one["values"] for one in stored] == [{"kept": "x" * 5000, "dropped": 1}, {"kept": "x" * 5000} | odd, {}]
+    assert [one["parent_checkpoint_id"] for one in stored] == [None, stored[0]["checkpoint_id"], "z/é ?"]
+    assert [one["metadata"] for one in stored] == [{"step": 0}, {}, {}]
+    assert [agent.get(one["checkpoint_id"]).json() for one in stored] == stored
+    assert agent.get().json() == stored[-1]
+    assert agent.list() == stored[::-1]
+    assert agent.list(before="a", limit=1) == [stored[1]]
+    assert agent.get("unknown").status_code == 404
+    assert server.http.get(agent.path, params={"before": "unknown"}).status_code == 404
+    assert Agent(server, uuid.uuid4()).offer({}).status_code == 404
+
+
+def test_the_parent_must_be_the_head(server):
+    agent = Agent(server)
+    assert agent.offer({}, parent_checkpoint_id="none yet").status_code == 409
+    first = agent.put({"n": 1})["checkpoint_id"]
+    agent.put({"n": 2})
+    for stale in (None, first):
+        refused = agent.offer({"n": 3}, parent_checkpoint_id=stale)
+        assert (refused.status_code, agent.head in refused.text) == (409, True)
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda rival: agent.offer({"rival": rival}), range(8)))
+    assert sorted(reply.status_code for reply in replies) == [200] + [409] * 7
+    assert agent.list()[:-2] == [reply.json() for reply in replies if reply.status_code == 200]
+
+
+def test_a_put_with_an_id_is_safe_to_repeat(server):
+    agent = Agent(server)
+    body = {"parent_checkpoint_id": None, "values": {"n": 1}}
+    first = server.http.put(f"{agent.path}/one", json=body).json()
+    # As a crash between the checkpoint's commit and the row's leaves it.
+    server.sql("UPDATE threads SET state = NULL, state_code = '', state_epoch = 0 WHERE thread_id = %s", agent.thread)
+    assert agent.get().json() == first
+    assert server.http.put(f"{agent.path}/one", json=body).json() == first
+    assert server.client.threads.get(agent.thread)["values"] == {"n": 1}
+    second = agent.put({"n": 2}, parent_checkpoint_id="one")
+    assert server.http.put(f"{agent.path}/one", json=body).json() == first
+    assert server.http.put(f"{agent.path}/one", json=body | {"values": {"n": 9}}).status_code == 409
+    assert agent.list() == [second, first]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field"),
+    [
+        ("a", {}, "values"),
+        ("a", {"values": [1]}, "values"),
+        ("a", {"values": {}, "metadata": 1}, "metadata"),
+        ("a", {"values": {}, "parent_checkpoint_id": {"$ne": None}}, "parent_checkpoint_id"),
+        ("a", {"values": {}, "parent_checkpoint_id": ""}, "parent_checkpoint_id"),
+        ("a", {"values": {}, "checkpoint_id": "b"}, "checkpoint_id"),
+        *((name, {"values": {}}, "checkpoint_id") for name in ("latest", "a%00", "%ff", "x" * 201)),
+    ],
+)
+def test_bad_input_stores_nothing(server, path, body, field):
+    agent = Agent(server)
+    refused = server.http.put(f"{agent.path}/{path}", json=body)
+    assert (refused.status_code, refused.json()["detail"].partition(":")[0]) == (422, field)
+    assert agent.list() == []
+
+
+def test_the_thread_works_as_any_other(server):
+    agent, client, word = Agent(server), server.client, uuid.uuid4().hex
+    for step in range(3):
+        agent.put({"step": step, "word": word})
+    client.threads.update(agent.thread, metadata={"plan": "free"})
+    assert client.threads.get_state(agent.thread)["checkpoint"]["checkpoint_id"] == agent.head
+    assert [state["values"]["step"] for state in client.threads.get_history(agent.thread)] == [2, 1, 0]
+    assert [found["values"] for found in client.threads.search(values={"word": word})] == [{"step": 2, "word": word}]
+
+    copy = Agent(server, client.threads.copy(agent.thread)["thread_id"])
+    client.threads.prune([agent.thread], strategy="keep_latest")
+    copy.put({"step": 3}, parent_checkpoint_id=agent.head)
+    assert [len(one.list()) for one in (agent, copy)] == [1, 4]
+    assert agent.put({"step": 3, "word": word})["values"]["word"] == word
+
+
+def test_a_thread_is_either_a_graphs_or_plain(server):
+    plain, graphs = Agent(server), Agent(server, diary(server, "hello"))
+    plain.put({"n": 1})
+    for route, body in [("runs", {"assistant_id": "diary"}), ("state", {"values": {}})]:
+        refused = server.http.post(f"/threads/{plain.thread}/{route}", json=body)
+        assert (refused.status_code, "plain JSON" in refused.text) == (400, True)
+
+    history = server.client.threads.get_history(graphs.thread)
+    listed = graphs.list()
+    assert [(one["checkpoint_id"], one["values"]) for one in listed] == [
+        (state["checkpoint"]["checkpoint_id"], state["values"]) for state in history
+    ]
+    assert [graphs.get().json(), graphs.get(listed[1]["checkpoint_id"]).json()] == listed[:2]
+    assert graphs.offer({}, parent_checkpoint_id=listed[0]["checkpoint_id"]).status_code == 400
+
+
+def test_a_growing_state_is_stored_as_deltas(server):
+    agent, messages, noise = Agent(server), [], random.Random(1)
+    for _ in range(60):
+        messages.append(noise.randbytes(1000).hex())
+        agent.put({"messages": messages})
+    assert storage(server, agent.thread)["total_bytes"] < 3 * len(json.dumps(messages))
+    assert [one["values"]["messages"] for one in agent.list()] == [messages[:n] for n in range(60, 0, -1)]
+
+
+def test_the_go_example_is_killed_and_resumes(server, tmp_path):
+    binary, thread, tasks = tmp_path / "go-agent", str(uuid.uuid4()), [f"task number {n}" for n in range(40)]
+    subprocess.run(["go", "build", "-o", binary, "./examples/go-agent"], cwd=ROOT, check=True)
+    command = [binary, "-url", server.url, "-thread", thread]
+    with subprocess.Popen([*command, "-pace", "300ms", *tasks], stdout=subprocess.PIPE, text=True) as first:
+        assert [first.stdout.readline() for _ in range(2)] == ["step 1 is stored\n", "step 2 is stored\n"]
+        first.kill()
+    server.kill()
+    server.start()
+
+    said = subprocess.run([*command, "-pace", "0s"], capture_output=True, text=True, check=True).stdout.splitlines()
+    assert 2 <= int(said[0].removeprefix("resuming after step ")) < len(tasks)
+    assert said[-1] == "finished: 120 words"
+    assert [one["values"]["done"] for one in Agent(server, thread).list()] == [tasks[:n] for n in range(40, 0, -1)]
