@@ -24,6 +24,7 @@ chaos: ## Run the long fault tests
 lint: ## Check the Go, Python and TypeScript source
 	@scripts/install golangci-lint python node-modules
 	.tools/bin/golangci-lint run
+	scripts/lint-docker
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy --strict workers/python/cairn_worker

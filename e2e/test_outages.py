@@ -119,6 +119,8 @@ def test_losing_valkey_loses_events_and_says_so_but_fails_no_run(postgres, tmp_p
             assert names(events) == ["gap", "custom", "end"]
 
         valkey.kill()
+        ready = front.http.get("/ready").json()
+        assert (ready["ok"], ready["services"]["redis"]["ok"]) == (True, False)
         waited, streamed = together(
             lambda: front.client.runs.wait(new_thread(front), "steps", input=job.input),
             lambda: read_all(front, f"/threads/{new_thread(front)}/runs", body=job.body()),

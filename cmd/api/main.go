@@ -24,6 +24,9 @@ var version = "dev"
 type commands struct {
 	Dev       devCommand       `cmd:"" help:"Serve a project, preparing its environment and reloading on edit."`
 	Serve     serveCommand     `cmd:"" help:"Serve a project."`
+	Init      initCommand      `cmd:"" help:"Start a new project."`
+	Doctor    doctorCommand    `cmd:"" help:"Check the configuration, interpreters, graphs and databases, and say how to mend what fails."`
+	Health    healthCommand    `cmd:"" help:"Ask a running server whether it is ready."`
 	Migrate   migrateCommand   `cmd:"" help:"Bring the database's schema up to date. Serving does this too."`
 	Prune     pruneCommand     `cmd:"" help:"Delete threads, or their older checkpoints, by age and metadata."`
 	Reindex   reindexCommand   `cmd:"" help:"Embed the Store's items again, after store.index has changed."`

@@ -14,11 +14,15 @@ import (
 	"github.com/cairn-server/cairn/workers"
 )
 
+type addressFlags struct {
+	Host string `help:"Address to listen on." default:"127.0.0.1" env:"LANGGRAPH_SERVER_HOST"`
+	Port uint16 `help:"Port to listen on; 0 picks a free one." default:"8123" env:"LANGGRAPH_SERVER_PORT,PORT"`
+}
+
 // serverFlags are those of both serve and dev.
 type serverFlags struct {
 	projectFlags
-	Host string `help:"Address to listen on." default:"127.0.0.1" env:"LANGGRAPH_SERVER_HOST"`
-	Port uint16 `help:"Port to listen on; 0 picks a free one." default:"8123" env:"LANGGRAPH_SERVER_PORT,PORT"`
+	addressFlags
 	runtimeFlags
 }
 

@@ -1,0 +1,182 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/cairn-server/cairn/checkpoints/mongo"
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/localpg"
+	"github.com/cairn-server/cairn/migrations"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// mendsByState are keyed by PostgreSQL's error codes.
+var mendsByState = map[string]string{
+	"28P01": "correct the user and the password in DATABASE_URI; percent-encode characters such as @ and /",
+	"28000": "correct the user in DATABASE_URI, or admit it in pg_hba.conf; the server may need ?sslmode=require",
+	"3D000": "create the database, or correct its name in DATABASE_URI",
+	"42501": "let the user own CAIRN_SCHEMA, or GRANT CREATE ON DATABASE to it",
+	"25006": "point DATABASE_URI at the primary, not at a read-only replica",
+	"53300": "raise max_connections, or lower LANGGRAPH_POSTGRES_POOL_MAX_SIZE",
+}
+
+func postgresMend(err error) string {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return mendsByState[refusal.Code]
+	}
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return "check the host and the port in DATABASE_URI, and that PostgreSQL runs there"
+	}
+	return ""
+}
+
+func (d *doctor) checkData(ctx context.Context, pool *workers.Pool, graphsLoaded bool) {
+	dataDir := d.dataDir(d.project.Dir)
+	if d.settings.DatabaseURI == "" {
+		d.settings.DatabaseURI = localpg.Running(dataDir)
+	}
+	if d.settings.DatabaseURI == "" {
+		private, err := localpg.Start(ctx, dataDir)
+		if d.failed("postgres", err, "") {
+			return
+		}
+		defer (&database{private: private}).close()
+		d.settings.DatabaseURI = private.URI()
+	}
+	ctx, cancel := patiently(ctx)
+	defer cancel()
+	deployed, err := db.Open(ctx, db.Options{URI: d.settings.DatabaseURI, Schema: d.settings.Schema, MaxConns: d.settings.PoolSize, Keys: d.settings.Keys})
+	if d.failed("postgres", err, postgresMend(err)) {
+		return
+	}
+	defer deployed.Close()
+	d.checkServerSettings(ctx, deployed)
+	usable, ok := d.checkSchema(ctx, deployed)
+	if ok = d.checkMongo(ctx) && ok; !ok {
+		return
+	}
+	if !graphsLoaded {
+		d.warn("write, read", "not tried, because the project's code does not load")
+	} else if usable {
+		d.tryOut(ctx, deployed, pool)
+	} else {
+		d.tryOutOnScratch(ctx, deployed, pool)
+	}
+}
+
+func (d *doctor) checkServerSettings(ctx context.Context, deployed *db.DB) {
+	const query = `SELECT current_setting('server_version'), current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off'`
+	var version string
+	var durable bool
+	if err := deployed.QueryRow(ctx, query).Scan(&version, &durable); d.failed("postgres", err, postgresMend(err)) {
+		return
+	}
+	d.ok("postgres", "version %s", version)
+	if !durable {
+		d.warn("postgres", "fsync or synchronous_commit is off, so a crash can lose steps that were committed; turn both on")
+	}
+}
+
+// checkSchema reports whether the schema can be written to without committing the deployment to anything new.
+func (d *doctor) checkSchema(ctx context.Context, deployed *db.DB) (usable, ok bool) {
+	standing, err := migrations.StandingOf(ctx, deployed)
+	if err == nil && standing.Unknown > 0 {
+		err = fmt.Errorf("%s was migrated by a newer Cairn than this one; upgrade Cairn", deployed.Schema())
+	}
+	switch {
+	case d.failed("schema", err, postgresMend(err)):
+		return false, false
+	case standing.Applied == 0:
+		d.ok("schema", "%s is made at the first start", deployed.Schema())
+		return false, true
+	case standing.Pending > 0:
+		d.warn("schema", "%s lacks %d migrations, which `cairn migrate` or the next start applies", deployed.Schema(), standing.Pending)
+		return false, true
+	}
+	d.ok("schema", "%s is up to date", deployed.Schema())
+
+	keys := d.settings.Keys
+	inUse, err := db.All(ctx, deployed, pgx.RowTo[string], `SELECT key_id FROM cairn.encryption_keys`)
+	if missing := slices.DeleteFunc(slices.Clone(inUse), func(id string) bool { return slices.Contains(keys.IDs(), id) }); len(missing) > 0 {
+		err = keys.Missing(missing...)
+	}
+	if d.failed("encryption", err, "give that key in LANGGRAPH_AES_KEY or CAIRN_AES_READ_KEYS") {
+		return false, false
+	}
+	// Once a key has been used, no replica starts without it.
+	return !keys.Encrypts() || slices.Contains(inUse, keys.CurrentID()), true
+}
+
+func (d *doctor) checkMongo(ctx context.Context) bool {
+	if d.project.Checkpointer.Backend != config.BackendMongo {
+		return true
+	}
+	documents, err := mongo.Open(ctx, d.project.Checkpointer.MongoURI)
+	if d.failed("mongodb", err, "check the host, the credentials and the database in its URI, and that MongoDB runs there") {
+		return false
+	}
+	documents.Close()
+	d.ok("mongodb", "it answers")
+	return true
+}
+
+func (d *doctor) tryOutOnScratch(ctx context.Context, deployed *db.DB, pool *workers.Pool) {
+	settings := d.settings
+	settings.Schema = "cairn_doctor_" + strings.ToLower(rand.Text())
+	_, err := deployed.Exec(ctx, "CREATE SCHEMA "+settings.Schema)
+	if err != nil {
+		const query = `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1 AND has_schema_privilege(oid, 'CREATE')) AND NOT pg_is_in_recovery()`
+		if ownsSchema, _ := db.One(ctx, deployed, pgx.RowTo[bool], query, deployed.Schema()); ownsSchema {
+			d.warn("write, read", "not tried, because the user may not make a scratch schema; run this again after the first start")
+		} else {
+			d.failed("write, read", err, postgresMend(err))
+		}
+		return
+	}
+	defer func() {
+		_, err := deployed.Exec(context.WithoutCancel(ctx), "DROP SCHEMA "+settings.Schema+" CASCADE")
+		d.failed("clean-up", err, "drop the schema "+settings.Schema)
+	}()
+	scratch, err := openDatabase(ctx, settings, "")
+	if d.failed("migrations", err, postgresMend(err)) {
+		return
+	}
+	defer scratch.close()
+	d.ok("migrations", "they apply to a scratch schema, in which the next checks write")
+	if d.project.Checkpointer.Backend == config.BackendMongo {
+		// A MongoDB database belongs for good to the first schema that uses it.
+		d.project.Checkpointer = config.Checkpointer{Backend: config.BackendPostgres}
+		d.warn("mongodb", "not written to; run this again after the first start")
+	}
+	d.tryOut(ctx, scratch.DB, pool)
+}
+
+func (d *doctor) tryOut(ctx context.Context, database *db.DB, pool *workers.Pool) {
+	s, err := wire(ctx, d.project, d.settings, roleAPI, database, pool)
+	if d.failed("services", err, postgresMend(err)) {
+		return
+	}
+	defer s.runner.Alone()()
+	if d.settings.RedisURI != "" {
+		d.ok("redis", "it runs Cairn's scripts")
+	}
+	switch wrote, err := s.runner.TryCheckpoints(ctx); {
+	case d.failed("checkpoints", err, postgresMend(err)):
+	case wrote:
+		d.ok("checkpoints", "wrote one to %s, read it back and deleted it", d.project.Checkpointer.Backend)
+	default:
+		d.ok("checkpoints", "the project's own checkpointer answers a read")
+	}
+	if !d.failed("store", s.runner.TryStore(ctx), "check the key store in langgraph.json, and what its embedding model needs") {
+		d.ok("store", "wrote an item, read it back, searched and deleted it")
+	}
+}

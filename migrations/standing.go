@@ -1,0 +1,39 @@
+package migrations
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/pressly/goose/v3"
+
+	"github.com/cairn-server/cairn/internal/db"
+)
+
+// Standing compares a schema with the migrations of this version.
+type Standing struct {
+	// Unknown were applied by a newer version.
+	Applied, Pending, Unknown int
+}
+
+// StandingOf changes nothing.
+func StandingOf(ctx context.Context, database *db.DB) (Standing, error) {
+	entries, err := files.ReadDir(".")
+	if err != nil {
+		return Standing{}, err
+	}
+	var applied []int64
+	begun, err := db.One(ctx, database, pgx.RowTo[bool], `SELECT to_regclass('cairn.migrations') IS NOT NULL`)
+	if begun {
+		applied, err = db.All(ctx, database, pgx.RowTo[int64], `SELECT DISTINCT version_id FROM cairn.migrations WHERE version_id > 0`)
+	}
+	standing := Standing{Applied: len(applied), Unknown: len(applied)}
+	for _, entry := range entries {
+		if version, _ := goose.NumericComponent(entry.Name()); slices.Contains(applied, version) {
+			standing.Unknown--
+		} else {
+			standing.Pending++
+		}
+	}
+	return standing, err
+}

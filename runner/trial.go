@@ -1,0 +1,71 @@
+package runner
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/store"
+)
+
+// trialName marks what a trial writes, in case it is cut off before it has cleaned up.
+const trialName = "cairn_doctor"
+
+var errReadBack = errors.New("what was read back is not what was written")
+
+// TryCheckpoints commits a checkpoint to a thread of its own, reads it back and deletes the thread.
+// A project's own checkpointer takes only its library's encoding, so that one is only read.
+func (r *Runner) TryCheckpoints(ctx context.Context) (wrote bool, err error) {
+	request := resources.NewThread{Metadata: jsonx.Object{trialName: jsonx.Encode(true)}}
+	thread, _, err := r.options.Threads.Create(ctx, auth.Caller{}, request, r.options.Lease)
+	if err != nil {
+		return false, err
+	}
+	defer func() { err = errors.Join(err, r.DeleteThread(r.life, auth.Caller{}, thread.ID)) }()
+	value := checkpoints.Value{Type: "json", Data: jsonx.Encode(rand.Text())}
+	wrote = r.options.Saver.Capabilities().Hashes
+	err = r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {
+		if !wrote {
+			return untouched, nil
+		}
+		checkpoint := checkpoints.Checkpoint{ID: uuid.NewString(), Body: value, Metadata: []byte("{}"), Channels: map[string]checkpoints.Value{trialName: value}}
+		return untouched, claimed.writer.Put(claimed.ctx, checkpoint, nil)
+	})
+	if err != nil {
+		return false, err
+	}
+	read, err := r.options.Saver.Reader(thread.Key).Get(ctx, "", "")
+	if err == nil && wrote && (read == nil || !bytes.Equal(read.Channels[trialName].Data, value.Data)) {
+		err = errReadBack
+	}
+	return wrote, err
+}
+
+// TryStore puts an item, reads it back, searches for it, which embeds if there is an index, and deletes it.
+func (r *Runner) TryStore(ctx context.Context) (err error) {
+	namespace, text := []string{trialName}, rand.Text()
+	do := func(op store.Op) ([]store.Result, error) { return r.options.Store.Batch(ctx, []store.Op{op}) }
+	if _, err := do(store.Op{Kind: store.Put, Namespace: namespace, Key: text, Value: jsonx.Encode(map[string]string{"text": text})}); err != nil {
+		return err
+	}
+	defer func() {
+		_, undeleted := do(store.Op{Kind: store.Delete, Namespace: namespace, Key: text})
+		err = errors.Join(err, undeleted)
+	}()
+	read, err := do(store.Op{Kind: store.Get, Namespace: namespace, Key: text})
+	if err != nil {
+		return err
+	}
+	if item := read[0].Item; item == nil || jsonx.AsObject(item.Value).Text("text") != text {
+		return errReadBack
+	}
+	_, err = do(store.Op{Kind: store.Search, NamespacePrefix: namespace, Query: text})
+	return err
+}
