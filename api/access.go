@@ -1,18 +1,23 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
+	"log/slog"
 	"net/http"
+	"strings"
+
+	"github.com/go-chi/chi/v5"
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/resources"
 )
 
 // access is what a route asks of its caller.
 type access struct {
-	// public routes ask for no credentials.
+	// public routes ask for no credentials, and get no caller.
 	public bool
 	// admit returns the caller with the filters that the route works with. It may replace the body.
 	admit func(s *Server, r *http.Request) (auth.Caller, error)
@@ -24,7 +29,7 @@ var (
 	forUsers  = access{admit: func(_ *Server, r *http.Request) (auth.Caller, error) { return callerOf(r), nil }}
 	forAdmins = access{admit: func(_ *Server, r *http.Request) (auth.Caller, error) {
 		if !callerOf(r).IsAdmin() {
-			return auth.Caller{}, auth.Forbidden("only an admin may use %s %s", r.Method, r.URL.Path)
+			return auth.Nobody, auth.Forbidden("only an admin may use %s %s", r.Method, r.URL.Path)
 		}
 		return callerOf(r).Unfiltered(), nil
 	}}
@@ -39,6 +44,8 @@ func needs(events ...auth.Event) access {
 type visit struct {
 	server *Server
 	caller auth.Caller
+	// copyMetadata is what the handlers gave the copy of a thread.
+	copyMetadata jsonx.Object
 }
 
 type visitKey struct{}
@@ -47,49 +54,89 @@ func visitOf(r *http.Request) *visit {
 	if v, ok := r.Context().Value(visitKey{}).(*visit); ok {
 		return v
 	}
-	return &visit{}
+	return &visit{caller: auth.Nobody}
 }
 
 // callerOf is whom the request acts for. Without authentication that is someone who sees everything.
 func callerOf(r *http.Request) auth.Caller { return visitOf(r).caller }
 
-// guarded puts a route's access before its handler.
-func (s *Server) guarded(_, _ string, h handler, declared []access) handler {
-	asked := append(declared, forAdmins)[0]
-	return func(w http.ResponseWriter, r *http.Request) (err error) {
-		if asked.public {
-			return h(w, r)
-		}
-		v := &visit{server: s}
-		r = r.WithContext(context.WithValue(r.Context(), visitKey{}, v))
-		if v.caller, err = asked.admit(s, r); err != nil {
-			return err
+// guarded puts a route's access before its handler. A route that has declared none is for admins.
+func (s *Server) guarded(method, pattern string, h handler, declared []access) handler {
+	asked, known := agentServerAccess[method+" "+pattern]
+	if len(declared) > 0 {
+		asked = declared[0]
+	} else if !known {
+		asked = forAdmins
+	}
+	// The rate limit needs the caller's name, and should spare the project's handlers.
+	admitted := s.paced(func(w http.ResponseWriter, r *http.Request) (err error) {
+		if v := visitOf(r); !asked.public && v.caller.Restricted() {
+			if v.caller, err = asked.admit(s, r); err != nil {
+				return err
+			}
 		}
 		return h(w, r)
-	}
-}
-
-// callerFor raises events about the resources that the path names, and returns the caller with their filters.
-func callerFor(r *http.Request, events ...auth.Event) (auth.Caller, error) {
-	caller := callerOf(r)
-	for _, event := range events {
-		filter, err := caller.Authorize(r.Context(), event, jsonx.Object{})
-		if err != nil {
-			return caller, err
+	})
+	disabled := s.disables(pattern)
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if disabled && !isLoopback(r) {
+			return noRoute(r)
 		}
-		caller = caller.With(event, filter)
+		if asked.public {
+			return admitted(w, r)
+		}
+		caller, err := s.identify(r)
+		if err != nil {
+			return err
+		}
+		ctx := context.WithValue(auth.WithActor(r.Context(), caller.Actor), visitKey{}, &visit{server: s, caller: caller})
+		return admitted(w, r.WithContext(ctx))
 	}
-	return caller, nil
 }
 
-// callerForNewThread raises threads.create, which may rewrite the thread's metadata.
-func callerForNewThread(r *http.Request, _ *resources.NewThread) (auth.Caller, error) {
-	return callerFor(r, auth.ThreadsCreate)
+// identify authenticates a request, whose body it may replace.
+func (s *Server) identify(r *http.Request) (caller auth.Caller, err error) {
+	switch {
+	case isLoopback(r):
+		caller, err = auth.Redeem(s.options.Guard, r.Header.Get(actingForHeader))
+	case s.options.Guard != nil:
+		caller, err = s.options.Guard.Authenticate(r.Context(), s.toJudge(r))
+	}
+	caller.Actor.Headers = s.forwardedHeaders(r)
+	return caller, err
 }
 
-// callerForRun raises the events of a new run, which may rewrite the request.
-func (s *Server) callerForRun(r *http.Request, request *resources.NewRun) (auth.Caller, error) {
-	return callerFor(r, auth.ThreadsCreateRun, auth.AssistantsRead)
+func (s *Server) toJudge(r *http.Request) auth.Request {
+	request := auth.Request{Request: r, Path: s.options.Routes.MountPrefix + r.URL.Path, PathParams: map[string]string{}}
+	for _, name := range chi.RouteContext(r.Context()).URLParams.Keys {
+		request.PathParams[name] = pathText(r, name)
+	}
+	request.ReadBody = func() ([]byte, error) {
+		body, err := bufferBody(r)
+		setBody(r, body)
+		return body, err
+	}
+	// A browser's WebSocket can send no header. Elsewhere a token has no business in a URL.
+	if token := r.URL.Query().Get("access_token"); token != "" && isWebSocket(r) && r.Header.Get("Authorization") == "" {
+		r.Header.Set("Authorization", "Bearer "+token)
+	}
+	return request
+}
+
+func setBody(r *http.Request, body []byte) { r.Body = io.NopCloser(bytes.NewReader(body)) }
+
+func (s *Server) forwardedHeaders(r *http.Request) (forwarded map[string]string) {
+	rules := s.options.Routes.Headers
+	if len(rules.Includes) == 0 {
+		return nil
+	}
+	forwarded = map[string]string{}
+	for name, values := range r.Header {
+		if name = strings.ToLower(name); rules.Selects(name) && !strings.HasPrefix(name, "x-cairn-") {
+			forwarded[name] = strings.Join(values, ", ")
+		}
+	}
+	return forwarded
 }
 
 // refused answers if err is a refusal.
@@ -102,4 +149,12 @@ func refused(w http.ResponseWriter, err error) bool {
 		writeDetail(w, refusal.Status, refusal.Detail)
 	}
 	return ok
+}
+
+// logRoutes lists what the router serves, for the operator and for the test that tries each route as a stranger.
+func logRoutes(router chi.Routes) {
+	_ = chi.Walk(router, func(method, pattern string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
+		slog.Debug("route", "method", method, "pattern", pattern)
+		return nil
+	})
 }

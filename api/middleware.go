@@ -28,7 +28,7 @@ func crossOrigin(settings config.CORS) func(http.Handler) http.Handler {
 		AllowedOrigins: settings.AllowOrigins, AllowedMethods: settings.AllowMethods, AllowedHeaders: settings.AllowHeaders,
 		AllowCredentials: settings.AllowCredentials, MaxAge: settings.MaxAge, AllowPrivateNetwork: true,
 		// Without these, browsers' SDKs lose run ids, reconnection and paging.
-		ExposedHeaders: append([]string{"Content-Location", "Location", "X-Pagination-Next", "X-Pagination-Total", "ETag", requestIDHeader}, settings.ExposeHeaders...),
+		ExposedHeaders: append([]string{"Content-Location", "Location", "X-Pagination-Next", "X-Pagination-Total", "ETag", "Retry-After", "WWW-Authenticate", requestIDHeader}, settings.ExposeHeaders...),
 	}
 	if options.AllowedMethods == nil || slices.Contains(options.AllowedMethods, "*") {
 		options.AllowedMethods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
@@ -42,8 +42,7 @@ func crossOrigin(settings config.CORS) func(http.Handler) http.Handler {
 	if anyOrigin := slices.Contains(settings.AllowOrigins, "*"); !anyOrigin || settings.AllowCredentials {
 		options.AllowedOrigins = nil
 		options.AllowOriginFunc = func(origin string) bool {
-			return anyOrigin || slices.Contains(settings.AllowOrigins, origin) ||
-				settings.AllowOriginRegex != nil && settings.AllowOriginRegex.MatchString(origin)
+			return allowsOrigin(settings, origin)
 		}
 	}
 	return cors.New(options).Handler

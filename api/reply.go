@@ -19,6 +19,7 @@ var statusOfFault = map[fault.Kind]int{
 	fault.TooMany:      http.StatusTooManyRequests,
 	fault.Timeout:      http.StatusRequestTimeout,
 	fault.Invalid:      http.StatusUnprocessableEntity,
+	fault.Forbidden:    http.StatusForbidden,
 	fault.NotFound:     http.StatusNotFound,
 	fault.Conflict:     http.StatusConflict,
 	fault.Unsuitable:   http.StatusBadRequest,

@@ -89,7 +89,7 @@ func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	thread, err := s.options.Runner.CopyThread(r.Context(), callerOf(r), id, body.LatestOnly || query.LatestOnly)
+	thread, err := s.options.Runner.CopyThread(r.Context(), callerOf(r), id, visitOf(r).copyMetadata, body.LatestOnly || query.LatestOnly)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,9 @@ func newRunOf(r *http.Request) (request resources.NewRun, err error) {
 		return request, err
 	}
 	request.Once = idempotencyOf(r, "runs "+request.ThreadID.String(), raw)
-	err = decode.JSON(raw, &request.RunRequest)
+	if err = decode.JSON(raw, &request.RunRequest); err == nil {
+		err = admitRun(r, &request)
+	}
 	return request, err
 }
 
@@ -93,6 +95,9 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	requests := make([]resources.NewRun, len(batch.Runs))
 	for i, item := range batch.Runs {
 		requests[i] = resources.NewRun{RunRequest: item.RunRequest, ThreadID: item.ThreadID, Once: idempotencyOf(r, fmt.Sprint("batch ", i), raw)}
+		if _, err := s.callerForRun(r, &requests[i]); err != nil {
+			return err
+		}
 	}
 	created, err := s.options.Runner.CreateRuns(r.Context(), callerOf(r), requests...)
 	runs := make([]json.RawMessage, len(created))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
@@ -35,6 +36,12 @@ type Options struct {
 	Heartbeat    time.Duration
 	MaxBodyBytes int64
 	CORS         config.CORS
+	Routes       config.Routes
+	// Guard is nil without auth.
+	Guard auth.Guard
+	// LocalOnly refuses foreign origins, and host names that are not AllowedHosts.
+	LocalOnly    bool
+	AllowedHosts []string
 	// Tracing says that graphs send traces to LangSmith.
 	Tracing bool
 	// HealthOnly leaves out all but health, metrics and /info, for a replica that only executes runs.
@@ -53,7 +60,7 @@ type Server struct {
 func New(options Options) *Server {
 	s := &Server{options: options}
 	router := chi.NewRouter()
-	router.Use(withRequestID, s.observe, crossOrigin(options.CORS))
+	router.Use(withRequestID, s.observe, s.mounted, s.fromAllowedPages, crossOrigin(options.CORS))
 	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
 		writeDetail(w, http.StatusNotFound, "no route "+r.Method+" "+r.URL.Path)
 	})
@@ -61,10 +68,11 @@ func New(options Options) *Server {
 		writeDetail(w, http.StatusMethodNotAllowed, r.URL.Path+" does not take "+r.Method)
 	})
 	on := func(method, pattern string, h handler, declared ...access) {
-		router.Method(method, pattern, s.serve(s.guarded(method, pattern, s.paced(h), declared)))
+		router.Method(method, pattern, s.serve(s.guarded(method, pattern, h, declared)))
 	}
 	s.systemRoutes(on)
 	if !options.HealthOnly {
+		on(http.MethodGet, "/whoami", s.whoami, forAnyone)
 		s.assistantRoutes(on)
 		s.threadRoutes(on)
 		s.stateRoutes(on)
@@ -75,6 +83,7 @@ func New(options Options) *Server {
 		s.storeRoutes(on)
 		s.insightRoutes(on)
 	}
+	logRoutes(router)
 	s.Handler = router
 	return s
 }

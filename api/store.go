@@ -20,7 +20,7 @@ func (s *Server) storeRoutes(on routes) {
 }
 
 func (s *Server) useStore(r *http.Request, op store.Op) (store.Result, error) {
-	results, err := s.options.Store.Batch(r.Context(), []store.Op{op})
+	results, err := callerOf(r).Store(s.options.Store).Batch(r.Context(), []store.Op{op})
 	if err != nil {
 		return store.Result{}, err
 	}

@@ -29,7 +29,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 		writeDetail(w, http.StatusServiceUnavailable, "the server is shutting down")
 		return nil
 	}
-	if query.CheckDB {
+	if query.CheckDB && !s.disables("/info") {
 		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
 		defer cancel()
 		if err := s.options.DB.Ping(ctx); err != nil {

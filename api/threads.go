@@ -44,7 +44,11 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	for i, superstep := range body.Supersteps {
 		supersteps[i] = superstep.Updates
 	}
-	thread, err := s.options.Runner.CreateThread(r.Context(), callerOf(r), body.NewThread, supersteps)
+	caller, err := callerForNewThread(r, &body.NewThread)
+	if err != nil {
+		return err
+	}
+	thread, err := s.options.Runner.CreateThread(r.Context(), caller, body.NewThread, supersteps)
 	if err != nil {
 		return err
 	}

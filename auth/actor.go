@@ -2,6 +2,8 @@ package auth
 
 import (
 	"context"
+	"encoding/base64"
+	"encoding/json"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -34,18 +36,27 @@ func (a Actor) On(threadMetadata jsonx.Object) Actor {
 	return a
 }
 
-// Configurable is what a graph's config gains.
+// Assistants admits those that are known to be the actor's without asking a handler.
+// It is for an assistant that a thread's metadata names, which anybody can write.
+func (a Actor) Assistants() Filter {
+	switch {
+	case a.User == nil || a.Admin:
+		return nil
+	case a.Owner == "":
+		return DefaultAssistants
+	default:
+		return append(Filter{{Contains: jsonx.Object{ownerKey: jsonx.Encode(a.Owner)}}}, DefaultAssistants...)
+	}
+}
+
+// Configurable is how a graph's config names the user.
 func (a Actor) Configurable() jsonx.Object {
-	configurable := jsonx.Object{}
-	for name, value := range a.Headers {
-		configurable[name] = jsonx.Encode(value)
+	if a.User == nil {
+		return nil
 	}
-	if a.User != nil {
-		configurable["langgraph_auth_user"] = a.User.JSON()
-		configurable["langgraph_auth_user_id"] = a.User["identity"]
-		configurable["langgraph_auth_permissions"] = a.User["permissions"]
+	return jsonx.Object{
+		"langgraph_auth_user": a.User.JSON(), "langgraph_auth_user_id": a.User["identity"], "langgraph_auth_permissions": a.User["permissions"],
 	}
-	return configurable
 }
 
 type actorKey struct{}
@@ -59,4 +70,44 @@ func WithActor(ctx context.Context, actor Actor) context.Context {
 func ActorOf(ctx context.Context) Actor {
 	actor, _ := ctx.Value(actorKey{}).(Actor)
 	return actor
+}
+
+// standardFields are those that every user has.
+var standardFields = []string{"identity", "display_name", "is_authenticated", "permissions"}
+
+// completed fills in the standard fields that a user lacks.
+func completed(user jsonx.Object) jsonx.Object {
+	for name, otherwise := range (jsonx.Object{"display_name": user["identity"], "is_authenticated": jsonx.Encode(true), "permissions": jsonx.Array(nil)}) {
+		if jsonx.IsNull(user[name]) || string(user[name]) == `""` {
+			user[name] = otherwise
+		}
+	}
+	return user
+}
+
+// Public is what clients may be shown of the actor.
+func (a Actor) Public() Actor {
+	if a.User == nil {
+		return Actor{}
+	}
+	return Actor{User: a.User.Only(standardFields)}
+}
+
+// Ticket is what a worker hands back when it asks for something on the actor's behalf.
+// It needs no signature: only workers are asked for one, and they run the operator's own code.
+func (a Actor) Ticket() string {
+	a.Headers = nil
+	return base64.RawURLEncoding.EncodeToString(jsonx.Encode(a))
+}
+
+// Redeem returns whom a worker acts for. guard is nil without auth.
+func Redeem(guard Guard, ticket string) (Caller, error) {
+	if guard == nil {
+		return Caller{}, nil
+	}
+	var actor Actor
+	if raw, err := base64.RawURLEncoding.DecodeString(ticket); err != nil || json.Unmarshal(raw, &actor) != nil {
+		actor = Actor{}
+	}
+	return guard.actingAs(actor)
 }

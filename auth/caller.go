@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/store"
 )
 
 // Guard tells who sent a request.
@@ -15,6 +16,8 @@ type Guard interface {
 	Authenticate(ctx context.Context, request Request) (Caller, error)
 	// Kind is "builtin" or "custom".
 	Kind() string
+	// actingAs is the caller that graph code is, when it works for actor.
+	actingAs(actor Actor) (Caller, error)
 }
 
 // Request is what a Guard judges.
@@ -42,6 +45,22 @@ type Caller struct {
 // policy decides on an event. It may change value.
 type policy interface {
 	decide(ctx context.Context, event Event, value jsonx.Object) (Filter, error)
+	confine(all store.Store) store.Store
+}
+
+// Nobody sees nothing and may do nothing.
+var Nobody = restricted("", false, Actor{}, closed{})
+
+type closed struct{}
+
+func (closed) decide(context.Context, Event, jsonx.Object) (Filter, error) {
+	return nil, Forbidden("Forbidden")
+}
+
+func (c closed) confine(store.Store) store.Store { return c }
+
+func (closed) Batch(context.Context, []store.Op) ([]store.Result, error) {
+	return nil, Forbidden("Forbidden")
 }
 
 func restricted(identity string, admin bool, actor Actor, rules policy) Caller {
@@ -67,6 +86,14 @@ func (c Caller) Authorize(ctx context.Context, event Event, value jsonx.Object) 
 		return nil, nil
 	}
 	return c.policy.decide(ctx, event, value)
+}
+
+// Store is the part of a store that the caller may reach.
+func (c Caller) Store(all store.Store) store.Store {
+	if !c.Restricted() {
+		return all
+	}
+	return c.policy.confine(all)
 }
 
 // With is the same caller with the filter for an event's resource.

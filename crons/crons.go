@@ -132,6 +132,7 @@ func (c *Crons) Create(ctx context.Context, caller auth.Caller, threadID uuid.UU
 		if err := applyNow(ctx, tx, &cron, request); err != nil {
 			return err
 		}
+		cron.actFor(caller, request)
 		created, err = db.One(ctx, tx, scanCron, query, append(cron.settings(), cron.ThreadID, jsonx.CleanText(caller.Identity), assistant.ID)...)
 		return orNotFound(err, "assistant", assistant.ID)
 	})
@@ -169,6 +170,7 @@ func (c *Crons) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, pa
 		if err := applyNow(ctx, tx, &cron, patch); err != nil {
 			return err
 		}
+		cron.actFor(caller, patch)
 		updated, err = db.One(ctx, tx, scanCron, query, cron.settings()...)
 		return err
 	})

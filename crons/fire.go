@@ -155,8 +155,7 @@ func (c *Crons) createRun(ctx context.Context, tx db.Querier, cron Cron, schedul
 	if _, err := tx.Exec(ctx, `SAVEPOINT run`); err != nil {
 		return created, err
 	}
-	// The creator's filters were applied when the cron was made.
-	created, err = c.runs.CreateIn(ctx, tx, auth.Caller{Identity: cron.UserID}, resources.NewRun{RunRequest: request, ThreadID: cron.Thread()})
+	created, err = c.runs.CreateIn(ctx, tx, cron.caller(), resources.NewRun{RunRequest: request, ThreadID: cron.Thread()})
 	if kind, _ := fault.Of(err); kind != 0 {
 		if _, err := tx.Exec(ctx, `ROLLBACK TO run`); err != nil {
 			return created, err

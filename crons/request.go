@@ -161,7 +161,7 @@ func parseEndTime(raw json.RawMessage, zone *time.Location) (end *time.Time, err
 
 // runBody is the cron's run as a client would ask for it.
 func (c Cron) runBody() json.RawMessage {
-	return jsonx.Merge(c.Payload, jsonx.Object{"assistant_id": jsonx.Encode(c.AssistantID), "metadata": c.Metadata.JSON()}).JSON()
+	return jsonx.Merge(c.Payload.Only(runOptions), jsonx.Object{"assistant_id": jsonx.Encode(c.AssistantID), "metadata": c.Metadata.JSON()}).JSON()
 }
 
 func (c Cron) runRequest() (request resources.RunRequest, err error) {

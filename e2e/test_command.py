@@ -66,7 +66,7 @@ def test_two_servers_start_together_on_an_empty_database(unstarted):
         ('{"graphs": {"a": "./agent.py"}}', r"graphs\.a: .*colon"),
         ('{"graphs": {"a": "./agent.py:graph"}, "env": 1}', "env: .*env file"),
         ('{"graphs": {"a": "./agent.py:graph"}, "env": {"CAIRN_WORKERS": "many"}}', r"env\.CAIRN_WORKERS: .*number"),
-        ('{"graphs": {"a": "./agent.py:graph"}, "auth": {"path": "./a.py:b"}}', "auth: not supported"),
+        ('{"graphs": {"a": "./agent.py:graph"}, "priority": {"path": "./a.py:b"}}', "priority: not supported"),
     ],
 )
 def test_a_mistake_in_the_config(unstarted, text, expected):

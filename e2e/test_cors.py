@@ -10,7 +10,7 @@ APP, OTHER = "https://app.example", "https://other.example"
 @pytest.mark.parametrize(
     ("config", "allowed"),
     [
-        ({}, {APP: "*", OTHER: "*"}),
+        ({"env": {"CORS_ALLOW_ORIGINS": "*"}}, {APP: "*", OTHER: "*"}),
         ({"env": {"CORS_ALLOW_ORIGINS": APP}}, {APP: APP, OTHER: None}),
         (
             {"env": {"CORS_ALLOW_ORIGINS": OTHER}, "http": {"cors": {"allow_origin_regex": r"https://app\.\w+"}}},
@@ -25,7 +25,7 @@ def test_origins(serve, tmp_path, config, allowed):
     for origin, expected in allowed.items():
         preflight = http.options("/runs/stream", headers={"Origin": origin, **asking})
         refusal = http.post("/runs/stream", headers={"Origin": origin})
-        assert (preflight.status_code, refusal.status_code) == (204, 422)
+        assert (preflight.status_code, refusal.status_code) == ((204, 422) if expected else (403, 403))
         assert preflight.headers.get("Access-Control-Allow-Origin") == expected
         assert refusal.headers.get("Access-Control-Allow-Origin") == expected
 

@@ -48,7 +48,7 @@ func (o original) upTo() int64 {
 }
 
 // Copy makes a thread with the metadata, status, TTL and checkpoints of another, which it neither claims nor holds up.
-func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, latestOnly bool, lease time.Duration) (made Copy, err error) {
+func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, metadata jsonx.Object, latestOnly bool, lease time.Duration) (made Copy, err error) {
 	ctx, cancel := context.WithTimeout(ctx, copyPatience)
 	defer cancel()
 	c := listing.VisibleTo(caller.Threads).And("thread_id = ?", id)
@@ -57,6 +57,9 @@ func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, la
 		var source original
 		if source, err = db.One(ctx, t.db, pgx.RowToStructByPos[original], query, c.Args...); err != nil {
 			return Copy{}, orNotFound(err, "thread", id)
+		}
+		if metadata != nil {
+			source.Metadata = metadata
 		}
 		// A prune or a deletion since the row was read looks like damage.
 		if made, err = t.copyOf(ctx, source, latestOnly, lease); !errors.Is(err, checkpoints.ErrDamaged) {
@@ -111,12 +114,13 @@ func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUI
 		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
 			metadata, metadata_index, state, state_code, values_index, large_keys, ttl, expires_at)
 		SELECT $2, $3, epoch + 1, epoch, now() + $4::interval, $5, $5, $6::json,
-			metadata, metadata_index, $7, state_code, values_index, large_keys,
+			$9, $10, $7, state_code, values_index, large_keys,
 			coalesce(ttl, ` + defaultToKeep + `), ` + expiryOf("coalesce(ttl, default_ttl)") + `
 		FROM source, cairn.retention
 		RETURNING ` + threadColumns + `, (SELECT settled_epoch = $8 FROM source)`
 	made, err := db.One(ctx, tx, pgx.RowToStructByPos[Copy], query,
-		source.Key, id, key, lease, source.RestingStatus, db.Secret(source.Error), []byte(source.StateRef), source.SettledEpoch)
+		source.Key, id, key, lease, source.RestingStatus, db.Secret(source.Error), []byte(source.StateRef), source.SettledEpoch,
+		listing.Stored(source.Metadata), listing.Indexed(source.Metadata))
 	made.StateHolds = made.StateHolds && source.StateEpoch == source.upTo()
 	return made, orNotFound(err, "thread", source.ID)
 }

@@ -24,6 +24,9 @@ type NewRun struct {
 	// ThreadID is uuid.Nil for a stateless run.
 	ThreadID uuid.UUID
 	Once     *Idempotency
+	// ID and Caller are set for a run that was authorized by itself, as each of a batch is.
+	ID     uuid.UUID
+	Caller *auth.Caller
 	// Protocol says that a command of the thread protocol makes the run.
 	Protocol bool
 	// Claim asks for the run to be claimed in the same commit, if its thread is free.
@@ -80,7 +83,8 @@ func (r *Runs) Announce(created ...Created) {
 
 // CreateIn makes a run inside a transaction. Announce it after the commit.
 func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, request NewRun) (Created, error) {
-	run := Run{ID: uuid.Must(uuid.NewV7()), ThreadID: request.ThreadID, Status: runPending, MultitaskStrategy: request.MultitaskStrategy}
+	caller = request.CallerOr(caller)
+	run := Run{ID: idOrNew(request.ID), ThreadID: request.ThreadID, Status: runPending, MultitaskStrategy: request.MultitaskStrategy}
 	stateless := request.ThreadID == uuid.Nil
 	if stateless {
 		run.ThreadID = uuid.Must(uuid.NewV7())
@@ -105,6 +109,7 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 	run.AssistantID = assistant.ID
 	request.freeze(&run, assistant, thread.Metadata, caller.Identity, r.durability)
 	run.Kwargs.Origin = tracing.OriginOf(ctx)
+	run.Kwargs.Actor = caller.Actor.On(thread.Metadata)
 	run.Kwargs.Temporary = stateless && request.OnCompletion == "delete"
 	if err := chooseProtocol(ctx, tx, &run, request, thread); err != nil {
 		return Created{}, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/tracing"
@@ -140,6 +141,8 @@ type Kwargs struct {
 	Protocol bool `json:"__protocol_stream_run,omitempty"`
 	// ContextKeys are in the config only as a copy of the context, and stay out of checkpoints.
 	ContextKeys []string `json:"context_keys,omitempty"`
+	// Actor is not shown to clients.
+	Actor auth.Actor `json:"actor,omitzero"`
 }
 
 // Configurable is the config's member of that name.

@@ -66,7 +66,7 @@ func (r Run) Active() bool { return r.Status == runPending || r.Status == runRun
 func (r Run) Object() jsonx.Object {
 	object := jsonx.Object{
 		"run_id": jsonx.Encode(r.ID), "thread_id": jsonx.Encode(r.ThreadID), "assistant_id": jsonx.Encode(r.AssistantID),
-		"status": jsonx.Encode(r.Status), "metadata": r.Metadata.JSON(), "kwargs": jsonx.Encode(r.Kwargs),
+		"status": jsonx.Encode(r.Status), "metadata": r.Metadata.JSON(), "kwargs": jsonx.Encode(r.Kwargs.shown()),
 		"multitask_strategy": jsonx.Encode(r.MultitaskStrategy), "attempt": jsonx.Encode(r.Attempt), "error": r.Error,
 		"created_at": jsonx.Time(r.CreatedAt), "updated_at": jsonx.Time(r.UpdatedAt), "cancel_reason": nil,
 	}
@@ -145,7 +145,7 @@ func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, er
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, err
 	}
-	assistant, err := r.assistants.Get(ctx, auth.Caller{}, thread.Metadata.Text("assistant_id"))
+	assistant, err := r.assistants.Get(ctx, auth.Caller{Assistants: auth.ActorOf(ctx).Assistants()}, thread.Metadata.Text("assistant_id"))
 	if err != nil || assistant.GraphID != thread.GraphID() {
 		assistant = Assistant{ID: defaultAssistantID(thread.GraphID()), GraphID: thread.GraphID()}
 	}

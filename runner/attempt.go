@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -60,7 +61,7 @@ func (r *Runner) attempt(job resources.Job) {
 		Thread: job.Key, Epoch: job.Epoch, PreviousEpoch: job.PreviousEpoch, Run: run.ID,
 		First: run.Attempt == 1, Resumable: run.Kwargs.Resumable, Shared: job.Shared,
 	})
-	ctx, done := r.leases.hold(r.life, job.Claim, a.hear)
+	ctx, done := r.leases.hold(auth.WithActor(r.life, run.Kwargs.Actor), job.Claim, a.hear)
 	defer done()
 	if err := a.execute(ctx); err != nil {
 		a.publisher.Abandon()
@@ -163,7 +164,7 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	// What a cancelled task reports would make the next attempt think that it had taken its answer.
 	host.ignoresFailures = a.handingOver
 	reply, err := a.options.Workers.Do(ctx, workers.Call{
-		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.report.brief(a.workerArgs(plan)), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
+		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.report.brief(a.withActor(ctx, a.workerArgs(plan))), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
 		Serve: func(request workers.Request) error {
 			switch {
 			case a.report.hear(request):

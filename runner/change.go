@@ -32,7 +32,10 @@ func (r *Runner) change(ctx context.Context, caller auth.Caller, id uuid.UUID, f
 	for {
 		thread, err := r.options.Queue.ClaimThread(ctx, caller, id)
 		if err == nil {
-			return r.changeClaimed(thread, fn)
+			return r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {
+				claimed.actFor(caller)
+				return fn(claimed)
+			})
 		}
 		if !errors.Is(err, resources.ErrClaimed) || time.Now().After(deadline) {
 			return err

@@ -7,16 +7,19 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
 
 // CopyThread makes a thread with all of another's checkpoints, or only its latest, or makes nothing.
-func (r *Runner) CopyThread(ctx context.Context, caller auth.Caller, id uuid.UUID, latestOnly bool) (resources.Thread, error) {
-	made, err := r.options.Threads.Copy(ctx, caller, id, latestOnly, r.options.Lease)
+// With nil metadata it has the original's.
+func (r *Runner) CopyThread(ctx context.Context, caller auth.Caller, id uuid.UUID, metadata jsonx.Object, latestOnly bool) (resources.Thread, error) {
+	made, err := r.options.Threads.Copy(ctx, caller, id, metadata, latestOnly, r.options.Lease)
 	if err != nil {
 		return resources.Thread{}, err
 	}
 	err = r.changeClaimed(made.Thread, func(claimed *claimedThread) (resources.Change, error) {
+		claimed.actFor(caller)
 		if !made.StateHolds {
 			return resources.Change{Rendering: claimed.rerender()}, nil
 		}

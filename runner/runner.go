@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/db"
@@ -27,9 +28,11 @@ type Options struct {
 	Queue      *resources.Queue
 	Saver      checkpoints.Saver
 	Store      store.Store
-	Workers    *workers.Pool
-	Events     *events.Hub
-	Notices    *db.Notices
+	// Guard is nil without auth.
+	Guard   auth.Guard
+	Workers *workers.Pool
+	Events  *events.Hub
+	Notices *db.Notices
 	// Webhooks is nil if they are disabled.
 	Webhooks *webhooks.Outbox
 

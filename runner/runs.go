@@ -37,7 +37,7 @@ func (r *Runner) Check(ctx context.Context, caller auth.Caller, threadID uuid.UU
 // CreateRuns makes all of the runs or none. A single one starts here at once if its thread and a slot are free.
 func (r *Runner) CreateRuns(ctx context.Context, caller auth.Caller, requests ...resources.NewRun) ([]resources.Created, error) {
 	for _, request := range requests {
-		if err := r.Check(ctx, caller, request.ThreadID, request.RunRequest); err != nil {
+		if err := r.Check(ctx, request.CallerOr(caller), request.ThreadID, request.RunRequest); err != nil {
 			return nil, err
 		}
 	}

@@ -50,7 +50,7 @@ func (s *renderedState) store(ctx context.Context, writer checkpoints.Writer, pr
 func (h *host) ask(op string, config jsonx.Object, args map[string]any) (workers.Reply, error) {
 	graph := jsonx.AsObject(config["configurable"]).Text("graph_id")
 	args["graph_id"], args["config"] = graph, config
-	return h.runner.options.Workers.Do(h.ctx, workers.Call{Op: op, Graph: graph, Args: args, Serve: h.serve})
+	return h.runner.options.Workers.Do(h.ctx, workers.Call{Op: op, Graph: graph, Args: h.runner.withActor(h.ctx, args), Serve: h.serve})
 }
 
 func (h *host) at(coordinates resources.Coordinates) jsonx.Object {

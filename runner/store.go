@@ -26,15 +26,20 @@ func (r *Runner) serveStore(ctx context.Context, request workers.Request, claims
 		request.Fail(fault.New(fault.Invalid, "an operation of the store has a wrong type: %w", err))
 		return
 	}
+	memory, err := r.storeFor(request)
+	if err != nil {
+		request.Fail(err)
+		return
+	}
 	writes := slices.ContainsFunc(ops, func(op store.Op) bool { return op.Kind == store.Put || op.Kind == store.Delete })
 	var results []store.Result
-	err := db.Retry(ctx, func() (err error) {
+	err = db.Retry(ctx, func() (err error) {
 		if writes {
 			if err := r.confirm(ctx, claims); err != nil {
 				return err
 			}
 		}
-		results, err = r.options.Store.Batch(ctx, ops)
+		results, err = memory.Batch(ctx, ops)
 		return err
 	})
 	if err != nil {

@@ -87,6 +87,7 @@ func (r *Runner) CreateThread(ctx context.Context, caller auth.Caller, request r
 	}
 	var refused error
 	err = r.changeClaimed(thread, func(claimed *claimedThread) (change resources.Change, _ error) {
+		claimed.actFor(caller)
 		if _, change, refused = claimed.update(resources.Coordinates{}, supersteps, "supersteps"); refused != nil {
 			// While it is still claimed, so that no run can have started on it.
 			return change, errors.Join(refused, r.DeleteThread(r.life, auth.Caller{}, thread.ID))

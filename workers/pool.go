@@ -35,6 +35,10 @@ type Program struct {
 	// Python and Node are empty unless the project has code for them.
 	Python, Node string
 	Project      *config.Project
+	// Auth is set only for the pool that runs the auth handlers.
+	Auth *config.Code
+	// Loopback is nil if nothing is served.
+	Loopback *Loopback
 }
 
 // Options sizes the pool.
@@ -54,6 +58,8 @@ type Loaded struct {
 	Names       map[string]string `json:"names"`
 	Library     string            `json:"library"`
 	Fingerprint string            `json:"fingerprint"`
+	// Handlers lists the authorization handlers, as resource:action.
+	Handlers []string `json:"handlers"`
 	// JSLibrary is set by Pool.Loaded, whose Library is Python's.
 	JSLibrary string `json:"-"`
 }
@@ -145,7 +151,7 @@ func (p *Pool) spawn(ctx context.Context, program Program, language config.Langu
 	_, inbox := started.begin("load", jsonx.Encode(map[string]any{
 		"dir": project.Dir, "import_dirs": append([]string{}, project.ImportDirs...), "graphs": program.graphs(language),
 		"serde": project.Serde, "store": storeSettings(program, language), "isolated_loops": p.options.IsolatedLoops,
-		"files": project.Files(language),
+		"files": project.Files(language), "auth": program.Auth, "loopback": program.Loopback,
 	}))
 	w := &worker{process: started, language: language, idleSince: time.Now()}
 	select {

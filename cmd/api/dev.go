@@ -44,7 +44,7 @@ func (c *devCommand) Run(signals signals) error {
 		settings.ShutdownGrace = devGrace
 	}
 	return c.serve(signals, program, settings, "all", func(s *services, url string) {
-		greet(url, program.Project, settings, c.dataDir(program.Project.Dir))
+		greet(url+program.Project.Routes.MountPrefix, program.Project, settings, c.dataDir(program.Project.Dir))
 		for {
 			select {
 			case edited := <-c.edits:
@@ -107,7 +107,7 @@ func (c *devCommand) reload(ctx context.Context, s *services, first *config.Proj
 	slog.Info("reloading", "edited", edited)
 	program, _, err := c.prepare(ctx)
 	if err == nil {
-		_, err = s.workers.Load(ctx, program)
+		err = s.gate.load(ctx, s.workers, program)
 	}
 	if err == nil {
 		err = s.publish(ctx, program.Project)
@@ -127,7 +127,7 @@ func (c *devCommand) reload(ctx context.Context, s *services, first *config.Proj
 // serverSide is what a reload cannot change.
 func serverSide(project *config.Project) []any {
 	settings, _ := project.Settings()
-	return []any{settings, project.Store, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS}
+	return []any{settings, project.Store, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS, project.Routes, project.Auth.Path != nil, project.Auth.Cache}
 }
 
 func greet(url string, project *config.Project, settings config.Settings, dataDir string) {

@@ -31,6 +31,7 @@ type commands struct {
 	Prune     pruneCommand     `cmd:"" help:"Delete threads, or their older checkpoints, by age and metadata."`
 	Reindex   reindexCommand   `cmd:"" help:"Embed the Store's items again, after store.index has changed."`
 	Reencrypt reencryptCommand `cmd:"" help:"Encrypt all stored data with LANGGRAPH_AES_KEY, and retire older keys."`
+	Token     tokenCommand     `cmd:"" help:"Print a token signed with CAIRN_JWT_SECRET, for trying auth."`
 	Version   versionCommand   `cmd:"" help:"Print the version."`
 }
 

@@ -54,6 +54,11 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 		return fmt.Errorf("%w; choose another with --host and --port", err)
 	}
 	defer func() { _ = listener.Close() }()
+	entry, err := openGate(ctx, listener.Addr(), program.Project, settings)
+	if err != nil {
+		return err
+	}
+	defer entry.close()
 
 	stopTracing, err := startTracing(ctx, program.Project, settings)
 	if err != nil {
@@ -63,10 +68,7 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 	pool := newPool(settings)
 	defer pool.Close()
 	loaded := make(chan error, 1)
-	go func() {
-		_, err := pool.Load(ctx, program)
-		loaded <- err
-	}()
+	go func() { loaded <- entry.load(ctx, pool, program) }()
 	opened, err := openDatabase(ctx, settings, f.dataDir(program.Project.Dir))
 	if err == nil {
 		defer opened.close()
@@ -74,13 +76,14 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 	if err := errors.Join(err, <-loaded); err != nil {
 		return err
 	}
-	s, err := wire(ctx, program.Project, settings, role, opened.DB, pool)
+	s, err := entry.wire(ctx, program.Project, settings, role, opened.DB, pool)
 	if err != nil {
 		return err
 	}
 	if err := s.publish(ctx, program.Project); err != nil {
 		return err
 	}
+	entry.serve(s.api)
 	defer s.start()()
 
 	server := &http.Server{

@@ -31,6 +31,7 @@ type services struct {
 	assistants *resources.Assistants
 	runner     *runner.Runner
 	api        *api.Server
+	gate       *gate
 	// dependencies are what readiness checks.
 	dependencies []api.Dependency
 	// loops run in the background until the replica has drained.
@@ -45,7 +46,12 @@ func newPool(settings config.Settings) *workers.Pool {
 	})
 }
 
+// wire is for a command that serves nothing.
 func wire(ctx context.Context, project *config.Project, settings config.Settings, role string, database *db.DB, pool *workers.Pool) (*services, error) {
+	return new(gate).wire(ctx, project, settings, role, database, pool)
+}
+
+func (g *gate) wire(ctx context.Context, project *config.Project, settings config.Settings, role string, database *db.DB, pool *workers.Pool) (*services, error) {
 	if err := encryption.Register(ctx, database, settings.Lease); err != nil {
 		return nil, err
 	}
@@ -58,7 +64,7 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 	if err != nil {
 		return nil, err
 	}
-	s := &services{workers: pool}
+	s := &services{workers: pool, gate: g}
 	backend, err := s.openBackend(ctx, project, database)
 	if err != nil {
 		return nil, err
@@ -81,9 +87,13 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 	if err != nil {
 		return nil, err
 	}
+	guard, err := g.guard(ctx, settings.Auth, assistants.IsDefault)
+	if err != nil {
+		return nil, err
+	}
 	s.runner = runner.New(runner.Options{
 		Assistants: assistants, Threads: threads, Runs: runs, Queue: queue, Saver: saver, Store: memory,
-		Workers: pool, Events: hub, Notices: notices, Webhooks: outbox,
+		Workers: pool, Events: hub, Notices: notices, Webhooks: outbox, Guard: guard,
 		Slots: slots, Lease: settings.Lease, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries,
 	})
 	s.addCoreDependencies(settings, database, hub)
@@ -91,7 +101,8 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 		Dependencies: s.dependencies, Limits: settings.Limits,
 		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Crons: schedules, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
-		CORS: corsOf(project, settings), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
+		Guard: guard, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
+		CORS: corsOf(project, settings, g.localOnly), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
 	})
 	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, schedules.Run)
 	s.loops = append(s.loops, func(ctx context.Context) { encryption.KeepInUse(ctx, database, settings.Lease) })
@@ -134,12 +145,14 @@ func webhookOutbox(project *config.Project, settings config.Settings, database *
 	return outbox, nil
 }
 
-func corsOf(project *config.Project, settings config.Settings) config.CORS {
+func corsOf(project *config.Project, settings config.Settings, localOnly bool) config.CORS {
 	switch {
 	case project.CORS != nil:
 		return *project.CORS
 	case settings.CORSAllowOrigins != nil:
 		return config.CORS{AllowOrigins: settings.CORSAllowOrigins, MaxAge: 600}
+	case localOnly:
+		return api.LocalCORS
 	default:
 		return config.CORS{AllowOrigins: []string{"*"}, MaxAge: 600}
 	}

@@ -43,6 +43,8 @@ func Load(path string) (*Project, error) {
 	p.readStore(root.get("store"))
 	p.readCheckpointer(root.get("checkpointer"))
 	p.readHTTP(root)
+	p.readRoutes(root.get("http"))
+	p.readAuth(root.get("auth"))
 	refusedVariables := p.checkUnsupported(root)
 	refusedVariables = append(refusedVariables, p.readBackend(root.get("checkpointer")))
 

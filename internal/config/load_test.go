@@ -120,8 +120,8 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 		with(`"checkpointer": {"ttl": {"strategy": "keep"}}`):                "checkpointer.ttl.strategy: must be one of delete, keep_latest",
 		with(`"checkpointer": {"serde": {"allowed_json_modules": ["a.B"]}}`): "allowed_json_modules[0]: must list the parts",
 		with(`"http": {"cors": {"allow_origin_regex": "a)|(b"}}`):            "http.cors.allow_origin_regex: error parsing regexp",
-		with(`"auth": {"path": "./agent.py:auth"}`):                          "auth: not supported",
-		with(`"http": {"disable_runs": true}`):                               "http.disable_runs: not supported",
+		with(`"auth": {"paht": "./agent.py:auth"}`):                          "auth.paht: unknown key",
+		with(`"http": {"mount_prefix": "api"}`):                              "http.mount_prefix: must be a path",
 		with(`"checkpointer": {"backend": "mongo"}`):                         "backend is mongo: set LS_MONGODB_URI",
 		with(`"env": {"LANGGRAPH_AUTH_TYPE": "langsmith"}`):                  "env.LANGGRAPH_AUTH_TYPE: not supported",
 	} {
@@ -131,9 +131,9 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 }
 
 func TestRefusedVariablesSayWhereTheyAreSet(t *testing.T) {
-	t.Setenv("MOUNT_PREFIX", "/api")
+	t.Setenv("FF_CRONS_ENABLED", "false")
 	_, err := loadFiles(t, t.TempDir(), `{`+oneGraph+`, "env": ".env"}`, "LANGGRAPH_AES_JSON_KEYS=hunter2\nLANGGRAPH_AUTH_TYPE=noop")
-	mentions(t, err, ".env: LANGGRAPH_AES_JSON_KEYS: not supported", "environment variable MOUNT_PREFIX: not supported")
+	mentions(t, err, ".env: LANGGRAPH_AES_JSON_KEYS: not supported", "environment variable FF_CRONS_ENABLED: not supported")
 	if strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), "AUTH_TYPE") {
 		t.Errorf("the error says too much: %v", err)
 	}

@@ -37,7 +37,9 @@ type Project struct {
 	Webhooks        json.RawMessage
 	DisableWebhooks bool
 	// CORS is nil without "http.cors".
-	CORS *CORS
+	CORS   *CORS
+	Routes Routes
+	Auth   CustomAuth
 	// Warnings name what the operator should know but does not stop the server.
 	Warnings []string
 }

@@ -42,6 +42,7 @@ type Settings struct {
 	Heartbeat     time.Duration
 	MaxRetries    int
 
+	Auth         Auth
 	MaxBodyBytes int64
 	Limits       Limits
 	// CORSAllowOrigins is nil if unset.
@@ -103,6 +104,7 @@ func (v *variables) settings() (Settings, error) {
 		Heartbeat:     v.seconds("CAIRN_HEARTBEAT_SECONDS", 5*time.Second, time.Millisecond, forever),
 		MaxRetries:    int(v.whole("BG_JOB_MAX_RETRIES", 3, 0, math.MaxInt32)),
 
+		Auth:             v.auth(),
 		MaxBodyBytes:     v.whole("HTTP_MAX_REQUEST_BODY_BYTES", 300*megabyte, 1, math.MaxInt64),
 		CORSAllowOrigins: v.list("CORS_ALLOW_ORIGINS"),
 		WebhookSecret:    v.getenv("CAIRN_WEBHOOK_SECRET"),

@@ -21,9 +21,7 @@ type option struct {
 const (
 	leftOpen     = "the server would be open to everyone"
 	leftPlain    = "data would be stored unencrypted"
-	leftServed   = "those routes would still be served"
 	leftInOurs   = "checkpoints would go to Cairn's own tables in PostgreSQL"
-	leftAtRoot   = "routes would be served without the prefix"
 	onlyFromFile = "this setting is read from langgraph.json only"
 	noUI         = "UI components are not bundled or served"
 	noCloudLogin = "only the credentials in the URI would be used"
@@ -37,19 +35,12 @@ var (
 // unsupported lists every such option, so that none is ignored in silence.
 // http.disable_mcp, disable_a2a and disable_ui hold already: there are no such routes.
 var unsupported = []option{
-	{key: "auth", otherwise: leftOpen},
+	{key: "auth.allow_langsmith_api_keys", fine: off, otherwise: "keys would not be checked with LangSmith"},
 	{key: "encryption", otherwise: leftPlain},
 	{key: "checkpointer.path", otherwise: leftInOurs},
 	{key: "http.app", otherwise: "its routes, middleware and lifespan would not run"},
-	{key: "http.mount_prefix", fine: []string{"/"}, otherwise: leftAtRoot},
-	{key: "http.disable_assistants", fine: off, otherwise: leftServed},
-	{key: "http.disable_threads", fine: off, otherwise: leftServed},
-	{key: "http.disable_runs", fine: off, otherwise: leftServed},
-	{key: "http.disable_store", fine: off, otherwise: leftServed},
-	{key: "http.disable_meta", fine: off, otherwise: leftServed},
 	{key: "http.middleware_order", fine: []string{"middleware_first"}, otherwise: "no middleware would run"},
 	{key: "http.enable_custom_route_auth", fine: off, otherwise: leftOpen},
-	{key: "http.configurable_headers", otherwise: "graphs would not receive the headers"},
 	{key: "http.logging_headers", harmless: true, otherwise: "headers are not logged"},
 	{key: "priority", otherwise: "runs would start oldest first"},
 	{key: "ui", harmless: true, otherwise: noUI},
@@ -59,7 +50,6 @@ var unsupported = []option{
 	{variable: "LANGGRAPH_AUTH", otherwise: leftOpen},
 	{variable: "LANGGRAPH_AES_JSON_KEYS", otherwise: leftPlain},
 	{variable: "LANGGRAPH_ENCRYPTION", otherwise: leftPlain},
-	{variable: "MOUNT_PREFIX", fine: []string{"/"}, otherwise: leftAtRoot},
 	{variable: "LANGGRAPH_HTTP", otherwise: onlyFromFile},
 	{variable: "LANGGRAPH_STORE", otherwise: onlyFromFile},
 	{variable: "LANGGRAPH_CHECKPOINTER", otherwise: onlyFromFile},

@@ -21,6 +21,7 @@ const (
 	TooMany                      // a limit is reached; see OverLimit
 	Timeout                      // the client was too slow
 	Unsupported                  // this deployment cannot do it
+	Forbidden                    // the caller may not
 )
 
 type fault struct {

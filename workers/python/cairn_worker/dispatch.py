@@ -5,8 +5,10 @@ import contextlib
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
+from typing import cast
 
 from . import describing, memory, running, state, threads
+from .auth import Handlers
 from .encoding import describe_error, encode
 from .link import Call, Json, Link, Message, parse_json
 from .output import belonging_to
@@ -20,6 +22,8 @@ HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "draw": describing.draw,
     "schemas": describing.schemas,
     "subgraphs": describing.subgraphs,
+    "authenticate": lambda project, call, args: cast(Handlers, project.auth).authenticate(call, args),
+    "authorize": lambda project, _, args: cast(Handlers, project.auth).authorize(args),
     "embed": memory.embed,
     "store": memory.use_custom_store,
 }

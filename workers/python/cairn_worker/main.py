@@ -87,7 +87,8 @@ class Worker:
         output.set_up_logging()
         self._dispatcher = Dispatcher(self._link, project, isolated_loops=request["args"]["isolated_loops"])
         loaded = {"names": project.names(), "library": project.library_version, "fingerprint": project.fingerprint}
-        self._link.send({"re": request["id"], "args": loaded})
+        handlers = [*project.auth.by_name] if project.auth else []
+        self._link.send({"re": request["id"], "args": loaded | {"handlers": handlers}})
 
     def _handle(self, request: Json) -> None:
         if request["op"] == "ping":

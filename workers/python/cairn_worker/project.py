@@ -17,7 +17,8 @@ from langgraph.store.base import BaseStore, ensure_embeddings
 from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
-from . import loading
+from . import acting, loading
+from .auth import Handlers
 from .link import Call, Json
 from .saver import Saver
 from .serializer import make_serializer
@@ -43,6 +44,11 @@ class Project:
     def __init__(self, settings: Json) -> None:
         folder, import_dirs = Path(settings["dir"]), [Path(entry) for entry in settings["import_dirs"]]
         loading.extend_import_path(folder, import_dirs)
+        acting.connect_clients(settings["loopback"])
+        self.auth: Handlers | None = None
+        if reference := settings["auth"]:
+            with _loading("auth.path", reference["reference"]):
+                self.auth = Handlers(loading.load(reference))
         self.serde = make_serializer(settings["serde"])
         self._sources = {entry["id"]: _load_graph(entry) for entry in settings["graphs"]}
         self._warned: set[tuple[str, str]] = set()
@@ -86,8 +92,9 @@ class Project:
         graph_id = use["graph_id"]
         if graph_id not in self._sources:
             raise LookupError(f"the graph {graph_id!r} is not in langgraph.json")
+        acting.begin(use)
         served = Store(call, self._store_settings["ttl"])
-        store = self.custom_store or served
+        store = served if use.get("served_store") else self.custom_store or served
         async with contextlib.AsyncExitStack() as stack:
             made = self._sources[graph_id]
             if not isinstance(made, Pregel):
@@ -184,10 +191,11 @@ def _factory_config(use: Json) -> RunnableConfig:
 
 def _server_runtime(parameter: inspect.Parameter, use: Json, access: str, store: BaseStore) -> Any:
     runtimes = importlib.import_module("langgraph_sdk.runtime")
+    common = {"access_context": access, "store": store, "user": acting.user_of(use)}
     if access != "threads.create_run":
-        return runtimes._ReadRuntime(access_context=access, store=store)
+        return runtimes._ReadRuntime(**common)
     (schema, *_) = getattr(parameter.annotation, "__args__", None) or (None,)
-    return runtimes._ExecutionRuntime(access_context=access, store=store, context=context_for(schema, use["context"]))
+    return runtimes._ExecutionRuntime(**common, context=context_for(schema, use["context"]))
 
 
 async def _enter(made: Any, stack: contextlib.AsyncExitStack) -> Any:

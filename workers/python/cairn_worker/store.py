@@ -18,6 +18,7 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
+from .acting import acting_for
 from .encoding import encode
 from .link import Call, Json, Message, parse_json
 
@@ -27,6 +28,7 @@ class Store(BaseStore):
 
     def __init__(self, call: Call, ttl: Json) -> None:
         self._call = call
+        self._made_for = acting_for.get()
         self.ttl_config = cast(TTLConfig, ttl)
 
     def __deepcopy__(self, memo: object) -> "Store":
@@ -45,7 +47,8 @@ class Store(BaseStore):
         return _results(ops, await asyncio.wrap_future(self._ask(ops)))
 
     def _ask(self, ops: Sequence[Op]) -> Future[Message]:
-        return self._call.ask("store", None, [encode([_request(op) for op in ops])])
+        # A factory may have kept this store from another user's run.
+        return self._call.ask("store", acting_for.get() or self._made_for, [encode([_request(op) for op in ops])])
 
 
 def _request(op: Op) -> Json:

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/cairn-server/cairn/api"
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// gate is what decides who gets in, from before the workers start.
+type gate struct {
+	// localOnly says that nothing but being on loopback protects the server.
+	localOnly bool
+	// handlers and custom are nil without auth.path.
+	handlers *workers.Pool
+	custom   *auth.Custom
+
+	loopback workers.Loopback
+	private  *http.Server
+	// routes is nil until the server is wired.
+	routes atomic.Pointer[http.Handler]
+}
+
+// openGate refuses a server that would be open to the network by mistake.
+func openGate(ctx context.Context, public net.Addr, project *config.Project, settings config.Settings) (*gate, error) {
+	builtin, custom := settings.Auth.Builtin(), project.Auth.Path != nil
+	address, _ := public.(*net.TCPAddr)
+	g := &gate{localOnly: !builtin && !custom && address.IP.IsLoopback()}
+	switch {
+	case custom && builtin:
+		return nil, fmt.Errorf("%s: auth.path cannot be combined with CAIRN_JWT_* or API keys; remove one or the other", project.File)
+	case custom && settings.Auth.None:
+		return nil, fmt.Errorf("%s: auth.path is set, and so is CAIRN_AUTH=none; remove one or the other", project.File)
+	case builtin || custom || g.localOnly:
+	case settings.Auth.None:
+		slog.Warn("there is no auth: whoever reaches this address can read and change everything", "address", public.String())
+	default:
+		return nil, fmt.Errorf("refusing to listen on %s without auth, since anyone could read and change everything: "+
+			"set CAIRN_JWT_SECRET, CAIRN_API_KEYS or auth.path, or CAIRN_AUTH=none if something else guards the port", public)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, fmt.Errorf("listen for the project's own clients: %w", err)
+	}
+	g.loopback = workers.Loopback{URL: "http://" + listener.Addr().String(), Token: rand.Text()}
+	g.private = &http.Server{Handler: g, ReadHeaderTimeout: settings.Limits.ClientTimeout, IdleTimeout: time.Minute}
+	go func() { _ = g.private.Serve(listener) }()
+	if custom {
+		g.handlers = workers.NewPool(workers.Options{Size: 1, MostWorkers: 4, MemoryLimit: settings.WorkerMemory})
+		g.custom = auth.NewCustom(g.handlers, project.Auth.Cache)
+	}
+	return g, nil
+}
+
+// ServeHTTP answers code that calls the server as it is imported, which would otherwise wait for itself.
+func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if routes := g.routes.Load(); routes != nil {
+		(*routes).ServeHTTP(w, r)
+		return
+	}
+	http.Error(w, "the server is still loading the project", http.StatusServiceUnavailable)
+}
+
+func (g *gate) close() {
+	_ = g.private.Close()
+	if g.handlers != nil {
+		g.handlers.Close()
+	}
+}
+
+// load starts the program's graphs in pool, and meanwhile its auth handlers.
+func (g *gate) load(ctx context.Context, pool *workers.Pool, program workers.Program) error {
+	program.Loopback = &g.loopback
+	handlers := make(chan error, 1)
+	go func() { handlers <- g.loadHandlers(ctx, program) }()
+	_, err := pool.Load(ctx, program)
+	return errors.Join(err, <-handlers)
+}
+
+func (g *gate) loadHandlers(ctx context.Context, program workers.Program) error {
+	if g.handlers == nil || program.Project.Auth.Path == nil {
+		return nil
+	}
+	defer g.custom.Forget()
+	_, err := g.handlers.Load(ctx, program.AuthHandlers())
+	return err
+}
+
+// guard is nil without auth.
+func (g *gate) guard(ctx context.Context, settings config.Auth, isDefault func(assistantID string) bool) (guard auth.Guard, err error) {
+	switch {
+	case g.private == nil: // a command that serves nothing
+	case g.custom != nil:
+		guard = g.custom
+	case settings.Builtin():
+		// The keys stay fresh while the server drains.
+		guard, err = auth.NewBuiltin(context.WithoutCancel(ctx), settings, isDefault)
+	}
+	return guard, err
+}
+
+func (g *gate) serve(routes *api.Server) { g.routes.Store(new(routes.Loopback(g.loopback.Token))) }
+
+type tokenCommand struct {
+	Config    string        `help:"The project's langgraph.json, whose env may hold CAIRN_JWT_SECRET." default:"langgraph.json" placeholder:"PATH"`
+	Subject   string        `help:"Whom the token stands for." default:"me"`
+	Admin     bool          `help:"Let it see and change everything."`
+	ExpiresIn time.Duration `help:"How long it holds, as in 15m or 24h." default:"1h"`
+}
+
+func (c *tokenCommand) Run() error {
+	if c.ExpiresIn <= 0 || c.Subject == "" {
+		return errors.New("--expires-in must be above zero, and --subject cannot be empty")
+	}
+	settings, err := config.ReadSettings(os.Getenv)
+	if _, absent := os.Stat(c.Config); absent == nil || c.Config != "langgraph.json" {
+		_, settings, err = projectFlags{Config: c.Config}.load()
+	}
+	if err != nil {
+		return err
+	}
+	token, err := auth.MintToken(settings.Auth.JWT, c.Subject, c.Admin, c.ExpiresIn)
+	if err == nil {
+		_, err = fmt.Println(token)
+	}
+	return err
+}

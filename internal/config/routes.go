@@ -1,0 +1,79 @@
+package config
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Routes is what "http" says of where routes are served and what graphs learn of a request.
+type Routes struct {
+	// MountPrefix is "", or begins with a slash and does not end in one.
+	MountPrefix string
+	// Disabled has those of assistants, threads, runs, store and meta that http.disable_* removes.
+	Disabled []string
+	// Headers is "configurable_headers".
+	Headers HeaderRules
+}
+
+// HeaderRules selects a request's headers. The zero value selects none.
+type HeaderRules struct {
+	// Includes and Excludes are in lower case. In them * stands for any text.
+	Includes, Excludes []string
+}
+
+// withheld headers hold the platform's credentials, so no wildcard selects them.
+var withheld = []string{"x-api-key", "x-tenant-id", "x-service-key"}
+
+// Selects takes a name in lower case.
+func (h HeaderRules) Selects(name string) bool {
+	matches := func(pattern string) bool { return matchesWildcard(pattern, name) }
+	if slices.ContainsFunc(h.Excludes, matches) {
+		return false
+	}
+	return slices.Contains(h.Includes, name) || !slices.Contains(withheld, name) && slices.ContainsFunc(h.Includes, matches)
+}
+
+func matchesWildcard(pattern, text string) bool {
+	parts := strings.Split(pattern, "*")
+	text, ok := strings.CutPrefix(text, parts[0])
+	if !ok || len(parts) == 1 {
+		return ok && text == ""
+	}
+	for _, part := range parts[1 : len(parts)-1] {
+		if _, text, ok = strings.Cut(text, part); !ok {
+			return false
+		}
+	}
+	return strings.HasSuffix(text, parts[len(parts)-1])
+}
+
+var mountPrefix = regexp.MustCompile(`^(/[\w~-][\w.~-]*)*$`)
+
+func (p *Project) readRoutes(http node) {
+	for _, group := range []string{"assistants", "threads", "runs", "store", "meta"} {
+		if http.get("disable_" + group).flag(false) {
+			p.Routes.Disabled = append(p.Routes.Disabled, group)
+		}
+	}
+	headers := http.get("configurable_headers")
+	for _, member := range headers.unknown("includes", "include", "excludes", "exclude") {
+		member.fail("unknown key; the keys are includes and excludes")
+	}
+	lowered := func(key string) (patterns []string) {
+		for _, pattern := range slices.Concat(headers.get(key).texts(), headers.get(key+"s").texts()) {
+			patterns = append(patterns, strings.ToLower(pattern))
+		}
+		return patterns
+	}
+	p.Routes.Headers = HeaderRules{Includes: lowered("include"), Excludes: lowered("exclude")}
+
+	key := http.get("mount_prefix")
+	prefix, source := key.text(), ""
+	if prefix == "" {
+		prefix, source = strings.TrimSpace(p.Getenv("MOUNT_PREFIX")), " (from MOUNT_PREFIX)"
+	}
+	if p.Routes.MountPrefix = strings.TrimSuffix(prefix, "/"); !mountPrefix.MatchString(p.Routes.MountPrefix) {
+		key.fail(`must be a path such as "/api/agents", not %q%s`, prefix, source)
+	}
+}

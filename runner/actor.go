@@ -1,0 +1,41 @@
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/store"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// withActor tells a worker whom the call under ctx works for.
+func (r *Runner) withActor(ctx context.Context, args map[string]any) map[string]any {
+	actor := auth.ActorOf(ctx)
+	config, _ := args["config"].(jsonx.Object)
+	config, added := resources.WithActor(config, actor)
+	secret, _ := args["secret_keys"].([]string)
+	args["config"], args["secret_keys"] = config, slices.AppendSeq(append([]string{}, secret...), maps.Keys(added))
+	if guard := r.options.Guard; guard != nil {
+		// A worker that used the project's own store directly would get around its owners.
+		args["acting_for"], args["served_store"] = actor.Ticket(), guard.Kind() == "builtin"
+	}
+	return args
+}
+
+// actFor is needed because a claim outlives the request that asked for it, and its context.
+func (c *claimedThread) actFor(caller auth.Caller) {
+	c.ctx = auth.WithActor(c.ctx, caller.Actor.On(c.thread.Metadata))
+}
+
+// storeFor is the store as the actor of a worker's request sees it.
+func (r *Runner) storeFor(request workers.Request) (store.Store, error) {
+	var ticket string
+	_ = json.Unmarshal(request.Args, &ticket)
+	caller, err := auth.Redeem(r.options.Guard, ticket)
+	return caller.Store(r.options.Store), err
+}

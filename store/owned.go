@@ -1,0 +1,198 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/cairn-server/cairn/internal/fault"
+)
+
+// Sharing lists the prefixes of namespaces that all owners have in common.
+type Sharing struct {
+	Writable, ReadOnly [][]string
+}
+
+// homeEscapes keep an owner's name one label, and two names apart.
+var homeEscapes = strings.NewReplacer("%", "%25", ".", "%2E")
+
+// OwnedBy is one owner's view of a store. Its namespaces are kept under a first label
+// of its own, which it never sees, so two owners can use the same names.
+func OwnedBy(all Store, owner string, sharing Sharing) Store {
+	prefixes := slices.SortedFunc(slices.Values(slices.Concat(sharing.Writable, sharing.ReadOnly)), slices.Compare)
+	view := owned{all: all, home: "~" + homeEscapes.Replace(owner), readOnly: sharing.ReadOnly}
+	for _, prefix := range prefixes {
+		if !underAny(prefix, view.shared) {
+			view.shared = append(view.shared, prefix)
+		}
+	}
+	return view
+}
+
+type owned struct {
+	all  Store
+	home string
+	// No prefix of shared lies under another.
+	shared, readOnly [][]string
+}
+
+func under(namespace, prefix []string) bool {
+	return len(namespace) >= len(prefix) && slices.Equal(namespace[:len(prefix)], prefix)
+}
+
+func underAny(namespace []string, prefixes [][]string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix []string) bool { return under(namespace, prefix) })
+}
+
+func (o owned) stored(namespace []string) []string {
+	if underAny(namespace, o.shared) {
+		return namespace
+	}
+	return append([]string{o.home}, namespace...)
+}
+
+func (o owned) shown(namespace []string) []string {
+	if len(namespace) > 0 && namespace[0] == o.home {
+		return namespace[1:]
+	}
+	return namespace
+}
+
+// Batch implements Store with a single batch of the store beneath.
+func (o owned) Batch(ctx context.Context, ops []Op) ([]Result, error) {
+	// Before the home label, which would make an empty or reserved namespace pass.
+	if err := Validate(ops); err != nil {
+		return nil, err
+	}
+	var stored []Op
+	counts := make([]int, len(ops))
+	for i, op := range ops {
+		if op.writes() && underAny(op.Namespace, o.readOnly) {
+			return nil, fault.New(fault.Forbidden, "namespace: %.80q is shared for reading, and only an admin may write there", strings.Join(op.Namespace, "."))
+		}
+		parts := o.split(op)
+		stored, counts[i] = append(stored, parts...), len(parts)
+	}
+	answers, err := o.all.Batch(ctx, stored)
+	if err != nil {
+		return nil, err
+	}
+	results := make([]Result, len(ops))
+	for i, op := range ops {
+		results[i], answers = o.join(op, answers[:counts[i]]), answers[counts[i]:]
+	}
+	return results, nil
+}
+
+// split returns an op for each place that op reaches: the owner's home and the shared namespaces.
+func (o owned) split(op Op) []Op {
+	if op.Kind != Search && op.Kind != ListNamespaces {
+		op.Namespace = o.stored(op.Namespace)
+		return []Op{op}
+	}
+	prefix := op.NamespacePrefix
+	if op.Kind == ListNamespaces {
+		prefix = op.FixedPrefix()
+	}
+	if underAny(prefix, o.shared) {
+		return []Op{op}
+	}
+	parts := []Op{o.atHome(op)}
+	for _, shared := range o.shared {
+		if !under(shared, prefix) {
+			continue
+		}
+		part := op
+		if op.Kind == Search {
+			part.NamespacePrefix = shared
+		} else {
+			part.MatchConditions = append(slices.Clip(op.MatchConditions), MatchCondition{Prefix, shared})
+		}
+		parts = append(parts, part)
+	}
+	// Any one place may fill the whole page.
+	for i := 0; i < len(parts) && len(parts) > 1; i++ {
+		parts[i].Offset, parts[i].Limit = 0, new(max(op.Offset+op.PageSize(), op.Offset))
+	}
+	return parts
+}
+
+func (o owned) atHome(op Op) Op {
+	if op.Kind == Search {
+		op.NamespacePrefix = o.stored(op.NamespacePrefix)
+		return op
+	}
+	// The wildcards keep a suffix from matching the home label itself.
+	home, longest := []string{o.home}, 1
+	conditions := slices.Clone(op.MatchConditions)
+	for i, condition := range conditions {
+		if longest = max(longest, len(condition.Path)); condition.MatchType == Prefix {
+			conditions[i].Path = slices.Concat(home, condition.Path)
+		}
+	}
+	op.MatchConditions = slices.Concat(conditions, []MatchCondition{{Prefix, slices.Concat(home, slices.Repeat([]string{wildcard}, longest))}})
+	if op.MaxDepth != nil {
+		op.MaxDepth = new(min(*op.MaxDepth, maxLabels) + 1)
+	}
+	return op
+}
+
+func (o owned) join(op Op, answers []Result) Result {
+	joined := Result{Item: answers[0].Item, ETag: answers[0].ETag}
+	if joined.Item != nil {
+		joined.Item.Namespace = o.shown(joined.Item.Namespace)
+	}
+	for _, answer := range answers {
+		for _, hit := range answer.Items {
+			hit.Namespace = o.shown(hit.Namespace)
+			joined.Items = append(joined.Items, hit)
+		}
+		for _, namespace := range answer.Namespaces {
+			joined.Namespaces = append(joined.Namespaces, o.shown(namespace))
+		}
+	}
+	if len(answers) > 1 {
+		slices.SortStableFunc(joined.Items, bestFirst)
+		joined.Items, joined.Namespaces = pageOf(joined.Items, op), pageOf(sortedOnce(joined.Namespaces), op)
+	}
+	return joined
+}
+
+func bestFirst(a, b Hit) int {
+	score := func(hit Hit) float64 { return *cmp.Or(hit.Score, new(-2.0)) } // below any cosine
+	return cmp.Or(cmp.Compare(score(b), score(a)), b.UpdatedAt.Compare(a.UpdatedAt))
+}
+
+func sortedOnce(namespaces [][]string) [][]string {
+	slices.SortFunc(namespaces, slices.Compare)
+	return slices.CompactFunc(namespaces, slices.Equal)
+}
+
+func pageOf[T any](all []T, op Op) []T {
+	rest := all[min(op.Offset, len(all)):]
+	return rest[:min(op.PageSize(), len(rest))]
+}
+
+// FixedPrefix is the labels that every namespace which op lists begins with.
+func (op Op) FixedPrefix() []string { return fixedPrefix(op.MatchConditions) }
+
+// Listed is what op lists of a store that has these namespaces.
+func (op Op) Listed(namespaces [][]string) (listed [][]string) {
+	for _, namespace := range namespaces {
+		if !slices.ContainsFunc(op.MatchConditions, func(c MatchCondition) bool { return !c.matches(namespace) }) {
+			listed = append(listed, namespace[:min(len(namespace), *cmp.Or(op.MaxDepth, new(maxLabels)))])
+		}
+	}
+	return pageOf(sortedOnce(listed), op)
+}
+
+func (c MatchCondition) matches(namespace []string) bool {
+	if len(namespace) < len(c.Path) {
+		return false
+	}
+	if c.MatchType == Suffix {
+		namespace = namespace[len(namespace)-len(c.Path):]
+	}
+	return slices.EqualFunc(c.Path, namespace[:len(c.Path)], func(wanted, label string) bool { return wanted == wildcard || wanted == label })
+}

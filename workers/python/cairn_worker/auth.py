@@ -1,0 +1,127 @@
+"""Runs the handlers of the project's Auth object. The server picks the handler and applies what it returns."""
+
+import asyncio
+import contextlib
+import dataclasses
+import inspect
+import uuid
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+from langgraph_sdk import Auth
+
+from . import auth_request
+from .acting import User
+from .encoding import encode
+from .link import Call, Json, Message
+
+USER_FIELDS = ("identity", "display_name", "is_authenticated", "permissions")
+MOST_KEPT_USERS = 4096
+
+
+class Handlers:
+    def __init__(self, auth: object) -> None:
+        if not isinstance(auth, Auth):
+            raise TypeError(f"it is a {type(auth).__name__}, not a langgraph_sdk.Auth")
+        if auth._authenticate_handler is None:
+            raise TypeError("it has no @auth.authenticate handler, so it could let nobody in")
+        self._authenticate = auth._authenticate_handler
+        self._parameters = auth_request.parameters_of(self._authenticate)
+        self.by_name = {f"{resource}:{action}": found[-1] for (resource, action), found in auth._handlers.items()}
+        if auth._global_handlers:
+            self.by_name["*:*"] = auth._global_handlers[-1]
+        # Users of the project's own classes, whose methods JSON would lose.
+        self._users: OrderedDict[str, object] = OrderedDict()
+
+    async def authenticate(self, call: Call, args: Json) -> Message:
+        async def decide() -> Json:
+            arguments = await auth_request.arguments(self._parameters, call, args)
+            if inspect.iscoroutinefunction(self._authenticate):
+                user = await self._authenticate(**arguments)
+            else:
+                user = await asyncio.to_thread(lambda: self._authenticate(**arguments))
+            if inspect.isawaitable(user):
+                user = await user
+            if user is None or isinstance(user, str | Mapping):
+                return {"user": user}
+            handle = uuid.uuid4().hex
+            self._users[handle] = user
+            if len(self._users) > MOST_KEPT_USERS:
+                self._users.popitem(last=False)
+            return {"user": _fields_of(user), "handle": handle}
+
+        return await _answer(decide, failed_assertion=401)
+
+    async def authorize(self, args: Json) -> Message:
+        async def decide() -> Json:
+            user: Any = User(args["user"])
+            if args["handle"] in self._users:
+                self._users.move_to_end(args["handle"])
+                user = _OwnUser(self._users[args["handle"]], user)
+            context = Auth.types.AuthContext(
+                permissions=args["user"]["permissions"], user=user, resource=args["resource"], action=args["action"]
+            )
+            value = {key: _typed(key, member) for key, member in args["value"].items()}
+            result = await self.by_name[args["handler"]](ctx=context, value=value)
+            rewritable = {key: value[key] for key in ("metadata", "namespace", "payload") if key in value}
+            return {"result": result, "value": rewritable}
+
+        return await _answer(decide, failed_assertion=403)
+
+
+class _OwnUser(User):
+    """A user with the methods of the object that authenticate returned."""
+
+    def __init__(self, original: object, fields: Json) -> None:
+        super().__init__(fields)
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name) if hasattr(self._original, name) else super().__getattr__(name)
+
+
+def _fields_of(user: Any) -> Json:
+    if hasattr(user, "model_dump"):
+        fields = user.model_dump()
+    elif dataclasses.is_dataclass(user):
+        fields = {field.name: getattr(user, field.name) for field in dataclasses.fields(user)}
+    else:
+        fields = getattr(user, "__dict__", {})
+    public = {name: value for name, value in fields.items() if not name.startswith("_")}
+    return public | {name: getattr(user, name) for name in USER_FIELDS if hasattr(user, name)}
+
+
+def _typed(key: str, member: Any) -> Any:
+    """Gives a member of an event's value the type that the SDK declares for it."""
+    with contextlib.suppress(ValueError, TypeError, AttributeError):
+        match key:
+            case "thread_id" | "run_id" | "assistant_id" | "cron_id":
+                return uuid.UUID(member)
+            case "ids":
+                return [uuid.UUID(item) for item in member]
+            case "namespace" | "suffix":
+                return tuple(member)
+            case "end_time":
+                return datetime.fromisoformat(member)
+    return member
+
+
+async def _answer(decide: Callable[[], Awaitable[Json]], *, failed_assertion: int) -> Message:
+    try:
+        answer = await decide()
+    except AssertionError as error:
+        answer = {"refusal": {"status": failed_assertion, "detail": str(error) or "Forbidden"}}
+    except Exception as error:
+        # The SDK's, Starlette's or FastAPI's. Another library's error with a status is about some other request.
+        if not any(kind.__name__ == "HTTPException" for kind in type(error).__mro__):
+            raise
+        answer = {"refusal": _refusal(error)}
+    return Message(None, [encode(answer)])
+
+
+def _refusal(error: Any) -> Json:
+    detail = error.detail if isinstance(error.detail, str) else encode(error.detail).decode()
+    headers = {str(name): str(value) for name, value in (error.headers or {}).items()}
+    return {"status": int(error.status_code), "detail": detail, "headers": headers}
