@@ -46,6 +46,7 @@ func (s *Server) info(w http.ResponseWriter, _ *http.Request) error {
 		"flags": map[string]bool{
 			"assistants": true, "crons": true, "langsmith": s.options.Tracing, "stream_lifecycle": true, "stream_namespaces": true,
 		},
-		"metadata": map[string]string{"server": "cairn"},
+		"checkpointer": s.options.Runner.Checkpointer(),
+		"metadata":     map[string]string{"server": "cairn"},
 	}), nil)
 }

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import psycopg
+import pytest
 
 from harness import eventually, free_port
 
@@ -127,6 +128,20 @@ class Postgres(Service):
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait(60)
         super().__exit__()
+
+
+class Mongo(Service):
+    """A standalone server, or one member of a replica set."""
+
+    def __init__(self, replica_set=None):
+        if not shutil.which("mongod"):
+            assert os.environ.get("CI") != "true", "CI must have mongod on PATH"
+            pytest.skip("mongod is not on PATH")
+        super().__init__()
+        self.command = [program("mongod"), "--dbpath", ".", "--bind_ip", "127.0.0.1", "--port", self.port, "--quiet"]
+        self.command += ["--nounixsocket", "--wiredTigerCacheSizeGB", 0.25]
+        self.command += ["--replSet", replica_set] if replica_set else []
+        self.uri = f"mongodb://127.0.0.1:{self.port}"
 
 
 class Valkey(Service):

@@ -27,14 +27,20 @@ def thread(client):
 def test_the_checkpointer_passes_the_conformance_suite(client):
     report = client.runs.wait(None, "conformance", input={})["result"]
     print({name: result["tests_passed"] for name, result in report.items()})
-    for capability in ("put", "put_writes", "get_tuple", "list", "delete_thread", "prune"):
+    for capability in (
+        "put",
+        "put_writes",
+        "get_tuple",
+        "list",
+        "delete_thread",
+        "prune",
+        "copy_thread",
+        "delete_for_runs",
+    ):
         result = report.pop(capability)
         assert result["failures"] == [], capability
         assert result["passed"] and result["tests_passed"] > 0, capability
-    assert {name: result["detected"] for name, result in report.items()} == {
-        "copy_thread": False,
-        "delete_for_runs": False,
-    }
+    assert report == {}
 
 
 def test_graph_code_may_use_the_checkpointer_on_another_thread(client):

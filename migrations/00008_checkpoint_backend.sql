@@ -7,3 +7,13 @@ ALTER TABLE cairn.deployment
     ADD checkpoints_moving_to     text NOT NULL DEFAULT '',
     -- The storage key up to which threads are copied and compared.
     ADD checkpoints_moved_through bigint NOT NULL DEFAULT 0;
+
+-- What graph code has put into other threads than its own, by the run that the checkpoint's metadata names.
+CREATE TABLE cairn.foreign_checkpoints (
+    thread_id uuid NOT NULL REFERENCES cairn.threads ON DELETE CASCADE,
+    -- The id that marks the records.
+    work_id   uuid NOT NULL,
+    run_id    uuid NOT NULL,
+    PRIMARY KEY (thread_id, work_id)
+);
+CREATE INDEX foreign_checkpoints_by_run ON cairn.foreign_checkpoints (run_id);

@@ -1,6 +1,7 @@
 package resources
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,6 +33,17 @@ type Copy struct {
 	StateHolds bool
 }
 
+// CopyRequest says what a copy is to be.
+type CopyRequest struct {
+	// Target is its id, which must be free, or uuid.Nil for a new one.
+	Target uuid.UUID
+	// Metadata is nil for the original's.
+	Metadata   jsonx.Object
+	LatestOnly bool
+	// WithWorkInProgress is for the holder of the original's claim, who knows what it has committed.
+	WithWorkInProgress bool
+}
+
 // original is a thread as it was when its copy began.
 type original struct {
 	Thread
@@ -48,7 +60,12 @@ func (o original) upTo() int64 {
 }
 
 // Copy makes a thread with the metadata, status, TTL and checkpoints of another, which it neither claims nor holds up.
-func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, metadata jsonx.Object, latestOnly bool, lease time.Duration) (made Copy, err error) {
+func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, request CopyRequest, lease time.Duration) (made Copy, err error) {
+	if request.Target != uuid.Nil {
+		if _, err := t.Get(ctx, auth.Caller{}, request.Target); !fault.Is(err, fault.NotFound) {
+			return Copy{}, cmp.Or(err, fault.New(fault.Conflict, "thread %s already exists", request.Target))
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, copyPatience)
 	defer cancel()
 	c := listing.VisibleTo(caller.Threads).And("thread_id = ?", id)
@@ -58,11 +75,14 @@ func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, me
 		if source, err = db.One(ctx, t.db, pgx.RowToStructByPos[original], query, c.Args...); err != nil {
 			return Copy{}, orNotFound(err, "thread", id)
 		}
-		if metadata != nil {
-			source.Metadata = metadata
+		if request.Metadata != nil {
+			source.Metadata = request.Metadata
+		}
+		if request.WithWorkInProgress {
+			source.SettledEpoch = source.Epoch
 		}
 		// A prune or a deletion since the row was read looks like damage.
-		if made, err = t.copyOf(ctx, source, latestOnly, lease); !errors.Is(err, checkpoints.ErrDamaged) {
+		if made, err = t.copyOf(ctx, source, request, lease); !errors.Is(err, checkpoints.ErrDamaged) {
 			break
 		}
 	}
@@ -70,8 +90,8 @@ func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, me
 }
 
 // copyOf first marks the new key for deletion, and lifts the mark in the commit that makes the thread.
-func (t *Threads) copyOf(ctx context.Context, source original, latestOnly bool, lease time.Duration) (made Copy, err error) {
-	id := uuid.Must(uuid.NewV7())
+func (t *Threads) copyOf(ctx context.Context, source original, request CopyRequest, lease time.Duration) (made Copy, err error) {
+	id := cmp.Or(request.Target, uuid.Must(uuid.NewV7()))
 	const mark = `
 		INSERT INTO cairn.deletions (storage_key, thread_id, due_at) VALUES (nextval('cairn.storage_keys'), $1, now() + $2::interval)
 		RETURNING storage_key, due_at`
@@ -84,7 +104,7 @@ func (t *Threads) copyOf(ctx context.Context, source original, latestOnly bool, 
 		return Copy{}, err
 	}
 	committing := false
-	if err = t.saver.Copy(ctx, source.Key, target.Key, source.upTo(), source.StateRef, latestOnly); err == nil {
+	if err = t.saver.Copy(ctx, source.Key, target.Key, source.upTo(), source.StateRef, request.LatestOnly); err == nil {
 		err = t.db.Tx(ctx, func(tx db.Querier) error {
 			// Whoever takes up a deletion moves its time.
 			tag, err := tx.Exec(ctx, `DELETE FROM cairn.deletions WHERE storage_key = $1 AND due_at = $2`, target.Key, target.Due)

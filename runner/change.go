@@ -27,6 +27,9 @@ type claimedThread struct {
 
 // change claims a thread and calls fn. It waits for other such work, and refuses a thread with an active run.
 func (r *Runner) change(ctx context.Context, caller auth.Caller, id uuid.UUID, fn func(*claimedThread) (resources.Change, error)) error {
+	if err := r.options.Saver.Reachable(); err != nil {
+		return err
+	}
 	// The holder may be dead, and its lease has to run out.
 	deadline := time.Now().Add(2 * r.options.Lease)
 	for {

@@ -14,7 +14,11 @@ import (
 // CopyThread makes a thread with all of another's checkpoints, or only its latest, or makes nothing.
 // With nil metadata it has the original's.
 func (r *Runner) CopyThread(ctx context.Context, caller auth.Caller, id uuid.UUID, metadata jsonx.Object, latestOnly bool) (resources.Thread, error) {
-	made, err := r.options.Threads.Copy(ctx, caller, id, metadata, latestOnly, r.options.Lease)
+	return r.copyThread(ctx, caller, id, resources.CopyRequest{Metadata: metadata, LatestOnly: latestOnly})
+}
+
+func (r *Runner) copyThread(ctx context.Context, caller auth.Caller, id uuid.UUID, request resources.CopyRequest) (resources.Thread, error) {
+	made, err := r.options.Threads.Copy(ctx, caller, id, request, r.options.Lease)
 	if err != nil {
 		return resources.Thread{}, err
 	}

@@ -80,10 +80,7 @@ func (h *host) serve(request workers.Request) error {
 	if err := json.Unmarshal(request.Args, call); err != nil {
 		return fmt.Errorf("read a worker's %s: %w", request.Op, err)
 	}
-	id, err := uuid.Parse(call.Thread)
-	if err != nil {
-		id = uuid.NewSHA1(threadNamespace, []byte(call.Thread))
-	}
+	id := idOf(call.Thread)
 	switch request.Op {
 	case "get", "list", "history":
 		return db.Retry(h.ctx, func() error { return h.read(request, id, call) })
@@ -93,6 +90,8 @@ func (h *host) serve(request workers.Request) error {
 		}
 		request.Answer(nil, nil)
 		return nil
+	case "copy_thread", "delete_for_runs":
+		return h.serveWholeThreads(request, call)
 	default:
 		return fmt.Errorf("a worker asked for %q, which is unknown", request.Op)
 	}
@@ -178,6 +177,9 @@ func (h *host) writeElsewhere(op string, threadID uuid.UUID, call *saverCall) er
 		}
 	}
 	err := h.runner.change(h.ctx, auth.Caller{}, threadID, func(claimed *claimedThread) (resources.Change, error) {
+		if err := claimed.attribute(op, call); err != nil {
+			return untouched, err
+		}
 		return resources.Change{}, apply(claimed.ctx, claimed.writer, claimed.stateRef, op, call)
 	})
 	if fault.Is(err, fault.NotFound) {

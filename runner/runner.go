@@ -120,6 +120,9 @@ func (r *Runner) Drain(ctx context.Context) {
 	r.waitUntilIdle(patience)
 }
 
+// Checkpointer says what the checkpoints' backend has.
+func (r *Runner) Checkpointer() checkpoints.Capabilities { return r.options.Saver.Capabilities() }
+
 // Draining reports whether the replica is shutting down.
 func (r *Runner) Draining() bool {
 	r.mu.Lock()
@@ -147,7 +150,7 @@ func (r *Runner) waitUntilIdle(ctx context.Context) bool {
 func (r *Runner) reserveForNew() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.draining || r.backlog || r.free == 0 {
+	if r.draining || r.backlog || r.free == 0 || r.options.Saver.Reachable() != nil {
 		return false
 	}
 	r.free--
@@ -169,7 +172,8 @@ func (r *Runner) vacate(slots int) {
 func (r *Runner) claim(ctx context.Context) error {
 	r.mu.Lock()
 	slots := r.free
-	if r.draining {
+	// While checkpoints cannot be stored, runs are better off in the queue, where they can be cancelled.
+	if r.draining || r.options.Saver.Reachable() != nil {
 		slots = 0
 	} else if slots > 1 && !r.backlog {
 		// Most looks find nothing. The other half stays free for runs created meanwhile.

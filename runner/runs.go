@@ -61,6 +61,10 @@ func (r *Runner) CreateRuns(ctx context.Context, caller auth.Caller, requests ..
 // CreateAndFollow makes a run and returns a feed of all its events.
 // For a repeated request the feed starts after the given event.
 func (r *Runner) CreateAndFollow(ctx context.Context, caller auth.Caller, request resources.NewRun, after int64) (*Feed, error) {
+	// The client would wait for as long as the outage lasts.
+	if err := r.options.Saver.Reachable(); err != nil {
+		return nil, err
+	}
 	var subscription *events.Subscription
 	unsubscribe := func() {
 		if subscription != nil {

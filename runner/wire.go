@@ -48,6 +48,8 @@ type saverCall struct {
 	Limit         *int     `json:"limit"`
 	Channels      []string `json:"channels"`
 	Keep          int      `json:"keep"`
+	Target        string   `json:"target"`
+	Runs          []string `json:"runs"`
 
 	blobs [][]byte
 	// missing is set when a blob was asked for that the frame does not have.

@@ -148,3 +148,16 @@ func (b *Backend) HighestThread(ctx context.Context) (int64, error) {
 	}
 	return highest.Thread, err
 }
+
+// Clear removes every thread.
+func (b *Backend) Clear(ctx context.Context) error {
+	if err := errors.Join(b.heads.Drop(ctx), b.records.Drop(ctx)); err != nil {
+		return err
+	}
+	return b.makeIndexes(ctx)
+}
+
+// Ping reports whether the primary answers now.
+func (b *Backend) Ping(ctx context.Context) error {
+	return b.do(ctx, func(ctx context.Context) error { return b.database.Client().Ping(ctx, nil) })
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 
+	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/checkpoints/mongo"
 	"github.com/cairn-server/cairn/checkpoints/placement"
@@ -21,6 +22,8 @@ func (s *services) openBackend(ctx context.Context, project *config.Project, dat
 			return nil, err
 		}
 		backend = documents
+		// Most routes work without it, so its outage must not take every replica out of service.
+		s.dependencies = append(s.dependencies, api.Dependency{Name: "mongodb", Check: documents.Ping, Optional: true})
 		s.loops = append(s.loops, func(ctx context.Context) {
 			<-ctx.Done()
 			documents.Close()

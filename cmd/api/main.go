@@ -32,7 +32,10 @@ type commands struct {
 	Reindex   reindexCommand   `cmd:"" help:"Embed the Store's items again, after store.index has changed."`
 	Reencrypt reencryptCommand `cmd:"" help:"Encrypt all stored data with LANGGRAPH_AES_KEY, and retire older keys."`
 	Token     tokenCommand     `cmd:"" help:"Print a token signed with CAIRN_JWT_SECRET, for trying auth."`
-	Version   versionCommand   `cmd:"" help:"Print the version."`
+
+	MigrateCheckpoints migrateCheckpointsCommand `cmd:"" help:"Move the checkpoints between PostgreSQL and MongoDB."`
+
+	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
 type versionCommand struct{}

@@ -294,6 +294,19 @@ class Saver(BaseCheckpointSaver[int]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
 
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self._call.ask("copy_thread", {"thread": str(source_thread_id), "target": str(target_thread_id)}).result()
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        self._progress.tips.clear()
+        self._call.ask("delete_for_runs", {"runs": [str(run) for run in run_ids]}).result()
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await asyncio.to_thread(self.delete_for_runs, run_ids)
+
 
 def _address(config: RunnableConfig) -> Json:
     configurable = config["configurable"]

@@ -1,0 +1,210 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/checkpoints/mongo"
+	"github.com/cairn-server/cairn/checkpoints/postgres"
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/db"
+)
+
+const (
+	moveBatch   = 100
+	movedAtOnce = 4
+	// noticeTime is how long it takes until every server goes by a new marker.
+	noticeTime = trustFor + time.Second
+)
+
+// Move takes a deployment's checkpoints to another backend. It can be stopped at any
+// moment: the old backend has them all, and counts, until the new one has too.
+type Move struct {
+	Database  *db.DB
+	Documents *mongo.Backend
+	// To is postgres or mongo.
+	To string
+	// Reap ends the claims whose lease has run out.
+	Reap func(context.Context) (int, error)
+	// Report is told how far the move is.
+	Report func(format string, args ...any)
+}
+
+// Run begins the move or goes on with it. If the checkpoints are there already, it gives up any move away.
+func (m Move) Run(ctx context.Context) error {
+	release, err := m.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	found, err := readMarker(ctx, m.Database)
+	if err != nil {
+		return err
+	}
+	if found.Backend == config.BackendCustom {
+		return errors.New("this deployment's checkpoints are in the project's own checkpointer, from which Cairn does not move them")
+	}
+	if found.Backend != m.To {
+		if err := m.copyAll(ctx, found); err != nil {
+			return err
+		}
+	}
+	if err := m.mark(ctx, m.To, ""); err != nil {
+		return err
+	}
+	m.Report("The checkpoints are in %s. Serve with the backend %s.", titles[m.To], m.To)
+	if owner, err := m.Documents.Owner(ctx); owner != found.Deployment {
+		return err
+	}
+	if err := pause(ctx, noticeTime); err != nil {
+		return err
+	}
+	if err := m.clear(ctx, other(m.To)); err != nil {
+		return err
+	}
+	m.Report("None are left in %s.", titles[other(m.To)])
+	return nil
+}
+
+func other(backend string) string {
+	if backend == config.BackendMongo {
+		return config.BackendPostgres
+	}
+	return config.BackendMongo
+}
+
+// takeTurn holds a transaction's lock on a connection of its own, which also works behind a pooler.
+func (m Move) takeTurn(ctx context.Context) (release func(), err error) {
+	conn, err := pgx.ConnectConfig(ctx, m.Database.ConnConfig())
+	if err != nil {
+		return nil, err
+	}
+	release = func() { _ = conn.Close(context.WithoutCancel(ctx)) }
+	free := false
+	if _, err = conn.Exec(ctx, `BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0`); err == nil {
+		err = conn.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock(hashtext('cairn checkpoints'), hashtext($1))`, m.Database.Schema()).Scan(&free)
+	}
+	if err == nil && !free {
+		err = errors.New("another `cairn migrate-checkpoints` is at work on this deployment")
+	}
+	if err != nil {
+		release()
+	}
+	return release, err
+}
+
+func (m Move) mark(ctx context.Context, backend, movingTo string) error {
+	const query = `UPDATE cairn.deployment SET checkpoint_backend = $1, checkpoints_moving_to = $2, checkpoints_moved_through = 0`
+	_, err := m.Database.Exec(ctx, query, backend, movingTo)
+	return err
+}
+
+func (m Move) clear(ctx context.Context, backend string) error {
+	if backend == config.BackendMongo {
+		return m.Documents.Clear(ctx)
+	}
+	_, err := m.Database.Exec(ctx, `TRUNCATE cairn.checkpoint_records`)
+	return err
+}
+
+func pause(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(duration):
+		return nil
+	}
+}
+
+func (m Move) copyAll(ctx context.Context, found marker) error {
+	begun := found.MovingTo != ""
+	if err := pair(ctx, m.Database, m.Documents, found.Deployment, begun || found.Backend == config.BackendMongo); err != nil {
+		return err
+	}
+	if !begun {
+		if err := m.clear(ctx, m.To); err != nil {
+			return err
+		}
+		if err := m.mark(ctx, found.Backend, m.To); err != nil {
+			return err
+		}
+	}
+	if err := m.waitForClaims(ctx); err != nil {
+		return err
+	}
+	backends := map[string]checkpoints.Backend{config.BackendPostgres: postgres.New(m.Database), config.BackendMongo: m.Documents}
+	// A copy or an import that is under way has no thread yet, only its mark for deletion.
+	const threads = `(SELECT storage_key, epoch FROM cairn.threads UNION ALL SELECT storage_key, 0 FROM cairn.deletions) t`
+	type count struct{ Done, All int }
+	progress, err := db.One(ctx, m.Database, pgx.RowToStructByPos[count], `SELECT count(*) FILTER (WHERE storage_key <= $1), count(*) FROM `+threads, found.MovedThrough)
+	if err != nil {
+		return err
+	}
+	for through, reported := found.MovedThrough, time.Now(); ; {
+		const next = `SELECT storage_key AS thread, epoch FROM ` + threads + ` WHERE storage_key > $1 ORDER BY storage_key LIMIT $2`
+		batch, err := db.All(ctx, m.Database, pgx.RowToStructByNameLax[checkpoints.Claim], next, through, moveBatch)
+		if err != nil {
+			return err
+		}
+		if len(batch) == 0 {
+			m.Report("Copied and compared %d threads.", progress.Done)
+			return nil
+		}
+		if err := copyThreads(ctx, backends[found.Backend], backends[m.To], batch); err != nil {
+			return err
+		}
+		through, progress.Done = batch[len(batch)-1].Thread, progress.Done+len(batch)
+		if _, err := m.Database.Exec(ctx, `UPDATE cairn.deployment SET checkpoints_moved_through = $1`, through); err != nil {
+			return err
+		}
+		if time.Since(reported) >= time.Second {
+			reported = time.Now()
+			m.Report("%d of %d threads", progress.Done, max(progress.Done, progress.All))
+		}
+	}
+}
+
+// waitForClaims returns once nothing can change a checkpoint any more.
+func (m Move) waitForClaims(ctx context.Context) error {
+	for wait, before := noticeTime, 0; ; wait = 200 * time.Millisecond {
+		if err := pause(ctx, wait); err != nil {
+			return err
+		}
+		if _, err := m.Reap(ctx); err != nil {
+			return err
+		}
+		claimed, err := db.One(ctx, m.Database, pgx.RowTo[int], `SELECT count(*) FROM cairn.threads WHERE lease_until IS NOT NULL`)
+		if err != nil || claimed == 0 {
+			return err
+		}
+		if claimed != before {
+			m.Report("Waiting for the work in progress on %d threads.", claimed)
+		}
+		before = claimed
+	}
+}
+
+func copyThreads(ctx context.Context, from, to checkpoints.Backend, threads []checkpoints.Claim) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(movedAtOnce)
+	for _, thread := range threads {
+		group.Go(func() error {
+			// A replica that froze in a run may wake up. If a later claim has fenced it already, so much the better.
+			err := from.Fence(ctx, thread)
+			if err == nil || errors.Is(err, checkpoints.ErrFenced) {
+				err = checkpoints.Transfer(ctx, from, to, thread.Thread)
+			}
+			if err != nil {
+				return fmt.Errorf("the thread with storage key %d: %w", thread.Thread, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
