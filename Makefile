@@ -2,10 +2,10 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build run test chaos lint
+.PHONY: help build run test test-mongo chaos lint
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/cairn
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/cairn ./cmd/api
@@ -17,6 +17,9 @@ run: build ## Serve the quickstart (PORT=8123)
 test: ## Run the Go tests and the end-to-end tests
 	@scripts/install compiler
 	scripts/with-services sh -c 'go test -race ./... && pytest e2e -n 3'
+
+test-mongo: ## Run the end-to-end tests with the checkpoints in MongoDB
+	CAIRN_TEST_BACKEND=mongo scripts/with-services sh -c 'pytest e2e -n 3 && pytest e2e/test_mongo.py -m long'
 
 chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s

@@ -7,6 +7,7 @@ import re
 import uuid
 from urllib.parse import urlsplit
 
+import psycopg
 import pymongo
 import pytest
 
@@ -63,6 +64,12 @@ def stored_records(database):
         elif key in rows:
             rows[key]["data"] += document["data"]
     return rows
+
+
+def count_in_postgres(server):
+    """Server.sql would show MongoDB's records."""
+    with psycopg.connect(server.database) as connection:
+        return connection.execute(f"SELECT count(*) FROM {server.schema}.checkpoint_records").fetchone()[0]
 
 
 def documents_of(row):

@@ -103,7 +103,7 @@ func (r *Runner) pruneExpired(ctx context.Context, id uuid.UUID) (done bool, err
 		}
 		return untouched, r.options.Threads.StopClock(claimed.ctx, claimed.thread, expiry)
 	})
-	if err == nil || ctx.Err() != nil {
+	if err == nil || ctx.Err() != nil || fault.Is(err, fault.Unavailable) {
 		return done, err
 	}
 	if fault.Is(err, fault.NotFound) || fault.Is(err, fault.Conflict) {

@@ -36,6 +36,8 @@ func Run(t *testing.T, open func(testing.TB) Fixture) {
 		"SweepsErase":                    sweepsErase,
 		"RollbackReadsLittle":            rollbackReadsLittle,
 		"ReadRacingASweep":               readRacingASweep,
+		"ReadsSeeOneMoment":              readsSeeOneMoment,
+		"RecordsOutgrowSixteenMegabytes": recordsOutgrowSixteenMegabytes,
 		"Fencing":                        fencing,
 		"Hold":                           hold,
 		"AmbiguousCommit":                ambiguousCommit,

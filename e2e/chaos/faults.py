@@ -11,8 +11,10 @@ from replicas import frozen
 
 class Faults:
     KINDS = ("kill_worker", "kill_replica", "stop_replica", "freeze_replica", "kill_postgres", "restart_postgres")
+    MONGO_KINDS = ("kill_mongo", "freeze_mongo")
 
-    def __init__(self, postgres, serving, random):
+    def __init__(self, postgres, serving, random, mongo=None):
+        self.mongo = mongo
         self.postgres, self.serving, self.random = postgres, serving, random
         self.replicas = list(serving)
 
@@ -58,6 +60,16 @@ class Faults:
     def restart_postgres(self, _):
         self.postgres.stop()
         self._outage()
+
+    def kill_mongo(self, _):
+        self.mongo.kill()
+        time.sleep(self.random.uniform(0, 3))
+        self.mongo.start()
+
+    def freeze_mongo(self, _):
+        """Long enough for replicas to give up on commits, which take effect when it wakes."""
+        with frozen(self.mongo):
+            time.sleep(self.random.uniform(6, 7))
 
     def _outage(self):
         time.sleep(self.random.uniform(0, 3))

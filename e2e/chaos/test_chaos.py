@@ -17,7 +17,7 @@ from chaos import checker
 from chaos.faults import Faults
 from chaos.load import PATIENCE, Load
 from harness import ROOT, Server, eventually
-from infrastructure import Postgres
+from infrastructure import Mongo, Postgres
 from replicas import start_together
 
 SEED = os.environ.get("CHAOS_SEED", "1")
@@ -36,9 +36,12 @@ def run_chaos(*, runs, faults, kinds=Faults.KINDS, fsync=False):
     """Prints a summary and returns the violations."""
     with contextlib.ExitStack() as stack:
         postgres = stack.enter_context(Postgres(fsync=fsync))
-        first = Server("replicas", database=postgres.uri, env=SETTINGS)
+        mongo = stack.enter_context(Mongo()) if harness.BACKEND == "mongo" else None
+        if mongo and kinds is Faults.KINDS:
+            kinds, faults = kinds + Faults.MONGO_KINDS, faults + faults // len(kinds) * len(Faults.MONGO_KINDS)
+        first = Server("replicas", database=postgres.uri, mongo=mongo and mongo.uri, env=SETTINGS)
         serving = start_together(stack, first, *(Server("replicas", beside=first, env=SETTINGS) for _ in range(2)))
-        injector = Faults(postgres, serving, random.Random(SEED))
+        injector = Faults(postgres, serving, random.Random(SEED), mongo)
         schedule = injector.schedule(kinds, faults)
         began = time.monotonic()
         with Load(serving, SEED, CLIENTS) as load:

@@ -37,5 +37,20 @@ def run_elsewhere(state: Outcome, config: RunnableConfig) -> dict[str, Any]:
     return {"result": contextvars.Context().run(turn)}
 
 
+class MethodCall(TypedDict):
+    method: str
+    args: list[Any]
+    result: str | None
+
+
+def call_method(state: MethodCall, config: RunnableConfig) -> dict[str, Any]:
+    try:
+        getattr(config["configurable"]["__pregel_checkpointer"], state["method"])(*state["args"])
+    except ValueError as error:
+        return {"result": f"ValueError: {error}"}
+    return {"result": None}
+
+
+saver_method = StateGraph(MethodCall).add_node(call_method).add_edge(START, "call_method")
 conformance = StateGraph(Outcome).add_node(run_suite).add_edge(START, "run_suite")
 elsewhere = StateGraph(Outcome).add_node(run_elsewhere).add_edge(START, "run_elsewhere")
