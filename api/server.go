@@ -77,6 +77,7 @@ func New(options Options) *Server {
 		s.threadRoutes(on)
 		s.stateRoutes(on)
 		s.checkpointRoutes(on)
+		s.integrityRoutes(on)
 		s.runRoutes(on)
 		s.protocolRoutes(on)
 		s.cronRoutes(on)

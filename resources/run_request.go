@@ -143,6 +143,8 @@ type Kwargs struct {
 	ContextKeys []string `json:"context_keys,omitempty"`
 	// Actor is not shown to clients.
 	Actor auth.Actor `json:"actor,omitzero"`
+	// AssistantVersion is the one whose settings were frozen.
+	AssistantVersion int `json:"assistant_version"`
 }
 
 // Configurable is the config's member of that name.
@@ -193,7 +195,7 @@ func (r *RunRequest) freeze(run *Run, assistant Assistant, threadMetadata jsonx.
 		Config:     jsonx.Merge(merged.config, jsonx.Object{"configurable": configurable.JSON(), "metadata": metadata.JSON()}),
 		StreamMode: modes, InterruptBefore: breakpoints(r.InterruptBefore), InterruptAfter: breakpoints(r.InterruptAfter),
 		Webhook: r.Webhook, Subgraphs: r.StreamSubgraphs, Resumable: r.StreamResumable,
-		Durability: durability, StrictResume: r.StrictResume, Tracer: r.Tracer,
+		Durability: durability, StrictResume: r.StrictResume, Tracer: r.Tracer, AssistantVersion: assistant.Version,
 	}
 }
 

@@ -125,7 +125,7 @@ func (a *attempt) execute(ctx context.Context) (err error) {
 		result = a.outcomeOf(err)
 		result.state = state
 	}
-	if result.setback != nil {
+	if result = a.restoreAfter(ctx, result); result.setback != nil {
 		return a.requeue(ctx, *result.setback)
 	}
 	if err = a.finish(ctx, result); err == nil || ctx.Err() != nil || errors.Is(err, checkpoints.ErrFenced) {
@@ -163,6 +163,7 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	}
 	// What a cancelled task reports would make the next attempt think that it had taken its answer.
 	host.ignoresFailures = a.handingOver
+	host.provenance = a.provenance()
 	reply, err := a.options.Workers.Do(ctx, workers.Call{
 		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.report.brief(a.withActor(ctx, a.workerArgs(plan))), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
 		Serve: func(request workers.Request) error {
@@ -198,9 +199,8 @@ func (a *attempt) stopWhenDue(ctx context.Context) {
 
 func (a *attempt) workerArgs(plan plan) map[string]any {
 	run, kwargs := a.job.Run, a.job.Run.Kwargs
-	metadata := jsonx.Merge(jsonx.AsObject(plan.config["metadata"]), jsonx.Object{
-		"run_id": jsonx.Encode(run.ID), "thread_id": jsonx.Encode(run.ThreadID), "run_attempt": jsonx.Encode(run.Attempt),
-		"langgraph_version": jsonx.Encode(a.options.Workers.LoadedFor(kwargs.Configurable().Text("graph_id")).Library), "langgraph_host": jsonx.Encode("self-hosted"),
+	metadata := jsonx.Merge(jsonx.AsObject(plan.config["metadata"]), a.provenance(), jsonx.Object{
+		"thread_id": jsonx.Encode(run.ThreadID), "langgraph_host": jsonx.Encode("self-hosted"),
 	})
 	args := map[string]any{
 		"run_id": run.ID, "attempt": run.Attempt, "graph_id": kwargs.Configurable().Text("graph_id"),
@@ -237,12 +237,13 @@ func (a *attempt) outcomeOf(err error) outcome {
 	if raised, ok := errors.AsType[*workers.Exception](err); ok {
 		a.log.Error("the graph raised "+raised.Class, "traceback", raised.Traceback)
 		return outcome{ending: resources.Ending{
-			Status: resources.RunError, Error: raised.Fields.JSON(), Traceback: jsonx.Encode(raised.Traceback), Harmless: raised.Class == "UnknownInterruptError",
+			Status: resources.RunError, Error: raised.Fields.JSON(), Traceback: jsonx.Encode(raised.Traceback),
+			Harmless: raised.Class == "UnknownInterruptError" || raised.Class == classMissingNode,
 		}}
 	}
 	if errors.Is(err, checkpoints.ErrDamaged) {
 		a.log.Error("the run's thread is damaged", "error", err)
-		return failure(resources.RunError, "DamagedState", err.Error())
+		return failure(resources.RunError, classDamaged, err.Error())
 	}
 	if kind, text := fault.Of(err); kind != 0 && kind != fault.Unavailable {
 		return failure(resources.RunError, "CheckpointerError", text)

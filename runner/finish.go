@@ -66,7 +66,8 @@ func (a *attempt) settle(ctx context.Context, state *renderedState, ending *reso
 			return resources.State{}, err
 		}
 	}
-	if state == nil {
+	// A graph that has lost the node would render the thread as finished.
+	if state == nil && jsonx.AsObject(ending.Error).Text("error") != classMissingNode {
 		state = a.renderAfterFailure(ctx, ending)
 	}
 	if state == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/workers"
 )
@@ -32,6 +33,8 @@ type host struct {
 	stateRef checkpoints.StateRef
 	// wrote says that a checkpoint was put.
 	wrote bool
+	// provenance goes into the metadata of every checkpoint that is put on the call's own thread.
+	provenance jsonx.Object
 
 	hides           func(checkpoints.Write) bool
 	ignoresFailures func() bool
@@ -45,7 +48,7 @@ func (r *Runner) host(ctx context.Context, threadID uuid.UUID, key int64) *host 
 }
 
 func (h *host) writingTo(writer checkpoints.Writer, state checkpoints.StateRef) *host {
-	h.reader, h.writer, h.stateRef = writer, writer, state
+	h.reader, h.writer, h.stateRef = checkpoints.Expecting(writer, state), writer, state
 	return h
 }
 
@@ -158,7 +161,10 @@ func (h *host) write(request workers.Request, threadID uuid.UUID, call *saverCal
 	if h.ignoresFailures() && slices.ContainsFunc(call.Writes, func(w wireWrite) bool { return w.Channel == errorChannel }) {
 		return nil
 	}
-	h.wrote = h.wrote || request.Op == "put"
+	if request.Op == "put" {
+		h.wrote = true
+		call.stamp(h.provenance)
+	}
 	if err := apply(h.ctx, h.writer, h.stateRef, request.Op, call); err != nil || !request.Awaited() {
 		return err
 	}

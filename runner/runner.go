@@ -10,6 +10,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/store"
@@ -41,6 +42,9 @@ type Options struct {
 	Lease      time.Duration
 	RunTimeout time.Duration
 	MaxRetries int
+	// Version is the server's.
+	Version   string
+	Integrity config.Integrity
 }
 
 // Runner is one replica's share of the work.

@@ -136,7 +136,7 @@ func (r *Runner) State(ctx context.Context, thread resources.Thread, at resource
 	if err != nil {
 		return resources.State{}, err
 	}
-	state, err := r.host(ctx, thread.ID, thread.Key).render(config, at, subgraphs)
+	state, err := r.reading(ctx, thread).render(config, at, subgraphs)
 	if err != nil {
 		return resources.State{}, blameGraph(err, fault.Unsuitable, "the graph could not read the state")
 	}
@@ -184,7 +184,7 @@ func (r *Runner) History(ctx context.Context, thread resources.Thread, query His
 	if err != nil {
 		return nil, err
 	}
-	h := r.host(ctx, thread.ID, thread.Key)
+	h := r.reading(ctx, thread)
 	reply, err := h.ask("read_history", config, map[string]any{
 		"checkpoint": h.at(query.At), "before": query.Before, "metadata": query.Metadata, "limit": query.Limit, "values": query.WithValues,
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
 
@@ -52,6 +53,7 @@ func (c *claimedThread) update(at resources.Coordinates, supersteps [][]Update, 
 	if err != nil {
 		return nil, resources.Change{Untouched: true}, err
 	}
+	c.provenance = jsonx.Merge(c.runner.codeOf(c.thread.GraphID()), c.thread.Metadata.Only([]string{"assistant_id"}))
 	reply, err := c.ask("update_state", config, map[string]any{
 		"checkpoint": c.at(at), "supersteps": supersteps, "metadata": c.thread.Metadata.Only([]string{"graph_id", "assistant_id"}),
 	})

@@ -29,6 +29,7 @@ type commands struct {
 	Health    healthCommand    `cmd:"" help:"Ask a running server whether it is ready."`
 	Migrate   migrateCommand   `cmd:"" help:"Bring the database's schema up to date. Serving does this too."`
 	Prune     pruneCommand     `cmd:"" help:"Delete threads, or their older checkpoints, by age and metadata."`
+	Verify    verifyCommand    `cmd:"" help:"Check threads' stored state. The exit status is 2 if any is damaged."`
 	Reindex   reindexCommand   `cmd:"" help:"Embed the Store's items again, after store.index has changed."`
 	Reencrypt reencryptCommand `cmd:"" help:"Encrypt all stored data with LANGGRAPH_AES_KEY, and retire older keys."`
 	Token     tokenCommand     `cmd:"" help:"Print a token signed with CAIRN_JWT_SECRET, for trying auth."`

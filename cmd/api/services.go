@@ -71,6 +71,9 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 	}
 	hub := events.NewHub(events.Encrypted(log, settings.Keys), settings.ResumableTTL, notices.PollInterval())
 	saver := checkpoints.New(backend, checkpoints.WithKeys(settings.Keys))
+	if err := checkIntegrity(settings.Integrity, saver); err != nil {
+		return nil, err
+	}
 	assistants := resources.NewAssistants(database)
 	threads := resources.NewThreads(database, notices, saver)
 	queue := resources.NewQueue(database, notices, settings.Lease)
@@ -95,6 +98,7 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		Assistants: assistants, Threads: threads, Runs: runs, Queue: queue, Saver: saver, Store: memory,
 		Workers: pool, Events: hub, Notices: notices, Webhooks: outbox, Guard: guard,
 		Slots: slots, Lease: settings.Lease, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries,
+		Version: version, Integrity: settings.Integrity,
 	})
 	s.addCoreDependencies(settings, database, hub)
 	s.api = api.New(api.Options{
@@ -104,7 +108,7 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		Guard: guard, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: corsOf(project, settings, g.localOnly), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
 	})
-	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, schedules.Run)
+	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, s.runner.Scrub, schedules.Run)
 	s.loops = append(s.loops, func(ctx context.Context) { encryption.KeepInUse(ctx, database, settings.Lease) })
 	if outbox != nil && role == roleWorker {
 		s.loops = append(s.loops, func(ctx context.Context) { outbox.Run(ctx, nil) })

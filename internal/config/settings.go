@@ -41,6 +41,7 @@ type Settings struct {
 	Lease         time.Duration
 	Heartbeat     time.Duration
 	MaxRetries    int
+	Integrity     Integrity
 
 	Auth         Auth
 	MaxBodyBytes int64
@@ -103,6 +104,7 @@ func (v *variables) settings() (Settings, error) {
 		Lease:         v.seconds("CAIRN_LEASE_SECONDS", 10*time.Second, time.Millisecond, forever),
 		Heartbeat:     v.seconds("CAIRN_HEARTBEAT_SECONDS", 5*time.Second, time.Millisecond, forever),
 		MaxRetries:    int(v.whole("BG_JOB_MAX_RETRIES", 3, 0, math.MaxInt32)),
+		Integrity:     v.integrity(),
 
 		Auth:             v.auth(),
 		MaxBodyBytes:     v.whole("HTTP_MAX_REQUEST_BODY_BYTES", 300*megabyte, 1, math.MaxInt64),

@@ -12,6 +12,7 @@ from langsmith.utils import tracing_is_enabled
 
 from . import protocol, recovery, state
 from .link import Call, Json, Message
+from .missing_nodes import require_nodes
 from .project import Graph, Project, context_for
 from .run_saver import RunSaver
 from .spans import traced
@@ -75,6 +76,8 @@ async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | An
             if node not in graph.nodes and node != "__end__" and ":" not in node:
                 raise ValueError(f"{option}: the graph has no node {node!r}")
     fields = args["command"]
+    if not fields.get("goto") if fields else args["input"] is None:
+        await require_nodes(graph, args["config"])
     if fields is None:
         return args["input"]
     if "recovery" in args:

@@ -8,12 +8,15 @@ from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdat
 
 from .encoding import encode, text_of
 from .link import Call, Json, Message, ServerError
+from .missing_nodes import require_nodes
 from .project import Graph, Project, context_for
 from .saver import Saver
 
 
 async def read(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.read") as graph:
+        if args.get("require_nodes"):
+            await require_nodes(graph, _config(args))
         return Message(None, render(await snapshot_at(graph, _config(args), subgraphs=args["subgraphs"])))
 
 

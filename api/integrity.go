@@ -1,0 +1,80 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/decode"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+func (s *Server) integrityRoutes(on routes) {
+	on(http.MethodPost, "/threads/{thread_id}/verify", s.verifyThread, needs(auth.ThreadsRead))
+	on(http.MethodPost, "/threads/{thread_id}/restore", s.restoreThread, needs(auth.ThreadsUpdate))
+}
+
+type verifyRequest struct {
+	// Load also has the thread's graph read the head.
+	Load bool `json:"load"`
+}
+
+func (s *Server) verifyThread(w http.ResponseWriter, r *http.Request) error {
+	id, err := pathUUID(r, "thread_id")
+	if err != nil {
+		return err
+	}
+	body, err := bodyOf[verifyRequest](r)
+	if err != nil {
+		return err
+	}
+	query, err := queryOf[verifyRequest](r)
+	if err != nil {
+		return err
+	}
+	found, err := s.options.Runner.Verify(r.Context(), callerOf(r), id, body.Load || query.Load)
+	return reply(w, jsonx.Encode(found), err)
+}
+
+type restoreRequest struct {
+	// CheckpointID is left out for the newest intact checkpoint.
+	CheckpointID *string `json:"checkpoint_id"`
+}
+
+// readRestore is strict, because a checkpoint that is named in some other way would restore a different one.
+func readRestore(r *http.Request) (checkpointID string, err error) {
+	fields, err := bodyOf[jsonx.Object](r)
+	if err != nil {
+		return "", err
+	}
+	for name := range fields {
+		if name != "checkpoint_id" {
+			return "", fault.New(fault.Invalid, "%.60s: this route takes only checkpoint_id", name)
+		}
+	}
+	if r.URL.Query().Has("checkpoint_id") {
+		return "", fault.New(fault.Invalid, "checkpoint_id: it belongs in the body")
+	}
+	var body restoreRequest
+	if err := decode.JSON(fields.JSON(), &body); err != nil {
+		return "", err
+	}
+	if body.CheckpointID != nil && *body.CheckpointID == "" {
+		return "", fault.New(fault.Invalid, "checkpoint_id: it is empty; leave it out for the newest intact checkpoint")
+	}
+	return *cmp.Or(body.CheckpointID, new("")), nil
+}
+
+func (s *Server) restoreThread(w http.ResponseWriter, r *http.Request) error {
+	id, err := pathUUID(r, "thread_id")
+	if err != nil {
+		return err
+	}
+	checkpointID, err := readRestore(r)
+	if err != nil {
+		return err
+	}
+	restoration, err := s.options.Runner.Restore(r.Context(), callerOf(r), id, checkpointID)
+	return reply(w, jsonx.Encode(restoration), err)
+}

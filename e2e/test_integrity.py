@@ -1,0 +1,322 @@
+"""Damage is found and never served, and a restore lets the thread run on."""
+
+import json
+import subprocess
+import uuid
+from importlib.metadata import version
+
+import pytest
+
+from harness import BINARY, Server
+from integrity_support import (
+    CHECKPOINT,
+    LEDGER,
+    VALUE,
+    WRITES,
+    answer,
+    flip,
+    flipped,
+    head_of,
+    paid_thread,
+    pay,
+    questions,
+    records,
+    remove,
+    restore,
+    swap,
+    truncate,
+    verify,
+)
+from retention_support import history
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server("integrity", backend="postgres") as started:
+        yield started
+
+
+@pytest.fixture(scope="module", params=["postgres", "mongo"])
+def either(request):
+    if request.param == "postgres":
+        yield request.getfixturevalue("server")
+        return
+    with Server("integrity", backend="mongo") as started:
+        yield started
+
+
+def test_an_intact_thread_verifies(server):
+    thread = paid_thread(server, 1, 2)
+    head = head_of(server, thread)
+    assert verify(server, thread, load=True) == {
+        "ok": True,
+        "thread_id": thread,
+        "hashes_checked": True,
+        "records": len(records(server, thread)),
+        "checkpoints": len(history(server, thread)),
+        "head_checkpoint_id": head,
+        "head_intact": True,
+        "newest_intact_checkpoint_id": head,
+        "damage": [],
+        "damaged_checkpoint_ids": [],
+        "load": {"ok": True, "error": None},
+    }
+    before = server.client.threads.get(thread)
+    assert restore(server, thread) == {"restored": False, "checkpoint_id": head, "previous_checkpoint_id": head}
+    assert server.client.threads.get(thread) == before
+
+    empty = verify(server, paid_thread(server), load=True)
+    assert (empty["ok"], empty["head_checkpoint_id"], empty["load"]) == (True, None, None)
+
+
+def victims(server, thread, target):
+    """The record to damage, which the last of three turns needs, and another of its kind."""
+    if target == "checkpoint":
+        return records(server, thread, CHECKPOINT)[:-3:-1]
+    if target == "writes":
+        return records(server, thread, WRITES)[:-3:-1]
+    if target == "ledger":
+        return records(server, thread, LEDGER)[:-3:-1]
+    # The last turn stores the receipts, then the rendered state.
+    *_, delta, rendered = values = records(server, thread, VALUE)
+    assert delta.base is not None
+    return [delta if target == "value" else next(value for value in values if value.seq == delta.base), rendered]
+
+
+@pytest.mark.parametrize("harm", [flip, truncate, remove, swap])
+@pytest.mark.parametrize("target", ["checkpoint", "writes", "value", "base", "ledger"])
+def test_damage_is_found_never_served_and_restored(either, target, harm):
+    server, thread = either, paid_thread(either, 1, 2, 3)
+    truth = {state["checkpoint"]["checkpoint_id"]: state["values"] for state in history(server, thread)}
+    head = head_of(server, thread)
+    victim, other = victims(server, thread, target)
+    harm(server, victim, other)
+    stored = records(server, thread)
+
+    found = verify(server, thread, load=True)
+    assert (found["ok"], found["head_intact"], found["load"]["ok"]) == (False, False, False)
+    problems = {int(damage["record"]): (damage["kind"], damage["problem"]) for damage in found["damage"]}
+    problem = (target.replace("base", "value"), "missing" if harm is remove else "altered")
+    assert problems == {record.seq: problem for record in ([victim, other] if harm is swap else [victim])}
+
+    # The rendered state is a record of its own: it is the true one, or refused.
+    shown = server.http.get(f"/threads/{thread}/state")
+    assert "is damaged" in shown.json()["detail"] if shown.is_error else shown.json()["values"] == truth[head]
+    assert "is damaged" in server.http.post(f"/threads/{thread}/history", json={"limit": 100}).json()["detail"]
+    failure = pay(server, thread, 4)["__error__"]
+    assert failure["error"] == "DamagedState"
+    assert str(victim.seq) in failure["message"] or str(other.seq) in failure["message"]
+    assert server.http.get(f"/threads/{thread}/state").status_code == 500
+    assert server.http.post(f"/threads/{thread}/state", json={"values": {"pay": 9}}).status_code == 500
+
+    intact = found["newest_intact_checkpoint_id"]
+    assert restore(server, thread) == {"restored": True, "checkpoint_id": intact, "previous_checkpoint_id": head}
+    assert records(server, thread)[: len(stored)] == stored
+    assert server.client.threads.get_state(thread)["values"] == truth[intact]
+    values = pay(server, thread, 4)
+    assert values["paid"] == [*truth[intact]["paid"], 4]
+    assert values["trail"] == [f"pay {amount}" for amount in values["paid"]]
+    for state in history(server, thread):
+        assert state["values"] == truth.get(state["checkpoint"]["checkpoint_id"], state["values"])
+
+    after = verify(server, thread, load=True)
+    assert (after["ok"], after["head_intact"], after["load"]["ok"]) == (False, True, True)
+    server.client.threads.prune([thread], strategy="keep_latest")
+    assert verify(server, thread)["ok"]
+    assert pay(server, thread, 5)["trail"] == [*values["trail"], "pay 5"]
+
+
+def test_a_last_run_that_is_gone_altogether_is_noticed(either):
+    """As after putting back an older backup of the checkpoints alone."""
+    server, thread = either, paid_thread(either, 1)
+    first, last = head_of(server, thread), records(server, thread)[-1]
+    pay(server, thread, 2)
+    server.sql("DELETE FROM checkpoint_records WHERE storage_key = %s AND seq > %s", last.key, last.seq)
+    assert "it may not be the newest" in pay(server, thread, 3)["__error__"]["message"]
+    assert server.http.post(f"/threads/{thread}/history", json={}).status_code == 500
+    assert server.http.post(f"/threads/{thread}/copy").status_code == 500
+    assert {damage["kind"] for damage in verify(server, thread)["damage"]} == {"ledger", "value"}
+    assert restore(server, thread)["checkpoint_id"] == first
+    assert pay(server, thread, 3)["paid"] == [1, 3]
+
+
+@pytest.mark.parametrize("part", ["reference", "value"])
+def test_a_damaged_rendered_state_is_made_again(server, part):
+    thread = paid_thread(server, 1)
+    state = server.client.threads.get_state(thread)
+    if part == "value":
+        flip(server, records(server, thread, VALUE)[-1])
+    else:
+        [(reference,)] = server.sql("SELECT state FROM threads WHERE thread_id = %s", thread)
+        server.sql("UPDATE threads SET state = %s WHERE thread_id = %s", flipped(reference), thread)
+    assert "the rendered state" in server.http.get(f"/threads/{thread}/state").json()["detail"]
+    found = verify(server, thread)
+    assert ([damage["kind"] for damage in found["damage"]], found["head_intact"]) == (
+        ["value" if part == "value" else "state"],
+        True,
+    )
+    assert not restore(server, thread)["restored"]
+    assert server.client.threads.get_state(thread) == state
+
+
+def test_any_checkpoint_can_be_restored_and_so_undone(server):
+    thread = paid_thread(server, 1, 2)
+    states = history(server, thread)
+    for state in [*states[1:], states[0]]:
+        wanted, previous = state["checkpoint"]["checkpoint_id"], head_of(server, thread)
+        assert restore(server, thread, checkpoint_id=wanted)["previous_checkpoint_id"] == previous
+        now = server.client.threads.get_state(thread)
+        assert (now["checkpoint"], now["values"], now["next"]) == (state["checkpoint"], state["values"], state["next"])
+        note = now["metadata"].pop("cairn_restore")
+        assert (note["reason"], note["previous_checkpoint_id"]) == ("request", previous)
+        assert now["metadata"] == state["metadata"]
+        assert server.client.threads.get(thread)["status"] == ("interrupted" if state["next"] else "idle")
+    assert len(history(server, thread)) == len(states)
+
+    before_booking = next(state for state in states if state["next"] == ["book"])
+    restore(server, thread, checkpoint_id=before_booking["checkpoint"]["checkpoint_id"])
+    assert server.client.runs.wait(thread, "bank", input=None) == states[0]["values"]
+    assert verify(server, thread)["ok"]
+
+
+def test_a_restored_pause_asks_again_and_subgraphs_forget_what_came_later(server):
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "desk", input={"topic": "a"})
+    answer(server, thread, "one")
+    paused = head_of(server, thread)
+    answer(server, thread, "two")
+    assert server.client.runs.wait(thread, "desk", input={"topic": "b"})["seen"] == ["a", "b"]
+
+    restore(server, thread, checkpoint_id=paused)
+    assert (server.client.threads.get(thread)["status"], questions(server, thread)) == ("interrupted", ["second?"])
+    server.client.threads.prune([thread], strategy="keep_latest")
+    assert answer(server, thread, "other")["answers"] == ["one", "other"]
+    assert server.client.runs.wait(thread, "desk", input={"topic": "c"})["seen"] == ["a", "c"]
+    assert verify(server, thread)["ok"]
+
+
+@pytest.mark.parametrize("kind", [CHECKPOINT, WRITES])
+def test_a_paused_subgraph_that_has_lost_a_record_is_not_resumed(server, kind):
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "desk", input={"topic": "a"})
+    answer(server, thread, "one")
+    inner = records(server, thread, CHECKPOINT)[-1].checkpoint
+    remove(server, [record for record in records(server, thread, kind) if record.checkpoint == inner][-1])
+    assert answer(server, thread, "two")["__error__"]["error"] == "DamagedState"
+    [damage] = verify(server, thread)["damage"]
+    assert (damage["checkpoint_id"], damage["checkpoint_ns"].partition(":")[0]) == (inner, "review")
+
+    restore(server, thread)
+    server.client.runs.wait(thread, "desk", input=None)
+    assert questions(server, thread) == ["first?"]
+    answer(server, thread, "1")
+    assert answer(server, thread, "2")["answers"] == ["1", "2"]
+
+
+def test_a_restore_that_cannot_be_made_says_why_and_changes_nothing(server):
+    thread = paid_thread(server, 1)
+    head = head_of(server, thread)
+    flip(server, records(server, thread, CHECKPOINT)[-1])
+    stored = records(server, thread)
+
+    def refusal(body, target=thread):
+        reply = server.http.post(f"/threads/{target}/restore", json=body)
+        return f"{reply.status_code} {reply.json()['detail']}"
+
+    assert refusal({"checkpoint_id": head}).startswith("409 checkpoint_id: it cannot be restored: ")
+    assert refusal({"checkpoint_id": "nope"}) == '404 checkpoint_id: the thread has no root checkpoint "nope"'
+    assert refusal({"checkpoint_id": ""}).startswith("422 checkpoint_id: it is empty")
+    assert refusal({"checkpoint_id": {"$ne": None}}).startswith("422 checkpoint_id")
+    assert refusal({"checkpoint": {"checkpoint_id": head}}) == "422 checkpoint: this route takes only checkpoint_id"
+    assert refusal({}, uuid.uuid4()).startswith("404")
+    assert records(server, thread) == stored
+
+    for record in records(server, thread, CHECKPOINT):
+        truncate(server, record)
+    assert verify(server, thread)["newest_intact_checkpoint_id"] is None
+    assert refusal({}) == "409 the thread has no intact checkpoint to restore"
+    server.client.runs.create(thread, "bank", input={"pay": 1}, after_seconds=3600)
+    assert refusal({}).startswith("409 thread")
+
+
+def test_a_prune_or_a_copy_does_not_hide_a_missing_head(server):
+    thread = paid_thread(server, 1, 2)
+    remove(server, records(server, thread, CHECKPOINT)[-1])
+    assert server.http.post("/threads/prune", json={"thread_ids": [thread], "strategy": "keep_latest"}).is_error
+    assert server.http.post(f"/threads/{thread}/copy", json={"latest_only": True}).is_error
+    copy = server.http.post(f"/threads/{thread}/copy").json()["thread_id"]
+    assert verify(server, copy)["damage"] == verify(server, thread)["damage"] != []
+
+
+def test_the_command_checks_every_thread(serve):
+    server = serve("integrity")
+    sound, damaged = paid_thread(server, 1), paid_thread(server, 2)
+
+    def run(*args):
+        command = [BINARY, "verify", "--config", server.config, *args]
+        return subprocess.run(command, env=server.env, capture_output=True, text=True, timeout=200, check=False)
+
+    assert (done := run()).returncode == 0
+    assert done.stderr.endswith("Threads checked: 2. Damaged: 0.\n")
+    victim = records(server, damaged, CHECKPOINT)[-1]
+    remove(server, victim)
+    assert (done := run()).returncode == 2
+    assert done.stdout.startswith(f"{damaged}: the head is damaged; the newest intact checkpoint is ")
+    assert done.stdout.endswith(f'  checkpoint "{victim.checkpoint}": record {victim.seq} is missing\n')
+    assert json.loads(run("--json").stdout) == verify(server, damaged)
+    assert run(sound).returncode == 0
+    assert (done := run(str(unknown := uuid.uuid4()))).returncode == 1
+    assert f"thread {unknown} not found" in done.stderr
+
+
+def test_every_checkpoint_says_what_made_it(server):
+    assistant = server.client.assistants.create("desk")["assistant_id"]
+    server.client.assistants.update(assistant, name="second")
+    thread = server.client.threads.create()["thread_id"]
+    forged = {"cairn_version": "forged", "assistant_version": 9}
+    server.client.runs.wait(thread, assistant, input={"topic": "a"}, metadata=forged, config={"configurable": forged})
+    [run] = server.client.runs.list(thread)
+    head = server.client.threads.get_state(thread, subgraphs=True)
+    code = {
+        "cairn_version": subprocess.check_output([BINARY, "version"], text=True).split()[1],
+        "langgraph_version": version("langgraph"),
+        "graph_id": "desk",
+        "graph_fingerprint": head["metadata"]["graph_fingerprint"],
+        "assistant_id": assistant,
+    }
+    assert len(code["graph_fingerprint"]) == 16
+    made = code | {"run_id": run["run_id"], "run_attempt": 1, "assistant_version": 2}
+    for state in [head, head["tasks"][0]["state"], *history(server, thread)]:
+        assert state["metadata"].items() >= made.items()
+
+    server.client.threads.update_state(thread, {"topic": "b"}, as_node="review")
+    updated = server.client.threads.get_state(thread)["metadata"]
+    assert updated.items() >= code.items()
+    assert "run_id" not in updated
+
+
+@pytest.mark.parametrize("route", ["edge", "send", "join", "subgraph", "persistent"])
+def test_resuming_at_a_node_that_is_gone_is_an_error(server, route):
+    old, new = ({"configurable": {"route": route, "node": node}} for node in ("approve", "sign_off"))
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "remodelled", input={"topic": "a"}, config=old)
+    assert verify(server, thread, load=True)["ok"]
+    stored = records(server, thread)
+
+    failure = answer(server, thread, "yes", "remodelled", config=new)["__error__"]
+    assert failure["error"] == "MissingNodeError"
+    assert "waits at node 'approve'" in failure["message"]
+    assert server.client.runs.wait(thread, "remodelled", config=new, raise_error=False)["__error__"] == failure
+    assert failure["message"] in verify(server, thread, load=True)["load"]["error"]
+    assert (server.client.threads.get(thread)["status"], records(server, thread)) == ("interrupted", stored)
+    assert answer(server, thread, "yes", "remodelled", config=old)["answers"] == ["yes"]
+
+
+@pytest.mark.parametrize("way_on", [{"input": {"topic": "b"}}, {"command": {"goto": "sign_off"}}])
+def test_a_thread_can_leave_a_node_that_is_gone(server, way_on):
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "remodelled", input={"topic": "a"})
+    new = {"configurable": {"node": "sign_off"}}
+    for request in (way_on, {}):
+        parts = list(server.client.runs.stream(thread, "remodelled", config=new, stream_mode="tasks", **request))
+        assert [part.data["name"] for part in parts if part.event == "tasks"] == ["sign_off", "sign_off"]
