@@ -24,7 +24,9 @@ func matchesModel(t *thread) {
 			for range 40 {
 				p.move()
 				p.check()
+				p.intact(p.state)
 			}
+			p.restoreAny()
 			t.ok(t.begin().Prune(t.Context(), 0, nil))
 			t.equal("usage after pruning all", t.usage(), checkpoints.Usage{})
 		})

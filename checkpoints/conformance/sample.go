@@ -2,17 +2,17 @@ package conformance
 
 import (
 	"bytes"
-	_ "embed" // for the sample
+	"embed"
 	"encoding/json"
 	"os"
 
 	"github.com/cairn-server/cairn/checkpoints"
 )
 
-// formatOne is a thread as format 1 stored it. Never make it anew: add a sample for each new format.
+// samples are threads as they were once stored. Never make one anew: add one for each new format or kind of record.
 //
-//go:embed testdata/format1.json
-var formatOne []byte
+//go:embed testdata/*.json
+var samples embed.FS
 
 // sample is stored records, with what they must read as.
 type sample struct {
@@ -25,12 +25,21 @@ type sample struct {
 
 func sampleStillOpens(t *thread) {
 	if path := os.Getenv("CAIRN_TEST_WRITE_SAMPLE"); path != "" {
-		t.ok(os.WriteFile(path, makeSample(t.sibling(2)), 0o600))
+		t.ok(os.WriteFile(path, makeSample(t.sibling(100)), 0o600))
 	}
-	var want sample
-	t.ok(json.Unmarshal(formatOne, &want))
-	t.ok(t.Backend.Fill(t.Context(), t.key, want.Records))
-	t.equal("sample", readSample(t, want.State, want.InlineState), want)
+	files, err := samples.ReadDir("testdata")
+	t.ok(err)
+	for i, file := range files {
+		t.sub(file.Name(), int64(i+1), func(t *thread) {
+			encoded, err := samples.ReadFile("testdata/" + file.Name())
+			t.ok(err)
+			var want sample
+			t.ok(json.Unmarshal(encoded, &want))
+			t.ok(t.Backend.Fill(t.Context(), t.key, want.Records))
+			t.equal("sample", readSample(t, want.State, want.InlineState), want)
+			t.intact(want.State)
+		})
+	}
 }
 
 func readSample(t *thread, state, inline checkpoints.StateRef) sample {
@@ -48,7 +57,7 @@ func readSample(t *thread, state, inline checkpoints.StateRef) sample {
 	return got
 }
 
-// makeSample stores every kind of record: whole and delta, compressed and not, live and retired.
+// makeSample stores every kind of record: whole and delta, compressed and not, live, retired and restored.
 func makeSample(t *thread) []byte {
 	c := newChat(t)
 	c.turns(1, func() {
@@ -62,7 +71,10 @@ func makeSample(t *thread) []byte {
 	})
 	s := t.begin()
 	t.ok(s.Prune(t.Context(), 1, c.state))
-	encoded, err := json.Marshal(readSample(t, c.state, s.render([]byte(`{"values":{}}`), nil)))
+	s.restore("plain id")
+	inline := s.render([]byte(`{"values":{}}`), nil)
+	s.end()
+	encoded, err := json.Marshal(readSample(t, c.state, inline))
 	t.ok(err)
 	return append(encoded, '\n')
 }
