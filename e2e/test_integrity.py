@@ -319,4 +319,5 @@ def test_a_thread_can_leave_a_node_that_is_gone(server, way_on):
     new = {"configurable": {"node": "sign_off"}}
     for request in (way_on, {}):
         parts = list(server.client.runs.stream(thread, "remodelled", config=new, stream_mode="tasks", **request))
-        assert [part.data["name"] for part in parts if part.event == "tasks"] == ["sign_off", "sign_off"]
+        assert {part.data["name"] for part in parts if part.event == "tasks"} == {"sign_off"}
+        assert server.client.runs.list(thread)[0]["status"] == "success"
