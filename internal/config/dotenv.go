@@ -26,23 +26,29 @@ var (
 		`\a`, "\a", `\b`, "\b", `\f`, "\f", `\n`, "\n", `\r`, "\r", `\t`, "\t", `\v`, "\v")
 )
 
-// parseDotenv returns the variables of an env file, and why it skipped any
-// lines. The reasons never quote a line, which may hold a secret.
-func parseDotenv(text string) (env map[string]string, skipped []string) {
+// parseDotenv returns the variables of an env file, and what is amiss with any
+// lines. The remarks never quote a line, which may hold a secret.
+func parseDotenv(text string) (env map[string]string, remarks []string) {
 	env = map[string]string{}
+	// Files that were joined each bring their byte order mark.
+	text = strings.ReplaceAll(text, "\n\ufeff", "\n")
 	for rest := strings.TrimSpace(text); rest != ""; rest = strings.TrimSpace(rest) {
 		start := len(strings.TrimRightFunc(text, unicode.IsSpace)) - len(rest)
+		line := strings.Count(text[:start], "\n") + 1
 		var name, value, problem string
 		name, value, rest, problem = cutAssignment(rest)
 		switch {
 		case problem != "":
 			delete(env, name) // A name alone on a line takes back its earlier value.
-			skipped = append(skipped, fmt.Sprintf("line %d is skipped: %s", strings.Count(text[:start], "\n")+1, problem))
+			remarks = append(remarks, fmt.Sprintf("line %d is skipped: %s", line, problem))
 		case name != "":
+			if doubt := doubtAbout(name, value, env); doubt != "" {
+				remarks = append(remarks, fmt.Sprintf("line %d: %s", line, doubt))
+			}
 			env[name] = expand(value, env)
 		}
 	}
-	return env, skipped
+	return env, remarks
 }
 
 // cutAssignment takes one statement off the text. A comment has neither name nor problem.

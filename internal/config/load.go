@@ -209,9 +209,9 @@ func (p *Project) readEnvFile(env node) {
 	case err != nil:
 		env.fail("%s: %v", p.EnvFile, err)
 	default:
-		var skipped []string
-		p.Env, skipped = parseDotenv(text)
-		for _, reason := range skipped {
+		var remarks []string
+		p.Env, remarks = parseDotenv(text)
+		for _, reason := range remarks {
 			p.Warnings = append(p.Warnings, p.EnvFile+": "+reason)
 		}
 	}

@@ -187,6 +187,7 @@ GONE
 	same(t, p.Warnings, []string{
 		p.EnvFile + ": line 9 is skipped: it does not have the form NAME=value",
 		p.EnvFile + ": line 10 is skipped: text follows the closing quote of TRAILING",
+		p.EnvFile + ": line 12: LAST is set a second time, and this value wins",
 		p.EnvFile + ": line 14 is skipped: it does not have the form NAME=value",
 	})
 	has := func(entry string) bool { return slices.Contains(p.Environ(), entry) }
