@@ -59,10 +59,12 @@ func bufferBody(r *http.Request) ([]byte, error) {
 	for parts, size := [][]byte{head}, int64(smallBody); ; {
 		part, err := readPart(r.Body)
 		size += int64(len(part))
-		if !take(&e.server.buffered, size-e.buffered, options.Limits.BufferedBodyBytes) {
+		// A body that auth has read is read again, and keeps its share.
+		share := max(size, e.buffered)
+		if !take(&e.server.buffered, share-e.buffered, options.Limits.BufferedBodyBytes) {
 			return nil, fault.OverLimit("CAIRN_MAX_BUFFERED_BODY_BYTES", options.Limits.BufferedBodyBytes, "too many large bodies are arriving at once")
 		}
-		e.buffered, parts = size, append(parts, part)
+		e.buffered, parts = share, append(parts, part)
 		if errors.Is(err, io.EOF) {
 			return bytes.Join(parts, nil), nil
 		} else if err != nil {

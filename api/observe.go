@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	"github.com/go-chi/chi/v5"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/tracing"
 )
 
@@ -78,6 +81,7 @@ func (s *Server) report(r *http.Request, e *exchange, began time.Time) {
 	if span := trace.SpanContextFromContext(r.Context()); span.IsSampled() {
 		attrs = append(attrs, slog.String("trace_id", span.TraceID().String()))
 	}
+	attrs = append(attrs, slog.GroupAttrs("headers", loggedHeaders(s.options.LoggedHeaders, r.Header)...))
 	slog.LogAttrs(r.Context(), level, "request", attrs...)
 }
 
@@ -103,4 +107,23 @@ func clip(text string) string {
 		return strings.ToValidUTF8(text[:longest], "") + "..."
 	}
 	return text
+}
+
+// secretHeader errs on the side of hiding, since a project's pattern may be as wide as "*".
+var secretHeader = regexp.MustCompile(`auth|cookie|credential|jwt|key|password|secret|session|signature|token|^x-cairn-`)
+
+func loggedHeaders(rules config.HeaderRules, header http.Header) (logged []slog.Attr) {
+	if len(rules.Includes) == 0 {
+		return nil
+	}
+	for _, sent := range slices.Sorted(maps.Keys(header)) {
+		switch name := strings.ToLower(sent); {
+		case !rules.Selects(name):
+		case secretHeader.MatchString(name):
+			logged = append(logged, slog.String(name, "[redacted]"))
+		default:
+			logged = append(logged, slog.String(clip(name), clip(strings.Join(header[sent], ", "))))
+		}
+	}
+	return logged
 }

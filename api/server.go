@@ -31,6 +31,8 @@ type Options struct {
 	// Dependencies are what /ready checks.
 	Dependencies []Dependency
 	Limits       config.Limits
+	// LoggedHeaders go into the access log.
+	LoggedHeaders config.HeaderRules
 
 	Version      string
 	Heartbeat    time.Duration

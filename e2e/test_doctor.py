@@ -73,7 +73,7 @@ def test_init_overwrites_nothing(tmp_path):
 
 def test_doctor_writes_beside_a_running_server_and_leaves_nothing(server, project):
     report = doctor(project, "--port", server.port, env=server.env)
-    assert {"interpreter", "graph", "postgres", "schema", "checkpoints", "store"} <= lines(report, "ok").keys()
+    assert {"auth", "interpreter", "graph", "postgres", "schema", "checkpoints", "store"} <= lines(report, "ok").keys()
     assert "in use" in lines(report, "warn")["address"]
     assert server.client.threads.search(metadata={"cairn_doctor": True}) == []
     assert server.sql("SELECT count(*) FROM store_items") == [(0,)]
@@ -103,11 +103,12 @@ def test_doctor_reports_all_that_fails_and_how_to_mend_it(tmp_path):
     (tmp_path / "agent.py").write_text("import not_installed")
     report = doctor(
         tmp_path,
+        CAIRN_JWT_JWKS_URL=f"http://127.0.0.1:{free_port()}/keys",
         DATABASE_URI=f"postgres://me:hush@127.0.0.1:{free_port()}/db",
         OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{free_port()}",
     )
     failures = lines(report, "FAIL")
-    assert failures.keys() == {"traces", "graphs", "postgres"}
+    assert failures.keys() == {"traces", "auth", "graphs", "postgres"}
     assert all("To mend it: " in text for text in failures.values())
     assert "No module named 'not_installed'" in failures["graphs"]
     assert "hush" not in report

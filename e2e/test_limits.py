@@ -203,13 +203,15 @@ def test_open_streams(server):
 
 
 def test_rate(serve):
-    server = serve("flows", env={"CAIRN_RATE_LIMIT_PER_MINUTE": 1, "CAIRN_RATE_LIMIT_BURST": 3})
+    keys = f"ann:{'a' * 16},bo:{'b' * 16}"
+    server = serve("flows", env={"CAIRN_RATE_LIMIT_PER_MINUTE": 1, "CAIRN_RATE_LIMIT_BURST": 3, "CAIRN_API_KEYS": keys})
     cap_memory(server.process.pid)
-    answers = [server.http.post("/threads/count") for _ in range(200)]
+    answers = [server.http.post("/threads/count", headers={"x-api-key": "a" * 16}) for _ in range(100)]
     assert [response.status_code for response in answers[:4]] == [200, 200, 200, 429]
     refused(answers[3], 429, "CAIRN_RATE_LIMIT_PER_MINUTE (1)")
     assert int(answers[3].headers["Retry-After"]) <= 60
-    assert [server.http.get(probe).status_code for probe in ("/ok", "/ready")] == [200, 200]
+    assert {server.http.get(probe).status_code for probe in ("/ok", "/ready") * 4} == {200}
+    assert server.http.post("/threads/count", headers={"x-api-key": "b" * 16}).status_code == 200
 
 
 def test_slow_clients_time_out_and_streams_do_not(impatient):

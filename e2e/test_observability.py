@@ -126,6 +126,14 @@ def test_the_log_leaves_out_queries_and_probes(server):
     assert "a-probe" not in server.log
 
 
+def test_the_log_has_the_headers_asked_for_but_no_credential(server):
+    secrets = dict.fromkeys(("authorization", "cookie", "x-shop-api-key"), "hush")
+    others = {"X-Shop-Region": "north", "X-Shop-Debug": "1", "X-Request-Id": "with-headers"}
+    server.http.get("/info", headers=secrets | others)
+    wanted = dict.fromkeys(secrets, "[redacted]") | {"x-shop-region": "north"}
+    assert logged(server, request_id="with-headers")["headers"] == wanted
+
+
 def test_metrics_count_runs_steps_and_commits(server):
     names = ("step_duration_seconds_count", "checkpoint_bytes_total", "checkpoint_commit_lag_seconds_count")
     steps, written, commits = (metric(server, name) for name in names)

@@ -127,7 +127,7 @@ func (c *devCommand) reload(ctx context.Context, s *services, first *config.Proj
 // serverSide is what a reload cannot change.
 func serverSide(project *config.Project) []any {
 	settings, _ := project.Settings()
-	return []any{settings, project.Store, project.Checkpointer, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS, project.Routes, project.Auth.Path != nil, project.Auth.Cache}
+	return []any{settings, project.Store, project.Checkpointer, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS, project.Routes, project.LoggedHeaders, project.Auth.Path != nil, project.Auth.Cache}
 }
 
 func greet(url string, project *config.Project, settings config.Settings, dataDir string) {

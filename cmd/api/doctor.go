@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -37,9 +36,13 @@ func (c *doctorCommand) Run(signals signals) error {
 	}
 	d.checkAddress(ctx)
 	d.checkTracing(ctx)
+	entry := d.checkAuth(ctx)
+	if entry != nil {
+		defer entry.close()
+	}
 	pool := newPool(d.settings)
 	defer pool.Close()
-	loaded := d.checkGraphs(ctx, pool)
+	loaded := d.checkGraphs(ctx, entry, pool)
 	d.checkData(ctx, pool, loaded)
 	return d.verdict()
 }
@@ -69,7 +72,7 @@ func (d *doctor) checkConfig() bool {
 }
 
 func (d *doctor) checkAddress(ctx context.Context) {
-	address := net.JoinHostPort(d.Host, strconv.Itoa(int(d.Port)))
+	address := d.address()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
@@ -78,6 +81,30 @@ func (d *doctor) checkAddress(ctx context.Context) {
 		_ = listener.Close()
 		d.ok("address", "%s is free", address)
 	}
+}
+
+// checkAuth returns nil if the server would refuse to start.
+func (d *doctor) checkAuth(ctx context.Context) *gate {
+	address, err := net.ResolveTCPAddr("tcp", d.address())
+	if err != nil {
+		return nil // checkAddress has said so
+	}
+	entry, err := openGate(ctx, address, d.project, d.settings)
+	if d.failed("auth", err, "") {
+		return nil
+	}
+	switch guard, err := entry.guard(ctx, d.settings.Auth, func(string) bool { return false }); {
+	case d.failed("auth", err, "correct the CAIRN_JWT_ variables"):
+	case entry.localOnly:
+		d.ok("auth", "none, and only this machine can connect")
+	case guard == nil:
+		d.warn("auth", "none: whoever reaches %s can read and change everything", d.address())
+	case entry.custom != nil:
+		d.ok("auth", "the project's own handlers, which load with its graphs")
+	default:
+		d.ok("auth", "built in")
+	}
+	return entry
 }
 
 func (d *doctor) checkTracing(ctx context.Context) {
@@ -91,7 +118,7 @@ func (d *doctor) checkTracing(ctx context.Context) {
 	}
 }
 
-func (d *doctor) checkGraphs(ctx context.Context, pool *workers.Pool) bool {
+func (d *doctor) checkGraphs(ctx context.Context, entry *gate, pool *workers.Pool) bool {
 	program, err := d.find(d.project, d.dataDir(d.project.Dir))
 	if d.failed("interpreter", err, "") {
 		return false
@@ -99,7 +126,12 @@ func (d *doctor) checkGraphs(ctx context.Context, pool *workers.Pool) bool {
 	d.ok("interpreter", "%s", strings.Join(strings.Fields(program.Python+" "+program.Node), " "))
 	ctx, cancel := patiently(ctx)
 	defer cancel()
-	if _, err = pool.Load(ctx, program); d.failed("graphs", err, "correct the code or its path in langgraph.json, or install what it imports") {
+	if entry != nil {
+		err = entry.load(ctx, pool, program)
+	} else {
+		_, err = pool.Load(ctx, program)
+	}
+	if d.failed("graphs", err, "correct the code or its path in langgraph.json, or install what it imports") {
 		return false
 	}
 	for _, graph := range d.project.Graphs {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strconv"
 	"time"
 )
 
@@ -18,11 +17,10 @@ type healthCommand struct {
 func (c *healthCommand) Run(signals signals) error {
 	ctx, cancel := context.WithTimeout(signals.stop, 5*time.Second)
 	defer cancel()
-	host := c.Host
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
+	if c.Host == "" || net.ParseIP(c.Host).IsUnspecified() {
+		c.Host = "127.0.0.1"
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+net.JoinHostPort(host, strconv.Itoa(int(c.Port)))+"/ready", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.address()+"/ready", nil)
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,8 @@ type addressFlags struct {
 	Port uint16 `help:"Port to listen on; 0 picks a free one." default:"8123" env:"LANGGRAPH_SERVER_PORT,PORT"`
 }
 
+func (f addressFlags) address() string { return net.JoinHostPort(f.Host, strconv.Itoa(int(f.Port))) }
+
 // serverFlags are those of both serve and dev.
 type serverFlags struct {
 	projectFlags
@@ -49,7 +51,7 @@ func (c *serveCommand) Run(signals signals) error {
 func (f serverFlags) serve(signals signals, program workers.Program, settings config.Settings, role string, ready func(s *services, url string)) error {
 	ctx := signals.stop
 	// First, so that a port in use is reported before anything slow.
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.Host, strconv.Itoa(int(f.Port))))
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.address())
 	if err != nil {
 		return fmt.Errorf("%w; choose another with --host and --port", err)
 	}

@@ -102,7 +102,7 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 	})
 	s.addCoreDependencies(settings, database, hub)
 	s.api = api.New(api.Options{
-		Dependencies: s.dependencies, Limits: settings.Limits,
+		Dependencies: s.dependencies, Limits: settings.Limits, LoggedHeaders: project.LoggedHeaders,
 		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Crons: schedules, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
 		Guard: guard, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,

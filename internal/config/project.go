@@ -40,6 +40,8 @@ type Project struct {
 	CORS   *CORS
 	Routes Routes
 	Auth   CustomAuth
+	// LoggedHeaders is "http.logging_headers".
+	LoggedHeaders HeaderRules
 	// Warnings name what the operator should know but does not stop the server.
 	Warnings []string
 }

@@ -106,6 +106,7 @@ func (p *Project) readHTTP(root node) {
 		p.Webhooks = webhooks.raw()
 	}
 	p.DisableWebhooks = root.get("http.disable_webhooks").flag(false)
+	p.LoggedHeaders = readHeaderRules(root.get("http.logging_headers"))
 
 	cors := root.get("http.cors")
 	if !cors.present() {

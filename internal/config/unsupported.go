@@ -41,7 +41,6 @@ var unsupported = []option{
 	{key: "http.app", otherwise: "its routes, middleware and lifespan would not run"},
 	{key: "http.middleware_order", fine: []string{"middleware_first"}, otherwise: "no middleware would run"},
 	{key: "http.enable_custom_route_auth", fine: off, otherwise: leftOpen},
-	{key: "http.logging_headers", harmless: true, otherwise: "headers are not logged"},
 	{key: "priority", otherwise: "runs would start oldest first"},
 	{key: "ui", harmless: true, otherwise: noUI},
 	{key: "ui_config", harmless: true, otherwise: noUI},
