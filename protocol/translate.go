@@ -18,10 +18,16 @@ const interruptKey = "__interrupt__"
 type Translator struct {
 	// missed says that events were lost since the last run's end.
 	missed bool
+	// inGap says that the last event was a gap, which need not be told twice.
+	inGap bool
 }
 
 // Translate gives one event or none, except at the end of a run.
 func (t *Translator) Translate(logged events.Event) []Event {
+	if t.inGap && logged.Name == events.Gap {
+		return nil
+	}
+	t.inGap = logged.Name == events.Gap
 	e := Event{Seq: logged.ID, run: logged.Run, at: logged.Time(), data: logged.Data}
 	if e.at.IsZero() {
 		e.at = time.Now()

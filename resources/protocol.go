@@ -3,6 +3,7 @@ package resources
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -70,4 +71,18 @@ func (r *Runs) LastStarted(ctx context.Context, thread Thread) (Run, int64, erro
 		err = nil
 	}
 	return last.Run, last.Epoch, err
+}
+
+// LastBranch returns the last run of the past while that a command started from an earlier checkpoint, or the zero Run.
+func (r *Runs) LastBranch(ctx context.Context, thread Thread, while time.Duration) (Run, error) {
+	const query = `
+		SELECT ` + runColumns + ` FROM (SELECT * FROM cairn.runs WHERE thread_id = $1 ORDER BY created_at DESC LIMIT 50) r
+		WHERE ` + isActive + ` OR updated_at > now() - $2::interval ORDER BY created_at DESC`
+	recent, err := db.All(ctx, r.db, scanRun, query, thread.ID, while)
+	for _, run := range recent {
+		if run.Kwargs.Protocol && run.Kwargs.Start().ID != "" {
+			return run, err
+		}
+	}
+	return Run{}, err
 }

@@ -96,3 +96,6 @@ func (p *pulses) poll(ctx context.Context) error {
 	}
 	return nil
 }
+
+// AnnounceThread wakes the subscriptions that wait for a thread to exist.
+func (r *Runner) AnnounceThread(id uuid.UUID) { r.options.Notices.Send(topicNewThread, id.String()) }

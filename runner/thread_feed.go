@@ -25,8 +25,9 @@ type ThreadFeed struct {
 	unwatch    func()
 
 	// feed is nil until the thread exists.
-	feed   *Feed
-	thread resources.Thread
+	feed       *Feed
+	thread     resources.Thread
+	superseded func(events.Event) bool
 	// through is the ID of the last event that the client has had.
 	through int64
 	// settled is the ID of the last end that the client is not owed.
@@ -107,7 +108,9 @@ func (f *ThreadFeed) look(ctx context.Context) error {
 	case f.feed == nil && !events.Possible(f.through, thread.Epoch):
 		err = fault.New(fault.Invalid, "since: thread %s has had no event %d", f.id, f.through)
 	case f.feed == nil:
-		f.feed, err = f.runner.FollowThread(ctx, thread, f.through)
+		if f.superseded, err = f.runner.superseded(ctx, thread, f.through); err == nil {
+			f.feed, err = f.runner.FollowThread(ctx, thread, f.through)
+		}
 	case thread.Key != f.thread.Key:
 		err = fault.New(fault.NotFound, "thread %s was deleted", f.id)
 	}
@@ -127,7 +130,7 @@ func (f *ThreadFeed) Next(ctx context.Context) (batch []events.Event, err error)
 		if f.held, err = f.fetch(ctx); err != nil {
 			return nil, err
 		}
-		f.held = slices.DeleteFunc(slices.Clone(f.held), func(e events.Event) bool { return e.ID != 0 && e.ID <= f.through })
+		f.held = slices.DeleteFunc(slices.Clone(f.held), func(e events.Event) bool { return e.ID != 0 && e.ID <= f.through || f.superseded(e) })
 	}
 	// A subscription outlives runs, and the thread may have changed hands between them.
 	if slices.ContainsFunc(f.held, func(e events.Event) bool { return e.Name == "metadata" }) {
@@ -204,8 +207,14 @@ func (f *ThreadFeed) Replay(ctx context.Context, after int64, each func(events.E
 	if f.feed == nil || after >= f.through {
 		return nil
 	}
-	err := f.runner.replay(ctx, events.Query{Thread: f.thread.Key, After: after}, f.through, func(event events.Event) error {
-		after = max(after, event.ID)
+	superseded, err := f.runner.superseded(ctx, f.thread, after)
+	if err != nil {
+		return err
+	}
+	err = f.runner.replay(ctx, events.Query{Thread: f.thread.Key, After: after}, f.through, func(event events.Event) error {
+		if after = max(after, event.ID); superseded(event) {
+			return nil
+		}
 		return each(event)
 	})
 	for _, event := range f.standInBetween(after, f.through) {
@@ -215,34 +224,3 @@ func (f *ThreadFeed) Replay(ctx context.Context, after int64, each func(events.E
 	}
 	return err
 }
-
-// ReplayRun gives the retained events of one of the thread's runs.
-func (r *Runner) ReplayRun(ctx context.Context, thread resources.Thread, run uuid.UUID, each func(events.Event) error) error {
-	return r.replay(ctx, events.Query{Thread: thread.Key, Run: run, After: events.Start}, events.LastID(thread.Epoch), each)
-}
-
-// replay waits for nothing that has yet to be emitted.
-func (r *Runner) replay(ctx context.Context, query events.Query, through int64, each func(events.Event) error) error {
-	subscription, err := r.options.Events.Subscribe(ctx, query)
-	if err != nil {
-		return err
-	}
-	defer subscription.Close()
-	for {
-		batch, err := subscription.Pending(ctx)
-		if err != nil || len(batch) == 0 {
-			return err
-		}
-		for _, event := range batch {
-			if event.ID > through {
-				return nil
-			}
-			if err := each(event); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// AnnounceThread wakes the subscriptions that wait for a thread to exist.
-func (r *Runner) AnnounceThread(id uuid.UUID) { r.options.Notices.Send(topicNewThread, id.String()) }
