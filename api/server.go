@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/cairn-server/cairn/archive"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/internal/config"
@@ -26,6 +27,7 @@ type Options struct {
 	Runner     *runner.Runner
 	Store      store.Store
 	Crons      *crons.Crons
+	Archives   *archive.Archives
 	Workers    *workers.Pool
 	DB         *db.DB
 	// Dependencies are what /ready checks.
@@ -80,6 +82,7 @@ func New(options Options) *Server {
 		s.stateRoutes(on)
 		s.checkpointRoutes(on)
 		s.integrityRoutes(on)
+		s.archiveRoutes(on)
 		s.runRoutes(on)
 		s.protocolRoutes(on)
 		s.cronRoutes(on)

@@ -174,6 +174,8 @@ func (r Record) label() string {
 		return fmt.Sprintf("value %d", r.Seq)
 	case KindWrites:
 		return fmt.Sprintf("record %d of task writes", r.Seq)
+	case KindLedger:
+		return fmt.Sprintf("ledger %d", r.Seq)
 	case kindStateRef:
 		return "its reference"
 	default:

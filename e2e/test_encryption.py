@@ -165,6 +165,7 @@ def test_the_life_of_a_key(serve, nobody):
     }
     early = cairn(server, "reencrypt", **rotating)
     assert (early.returncode, f"a replica still encrypts with key {old}" in early.said) == (1, True)
+    assert keys_in_use(server) == {old}
     restart(server, **rotating)
     [new] = keys_in_use(server) - {old}
     assert secret.read() == secret.seen

@@ -3,6 +3,7 @@ package encryption
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // Register refuses keys that cannot read all that is stored, and otherwise notes that the current one is in use.
@@ -21,15 +23,26 @@ func Register(ctx context.Context, database *db.DB, lease time.Duration) error {
 		if _, err := tx.Exec(ctx, `LOCK cairn.encryption_keys IN SHARE ROW EXCLUSIVE MODE`); err != nil {
 			return err
 		}
-		missing, err := db.All(ctx, tx, pgx.RowTo[string], `SELECT key_id FROM cairn.encryption_keys WHERE key_id <> ALL($1) ORDER BY 1`, keys.IDs())
-		if err != nil {
+		if err := requireAll(ctx, tx, keys); errors.Is(err, keyring.ErrMissingKey) {
+			return fmt.Errorf("%w. Nothing was changed; to rotate, keep the old key in CAIRN_AES_READ_KEYS until `cairn reencrypt` retires it", err)
+		} else if err != nil {
 			return err
-		}
-		if len(missing) > 0 {
-			return fmt.Errorf("%w. Nothing was changed; to rotate, keep the old key in CAIRN_AES_READ_KEYS until `cairn reencrypt` retires it", keys.Missing(missing...))
 		}
 		return markInUse(ctx, tx, keys.CurrentID(), lease)
 	})
+}
+
+func requireAll(ctx context.Context, q db.Querier, keys *keyring.Keyring) error {
+	missing, err := db.All(ctx, q, pgx.RowTo[string], `SELECT key_id FROM cairn.encryption_keys WHERE key_id <> ALL($1) ORDER BY 1`, keys.IDs())
+	if len(missing) > 0 {
+		return keys.Missing(missing...)
+	}
+	return err
+}
+
+// Ready fails once another replica has begun to use a key that this one lacks. It then claims no runs.
+func Ready(ctx context.Context, database *db.DB) error {
+	return requireAll(ctx, database, database.Keys())
 }
 
 func markInUse(ctx context.Context, q db.Querier, id string, lease time.Duration) error {
@@ -58,28 +71,28 @@ func pause(ctx context.Context, length time.Duration) error {
 	return ctx.Err()
 }
 
-// oldKey is a key other than the current one that data may be under.
-type oldKey struct {
+// OldKey is a key other than the current one that data may be under.
+type OldKey struct {
 	ID    string
 	Until time.Time
 	// Left is how long it still counts as in use.
 	Left time.Duration
 }
 
-// unusedKeys returns the old keys once their last users' marks have run out, or fails if one is renewed.
-func unusedKeys(ctx context.Context, database *db.DB) ([]oldKey, error) {
+// UnusedKeys returns the old keys once their last users' marks have run out, or fails if one is renewed.
+func UnusedKeys(ctx context.Context, database *db.DB) ([]OldKey, error) {
 	const query = `SELECT key_id, in_use_until, in_use_until - now() FROM cairn.encryption_keys WHERE key_id <> $1 ORDER BY 1`
-	var first []oldKey
+	var first []OldKey
 	for {
-		keys, err := db.All(ctx, database, pgx.RowToStructByPos[oldKey], query, database.Keys().CurrentID())
-		if err != nil || !slices.ContainsFunc(keys, func(key oldKey) bool { return key.Left > 0 }) {
+		keys, err := db.All(ctx, database, pgx.RowToStructByPos[OldKey], query, database.Keys().CurrentID())
+		if err != nil || !slices.ContainsFunc(keys, func(key OldKey) bool { return key.Left > 0 }) {
 			return keys, err
 		}
 		if first == nil {
 			first = keys
 		}
 		for _, key := range keys {
-			if !slices.ContainsFunc(first, func(was oldKey) bool { return was.ID == key.ID && was.Until.Equal(key.Until) }) {
+			if !slices.ContainsFunc(first, func(was OldKey) bool { return was.ID == key.ID && was.Until.Equal(key.Until) }) {
 				return nil, stillInUse(key.ID)
 			}
 		}
@@ -94,7 +107,7 @@ func stillInUse(id string) error {
 }
 
 // retire forgets a key, unless it has been used since it was listed.
-func retire(ctx context.Context, database *db.DB, key oldKey) error {
+func retire(ctx context.Context, database *db.DB, key OldKey) error {
 	tag, err := database.Exec(ctx, `DELETE FROM cairn.encryption_keys WHERE key_id = $1 AND in_use_until = $2`, key.ID, key.Until)
 	if err == nil && tag.RowsAffected() == 0 {
 		return stillInUse(key.ID)

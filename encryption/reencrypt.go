@@ -28,12 +28,8 @@ type Outcome struct {
 }
 
 // Reencrypt puts all that is stored under the current key, or with none decrypts it, and then retires
-// the other keys. It is safe beside running replicas. threads makes one pass over their checkpoints.
-func Reencrypt(ctx context.Context, database *db.DB, threads func(context.Context, *Outcome) error) (total Outcome, err error) {
-	old, err := unusedKeys(ctx, database)
-	if err != nil {
-		return total, err
-	}
+// the old keys. It is safe beside running replicas. threads makes one pass over their checkpoints.
+func Reencrypt(ctx context.Context, database *db.DB, old []OldKey, threads func(context.Context, *Outcome) error) (total Outcome, err error) {
 	// Rows move and threads are copied meanwhile, so only a pass that finds nothing is proof.
 	for passes := 1; ; passes++ {
 		pass, err := onePass(ctx, database, threads)

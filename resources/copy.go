@@ -89,40 +89,14 @@ func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, re
 	return made, err
 }
 
-// copyOf first marks the new key for deletion, and lifts the mark in the commit that makes the thread.
 func (t *Threads) copyOf(ctx context.Context, source original, request CopyRequest, lease time.Duration) (made Copy, err error) {
 	id := cmp.Or(request.Target, uuid.Must(uuid.NewV7()))
-	const mark = `
-		INSERT INTO cairn.deletions (storage_key, thread_id, due_at) VALUES (nextval('cairn.storage_keys'), $1, now() + $2::interval)
-		RETURNING storage_key, due_at`
-	type marked struct {
-		Key int64
-		Due time.Time
-	}
-	target, err := db.One(ctx, t.db, pgx.RowToStructByPos[marked], mark, id, copyCleanup)
-	if err != nil {
-		return Copy{}, err
-	}
-	committing := false
-	if err = t.saver.Copy(ctx, source.Key, target.Key, source.upTo(), source.StateRef, request.LatestOnly); err == nil {
-		err = t.db.Tx(ctx, func(tx db.Querier) error {
-			// Whoever takes up a deletion moves its time.
-			tag, err := tx.Exec(ctx, `DELETE FROM cairn.deletions WHERE storage_key = $1 AND due_at = $2`, target.Key, target.Due)
-			if err != nil {
-				return err
-			}
-			if tag.RowsAffected() == 0 {
-				return fault.New(fault.Unavailable, "copying thread %s took too long", source.ID)
-			}
-			made, err = insertCopy(ctx, tx, source, id, target.Key, lease)
-			committing = err == nil
-			return err
-		})
-	}
-	// A commit that failed may yet have happened. Either way it left the mark right.
-	if err != nil && !committing {
-		t.abandonCopy(ctx, id, target.Key)
-	}
+	err = t.assemble(ctx, id, func(key int64) error {
+		return t.saver.Copy(ctx, source.Key, key, source.upTo(), source.StateRef, request.LatestOnly)
+	}, func(tx db.Querier, key int64) error {
+		made, err = insertCopy(ctx, tx, source, id, key, lease)
+		return err
+	})
 	return made, err
 }
 

@@ -169,7 +169,9 @@ func plainState(thread uuid.UUID, checkpoint checkpoints.Checkpoint) resources.S
 	}
 	values := jsonx.Object{}
 	for key, value := range checkpoint.Channels {
-		values[key] = value.Data
+		if value.Type == resources.PlainJSON {
+			values[key] = value.Data
+		}
 	}
 	rest := jsonx.Merge(jsonx.Members(emptyState(thread).Rest), jsonx.Object{
 		"checkpoint": at(checkpoint.ID), "parent_checkpoint": at(checkpoint.ParentID),

@@ -15,12 +15,12 @@ type reencryptCommand struct {
 
 func (c *reencryptCommand) Run(signals signals) error {
 	ctx := signals.stop
-	o, err := c.openOffline(ctx, false)
+	o, err := c.openOffline(ctx, toChange)
 	if err != nil {
 		return err
 	}
 	defer o.database.close()
-	switch keys := o.settings.Keys; {
+	switch keys := o.keys; {
 	case c.AbandonKey != "":
 		if err := encryption.Abandon(ctx, o.database.DB, c.AbandonKey); err != nil {
 			return err
@@ -32,8 +32,13 @@ func (c *reencryptCommand) Run(signals signals) error {
 	case !c.Decrypt && !keys.Encrypts():
 		return errors.New("LANGGRAPH_AES_KEY is not set: set it, or pass --decrypt to store everything unencrypted")
 	}
+	// First, because what follows puts the new key on record.
+	old, err := encryption.UnusedKeys(ctx, o.database.DB)
+	if err != nil {
+		return err
+	}
 	return o.with(ctx, func(s *services) error {
-		outcome, err := encryption.Reencrypt(ctx, o.database.DB, s.runner.ResealThreads)
+		outcome, err := encryption.Reencrypt(ctx, o.database.DB, old, s.runner.ResealThreads)
 		fmt.Printf("Rewrote %d checkpoint records, %d fields and %d batches of events.\n", outcome.Records, outcome.Fields, outcome.EventBatches)
 		if outcome.Unreadable > 0 {
 			fmt.Printf("Left %d records and fields as they are: they are damaged, or under an abandoned key.\n", outcome.Unreadable)
@@ -42,7 +47,7 @@ func (c *reencryptCommand) Run(signals signals) error {
 			fmt.Printf("Key %s is retired: remove it from CAIRN_AES_READ_KEYS.\n", id)
 		}
 		if err == nil && !c.Decrypt {
-			fmt.Printf("Everything is encrypted with key %s.\n", o.settings.Keys.CurrentID())
+			fmt.Printf("Everything is encrypted with key %s.\n", o.keys.CurrentID())
 		}
 		return err
 	})

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/cairn-server/cairn/api"
+	"github.com/cairn-server/cairn/archive"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/encryption"
@@ -32,6 +33,7 @@ type services struct {
 	runner     *runner.Runner
 	api        *api.Server
 	gate       *gate
+	archives   *archive.Archives
 	// dependencies are what readiness checks.
 	dependencies []api.Dependency
 	// loops run in the background until the replica has drained.
@@ -101,8 +103,10 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		Version: version, Integrity: settings.Integrity,
 	})
 	s.addCoreDependencies(settings, database, hub)
+	s.archives = newArchives(project, settings, database, threads, saver)
 	s.api = api.New(api.Options{
 		Dependencies: s.dependencies, Limits: settings.Limits, LoggedHeaders: project.LoggedHeaders,
+		Archives:   s.archives,
 		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Crons: schedules, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
 		Guard: guard, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,

@@ -78,7 +78,8 @@ func (q qualified) encryptAll(args []any) []any {
 const secretColumn = "secret_"
 
 func (q qualified) decrypting(sql string, rows pgx.Rows) pgx.Rows {
-	if !strings.Contains(sql, secretColumn) {
+	// A cursor's columns are not in the statement that fetches them.
+	if !strings.Contains(sql, secretColumn) && !strings.HasPrefix(sql, "FETCH") {
 		return rows
 	}
 	return secretRows{rows, q}

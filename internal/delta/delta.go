@@ -69,7 +69,7 @@ func Parse(encoded []byte) (Delta, error) {
 }
 
 // Apply returns what a chain of deltas, oldest first, makes of base. It builds
-// none of the values in between.
+// none of the values in between, unless their steps multiply.
 func Apply(base []byte, chain []Delta) ([]byte, error) {
 	if len(chain) == 0 {
 		return base, nil
@@ -81,8 +81,16 @@ func Apply(base []byte, chain []Delta) ([]byte, error) {
 		}
 		size = d.size
 	}
+	steps, ok := fold(chain)
+	if !ok {
+		half, err := Apply(base, chain[:len(chain)/2])
+		if err != nil {
+			return nil, err
+		}
+		return Apply(half, chain[len(chain)/2:])
+	}
 	result := make([]byte, 0, size)
-	for _, s := range fold(chain) {
+	for _, s := range steps {
 		if s.literal != nil {
 			result = append(result, s.literal...)
 		} else {
@@ -93,11 +101,15 @@ func Apply(base []byte, chain []Delta) ([]byte, error) {
 }
 
 // fold joins halves, because joining one delta at a time is quadratic in the chain's length.
-func fold(chain []Delta) []step {
+func fold(chain []Delta) (_ []step, ok bool) {
 	if len(chain) == 1 {
-		return chain[0].steps
+		return chain[0].steps, true
 	}
-	first, second := fold(chain[:len(chain)/2]), fold(chain[len(chain)/2:])
+	first, okFirst := fold(chain[:len(chain)/2])
+	second, okSecond := fold(chain[len(chain)/2:])
+	if !okFirst || !okSecond {
+		return nil, false
+	}
 	joined := make([]step, 0, len(first)+len(second))
 	for _, s := range second {
 		if s.literal != nil {
@@ -114,6 +126,9 @@ func fold(chain []Delta) []step {
 			joined = append(joined, part)
 			done += part.size
 		}
+		if len(joined) > mostFolded {
+			return nil, false
+		}
 	}
-	return joined
+	return joined, true
 }

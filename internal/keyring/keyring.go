@@ -87,6 +87,14 @@ func New(current *Key, readOnly ...*Key) *Keyring {
 	return ring
 }
 
+// ReadOnly has the same keys, and encrypts with none.
+func (r *Keyring) ReadOnly() *Keyring {
+	if r == nil {
+		return nil
+	}
+	return &Keyring{byID: r.byID}
+}
+
 // Encrypts reports whether new data is to be encrypted.
 func (r *Keyring) Encrypts() bool { return r != nil && r.current != nil }
 

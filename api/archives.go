@@ -1,0 +1,95 @@
+package api
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/archive"
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+)
+
+func (s *Server) archiveRoutes(on routes) {
+	on(http.MethodGet, "/threads/{thread_id}/export", s.exportThread, needs(auth.ThreadsRead))
+	on(http.MethodPost, "/threads/import", s.importThread, forUsers)
+}
+
+// download sets its headers with the first bytes, so that until then an error can take its place.
+type download struct {
+	w      http.ResponseWriter
+	thread uuid.UUID
+	begun  bool
+}
+
+func (d *download) Write(data []byte) (int, error) {
+	if !d.begun {
+		d.begun = true
+		d.w.Header().Set("Content-Type", archive.MediaType)
+		d.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="%s.cairn"`, d.thread))
+	}
+	// In pieces, because a client's time to take a write is limited.
+	sent := 0
+	for piece := range slices.Chunk(data, smallBody) {
+		count, err := d.w.Write(piece)
+		if sent += count; err != nil {
+			return sent, err
+		}
+	}
+	return sent, nil
+}
+
+func (s *Server) exportThread(w http.ResponseWriter, r *http.Request) error {
+	thread, err := s.pathThread(r)
+	if err == nil {
+		err = s.holdStream(r)
+	}
+	if err != nil {
+		return err
+	}
+	out := &download{w: w, thread: thread.ID}
+	if err = s.options.Archives.Download(r.Context(), out, thread); err != nil && out.begun {
+		// A broken connection, and an archive without its end, tell the client.
+		slog.Warn("an export was cut off", "thread_id", thread.ID, "error", err)
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}
+
+type importQuery struct {
+	// ThreadID, if given, replaces the id in the archive.
+	ThreadID *uuid.UUID `json:"thread_id"`
+}
+
+func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
+	query, err := queryOf[importQuery](r)
+	if err == nil {
+		err = s.holdStream(r)
+	}
+	if err != nil {
+		return err
+	}
+	thread, err := s.options.Runner.ImportThread(r.Context(), s.options.Archives, archive.Upload{
+		Body: r.Body, As: query.ThreadID,
+		CheckJSON: func(part []byte) error {
+			// A run holds its request a few levels down.
+			if jsonx.Depth(part) > maxDepth+4 {
+				return fault.New(fault.Invalid, "archive: a part nests more than %d levels deep", maxDepth)
+			}
+			return checkValues(r, part)
+		},
+		Admit: func(request *resources.NewThread) error {
+			_, err := callerForNewThread(r, request)
+			return err
+		},
+	})
+	if err != nil {
+		return err
+	}
+	return s.replyThread(w, r, thread)
+}

@@ -1,0 +1,81 @@
+package checkpoints
+
+import (
+	"context"
+	"errors"
+	"slices"
+)
+
+// Portable moves threads in and out as records that no key is needed for. The Saver of New is one.
+type Portable interface {
+	// Export gives emit a thread's records as of one moment, oldest first, and then the reference to its state.
+	// It leaves out and counts altered records, unless the head needs them: that is ErrDamaged.
+	Export(ctx context.Context, source Source, emit func(Record) error) (altered int, err error)
+	// Import starts to fill an unused key with what Export gave. Untrusted is nil for records that Cairn is known to have made.
+	Import(thread int64, untrusted *Untrusted) *Import
+}
+
+// Source is a thread as its row was at one moment.
+type Source struct {
+	Thread int64
+	// Epoch is the last to export.
+	Epoch int64
+	State StateRef
+	// Head, if known, is the id of the newest root checkpoint.
+	Head string
+}
+
+func (s *storage) Export(ctx context.Context, source Source, emit func(Record) error) (altered int, err error) {
+	state, err := s.sealer.openState(source.State)
+	if err != nil {
+		return 0, err
+	}
+	// A sweep since the row was read shows in what is not there.
+	needed := slices.DeleteFunc([]int64{state.seq, state.ledger}, func(seq int64) bool { return seq == 0 })
+	emitPlain := func(records []Record) error {
+		for _, record := range records {
+			plain, err := unwrap(s.sealer.keys, record)
+			if errors.Is(err, ErrDamaged) {
+				altered++
+				continue
+			} else if err != nil {
+				return err
+			}
+			needed = slices.DeleteFunc(needed, func(seq int64) bool { return seq == record.Seq })
+			if err := emit(wrap(nil, record, plain)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	r := reader{storage: s, thread: source.Thread}
+	if err := r.walk(ctx, firstSeq(source.Epoch+1), emitPlain); err != nil {
+		return 0, err
+	}
+	if len(needed) > 0 {
+		return 0, blameState(damage("record %d is missing or altered", needed[0]))
+	}
+	if err := r.requireHead(ctx, source, altered > 0); err != nil || source.State == nil {
+		return altered, err
+	}
+	return altered, emitPlain([]Record{{Kind: kindStateRef, Data: source.State}})
+}
+
+// requireHead fails unless a run could go on from the thread.
+func (r reader) requireHead(ctx context.Context, source Source, thorough bool) error {
+	if source.Head != "" {
+		if head, err := r.Get(ctx, "", source.Head); err != nil {
+			return err
+		} else if head == nil {
+			return blame("", source.Head, damage("it is missing"))
+		}
+	}
+	if !thorough {
+		return nil
+	}
+	report, err := r.Verify(ctx, r.thread, source.State)
+	if err == nil && !report.HeadIntact {
+		return damage("the newest checkpoint cannot be read: restore the thread first")
+	}
+	return err
+}
