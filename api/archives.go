@@ -74,7 +74,7 @@ func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	thread, err := s.options.Runner.ImportThread(r.Context(), s.options.Archives, archive.Upload{
+	thread, err := s.options.Runner.ImportThread(r.Context(), callerOf(r), s.options.Archives, archive.Upload{
 		Body: r.Body, As: query.ThreadID,
 		CheckJSON: func(part []byte) error {
 			// A run holds its request a few levels down.

@@ -69,10 +69,7 @@ class Secret:
 
 def stored_keys(server):
     """The ids of the keys that records and events are under, "" for none. Compression hides these from a search."""
-    if getattr(server, "mongo", None) is None:
-        records = [data for (data,) in server.sql("SELECT data FROM checkpoint_records")]
-    else:
-        records = [record["data"] for record in server.mongo.cairn_records.find({"kind": {"$gt": 0}})]
+    records = [data for (data,) in server.sql("SELECT data FROM checkpoint_records")]
     records += [state for (state,) in server.sql("SELECT state FROM threads WHERE state IS NOT NULL")]
     batches = [events for (events,) in server.sql("SELECT events FROM event_batches")]
     assert records

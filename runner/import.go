@@ -10,13 +10,14 @@ import (
 )
 
 // ImportThread makes a thread from an upload, or makes nothing.
-func (r *Runner) ImportThread(ctx context.Context, archives *archive.Archives, upload archive.Upload) (resources.Thread, error) {
+func (r *Runner) ImportThread(ctx context.Context, caller auth.Caller, archives *archive.Archives, upload archive.Upload) (resources.Thread, error) {
 	made, err := archives.Receive(ctx, upload, r.options.Lease)
 	if err != nil {
 		return made, err
 	}
 	// The archive's rendering may show other values than its checkpoints hold, so the graph is asked.
 	err = r.changeClaimed(made, func(claimed *claimedThread) (resources.Change, error) {
+		claimed.actFor(caller)
 		if rendering := claimed.rerender(); rendering != nil {
 			return resources.Change{Rendering: rendering, KeepStatus: true}, nil
 		}

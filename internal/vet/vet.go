@@ -67,7 +67,7 @@ func New(lists ...json.RawMessage) Rules {
 		var paths [][]string
 		_ = json.Unmarshal(list, &paths)
 		for _, path := range paths {
-			rules.allowed[classAt(path)] = true
+			rules.allowed[classAt(path)] = len(path) > 0
 		}
 	}
 	return rules

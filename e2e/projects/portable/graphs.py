@@ -1,8 +1,10 @@
 """A graph that puts what it is told wherever state can go: messages, a DeltaChannel, a subgraph, pauses and errors."""
 
 import operator
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.messages import AIMessage
@@ -37,6 +39,9 @@ def note(state: State) -> State:
     said = state["say"]
     if state.get("then") == "fail":
         raise ValueError(f"cannot note {said}")
+    while state.get("then") == "wait" and not Path(said).exists():
+        Path(f"{said}.reached").touch()
+        time.sleep(0.02)
     sealed: State = {"seal": Seal(said)} if state.get("then") == "seal" else {}
     return {"messages": [AIMessage(said)], "trail": [said], "pages": [f"{said} " * 100], **sealed}
 

@@ -1,0 +1,137 @@
+package archive
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/checkpoints/postgres"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/testdb"
+	"github.com/cairn-server/cairn/resources"
+)
+
+// interrupted is a backend in which something happens just before an export's nth look at the records.
+type interrupted struct {
+	checkpoints.Backend
+	looksLeft int
+	meanwhile func()
+}
+
+func (b *interrupted) Find(ctx context.Context, thread int64, filter checkpoints.Filter) ([]checkpoints.Record, error) {
+	if filter.Kinds == nil {
+		if b.looksLeft--; b.looksLeft == 0 {
+			b.meanwhile()
+		}
+	}
+	return b.Backend.Find(ctx, thread, filter)
+}
+
+type deployment struct {
+	*testing.T
+	Archives
+	backend *interrupted
+	queue   *resources.Queue
+}
+
+func newDeployment(t *testing.T) *deployment {
+	database := testdb.New(t)
+	notices, backend := db.NewNotices(database), &interrupted{Backend: postgres.New(database)}
+	saver := checkpoints.New(backend)
+	return &deployment{t, Archives{DB: database, Threads: resources.NewThreads(database, notices, saver), Saver: saver}, backend, resources.NewQueue(database, notices, time.Hour)}
+}
+
+func (d *deployment) ok(err error) {
+	d.Helper()
+	if err != nil {
+		d.Fatal(err)
+	}
+}
+
+// step adds a checkpoint to a thread, which it makes if need be, and then keeps that many, or with 0 all.
+func (d *deployment) step(id uuid.UUID, checkpoint string, keep int) {
+	ctx := d.Context()
+	_, _, err := d.Threads.Create(ctx, auth.Caller{}, resources.NewThread{ID: &id, IfExists: "do_nothing"}, 0)
+	d.ok(err)
+	thread, err := d.queue.ClaimThread(ctx, auth.Caller{}, id)
+	d.ok(err)
+	writer, err := d.Saver.Writer(ctx, checkpoints.Claim{Thread: thread.Key, Epoch: thread.Epoch, Run: uuid.New()})
+	d.ok(err)
+	defer writer.Close()
+	d.ok(writer.Put(ctx, checkpoints.Checkpoint{ID: checkpoint}, nil))
+	state := resources.State{Values: []byte("{}"), Rest: fmt.Appendf(nil, `{"checkpoint":{"checkpoint_id":%q}}`, checkpoint)}
+	ref, err := writer.PutState(ctx, state.Document(), thread.StateRef)
+	d.ok(err)
+	d.ok(writer.Flush(ctx))
+	if keep > 0 {
+		d.ok(writer.Prune(ctx, keep, ref))
+	}
+	d.ok(d.queue.Release(ctx, thread, resources.Change{Rendering: &resources.Rendering{State: state, Ref: ref}}))
+}
+
+// contents lists the id that each thread's state names, and then its checkpoints.
+func (d *deployment) contents() (found []string) {
+	threads, err := d.Threads.After(d.Context(), 0, 100)
+	d.ok(err)
+	for _, thread := range threads {
+		state, err := d.Threads.StoredState(d.Context(), thread)
+		d.ok(err)
+		tuples, err := d.Saver.Reader(thread.Key).List(d.Context(), checkpoints.Query{})
+		d.ok(err)
+		text := state.Summary().Checkpoint.ID + ":"
+		for _, tuple := range tuples {
+			text += tuple.ID
+		}
+		found = append(found, text)
+	}
+	return found
+}
+
+func TestExportBesideChanges(t *testing.T) {
+	first, second := uuid.New(), uuid.New()
+	for name, c := range map[string]struct {
+		change func(*deployment)
+		want   []string
+	}{
+		"later steps and threads are left out": {
+			func(d *deployment) { d.step(first, "c", 0); d.step(second, "y", 0); d.step(uuid.New(), "n", 0) }, []string{"b:ba", "x:x"},
+		},
+		"a pruned thread is taken as it is now": {
+			func(d *deployment) { d.step(first, "c", 1); d.step(second, "y", 0) }, []string{"c:c", "x:x"},
+		},
+		"a deleted thread is left out": {
+			func(d *deployment) {
+				key, err := d.Threads.Delete(d.Context(), auth.Caller{}, first)
+				d.ok(errors.Join(err, d.Saver.Delete(d.Context(), []int64{key})))
+			}, []string{"x:x"},
+		},
+	} {
+		// The first look lists the records, and the second reads them.
+		for look := 1; look <= 2; look++ {
+			t.Run(fmt.Sprint(name, " ", look), func(t *testing.T) {
+				t.Parallel()
+				source, target := newDeployment(t), newDeployment(t)
+				source.step(first, "a", 0)
+				source.step(first, "b", 0)
+				source.step(second, "x", 0)
+				source.backend.looksLeft, source.backend.meanwhile = look, func() { c.change(source) }
+				var archive bytes.Buffer
+				exported, err := source.Export(t.Context(), &archive, nil, nil)
+				source.ok(errors.Join(append(exported.Failed, err)...))
+				imported, err := target.Import(t.Context(), &archive)
+				target.ok(err)
+				if got := target.contents(); !slices.Equal(got, c.want) || imported.Counts != exported.Counts || source.backend.looksLeft > 0 {
+					t.Errorf("got %q, want %q; exported %+v, imported %+v", got, c.want, exported, imported)
+				}
+			})
+		}
+	}
+}
