@@ -16,8 +16,7 @@ import (
 )
 
 // Register refuses keys that cannot read all that is stored, and otherwise notes that the current one is in use.
-func Register(ctx context.Context, database *db.DB, lease time.Duration) error {
-	keys := database.Keys()
+func Register(ctx context.Context, database *db.DB, keys *keyring.Keyring, lease time.Duration) error {
 	return database.Tx(ctx, func(tx db.Querier) error {
 		// Of two replicas that start together with different keys, the second must see the first's.
 		if _, err := tx.Exec(ctx, `LOCK cairn.encryption_keys IN SHARE ROW EXCLUSIVE MODE`); err != nil {

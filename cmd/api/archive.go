@@ -42,17 +42,17 @@ func (c *exportCommand) Run(signals signals) error {
 	if c.File == standardStream && isTerminal(os.Stdout) {
 		return errors.New("name the archive to write, or redirect standard output")
 	}
-	o, err := c.openOffline(signals.stop, toRead)
+	o, err := c.openOffline(signals.stop, false)
 	if err != nil {
 		return err
 	}
 	defer o.database.close()
-	keys := o.keys
+	keys := o.settings.Keys
 	if c.Plain {
 		keys = nil
 	}
 	var done archive.Exported
-	err = o.with(signals.stop, func(s *services) error {
+	err = o.readOnly().with(signals.stop, func(s *services) error {
 		return writeWhole(c.File, func(out io.Writer) (err error) {
 			done, err = s.archives.Export(signals.stop, out, keys, c.Thread)
 			return err
@@ -124,14 +124,14 @@ func (c *importCommand) Run(signals signals) (err error) {
 	} else if isTerminal(in) {
 		return errors.New("name the archive to read, or redirect standard input")
 	}
-	o, err := c.openOffline(signals.stop, toFill)
+	o, err := c.openOffline(signals.stop, true)
 	if err != nil {
 		return err
 	}
 	defer o.database.close()
 	// What can be read twice is checked first, so that a bad file imports nothing at all.
 	if start, err := in.Seek(0, io.SeekCurrent); err == nil {
-		if err := archive.Check(in, o.keys); err != nil {
+		if err := archive.Check(in, o.settings.Keys); err != nil {
 			return fmt.Errorf("%w; nothing was imported", err)
 		}
 		if _, err := in.Seek(start, io.SeekStart); err != nil {

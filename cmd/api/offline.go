@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"github.com/cairn-server/cairn/internal/config"
-	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/localpg"
 )
 
@@ -15,41 +14,31 @@ type offline struct {
 	project  *config.Project
 	settings config.Settings
 	database *database
-	// keys are as they were configured.
-	keys *keyring.Keyring
 }
 
-// purpose is what a command does to the data.
-type purpose int
-
-const (
-	// A command that only reads does not put its key on record, which would stop replicas that lack it.
-	toRead purpose = iota
-	toChange
-	// toFill makes a private PostgreSQL if there is none.
-	toFill
-)
-
-// openOffline shares a private PostgreSQL that is running, or starts it.
-func (f projectFlags) openOffline(ctx context.Context, why purpose) (o offline, err error) {
+// openOffline shares a private PostgreSQL that is running, or starts it. Only with create does it make a new one.
+func (f projectFlags) openOffline(ctx context.Context, create bool) (o offline, err error) {
 	if o.project, o.settings, err = f.load(); err != nil {
 		return o, err
 	}
 	dataDir := f.dataDir(o.project.Dir)
 	if o.settings.DatabaseURI == "" {
-		if _, err := os.Stat(dataDir); err != nil && why != toFill {
+		if _, err := os.Stat(dataDir); err != nil && !create {
 			return o, fmt.Errorf("there is no database: set DATABASE_URI or --data-dir (%w)", err)
 		}
 		o.settings.DatabaseURI = localpg.Running(dataDir)
-	}
-	if o.keys = o.settings.Keys; why == toRead {
-		o.settings.Keys = o.keys.ReadOnly()
 	}
 	if o.settings.PoolSize == 1 {
 		o.settings.PoolSize = 2 // an export holds one connection throughout
 	}
 	o.database, err = openDatabase(ctx, o.settings, dataDir)
 	return o, err
+}
+
+// readOnly keeps a command that writes nothing from putting its key on record, which would stop replicas that lack it.
+func (o offline) readOnly() offline {
+	o.settings.Keys = o.settings.Keys.ReadOnly()
+	return o
 }
 
 // with calls work with services that start no worker, and can claim threads.

@@ -15,12 +15,12 @@ type reencryptCommand struct {
 
 func (c *reencryptCommand) Run(signals signals) error {
 	ctx := signals.stop
-	o, err := c.openOffline(ctx, toChange)
+	o, err := c.openOffline(ctx, false)
 	if err != nil {
 		return err
 	}
 	defer o.database.close()
-	switch keys := o.keys; {
+	switch keys := o.settings.Keys; {
 	case c.AbandonKey != "":
 		if err := encryption.Abandon(ctx, o.database.DB, c.AbandonKey); err != nil {
 			return err
@@ -47,7 +47,7 @@ func (c *reencryptCommand) Run(signals signals) error {
 			fmt.Printf("Key %s is retired: remove it from CAIRN_AES_READ_KEYS.\n", id)
 		}
 		if err == nil && !c.Decrypt {
-			fmt.Printf("Everything is encrypted with key %s.\n", o.keys.CurrentID())
+			fmt.Printf("Everything is encrypted with key %s.\n", o.settings.Keys.CurrentID())
 		}
 		return err
 	})

@@ -54,7 +54,7 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 }
 
 func (g *gate) wire(ctx context.Context, project *config.Project, settings config.Settings, role string, database *db.DB, pool *workers.Pool) (*services, error) {
-	if err := encryption.Register(ctx, database, settings.Lease); err != nil {
+	if err := encryption.Register(ctx, database, settings.Keys, settings.Lease); err != nil {
 		return nil, err
 	}
 	notices := db.NewNotices(database)
