@@ -21,7 +21,7 @@ func (w *writer) Progress(ctx context.Context) (Progress, error) {
 	if err := w.Flush(ctx); err != nil {
 		return Progress{}, err
 	}
-	records, err := w.find(ctx, Filter{Runs: []uuid.UUID{w.claim.Run}})
+	records, err := w.find(ctx, Filter{Runs: []uuid.UUID{w.claim.Run, restoreOf(w.claim.Run)}})
 	if err != nil {
 		return Progress{}, err
 	}
@@ -29,6 +29,10 @@ func (w *writer) Progress(ctx context.Context) (Progress, error) {
 	resumed := map[task]bool{}
 	for _, record := range slices.Backward(records) {
 		if record.Retired != 0 {
+			continue
+		}
+		if record.Run != w.claim.Run {
+			progress.Restored, progress.Undone = true, len(progress.Checkpoints)+len(progress.Writes) > 0
 			continue
 		}
 		e := &entry{Record: record}

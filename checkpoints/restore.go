@@ -42,6 +42,9 @@ type Restored struct {
 	Head, PreviousHead string
 }
 
+// restoreOf marks the records of a restore under a run's claim, which neither a retry nor a rollback may take for the run's work.
+func restoreOf(run uuid.UUID) uuid.UUID { return uuid.NewSHA1(run, []byte("restore")) }
+
 // storedAt is the moment as of which a checkpoint sees its parent.
 func (e *entry) storedAt() int64 {
 	if e.payload != nil && e.origin > 0 {
@@ -175,10 +178,14 @@ func (s *survey) root(id string) *entry {
 	return nil
 }
 
-// beforeRun plans the way back to before a run's first record. The plan is nil if the run has none.
+// beforeRun plans the way back to before a run's first record. The plan is nil if the run has none, or is undone already.
 func (s *survey) beforeRun(run uuid.UUID) (head *entry, plan rewinding, err error) {
-	for _, e := range s.entries() {
+	entries, restore := s.entries(), restoreOf(run)
+	for i, e := range entries {
 		if e.Run == run {
+			if slices.ContainsFunc(entries[i:], func(later *entry) bool { return later.Run == restore }) {
+				break
+			}
 			var writes []*entry
 			if head != nil {
 				writes = s.writesAsOf(head, e.Seq-1)
@@ -243,10 +250,8 @@ func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error)
 		note["run_id"] = w.claim.Run
 	}
 	err = w.write(ctx, func() error {
-		// An id of its own, so that neither a retry nor a rollback takes it for the run's work.
-		work := uuid.New()
 		for _, step := range plan {
-			if err := w.stageRepeat(step, work, jsonx.Object{"cairn_restore": jsonx.Encode(note)}); err != nil {
+			if err := w.stageRepeat(step, restoreOf(w.claim.Run), jsonx.Object{"cairn_restore": jsonx.Encode(note)}); err != nil {
 				return err
 			}
 		}

@@ -163,6 +163,8 @@ type Progress struct {
 	// Answered has every __interrupt__ write by other runs for the tasks
 	// (same namespace, checkpoint and task) that have a __resume__ write by this run.
 	Answered []Value
+	// Restored says that an attempt has restored the thread, and Undone that the run had written to it by then.
+	Restored, Undone bool
 }
 
 // PlacedWrite says where a write went.

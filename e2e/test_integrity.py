@@ -150,6 +150,8 @@ def test_a_damaged_rendered_state_is_made_again(server, part):
         [(reference,)] = server.sql("SELECT state FROM threads WHERE thread_id = %s", thread)
         server.sql("UPDATE threads SET state = %s WHERE thread_id = %s", flipped(reference), thread)
     assert "the rendered state" in server.http.get(f"/threads/{thread}/state").json()["detail"]
+    [listed] = server.client.threads.search(ids=[thread])
+    assert (listed["values"], listed["error"]["error"]) == (None, "DamagedState")
     found = verify(server, thread)
     assert ([damage["kind"] for damage in found["damage"]], found["head_intact"]) == (
         ["value" if part == "value" else "state"],

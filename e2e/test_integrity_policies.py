@@ -100,6 +100,23 @@ def test_a_failed_resume_asks_its_question_again(server):
     assert answer(server, thread, "two")["answers"] == ["one", "two"]
 
 
+@pytest.mark.parametrize("occasion", ["failure", "damage"])
+def test_a_run_whose_server_died_after_restoring_does_not_go_on(server, occasion):
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "desk", input={"topic": "a"})
+    answer(server, thread, "one")
+    if occasion == "damage":
+        flip(server, records(server, thread, WRITES)[-1])
+    assert "restored_checkpoint_id" in answer(server, thread, "fail")["__error__"]
+    asked, run = questions(server, thread), server.client.runs.list(thread)[0]["run_id"]
+
+    # The run is queued again, as if its end had never been committed.
+    server.sql("UPDATE runs SET status = 'pending' WHERE run_id = %s", run)
+    eventually(lambda: server.client.runs.get(thread, run)["status"] not in ("pending", "running"))
+    assert "restored the thread" in server.client.runs.get(thread, run)["error"]["message"]
+    assert questions(server, thread) == asked
+
+
 def test_the_scrub_reports_damage_and_changes_nothing(server):
     sound, damaged = paid_thread(server, 1), paid_thread(server, 1)
     flip(server, records(server, damaged, CHECKPOINT)[-1])

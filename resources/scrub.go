@@ -11,6 +11,9 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
+// DamagedState is the class of an error about stored data that is altered or missing.
+const DamagedState = "DamagedState"
+
 // NextToScrub hands out each thread once in a pass, whichever replica asks. A pass begins an
 // interval after the last one began. The id is nil between passes; ended says that one has just ended.
 func (t *Threads) NextToScrub(ctx context.Context, interval time.Duration) (id *uuid.UUID, ended bool, err error) {

@@ -3,6 +3,7 @@ package resources
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
@@ -94,7 +96,10 @@ func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadS
 	for i, thread := range threads {
 		var state State
 		if search.needsState() {
-			if state, err = t.StoredState(ctx, thread); err != nil {
+			if state, err = t.StoredState(ctx, thread); errors.Is(err, checkpoints.ErrDamaged) {
+				// One damaged thread must not hide the others.
+				thread.Error = jsonx.Encode(map[string]string{"error": DamagedState, "message": err.Error()})
+			} else if err != nil {
 				return nil, false, err
 			}
 		}

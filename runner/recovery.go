@@ -58,6 +58,8 @@ func (a *attempt) plan(ctx context.Context) (made plan, err error) {
 		return plan{}, err
 	}
 	switch {
+	case progress.Undone || progress.Restored && !startsAnew(kwargs):
+		return plan{}, errRestored
 	case len(progress.Checkpoints) == 0 && len(progress.Writes) == 0:
 		return original, nil
 	case hasRootCheckpoint(progress):

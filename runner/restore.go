@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/metrics"
 	"github.com/cairn-server/cairn/resources"
@@ -15,7 +16,7 @@ import (
 
 // The classes of a run's error that the server acts on.
 const (
-	classDamaged     = "DamagedState"
+	classDamaged     = resources.DamagedState
 	classMissingNode = "MissingNodeError"
 )
 
@@ -66,6 +67,14 @@ func logRestore(log *slog.Logger, reason string, restored checkpoints.Restored) 
 	log.Warn("restored a thread", "reason", reason, "checkpoint_id", restored.Head, "previous_checkpoint_id", restored.PreviousHead)
 }
 
+// errRestored ends a run whose next attempt would go on from a head that is not its own.
+var errRestored = fault.New(fault.Conflict, "an earlier attempt failed and restored the thread, but could not record why")
+
+// startsAnew reports whether a run suits any head. An answer or an approval was meant for one, and must not go to an earlier.
+func startsAnew(kwargs resources.Kwargs) bool {
+	return kwargs.Command == nil && !jsonx.IsNull(kwargs.Input) && kwargs.Start().ID == ""
+}
+
 // restoreAfter applies the policies of CAIRN_AUTO_RESTORE to a run that has failed.
 func (a *attempt) restoreAfter(ctx context.Context, result outcome) outcome {
 	ending, kwargs, policy := result.ending, a.job.Run.Kwargs, a.options.Integrity
@@ -80,8 +89,7 @@ func (a *attempt) restoreAfter(ctx context.Context, result outcome) outcome {
 	if !wanted {
 		return result
 	}
-	// An answer or an approval was meant for the state that is lost, and must not go to an earlier one.
-	if reason == checkpoints.RestoreOnDamage && kwargs.Command == nil && !jsonx.IsNull(kwargs.Input) && kwargs.Start().ID == "" {
+	if reason == checkpoints.RestoreOnDamage && startsAnew(kwargs) {
 		progress, err := a.writer.Progress(ctx)
 		repeatable = err == nil && len(progress.Checkpoints)+len(progress.Writes) == 0
 	}
