@@ -197,6 +197,44 @@ def test_a_restored_pause_asks_again_and_subgraphs_forget_what_came_later(server
     assert verify(server, thread)["ok"]
 
 
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_restored_head_can_be_named_and_left_like_any_other(server, durability):
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "desk", input={"topic": "a"}, durability=durability)
+    answer(server, thread, "one", durability=durability)
+    paused = head_of(server, thread)
+    for text in ("two", "again", "once more"):
+        done = answer(server, thread, text, checkpoint_id=paused, durability=durability)
+        assert (done["answers"], done["seen"]) == (["one", text], ["a"])
+        restore(server, thread, checkpoint_id=paused)
+
+    thread = paid_thread(server, 1)
+    first = head_of(server, thread)
+    for amount in (2, 3):
+        server.client.threads.update_state(thread, {"trail": [f"note {amount}"]})
+        values = server.client.runs.wait(thread, "bank", input={"pay": amount}, durability=durability)
+        assert values["trail"] == ["pay 1", f"note {amount}", f"pay {amount}"]
+        assert history(server, thread)[0]["values"] == values
+        restore(server, thread, checkpoint_id=first)
+    server.client.runs.delete(thread, server.client.runs.list(thread)[0]["run_id"])
+    assert pay(server, thread, 4)["trail"] == ["pay 1", "pay 4"]
+    assert verify(server, thread)["ok"]
+
+
+def test_a_thread_stored_over_rest_is_verified_and_restored(server):
+    thread, ids = paid_thread(server), [None]
+    for step in range(2):
+        body = {"parent_checkpoint_id": ids[-1], "values": {"step": step}}
+        ids.append(server.http.post(f"/threads/{thread}/checkpoints", json=body).json()["checkpoint_id"])
+    remove(server, records(server, thread, CHECKPOINT)[-1])
+    assert server.http.get(f"/threads/{thread}/checkpoints/latest").status_code == 500
+    assert verify(server, thread, load=True)["damaged_checkpoint_ids"] == ids[2:]
+    assert restore(server, thread)["checkpoint_id"] == ids[1]
+    assert server.client.threads.get(thread)["values"] == {"step": 0}
+    body = {"parent_checkpoint_id": ids[1], "values": {"step": 1}}
+    assert server.http.post(f"/threads/{thread}/checkpoints", json=body).is_success
+
+
 @pytest.mark.parametrize("kind", [CHECKPOINT, WRITES])
 def test_a_paused_subgraph_that_has_lost_a_record_is_not_resumed(server, kind):
     thread = server.client.threads.create()["thread_id"]

@@ -104,6 +104,10 @@ func Benchmark(b *testing.B, fixture Fixture) {
 		_, err := t.reader().State(t.Context(), c.state)
 		return err
 	})
+	measure("Verify", func() error {
+		_, err := t.saver.Verify(t.Context(), t.key, c.state)
+		return err
+	})
 	key := t.key
 	for _, latestOnly := range []bool{false, true} {
 		measure("Copy/latestOnly="+strconv.FormatBool(latestOnly), func() error {
