@@ -14,10 +14,10 @@ DONE = ["first", "work"]
 
 
 class Probed(Server):
-    def __init__(self, **env):
+    def __init__(self, project="runs", *, backend=None, **env):
         self._probes = tempfile.TemporaryDirectory(prefix="cairn-probes-")
         self.probes = Path(self._probes.name)
-        super().__init__("runs", env={"PROBE_DIR": self.probes, **env})
+        super().__init__(project, backend=backend, env={"PROBE_DIR": self.probes, **env})
 
     def close(self):
         super().close()

@@ -157,7 +157,16 @@ def test_a_replica_set_loses_no_step_with_its_primary(tmp_path):
             first.admin.command("replSetInitiate", config | {"settings": {"electionTimeoutMillis": 2000}})
         uri = f"mongodb://{','.join(hosts)}/?replicaSet=set"
         server = stack.enter_context(Server("replicas", backend="mongo", mongo=uri, env={"BG_JOB_MAX_RETRIES": 0}))
+
+        def outcome(run):
+            return server.http.get(run).json()
+
+        def whole():
+            states = [member["stateStr"] for member in server.mongo.client.admin.command("replSetGetStatus")["members"]]
+            return sorted(states) == ["PRIMARY", "SECONDARY", "SECONDARY"]
+
         for _ in range(3):
+            eventually(whole, "every member to be in step")
             jobs = [long_job(tmp_path) for _ in range(8)]
             runs = [job.create(server, durability=("sync", "async")[n % 2]) for n, job in enumerate(jobs)]
             primary = members[int(server.mongo.command("hello")["primary"].rpartition(":")[2])]
@@ -167,10 +176,11 @@ def test_a_replica_set_loses_no_step_with_its_primary(tmp_path):
                 job.release()
             with killed(primary):
                 for run in runs:
-                    eventually(lambda run=run: server.http.get(run).json()["status"] == "success", "the run to end")
+                    eventually(lambda run=run: outcome(run)["status"] not in ("pending", "running"), "the run to end")
+                    assert outcome(run)["status"] == "success", outcome(run)
                 for job, run in zip(jobs, runs, strict=True):
                     history = f"{run.partition('/runs')[0]}/history"
                     eventually(lambda history=history: server.http.post(history, json={}).is_success, "a primary")
-                    states = server.http.post(history, json={}).json()
+                    states = server.http.post(history, json={"limit": 9}).json()
                     assert (len(states), states[0]["values"]["log"]) == (5, job.log)
                     assert job.journal == ["first", "second", "third"]

@@ -150,7 +150,8 @@ func (r *Runner) State(ctx context.Context, thread resources.Thread, at resource
 func (r *Runner) headWithoutGraph(ctx context.Context, thread resources.Thread, subgraphs bool) (state resources.State, ok bool, err error) {
 	graphless := r.options.Assistants.RequireGraph(thread.GraphID()) != nil
 	sameCode := thread.StateRef == nil || thread.StateCode == r.options.Workers.LoadedFor(thread.GraphID()).Fingerprint
-	if !graphless && (!thread.StateIsCurrent() || !sameCode) {
+	// The project's own checkpointer can change without a claim.
+	if !graphless && (!thread.StateIsCurrent() || !sameCode || !r.Checkpointer().Hashes) {
 		return state, false, nil
 	}
 	if state, err = r.options.Threads.StoredState(ctx, thread); err != nil {
@@ -177,7 +178,7 @@ func (r *Runner) History(ctx context.Context, thread resources.Thread, query His
 	if thread.IsPlain() {
 		return r.plainHistory(ctx, thread, query)
 	}
-	if thread.GraphID() == "" || thread.Epoch == 0 {
+	if thread.GraphID() == "" || thread.Epoch == 0 && r.Checkpointer().Hashes {
 		return nil, nil
 	}
 	config, err := r.graphConfig(ctx, thread)

@@ -39,6 +39,10 @@ type Program struct {
 	Auth *config.Code
 	// Loopback is nil if nothing is served.
 	Loopback *Loopback
+
+	// saver is set only for the pool that hosts the project's own checkpointer.
+	saver        *config.Code
+	textVersions bool
 }
 
 // Options sizes the pool.
@@ -59,7 +63,8 @@ type Loaded struct {
 	Library     string            `json:"library"`
 	Fingerprint string            `json:"fingerprint"`
 	// Handlers lists the authorization handlers, as resource:action.
-	Handlers []string `json:"handlers"`
+	Handlers []string       `json:"handlers"`
+	Saver    SaverAbilities `json:"saver"`
 	// JSLibrary is set by Pool.Loaded, whose Library is Python's.
 	JSLibrary string `json:"-"`
 }
@@ -89,6 +94,7 @@ type Pool struct {
 	close      context.CancelFunc
 	background sync.WaitGroup
 	unattended atomic.Pointer[func(Request)]
+	saverHost  atomic.Pointer[Pool]
 
 	mu      sync.Mutex
 	program *Program
@@ -109,6 +115,9 @@ func NewPool(options Options) *Pool {
 // Load starts a worker of each language on program. If they load, new calls go to that program
 // and calls in progress finish on the old one; if not, nothing changes.
 func (p *Pool) Load(ctx context.Context, program Program) (Loaded, error) {
+	if err := p.loadSaver(ctx, &program); err != nil {
+		return Loaded{}, err
+	}
 	start := time.Now()
 	started, err := p.spawnEach(ctx, program)
 	if err != nil {
@@ -130,6 +139,9 @@ func (p *Pool) Load(ctx context.Context, program Program) (Loaded, error) {
 
 // Close ends every worker and waits until they are gone.
 func (p *Pool) Close() {
+	if host := p.SaverHost(); host != nil {
+		defer host.Close()
+	}
 	p.close()
 	p.background.Wait()
 	p.mu.Lock()
@@ -152,6 +164,7 @@ func (p *Pool) spawn(ctx context.Context, program Program, language config.Langu
 		"dir": project.Dir, "import_dirs": append([]string{}, project.ImportDirs...), "graphs": program.graphs(language),
 		"serde": project.Serde, "store": storeSettings(program, language), "isolated_loops": p.options.IsolatedLoops,
 		"files": project.Files(language), "auth": program.Auth, "loopback": program.Loopback,
+		"saver": program.saver, "text_versions": program.textVersions,
 	}))
 	w := &worker{process: started, language: language, idleSince: time.Now()}
 	select {

@@ -57,6 +57,7 @@ func watch(client *mongo.Client) *health {
 	fall := rise()
 	go func() {
 		defer close(ended)
+		defer disconnect(client)
 		for {
 			select {
 			case <-life.Done():

@@ -55,15 +55,22 @@ func Open(ctx context.Context, uri string) (*Backend, error) {
 	if parsed.WNumberSet || parsed.WString != "" && parsed.WString != "majority" || parsed.JSet && !parsed.J {
 		return nil, errors.New("the MongoDB URI sets w or journal, but a checkpoint is safe only with w=majority and journal=true; remove them")
 	}
-	client, err := mongo.Connect(options.Client().SetAppName("cairn").SetServerSelectionTimeout(selectionPatience).ApplyURI(uri).
+	settings := options.Client().SetAppName("cairn").SetServerSelectionTimeout(selectionPatience).ApplyURI(uri).
 		SetWriteConcern(&writeconcern.WriteConcern{W: "majority", Journal: new(true)}).
-		SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary()))
+		SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary())
+	client, err := mongo.Connect(settings)
 	if err != nil {
+		return nil, fmt.Errorf("connect to MongoDB: %w", err)
+	}
+	// With a connection of its own, so that a busy pool is not taken for an outage.
+	pinger, err := mongo.Connect(settings, options.Client().SetMinPoolSize(0).SetMaxPoolSize(1))
+	if err != nil {
+		disconnect(client)
 		return nil, fmt.Errorf("connect to MongoDB: %w", err)
 	}
 	database := client.Database(parsed.Database)
 	b := &Backend{
-		database: database, health: watch(client),
+		database: database, health: watch(pinger),
 		heads: database.Collection("cairn_heads"), records: database.Collection("cairn_records"), owners: database.Collection("cairn_deployment"),
 	}
 	// An election may be under way.
@@ -107,9 +114,13 @@ func (b *Backend) makeIndexes(ctx context.Context) error {
 // Close disconnects.
 func (b *Backend) Close() {
 	b.health.stop()
+	disconnect(b.database.Client())
+}
+
+func disconnect(client *mongo.Client) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_ = b.database.Client().Disconnect(ctx)
+	_ = client.Disconnect(ctx)
 }
 
 // Name implements checkpoints.Backend.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/archive"
-	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/encryption"
 	"github.com/cairn-server/cairn/events"
@@ -67,12 +66,11 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		return nil, err
 	}
 	s := &services{workers: pool, gate: g}
-	backend, err := s.openBackend(ctx, project, database)
+	saver, err := s.openSaver(ctx, project, settings, database)
 	if err != nil {
 		return nil, err
 	}
 	hub := events.NewHub(events.Encrypted(log, settings.Keys), settings.ResumableTTL, notices.PollInterval())
-	saver := checkpoints.New(backend, checkpoints.WithKeys(settings.Keys))
 	if err := checkIntegrity(settings.Integrity, saver); err != nil {
 		return nil, err
 	}

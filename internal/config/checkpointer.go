@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 )
 
@@ -47,6 +48,8 @@ func (p *Project) readBackend(checkpointer node) error {
 		path.fail("the backend custom needs it")
 	case chosen != BackendCustom && path.present():
 		path.fail("cannot be used with the backend %s", backend.value.Raw)
+	case p.Checkpointer.Path != nil && (p.Checkpointer.Path.Language() != Python || slices.Contains(p.Languages(), JavaScript)):
+		path.fail("works only in a project whose code is all Python")
 	case chosen != BackendMongo && uri.present():
 		uri.fail("needs the backend mongo")
 	case chosen != BackendMongo && v.text("LS_MONGODB_URI") != "":

@@ -21,7 +21,6 @@ type option struct {
 const (
 	leftOpen     = "the server would be open to everyone"
 	leftPlain    = "data would be stored unencrypted"
-	leftInOurs   = "checkpoints would go to Cairn's own tables in PostgreSQL"
 	onlyFromFile = "this setting is read from langgraph.json only"
 	noUI         = "UI components are not bundled or served"
 	noCloudLogin = "only the credentials in the URI would be used"
@@ -37,7 +36,6 @@ var (
 var unsupported = []option{
 	{key: "auth.allow_langsmith_api_keys", fine: off, otherwise: "keys would not be checked with LangSmith"},
 	{key: "encryption", otherwise: leftPlain},
-	{key: "checkpointer.path", otherwise: leftInOurs},
 	{key: "http.app", otherwise: "its routes, middleware and lifespan would not run"},
 	{key: "http.middleware_order", fine: []string{"middleware_first"}, otherwise: "no middleware would run"},
 	{key: "http.enable_custom_route_auth", fine: off, otherwise: leftOpen},

@@ -13,6 +13,7 @@ from .encoding import describe_error, encode
 from .link import Call, Json, Link, Message, parse_json
 from .output import belonging_to
 from .project import Project
+from .saver_host import SaverHost
 
 HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "run": running.run,
@@ -24,6 +25,7 @@ HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "subgraphs": describing.subgraphs,
     "authenticate": lambda project, call, args: cast(Handlers, project.auth).authenticate(call, args),
     "authorize": lambda project, _, args: cast(Handlers, project.auth).authorize(args),
+    "saver": lambda project, _, args: cast(SaverHost, project.saver_host).serve(args),
     "embed": memory.embed,
     "store": memory.use_custom_store,
 }

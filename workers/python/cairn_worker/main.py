@@ -80,13 +80,19 @@ class Worker:
 
             project = Project(request["args"])
             self._loop.run_until_complete(project.open_store())
+            self._loop.run_until_complete(project.open_saver(request["args"]["saver"]))
         except Exception as error:
             self._link.send({"re": request["id"], "error": _explain(error)})
             threading.Event().wait()
         # After the imports, so that a project's own logging set-up wins.
         output.set_up_logging()
         self._dispatcher = Dispatcher(self._link, project, isolated_loops=request["args"]["isolated_loops"])
-        loaded = {"names": project.names(), "library": project.library_version, "fingerprint": project.fingerprint}
+        loaded: Json = {
+            "names": project.names(),
+            "library": project.library_version,
+            "fingerprint": project.fingerprint,
+        }
+        loaded["saver"] = project.saver_host and project.saver_host.saver.abilities()
         handlers = [*project.auth.by_name] if project.auth else []
         self._link.send({"re": request["id"], "args": loaded | {"handlers": handlers}})
 

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore, ensure_embeddings
@@ -20,7 +22,9 @@ from pydantic import BaseModel
 from . import acting, loading
 from .auth import Handlers
 from .link import Call, Json
+from .own_saver import OwnSaver
 from .saver import Saver
+from .saver_host import SaverHost
 from .serializer import make_serializer
 from .store import Store
 
@@ -55,6 +59,8 @@ class Project:
         self._store_settings: Json = settings["store"]
         self._lifetime = contextlib.AsyncExitStack()
         self.custom_store: BaseStore | None = None
+        self.saver_host: SaverHost | None = None
+        Saver.text_versions = settings["text_versions"]
         self.embeddings = None
         if embed := self._store_settings.get("embed"):
             with _loading("store.index.embed", embed["reference"]):
@@ -77,6 +83,20 @@ class Project:
         if isinstance(made, InMemoryStore):
             log.warning("store.path is an InMemoryStore: each worker process has its own, and loses it when it ends")
         self.custom_store = made
+
+    async def open_saver(self, reference: Json | None) -> None:
+        """Opens the project's own checkpointer, in the one process that hosts it."""
+        if not reference:
+            return
+        with _loading("checkpointer.path", reference["reference"]):
+            made = loading.load(reference)
+            if not isinstance(made, BaseCheckpointSaver):
+                made = await _enter(_call(made) if callable(made) else made, self._lifetime)
+            saver = OwnSaver(made)
+            await saver.probe()
+        if isinstance(made, InMemorySaver):
+            log.warning("checkpointer.path is an InMemorySaver: each replica has its own, and loses it when it ends")
+        self.saver_host = SaverHost(saver, self.serde)
 
     def names(self) -> dict[str, str | None]:
         """The names that graphs were compiled with."""

@@ -64,8 +64,8 @@ async def _nodes_that_made(graph: Any, head: Any, saver: RunSaver) -> set[str]:
         # A Send leaves no such mark, and a needless pause does less harm than a missed one.
         return set(graph.nodes)
     seen = {
-        node: max(marks.values(), default=0)
+        node: max(marks.values())
         for node, marks in saved.checkpoint["versions_seen"].items()
-        if node in graph.nodes
+        if node in graph.nodes and marks
     }
     return {node for node, version in seen.items() if version == max(seen.values())}

@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import secrets
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -49,7 +50,10 @@ class _Progress:
     bytes_in_window: int = 0
 
 
-class Saver(BaseCheckpointSaver[int]):
+class Saver(BaseCheckpointSaver[Any]):
+    # Set if the project's own checkpointer has such versions. It may tell the values of forks apart by them.
+    text_versions = False
+
     def __init__(
         self, call: Call, serde: SerializerProtocol, *, wait: bool = False, secret_keys: Sequence[str] = ()
     ) -> None:
@@ -61,6 +65,11 @@ class Saver(BaseCheckpointSaver[int]):
 
     def __deepcopy__(self, memo: object) -> "Saver":
         return self
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        if isinstance(current, str) or (current is None and self.text_versions):
+            return f"{int((current or '0').partition('.')[0]) + 1:032}.{secrets.randbelow(10**16):016}"
+        return (current or 0) + 1
 
     # Reading
 

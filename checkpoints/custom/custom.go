@@ -1,0 +1,92 @@
+// Package custom keeps checkpoints in the project's own Python checkpointer, which checkpointer.path names.
+//
+// PostgreSQL keeps what such a saver has no place for: rendered states, who
+// wrote what, and how far a rewrite has got.
+package custom
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/workers"
+)
+
+const (
+	callPatience = time.Minute
+	// copyPatience is for a call that goes through a whole thread.
+	copyPatience = 10 * time.Minute
+)
+
+type saver struct {
+	db   *db.DB
+	host *workers.Pool
+	// states keeps the rendered states, and no checkpoints.
+	states checkpoints.Saver
+}
+
+// New returns a Saver on the checkpointer in host. states must be on PostgreSQL.
+func New(database *db.DB, host *workers.Pool, states checkpoints.Saver) checkpoints.Saver {
+	return &saver{db: database, host: host, states: states}
+}
+
+func (s *saver) Capabilities() checkpoints.Capabilities {
+	support := map[bool]checkpoints.Support{true: checkpoints.Native, false: checkpoints.Fallback}
+	has := s.host.SaverAbilities()
+	return checkpoints.Capabilities{
+		Backend: config.BackendCustom, Fencing: "best_effort",
+		CopyThread: support[has.CopyThread], Prune: support[has.Prune], DeleteForRuns: support[has.DeleteForRuns],
+	}
+}
+
+func (s *saver) Reachable() error { return s.states.Reachable() }
+
+func (s *saver) Usage(context.Context, int64) (checkpoints.Usage, error) {
+	return checkpoints.Usage{}, checkpoints.RequireRecords(s, "measuring storage")
+}
+
+func (s *saver) Verify(context.Context, int64, checkpoints.StateRef) (checkpoints.Report, error) {
+	return checkpoints.Report{}, checkpoints.RequireRecords(s, "verifying hashes")
+}
+
+// args are those of a method of the worker's SaverHost.
+type args map[string]any
+
+// call has the host do something. It is never cancelled half-way, which few savers are written for.
+func (s *saver) call(ctx context.Context, method string, with args, answer any) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	patience := callPatience
+	if method == "copy" || method == "native" {
+		patience = copyPatience
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	reply, err := s.host.Do(ctx, workers.Call{Op: "saver", Args: args{"method": method, "with": with}})
+	if err == nil && answer != nil {
+		return json.Unmarshal(reply.Blobs[0], answer)
+	} else if err == nil {
+		return nil
+	}
+	kind := fault.Unavailable
+	if raised, ok := errors.AsType[*workers.Exception](err); ok {
+		slog.Error("the project's checkpointer raised "+raised.Class, "traceback", raised.Traceback)
+		if raised.Class == "ValueError" || raised.Class == "TypeError" || raised.Class == "NotImplementedError" {
+			kind = fault.Unsuitable
+		}
+	}
+	// As text, or it would pass for a failure of the graph or of its worker.
+	return fault.New(kind, "the project's checkpointer (checkpointer.path) failed: %s", err.Error())
+}
+
+func (s *saver) erase(ctx context.Context, thread fmt.Stringer) error {
+	return s.call(ctx, "native", args{"name": "delete_thread", "args": []any{thread.String()}}, nil)
+}

@@ -1,0 +1,151 @@
+package custom
+
+import (
+	"context"
+	"errors"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+)
+
+// copyTries is how often a copy is made anew because the original changed under it.
+const copyTries = 3
+
+// thread is what PostgreSQL knows of a storage key. The project's saver goes by the thread's id, which can be used again.
+type thread struct {
+	ID uuid.UUID
+	// Epoch is -1 if the thread is deleted, or is a copy in the making.
+	Epoch int64
+	// Adopted says that what the saver has under the id is this key's.
+	Adopted bool
+	// Inherits says that a deleted thread of the same id may have left something there, and Bequeaths that a later one has taken over.
+	Inherits, Bequeaths bool
+
+	Spare       uuid.UUID
+	SpareCounts bool
+	Turn        int64
+}
+
+// locate returns the zero thread if the key is unknown.
+func (s *saver) locate(ctx context.Context, key int64) (thread, error) {
+	const query = `
+		SELECT t.thread_id, t.epoch, own.storage_key IS NOT NULL,
+			own.storage_key IS NULL AND EXISTS (SELECT FROM cairn.deletions d WHERE d.thread_id = t.thread_id AND d.storage_key <> $1),
+			t.epoch < 0 AND EXISTS (SELECT FROM cairn.threads heir JOIN cairn.saver_threads USING (storage_key) WHERE heir.thread_id = t.thread_id),
+			own.spare_id, coalesce(own.spare_counts, false), coalesce(own.turn, 0)
+		FROM (
+			SELECT thread_id, epoch FROM cairn.threads WHERE storage_key = $1
+			UNION ALL SELECT thread_id, -1 FROM cairn.deletions WHERE storage_key = $1
+		) t LEFT JOIN cairn.saver_threads own ON own.storage_key = $1`
+	found, err := db.One(ctx, s.db, pgx.RowToStructByPos[thread], query, key)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return thread{}, nil
+	}
+	return found, err
+}
+
+// counting is the id under which the saver has the thread's checkpoints now, or uuid.Nil if it has none.
+func (t thread) counting() uuid.UUID {
+	switch {
+	case t.Inherits || t.Epoch < 0:
+		return uuid.Nil
+	case t.SpareCounts:
+		return t.Spare
+	}
+	return t.ID
+}
+
+// adopt makes what is under a thread's id its own, before its first write.
+func (s *saver) adopt(ctx context.Context, key int64, t thread) error {
+	if t.Adopted {
+		return nil
+	}
+	if t.Inherits {
+		if err := s.erase(ctx, t.ID); err != nil {
+			return err
+		}
+	}
+	return s.exec(ctx, `INSERT INTO cairn.saver_threads (storage_key) VALUES ($1) ON CONFLICT DO NOTHING`, key)
+}
+
+// exec runs a statement that is safe to repeat, through a short outage.
+func (s *saver) exec(ctx context.Context, query string, args ...any) error {
+	_, err := db.All(ctx, s.db, pgx.RowTo[int], query, args...)
+	return err
+}
+
+func (s *saver) Delete(ctx context.Context, keys []int64) error {
+	for _, key := range keys {
+		t, err := s.locate(ctx, key)
+		if err == nil && t.Spare != uuid.Nil {
+			err = s.erase(ctx, t.Spare)
+		}
+		if err == nil && t.ID != uuid.Nil && !t.Bequeaths {
+			err = s.erase(ctx, t.ID)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := s.exec(ctx, `DELETE FROM cairn.saver_threads WHERE storage_key = ANY ($1)`, keys); err != nil {
+		return err
+	}
+	return s.states.Delete(ctx, keys)
+}
+
+func (s *saver) Copy(ctx context.Context, from, to, epoch int64, state checkpoints.StateRef, latestOnly bool) error {
+	if err := s.states.Copy(ctx, from, to, epoch, state, latestOnly); err != nil {
+		return err
+	}
+	target, err := s.locate(ctx, to)
+	if err == nil {
+		err = s.adopt(ctx, to, target)
+	}
+	for tries := 0; err == nil; tries++ {
+		if tries == copyTries {
+			return fault.New(fault.Conflict, "the thread kept changing while it was copied; try again")
+		}
+		var whole bool
+		if whole, err = s.copyOnce(ctx, from, target.ID, epoch, latestOnly); whole || err != nil {
+			break
+		}
+		err = s.erase(ctx, target.ID)
+	}
+	return err
+}
+
+// copyOnce leaves out a run in progress, which the saver's own method cannot.
+func (s *saver) copyOnce(ctx context.Context, from int64, target uuid.UUID, epoch int64, latestOnly bool) (whole bool, err error) {
+	source, err := s.locate(ctx, from)
+	if err != nil || source.counting() == uuid.Nil {
+		return true, err
+	}
+	var chosen selection
+	if latestOnly {
+		chosen.Keep = 1
+	}
+	atRest := source.Epoch == epoch
+	if !atRest {
+		const active = `SELECT run_id FROM cairn.runs WHERE thread_id = $1 AND status IN ('pending', 'running')`
+		if chosen.Without, err = db.All(ctx, s.db, pgx.RowTo[uuid.UUID], active, source.ID); err != nil {
+			return false, err
+		}
+		if chosen.Restore, err = s.notes(ctx, from, chosen.Without...); err != nil {
+			return false, err
+		}
+	}
+	if atRest && !latestOnly && s.host.SaverAbilities().CopyThread {
+		err = s.call(ctx, "native", args{"name": "copy_thread", "args": []any{source.counting(), target}}, nil)
+	} else {
+		err = s.call(ctx, "copy", args{"source": source.counting(), "target": target, "selection": chosen}, nil)
+	}
+	if err != nil {
+		return false, err
+	}
+	after, err := s.locate(ctx, from)
+	return after.Turn == source.Turn && after.Epoch == source.Epoch, err
+}

@@ -1,0 +1,47 @@
+package workers
+
+import (
+	"context"
+
+	"github.com/cairn-server/cairn/internal/config"
+)
+
+// SaverAbilities is what the project's own checkpointer has beyond the required methods.
+type SaverAbilities struct {
+	CopyThread    bool `json:"copy_thread"`
+	Prune         bool `json:"prune"`
+	DeleteForRuns bool `json:"delete_for_runs"`
+	// TextVersions says that its channel versions are text, which graphs must then make too.
+	TextVersions bool `json:"text_versions"`
+}
+
+// SaverHost returns the pool whose one process has the project's own checkpointer, or nil if none is loaded.
+// One process means that all runs see the same saver, even if it is in memory, and that no node can block it.
+func (p *Pool) SaverHost() *Pool { return p.saverHost.Load() }
+
+// SaverAbilities is for the pool that SaverHost returns.
+func (p *Pool) SaverAbilities() SaverAbilities {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.crews[config.Python].loaded.Saver
+}
+
+// loadSaver starts the host of the program's checkpointer, if it has one. The host imports the graphs too, for their classes.
+func (p *Pool) loadSaver(ctx context.Context, program *Program) error {
+	if program.saver != nil || program.Auth != nil {
+		return nil
+	}
+	if hosted := *program; hosted.Project.Checkpointer.Path != nil {
+		if p.SaverHost() == nil {
+			p.saverHost.Store(NewPool(Options{Size: 1, MostWorkers: 1}))
+		}
+		hosted.saver, hosted.Node = hosted.Project.Checkpointer.Path, ""
+		if _, err := p.SaverHost().Load(ctx, hosted); err != nil {
+			return err
+		}
+	}
+	if host := p.SaverHost(); host != nil {
+		program.textVersions = host.SaverAbilities().TextVersions
+	}
+	return nil
+}
