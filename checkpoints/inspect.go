@@ -59,6 +59,7 @@ func (i *inspection) tooLarge() error {
 
 // record checks all but the content of values. plain is from unwrap, and last is the sequence before.
 func (i *inspection) record(record Record, plain []byte, last int64) error {
+	defer takeTurn()()
 	most := i.room
 	if record.Kind != KindValue {
 		most = min(most, largestUntrustedEntry)
@@ -93,6 +94,14 @@ func (i *inspection) record(record Record, plain []byte, last int64) error {
 		return i.tooLarge()
 	}
 	return nil
+}
+
+// turns keeps many small uploads that unpack to the limit from doing so all at once.
+var turns = make(chan struct{}, 2)
+
+func takeTurn() (end func()) {
+	turns <- struct{}{}
+	return func() { <-turns }
 }
 
 var errMalformed = errors.New("it is malformed")
@@ -176,25 +185,33 @@ func (i *inspection) values(ctx context.Context, r reader) error {
 		for size := i.sizes[seqs[0]]; count < len(seqs) && size+i.sizes[seqs[count]] <= mostRememberedBytes; count++ {
 			size += i.sizes[seqs[count]]
 		}
-		set, err := r.fetchValues(ctx, seqs[:count])
-		if err != nil {
+		if err := i.batch(ctx, r, seqs[:count]); err != nil {
 			return err
 		}
-		for _, seq := range seqs[:count] {
-			if set.built[seq] == nil {
-				// Only the lack of a record is carried over from where the archive was made.
-				if !i.lacksLink(set, seq) {
-					return set.failed[seq]
-				}
-				continue
+		seqs = seqs[count:]
+	}
+	return nil
+}
+
+func (i *inspection) batch(ctx context.Context, r reader, seqs []int64) error {
+	defer takeTurn()()
+	set, err := r.fetchValues(ctx, seqs)
+	if err != nil {
+		return err
+	}
+	for _, seq := range seqs {
+		if set.built[seq] == nil {
+			// Only the lack of a record is carried over from where the archive was made.
+			if !i.lacksLink(set, seq) {
+				return set.failed[seq]
 			}
-			for _, serializedAs := range i.types[seq] {
-				if err := i.CheckValue(Value{serializedAs, set.built[seq].data}); err != nil {
-					return refusal(err)
-				}
+			continue
+		}
+		for _, serializedAs := range i.types[seq] {
+			if err := i.CheckValue(Value{serializedAs, set.built[seq].data}); err != nil {
+				return refusal(err)
 			}
 		}
-		seqs = seqs[count:]
 	}
 	return nil
 }

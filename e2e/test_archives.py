@@ -199,14 +199,16 @@ def test_an_upload_is_not_believed(source, target):
     assert "admin" not in json.dumps(kwargs)
 
 
+def checkpoint_by(order):
+    return f"""(storage_key, seq) = (
+        SELECT storage_key, seq FROM checkpoint_records JOIN threads USING (storage_key)
+        WHERE thread_id = %s AND kind = 1 ORDER BY {order} LIMIT 1)"""
+
+
 def test_a_damaged_thread_is_exported_once_restored(source, target, tmp_path):
     thread, sound = diary(source, "one", "two"), diary(source, "fine")
-    source.sql(
-        """UPDATE checkpoint_records SET data = set_byte(data, 9, get_byte(data, 9) # 1) WHERE (storage_key, seq) = (
-            SELECT storage_key, seq FROM checkpoint_records JOIN threads USING (storage_key)
-            WHERE thread_id = %s AND kind = 1 ORDER BY seq DESC LIMIT 1)""",
-        thread,
-    )
+    flip = "data = set_byte(data, 9, get_byte(data, 9) # 1)"
+    source.sql(f"UPDATE checkpoint_records SET {flip} WHERE {checkpoint_by('seq DESC')}", thread)
     reply = source.http.get(f"/threads/{thread}/export")
     assert (reply.status_code, "damaged" in reply.json()["detail"]) == (500, True)
     partly = cairn(source, "export", tmp_path / "two", "--thread", thread, "--thread", sound)
@@ -220,6 +222,33 @@ def test_a_damaged_thread_is_exported_once_restored(source, target, tmp_path):
     assert tell(target, thread, "three")["trail"] == ["one", "two", "three"]
     for server in (source, target):
         server.client.threads.delete(thread)
+
+
+def test_a_lost_checkpoint_stays_lost(source, target):
+    thread = diary(source, "one", "two")
+    source.sql(f"DELETE FROM checkpoint_records WHERE {checkpoint_by('seq')}", thread)
+    upload(target, export(source, thread)).raise_for_status()
+    assert [found["problem"] for found in target.http.post(f"/threads/{thread}/verify").json()["damage"]] == ["missing"]
+    source.sql(f"DELETE FROM checkpoint_records WHERE {checkpoint_by('seq DESC')}", thread)
+    assert "missing" in source.http.get(f"/threads/{thread}/export").json()["detail"]
+
+
+def test_an_import_belongs_to_whoever_uploads_it(serve):
+    keys = {name: f"a-test-key-of-{name}" for name in ("ada", "bob")}
+    server = serve("portable", env={"CAIRN_API_KEYS": ",".join(f"{name}:{key}" for name, key in keys.items())})
+    ada, bob = ({"Authorization": f"Bearer {key}"} for key in keys.values())
+    http, new = server.http, uuid.uuid4()
+    thread = http.post("/threads", headers=ada).json()["thread_id"]
+    run = {"assistant_id": "diary", "input": {"say": "mine"}}
+    http.post(f"/threads/{thread}/runs/wait", json=run, headers=ada).raise_for_status()
+    assert http.get(f"/threads/{thread}/export", headers=bob).status_code == 404
+    archive = http.get(f"/threads/{thread}/export", headers=ada).content
+    assert b'"actor"' not in archive
+    assert http.post("/threads/import", content=archive).status_code == 401
+    assert http.post("/threads/import", content=archive, headers=bob).status_code == 409
+    made = http.post(f"/threads/import?thread_id={new}", content=archive, headers=bob).json()
+    assert (made["metadata"]["owner"], made["values"]["say"]) == ("bob", "mine")
+    assert http.get(f"/threads/{new}", headers=ada).status_code == 404
 
 
 def deployment(server):

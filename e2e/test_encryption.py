@@ -149,7 +149,16 @@ def test_the_life_of_a_key(serve, nobody):
     assert "LANGGRAPH_AES_KEY is not set" in cairn(server, "reencrypt").said
 
     # Data from before there was a key.
+    with Server(
+        "portable", beside=server, env=SETTINGS | {"LANGGRAPH_AES_KEY": OLD_KEY}, args=["--role", "api"]
+    ) as first:
+        queued = diary(first)
+        run = first.client.runs.create(queued, "diary", input={"say": "waits"})["run_id"]
+    # The replica without the key leaves that run alone.
+    assert server.http.get(f"/threads/{queued}/runs/{run}").status_code == 503
     restart(server, LANGGRAPH_AES_KEY=OLD_KEY)
+    assert server.client.runs.join(queued, run)["trail"] == ["waits"]
+    assert server.client.runs.get(queued, run)["attempt"] == 1
     assert secret.read() == secret.seen
     [old] = keys_in_use(server)
     assert f"Everything is encrypted with key {old}" in cairn(server, "reencrypt").said

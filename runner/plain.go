@@ -74,6 +74,9 @@ func (n *NewCheckpoint) checkpoint() checkpoints.Checkpoint {
 
 // PutCheckpoint adds a checkpoint after the thread's newest, and returns once it is committed.
 func (r *Runner) PutCheckpoint(ctx context.Context, caller auth.Caller, id uuid.UUID, request NewCheckpoint) (stored PlainCheckpoint, err error) {
+	if err := checkpoints.RequireRecords(r.options.Saver, "putting a checkpoint"); err != nil {
+		return stored, err
+	}
 	checkpoint := request.checkpoint()
 	err = r.change(ctx, caller, id, func(claimed *claimedThread) (change resources.Change, err error) {
 		if checkpoint, change, err = claimed.putPlain(checkpoint); err == nil {
@@ -194,7 +197,7 @@ func plainOf(thread uuid.UUID, state resources.State) PlainCheckpoint {
 
 // plainHistory is History for a thread without a graph. It reads the checkpoints, never the thread's row.
 func (r *Runner) plainHistory(ctx context.Context, thread resources.Thread, query HistoryQuery) ([]resources.State, error) {
-	tuples, err := r.options.Saver.Reader(thread.Key).List(ctx, checkpoints.Query{
+	tuples, err := r.reading(ctx, thread).reader.List(ctx, checkpoints.Query{
 		Namespace: &query.At.Namespace, ID: query.At.ID, Before: query.Before, Metadata: query.Metadata.JSON(), Limit: query.Limit,
 	})
 	var states []resources.State

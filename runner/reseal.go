@@ -26,10 +26,10 @@ func (r *Runner) Alone() (stop func()) {
 
 // ResealThreads puts every thread's checkpoints under the current key. It claims only those that need it.
 func (r *Runner) ResealThreads(ctx context.Context, pass *encryption.Outcome) (err error) {
-	resealer, ok := r.options.Saver.(checkpoints.Resealer)
-	if !ok {
-		return errors.New("the project's own checkpointer cannot be encrypted by Cairn")
+	if err := checkpoints.RequireRecords(r.options.Saver, "reencrypt"); err != nil {
+		return err
 	}
+	resealer := r.options.Saver.(checkpoints.Resealer)
 	// What deleted threads have left may be plain, or under an old key.
 	for more := true; more; {
 		if more, err = r.purgeBatch(ctx); err != nil {
