@@ -3,6 +3,7 @@ import operator
 from typing import Annotated, Any, TypedDict
 
 from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
 from langgraph_sdk import get_client, get_sync_client
 from langgraph_sdk.runtime import ServerRuntime
 
@@ -35,6 +36,8 @@ async def act(state, config, runtime):
         case "lengths":  # secrets must reach the graph, but not its state
             user = configurable.get("langgraph_auth_user", {})
             return {"result": [len((user | configurable).get(name, "")) for name in args]}
+        case "ask":
+            return {"result": interrupt("sure?")}
         case "remember":
             await runtime.store.aput(("memories",), "note", {"text": args})
         case "recall":
