@@ -71,6 +71,8 @@ CASES = {
     "GET /threads/{thread_id}/storage": Case(),
     "GET /threads/{thread_id}/stream": Case(),
     "GET /threads/{thread_id}/timeline": Case(),
+    "POST /threads/{thread_id}/verify": Case({"load": True}),
+    "POST /threads/{thread_id}/restore": Case({"checkpoint_id": "{checkpoint_id}"}),
     # State
     "GET /threads/{thread_id}/state": Case(),
     "GET /threads/{thread_id}/state/{checkpoint_id}": Case(),

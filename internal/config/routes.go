@@ -56,17 +56,7 @@ func (p *Project) readRoutes(http node) {
 			p.Routes.Disabled = append(p.Routes.Disabled, group)
 		}
 	}
-	headers := http.get("configurable_headers")
-	for _, member := range headers.unknown("includes", "include", "excludes", "exclude") {
-		member.fail("unknown key; the keys are includes and excludes")
-	}
-	lowered := func(key string) (patterns []string) {
-		for _, pattern := range slices.Concat(headers.get(key).texts(), headers.get(key+"s").texts()) {
-			patterns = append(patterns, strings.ToLower(pattern))
-		}
-		return patterns
-	}
-	p.Routes.Headers = HeaderRules{Includes: lowered("include"), Excludes: lowered("exclude")}
+	p.Routes.Headers = readHeaderRules(http.get("configurable_headers"))
 
 	key := http.get("mount_prefix")
 	prefix, source := key.text(), ""

@@ -1,5 +1,6 @@
 import asyncio
 import operator
+import os
 from typing import Annotated, Any, TypedDict
 
 from langgraph.graph import START, StateGraph
@@ -52,6 +53,8 @@ async def act(state, config, runtime):
         case "delegate":
             parts = client.runs.stream(None, "agent", input={"do": args, "notes": ["child"]})
             return {"result": [part.data async for part in parts if part.event == "values"][-1]}
+        case "pid":
+            return {"result": os.getpid()}
         case "port":
             return {"result": str(client.http.client.base_url)}
     return {}

@@ -1,0 +1,319 @@
+"""The handlers of auth.path get every event, and what they return or rewrite takes effect."""
+
+import json
+import uuid
+
+import pytest
+
+from auth_support import ok
+from harness import Server, eventually
+from small_project import write_project
+
+RUN = {"assistant_id": "agent", "input": {}}
+YEARLY = {"schedule": "0 0 1 1 *"}
+ITEM = {"namespace": ["a", "b"], "key": "k"}
+
+
+class User:
+    """Tells the scripted handlers what to do: rules are keyed by event, with _ for the dot."""
+
+    def __init__(self, server, journal):
+        self.server, self.journal = server, journal
+
+    def __call__(self, route, body=None, *, name="ada", headers=(), **rules):
+        rules = {event.replace("_", ".", 1): rule for event, rule in rules.items()}
+        headers = {"Authorization": f"Bearer {name}".strip(), "x-rules": json.dumps(rules), **dict(headers)}
+        self.journal.write_text("")
+        return self.server.http.request(*route.split(), json=body, headers=headers)
+
+    @property
+    def asked(self):
+        """What the handlers were asked for the last request."""
+        return [json.loads(line) for line in self.journal.read_text().splitlines()]
+
+    def thread(self, **metadata):
+        return ok(self("POST /threads", {"metadata": metadata}))["thread_id"]
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    journal = tmp_path_factory.mktemp("auth") / "journal"
+    with Server("auth/langgraph.scripted.json", env={"AUTH_JOURNAL": journal}) as server:
+        yield User(server, journal)
+
+
+def test_authenticate_gets_its_arguments_and_sets_the_answer(user):
+    thread = uuid.uuid4()
+    headers = {"X-Other": "other", "Cookie": "a=1; b=2"}
+    answer = user(f"PATCH /threads/{thread}?q=1", {"sent": True}, headers=headers, authenticate="describe")
+    assert (answer.status_code, answer.headers["X-Reason"]) == (418, "teapot")
+    path = f"/threads/{thread}"
+    assert json.loads(answer.json()["detail"]) == [
+        *[path, "PATCH", {"thread_id": str(thread)}, {"q": "1"}, "http", path],
+        *["other", {"a": "1", "b": "2"}, {"sent": True}],
+    ]
+    assert ok(user("POST /threads", {"metadata": {"a": 1}}, authenticate="read the body"))["metadata"] == {"a": 1}
+
+
+def test_what_authenticate_may_return(user):
+    assert user("POST /threads", name="").json() == {"detail": "Unauthorized"}
+    assert user("POST /threads", name="", headers={"x-auth-scheme": "langsmith"}).status_code == 401
+    assert user("POST /threads", authenticate="assert").status_code == 401
+    assert user("POST /threads", authenticate="nameless").status_code == 500
+    assert ok(user("GET /whoami", authenticate="string")) == {"auth": "custom", "authenticated": True, "identity": "ada", "admin": False}
+    assert ok(user("POST /threads", authenticate="object", threads_create={"greet": True}))["metadata"] == {"greeting": "hello ada"}
+    ok(user("PUT /store/items", {"namespace": ["accounts"], "key": "ada", "value": {"name": "Ada L."}}))
+    assert ok(user("GET /whoami", authenticate="look up"))["identity"] == "Ada L."
+
+
+def test_a_failing_handler_refuses_and_its_secrets_stay_out_of_the_log(user):
+    for rules in ({"authenticate": "raise"}, {"threads_create": {"raise": True}}):
+        answer = user("POST /threads", name="s3cr3t-token", **rules)
+        assert answer.status_code == 500
+        assert "s3cr3t" not in answer.text
+    assert "KeyError: '[redacted]'" in user.server.log
+    assert "ValueError: [redacted]" in user.server.log
+    assert "s3cr3t" not in user.server.log
+
+
+def test_handlers_have_a_process_of_their_own_which_is_replaced(user):
+    assert user("POST /threads", authenticate="exit").status_code == 503
+    assert ok(user("POST /runs/wait", RUN | {"input": {"do": "pid"}}))["result"] != user.asked[0]["pid"]
+
+
+def test_every_event_and_its_value(user):
+    thread, assistant = user.thread(), ok(user("POST /assistants", {"graph_id": "agent"}))["assistant_id"]
+    run = ok(user(f"POST /threads/{thread}/runs", RUN | {"after_seconds": 1e6}))["run_id"]
+    cron = ok(user("POST /runs/crons", RUN | YEARLY))["cron_id"]
+    new = str(uuid.uuid4())
+    t, a, r, c = ({f"{kind}_id": f"UUID:{value}"} for kind, value in (("thread", thread), ("assistant", assistant), ("run", run), ("cron", cron)))
+    m = {"metadata": {"m": 1}}
+    page = {"limit": 10, "offset": 0}
+    for route, body, expected in [
+        ("POST /threads", {"thread_id": new} | m, {"threads.create": {"thread_id": f"UUID:{new}", "if_exists": "raise"} | m}),
+        (f"GET /threads/{thread.upper()}", None, {"threads.read": t}),
+        (f"PATCH /threads/{thread}", m, {"threads.update": t | m}),
+        (f"POST /threads/{thread}/copy", None, {"threads.read": t, "threads.create": {"if_exists": "raise"}}),
+        ("POST /threads/search", {"ids": [thread]}, {"threads.search": {"ids": [t["thread_id"]], "status": None, "values": {}} | page}),
+        (f"GET /threads/{thread}/runs", None, {"threads.search": t}),
+        (f"GET /threads/{thread}/runs/{run}", None, {"threads.read": t | r}),
+        (f"POST /threads/{thread}/runs/{run}/cancel?wait=1", None, {"threads.update": t | {"action": "interrupt"}}),
+        (f"DELETE /threads/{thread}/runs/{run}", None, {"threads.delete": t | r}),
+        ("POST /runs/wait", RUN | m, {"threads.create_run": {"thread_id": None, "status": "pending", "after_seconds": 0} | m}),
+        (f"POST /threads/{thread}/runs/wait", {"assistant_id": assistant, "input": {}}, {"threads.create_run": t | a, "assistants.read": a}),
+        (f"POST /threads/{uuid.uuid4()}/runs/wait", RUN | {"if_not_exists": "create"}, {"threads.create_run": {}, "threads.create": {}}),
+        ("POST /assistants", {"graph_id": "agent", "name": "n"}, {"assistants.create": {"graph_id": "agent", "name": "n", "config": {}}}),
+        (f"GET /assistants/{assistant}/schemas", None, {"assistants.read": a}),
+        (f"PATCH /assistants/{assistant}", m, {"assistants.update": a | m}),
+        (f"POST /assistants/{assistant}/latest", {"version": 1}, {"assistants.update": a | {"version": 1}}),
+        ("POST /assistants/count", {"graph_id": "agent"}, {"assistants.search": {"graph_id": "agent"}}),
+        (f"DELETE /assistants/{assistant}?delete_threads=false", None, {"assistants.delete": a}),
+        (
+            f"POST /threads/{thread}/runs/crons",
+            {"assistant_id": "agent", "end_time": "2099-01-01T00:00:00Z"} | YEARLY,
+            {
+                "crons.create": t | YEARLY | {"user_id": "ada", "end_time": "datetime:2099-01-01 00:00:00+00:00"},
+                "threads.read": t,
+                "threads.create_run": t,
+            },
+        ),
+        (f"GET /runs/crons/{cron}", None, {"crons.read": c}),
+        (f"PATCH /runs/crons/{cron}", YEARLY, {"crons.update": c | YEARLY}),
+        (f"PATCH /runs/crons/{cron}", {"input": {}}, {"crons.update": c, "threads.create_run": {}}),
+        ("POST /runs/crons/search", {"thread_id": thread}, {"crons.search": t | page}),
+        (f"DELETE /runs/crons/{cron}", None, {"crons.delete": c}),
+        ("PUT /store/items", ITEM | {"value": {"v": 1}, "index": False}, {"store.put": ITEM | {"value": {"v": 1}, "index": False}}),
+        ("GET /store/items?namespace=a.b&key=k", None, {"store.get": ITEM}),
+        ("POST /store/items/search", {}, {"store.search": {"namespace": [], "filter": None, "query": None} | page}),
+        ("POST /store/namespaces", {"suffix": ["b"]}, {"store.list_namespaces": {"namespace": None, "suffix": ["b"], "limit": 100}}),
+        ("DELETE /store/items", ITEM, {"store.delete": ITEM}),
+        ("POST /threads/prune", {"thread_ids": [new]}, {"threads.delete": {"thread_id": f"UUID:{new}"}}),
+        (f"DELETE /threads/{thread}", None, {"threads.delete": t}),
+    ]:
+        for event in expected:
+            assert user(route, body, **{event: {"return": False}}).status_code == 403, (route, event)
+        ok(user(route, body))
+        asked = user.asked[1:]
+        assert [entry["event"] for entry in asked] == list(expected), route
+        for entry, value in zip(asked, expected.values(), strict=True):
+            assert {key: entry["value"][key] for key in value} == value, route
+            assert entry["tuple"] == (value.get("namespace") is not None)
+            resource, action = entry["event"].split(".")
+            by_resource = "exact" if action == "create" else "resource"
+            assert entry["handler"] == (by_resource if resource == "threads" else "action" if action == "delete" else "global")
+
+
+def test_a_new_run_is_described_with_the_id_that_it_gets(user):
+    run = ok(user("POST /runs", RUN | {"input": {"notes": ["hi"]}, "context": {"model": "large"}}))
+    value = user.asked[1]["value"]
+    assert value["run_id"] == "UUID:" + run["run_id"]
+    assert (value["kwargs"]["input"], value["kwargs"]["context"]) == ({"notes": ["hi"]}, {"model": "large"})
+
+
+def test_other_outcomes(user):
+    assert user("POST /threads", threads_create={"return": True}).status_code == 200
+    assert user("POST /threads", threads_create={"assert": True}).json() == {"detail": "asserted"}
+    refusal = user("POST /threads", threads_create={"status": 402})
+    assert (refusal.status_code, refusal.json()) == (402, {"detail": "the handler says no"})
+    assert user("POST /threads", {"metadata": "text"}).status_code == 422
+    assert user("GET /metrics").status_code == 403
+
+
+def test_changes_to_metadata_are_stored(user):
+    stamp = {"metadata": {"stamp": 1}}
+    thread = user.thread()
+    assistant = ok(user("POST /assistants", {"graph_id": "agent"}))["assistant_id"]
+    cron = ok(user("POST /runs/crons", RUN | YEARLY))["cron_id"]
+    for route, body, rules in [
+        ("POST /threads", {}, {"threads_create": stamp}),
+        (f"POST /threads/{thread}/copy", {}, {"threads_create": stamp}),
+        ("POST /runs", RUN, {"threads_create_run": stamp}),
+        (f"POST /threads/{uuid.uuid4()}/runs", RUN | {"if_not_exists": "create"}, {"threads_create": stamp}),
+        (f"PATCH /threads/{thread}", {}, {"threads_update": stamp}),
+        ("POST /assistants", {"graph_id": "agent"}, {"assistants_create": stamp}),
+        (f"PATCH /assistants/{assistant}", {}, {"assistants_update": stamp}),
+        ("POST /runs/crons", RUN | YEARLY, {"crons_create": stamp}),
+        ("POST /runs/crons", RUN | YEARLY, {"crons_create": {"payload": {"stamp": 1}}}),
+        (f"PATCH /runs/crons/{cron}", {}, {"crons_update": stamp}),
+    ]:
+        assert ok(user(route, body | {"metadata": {"stamp": 0, "own": 1}}, **rules))["metadata"]["stamp"] == 1, route
+    assert [run["metadata"]["stamp"] for run in ok(user("POST /runs/batch", [RUN, RUN], threads_create_run=stamp))] == [1, 1]
+
+
+LABELS = {
+    "red": {"team": "red", "tags": ["a", "b"], "level": 1},
+    "blue": {"team": "blue", "tags": ["a"], "level": 2, "place": {"city": "Oslo"}},
+    "odd": {"team": ["red"], "tags": "a", "place": {"city": "Oslo", "floor": 3}},
+}
+FILTERS = [
+    ({}, "blue odd red"),
+    ({"team": "red"}, "red"),
+    ({"team": {"$eq": "blue"}}, "blue"),
+    ({"level": 1}, "red"),
+    ({"team": "red", "level": 2}, ""),
+    ({"tags": {"$contains": "a"}}, "blue red"),
+    ({"tags": {"$contains": ["a", "b"]}}, "red"),
+    ({"tags": ["a"]}, "blue"),
+    ({"tags": {"$eq": []}}, ""),
+    ({"place": {"city": "Oslo"}}, "blue"),
+    ({"$or": [{"team": "red"}, {"tags": ["a"]}]}, "blue red"),
+    ({"$or": []}, ""),
+    ({"$and": [{"team": "red"}, {"team": "blue"}]}, ""),
+    ({"$and": [{"tags": {"$contains": "a"}}, {"$or": [{"tags": {"$contains": "b"}}, {"level": 3}]}]}, "red"),
+    ({"team": "red' OR true --"}, ""),
+]
+
+
+@pytest.mark.parametrize("resource", ["threads", "assistants", "crons", "store"])
+def test_filters_apply_alike_to_every_resource(user, resource):
+    batch, places = uuid.uuid4().hex, {}
+    root = {"crons": "/runs/crons", "store": "/store/items"}.get(resource, "/" + resource)
+    for name, labels in LABELS.items():
+        labels = labels | {"name": name, "batch": batch}
+        if resource == "store":
+            ok(user("PUT /store/items", {"namespace": [batch], "key": name, "value": labels}))
+            places[name] = f"{root}?namespace={batch}&key={name}"
+        else:
+            made = ok(user(f"POST {root}", RUN | YEARLY | {"assistant_id": "agent" if resource == "crons" else None, "graph_id": "agent", "metadata": labels}))
+            places[name] = f"{root}/{made[resource[:-1] + '_id']}"
+
+    query = {"metadata": {"batch": batch}, "namespace_prefix": [batch]}
+    for given, expected in FILTERS:
+        rules = {f"{resource}_{action}": {"return": given} for action in ("search", "read", "get")}
+        found = ok(user(f"POST {root}/search", query, **rules))
+        names = [item["key"] for item in found["items"]] if resource == "store" else [item["metadata"]["name"] for item in found]
+        assert sorted(names) == expected.split(), given
+        answers = {name: user(f"GET {place}", **rules) for name, place in places.items()}
+        assert sorted(name for name, answer in answers.items() if answer.status_code != 404 and answer.json()) == expected.split()
+
+    for unknown in ({"team": {"$ne": "red"}}, {"$not": [{}]}, {"$or": [{}, {"a": {"$eq": 1, "b": 2}}]}, {"$or": {}}, "all", 1):
+        assert user(f"POST {root}/search", query, **{f"{resource}_search": {"return": unknown}}).status_code == 500
+
+
+def test_anyone_may_run_a_default_assistant_and_only_a_real_one(user):
+    closed = {"assistants_read": {"status": 403}}
+    assert user("GET /assistants/agent", **closed).status_code == 403
+    ok(user("POST /runs/wait", RUN, **closed))
+    posing = ok(user("POST /assistants", {"graph_id": "agent", "metadata": {"created_by": "system"}}))["assistant_id"]
+    assert user("POST /runs/wait", {"assistant_id": posing}, **closed).status_code == 403
+
+
+def test_a_reader_cannot_cancel_by_leaving(user):
+    thread = user.thread()
+    run = ok(user(f"POST /threads/{thread}/runs", RUN | {"after_seconds": 1e6}))["run_id"]
+    for route in ("join", "stream"):
+        assert user(f"GET /threads/{thread}/runs/{run}/{route}?cancel_on_disconnect=1", threads_update={"return": False}).status_code == 403
+
+
+def test_a_filter_guards_the_stores_writes_pages_and_namespaces(user):
+    space = uuid.uuid4().hex
+    for number in range(6):
+        owner = "ada" if number % 2 else "eve"
+        ok(user("PUT /store/items", {"namespace": [space, owner, str(number)], "key": "k", "value": {"owner": owner, "key": "x"}}))
+    mine = {f"store_{action}": {"return": {"owner": "ada"}} for action in ("put", "delete", "search", "list_namespaces")}
+    eves = {"namespace": [space, "eve", "0"], "key": "k"}
+    assert user("PUT /store/items", eves | {"value": {"owner": "ada"}}, **mine).status_code == 403
+    assert user("PUT /store/items", eves | {"key": "new", "value": {"owner": "eve"}}, **mine).status_code == 403
+    ok(user("DELETE /store/items", eves, **mine))
+    assert ok(user(f"GET /store/items?namespace={space}.eve.0&key=k"))["value"]["owner"] == "eve"
+    assert ok(user(f"GET /store/items?namespace={space}.eve.0&key=k", store_get={"return": {"key": "x"}})) is None
+
+    by_name = {"store_search": {"return": {"namespace": {"$contains": "ada"}}}}
+    for rules in (mine, by_name):
+        page = ok(user("POST /store/items/search", {"namespace_prefix": [space], "limit": 1, "offset": 1}, **rules))
+        assert [item["namespace"][2] for item in page["items"]] == ["3"]
+    assert ok(user("POST /store/namespaces", {"prefix": [space], "max_depth": 2}, **mine))["namespaces"] == [[space, "ada"]]
+
+
+def test_a_rewritten_namespace_is_used_and_checked(user):
+    moved = {"namespace": ["moved"]}
+    ok(user("PUT /store/items", ITEM | {"value": {}}, store_put=moved))
+    assert ok(user("GET /store/items?namespace=moved&key=k"))["value"] == {}
+    assert ok(user("POST /store/namespaces", {}, store_list_namespaces=moved)) == {"namespaces": [["moved"]]}
+    assert user("PUT /store/items", ITEM | {"value": {}}, store_put={"namespace": ["ada@example.com"]}).status_code == 422
+    assert user("POST /store/items/search", {}, store_search={"namespace": "text"}).status_code == 500
+
+
+def test_the_user_reaches_runs_and_crons_but_is_not_shown(user):
+    thread = user.thread()
+    lengths = {"do": "lengths", "args": ["vault"]}
+    run = RUN | {"input": lengths, "stream_mode": ["values", "debug", "events"]}
+    seen = user(f"POST /threads/{thread}/runs/stream", run).text
+    assert '"result":[1]' in seen
+    cron = ok(user(f"POST /threads/{thread}/runs/crons", RUN | {"input": {"do": "whoami"}, "schedule": "* * * * * *"}))
+    eventually(lambda: ok(user(f"GET /threads/{thread}"))["values"]["result"][0] == "ada")
+    # Whoever says what the runs do lends them their own rights.
+    ok(user(f"PATCH /runs/crons/{cron['cron_id']}", {"input": {"do": "whoami"}}, name="eve"))
+    eventually(lambda: ok(user(f"GET /threads/{thread}"))["values"]["result"][0] == "eve")
+    ok(user(f"DELETE /runs/crons/{cron['cron_id']}"))
+
+    seen += json.dumps(cron) + "".join(user(f"GET /threads/{thread}/{part}?limit=100").text for part in ("history", "runs"))
+    assert '"langgraph_auth_user_id":"ada"' in seen
+    assert "vault-" not in seen
+
+
+def test_a_client_without_a_url_passes_no_handler(user):
+    thread = user.thread()
+    found = ok(user("POST /runs/wait", RUN | {"input": {"do": "threads"}}, threads_search={"return": False}))["result"]
+    assert [thread in threads for threads in found] == [True, True]
+    assert [entry["event"] for entry in user.asked] == ["authenticate", "threads.create_run"]
+
+
+def test_cache(user):
+    def authenticates(session, name="ada"):
+        user("POST /threads/count", name=name, headers={"x-session": session})
+        return [entry["event"] for entry in user.asked].count("authenticate") == 1
+
+    assert [authenticates(session) for session in "aabab"] == [True, False, True, False, False]
+    assert [entry["event"] for entry in user.asked] == ["threads.search"]
+    assert [authenticates(session) for session in "ca"] == [True, True], "max_size is 2"
+    assert [authenticates(""), authenticates("")] == [True, True]
+    assert [authenticates("refused", ""), authenticates("refused", "")] == [True, True]
+
+
+def test_handlers_that_cannot_work_stop_the_server(tmp_path):
+    (tmp_path / "rules.py").write_text("from langgraph_sdk import Auth\nauth = Auth()")
+    project = write_project(tmp_path, auth={"path": "./rules.py:auth"})
+    for env, message in (({}, "no @auth.authenticate handler"), ({"CAIRN_AUTH": "none"}, "remove one or the other")):
+        with pytest.raises(AssertionError, match=message), Server(project, env=env):
+            pass
