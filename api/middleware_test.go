@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/cairn-server/cairn/internal/config"
@@ -35,6 +36,50 @@ func TestCrossOrigin(t *testing.T) {
 		crossOrigin(tc.settings)(http.NotFoundHandler()).ServeHTTP(response, request)
 		if got := response.Header().Get("Access-Control-Allow-Origin"); got != tc.want {
 			t.Errorf("%s: allowed origin = %q, want %q", tc.name, got, tc.want)
+		}
+	}
+}
+
+func TestWebSocketsObeyTheCORSSettings(t *testing.T) {
+	t.Parallel()
+	const page = "https://app.example"
+	for _, tc := range []struct {
+		name, origin string
+		settings     config.CORS
+		want         string
+	}{
+		{"the server's own page", "http://example.com", config.CORS{}, "session=1"},
+		{"not a browser", "", config.CORS{}, "session=1"},
+		{"allowed with credentials", page, config.CORS{AllowOrigins: []string{page}, AllowCredentials: true}, "session=1"},
+		{"allowed without", page, config.CORS{AllowOrigins: []string{"*"}}, ""},
+		{"not allowed", page, config.CORS{AllowCredentials: true}, "refused"},
+	} {
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil)
+		request.Header = http.Header{"Origin": {tc.origin}, "Upgrade": {"WebSocket"}, "Cookie": {"session=1"}}
+		got, server := "refused", &Server{options: Options{CORS: tc.settings}}
+		server.fromAllowedPages(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			got = r.Header.Get("Cookie")
+		})).ServeHTTP(httptest.NewRecorder(), request)
+		if got != tc.want {
+			t.Errorf("%s: cookie = %q, want %q", tc.name, got, tc.want)
+		}
+	}
+}
+
+func TestDisabledGroups(t *testing.T) {
+	t.Parallel()
+	for pattern, want := range map[string]string{
+		"/threads/{thread_id}/state": "threads", "/threads/{thread_id}/runs/wait": "runs", "/runs/crons": "runs",
+		"/threads/{thread_id}/commands": "threads runs", "/openapi.json": "meta", "/ok": "",
+	} {
+		var groups []string
+		for _, group := range []string{"assistants", "threads", "runs", "store", "meta"} {
+			if (&Server{options: Options{Routes: config.Routes{Disabled: []string{group}}}}).disables(pattern) {
+				groups = append(groups, group)
+			}
+		}
+		if got := strings.Join(groups, " "); got != want {
+			t.Errorf("%s is removed by %q, want %q", pattern, got, want)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import uuid
 
 import httpx
 import pytest
+from langgraph_sdk import get_sync_client
 
 from auth_support import SECRET, bearer, guarded_server, http_as, key_of, ok, sdk_as
 from harness import BINARY, Server, clean_environment, eventually
@@ -25,7 +26,7 @@ def mint(*args, cwd="/", secret=SECRET):
 
 @pytest.fixture(scope="module")
 def alice(server):
-    return sdk_as(server, {"x-api-key": key_of("alice")})
+    return get_sync_client(url=server.url, api_key=key_of("alice"))
 
 
 @pytest.fixture(scope="module")

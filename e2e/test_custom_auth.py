@@ -21,7 +21,7 @@ class User:
         self.server, self.journal = server, journal
 
     def __call__(self, route, body=None, *, name="ada", headers=(), **rules):
-        rules = {event.replace("_", ".", 1): rule for event, rule in rules.items()}
+        rules = {event if "." in event else event.replace("_", ".", 1): rule for event, rule in rules.items()}
         headers = {"Authorization": f"Bearer {name}".strip(), "x-rules": json.dumps(rules), **dict(headers)}
         self.journal.write_text("")
         return self.server.http.request(*route.split(), json=body, headers=headers)
@@ -77,8 +77,8 @@ def test_a_failing_handler_refuses_and_its_secrets_stay_out_of_the_log(user):
 
 
 def test_handlers_have_a_process_of_their_own_which_is_replaced(user):
-    assert user("POST /threads", authenticate="exit").status_code == 503
-    assert ok(user("POST /runs/wait", RUN | {"input": {"do": "pid"}}))["result"] != user.asked[0]["pid"]
+    of_graphs = ok(user("POST /runs/wait", RUN | {"input": {"do": "pid"}}, authenticate="exit once"))["result"]
+    assert len({of_graphs, user.asked[0]["pid"], user.asked[1]["pid"]}) == 3
 
 
 def test_every_event_and_its_value(user):

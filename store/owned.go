@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"strings"
 
@@ -52,11 +53,13 @@ func (o owned) stored(namespace []string) []string {
 	return append([]string{o.home}, namespace...)
 }
 
-func (o owned) shown(namespace []string) []string {
-	if len(namespace) > 0 && namespace[0] == o.home {
-		return namespace[1:]
+// shown does not trust a project's own store to match whole labels: to some, ~al is a prefix of ~alice.
+func (o owned) shown(namespace []string) (shown []string, visible bool) {
+	if under(namespace, []string{o.home}) {
+		return namespace[1:], true
 	}
-	return namespace
+	// A namespace that max_depth has cut short may lie above a shared one.
+	return namespace, slices.ContainsFunc(o.shared, func(shared []string) bool { return under(namespace, shared) || under(shared, namespace) })
 }
 
 // Batch implements Store with a single batch of the store beneath.
@@ -113,7 +116,7 @@ func (o owned) split(op Op) []Op {
 	}
 	// Any one place may fill the whole page.
 	for i := 0; i < len(parts) && len(parts) > 1; i++ {
-		parts[i].Offset, parts[i].Limit = 0, new(max(op.Offset+op.PageSize(), op.Offset))
+		parts[i].Offset, parts[i].Limit = 0, new(op.Offset+min(op.PageSize(), math.MaxInt-op.Offset))
 	}
 	return parts
 }
@@ -141,15 +144,19 @@ func (o owned) atHome(op Op) Op {
 func (o owned) join(op Op, answers []Result) Result {
 	joined := Result{Item: answers[0].Item, ETag: answers[0].ETag}
 	if joined.Item != nil {
-		joined.Item.Namespace = o.shown(joined.Item.Namespace)
+		joined.Item.Namespace = op.Namespace
 	}
 	for _, answer := range answers {
 		for _, hit := range answer.Items {
-			hit.Namespace = o.shown(hit.Namespace)
-			joined.Items = append(joined.Items, hit)
+			if shown, visible := o.shown(hit.Namespace); visible {
+				hit.Namespace = shown
+				joined.Items = append(joined.Items, hit)
+			}
 		}
 		for _, namespace := range answer.Namespaces {
-			joined.Namespaces = append(joined.Namespaces, o.shown(namespace))
+			if shown, visible := o.shown(namespace); visible {
+				joined.Namespaces = append(joined.Namespaces, shown)
+			}
 		}
 	}
 	if len(answers) > 1 {

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from langgraph_sdk import Auth, get_client
 
@@ -26,7 +27,7 @@ class Member:
 @auth.authenticate
 async def authenticate(request, path, method, path_params, query_params, headers, authorization, scope):
     rules = json.loads(headers.get(b"x-rules", b"{}"))
-    name = (authorization or "").removeprefix("Bearer ")
+    name = (authorization or "").removeprefix("Bearer").strip()
     note(event="authenticate", name=name)
     match rules.get("authenticate"):
         case "describe":
@@ -47,7 +48,7 @@ async def authenticate(request, path, method, path_params, query_params, headers
             return {"name": name}
         case "look up":
             name = (await get_client().store.get_item(["accounts"], name))["value"]["name"]
-        case "exit":
+        case "exit once" if len(Path(os.environ["AUTH_JOURNAL"]).read_text().splitlines()) == 1:  # noqa: ASYNC240
             os._exit(1)
     if not name:
         raise Auth.exceptions.HTTPException()
