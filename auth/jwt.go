@@ -114,18 +114,6 @@ func fetchKeySet(ctx context.Context, url string) (keyfunc.Keyfunc, error) {
 	})
 }
 
-// CheckKeySet fails if tokens are checked against a JWKS that has given no key. A server starts all the same, and fetches on.
-func (b *Builtin) CheckKeySet(ctx context.Context) error {
-	if b.tokens == nil || b.tokens.keySet == nil {
-		return nil
-	}
-	keys, err := b.tokens.keySet.Storage().KeyReadAll(ctx)
-	if err == nil && len(keys) == 0 {
-		err = errors.New("CAIRN_JWT_JWKS_URL gave no keys, so every token would be refused")
-	}
-	return err
-}
-
 func (c *tokenChecker) check(ctx context.Context, text string) (subject, error) {
 	find := func(*jwt.Token) (any, error) { return c.key, nil }
 	if c.keySet != nil {

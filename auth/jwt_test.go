@@ -132,7 +132,7 @@ func TestAKeySetRotatesAndOutlastsItsIssuer(t *testing.T) {
 	first := publish("first")
 	keys := published.Swap("")
 	guard := guardOf(t, config.JWT{JWKSURL: issuer.URL, Algorithms: []string{"EdDSA"}})
-	if _, err := present(t, guard, first); !fault.Is(err, fault.Unavailable) || guard.CheckKeySet(t.Context()) == nil {
+	if _, err := present(t, guard, first); !fault.Is(err, fault.Unavailable) {
 		t.Errorf("without any key: error = %v, want it to be unavailable", err)
 	}
 	published.Store(keys)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 SECRET = "only-alice-knows"
-# What a second user gets, unless a case names the JSON instead.
+# What a second user gets, unless a case has the JSON instead, or a function that checks it.
 REFUSED, ANYTHING = object(), object()
 
 
 @dataclass
 class Case:
+    # JSON, or a function that gives bytes.
     body: Any = None
     query: dict = field(default_factory=dict)
     bob_gets: Any = REFUSED
@@ -22,6 +23,12 @@ class Case:
     spends: bool = False
     public: bool = False
     admins_only: bool = False
+    # For a request that even she is refused.
+    alices_status: int | None = None
+
+
+def archive(world):
+    return world["archive"]
 
 
 PUBLIC = Case(public=True, bob_gets=ANYTHING)
@@ -73,6 +80,11 @@ CASES = {
     "GET /threads/{thread_id}/timeline": Case(),
     "POST /threads/{thread_id}/verify": Case({"load": True}),
     "POST /threads/{thread_id}/restore": Case({"checkpoint_id": "{checkpoint_id}"}),
+    "GET /threads/{thread_id}/export": Case(),
+    "POST /threads/import": [
+        Case(archive, query={"thread_id": "{unused}"}, bob_gets=ANYTHING, spends=True),
+        Case(archive, query={"thread_id": "{thread_id}"}, alices_status=409),
+    ],
     # State
     "GET /threads/{thread_id}/state": Case(),
     "GET /threads/{thread_id}/state/{checkpoint_id}": Case(),
@@ -85,7 +97,7 @@ CASES = {
     "GET /threads/{thread_id}/checkpoints/{checkpoint_id}": Case(ids=PLAIN | {"checkpoint_id": "plain_checkpoint_id"}),
     "POST /threads/{thread_id}/checkpoints": Case(NEXT_CHECKPOINT, ids=PLAIN, spends=True),
     "PUT /threads/{thread_id}/checkpoints/{checkpoint_id}": Case(
-        NEXT_CHECKPOINT, ids=PLAIN | {"checkpoint_id": "unused_id"}, spends=True
+        NEXT_CHECKPOINT, ids=PLAIN | {"checkpoint_id": "unused"}, spends=True
     ),
     # Runs
     "POST /runs": Case(HER_ASSISTANT),
@@ -100,7 +112,10 @@ CASES = {
     "GET /runs/{run_id}/stream": [Case(), Case(ids={"run_id": "stateless_run_id"})],
     "POST /threads/{thread_id}/runs": Case(RUN, spends=True),
     "POST /threads/{thread_id}/runs/stream": Case(RUN, spends=True),
-    "POST /threads/{thread_id}/runs/wait": [Case(RUN), Case(RUN | {"multitask_strategy": "rollback"}, ids=WAITING, spends=True)],
+    "POST /threads/{thread_id}/runs/wait": [
+        Case(RUN),
+        Case(RUN | {"multitask_strategy": "rollback"}, ids=WAITING, spends=True),
+    ],
     "GET /threads/{thread_id}/runs": Case(),
     "GET /threads/{thread_id}/runs/{run_id}": Case(),
     "DELETE /threads/{thread_id}/runs/{run_id}": Case(spends=True),
@@ -112,7 +127,7 @@ CASES = {
         {"id": 1, "method": "state.get", "params": {}}, bob_gets=lambda reply: reply["type"] == "error"
     ),
     "POST /threads/{thread_id}/stream/events": Case({"channels": ["values"]}),
-    "GET /threads/{thread_id}/stream/events": None,
+    "GET /threads/{thread_id}/stream/events": [],
     # Crons
     "POST /runs/crons": Case(HER_ASSISTANT | YEARLY),
     "POST /threads/{thread_id}/runs/crons": Case({"assistant_id": "agent"} | YEARLY),
@@ -127,7 +142,10 @@ CASES = {
         Case(query={"namespace": "memories", "key": "note"}, bob_gets=None),
         Case(query={"namespace": "{home}.memories", "key": "note"}, bob_gets=ANYTHING),
     ],
-    "POST /store/items/search": [Case({}, bob_gets={"items": []}), Case({"namespace_prefix": ["{home}"]}, bob_gets=ANYTHING)],
+    "POST /store/items/search": [
+        Case({}, bob_gets={"items": []}),
+        Case({"namespace_prefix": ["{home}"]}, bob_gets=ANYTHING),
+    ],
     "POST /store/namespaces": Case({}, bob_gets={"namespaces": []}),
     "PUT /store/items": Case(ITEM | {"value": {}}, bob_gets=ANYTHING, spends=True),
     "DELETE /store/items": Case(ITEM, bob_gets=ANYTHING, spends=True),

@@ -86,12 +86,18 @@ def test_nobody_can_give_a_resource_away(alice, bob):
 
 def test_default_assistants_are_for_all_and_changed_by_admins(alice, root):
     default = alice.assistants.get("agent")["assistant_id"]
-    assert {found["graph_id"] for found in alice.assistants.search(metadata={"created_by": "system"})} >= {"agent", "made"}
+    assert {found["graph_id"] for found in alice.assistants.search(metadata={"created_by": "system"})} >= {
+        "agent",
+        "made",
+    }
     for name in ("agent", default, default.upper()):
         assert status_of(alice.assistants.update, name, name="mine") == 403
         assert status_of(alice.assistants.set_latest, name, 1) == 403
         assert status_of(alice.assistants.delete, name) == 403
-    assert root.assistants.update("agent", metadata={"note": "edited"})["metadata"] == {"created_by": "system", "note": "edited"}
+    assert root.assistants.update("agent", metadata={"note": "edited"})["metadata"] == {
+        "created_by": "system",
+        "note": "edited",
+    }
     assert alice.assistants.get("agent")["version"] == 2
 
 

@@ -47,7 +47,13 @@ def test_without_auth_only_local_pages_and_studio_get_in(serve, tmp_path):
         assert create(Host=host, Origin="http://" + host).status_code == 200
     made = server.client.threads.count()
 
-    for origin in (APP, "null", "http://localhost.example", "https://smith.langchain.com.example", "http://smith.langchain.com"):
+    for origin in (
+        APP,
+        "null",
+        "http://localhost.example",
+        "https://smith.langchain.com.example",
+        "http://smith.langchain.com",
+    ):
         assert "CORS_ALLOW_ORIGINS" in create(Origin=origin).json()["detail"]
     for host in ("rebound.example", "localhost.example:8123", "127.0.0.1.example"):
         assert "CAIRN_ALLOWED_HOSTS" in create(Host=host, Origin="http://" + host).json()["detail"]

@@ -60,8 +60,15 @@ def test_what_authenticate_may_return(user):
     assert user("POST /threads", name="", headers={"x-auth-scheme": "langsmith"}).status_code == 401
     assert user("POST /threads", authenticate="assert").status_code == 401
     assert user("POST /threads", authenticate="nameless").status_code == 500
-    assert ok(user("GET /whoami", authenticate="string")) == {"auth": "custom", "authenticated": True, "identity": "ada", "admin": False}
-    assert ok(user("POST /threads", authenticate="object", threads_create={"greet": True}))["metadata"] == {"greeting": "hello ada"}
+    assert ok(user("GET /whoami", authenticate="string")) == {
+        "auth": "custom",
+        "authenticated": True,
+        "identity": "ada",
+        "admin": False,
+    }
+    assert ok(user("POST /threads", authenticate="object", threads_create={"greet": True}))["metadata"] == {
+        "greeting": "hello ada"
+    }
     ok(user("PUT /store/items", {"namespace": ["accounts"], "key": "ada", "value": {"name": "Ada L."}}))
     assert ok(user("GET /whoami", authenticate="look up"))["identity"] == "Ada L."
 
@@ -86,23 +93,50 @@ def test_every_event_and_its_value(user):
     run = ok(user(f"POST /threads/{thread}/runs", RUN | {"after_seconds": 1e6}))["run_id"]
     cron = ok(user("POST /runs/crons", RUN | YEARLY))["cron_id"]
     new = str(uuid.uuid4())
-    t, a, r, c = ({f"{kind}_id": f"UUID:{value}"} for kind, value in (("thread", thread), ("assistant", assistant), ("run", run), ("cron", cron)))
+    t, a, r, c = (
+        {f"{kind}_id": f"UUID:{value}"}
+        for kind, value in (("thread", thread), ("assistant", assistant), ("run", run), ("cron", cron))
+    )
     m = {"metadata": {"m": 1}}
     page = {"limit": 10, "offset": 0}
     for route, body, expected in [
-        ("POST /threads", {"thread_id": new} | m, {"threads.create": {"thread_id": f"UUID:{new}", "if_exists": "raise"} | m}),
+        (
+            "POST /threads",
+            {"thread_id": new} | m,
+            {"threads.create": {"thread_id": f"UUID:{new}", "if_exists": "raise"} | m},
+        ),
         (f"GET /threads/{thread.upper()}", None, {"threads.read": t}),
         (f"PATCH /threads/{thread}", m, {"threads.update": t | m}),
         (f"POST /threads/{thread}/copy", None, {"threads.read": t, "threads.create": {"if_exists": "raise"}}),
-        ("POST /threads/search", {"ids": [thread]}, {"threads.search": {"ids": [t["thread_id"]], "status": None, "values": {}} | page}),
+        (
+            "POST /threads/search",
+            {"ids": [thread]},
+            {"threads.search": {"ids": [t["thread_id"]], "status": None, "values": {}} | page},
+        ),
         (f"GET /threads/{thread}/runs", None, {"threads.search": t}),
         (f"GET /threads/{thread}/runs/{run}", None, {"threads.read": t | r}),
         (f"POST /threads/{thread}/runs/{run}/cancel?wait=1", None, {"threads.update": t | {"action": "interrupt"}}),
         (f"DELETE /threads/{thread}/runs/{run}", None, {"threads.delete": t | r}),
-        ("POST /runs/wait", RUN | m, {"threads.create_run": {"thread_id": None, "status": "pending", "after_seconds": 0} | m}),
-        (f"POST /threads/{thread}/runs/wait", {"assistant_id": assistant, "input": {}}, {"threads.create_run": t | a, "assistants.read": a}),
-        (f"POST /threads/{uuid.uuid4()}/runs/wait", RUN | {"if_not_exists": "create"}, {"threads.create_run": {}, "threads.create": {}}),
-        ("POST /assistants", {"graph_id": "agent", "name": "n"}, {"assistants.create": {"graph_id": "agent", "name": "n", "config": {}}}),
+        (
+            "POST /runs/wait",
+            RUN | m,
+            {"threads.create_run": {"thread_id": None, "status": "pending", "after_seconds": 0} | m},
+        ),
+        (
+            f"POST /threads/{thread}/runs/wait",
+            {"assistant_id": assistant, "input": {}},
+            {"threads.create_run": t | a, "assistants.read": a},
+        ),
+        (
+            f"POST /threads/{uuid.uuid4()}/runs/wait",
+            RUN | {"if_not_exists": "create"},
+            {"threads.create_run": {}, "threads.create": {}},
+        ),
+        (
+            "POST /assistants",
+            {"graph_id": "agent", "name": "n"},
+            {"assistants.create": {"graph_id": "agent", "name": "n", "config": {}}},
+        ),
         (f"GET /assistants/{assistant}/schemas", None, {"assistants.read": a}),
         (f"PATCH /assistants/{assistant}", m, {"assistants.update": a | m}),
         (f"POST /assistants/{assistant}/latest", {"version": 1}, {"assistants.update": a | {"version": 1}}),
@@ -122,10 +156,18 @@ def test_every_event_and_its_value(user):
         (f"PATCH /runs/crons/{cron}", {"input": {}}, {"crons.update": c, "threads.create_run": {}}),
         ("POST /runs/crons/search", {"thread_id": thread}, {"crons.search": t | page}),
         (f"DELETE /runs/crons/{cron}", None, {"crons.delete": c}),
-        ("PUT /store/items", ITEM | {"value": {"v": 1}, "index": False}, {"store.put": ITEM | {"value": {"v": 1}, "index": False}}),
+        (
+            "PUT /store/items",
+            ITEM | {"value": {"v": 1}, "index": False},
+            {"store.put": ITEM | {"value": {"v": 1}, "index": False}},
+        ),
         ("GET /store/items?namespace=a.b&key=k", None, {"store.get": ITEM}),
         ("POST /store/items/search", {}, {"store.search": {"namespace": [], "filter": None, "query": None} | page}),
-        ("POST /store/namespaces", {"suffix": ["b"]}, {"store.list_namespaces": {"namespace": None, "suffix": ["b"], "limit": 100}}),
+        (
+            "POST /store/namespaces",
+            {"suffix": ["b"]},
+            {"store.list_namespaces": {"namespace": None, "suffix": ["b"], "limit": 100}},
+        ),
         ("DELETE /store/items", ITEM, {"store.delete": ITEM}),
         ("POST /threads/prune", {"thread_ids": [new]}, {"threads.delete": {"thread_id": f"UUID:{new}"}}),
         (f"DELETE /threads/{thread}", None, {"threads.delete": t}),
@@ -140,7 +182,9 @@ def test_every_event_and_its_value(user):
             assert entry["tuple"] == (value.get("namespace") is not None)
             resource, action = entry["event"].split(".")
             by_resource = "exact" if action == "create" else "resource"
-            assert entry["handler"] == (by_resource if resource == "threads" else "action" if action == "delete" else "global")
+            assert entry["handler"] == (
+                by_resource if resource == "threads" else "action" if action == "delete" else "global"
+            )
 
 
 def test_a_new_run_is_described_with_the_id_that_it_gets(user):
@@ -177,7 +221,10 @@ def test_changes_to_metadata_are_stored(user):
         (f"PATCH /runs/crons/{cron}", {}, {"crons_update": stamp}),
     ]:
         assert ok(user(route, body | {"metadata": {"stamp": 0, "own": 1}}, **rules))["metadata"]["stamp"] == 1, route
-    assert [run["metadata"]["stamp"] for run in ok(user("POST /runs/batch", [RUN, RUN], threads_create_run=stamp))] == [1, 1]
+    assert [run["metadata"]["stamp"] for run in ok(user("POST /runs/batch", [RUN, RUN], threads_create_run=stamp))] == [
+        1,
+        1,
+    ]
 
 
 LABELS = {
@@ -214,19 +261,44 @@ def test_filters_apply_alike_to_every_resource(user, resource):
             ok(user("PUT /store/items", {"namespace": [batch], "key": name, "value": labels}))
             places[name] = f"{root}?namespace={batch}&key={name}"
         else:
-            made = ok(user(f"POST {root}", RUN | YEARLY | {"assistant_id": "agent" if resource == "crons" else None, "graph_id": "agent", "metadata": labels}))
+            made = ok(
+                user(
+                    f"POST {root}",
+                    RUN
+                    | YEARLY
+                    | {
+                        "assistant_id": "agent" if resource == "crons" else None,
+                        "graph_id": "agent",
+                        "metadata": labels,
+                    },
+                )
+            )
             places[name] = f"{root}/{made[resource[:-1] + '_id']}"
 
     query = {"metadata": {"batch": batch}, "namespace_prefix": [batch]}
     for given, expected in FILTERS:
         rules = {f"{resource}_{action}": {"return": given} for action in ("search", "read", "get")}
         found = ok(user(f"POST {root}/search", query, **rules))
-        names = [item["key"] for item in found["items"]] if resource == "store" else [item["metadata"]["name"] for item in found]
+        names = (
+            [item["key"] for item in found["items"]]
+            if resource == "store"
+            else [item["metadata"]["name"] for item in found]
+        )
         assert sorted(names) == expected.split(), given
         answers = {name: user(f"GET {place}", **rules) for name, place in places.items()}
-        assert sorted(name for name, answer in answers.items() if answer.status_code != 404 and answer.json()) == expected.split()
+        assert (
+            sorted(name for name, answer in answers.items() if answer.status_code != 404 and answer.json())
+            == expected.split()
+        )
 
-    for unknown in ({"team": {"$ne": "red"}}, {"$not": [{}]}, {"$or": [{}, {"a": {"$eq": 1, "b": 2}}]}, {"$or": {}}, "all", 1):
+    for unknown in (
+        {"team": {"$ne": "red"}},
+        {"$not": [{}]},
+        {"$or": [{}, {"a": {"$eq": 1, "b": 2}}]},
+        {"$or": {}},
+        "all",
+        1,
+    ):
         assert user(f"POST {root}/search", query, **{f"{resource}_search": {"return": unknown}}).status_code == 500
 
 
@@ -242,15 +314,27 @@ def test_a_reader_cannot_cancel_by_leaving(user):
     thread = user.thread()
     run = ok(user(f"POST /threads/{thread}/runs", RUN | {"after_seconds": 1e6}))["run_id"]
     for route in ("join", "stream"):
-        assert user(f"GET /threads/{thread}/runs/{run}/{route}?cancel_on_disconnect=1", threads_update={"return": False}).status_code == 403
+        assert (
+            user(
+                f"GET /threads/{thread}/runs/{run}/{route}?cancel_on_disconnect=1", threads_update={"return": False}
+            ).status_code
+            == 403
+        )
 
 
 def test_a_filter_guards_the_stores_writes_pages_and_namespaces(user):
     space = uuid.uuid4().hex
     for number in range(6):
         owner = "ada" if number % 2 else "eve"
-        ok(user("PUT /store/items", {"namespace": [space, owner, str(number)], "key": "k", "value": {"owner": owner, "key": "x"}}))
-    mine = {f"store_{action}": {"return": {"owner": "ada"}} for action in ("put", "delete", "search", "list_namespaces")}
+        ok(
+            user(
+                "PUT /store/items",
+                {"namespace": [space, owner, str(number)], "key": "k", "value": {"owner": owner, "key": "x"}},
+            )
+        )
+    mine = {
+        f"store_{action}": {"return": {"owner": "ada"}} for action in ("put", "delete", "search", "list_namespaces")
+    }
     eves = {"namespace": [space, "eve", "0"], "key": "k"}
     assert user("PUT /store/items", eves | {"value": {"owner": "ada"}}, **mine).status_code == 403
     assert user("PUT /store/items", eves | {"key": "new", "value": {"owner": "eve"}}, **mine).status_code == 403
@@ -262,7 +346,9 @@ def test_a_filter_guards_the_stores_writes_pages_and_namespaces(user):
     for rules in (mine, by_name):
         page = ok(user("POST /store/items/search", {"namespace_prefix": [space], "limit": 1, "offset": 1}, **rules))
         assert [item["namespace"][2] for item in page["items"]] == ["3"]
-    assert ok(user("POST /store/namespaces", {"prefix": [space], "max_depth": 2}, **mine))["namespaces"] == [[space, "ada"]]
+    assert ok(user("POST /store/namespaces", {"prefix": [space], "max_depth": 2}, **mine))["namespaces"] == [
+        [space, "ada"]
+    ]
 
 
 def test_a_rewritten_namespace_is_used_and_checked(user):
@@ -270,7 +356,9 @@ def test_a_rewritten_namespace_is_used_and_checked(user):
     ok(user("PUT /store/items", ITEM | {"value": {}}, store_put=moved))
     assert ok(user("GET /store/items?namespace=moved&key=k"))["value"] == {}
     assert ok(user("POST /store/namespaces", {}, store_list_namespaces=moved)) == {"namespaces": [["moved"]]}
-    assert user("PUT /store/items", ITEM | {"value": {}}, store_put={"namespace": ["ada@example.com"]}).status_code == 422
+    assert (
+        user("PUT /store/items", ITEM | {"value": {}}, store_put={"namespace": ["ada@example.com"]}).status_code == 422
+    )
     assert user("POST /store/items/search", {}, store_search={"namespace": "text"}).status_code == 500
 
 
@@ -287,7 +375,9 @@ def test_the_user_reaches_runs_and_crons_but_is_not_shown(user):
     eventually(lambda: ok(user(f"GET /threads/{thread}"))["values"]["result"][0] == "eve")
     ok(user(f"DELETE /runs/crons/{cron['cron_id']}"))
 
-    seen += json.dumps(cron) + "".join(user(f"GET /threads/{thread}/{part}?limit=100").text for part in ("history", "runs"))
+    seen += json.dumps(cron) + "".join(
+        user(f"GET /threads/{thread}/{part}?limit=100").text for part in ("history", "runs")
+    )
     assert '"langgraph_auth_user_id":"ada"' in seen
     assert "vault-" not in seen
 

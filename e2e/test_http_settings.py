@@ -26,7 +26,10 @@ def test_routes_are_under_the_prefix_and_probes_at_the_root_too(server):
 def test_the_sdk_can_follow_a_location(server):
     client = get_sync_client(url=server.url + "/api/agents", api_key=None)
     thread, created = client.threads.create()["thread_id"], []
-    assert client.runs.wait(thread, "agent", input=HELLO, on_run_created=created.append)["messages"][-1]["content"] == "one"
+    assert (
+        client.runs.wait(thread, "agent", input=HELLO, on_run_created=created.append)["messages"][-1]["content"]
+        == "one"
+    )
     assert created[0]["thread_id"] == thread
 
     waited = server.http.post(f"/api/agents/threads/{thread}/runs/wait", json={"assistant_id": "agent", "input": HELLO})
@@ -34,7 +37,13 @@ def test_the_sdk_can_follow_a_location(server):
 
 
 def test_disabled_groups_are_gone(server):
-    for route in ("POST /assistants/search", "GET /assistants/agent", "POST /store/namespaces", "GET /info", "GET /metrics"):
+    for route in (
+        "POST /assistants/search",
+        "GET /assistants/agent",
+        "POST /store/namespaces",
+        "GET /info",
+        "GET /metrics",
+    ):
         method, path = route.split()
         answer = server.http.request(method, "/api/agents" + path)
         assert (answer.status_code, answer.json()["detail"]) == (404, f"no route {route}")

@@ -68,7 +68,8 @@ def make_world(server):
         "plain_thread_id": plain,
         "plain_checkpoint_id": post(f"/threads/{plain}/checkpoints", {"values": {"a": SECRET}})["checkpoint_id"],
         "cron_id": post("/runs/crons", run | HERS | YEARLY)["cron_id"],
-        "unused_id": str(uuid.uuid4()),
+        "archive": server.alice.get(f"/threads/{post('/threads', {})['thread_id']}/export").content,
+        "unused": str(uuid.uuid4()),
         "namespace": "inner",
         "home": server.home,
     }
@@ -80,7 +81,7 @@ def filled(template, world):
 
 def all_cases():
     for route, cases in CASES.items():
-        for case in cases if isinstance(cases, list) else filter(None, [cases]):
+        for case in cases if isinstance(cases, list) else [cases]:
             yield route, case
 
 
@@ -119,7 +120,8 @@ def test_others_neither_read_nor_change_alices_data(server):
             assert status < 400, (route, status, text)
             assert case.bob_gets is ANYTHING or is_what_bob_gets(case, text), (route, text)
         # A refusal may repeat the id that it was asked for.
-        assert not [secret for secret in [SECRET, *ids * ("not found" not in text and status < 400)] if secret in text], (route, text)
+        secrets = [SECRET] if status >= 400 or '"type":"error"' in text else [SECRET, *ids]
+        assert not [secret for secret in secrets if secret in text], (route, text)
         assert server.alices_rows() == before, route
 
 
@@ -127,7 +129,7 @@ def test_alice_herself_can_use_every_route(server):
     world = make_world(server)
     for route, case in sorted(all_cases(), key=lambda entry: entry[1].spends):
         status, text = send(server.root if case.admins_only else server.alice, route, case, world)
-        assert status < 400, (route, status, text)
+        assert status == case.alices_status if case.alices_status else status < 400, (route, status, text)
         if case.bob_gets not in (REFUSED, ANYTHING):
             assert not is_what_bob_gets(case, text), (route, text)
         if case.spends:

@@ -43,7 +43,7 @@ func TestMistakesInAuthSettingsQuoteNoSecret(t *testing.T) {
 }
 
 func TestHeaderRules(t *testing.T) {
-	rules := mustLoad(t, `"http": {"configurable_headers": {"include": ["X-*", "a*b*c", "x-tenant-id"], "excludes": ["*-secret"]}}`, "").Routes.Headers
+	rules := mustLoad(t, oneGraph+`, "http": {"configurable_headers": {"include": ["X-*", "a*b*c", "x-tenant-id"], "excludes": ["*-secret"]}}`, "").Routes.Headers
 	for name, want := range map[string]bool{
 		"x-org": true, "abc": true, "a-b-b-c": true, "x-tenant-id": true,
 		"y-x-org": false, "acb": false, "x-org-secret": false, "x-api-key": false, "x-service-key": false,
@@ -56,6 +56,6 @@ func TestHeaderRules(t *testing.T) {
 
 func TestMountPrefixFromTheEnvironment(t *testing.T) {
 	t.Setenv("MOUNT_PREFIX", "/from/env/")
-	same(t, mustLoad(t, `"http": {}`, "").Routes.MountPrefix, "/from/env")
-	same(t, mustLoad(t, `"http": {"mount_prefix": "/"}`, "").Routes.MountPrefix, "")
+	same(t, mustLoad(t, oneGraph+`, "http": {}`, "").Routes.MountPrefix, "/from/env")
+	same(t, mustLoad(t, oneGraph+`, "http": {"mount_prefix": "/"}`, "").Routes.MountPrefix, "")
 }
