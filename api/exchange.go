@@ -55,9 +55,11 @@ func (e *exchange) WriteHeader(status int) {
 
 func (e *exchange) Write(data []byte) (written int, err error) {
 	e.begin(http.StatusOK)
-	for n := 0; written < len(data) && err == nil; written += n {
+	for written < len(data) && err == nil {
 		e.allowWrite()
+		var n int
 		n, err = e.ResponseWriter.Write(data[written:min(written+writeChunk, len(data))])
+		written += n
 	}
 	e.sent += int64(written)
 	return written, err

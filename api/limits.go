@@ -76,8 +76,10 @@ func bufferBody(r *http.Request) ([]byte, error) {
 // readPart differs from io.ReadFull in telling a body's end from its being cut off.
 func readPart(body io.Reader) (part []byte, err error) {
 	part = make([]byte, 0, smallBody)
-	for n := 0; len(part) < cap(part) && err == nil; part = part[:len(part)+n] {
+	for len(part) < cap(part) && err == nil {
+		var n int
 		n, err = body.Read(part[len(part):cap(part)])
+		part = part[:len(part)+n]
 	}
 	return part, err
 }

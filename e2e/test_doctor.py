@@ -114,6 +114,11 @@ def test_doctor_reports_all_that_fails_and_how_to_mend_it(tmp_path):
     assert "hush" not in report
 
 
+def test_doctor_writes_to_mongodb_once_it_is_in_use(serve, project):
+    server = serve(project, backend="mongo")
+    assert "wrote one to mongo" in lines(doctor(project, env=server.env), "ok")["checkpoints"]
+
+
 def test_doctor_names_a_missing_interpreter_and_database(project):
     uri = urlsplit(shared_database())._replace(path="/absent").geturl()
     failures = lines(doctor(project, "--python", "/no/python", DATABASE_URI=uri), "FAIL")

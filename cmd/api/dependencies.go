@@ -1,7 +1,10 @@
 package main
 
 import (
+	"context"
+
 	"github.com/cairn-server/cairn/api"
+	"github.com/cairn-server/cairn/encryption"
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
@@ -9,8 +12,9 @@ import (
 
 // addCoreDependencies lists what readiness checks in every deployment.
 func (s *services) addCoreDependencies(settings config.Settings, database *db.DB, hub *events.Hub) {
+	postgres := func(ctx context.Context) error { return encryption.Ready(ctx, database) }
 	s.dependencies = append(s.dependencies,
-		api.Dependency{Name: "postgres", Check: database.Ping}, api.Dependency{Name: "workers", Check: s.workers.Check})
+		api.Dependency{Name: "postgres", Check: postgres}, api.Dependency{Name: "workers", Check: s.workers.Check})
 	if settings.RedisURI != "" {
 		// Runs still start and end without it, so its outage must not take every replica out of service.
 		s.dependencies = append(s.dependencies, api.Dependency{Name: "redis", Check: hub.Ping, Optional: true})

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/MicahParks/keyfunc/v3"
+
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/tracing"
 	"github.com/cairn-server/cairn/workers"
@@ -93,7 +95,11 @@ func (d *doctor) checkAuth(ctx context.Context) *gate {
 	if d.failed("auth", err, "") {
 		return nil
 	}
-	switch guard, err := entry.guard(ctx, d.settings.Auth, func(string) bool { return false }); {
+	guard, err := entry.guard(ctx, d.settings.Auth, func(string) bool { return false })
+	if url := d.settings.Auth.JWT.JWKSURL; url != "" && err == nil {
+		err = checkKeySet(ctx, url)
+	}
+	switch {
 	case d.failed("auth", err, "correct the CAIRN_JWT_ variables"):
 	case entry.localOnly:
 		d.ok("auth", "none, and only this machine can connect")
@@ -105,6 +111,25 @@ func (d *doctor) checkAuth(ctx context.Context) *gate {
 		d.ok("auth", "built in")
 	}
 	return entry
+}
+
+// checkKeySet is stricter than a server, which starts without keys and fetches on.
+func checkKeySet(ctx context.Context, url string) error {
+	ctx, cancel := patiently(ctx)
+	defer cancel()
+	set, err := keyfunc.NewDefaultOverrideCtx(ctx, []string{url}, keyfunc.Override{
+		HTTPTimeout: 10 * time.Second,
+		// The guard's own fetch has logged the cause.
+		RefreshErrorHandlerFunc: func(string) func(context.Context, error) { return func(context.Context, error) {} },
+	})
+	if err != nil {
+		return err
+	}
+	keys, err := set.Storage().KeyReadAll(ctx)
+	if err == nil && len(keys) == 0 {
+		err = errors.New("CAIRN_JWT_JWKS_URL gave no keys, so every token would be refused")
+	}
+	return err
 }
 
 func (d *doctor) checkTracing(ctx context.Context) {

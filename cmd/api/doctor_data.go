@@ -64,11 +64,12 @@ func (d *doctor) checkData(ctx context.Context, pool *workers.Pool, graphsLoaded
 	if ok = d.checkMongo(ctx) && ok; !ok {
 		return
 	}
-	if !graphsLoaded {
+	switch {
+	case !graphsLoaded:
 		d.warn("write, read", "not tried, because the project's code does not load")
-	} else if usable {
+	case usable:
 		d.tryOut(ctx, deployed, pool)
-	} else {
+	default:
 		d.tryOutOnScratch(ctx, deployed, pool)
 	}
 }
