@@ -3,30 +3,39 @@ package api
 import (
 	"net/http"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/workers"
 )
 
 // insightRoutes are Cairn's own. They change nothing.
 func (s *Server) insightRoutes(on routes) {
-	on(http.MethodGet, "/stats", s.getStats)
-	on(http.MethodGet, "/stats/storage", s.getStorageStats)
-	on(http.MethodPost, "/runs/search", s.searchRuns)
-	on(http.MethodPost, "/runs/crons/preview", s.previewSchedule)
-	on(http.MethodGet, "/threads/{thread_id}/timeline", s.getTimeline)
+	on(http.MethodGet, "/stats", s.getStats, needs(auth.ThreadsSearch))
+	on(http.MethodGet, "/stats/storage", s.getStorageStats, needs(auth.ThreadsSearch))
+	on(http.MethodPost, "/runs/search", s.searchRuns, needs(auth.ThreadsSearch))
+	on(http.MethodPost, "/runs/crons/preview", s.previewSchedule, forUsers)
+	on(http.MethodGet, "/threads/{thread_id}/timeline", s.getTimeline, needs(auth.ThreadsRead))
 }
 
-// seesInternals reports whether the caller may learn of the project's source and processes.
-func seesInternals(r *http.Request) bool { return callerOf(r).Threads == nil }
+type statsReply struct {
+	resources.Stats
+	// Workers are this replica's, and null unless the caller is an admin.
+	Workers []workers.Status `json:"workers"`
+}
 
 func (s *Server) getStats(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[resources.StatsQuery](r)
 	if err != nil {
 		return err
 	}
-	stats, err := s.options.Runs.Stats(r.Context(), callerOf(r), query)
+	var stats statsReply
+	if callerOf(r).IsAdmin() {
+		stats.Workers = s.options.Workers.Status()
+	}
+	stats.Stats, err = s.options.Runs.Stats(r.Context(), callerOf(r), query)
 	return reply(w, jsonx.Encode(stats), err)
 }
 
@@ -48,7 +57,8 @@ func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if !seesInternals(r) {
+	// A traceback quotes the project's source.
+	if !callerOf(r).IsAdmin() {
 		for i := range found {
 			found[i].Traceback = nil
 		}

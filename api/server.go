@@ -88,6 +88,7 @@ func New(options Options) *Server {
 		s.cronRoutes(on)
 		s.storeRoutes(on)
 		s.insightRoutes(on)
+		s.consoleRoutes(on)
 	}
 	logRoutes(router)
 	s.Handler = router

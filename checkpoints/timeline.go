@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -67,8 +68,18 @@ func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline,
 		}
 	}
 	found, err := r.page(ctx, page)
-	if err != nil || len(found) == 0 {
-		return []Outline{}, err
+	if err != nil {
+		return nil, err
+	}
+	// With a damaged ledger, the records that are there can still be listed.
+	if whole, err := r.complete(ctx, Query{Namespace: &query.Namespace}, page, found); err == nil {
+		found = whole
+	} else if !errors.Is(err, ErrDamaged) {
+		return nil, err
+	}
+	found = slices.DeleteFunc(found, func(g *group) bool { return r.sealer.decode(g.current()) == nil && g.current().origin == vacant })
+	if len(found) == 0 {
+		return []Outline{}, nil
 	}
 	// A value may be older than any checkpoint on the page, so this has no lower bound.
 	headers, err := r.find(ctx, Filter{Below: found[0].current().Seq + 1, WithoutData: true})
@@ -92,21 +103,25 @@ func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline,
 				stored += headers[0].DataSize
 			}
 		}
-		outlines[i] = r.outline(found[i], sizes)
+		if outlines[i], err = r.outline(found[i], sizes); err != nil {
+			if !errors.Is(err, ErrDamaged) {
+				return nil, err
+			}
+			outlines[i].Damage = new(err.Error())
+		}
 		outlines[i].StoredBytes = &stored
 	}
 	return outlines, nil
 }
 
-func (r reader) outline(g *group, valueSizes map[int64]int) Outline {
+// outline gives what it could learn even if it fails.
+func (r reader) outline(g *group, valueSizes map[int64]int) (Outline, error) {
 	e := g.current()
 	if err := r.sealer.decode(e); err != nil {
-		outline := outlineOf(Tuple{Checkpoint: Checkpoint{ID: uuid.UUID(e.Checkpoint).String()}, Run: e.Run}, nil)
-		outline.Damage = new(err.Error())
-		return outline
+		return outlineOf(Tuple{Checkpoint: Checkpoint{ID: uuid.UUID(e.Checkpoint).String()}, Run: e.Run}, nil), err
 	}
 	tuple := Tuple{Checkpoint: e.outline(), Run: e.Run}
-	writes, err := r.writesThatCount(g.writes)
+	writes, err := r.writesThatCount(e.shows(g.writes))
 	for _, write := range writes {
 		tuple.Writes = append(tuple.Writes, write.Write)
 	}
@@ -115,10 +130,8 @@ func (r reader) outline(g *group, valueSizes map[int64]int) Outline {
 		size, channels = size+len(value.Data)+valueSizes[value.seq], append(channels, name)
 	}
 	outline := outlineOf(tuple, channels)
-	if outline.StateBytes = &size; err != nil {
-		outline.Damage = new(err.Error())
-	}
-	return outline
+	outline.StateBytes = &size
+	return outline, err
 }
 
 func outlineOf(tuple Tuple, channels []string) Outline {

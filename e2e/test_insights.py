@@ -126,6 +126,7 @@ def test_stats_count_runs_in_their_periods(server):
     assert datetime.fromisoformat(first["start"]) == created.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
     assert 0 < stats["runs"]["median_seconds"] <= stats["runs"]["p95_seconds"]
     assert stats["queue"] == {"running": 0, "waiting": 0, "scheduled": 1, "longest_wait_seconds": None}
+    assert [worker["pid"] for worker in stats["workers"]] == server.worker_pids()
     gained = {status: count - before["threads"][status] for status, count in stats["threads"].items()}
     assert gained == {"idle": 0, "busy": 1, "interrupted": 1, "error": 1}
 

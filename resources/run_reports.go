@@ -72,7 +72,8 @@ func runsVisibleTo(caller auth.Caller) *listing.Conditions {
 // Reports returns a page of runs, newest first, and whether another follows.
 func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReportSearch) ([]RunReport, bool, error) {
 	const query = `
-		SELECT run_id, thread_id, assistant_id, status, metadata, attempt, array_to_json(setbacks), error, traceback, cancel_reason,
+		SELECT run_id, thread_id, assistant_id, status, metadata, attempt, array_to_json(setbacks),
+			error::text AS secret_error, traceback::text AS secret_traceback, cancel_reason,
 			nullif(checkpoint_id, ''), created_at, due_at, started_at, CASE WHEN NOT ` + isActive + ` THEN updated_at END
 		FROM cairn.runs r`
 	c := runsVisibleTo(caller)
@@ -89,15 +90,7 @@ func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReport
 		c.And("run_id = ?", search.RunID)
 	}
 	rest, args := c.Paged(search.Page, "desc", "created_at", "run_id")
-	found, err := db.All(ctx, r.db, scanRunReport, query+rest, args...)
+	found, err := db.All(ctx, r.db, pgx.RowToStructByPos[RunReport], query+rest, args...)
 	found, more := listing.Cut(append([]RunReport{}, found...), search.Page)
 	return found, more, err
-}
-
-func scanRunReport(row pgx.CollectableRow) (RunReport, error) {
-	report, err := pgx.RowToStructByPos[RunReport](row)
-	if err == nil && report.Traceback != nil {
-		err = json.Unmarshal([]byte(*report.Traceback), report.Traceback)
-	}
-	return report, err
 }

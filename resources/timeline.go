@@ -8,5 +8,5 @@ import (
 
 // Timeline outlines a thread's checkpoints without asking its graph.
 func (t *Threads) Timeline(ctx context.Context, thread Thread, query checkpoints.TimelineQuery) ([]checkpoints.Outline, error) {
-	return checkpoints.Timeline(ctx, t.saver.Reader(thread.Key), query)
+	return checkpoints.Timeline(ctx, checkpoints.Expecting(t.saver.Reader(thread.Key), thread.StateRef), query)
 }
