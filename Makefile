@@ -2,13 +2,17 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build run test test-mongo chaos lint
+.PHONY: help build web run test test-mongo chaos lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/cairn
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/cairn ./cmd/api
+
+web: ## Rebuild the console into web/dist, which is committed
+	@scripts/install web-modules
+	npm --prefix web run build
 
 run: build ## Serve the quickstart (PORT=8123)
 	@[ -n "$$DATABASE_URI$$POSTGRES_URI$$POSTGRES_URI_CUSTOM$$DATABASE_URL" ] || scripts/install postgres
@@ -25,7 +29,7 @@ chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s
 
 lint: ## Check the Go, Python and TypeScript source
-	@scripts/install golangci-lint python node-modules
+	@scripts/install golangci-lint python node-modules web-modules
 	.tools/bin/golangci-lint run
 	scripts/lint-docker
 	$(VENV)/ruff check
@@ -36,3 +40,4 @@ lint: ## Check the Go, Python and TypeScript source
 		[ -z "$$(find "$$example" -name "*.py")" ] || $(VENV)/mypy --strict "$$example" || exit; \
 	done
 	npm --prefix e2e/js run lint
+	npm --prefix web run lint

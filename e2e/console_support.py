@@ -39,8 +39,9 @@ def damaged_chat(server):
     thread = chat(server, "Where is order 1001? It was due on Friday.", "And order 1002?")
     server.sql(
         """UPDATE checkpoint_records SET data = set_byte(data, 20, get_byte(data, 20) # 1)
-           WHERE (storage_key, seq) = (SELECT storage_key, max(seq) FROM checkpoint_records JOIN threads USING (storage_key)
-                                       WHERE thread_id = %s AND kind = 1 GROUP BY storage_key)""",
+           WHERE (storage_key, seq) = (
+               SELECT storage_key, max(seq) FROM checkpoint_records JOIN threads USING (storage_key)
+               WHERE thread_id = %s AND kind = 1 GROUP BY storage_key)""",
         thread,
     )
     return thread
@@ -71,7 +72,9 @@ def seed(server, scratch):
     """Returns the ids of what it made, by name."""
     client = server.client
     ids = {"assistant": versioned_assistant(server), "damaged": damaged_chat(server)}
-    for number, text in enumerate(["Where is order 1002?", "Has order 1001 shipped yet?", "Do you deliver on Sundays?"]):
+    for number, text in enumerate(
+        ["Where is order 1002?", "Has order 1001 shipped yet?", "Do you deliver on Sundays?"]
+    ):
         chat(server, text, user=f"shopper-{number}")
     ids["report"] = run(server, "research", {"topic": "cobalt prices", "sources": 3}, title="Cobalt prices, weekly")
     run(server, "research", {"topic": "battery recycling", "review": True}, title="Battery recycling in the EU")
@@ -102,7 +105,7 @@ def add_past_runs(server, thread):
         """INSERT INTO runs (run_id, thread_id, assistant_id, status, metadata, kwargs, multitask_strategy, attempt,
                              error, due_at, created_at, started_at, updated_at)
            SELECT gen_random_uuid(), thread_id, assistant_id, outcome, metadata, kwargs, multitask_strategy, 1,
-                  CASE outcome WHEN 'error' THEN '{"error": "RateLimitError", "message": "429 from the model"}'::json END,
+                  CASE outcome WHEN 'error' THEN '{"error": "RateLimitError", "message": "Slow down"}'::json END,
                   at, at, at, at + (0.4 + 4 * random() ^ 3) * interval '1 second'
            FROM runs, LATERAL (
                SELECT now() - n * interval '17 seconds' - interval '2 minutes' AS at,

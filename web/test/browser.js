@@ -14,13 +14,19 @@ export function launch() {
 
 /** A tab whose `problems` gather its console's errors, its exceptions and its requests to other servers. */
 export async function newTab(browser, options = {}) {
-  const defaults = { viewport: { width: 1440, height: 900 }, locale: "en-GB", timezoneId: "UTC", reducedMotion: "reduce" };
+  const defaults = {
+    viewport: { width: 1440, height: 900 },
+    locale: "en-GB",
+    timezoneId: "UTC",
+    reducedMotion: "reduce",
+  };
   const page = await browser.newPage({ ...defaults, ...options });
   const url = options.baseURL ?? settings.url;
-  page.setDefaultTimeout(60_000);
+  page.setDefaultTimeout(settings.timeout ?? 60_000);
   page.problems = [];
   page.on("console", (message) => {
-    if (["error", "warning"].includes(message.type())) page.problems.push(`${message.text()} at ${message.location().url}`);
+    if (["error", "warning"].includes(message.type()))
+      page.problems.push(`${message.text()} at ${message.location().url}`);
   });
   page.on("pageerror", (error) => page.problems.push(error.stack));
   page.on("request", (request) => request.url().includes(url) || page.problems.push(`it asked for ${request.url()}`));
@@ -43,7 +49,9 @@ export async function assertAccessible(page) {
   if (!(await page.evaluate(() => "axe" in window))) await page.evaluate(axe.source);
   const { violations } = await page.evaluate(() => window.axe.run({ resultTypes: ["violations"], preload: false }));
   const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-  const findings = serious.flatMap(({ id, nodes }) => nodes.map(({ html, failureSummary }) => `${id}: ${html}\n${failureSummary}`));
+  const findings = serious.flatMap(({ id, nodes }) =>
+    nodes.map(({ html, failureSummary }) => `${id}: ${html}\n${failureSummary}`),
+  );
   assert.deepEqual(findings, [], page.url());
 }
 

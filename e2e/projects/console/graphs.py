@@ -1,11 +1,12 @@
 """Graphs that give the console something of every kind to show."""
 
+import asyncio
 import operator
 import os
-import time
 from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
@@ -41,8 +42,6 @@ def plan(state):
     if command == "crash-once" and not Path(path).exists():
         Path(path).touch()
         os._exit(9)
-    while command == "wait-for" and not Path(path).exists():
-        time.sleep(0.02)
     return {"sources": state.get("sources", 2)}
 
 
@@ -115,3 +114,14 @@ long_chat = (
     .add_conditional_edges("talk", lambda state: "talk" if state["steps"] else END, ["talk", END])
     .compile()
 )
+
+
+async def speak(state):
+    """Streams its answer, and then ends only once the file that the message names exists."""
+    answer = await GenericFakeChatModel(messages=iter(["It comes one word at a time"])).ainvoke(state["messages"])
+    while not await asyncio.to_thread(Path(state["messages"][-1].text).exists):  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    return {"messages": [answer]}
+
+
+slow_talker = StateGraph(MessagesState).add_node(speak).add_edge(START, "speak").compile()

@@ -91,5 +91,8 @@ export function conversationOf(stored: unknown[]): Message[] {
 export function previewOf(stored: unknown): string {
   if (stored == null) return "";
   const { text, calls } = messageOf(stored, 0);
-  return (text.slice(0, 400) || calls.map((call) => `${call.name}()`).join(", ")).replace(/\s+/g, " ").trim();
+  return (text.slice(0, 400) || calls.map((call) => `${call.name}()`).join(", "))
+    .replace(/\*\*|`/g, "")
+    .replace(/\s+/g, " ")
+    .trim();
 }

@@ -154,7 +154,9 @@ export function PlaygroundView(): ReactNode {
   const [session, setSession] = useState({ key: 0, thread: "" });
   const assistant =
     assistants.data?.find(({ assistant_id }) => assistant_id === chosen) ??
-    assistants.data?.find(({ graph_id }) => !chosen || graph_id === chosen);
+    assistants.data?.find(
+      ({ graph_id, metadata }) => metadata?.created_by === "system" && (!chosen || graph_id === chosen),
+    );
   const fields = Object.keys(useSchemas(assistant?.assistant_id ?? "").data?.context_schema?.properties ?? {});
   const startAfresh = (assistantId: string | undefined): void => {
     setSession(({ key }) => ({ key: key + 1, thread: "" }));

@@ -57,6 +57,11 @@ function RunRequest({ run }: { run: RunReport }): ReactNode {
   );
 }
 
+/** A traceback ends in what went wrong. */
+function showEnd(element: HTMLElement | null): void {
+  element?.scrollTo(0, element.scrollHeight);
+}
+
 function Report({ run }: { run: RunReport }): ReactNode {
   const nameOf = useAssistantName();
   const isAdmin = useWhoami().data?.admin;
@@ -95,7 +100,7 @@ function Report({ run }: { run: RunReport }): ReactNode {
       </div>
       {traceback && (
         <Card title="Traceback" aside={<CopyButton text={() => traceback} what="traceback" />}>
-          <pre className="traceback" tabIndex={0} ref={(pre) => void (pre && (pre.scrollTop = pre.scrollHeight))}>
+          <pre className="traceback" tabIndex={0} ref={showEnd}>
             {traceback}
           </pre>
         </Card>

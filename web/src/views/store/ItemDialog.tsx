@@ -20,7 +20,8 @@ async function write(method: "PUT" | "DELETE", body: object, read: StoreItem | u
     await send(method, "/store/items", body, condition);
   } catch (cause) {
     // A project's own store has no ETags, and refuses conditions.
-    if (hasStatus(cause, 422) && cause.message.startsWith("If-Match")) return void (await send(method, "/store/items", body));
+    if (hasStatus(cause, 422) && cause.message.startsWith("If-Match"))
+      return void (await send(method, "/store/items", body));
     if (!hasStatus(cause, 412)) throw cause;
     const text = read
       ? "The item has changed since you opened it. Copy your edit, then open the item again."

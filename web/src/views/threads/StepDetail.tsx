@@ -69,6 +69,8 @@ export function StepDetail({ thread, namespace, step, state }: StepDetailProps):
   const [, change] = useParameters();
   const before = useStateAt(thread.thread_id, namespace, step.parent_checkpoint_id);
   const after = state.data?.checkpoint.checkpoint_id === step.checkpoint_id ? state.data : undefined;
+  // The tasks that made this step, and those that have begun and made none yet.
+  const tasks = [...((step.source === "loop" && before.data?.tasks) || []), ...((step.isHead && after?.tasks) || [])];
   const isBusy = thread.status === "busy";
   const runAgain = async (): Promise<void> => {
     await continueThread(thread, { input: null, checkpointId: step.checkpoint_id });
@@ -111,20 +113,26 @@ export function StepDetail({ thread, namespace, step, state }: StepDetailProps):
       </div>
       {step.damage && <Notice tone="bad">{step.damage}</Notice>}
       <Provenance step={step} state={after} />
-      {after?.tasks.map(({ id, name, error, checkpoint }) => (
-        <div key={id} className="contents">
-          {error && (
-            <Notice tone="warn">
-              <code>{name}</code> raised {error}
+      {after?.tasks.map(
+        ({ id, name, error }) =>
+          error && (
+            <Notice key={id} tone="warn">
+              Then <code>{name}</code> raised {error}
             </Notice>
-          )}
-          {checkpoint?.checkpoint_ns && (
-            <Button icon={Layers} onClick={() => change({ namespace: checkpoint.checkpoint_ns, checkpoint: null })}>
+          ),
+      )}
+      {tasks.map(
+        ({ id, name, checkpoint }) =>
+          checkpoint?.checkpoint_ns && (
+            <Button
+              key={id}
+              icon={Layers}
+              onClick={() => change({ namespace: checkpoint.checkpoint_ns, checkpoint: null })}
+            >
               Open the subgraph {name}
             </Button>
-          )}
-        </div>
-      ))}
+          ),
+      )}
       <h3>Changes</h3>
       {diff}
     </section>

@@ -40,7 +40,7 @@ function StateTab({ thread, state, isHead, namespace, asChat }: StateProps & { a
   const [editing, setEditing] = useState<Message>();
   if (state.error?.message.includes("stored state is damaged")) {
     return (
-      <Empty icon={ShieldAlert} title="This state is damaged" action={isHead && <RestoreButton thread={thread} />}>
+      <Empty icon={ShieldAlert} title="This thread is damaged" action={isHead && <RestoreButton thread={thread} />}>
         <code>{state.error.message}</code>
         <br />
         Verify lists the damage. Restore goes back to {isHead ? "the newest" : "a"} checkpoint that is intact, and
@@ -76,7 +76,7 @@ function StateTab({ thread, state, isHead, namespace, asChat }: StateProps & { a
   return <Loaded query={state}>{show}</Loaded>;
 }
 
-function ThreadContent(props: StateProps): ReactNode {
+function ThreadContent(props: StateProps & { isDamaged: boolean }): ReactNode {
   const { thread, state, isHead } = props;
   const [{ tab: chosen }, change] = useParameters();
   const runs = useThreadRuns(thread);
@@ -95,6 +95,12 @@ function ThreadContent(props: StateProps): ReactNode {
           </div>
         )}
       </header>
+      {isHead && props.isDamaged && state.isSuccess && (
+        <Notice tone="bad" action={<RestoreButton thread={thread} />}>
+          <strong>This thread is damaged.</strong> This is the state that its last run left, but its head cannot be
+          read, so it cannot run on.
+        </Notice>
+      )}
       {isHead && thread.status === "error" && thread.error && (
         <Notice tone="bad" action={failed && <Link href={`/runs/${failed.run_id}`}>See the run</Link>}>
           <strong>{thread.error.error}</strong> {thread.error.message}
@@ -144,7 +150,13 @@ function OpenThread({ thread }: { thread: ThreadRow }): ReactNode {
       badge={<Status of={thread.status} />}
       actions={<ThreadActions thread={thread} state={namespace === "" && state.isSuccess ? state.data : undefined} />}
     >
-      <ThreadContent thread={thread} state={state} isHead={isHead} namespace={namespace} />
+      <ThreadContent
+        thread={thread}
+        state={state}
+        isHead={isHead}
+        namespace={namespace}
+        isDamaged={Boolean(selected?.damage) || verdict?.head_intact === false}
+      />
       <aside className="pane side" aria-label="Timeline">
         <header>
           <h2 className="clipped">

@@ -97,8 +97,8 @@ export function Timeline({ steps, selected, damaged, onSelect, loadOlder }: Time
               <span className="clipped">{step.label}</span>
               {step.isHead && <Badge tone="good">Head</Badge>}
               {(step.damage || damaged.has(step.checkpoint_id)) && <Badge tone="bad">Damaged</Badge>}
-              {step.failed && <Badge tone="bad">Failed</Badge>}
-              {step.interrupted && <Badge tone="warn">Paused</Badge>}
+              {step.failed && <Badge tone="bad">Then failed</Badge>}
+              {step.interrupted && <Badge tone="warn">Then paused</Badge>}
               <small className="step-seconds">{step.seconds !== null && duration(step.seconds)}</small>
               <small className="step-bytes">{step.stored_bytes !== null && `+${bytes(step.stored_bytes)}`}</small>
             </div>

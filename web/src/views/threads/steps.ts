@@ -23,7 +23,7 @@ const SOURCES = new Map([
 
 function labelOf({ source, damage }: Outline, parent: Outline | undefined): string {
   if (damage && !source) return "Unreadable";
-  const nodes = parent?.next ?? [];
+  const nodes = (parent?.next ?? []).map((node) => (node === "__start__" ? "Start" : node));
   const named = [...new Set(nodes)].map((node) => {
     const times = nodes.filter((other) => other === node).length;
     return times > 1 ? `${node} ×${times}` : node;
