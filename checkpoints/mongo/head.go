@@ -87,6 +87,9 @@ func atOneMoment[T any](ctx context.Context, b *Backend, thread int64, read func
 // Fence implements checkpoints.Backend. Once it returns, no earlier claim's change can take effect.
 func (b *Backend) Fence(ctx context.Context, claim checkpoints.Claim) error {
 	return b.do(ctx, func(ctx context.Context) error {
+		// A primary answers pings even while too few members keep up with it for a write to end.
+		ctx, cancel := context.WithTimeout(ctx, 2*pingPatience)
+		defer cancel()
 		now, err := b.touch(ctx, claim.Thread, claim.Epoch)
 		if err == nil && (now.Epoch != claim.Epoch || !now.Deleted.IsZero()) {
 			return checkpoints.ErrFenced
