@@ -117,6 +117,11 @@ def tables_with(server, signs):
             table = line.split()[1].partition(".")[2]
         elif not line.startswith("SELECT pg_catalog.setval") and any(sign in line for sign in signs):
             found.add(table)
+    if server.mongo is not None:
+        # Every document, whether it counts or not, with its bytes in hex as in the dump.
+        fields = [value for document in server.mongo.cairn_records.find() for value in document.values()]
+        dump = " ".join(value.hex() if isinstance(value, bytes) else str(value) for value in fields)
+        found |= {"checkpoint_records" for sign in signs if sign in dump}
     return found
 
 

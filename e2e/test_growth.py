@@ -11,7 +11,8 @@ def bytes_on_disk(server):
     query = (
         "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relnamespace = %s::regnamespace AND relkind = 'r'"
     )
-    return int(server.sql(query, server.schema)[0][0])
+    stats = {} if server.mongo is None else server.mongo.command("dbStats")
+    return int(server.sql(query, server.schema)[0][0]) + int(stats.get("dataSize", 0) + stats.get("indexSize", 0))
 
 
 def bytes_of_records(server):
