@@ -25,10 +25,12 @@ STRANGERS = [
 ALICES_ROWS = """
     WITH her_threads AS (SELECT * FROM threads WHERE metadata_index @> '{"owner": "alice"}'),
         her_assistants AS (SELECT * FROM assistants WHERE metadata_index @> '{"owner": "alice"}' OR is_default),
-        hers AS (SELECT thread_id AS id FROM her_threads UNION SELECT assistant_id FROM her_assistants WHERE NOT is_default)
+        hers AS (SELECT thread_id FROM her_threads
+            UNION SELECT assistant_id FROM her_assistants WHERE NOT is_default)
     SELECT t::text FROM her_threads t UNION ALL SELECT a::text FROM her_assistants a
     UNION ALL SELECT r::text FROM runs r WHERE thread_id IN (TABLE hers) OR assistant_id IN (TABLE hers)
-    UNION ALL SELECT c::text FROM crons c WHERE user_id = 'alice' OR thread_id IN (TABLE hers) OR assistant_id IN (TABLE hers)
+    UNION ALL SELECT c::text FROM crons c
+        WHERE user_id = 'alice' OR thread_id IN (TABLE hers) OR assistant_id IN (TABLE hers)
     UNION ALL SELECT i::text FROM store_items i WHERE namespace[1] IN ('alice', '~alice')
     ORDER BY 1
 """

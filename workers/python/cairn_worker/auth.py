@@ -27,7 +27,7 @@ class Handlers:
             raise TypeError(f"it is a {type(auth).__name__}, not a langgraph_sdk.Auth")
         if auth._authenticate_handler is None:
             raise TypeError("it has no @auth.authenticate handler, so it could let nobody in")
-        self._authenticate = auth._authenticate_handler
+        self._authenticate: Callable[..., Any] = auth._authenticate_handler
         self._parameters = auth_request.parameters_of(self._authenticate)
         self.by_name = {f"{resource}:{action}": found[-1] for (resource, action), found in auth._handlers.items()}
         if auth._global_handlers:
