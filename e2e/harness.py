@@ -75,9 +75,11 @@ class Server:
         private=False,
         backend=None,
         mongo=None,
+        language="python",
     ):
         path = PROJECTS / project
-        self.config = path / "langgraph.json" if path.is_dir() else path
+        self.language = language
+        self.config = path / {"python": "langgraph.json", "js": "langgraph.js.json"}[language] if path.is_dir() else path
         self.database = None if private else database or (beside.database if beside else shared_database())
         self.schema = "cairn" if private else beside.schema if beside else f"e2e_{uuid.uuid4().hex}"
         self._owns_schema = not (private or beside or database)

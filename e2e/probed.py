@@ -14,10 +14,10 @@ DONE = ["first", "work"]
 
 
 class Probed(Server):
-    def __init__(self, project="runs", *, backend=None, **env):
+    def __init__(self, project="runs", *, backend=None, language="python", **env):
         self._probes = tempfile.TemporaryDirectory(prefix="cairn-probes-")
         self.probes = Path(self._probes.name)
-        super().__init__(project, backend=backend, env={"PROBE_DIR": self.probes, **env})
+        super().__init__(project, backend=backend, language=language, env={"PROBE_DIR": self.probes, **env})
 
     def close(self):
         super().close()
@@ -109,8 +109,8 @@ QUICK = {"assistant_id": "job", "input": say("A")}
 
 
 @pytest.fixture(scope="module", name="server")
-def shared_server():
-    with Probed() as started:
+def shared_server(language):
+    with Probed(language=language) as started:
         yield started
 
 

@@ -53,8 +53,8 @@ def stored_records(server):
 
 
 @pytest.fixture(scope="module")
-def server():
-    with Server("flows") as server:
+def server(language):
+    with Server("flows", language=language) as server:
         yield server
 
 

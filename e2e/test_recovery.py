@@ -167,10 +167,10 @@ def crash_turn(server, talks, twins, number):
 
 
 @pytest.fixture(scope="module")
-def crashed(request):
+def crashed(request, language):
     """Maps each selected case to its thread that never crashed, and those that did."""
     cases = {item.callspec.params["case"] for item in request.session.items if item.module is request.module}
-    with Probed(N_JOBS_PER_WORKER=1000, CAIRN_LEASE_SECONDS=5) as server:
+    with Probed(language, N_JOBS_PER_WORKER=1000, CAIRN_LEASE_SECONDS=5) as server:
         twins = {case: without_crashes(server, case) for case in sorted(cases)}
         talks = [
             Talk(case, server.thread(), cut)

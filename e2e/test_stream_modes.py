@@ -39,15 +39,19 @@ def essence(name, data):
     if mode == "checkpoints":
         return name, data["values"], data["next"], data["metadata"]["step"], [task["name"] for task in data["tasks"]]
     if mode == "tasks":
-        return name, {key: value for key, value in data.items() if key != "metadata"}
+        # The JavaScript library lists interrupts when a task starts, too.
+        return name, {"interrupts": []} | {key: value for key, value in data.items() if key != "metadata"}
     return name, data
 
 
 @pytest.mark.parametrize("subgraphs", [False, True])
 @pytest.mark.parametrize("mode", ["values", "updates", "custom", "tasks", "checkpoints", "debug", "values updates"])
-def test_a_mode_gives_what_the_library_does(client, thread, mode, subgraphs):
+def test_a_mode_gives_what_the_library_does(client, thread, mode, subgraphs, language):
     served = stream(client, thread, "nested", mode.split(), stream_subgraphs=subgraphs)
     local = asyncio.run(in_process("nested", mode.split(), subgraphs))
+    if (language, mode, subgraphs) == ("js", "custom", False):
+        # That library passes on what subgraphs write, as the root's.
+        local = [("custom", data) for _, data in asyncio.run(in_process("nested", [mode], True))]
     assert [name for name, _ in without_ids(served)] == [name for name, _ in without_ids(local)] != []
     assert without_ids([essence(*event) for event in served]) == without_ids([essence(*event) for event in local])
 
@@ -62,9 +66,10 @@ def test_checkpoint_events_name_stored_checkpoints(client, thread):
 
 
 @pytest.mark.parametrize("graph", ["chat", "nested_chat"])
-def test_messages_tuple_gives_deltas(client, thread, graph):
+def test_messages_tuple_gives_deltas(client, thread, graph, language):
     events = stream(client, thread, graph, "messages-tuple", say("hi"), stream_subgraphs=True)
-    chunks = [(name, *data) for name, data in events if data[0]["type"] == "AIMessageChunk"]
+    kind = {"python": "AIMessageChunk", "js": "ai"}[language]
+    chunks = [(name, *data) for name, data in events if data[0]["type"] == kind]
     assert [message["content"] for _, message, _ in chunks] == ["one", " ", "two", " ", "three"]
     assert {metadata["langgraph_node"] for *_, metadata in chunks} == {"speak"}
     assert {without_ids(name) for name, *_ in chunks} == {"messages" if graph == "chat" else "messages|inner:ID"}
@@ -101,9 +106,10 @@ def test_events_of_subgraphs(client, thread):
     assert sum(data["event"] == "on_chat_model_stream" for _, data in events) == 5
 
 
-def test_tools(client, thread):
+def test_tools(client, thread, language):
     (_, start), (_, end) = stream(client, thread, "tools", "tools", say("hi"))
-    assert start == {"event": "on_tool_start", "toolCallId": "call-1", "name": "double", "input": {"number": 21}}
+    given = {"python": {"number": 21}, "js": '{"number":21}'}[language]
+    assert start == {"event": "on_tool_start", "toolCallId": "call-1", "name": "double", "input": given}
     assert (end["event"], end["name"], end["output"]["content"]) == ("on_tool_end", "double", "42")
 
 

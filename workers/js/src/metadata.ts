@@ -9,9 +9,11 @@ const UNRECORDED = /^(__|langgraph_(auth_|request_id$|(step|node|triggers|path|c
 
 /** Credentials must not go along. */
 export function recorded(config: RunnableConfig, metadata: CheckpointMetadata, secretKeys: string[]): CheckpointMetadata {
-  const settings = Object.entries((config.configurable ?? {}) as Json).filter(([key]) => !secretKeys.includes(key));
-  const simple = [...settings, ...Object.entries(config.metadata ?? {})].filter(
-    ([key, value]) => ["string", "number", "boolean"].includes(typeof value) && !UNRECORDED.test(key),
+  const configurable = (config.configurable ?? {}) as Json;
+  // By value, because the library copies some settings into the config's metadata.
+  const isSecret = (key: string, value: unknown): boolean => secretKeys.includes(key) && value === configurable[key];
+  const simple = Object.entries({ ...configurable, ...config.metadata }).filter(
+    ([key, value]) => ["string", "number", "boolean"].includes(typeof value) && !UNRECORDED.test(key) && !isSecret(key, value),
   );
   return { ...Object.fromEntries(simple), ...metadata };
 }

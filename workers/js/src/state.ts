@@ -55,8 +55,15 @@ export function history(project: Project, call: Call, args: HistoryQuery): Promi
 }
 
 class UpdateSaver extends Saver {
+  constructor(
+    call: Call,
+    private readonly given: Json,
+  ) {
+    super(call);
+  }
+
   override put(config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, newVersions: ChannelVersions): Promise<RunnableConfig> {
-    return super.put(config, checkpoint, recorded({ metadata: config.metadata }, metadata, []), newVersions);
+    return super.put(config, checkpoint, recorded({ metadata: this.given }, metadata, []), newVersions);
   }
 }
 
@@ -73,7 +80,7 @@ export function update(project: Project, call: Call, args: Updates): Promise<Mes
     const written = await configured.bulkUpdateState(configAt(args), supersteps);
     return { args: coordinates(written), blobs: await renderHead(graph, rootOf(written)) };
   };
-  return project.withGraph(call, args, "threads.update", apply, new UpdateSaver(call));
+  return project.withGraph(call, args, "threads.update", apply, new UpdateSaver(call, args.metadata ?? {}));
 }
 
 export async function renderHead(graph: Graph, config: RunnableConfig, subgraphs = false): Promise<Buffer[]> {

@@ -55,7 +55,10 @@ export class Stream {
     if (mode === "messages") return this.#message(namespace, ...(data as [BaseMessage, Json]));
     if (mode === "tasks" && "result" in (data as TaskEvent)) this.#completeMessages(data as TaskEvent);
     if (mode === "tasks" && this.#modes.has("lifecycle")) this.#lifecycle(namespace, data as TaskEvent);
-    if (this.#modes.has(mode) && (this.subgraphs || namespace.length === 0)) this.#forward(namespace, mode, data);
+    if (!this.#modes.has(mode)) return;
+    if (this.subgraphs || namespace.length === 0) this.#forward(namespace, mode, data);
+    // The library gives what a subgraph writes to those who did not ask for subgraphs too.
+    else if (mode === "custom") this.#emit(mode, [], data);
   }
 
   callbackEvent(event: unknown): void {

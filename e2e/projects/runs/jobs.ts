@@ -1,0 +1,32 @@
+// A graph whose middle node behaves, or misbehaves, as its input says.
+
+import { START, StateGraph } from "@langchain/langgraph";
+
+import { ValueError } from "../shared";
+import { blockingGate, gate, trace } from "./probes.js";
+import { DeltaState, State } from "./shapes.js";
+
+const leaked = [];
+
+function first() {
+  trace("first");
+  return { log: ["first"] };
+}
+
+async function work({ topic }, config) {
+  trace("work");
+  if (topic === "hold") config.writer("half an answer");
+  if (["hold", "hold_in_thread", "crash"].includes(topic)) await gate();
+  if (topic === "block") blockingGate();
+  if (topic === "ignore_cancel") await gate({});
+  if (topic === "crash") process.reallyExit(9);
+  if (topic === "exit") process.exit(3);
+  if (topic === "leak") leaked.push(Buffer.alloc(40 << 20, 1));
+  if (topic === "raise") throw new ValueError("no luck");
+  return { log: ["work"] };
+}
+
+const make = (state) => new StateGraph(state).addSequence({ first, work }).addEdge(START, "first");
+
+export const job = make(State);
+export const delta_job = make(DeltaState);
