@@ -29,7 +29,7 @@ chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s
 
 lint: ## Check the Go, Python and TypeScript source
-	@scripts/install golangci-lint python node-modules web-modules
+	@scripts/install golangci-lint python node-modules worker-modules web-modules
 	.tools/bin/golangci-lint run
 	scripts/lint-docker
 	$(VENV)/ruff check
@@ -41,3 +41,4 @@ lint: ## Check the Go, Python and TypeScript source
 	done
 	npm --prefix e2e/js run lint
 	npm --prefix web run lint
+	npm --prefix workers/js run lint

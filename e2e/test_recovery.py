@@ -70,14 +70,20 @@ CONVERSATIONS = {
     "two calls in a node": ("calls", [BEGIN], "a a"),
     "own memory": ("memory", [BEGIN, AGAIN], None),
     "tasks": ("asking_tasks", [BEGIN, resume("yes"), resume("no")], "a a a ask:yes b:no"),
+    "tasks by id": (
+        "asking_tasks",
+        [BEGIN, answering({"ask?0": "yes"}), answering({"flow?0": "no"})],
+        "a a a ask:yes b:no",
+    ),
     "delta channel": (
         "delta",
         [{"input": {"log": ["in"]}}, resume("yes", **NOTE), {"input": {"log": ["in"]}}],
         "in note first:yes pay in",
     ),
 }
+MARKS = {"tasks": pytest.mark.python_only("that library gives a task's bare answer to the task's caller too")}
 CASES = [
-    (name, place, durability)
+    pytest.param((name, place, durability), marks=MARKS.get(name, ()))
     for name in CONVERSATIONS
     for place in ("root", "nested")
     for durability in ("async", "exit")
@@ -169,7 +175,8 @@ def crash_turn(server, talks, twins, number):
 @pytest.fixture(scope="module")
 def crashed(request, language):
     """Maps each selected case to its thread that never crashed, and those that did."""
-    cases = {item.callspec.params["case"] for item in request.session.items if item.module is request.module}
+    selected = [item.callspec.params for item in request.session.items if item.module is request.module]
+    cases = {params["case"] for params in selected if params["language"] == language}
     with Probed(language, N_JOBS_PER_WORKER=1000, CAIRN_LEASE_SECONDS=5) as server:
         twins = {case: without_crashes(server, case) for case in sorted(cases)}
         talks = [

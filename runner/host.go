@@ -79,6 +79,9 @@ func (h *host) serve(request workers.Request) error {
 		go h.runner.serveStore(h.runner.life, request, h.claims())
 		return nil
 	}
+	if request.Op == "threads" {
+		return db.Retry(h.ctx, func() error { return h.listThreads(request) })
+	}
 	call := &saverCall{blobs: request.Blobs}
 	if err := json.Unmarshal(request.Args, call); err != nil {
 		return fmt.Errorf("read a worker's %s: %w", request.Op, err)

@@ -40,6 +40,10 @@ type recovery struct {
 	PausedTasks []string `json:"paused_tasks"`
 	// Answered are the interrupts whose tasks have taken an answer from this run.
 	Answered []serialized `json:"answered"`
+	// StoredCommand is the run's, if the library has stored it and not got past its step.
+	// The JavaScript library, which stores commands over one another, must be given it again.
+	StoredCommand *resources.Command `json:"stored_command,omitempty"`
+	AnswerUsed    bool               `json:"answer_used"`
 }
 
 type serialized struct {
@@ -102,6 +106,7 @@ func continueFirstStep(kwargs resources.Kwargs, progress checkpoints.Progress, p
 	made.answerUsed = slices.ContainsFunc(progress.Writes, func(w checkpoints.PlacedWrite) bool {
 		return w.TaskID != nullTask && w.Channel == resumeChannel
 	})
+	made.recovery.StoredCommand, made.recovery.AnswerUsed = kwargs.Command, made.answerUsed
 	return made
 }
 

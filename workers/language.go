@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -30,13 +31,23 @@ func (p Program) interpreter(language config.Language) string {
 	return p.Python
 }
 
+// languages lists those that need workers. Auth handlers have a pool to themselves.
+func (p Program) languages() []config.Language {
+	if p.Auth != nil {
+		return []config.Language{p.Auth.Language()}
+	}
+	rest := *p.Project
+	rest.Auth.Path = nil
+	return rest.Languages()
+}
+
 func (p Program) graphs(language config.Language) []config.Graph {
 	return slices.DeleteFunc(append([]config.Graph{}, p.Project.Graphs...), func(graph config.Graph) bool { return graph.Language() != language })
 }
 
 // languageOf says whose workers take a call. Any can say that a graph is unknown.
 func (p Program) languageOf(call Call) config.Language {
-	languages, store := p.Project.Languages(), p.Project.Store
+	languages, store := p.languages(), p.Project.Store
 	if slices.Contains(languages, call.Language) {
 		return call.Language
 	}
@@ -56,7 +67,7 @@ func (p Program) languageOf(call Call) config.Language {
 
 // spawnEach starts a worker for each of the program's languages, or none.
 func (p *Pool) spawnEach(ctx context.Context, program Program) ([]*worker, error) {
-	languages := program.Project.Languages()
+	languages := program.languages()
 	started, errs := make([]*worker, len(languages)), make([]error, len(languages))
 	var loading sync.WaitGroup
 	for i, language := range languages {
@@ -71,6 +82,9 @@ func (p *Pool) spawnEach(ctx context.Context, program Program) ([]*worker, error
 			}
 		}
 		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	if slices.Contains(languages, config.JavaScript) {
+		debug.FreeOSMemory() // an idle server would keep what compiling took for minutes
 	}
 	return started, nil
 }

@@ -347,7 +347,7 @@ func (p *Pool) inspect() {
 		}
 	}
 	for language, count := range available {
-		if count == 0 && p.program != nil && p.program.interpreter(language) != "" {
+		if count == 0 && p.program != nil && slices.Contains(p.program.languages(), language) {
 			p.grow(language)
 		}
 	}

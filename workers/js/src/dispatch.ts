@@ -1,42 +1,26 @@
 // Starts, cancels and answers the server's calls.
 
-import * as describing from "./describing.ts";
 import { describeError, plain } from "./encoding.ts";
 import { Call, type Json, type Link, type Message, type Request } from "./link.ts";
 import { tracebackOf } from "./logging.ts";
-import * as memory from "./memory.ts";
-import type { Project } from "./project.ts";
-import { run } from "./running.ts";
-import { type Scope, scope } from "./scope.ts";
-import * as state from "./state.ts";
-import { trackNodes, waitForNodes } from "./tracking.ts";
+import type { Use } from "./project.ts";
+import { type Scope, scope, waitForNodes } from "./scope.ts";
 
-const HANDLERS: Record<string, (project: Project, call: Call, args: never) => Promise<Message>> = {
-  run,
-  read_state: state.read,
-  read_history: state.history,
-  update_state: state.update,
-  draw: describing.draw,
-  schemas: describing.schemas,
-  subgraphs: describing.subgraphs,
-  embed: memory.embed,
-  store: memory.useCustomStore,
-};
+export type Handler = (call: Call, args: never) => Promise<Message>;
 
 export class Dispatcher {
   readonly #cancels = new Map<number, AbortController>();
 
   constructor(
     private readonly link: Link,
-    private readonly project: Project,
-  ) {
-    trackNodes();
-  }
+    private readonly operations: Record<string, Handler>,
+  ) {}
 
   start(request: Request): void {
     const cancel = new AbortController();
     this.#cancels.set(request.id, cancel);
-    const { log_ids: logIds, acting_for: actingFor } = request.args;
+    const { log_ids: runIds, acting_for: actingFor, config } = request.args as Json & Partial<Use>;
+    const logIds = runIds ?? { thread_id: config?.configurable.thread_id };
     const within = { logIds, actingFor, working: new Set() } as Scope;
     void scope.run(within, () => this.#answer(request, cancel.signal)).finally(() => this.#cancels.delete(request.id));
   }
@@ -49,9 +33,9 @@ export class Dispatcher {
     const call = new Call(this.link, id, signal);
     call.tell("started");
     try {
-      const handler = HANDLERS[op];
+      const handler = this.operations[op];
       if (handler === undefined) throw new Error(`a JavaScript worker has no operation ${op}`);
-      const reply = await handler(this.project, call, args as never);
+      const reply = await handler(call, args as never);
       this.link.send({ re: id, args: reply.args }, reply.blobs);
     } catch (error) {
       if (signal.aborted) await waitForNodes();

@@ -4,10 +4,12 @@ import Module from "node:module";
 import { Socket } from "node:net";
 import { Worker } from "node:worker_threads";
 
-import type { Dispatcher } from "./dispatch.ts";
-import { Link, type Request } from "./link.ts";
-import { explain, findLibrary } from "./loading.ts";
+import { loadAuth } from "./auth.ts";
+import { Dispatcher, type Handler } from "./dispatch.ts";
+import { type Json, Link, type Request } from "./link.ts";
+import { explain, findLibrary, loading } from "./loading.ts";
 import { captureConsole, log, tracebackOf } from "./logging.ts";
+import { connectClients } from "./loopback.ts";
 import type { Settings } from "./project.ts";
 import { scope } from "./scope.ts";
 
@@ -37,19 +39,20 @@ function useSourceMaps(): void {
   else process.setSourceMapsEnabled(true);
 }
 
-async function load(link: Link, request: Request): Promise<Dispatcher | undefined> {
-  const settings = request.args as unknown as Settings;
-  try {
-    const library = await findLibrary(settings.files);
-    // Only now can the worker's own imports of the library be resolved.
-    const [{ Project }, { Dispatcher }] = await Promise.all([import("./project.ts"), import("./dispatch.ts")]);
+async function load(settings: Settings): Promise<[Json, Record<string, Handler>]> {
+  if (settings.loopback) connectClients(settings.loopback);
+  if (settings.auth) {
+    const { auth } = settings;
     useSourceMaps();
-    const project = await Project.load(settings, library);
-    link.send({ re: request.id, args: project.loaded() });
-    return new Dispatcher(link, project);
-  } catch (error) {
-    link.send({ re: request.id, error: { error: "LoadError", message: explain(error) } });
+    const { names, operations } = await loading("auth.path", auth.reference, () => loadAuth(auth));
+    return [{ handlers: names }, operations];
   }
+  const library = await findLibrary(settings.files);
+  // Only now can the worker's own imports of the library be resolved.
+  const [{ Project }, { operationsOn }] = await Promise.all([import("./project.ts"), import("./operations.ts")]);
+  useSourceMaps();
+  const project = await Project.load(settings, library);
+  return [project.loaded(), operationsOn(project)];
 }
 
 function main(): void {
@@ -62,9 +65,18 @@ function main(): void {
 
   const link = new Link(socket);
   let dispatcher: Dispatcher | undefined;
+  const open = async ({ id, args }: Request): Promise<void> => {
+    try {
+      const [loaded, operations] = await load(args as unknown as Settings);
+      dispatcher = new Dispatcher(link, operations);
+      link.send({ re: id, args: loaded });
+    } catch (error) {
+      link.send({ re: id, error: { error: "LoadError", message: explain(error) } });
+    }
+  };
   link.listen((request) => {
     if (request.op === "ping") link.send({ op: "pong", args: process.memoryUsage.rss() });
-    else if (request.op === "load") void load(link, request).then((made) => (dispatcher = made));
+    else if (request.op === "load") void open(request);
     else if (request.op === "cancel") dispatcher?.cancel(request.call);
     else dispatcher?.start(request);
   });

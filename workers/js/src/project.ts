@@ -7,6 +7,7 @@ import { type Embeddings, loadEmbeddings } from "./embeddings.ts";
 import type { Call, Json } from "./link.ts";
 import { fingerprint, load, loading, type Reference } from "./loading.ts";
 import { log } from "./logging.ts";
+import type { Loopback } from "./loopback.ts";
 import { Saver } from "./saver.ts";
 import { Store } from "./store.ts";
 
@@ -17,6 +18,9 @@ export interface Settings {
   /** Those of the project's code that this worker runs. */
   files: string[];
   graphs: (Reference & { id: string })[];
+  /** Set only in the process that runs the auth handlers, and nothing else. */
+  auth: Reference | null;
+  loopback: Loopback | null;
   store: { path?: Reference; embed?: Reference | { reference: string } };
 }
 
@@ -59,6 +63,10 @@ export class Project {
       library: this.library,
       fingerprint: fingerprint([this.library, ...references]),
     };
+  }
+
+  fileOf(graphId: string): string {
+    return this.settings.graphs.find((entry) => entry.id === graphId)?.file ?? "";
   }
 
   /** Lends the graph with the server's checkpointer. A factory that yields goes on when `work` has ended. */

@@ -6,7 +6,7 @@ import type { Interrupt, StateSnapshot } from "@langchain/langgraph";
 import type { Graph } from "./project.ts";
 import type { RunSaver } from "./run_saver.ts";
 import { SENDS } from "./saver.ts";
-import { isSnapshot } from "./state.ts";
+import { type CommandFields, isSnapshot } from "./state.ts";
 
 export type Breakpoints = string[] | "*" | null | undefined;
 
@@ -14,6 +14,8 @@ export interface Recovery {
   checkpoints: string[];
   paused_tasks: string[];
   answered: { type: string; data: string }[];
+  stored_command?: CommandFields;
+  answer_used: boolean;
 }
 
 /** The interrupts whose tasks have taken an answer from this run. The library would use it again. */

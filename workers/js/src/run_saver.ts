@@ -11,7 +11,7 @@ import { encode } from "./encoding.ts";
 import type { Call, Json } from "./link.ts";
 import { recorded } from "./metadata.ts";
 import type { Run } from "./running.ts";
-import { addressOf, configOf, Saver } from "./saver.ts";
+import { addressOf, COMMAND_TASK, configOf, Saver } from "./saver.ts";
 
 const INTERRUPT = "__interrupt__";
 const RESUMING = "__pregel_resuming";
@@ -29,6 +29,7 @@ export class RunSaver extends Saver {
   readonly #withWrites = new Set<string>();
   #last?: CheckpointTuple;
   #settled?: CheckpointTuple;
+  #hidesCommands = false;
 
   constructor(call: Call, run: Run) {
     super(call, run.durability === "sync");
@@ -52,11 +53,20 @@ export class RunSaver extends Saver {
     if (this.#last && !this.#withWrites.has(this.#last.checkpoint.id)) this.#settled = this.#last;
   }
 
+  /** The first attempt's command hid those of earlier runs. The retry's may have nothing left to do that with. */
+  hideStoredCommands(): void {
+    this.#hidesCommands = true;
+  }
+
   override async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
     const configurable = (config.configurable ?? {}) as Json;
     if (this.#settled && this.#isRoot(config) && !configurable.checkpoint_id) return this.#settled;
     this.#notePlace(config);
     const saved = await super.getTuple(config);
+    if (saved && this.#hidesCommands) {
+      this.#hidesCommands = false;
+      saved.pendingWrites = saved.pendingWrites?.filter(([task]) => task !== COMMAND_TASK);
+    }
     if (saved === undefined || this.recovered.size === 0) return saved;
     const parents = (configurable.checkpoint_map ?? {}) as Record<string, string>;
     if (Object.values(parents).some((id) => this.recovered.has(id)) && !isDeepStrictEqual(saved.metadata?.parents, parents)) {

@@ -6,9 +6,11 @@ import { LangChainTracer } from "@langchain/core/tracers/tracer_langchain";
 import * as library from "@langchain/langgraph";
 
 import { type Call, type Json, type Message, ValueError } from "./link.ts";
+import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
 import { answeredIds, type Breakpoints, pauseIsCommitted, type Recovery } from "./recovery.ts";
 import { RunSaver } from "./run_saver.ts";
+import { reporters, withinTrace } from "./spans.ts";
 import { type CommandFields, pendingInterrupts, renderHead, rootOf, toCommand } from "./state.ts";
 import { Stream } from "./streaming.ts";
 
@@ -29,6 +31,7 @@ export interface Run extends Use {
   answers_by_id: boolean;
   strict_resume: boolean;
   tracer: { project_name?: string; example_id?: string } | null;
+  traceparent?: string;
   recovery?: Recovery;
 }
 
@@ -40,12 +43,12 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
   const root = rootOf(args.config);
   const attempt = async (graph: Graph): Promise<Message> => {
     if (!args.recovery || !(await pauseIsCommitted(graph, root, args.recovery, args.interrupt_after, saver))) {
-      await execute(graph, call, await inputOf(graph, args, saver), optionsOf(args, saver), args);
+      await execute(graph, call, await inputOf(graph, args, saver), optionsOf(call, args, saver), args);
       saver.settle();
     }
     return { blobs: await renderHead(graph, root) };
   };
-  return project.withGraph(call, args, "threads.create_run", attempt, saver);
+  return withinTrace(project.fileOf(args.graph_id), args.traceparent, () => project.withGraph(call, args, "threads.create_run", attempt, saver));
 }
 
 async function execute(graph: Graph, call: Call, input: unknown, given: Options, args: Run): Promise<void> {
@@ -68,7 +71,7 @@ async function execute(graph: Graph, call: Call, input: unknown, given: Options,
   }
 }
 
-function optionsOf(args: Run, saver: RunSaver): Options {
+function optionsOf(call: Call, args: Run, saver: RunSaver): Options {
   const config = libraryConfig(args.config);
   config.configurable.__cairn_task_key = saver.taskKey;
   if (args.strict_resume) config.configurable.__pregel_strict_resume = true;
@@ -76,7 +79,7 @@ function optionsOf(args: Run, saver: RunSaver): Options {
     ...config,
     // A trace's id is its run's, and cannot be used twice.
     runId: args.attempt > 1 ? randomUUID() : args.run_id,
-    callbacks: tracersOf(args.tracer),
+    callbacks: [...tracersOf(args.tracer), ...reporters(call, args.traceparent)],
     context: args.context ?? {},
     interruptBefore: args.interrupt_before ?? undefined,
     interruptAfter: args.interrupt_after ?? undefined,
@@ -85,9 +88,9 @@ function optionsOf(args: Run, saver: RunSaver): Options {
   };
 }
 
-function tracersOf(tracer: Run["tracer"]): LangChainTracer[] | undefined {
+function tracersOf(tracer: Run["tracer"]): LangChainTracer[] {
   const switches = ["LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2", "LANGSMITH_TRACING", "LANGCHAIN_TRACING"];
-  if (!tracer || !switches.some((name) => process.env[name] === "true")) return undefined;
+  if (!tracer || !switches.some((name) => process.env[name] === "true")) return [];
   return [new LangChainTracer({ projectName: tracer.project_name ?? undefined, exampleId: tracer.example_id ?? undefined })];
 }
 
@@ -99,17 +102,22 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
     // A mistyped breakpoint would let a run past a person. A name with a colon is from a subgraph's drawing.
     for (const node of Array.isArray(args[option]) ? args[option] : []) if (!node.includes(":")) requireNode(option, node);
   }
-  if (args.command === null) return args.input ?? null;
-  const command = toCommand({ ...args.command, resume: await answersOf(graph, args, saver) });
+  // A command replaces those that its checkpoint has stored, so giving it again applies it once.
+  const fields = args.recovery?.stored_command ?? args.command;
+  const resumes = fields === null ? args.input == null : [fields.goto ?? []].flat().length === 0;
+  if (resumes) await requireNodes(graph, args.config, saver);
+  if (fields === null) return args.input ?? null;
+  const command = toCommand({ ...fields, resume: await answersOf(graph, args, fields.resume, saver) });
   for (const target of [command.goto ?? []].flat()) requireNode("command.goto", typeof target === "string" ? target : target.node);
   if (args.strict_resume && command.resume != null) await requireAPendingInterrupt(graph, args, command.resume);
+  if (args.recovery?.stored_command) saver.hideStoredCommands();
   return command;
 }
 
-/** Leaves a resume map only the answers that are still awaited. */
-async function answersOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknown> {
-  const resume = args.command?.resume;
-  if (args.strict_resume || !(args.answers_by_id || (args.recovery && JSON.stringify(resume) === "{}"))) return resume;
+/** Leaves only the answers that are still awaited. */
+async function answersOf(graph: Graph, args: Run, resume: unknown, saver: RunSaver): Promise<unknown> {
+  if (args.strict_resume || resume == null) return resume;
+  if (!args.answers_by_id) return args.recovery?.answer_used ? NO_ANSWERS : resume;
   const used = args.recovery && (await answeredIds(args.recovery, saver));
   // The library lets the id of a node's first question answer its later ones, so a late click would.
   const head = await graph.getState(rootOf(args.config));

@@ -20,6 +20,7 @@ import { serializer } from "./serializer.ts";
 // With async durability the graph runs at most two such windows ahead of the database.
 const WINDOW_WRITES = 16;
 const WINDOW_BYTES = 16 << 20;
+export const COMMAND_TASK = "00000000-0000-0000-0000-000000000000";
 export const SENDS = "__pregel_tasks";
 /** A task that has written only these has not finished. */
 const NOT_OUTPUT = ["__error__", "__error_source_node__", "__interrupt__", "__resume__", "__scheduled__"];
@@ -56,8 +57,8 @@ type History = { writes: CheckpointPendingWrite[]; seed?: unknown };
 export class Saver extends BaseCheckpointSaver {
   /** Tasks whose output was among what has been read. */
   readonly finishedTasks = new Set<string>();
-  /** Per thread and namespace: the checkpoint last seen, and the versions of its channels that have values. */
-  readonly #tips = new Map<string, { id: string; versions: ChannelVersions }>();
+  /** Per thread and namespace: the checkpoint last seen, the versions of its channels that have values, and its Sends' nodes. */
+  readonly #tips = new Map<string, { id: string; versions: ChannelVersions; sentTo: unknown[] }>();
   /** Serializing is asynchronous, and what is sent must keep its order. */
   #sent: Promise<unknown> = Promise.resolve();
   /** The commits of the last full window, and of the one before it. */
@@ -97,9 +98,10 @@ export class Saver extends BaseCheckpointSaver {
   }
 
   async *#threads(): AsyncGenerator<string> {
-    for (let page: string[] = []; ; yield* page) {
-      page = (await this.#ask<string[]>("threads", { before: page.at(-1) })).args ?? [];
-      if (page.length === 0) return;
+    for (let after: number | undefined = 0; after !== undefined; ) {
+      const { args: page = [] }: Message<{ id: string; key: number }[]> = await this.#ask("threads", { after });
+      yield* page.map((thread) => thread.id);
+      after = page.at(-1)?.key;
     }
   }
 
@@ -162,7 +164,10 @@ export class Saver extends BaseCheckpointSaver {
     const isUnchanged = (name: string): boolean =>
       Object.hasOwn(inherited, name) && !Object.hasOwn(newVersions, name) && inherited[name] === checkpoint.channel_versions[name];
     const unchanged = Object.keys(channels).filter(isUnchanged);
-    const changed = Object.keys(channels).filter((name) => !isUnchanged(name));
+    // A saver is to store only what newVersions names. More is stored when there is a parent or a fork to stand apart from.
+    const isFirst = !at.id && metadata.source === "input";
+    const isUnwanted = (name: string): boolean => isFirst && name in checkpoint.channel_versions && !(name in newVersions);
+    const changed = Object.keys(channels).filter((name) => !isUnchanged(name) && !isUnwanted(name));
 
     this.#remember({ ...at, id: checkpoint.id }, checkpoint);
     await this.#write("put", [encode(metadata)], [rest, ...changed.map((name) => channels[name])], ([body, ...stored]) => {
@@ -172,9 +177,12 @@ export class Saver extends BaseCheckpointSaver {
     return configOf({ ...at, id: checkpoint.id });
   }
 
-  async putWrites(config: RunnableConfig, writes: PendingWrite[], task: string, path = ""): Promise<void> {
+  async putWrites(config: RunnableConfig, writes: PendingWrite[], task: string, ownPath = ""): Promise<void> {
     const at = addressOf(config);
     if (!at.id) throw new ValueError("a task's writes need a config with a checkpoint_id");
+    // A timeline names nodes by their tasks' paths, and the library gives a Send's only a number.
+    const node = this.#tips.get(placeOf(at))?.sentTo[Number(/^~__pregel_push, (\d+), 0+$/.exec(ownPath)?.[1])];
+    const path = typeof node === "string" ? `${ownPath}, ~node, ${node}` : ownPath;
     const values = writes.map(([, value]) => value);
     await this.#write("put_writes", [], values, (stored) => ({
       ...at,
@@ -205,7 +213,8 @@ export class Saver extends BaseCheckpointSaver {
 
   #remember(at: Address, checkpoint: Checkpoint): void {
     const versions = Object.entries(checkpoint.channel_versions).filter(([name]) => Object.hasOwn(checkpoint.channel_values, name));
-    this.#tips.set(placeOf(at), { id: at.id, versions: Object.fromEntries(versions) });
+    const sentTo = [checkpoint.channel_values[SENDS]].flat(2).map((send) => (Object(send) as Json).node);
+    this.#tips.set(placeOf(at), { id: at.id, versions: Object.fromEntries(versions), sentTo });
   }
 
   // Whole threads

@@ -1,6 +1,7 @@
 // What the project's code is doing its work for, wherever that work has gone.
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { setImmediate as nextTurn } from "node:timers/promises";
 
 export interface Scope {
   logIds?: Record<string, string>;
@@ -11,3 +12,11 @@ export interface Scope {
 }
 
 export const scope = new AsyncLocalStorage<Scope>();
+
+export async function waitForNodes(): Promise<void> {
+  const working = scope.getStore()?.working ?? new Set();
+  do {
+    await Promise.allSettled(working);
+    await nextTurn(); // a subgraph saves its last step after its nodes have ended
+  } while (working.size > 0);
+}

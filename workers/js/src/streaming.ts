@@ -3,7 +3,7 @@
 import { type BaseMessage, type BaseMessageChunk, isBaseMessageChunk } from "@langchain/core/messages";
 import type { RunnableConfig } from "@langchain/core/runnables";
 
-import { describeError, encode } from "./encoding.ts";
+import { describeError, encode, plain } from "./encoding.ts";
 import type { Call, Json } from "./link.ts";
 import { coordinates, errorText } from "./state.ts";
 
@@ -102,7 +102,7 @@ export class Stream {
     if (!isBaseMessageChunk(message)) return this.#emit("messages/complete", namespace, [message]);
     const soFar = this.#partials.get(id)?.soFar.concat(message) ?? message;
     this.#partials.set(id, { namespace, task: task.split(":").at(-1), soFar });
-    this.#emit("messages/partial", namespace, [soFar]);
+    this.#emit("messages/partial", namespace, [unchunked(soFar)]);
   }
 
   /** No chunk says that it is the last, so a message is whole when its task has succeeded. */
@@ -110,7 +110,7 @@ export class Stream {
     for (const [id, { namespace, task, soFar }] of this.#partials) {
       if (task !== ended.id) continue;
       this.#partials.delete(id);
-      if (!ended.error) this.#emit("messages/complete", namespace, [soFar]);
+      if (!ended.error) this.#emit("messages/complete", namespace, [unchunked(soFar)]);
     }
   }
 
@@ -147,6 +147,10 @@ export class Stream {
     const shown = Object.entries(config.configurable ?? {}).filter(([key]) => !key.startsWith("__") && !this.secretKeys.includes(key));
     return { configurable: Object.fromEntries(shown) };
   }
+}
+
+function unchunked(chunk: BaseMessageChunk): Json {
+  return { ...(plain(chunk) as Json), tool_call_chunks: undefined };
 }
 
 function pausesAt(task: TaskEvent): boolean {

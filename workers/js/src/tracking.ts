@@ -1,7 +1,5 @@
 // Notes which nodes a call has started, because the library stops waiting for them on a cancel, and they run on.
 
-import { setImmediate as nextTurn } from "node:timers/promises";
-
 import { Annotation, START, StateGraph } from "@langchain/langgraph";
 
 import { scope } from "./scope.ts";
@@ -25,12 +23,4 @@ export function trackNodes(): void {
     }
     return result;
   };
-}
-
-export async function waitForNodes(): Promise<void> {
-  const working = scope.getStore()?.working ?? new Set();
-  do {
-    await Promise.allSettled(working);
-    await nextTurn(); // a subgraph saves its last step after its nodes have ended
-  } while (working.size > 0);
 }
