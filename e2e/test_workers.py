@@ -13,6 +13,7 @@ from harness import eventually
 from probed import Probed, say
 
 WHOLE = ["held", "first", "work"]
+THREADS = pytest.mark.python_only("JavaScript's nodes have no threads")
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +49,7 @@ def finish(thread, run):
     return thread.join(run)
 
 
+@pytest.mark.python_only("it tests the pool alone")
 def test_a_worker_that_hangs_while_it_loads_is_given_up(strict):
     (strict.probes / "hang once").touch()
     kill_workers(strict)
@@ -104,7 +106,7 @@ def test_a_run_ends_in_error_when_its_retries_are_used_up(server):
     assert (thread.status(run), thread.status(), thread.events()) == ("error", "error", ["first", "work", "work"])
 
 
-@pytest.mark.parametrize("topic", ["exit", "exit_in_thread"])
+@pytest.mark.parametrize("topic", ["exit", pytest.param("exit_in_thread", marks=THREADS)])
 def test_sys_exit_fails_only_its_run(strict, topic):
     neighbour, run = strict.holding()
     assert strict.thread().wait(input={"topic": topic})["__error__"]["error"] == "SystemExit"
@@ -112,6 +114,7 @@ def test_sys_exit_fails_only_its_run(strict, topic):
     assert neighbour.events() == ["first", "work"]
 
 
+@pytest.mark.python_only("the limit is Python's")
 def test_input_too_deep_for_python_fails_only_its_run(strict):
     neighbour, run = strict.holding()
     body = '{"assistant_id": "job", "input": {"topic": ' + "[" * 3000 + "]" * 3000 + "}}"
@@ -164,6 +167,7 @@ def test_sigterm_drains_and_then_hands_over_for_free(strict):
     assert draining.join(queued)["log"] == [*WHOLE, "queued", "first", "work"]
 
 
+@pytest.mark.python_only("it tests the pool alone")
 def test_a_blocked_worker_gets_no_new_runs_and_is_not_taken_for_dead(server):
     blocked, run = server.holding("block")
     assert server.http.get("/ok").status_code == 200
@@ -176,7 +180,7 @@ def test_a_blocked_worker_gets_no_new_runs_and_is_not_taken_for_dead(server):
     assert blocked.events() == ["first", "work"]
 
 
-@pytest.mark.parametrize(("topic", "graph"), [("ignore_cancel", "job"), ("", "sync_job")])
+@pytest.mark.parametrize(("topic", "graph"), [("ignore_cancel", "job"), pytest.param("", "sync_job", marks=THREADS)])
 def test_a_worker_that_ignores_a_cancel_is_drained_and_replaced(topic, graph, strict):
     neighbour, run = strict.holding()
     defiant, cancelled = strict.holding(topic, graph)
@@ -188,6 +192,7 @@ def test_a_worker_that_ignores_a_cancel_is_drained_and_replaced(topic, graph, st
     assert "work" not in defiant.log()
 
 
+@pytest.mark.python_only("it tests the pool alone")
 def test_a_cancelled_run_that_blocks_its_worker_costs_the_others_nothing(strict):
     neighbour, run = strict.holding()
     blocked, cancelled = strict.holding("block")

@@ -6,8 +6,6 @@ import { ValueError } from "../shared";
 import { blockingGate, gate, trace } from "./probes.js";
 import { DeltaState, State } from "./shapes.js";
 
-const leaked = [];
-
 function first() {
   trace("first");
   return { log: ["first"] };
@@ -21,7 +19,6 @@ async function work({ topic }, config) {
   if (topic === "ignore_cancel") await gate({});
   if (topic === "crash") process.reallyExit(9);
   if (topic === "exit") process.exit(3);
-  if (topic === "leak") leaked.push(Buffer.alloc(40 << 20, 1));
   if (topic === "raise") throw new ValueError("no luck");
   return { log: ["work"] };
 }

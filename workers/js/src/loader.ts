@@ -89,7 +89,7 @@ export function load(
   if (url.startsWith(OWN)) return { format: "module", source: ask("own", url.slice(OWN.length)), shortCircuit: true };
   const path = pathOf(url);
   // TypeScript imports JSON without the attribute that Node asks for.
-  const bareJson = path.endsWith(".json") && [...context.conditions].includes("import") && context.importAttributes?.type === undefined;
+  const bareJson = path.endsWith(".json") && ![...(context.conditions ?? [])].includes("require") && context.importAttributes?.type === undefined;
   if (TYPESCRIPT.test(path) || (bareJson && isProjects(path))) {
     return { format: path.endsWith(".cts") ? "commonjs" : "module", source: ask("compile", path), shortCircuit: true };
   }

@@ -20,6 +20,7 @@ export const serializer: Serializer = {
   },
 
   async loadsTyped(type: string, data: Uint8Array | string): Promise<unknown> {
+    if (type === "msgpack") throw new TypeError("the thread's checkpoints are of a Python graph, which a graph of another language cannot read");
     try {
       return await library.loadsTyped(type, data);
     } catch (error) {

@@ -1,0 +1,3 @@
+import { giving } from "./lib/single.ts";
+
+export const graph = giving("mjs");
