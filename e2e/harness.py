@@ -78,8 +78,8 @@ class Server:
         language="python",
     ):
         path = PROJECTS / project
-        self.language = language
-        self.config = path / {"python": "langgraph.json", "js": "langgraph.js.json"}[language] if path.is_dir() else path
+        name = {"python": "langgraph.json", "js": "langgraph.js.json"}[language]
+        self.config = path / name if path.is_dir() else path
         self.database = None if private else database or (beside.database if beside else shared_database())
         self.schema = "cairn" if private else beside.schema if beside else f"e2e_{uuid.uuid4().hex}"
         self._owns_schema = not (private or beside or database)

@@ -95,7 +95,7 @@ def test_a_factory_is_told_what_it_is_used_for(client, thread):
 
 def test_a_graph_is_given_its_settings_and_history_keeps_no_context(client, thread):
     options = {"context": {"model": "hush", "token": "hush"}, "metadata": {"team": "red"}, "config": {"tags": ["t"]}}
-    code = "[config.context.token, config.configurable.model, config.metadata.team, config.tags, config.serverInfo.graphId]"
+    code = "(c => [c.context.token, c.configurable.model, c.metadata.team, c.tags, c.serverInfo.graphId])(config)"
     token, model, team, tags, graph = evaluate(client, code, thread, **options)
     assert (token, model, team, "t" in tags, graph) == ("hush", "hush", "red", True, "script")
     recorded = [state["metadata"] for state in history(client, thread)]
@@ -115,7 +115,7 @@ def test_schemas(client):
     assert client.assistants.get_subgraphs("typed")["inner"]["state_schema"]["required"] == ["count"]
 
 
-@pytest.mark.parametrize(("xray", "nodes"), [(False, {"inner"}), (True, {"inner:add"})])
+@pytest.mark.parametrize(("xray", "nodes"), [(False, {"inner"}), (True, {"inner:add", "inner:rest"})])
 def test_the_drawing(client, xray, nodes):
     drawn = {node["id"] for node in client.assistants.get_graph("typed", xray=xray)["nodes"]}
     assert {node for node in drawn if "__" not in node} == nodes
@@ -231,7 +231,9 @@ def test_a_typescript_store_serves_both_languages(serve):
 def test_a_blocked_worker_ends_with_its_server(server, client, tmp_path):
     worker, blocked = evaluate(client, "process.pid"), tmp_path / "blocked"
     write = f"(await import('node:fs')).writeFileSync({json.dumps(str(blocked))}, '')"
-    client.runs.create(None, "script", input={"code": f"{write}, Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)"})
+    client.runs.create(
+        None, "script", input={"code": f"{write}, Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)"}
+    )
     eventually(blocked.exists)
     server.kill()
 

@@ -73,5 +73,5 @@ def test_mistakes_are_named(serve, project):
     assert "cannot import @langchain/langgraph. Install" in refusal()
     (project / "node_modules").symlink_to(MODULES)
     (project / "agent.ts").write_text("export const graph = 1;")
-    assert 'graphs.agent (./agent.ts) failed to load:\n\nError: ' in (text := refusal().replace("\n  ", "\n"))
+    assert "graphs.agent (./agent.ts) failed to load:\n\nError: " in (text := refusal().replace("\n  ", "\n"))
     assert 'no export "default"; it has: graph' in text

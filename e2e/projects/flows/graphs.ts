@@ -45,7 +45,8 @@ export const ask_both = new StateGraph(Log)
   .addEdge(START, "left")
   .addEdge(START, "right");
 
-const scatter = () => new Command({ update: { log: ["scatter"] }, goto: [0, 1].map((note) => new Send("ask", { note })) });
+const scatter = () =>
+  new Command({ update: { log: ["scatter"] }, goto: [0, 1].map((note) => new Send("ask", { note })) });
 
 export const fan_out = new StateGraph(Log)
   .addNode("scatter", scatter, { ends: ["ask"] })
@@ -78,7 +79,9 @@ async function speak({ messages }) {
 }
 
 const double = tool(({ number }) => 2 * number, { name: "double", schema: z.object({ number: z.number() }) });
-const call = () => ({ messages: [new AIMessage({ content: "", tool_calls: [{ id: "call-1", name: "double", args: { number: 21 } }] })] });
+const call = () => ({
+  messages: [new AIMessage({ content: "", tool_calls: [{ id: "call-1", name: "double", args: { number: 21 } }] })],
+});
 
 function mutate({ messages }) {
   messages[0].content = "mutated";
@@ -90,7 +93,10 @@ export const nested_chat = chain(MessagesAnnotation, { inner: chat });
 export const tools = chain(MessagesAnnotation, { call, tools: new ToolNode([double]) });
 export const mutating = chain(MessagesAnnotation, { speak, mutate });
 
-const subagent = chain(MessagesAnnotation, { speak, confirm: () => ({ messages: [new AIMessage(interrupt("go on?"))] }) });
+const subagent = chain(MessagesAnnotation, {
+  speak,
+  confirm: () => ({ messages: [new AIMessage(interrupt("go on?"))] }),
+});
 
 async function delegate() {
   const { messages } = await subagent.invoke({ messages: ["private brief"] });
@@ -107,14 +113,18 @@ const Settings = z.object({ model: z.string().default("small"), credential: z.st
 
 function report(_, { context: given, configurable, tags, metadata, serverInfo }) {
   const context = Settings.parse(given);
-  const plain = Object.entries(configurable).filter(([key, value]) => typeof value !== "object" && key !== "credential");
+  const plain = Object.entries(configurable).filter(
+    ([key, value]) => typeof value !== "object" && key !== "credential",
+  );
   return {
     note: {
       model: context.model,
       credential_length: context.credential.length,
       configurable: JSON.parse(JSON.stringify(Object.fromEntries(plain))),
       tags,
-      metadata: Object.fromEntries(["team", "origin", "topic", "run_attempt"].map((key) => [key, metadata[key] ?? null])),
+      metadata: Object.fromEntries(
+        ["team", "origin", "topic", "run_attempt"].map((key) => [key, metadata[key] ?? null]),
+      ),
       server_info: [serverInfo.graphId, serverInfo.assistantId],
     },
   };

@@ -1,13 +1,27 @@
 // The graphs of shapes.py, for the same tests.
 
-import { Annotation, DeltaChannel, END, entrypoint, getConfig, interrupt, Send, START, StateGraph, task } from "@langchain/langgraph";
+import {
+  Annotation,
+  DeltaChannel,
+  END,
+  entrypoint,
+  getConfig,
+  interrupt,
+  Send,
+  START,
+  StateGraph,
+  task,
+} from "@langchain/langgraph";
 
 import { listChannel } from "../shared";
 import { gate, trace } from "./probes.js";
 
 const Topic = Annotation.Root({ topic: Annotation });
 export const State = Annotation.Root({ ...Topic.spec, log: listChannel() });
-export const DeltaState = Annotation.Root({ ...Topic.spec, log: () => new DeltaChannel((log, batches) => [...log, ...batches.flat()]) });
+export const DeltaState = Annotation.Root({
+  ...Topic.spec,
+  log: () => new DeltaChannel((log, batches) => [...log, ...batches.flat()]),
+});
 
 async function work(name) {
   trace(name);
@@ -36,7 +50,9 @@ function parallel(nested) {
 }
 
 function loop(nested) {
-  const graph = builder(State, nested).addNode(...step("again")).addEdge(START, "again");
+  const graph = builder(State, nested)
+    .addNode(...step("again"))
+    .addEdge(START, "again");
   return graph.addConditionalEdges("again", ({ log }) => (log.length < 3 ? "again" : END)).compile();
 }
 
@@ -68,7 +84,9 @@ function memory(nested) {
   const recall = async ({ topic, log }) => ({ log: [await work(`${topic}#${log.length}`)] });
   const inner = chain([["recall", recall], step("b")], { checkpointer: true })(true);
   const call = async ({ topic }) => ({ log: [(await inner.invoke({ topic })).log.join("+")] });
-  const graph = builder(State, nested).addNode("call", call, { subgraphs: [inner] }).addEdge(START, "call");
+  const graph = builder(State, nested)
+    .addNode("call", call, { subgraphs: [inner] })
+    .addEdge(START, "call");
   return graph.addConditionalEdges("call", ({ log }) => (log.length % 2 ? "call" : END)).compile();
 }
 
@@ -93,7 +111,9 @@ const SHAPES = {
 const built = {};
 for (const [name, shape] of Object.entries(SHAPES)) {
   built[name] = shape(false);
-  built[`${name}_nested`] = chain([["inner", shape(true)], step("end")], { state: name === "delta" ? DeltaState : State })(false);
+  built[`${name}_nested`] = chain([["inner", shape(true)], step("end")], {
+    state: name === "delta" ? DeltaState : State,
+  })(false);
 }
 
 /** With `linger`, a first attempt stays here: its graph has returned, but the run has not ended. */

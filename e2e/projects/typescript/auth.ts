@@ -5,7 +5,8 @@ export const auth = new Auth()
     const name = request.headers.get("authorization")?.replace("Bearer ", "");
     if (!name) throw new HTTPException(401, { message: "who are you?", headers: { "WWW-Authenticate": "Bearer" } });
     if (name === "broken") throw Object.assign(new Error("hush"), { status: 418, headers: {} });
-    if (name === "reader" && (await request.json()).metadata?.forbidden) throw new HTTPException(403, { message: "not that" });
+    if (name === "reader" && (await request.json()).metadata?.forbidden)
+      throw new HTTPException(403, { message: "not that" });
     return { identity: name, permissions: ["read"], team: name === "teamless" ? undefined : "red" };
   })
   .on("*", ({ user, value }) => {

@@ -1,7 +1,18 @@
 import { existsSync } from "node:fs";
 
 import * as library from "@langchain/langgraph";
-import { Annotation, entrypoint, getPreviousState, interrupt, MemorySaver, MessagesValue, START, StateGraph, StateSchema, task } from "@langchain/langgraph";
+import {
+  Annotation,
+  entrypoint,
+  getPreviousState,
+  interrupt,
+  MemorySaver,
+  MessagesValue,
+  START,
+  StateGraph,
+  StateSchema,
+  task,
+} from "@langchain/langgraph";
 import { Client } from "@langchain/langgraph-sdk";
 import { z } from "zod";
 
@@ -25,10 +36,16 @@ const accesses = new Set();
 
 export async function factory(config, { accessContext, executionRuntime }) {
   accesses.add(accessContext);
-  return giving({ model: config.configurable.model, context: executionRuntime?.context, accesses: [...accesses].sort() });
+  return giving({
+    model: config.configurable.model,
+    context: executionRuntime?.context,
+    accesses: [...accesses].sort(),
+  });
 }
 
-const inner = new StateGraph(z.object({ count: z.number() })).addNode("add", ({ count }) => ({ count: count + 1 })).addEdge(START, "add");
+const inner = new StateGraph(z.object({ count: z.number() }))
+  .addSequence({ add: ({ count }) => ({ count: count + 1 }), rest: () => ({}) })
+  .addEdge(START, "add");
 
 export const typed = new StateGraph({
   state: z.object({ count: z.number(), hidden: z.string().optional() }),

@@ -13,8 +13,14 @@ async function relay({ socket }, { configurable }) {
   server.close();
   for await (const line of createInterface(connection)) {
     const { op, args, blobs } = JSON.parse(line);
-    const reply = await call.ask(op, args, blobs.map((blob) => Buffer.from(blob, "base64")));
-    connection.write(`${JSON.stringify({ args: reply.args, blobs: reply.blobs.map((blob) => blob.toString("base64")) })}\n`);
+    const reply = await call.ask(
+      op,
+      args,
+      blobs.map((blob) => Buffer.from(blob, "base64")),
+    );
+    connection.write(
+      `${JSON.stringify({ args: reply.args, blobs: reply.blobs.map((blob) => blob.toString("base64")) })}\n`,
+    );
   }
   return {};
 }

@@ -23,7 +23,10 @@ function decide(last: BaseMessage | undefined): { text: string; name?: string; a
 
 function answer(messages: BaseMessage[]): AIMessage {
   const { text, name, args = {} } = decide(messages.at(-1));
-  return new AIMessage({ content: `[scripted model] ${text}`, tool_calls: name ? [{ id: randomUUID(), name, args }] : [] });
+  return new AIMessage({
+    content: `[scripted model] ${text}`,
+    tool_calls: name ? [{ id: randomUUID(), name, args }] : [],
+  });
 }
 
 /** Answers by fixed rules, a word at a time. */
@@ -41,11 +44,18 @@ export class ScriptedModel extends BaseChatModel {
     return { generations: [{ text: message.text, message }] };
   }
 
-  override async *_streamResponseChunks(messages: BaseMessage[], _: unknown, run?: CallbackManagerForLLMRun): AsyncGenerator<ChatGenerationChunk> {
+  override async *_streamResponseChunks(
+    messages: BaseMessage[],
+    _: unknown,
+    run?: CallbackManagerForLLMRun,
+  ): AsyncGenerator<ChatGenerationChunk> {
     const { text, tool_calls: calls = [] } = answer(messages);
     const words = text.split(/(?<= )/).map((word) => new AIMessageChunk(word));
     const pieces = calls.map(({ id, name, args }, index) => ({ id, name, index, args: JSON.stringify(args) }));
-    for (const message of [...words, ...pieces.map((piece) => new AIMessageChunk({ content: "", tool_call_chunks: [piece] }))]) {
+    for (const message of [
+      ...words,
+      ...pieces.map((piece) => new AIMessageChunk({ content: "", tool_call_chunks: [piece] })),
+    ]) {
       const chunk = new ChatGenerationChunk({ text: message.text, message });
       yield chunk;
       await run?.handleLLMNewToken(chunk.text, undefined, undefined, undefined, undefined, { chunk });

@@ -25,24 +25,39 @@ interface Event {
   value: Json;
 }
 
-export async function loadAuth(reference: Reference): Promise<{ names: string[]; operations: Record<string, Handler> }> {
+export async function loadAuth(
+  reference: Reference,
+): Promise<{ names: string[]; operations: Record<string, Handler> }> {
   const registered = (Object(await load(reference)) as Json)["~handlerCache"] as Registered | undefined;
   if (registered === undefined) throw new TypeError("it is not an Auth of @langchain/langgraph-sdk/auth");
   const { authenticate, callbacks = {} } = registered;
   if (authenticate === undefined) throw new TypeError("it has no authenticate handler, so it could let nobody in");
-  const byName = new Map(Object.entries(callbacks).map(([event, handler]) => [event.includes(":") ? event : `${event}:*`, handler]));
+  const byName = new Map(
+    Object.entries(callbacks).map(([event, handler]) => [event.includes(":") ? event : `${event}:*`, handler]),
+  );
 
   const authorize = async ({ handler, resource, action, user, value }: Event): Promise<Json> => {
     const decide = byName.get(handler);
     if (decide === undefined) throw new Error(`the Auth object has no handler for ${handler}`);
-    const result = await decide({ event: `${resource}:${action}`, resource, action, value, user, permissions: user.permissions });
+    const result = await decide({
+      event: `${resource}:${action}`,
+      resource,
+      action,
+      value,
+      user,
+      permissions: user.permissions,
+    });
     if (result !== undefined) requireJson(result, "the result");
-    return { result: result ?? null, value: { metadata: value.metadata, namespace: value.namespace, payload: value.payload } };
+    return {
+      result: result ?? null,
+      value: { metadata: value.metadata, namespace: value.namespace, payload: value.payload },
+    };
   };
   return {
     names: [...byName.keys()],
     operations: {
-      authenticate: (call, args: Incoming) => answer(async () => ({ user: (await authenticate(requestOf(call, args))) ?? null })),
+      authenticate: (call, args: Incoming) =>
+        answer(async () => ({ user: (await authenticate(requestOf(call, args))) ?? null })),
       authorize: (_, args: Event) => answer(() => authorize(args)),
     },
   };
@@ -50,7 +65,8 @@ export async function loadAuth(reference: Reference): Promise<{ names: string[];
 
 /** JSON leaves out what it has no form for, and a filter with less in it lets more through. */
 function requireJson(value: unknown, where: string): void {
-  if (["undefined", "function", "symbol"].includes(typeof value)) throw new TypeError(`in an authorization handler, ${where} is ${typeof value}`);
+  if (["undefined", "function", "symbol"].includes(typeof value))
+    throw new TypeError(`in an authorization handler, ${where} is ${typeof value}`);
   if (typeof value !== "object" || value === null) return;
   for (const [key, member] of Object.entries(value)) requireJson(member, `the filter's ${JSON.stringify(key)}`);
 }
@@ -67,7 +83,7 @@ function requestOf(call: Call, { method, url, headers }: Incoming): Request {
     // The server reads the body only if the handler does.
     body: ["GET", "HEAD"].includes(method) ? null : new ReadableStream({ pull }, { highWaterMark: 0 }),
     duplex: "half",
-  });
+  } as RequestInit);
 }
 
 async function answer(decide: () => Promise<Json>): Promise<Message> {
@@ -81,7 +97,9 @@ async function answer(decide: () => Promise<Json>): Promise<Message> {
 }
 
 /** The SDK's HTTPException, or Hono's. Another library's error with a status is about some other request. */
-function isRefusal(error: unknown): error is Error & { status: number; headers?: Record<string, string>; res?: Response } {
+function isRefusal(
+  error: unknown,
+): error is Error & { status: number; headers?: Record<string, string>; res?: Response } {
   for (let kind: unknown = error; kind instanceof Error; kind = Object.getPrototypeOf(kind)) {
     if (kind.constructor.name === "HTTPException") return true;
   }

@@ -16,10 +16,16 @@ export function draw(project: Project, call: Call, args: Use & { xray: boolean |
 }
 
 export function schemas(project: Project, call: Call, args: Use): Promise<Message> {
-  return project.withGraph(call, args, "assistants.read", async (graph) => ({ blobs: [encode({ graph_id: args.graph_id, ...(await schemasOf(graph)) })] }));
+  return project.withGraph(call, args, "assistants.read", async (graph) => ({
+    blobs: [encode({ graph_id: args.graph_id, ...(await schemasOf(graph)) })],
+  }));
 }
 
-export function subgraphs(project: Project, call: Call, args: Use & { namespace: string; recurse: boolean }): Promise<Message> {
+export function subgraphs(
+  project: Project,
+  call: Call,
+  args: Use & { namespace: string; recurse: boolean },
+): Promise<Message> {
   return project.withGraph(call, args, "assistants.read", async (graph) => {
     const found = new Map<string, Json>();
     for await (const [name, subgraph] of graph.getSubgraphsAsync(args.namespace || undefined, args.recurse)) {
@@ -36,7 +42,9 @@ async function schemasOf(graph: Graph): Promise<Json> {
   const keysOf = (definition?: Json): string[] | undefined => definition && Object.keys(definition);
   const context = orNothing(() => typed.getConfigTypeSchema(graph)) ?? untyped(keysOf(builder._configSchema));
   return {
-    input_schema: orNothing(() => typed.getInputTypeSchema(graph)) ?? untyped(keysOf(builder._inputDefinition) ?? graph.inputChannels),
+    input_schema:
+      orNothing(() => typed.getInputTypeSchema(graph)) ??
+      untyped(keysOf(builder._inputDefinition) ?? graph.inputChannels),
     output_schema: orNothing(() => typed.getOutputTypeSchema(graph)) ?? untyped(graph.outputChannels),
     state_schema: orNothing(() => typed.getStateTypeSchema(graph)) ?? untyped(graph.streamChannelsAsIs),
     // Older frontends build their settings forms from config_schema.
@@ -57,6 +65,8 @@ function orNothing(make: () => unknown): unknown {
 function untyped(channels: string | string[] | undefined): Json | null {
   if (!Array.isArray(channels)) return channels === undefined ? null : {};
   // Frontends offer a chat for a graph whose `messages` is a list.
-  const fields = channels.map((name) => [name, name === "messages" ? { type: "array", items: {}, langgraph_type: "messages" } : {}] as const);
+  const fields = channels.map(
+    (name) => [name, name === "messages" ? { type: "array", items: {}, langgraph_type: "messages" } : {}] as const,
+  );
   return { type: "object", properties: Object.fromEntries(fields) };
 }

@@ -22,7 +22,8 @@ export async function loadEmbeddings(embed: Reference | { reference: string }, f
   if (!("file" in embed)) return ofProvider(embed.reference, files[0] ?? "");
   const found = await load(embed);
   if (typeof (Object(found) as Partial<Embeddings>).embedDocuments === "function") return found as Embeddings;
-  if (typeof found !== "function") throw new TypeError("it is neither an Embeddings object nor a function from texts to vectors");
+  if (typeof found !== "function")
+    throw new TypeError("it is neither an Embeddings object nor a function from texts to vectors");
   const embedDocuments = found as Embeddings["embedDocuments"];
   return { embedDocuments, embedQuery: async (text) => (await embedDocuments([text]))[0] ?? [] };
 }
@@ -30,7 +31,8 @@ export async function loadEmbeddings(embed: Reference | { reference: string }, f
 async function ofProvider(name: string, importer: string): Promise<Embeddings> {
   const [provider = "", ...model] = name.split(":");
   const known = PROVIDERS[provider];
-  if (!known) throw new Error(`the provider ${JSON.stringify(provider)} is not one of ${Object.keys(PROVIDERS).join(", ")}`);
+  if (!known)
+    throw new Error(`the provider ${JSON.stringify(provider)} is not one of ${Object.keys(PROVIDERS).join(", ")}`);
   const [from, exported, option = "model"] = known;
   const Provider = (await importFrom(importer, from))[exported] as new (options: object) => Embeddings;
   return new Provider({ [option]: model.join(":") });

@@ -8,16 +8,26 @@ const LONE_SURROGATE = /\\\\|\\ud[89a-f][0-9a-f]{2}/g;
 
 export function encode(value: unknown): Buffer {
   const text = JSON.stringify(plain(value) ?? null);
-  return Buffer.from(text.includes("\\ud") ? text.replace(LONE_SURROGATE, (found) => (found === "\\\\" ? found : "\ufffd")) : text);
+  return Buffer.from(
+    text.includes("\\ud") ? text.replace(LONE_SURROGATE, (found) => (found === "\\\\" ? found : "\ufffd")) : text,
+  );
 }
 
 export function describeError(error: unknown): Json & { error: string; message: string } {
   const { name, message, reason, interruptIds, pendingIds } = Object(error) as Json;
-  if (typeof message !== "string") return { error: "Error", message: typeof error === "string" ? error : encode(error).toString() };
+  if (typeof error !== "object") return { error: "Error", message: String(error) };
+  // The library notes the task on whatever a node throws.
+  if (typeof message !== "string")
+    return { error: "Error", message: encode({ ...error, pregelTaskId: undefined }).toString() };
   // A subclass that sets no name of its own is still known by its class.
   const kind = name === "Error" && error instanceof Error ? error.constructor.name : name;
-  const described = { error: typeof kind === "string" && kind ? kind : "Error", message: Buffer.from(message).toString() };
-  return name === "UnknownInterruptError" ? { ...described, reason, interrupt_ids: interruptIds ?? [], pending_ids: pendingIds ?? [] } : described;
+  const described = {
+    error: typeof kind === "string" && kind ? kind : "Error",
+    message: Buffer.from(message).toString(),
+  };
+  return name === "UnknownInterruptError"
+    ? { ...described, reason, interrupt_ids: interruptIds ?? [], pending_ids: pendingIds ?? [] }
+    : described;
 }
 
 /** The same value in JSON's own types. */
@@ -49,7 +59,8 @@ function simplified(value: object): unknown {
   if (fields.lg_name === "Send") return { node: fields.node, input: fields.args };
   if (value instanceof Uint8Array) return Buffer.from(value).toString("base64");
   if (value instanceof Map) return Object.fromEntries([...value].map(([key, item]) => [keyOf(key), item]));
-  if (value instanceof Set || (ArrayBuffer.isView(value) && Symbol.iterator in value)) return [...(value as Iterable<unknown>)];
+  if (value instanceof Set || (ArrayBuffer.isView(value) && Symbol.iterator in value))
+    return [...(value as Iterable<unknown>)];
   if (value instanceof Error) return describeError(value);
   if (value instanceof RegExp) return value.source;
   return typeof fields.toJSON === "function" ? fields.toJSON.call(value) : value;
@@ -62,7 +73,11 @@ function keyOf(key: unknown): string {
 /** The fields that the library would store. Its own toDict costs ten times as much. */
 function messageFields(message: Json): Json {
   const given = message.lc_kwargs as Json;
-  const fields: Json = { content: message.content, additional_kwargs: message.additional_kwargs, response_metadata: message.response_metadata };
+  const fields: Json = {
+    content: message.content,
+    additional_kwargs: message.additional_kwargs,
+    response_metadata: message.response_metadata,
+  };
   for (const key of Object.keys(given)) {
     if (!key.startsWith("lc_") && key !== "contentBlocks") fields[key] = key in message ? message[key] : given[key];
   }

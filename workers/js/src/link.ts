@@ -88,7 +88,8 @@ export class Link {
       }
       const waiter = this.#waiting.get(header.re);
       this.#waiting.delete(header.re);
-      if (header.error) waiter?.reject(new (header.error.error === "ValueError" ? ValueError : ServerError)(header.error.message));
+      if (header.error)
+        waiter?.reject(new (header.error.error === "ValueError" ? ValueError : ServerError)(header.error.message));
       else waiter?.resolve({ args: header.args, blobs });
     }
   }

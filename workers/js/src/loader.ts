@@ -2,7 +2,12 @@
 // This module is passed on the command line, so it imports only what Node has built in.
 
 import { existsSync, readSync, writeSync } from "node:fs";
-import Module, { type LoadFnOutput, type LoadHookContext, type ResolveFnOutput, type ResolveHookContext } from "node:module";
+import Module, {
+  type LoadFnOutput,
+  type LoadHookContext,
+  type ResolveFnOutput,
+  type ResolveHookContext,
+} from "node:module";
 import { fileURLToPath, pathToFileURL } from "node:url";
 
 const COMPILER_FD = 4;
@@ -10,7 +15,12 @@ const OWN = "cairn:/";
 /** Followed by a specifier, "?" and the URL to resolve it from. */
 const FROM = "cairn-from:";
 const TYPESCRIPT = /\.([mc]?ts|tsx)$/;
-const UNRESOLVED = ["ERR_MODULE_NOT_FOUND", "MODULE_NOT_FOUND", "ERR_UNSUPPORTED_DIR_IMPORT", "ERR_PACKAGE_IMPORT_NOT_DEFINED"];
+const UNRESOLVED = [
+  "ERR_MODULE_NOT_FOUND",
+  "MODULE_NOT_FOUND",
+  "ERR_UNSUPPORTED_DIR_IMPORT",
+  "ERR_PACKAGE_IMPORT_NOT_DEFINED",
+];
 
 type Eventually<T> = T | Promise<T>;
 
@@ -19,7 +29,7 @@ let home: string | undefined;
 
 function receive(size: number): Buffer {
   const buffer = Buffer.alloc(size);
-  for (let filled = 0; filled < size; ) {
+  for (let filled = 0; filled < size;) {
     const count = readSync(COMPILER_FD, buffer, filled, size - filled, null);
     if (count === 0) throw new Error("the server is gone");
     filled += count;
@@ -31,7 +41,7 @@ function receive(size: number): Buffer {
 function ask(op: string, file: string, specifier?: string): string {
   const question = Buffer.from(`size${JSON.stringify({ op, file, specifier })}`);
   question.writeUInt32BE(question.length - 4);
-  for (let sent = 0; sent < question.length; ) sent += writeSync(COMPILER_FD, question, sent);
+  for (let sent = 0; sent < question.length;) sent += writeSync(COMPILER_FD, question, sent);
   const { text, error } = JSON.parse(receive(receive(4).readUInt32BE()).toString()) as { text: string; error?: string };
   if (error !== undefined) throw new SyntaxError(error);
   return text;
@@ -66,10 +76,12 @@ export function resolve(
   if (!isProjects(importer) && !TYPESCRIPT.test(importer)) return next(specifier, context);
   // "./a.js" means a.ts, even if a build has left an a.js beside it.
   const twin = specifier.replace(/^(\..*\.[mc]?)js$/, "$1ts");
-  if (twin !== specifier && TYPESCRIPT.test(importer) && existsSync(new URL(twin, parentURL))) return next(twin, context);
+  if (twin !== specifier && TYPESCRIPT.test(importer) && existsSync(new URL(twin, parentURL)))
+    return next(twin, context);
 
   const otherwise = (error: unknown): ResolveFnOutput => {
-    const found = UNRESOLVED.includes((error as NodeJS.ErrnoException).code ?? "") && ask("resolve", importer, specifier);
+    const found =
+      UNRESOLVED.includes((error as NodeJS.ErrnoException).code ?? "") && ask("resolve", importer, specifier);
     if (!found) throw error;
     return { url: pathToFileURL(found).href, shortCircuit: true };
   };
@@ -89,7 +101,10 @@ export function load(
   if (url.startsWith(OWN)) return { format: "module", source: ask("own", url.slice(OWN.length)), shortCircuit: true };
   const path = pathOf(url);
   // TypeScript imports JSON without the attribute that Node asks for.
-  const bareJson = path.endsWith(".json") && ![...(context.conditions ?? [])].includes("require") && context.importAttributes?.type === undefined;
+  const bareJson =
+    path.endsWith(".json") &&
+    ![...(context.conditions ?? [])].includes("require") &&
+    context.importAttributes?.type === undefined;
   if (TYPESCRIPT.test(path) || (bareJson && isProjects(path))) {
     return { format: path.endsWith(".cts") ? "commonjs" : "module", source: ask("compile", path), shortCircuit: true };
   }
@@ -99,7 +114,8 @@ export function load(
 
 export async function start(): Promise<void> {
   // `node -e` defines these, and they would make packages take their modules for CommonJS.
-  for (const name of ["module", "exports", "require", "__filename", "__dirname"]) Reflect.deleteProperty(globalThis, name);
+  for (const name of ["module", "exports", "require", "__filename", "__dirname"])
+    Reflect.deleteProperty(globalThis, name);
   process.execArgv = [];
   const { registerHooks } = Module as { registerHooks?: (hooks: object) => void };
   if (registerHooks) registerHooks({ resolve, load });

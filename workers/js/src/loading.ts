@@ -34,7 +34,9 @@ export async function loading<T>(key: string, reference: string, make: () => Pro
 
 /** Imports a package as the given file would. */
 export function importFrom(file: string, specifier: string): Promise<Json> {
-  return import(`cairn-from:${encodeURIComponent(specifier)}?${encodeURIComponent(pathToFileURL(file).href)}`) as Promise<Json>;
+  return import(
+    `cairn-from:${encodeURIComponent(specifier)}?${encodeURIComponent(pathToFileURL(file).href)}`
+  ) as Promise<Json>;
 }
 
 /** Makes the project's copy of LangGraph the worker's, and returns its version. */
@@ -47,7 +49,8 @@ export async function findLibrary(files: string[]): Promise<string> {
       continue;
     }
     const { version } = JSON.parse(readFileSync(manifest, "utf8")) as { version: string };
-    if (version.startsWith("0.")) throw new LoadError(`${manifest} is of version ${version}, and Cairn needs ${LIBRARY} 1.0 or newer`);
+    if (version.startsWith("0."))
+      throw new LoadError(`${manifest} is of version ${version}, and Cairn needs ${LIBRARY} 1.0 or newer`);
     await importFrom(manifest, LIBRARY);
     return version;
   }

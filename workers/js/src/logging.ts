@@ -7,7 +7,9 @@ import { scope } from "./scope.ts";
 const LEVELS = { debug: 10, log: 20, info: 20, warn: 30, error: 40 } as const;
 
 export function log(level: keyof typeof LEVELS, message: string, traceback?: string): void {
-  process.stdout.write(`\x1e${JSON.stringify({ level: LEVELS[level], message, traceback, ids: scope.getStore()?.logIds })}\n`);
+  process.stdout.write(
+    `\x1e${JSON.stringify({ level: LEVELS[level], message, traceback, ids: scope.getStore()?.logIds })}\n`,
+  );
 }
 
 export function captureConsole(): void {

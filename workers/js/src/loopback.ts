@@ -30,5 +30,8 @@ export function connectClients({ url, token }: Loopback): void {
     address.pathname = prefix + path.replace(MARK, "");
     return fetch(address, { ...options, headers });
   };
-  Object.assign(globalThis, { [Symbol.for("langgraph_api:url")]: base, [Symbol.for("langgraph_api:fetch")]: unmarking });
+  Object.assign(globalThis, {
+    [Symbol.for("langgraph_api:url")]: base,
+    [Symbol.for("langgraph_api:fetch")]: unmarking,
+  });
 }

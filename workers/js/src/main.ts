@@ -25,7 +25,9 @@ const exit = process.exit.bind(process);
 function outlastMistakes(): void {
   // The server decides when its workers stop, even if a signal goes to all of a service's processes.
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => undefined);
-  process.on("uncaughtException", (error) => log("error", "nothing caught an error of the project's code", tracebackOf(error)));
+  process.on("uncaughtException", (error) =>
+    log("error", "nothing caught an error of the project's code", tracebackOf(error)),
+  );
   process.exit = (code) => {
     if (scope.getStore() === undefined) exit(code);
     throw Object.assign(new Error(String(code ?? 0)), { name: "SystemExit" });

@@ -23,13 +23,23 @@ interface WireOperation {
   offset?: number;
 }
 
-export async function embed({ embeddings }: Project, _call: Call, { texts, query }: { texts: string[]; query: boolean }): Promise<Message> {
+export async function embed(
+  { embeddings }: Project,
+  _call: Call,
+  { texts, query }: { texts: string[]; query: boolean },
+): Promise<Message> {
   if (!embeddings) throw new Error("langgraph.json has no store.index");
-  const vectors = await (query ? Promise.all(texts.map((text) => embeddings.embedQuery(text))) : embeddings.embedDocuments(texts));
+  const vectors = await (query
+    ? Promise.all(texts.map((text) => embeddings.embedQuery(text)))
+    : embeddings.embedDocuments(texts));
   return { blobs: [encode(vectors.map((vector) => Array.from(vector)))] };
 }
 
-export async function useCustomStore({ customStore }: Project, _call: Call, { ops }: { ops: WireOperation[] }): Promise<Message> {
+export async function useCustomStore(
+  { customStore }: Project,
+  _call: Call,
+  { ops }: { ops: WireOperation[] },
+): Promise<Message> {
   if (!customStore) throw new Error("langgraph.json has no store.path");
   const results: unknown[] = await customStore.batch(ops.map(operationOf));
   return { blobs: [encode(ops.map(({ op }, number) => answerOf(op, results[number])))] };
@@ -45,7 +55,13 @@ function operationOf({ op, namespace = [], key = "", limit = 0, offset = 0, ...r
       if (request.ttl != null) throw new ValueError("ttl: a JavaScript store has no operation that takes one");
       return { namespace, key, value: request.value ?? {}, index: request.index ?? undefined };
     case "search":
-      return { namespacePrefix: request.namespace_prefix ?? [], filter: request.filter ?? undefined, query: request.query, limit, offset };
+      return {
+        namespacePrefix: request.namespace_prefix ?? [],
+        filter: request.filter ?? undefined,
+        query: request.query,
+        limit,
+        offset,
+      };
     default: {
       const matchConditions = request.match_conditions?.map(({ match_type: matchType, path }) => ({ matchType, path }));
       return { matchConditions, maxDepth: request.max_depth ?? undefined, limit, offset };
@@ -54,11 +70,20 @@ function operationOf({ op, namespace = [], key = "", limit = 0, offset = 0, ...r
 }
 
 function answerOf(op: string, result: unknown): WireResult {
-  if (op === "search") return { items: (result as (Item & { score?: number })[]).map((hit) => ({ ...wireItem(hit), score: hit.score ?? null })) };
+  if (op === "search")
+    return {
+      items: (result as (Item & { score?: number })[]).map((hit) => ({ ...wireItem(hit), score: hit.score ?? null })),
+    };
   if (op === "list_namespaces") return { namespaces: result as string[][] };
   return op === "get" && result ? { item: wireItem(result as Item) } : {};
 }
 
 function wireItem({ namespace, key, value, createdAt, updatedAt }: Item): WireItem {
-  return { namespace, key, value, created_at: new Date(createdAt).toISOString(), updated_at: new Date(updatedAt).toISOString() };
+  return {
+    namespace,
+    key,
+    value,
+    created_at: new Date(createdAt).toISOString(),
+    updated_at: new Date(updatedAt).toISOString(),
+  };
 }

@@ -35,7 +35,8 @@ async function requireAt(graph: Graph, config: RunnableConfig, saver: Saver): Pr
     );
   }
   const subgraphs = new Map<string, Graph>();
-  for await (const [name, inner] of graph.getSubgraphsAsync()) if (waiting.includes(name) && !subgraphs.has(name)) subgraphs.set(name, inner as Graph);
+  for await (const [name, inner] of graph.getSubgraphsAsync())
+    if (waiting.includes(name) && !subgraphs.has(name)) subgraphs.set(name, inner as Graph);
   if (subgraphs.size === 0) return;
   const state = await graph.getState({ configurable: { ...saved.config.configurable, __pregel_checkpointer: saver } });
   for (const task of state.tasks) {
@@ -43,7 +44,15 @@ async function requireAt(graph: Graph, config: RunnableConfig, saver: Saver): Pr
     if (!inner?.nodes || task.state === undefined || saver.finishedTasks.has(task.id)) continue;
     const { namespace } = addressOf(task.state as RunnableConfig);
     // A subgraph that keeps its state between calls has no task ids in its namespace.
-    await requireAt(inner, configOf({ ...at, id: "", namespace: inner.checkpointer === true ? namespace.replace(/:[^|]*/g, "") : namespace }), saver);
+    await requireAt(
+      inner,
+      configOf({
+        ...at,
+        id: "",
+        namespace: inner.checkpointer === true ? namespace.replace(/:[^|]*/g, "") : namespace,
+      }),
+      saver,
+    );
   }
 }
 
@@ -56,7 +65,8 @@ function triggeredBy(channel: string, value: unknown): string[] {
   if (channel.startsWith(TRIGGER)) return [channel.slice(TRIGGER.length)];
   // These may be stored within a list, beside a flag or what was seen before.
   const items = [value].flat(2) as unknown[];
-  if (channel === SENDS) return items.map((send) => (Object(send) as Json).node).filter((node) => typeof node === "string");
+  if (channel === SENDS)
+    return items.map((send) => (Object(send) as Json).node).filter((node) => typeof node === "string");
   const [, sources, node] = /^join:(.*):([^:]*)$/.exec(channel) ?? [];
   return node !== undefined && sources?.split("+").every((source) => items.includes(source)) ? [node] : [];
 }

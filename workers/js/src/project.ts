@@ -50,13 +50,18 @@ export class Project {
       project.#sources.set(entry.id, await loading(`graphs.${entry.id}`, entry.reference, () => loadGraph(entry)));
     }
     const { embed, path } = settings.store;
-    if (embed) project.embeddings = await loading("store.index.embed", embed.reference, () => loadEmbeddings(embed, settings.files));
+    if (embed)
+      project.embeddings = await loading("store.index.embed", embed.reference, () =>
+        loadEmbeddings(embed, settings.files),
+      );
     if (path) project.customStore = await loading("store.path", path.reference, () => openStore(path));
     return project;
   }
 
   loaded(): Json {
-    const names = [...this.#sources].map(([id, source]) => [id, typeof source === "function" ? undefined : source.name] as const);
+    const names = [...this.#sources].map(
+      ([id, source]) => [id, typeof source === "function" ? undefined : source.name] as const,
+    );
     const references = this.settings.graphs.map((entry) => `${entry.id}=${entry.reference}`);
     return {
       names: Object.fromEntries(names.filter(([, name]) => name && name !== "LangGraph")),
@@ -70,14 +75,23 @@ export class Project {
   }
 
   /** Lends the graph with the server's checkpointer. A factory that yields goes on when `work` has ended. */
-  async withGraph<T>(call: Call, use: Use, access: string, work: (graph: Graph) => Promise<T>, saver = new Saver(call)): Promise<T> {
+  async withGraph<T>(
+    call: Call,
+    use: Use,
+    access: string,
+    work: (graph: Graph) => Promise<T>,
+    saver = new Saver(call),
+  ): Promise<T> {
     const source = this.#sources.get(use.graph_id);
     if (source === undefined) throw new Error(`the graph ${JSON.stringify(use.graph_id)} is not in langgraph.json`);
     const served = new Store(call);
     const store = use.served_store ? served : (this.customStore ?? served);
     const lend = (made: unknown): Promise<T> => {
       const graph = asGraph(made);
-      if (!graph) throw new TypeError(`the factory of ${JSON.stringify(use.graph_id)} returned ${kindOf(made)}, which is not a graph`);
+      if (!graph)
+        throw new TypeError(
+          `the factory of ${JSON.stringify(use.graph_id)} returned ${kindOf(made)}, which is not a graph`,
+        );
       this.#warnOfOwn(use.graph_id, "checkpointer", graph.checkpointer);
       this.#warnOfOwn(use.graph_id, "store", graph.store !== store && !(graph.store instanceof Store) && graph.store);
       return work(Object.assign(copyOf(graph), { checkpointer: saver, store }));
@@ -98,8 +112,16 @@ export class Project {
 
 /** The library spells these in camel case. */
 export function libraryConfig(config: Use["config"]): RunnableConfig & { configurable: Json } {
-  const { recursion_limit: recursionLimit, max_concurrency: maxConcurrency, run_name: runName, tags, metadata } = config;
-  const given = Object.entries({ recursionLimit, maxConcurrency, runName, tags, metadata }).filter(([, value]) => value != null);
+  const {
+    recursion_limit: recursionLimit,
+    max_concurrency: maxConcurrency,
+    run_name: runName,
+    tags,
+    metadata,
+  } = config;
+  const given = Object.entries({ recursionLimit, maxConcurrency, runName, tags, metadata }).filter(
+    ([, value]) => value != null,
+  );
   return { ...Object.fromEntries(given), configurable: { ...config.configurable } };
 }
 
@@ -131,7 +153,10 @@ async function loadGraph(entry: Reference): Promise<Graph | Factory> {
 function callFactory(factory: Factory, use: Use, accessContext: string, store: BaseStore): unknown {
   const config = libraryConfig(structuredClone(use.config));
   const executionRuntime = accessContext === "threads.create_run" ? { context: use.context ?? undefined } : null;
-  return factory({ ...config, store }, { accessContext, executionRuntime, store, user: config.configurable.langgraph_auth_user ?? null });
+  return factory(
+    { ...config, store },
+    { accessContext, executionRuntime, store, user: config.configurable.langgraph_auth_user ?? null },
+  );
 }
 
 function isGenerator(made: unknown): made is AsyncGenerator | Generator {
@@ -153,7 +178,8 @@ async function openStore(reference: Reference): Promise<BaseStore> {
   let made = await load(reference);
   if (typeof made === "function") made = await (made as () => unknown)();
   if (isGenerator(made)) made = (await made.next()).value;
-  if (typeof (Object(made) as Json).batch !== "function") throw new TypeError(`it gives ${kindOf(made)}, which is not a BaseStore`);
+  if (typeof (Object(made) as Json).batch !== "function")
+    throw new TypeError(`it gives ${kindOf(made)}, which is not a BaseStore`);
   const store = made as BaseStore;
   if (/^(In)?MemoryStore$/.test(store.constructor.name)) {
     log("warn", "store.path is an InMemoryStore: each worker process has its own, and loses it when it ends");

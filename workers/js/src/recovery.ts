@@ -24,7 +24,13 @@ export async function answeredIds(recovery: Recovery, saver: RunSaver): Promise<
   return new Set(((await Promise.all(values)) as Interrupt[][]).flat().map((interrupt) => interrupt.id));
 }
 
-export async function pauseIsCommitted(graph: Graph, root: RunnableConfig, recovery: Recovery, after: Breakpoints, saver: RunSaver): Promise<boolean> {
+export async function pauseIsCommitted(
+  graph: Graph,
+  root: RunnableConfig,
+  recovery: Recovery,
+  after: Breakpoints,
+  saver: RunSaver,
+): Promise<boolean> {
   const head = await graph.getState(root, { subgraphs: true });
   const waiting = head.tasks.filter((task) => !saver.finishedTasks.has(task.id));
   if (waiting.length > 0 && waiting.every((task) => recovery.paused_tasks.includes(task.id))) return true;
@@ -32,9 +38,18 @@ export async function pauseIsCommitted(graph: Graph, root: RunnableConfig, recov
 }
 
 /** An interruptAfter breakpoint leaves no trace, so this looks at which nodes made the checkpoint. */
-async function stoppedAfterANode(graph: Graph, head: StateSnapshot, requested: Breakpoints, saver: RunSaver): Promise<boolean> {
+async function stoppedAfterANode(
+  graph: Graph,
+  head: StateSnapshot,
+  requested: Breakpoints,
+  saver: RunSaver,
+): Promise<boolean> {
   const nodes = requested ?? (graph.interruptAfter as Breakpoints);
-  if (nodes?.length && head.metadata?.source === "loop" && saver.recovered.has(head.config.configurable?.checkpoint_id as string)) {
+  if (
+    nodes?.length &&
+    head.metadata?.source === "loop" &&
+    saver.recovered.has(head.config.configurable?.checkpoint_id as string)
+  ) {
     const ran = await nodesThatMade(graph, head, saver);
     if (ran.some((node) => node !== "__start__" && (nodes === "*" || nodes.includes(node)))) return true;
   }
@@ -49,8 +64,11 @@ async function stoppedAfterANode(graph: Graph, head: StateSnapshot, requested: B
 
 async function nodesThatMade(graph: Graph, head: StateSnapshot, saver: RunSaver): Promise<string[]> {
   if (head.parentConfig) {
-    const parent = await graph.getState({ configurable: { ...head.parentConfig.configurable, __pregel_checkpointer: saver } });
-    if (parent.metadata && parent.metadata.step + 1 === head.metadata?.step) return parent.tasks.map((task) => task.name);
+    const parent = await graph.getState({
+      configurable: { ...head.parentConfig.configurable, __pregel_checkpointer: saver },
+    });
+    if (parent.metadata && parent.metadata.step + 1 === head.metadata?.step)
+      return parent.tasks.map((task) => task.name);
   }
   // With exit durability the step before was never saved. The last nodes are those that saw the newest version.
   const { channel_versions: versions = {}, versions_seen: seen = {} } = (await saver.get(head.config)) ?? {};

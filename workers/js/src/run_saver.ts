@@ -5,7 +5,14 @@ import { isDeepStrictEqual } from "node:util";
 
 import type { RunnableConfig } from "@langchain/core/runnables";
 import { getConfig } from "@langchain/langgraph";
-import type { ChannelVersions, Checkpoint, CheckpointListOptions, CheckpointMetadata, CheckpointTuple, PendingWrite } from "@langchain/langgraph-checkpoint";
+import type {
+  ChannelVersions,
+  Checkpoint,
+  CheckpointListOptions,
+  CheckpointMetadata,
+  CheckpointTuple,
+  PendingWrite,
+} from "@langchain/langgraph-checkpoint";
 
 import { encode } from "./encoding.ts";
 import type { Call, Json } from "./link.ts";
@@ -42,10 +49,16 @@ export class RunSaver extends Saver {
     const metadata = getConfig().metadata ?? {};
     const callers = String(metadata.langgraph_checkpoint_ns).split("|").slice(0, -1);
     // A task()'s path names its callers already.
-    for (let path = metadata.langgraph_path as unknown[]; Array.isArray(path[1]); path = path[1] as unknown[]) callers.pop();
+    for (let path = metadata.langgraph_path as unknown[]; Array.isArray(path[1]); path = path[1] as unknown[])
+      callers.pop();
     // A caller's name holds its task id, which changes with a lost checkpoint. Its step and path do not.
-    const places = callers.map((name, depth) => this.#places.get(callers.slice(0, depth + 1).join("|")) ?? name.split(":")[0]);
-    return createHash("sha256").update(encode([this.#run.run_id, places, placeOf(metadata)])).digest("hex").slice(0, 32);
+    const places = callers.map(
+      (name, depth) => this.#places.get(callers.slice(0, depth + 1).join("|")) ?? name.split(":")[0],
+    );
+    return createHash("sha256")
+      .update(encode([this.#run.run_id, places, placeOf(metadata)]))
+      .digest("hex")
+      .slice(0, 32);
   };
 
   /** After a clean end, reads the last root checkpoint from memory, if no task ran (and may have mutated it). */
@@ -69,7 +82,10 @@ export class RunSaver extends Saver {
     }
     if (saved === undefined || this.recovered.size === 0) return saved;
     const parents = (configurable.checkpoint_map ?? {}) as Record<string, string>;
-    if (Object.values(parents).some((id) => this.recovered.has(id)) && !isDeepStrictEqual(saved.metadata?.parents, parents)) {
+    if (
+      Object.values(parents).some((id) => this.recovered.has(id)) &&
+      !isDeepStrictEqual(saved.metadata?.parents, parents)
+    ) {
       // A subgraph with its own memory stands where its last call left it. Resumed, it would drop its input.
       delete configurable[RESUMING];
     } else if (this.recovered.has(saved.checkpoint.id) && hasUnseenChannel(saved.checkpoint)) {
@@ -83,13 +99,23 @@ export class RunSaver extends Saver {
     return super.list(config, options);
   }
 
-  override put(config: RunnableConfig, given: Checkpoint, own: CheckpointMetadata, newVersions: ChannelVersions): Promise<RunnableConfig> {
+  override put(
+    config: RunnableConfig,
+    given: Checkpoint,
+    own: CheckpointMetadata,
+    newVersions: ChannelVersions,
+  ): Promise<RunnableConfig> {
     const checkpoint = { ...given, channel_versions: { ...given.channel_versions } };
     delete checkpoint.channel_versions[UNPASSED];
     const metadata = recorded(config, own, this.#run.secret_keys);
     if (this.#isRoot(config)) {
       const at = addressOf(config);
-      this.#last = { config: configOf({ ...at, id: checkpoint.id }), checkpoint, metadata, parentConfig: at.id ? configOf(at) : undefined };
+      this.#last = {
+        config: configOf({ ...at, id: checkpoint.id }),
+        checkpoint,
+        metadata,
+        parentConfig: at.id ? configOf(at) : undefined,
+      };
     }
     return super.put(config, checkpoint, metadata, newVersions);
   }
@@ -105,7 +131,8 @@ export class RunSaver extends Saver {
 
   /** A subgraph starts by getting or listing its checkpoints, with the metadata of the task that calls it. */
   #notePlace({ metadata }: RunnableConfig): void {
-    if (typeof metadata?.langgraph_checkpoint_ns === "string") this.#places.set(metadata.langgraph_checkpoint_ns, placeOf(metadata));
+    if (typeof metadata?.langgraph_checkpoint_ns === "string")
+      this.#places.set(metadata.langgraph_checkpoint_ns, placeOf(metadata));
   }
 }
 

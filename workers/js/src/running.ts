@@ -5,9 +5,11 @@ import { randomUUID } from "node:crypto";
 import { LangChainTracer } from "@langchain/core/tracers/tracer_langchain";
 import * as library from "@langchain/langgraph";
 
+import { bypassing, type Options } from "./bypass.ts";
 import { type Call, type Json, type Message, ValueError } from "./link.ts";
 import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
+import { streamForProtocol } from "./protocol.ts";
 import { answeredIds, type Breakpoints, pauseIsCommitted, type Recovery } from "./recovery.ts";
 import { RunSaver } from "./run_saver.ts";
 import { reporters, withinTrace } from "./spans.ts";
@@ -25,6 +27,7 @@ export interface Run extends Use {
   secret_keys: string[];
   stream_mode: string[];
   subgraphs: boolean;
+  protocol: boolean;
   durability: "sync" | "async" | "exit";
   interrupt_before: Breakpoints;
   interrupt_after: Breakpoints;
@@ -34,8 +37,6 @@ export interface Run extends Use {
   traceparent?: string;
   recovery?: Recovery;
 }
-
-type Options = NonNullable<Parameters<Graph["stream"]>[1]>;
 
 /** Streams the run's events, and returns the thread's state after it. */
 export function run(project: Project, call: Call, args: Run): Promise<Message> {
@@ -48,27 +49,22 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
     }
     return { blobs: await renderHead(graph, root) };
   };
-  return withinTrace(project.fileOf(args.graph_id), args.traceparent, () => project.withGraph(call, args, "threads.create_run", attempt, saver));
+  return withinTrace(project.fileOf(args.graph_id), args.traceparent, () =>
+    project.withGraph(call, args, "threads.create_run", attempt, saver),
+  );
 }
 
-async function execute(graph: Graph, call: Call, input: unknown, given: Options, args: Run): Promise<void> {
+function execute(graph: Graph, call: Call, input: unknown, given: Options, args: Run): Promise<void> {
+  if (args.protocol) return streamForProtocol(graph, call, input, given);
   const stream = new Stream(call, args.stream_mode, args.subgraphs, args.secret_keys);
   const options = { ...given, ...stream.libraryOptions() } as Options;
-  // The streams that the library wraps around this one drop their last chunks on an error, and on an abort
-  // return before the graph has saved its last step. So chunks and the signal bypass them.
-  const iterate = graph._streamIterator.bind(graph);
-  // eslint-disable-next-line require-yield
-  graph._streamIterator = async function* (input, options) {
-    for await (const chunk of iterate(input, { ...options, signal: call.signal })) stream.chunk(chunk as unknown[]);
+  const consume = async (): Promise<unknown> => {
+    if (!args.stream_mode.includes("events")) return (await graph.stream(input, options)).next();
+    for await (const event of graph.streamEvents(input, { ...options, version: "v2", encoding: undefined })) {
+      if (!event.tags?.includes("langsmith:hidden")) stream.callbackEvent(event);
+    }
   };
-  call.signal.throwIfAborted();
-  if (!args.stream_mode.includes("events")) {
-    await (await graph.stream(input, options)).next();
-    return;
-  }
-  for await (const event of graph.streamEvents(input, { ...options, version: "v2", encoding: undefined })) {
-    if (!event.tags?.includes("langsmith:hidden")) stream.callbackEvent(event);
-  }
+  return bypassing(graph, call.signal, consume, (chunk) => stream.chunk(chunk));
 }
 
 function optionsOf(call: Call, args: Run, saver: RunSaver): Options {
@@ -91,16 +87,20 @@ function optionsOf(call: Call, args: Run, saver: RunSaver): Options {
 function tracersOf(tracer: Run["tracer"]): LangChainTracer[] {
   const switches = ["LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2", "LANGSMITH_TRACING", "LANGCHAIN_TRACING"];
   if (!tracer || !switches.some((name) => process.env[name] === "true")) return [];
-  return [new LangChainTracer({ projectName: tracer.project_name ?? undefined, exampleId: tracer.example_id ?? undefined })];
+  return [
+    new LangChainTracer({ projectName: tracer.project_name ?? undefined, exampleId: tracer.example_id ?? undefined }),
+  ];
 }
 
 async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknown> {
   const requireNode = (option: string, node: string): void => {
-    if (!Object.hasOwn(graph.nodes, node) && node !== "__end__") throw new ValueError(`${option}: the graph has no node '${node}'`);
+    if (!Object.hasOwn(graph.nodes, node) && node !== "__end__")
+      throw new ValueError(`${option}: the graph has no node '${node}'`);
   };
   for (const option of ["interrupt_before", "interrupt_after"] as const) {
     // A mistyped breakpoint would let a run past a person. A name with a colon is from a subgraph's drawing.
-    for (const node of Array.isArray(args[option]) ? args[option] : []) if (!node.includes(":")) requireNode(option, node);
+    for (const node of Array.isArray(args[option]) ? args[option] : [])
+      if (!node.includes(":")) requireNode(option, node);
   }
   // A command replaces those that its checkpoint has stored, so giving it again applies it once.
   const fields = args.recovery?.stored_command ?? args.command;
@@ -108,7 +108,8 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
   if (resumes) await requireNodes(graph, args.config, saver);
   if (fields === null) return args.input ?? null;
   const command = toCommand({ ...fields, resume: await answersOf(graph, args, fields.resume, saver) });
-  for (const target of [command.goto ?? []].flat()) requireNode("command.goto", typeof target === "string" ? target : target.node);
+  for (const target of [command.goto ?? []].flat())
+    requireNode("command.goto", typeof target === "string" ? target : target.node);
   if (args.strict_resume && command.resume != null) await requireAPendingInterrupt(graph, args, command.resume);
   if (args.recovery?.stored_command) saver.hideStoredCommands();
   return command;
@@ -131,7 +132,11 @@ async function answersOf(graph: Graph, args: Run, resume: unknown, saver: RunSav
 /** The library checks the ids of a resume map, but lets a bare answer through when nothing waits. */
 async function requireAPendingInterrupt(graph: Graph, args: Run, resume: unknown): Promise<void> {
   if (!("UnknownInterruptError" in library)) throw new ValueError("strict_resume needs a newer @langchain/langgraph");
-  if ("checkpoint_id" in args.config.configurable || pendingInterrupts(graph, await graph.getState(rootOf(args.config))).length > 0) return;
+  if (
+    "checkpoint_id" in args.config.configurable ||
+    pendingInterrupts(graph, await graph.getState(rootOf(args.config))).length > 0
+  )
+    return;
   const interruptIds = args.answers_by_id ? Object.keys(resume as Json).sort() : [];
   throw new library.UnknownInterruptError("No interrupt is pending", { reason: "not_pending", interruptIds });
 }

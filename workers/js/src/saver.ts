@@ -98,18 +98,30 @@ export class Saver extends BaseCheckpointSaver {
   }
 
   async *#threads(): AsyncGenerator<string> {
-    for (let after: number | undefined = 0; after !== undefined; ) {
+    for (let after: number | undefined = 0; after !== undefined;) {
       const { args: page = [] }: Message<{ id: string; key: number }[]> = await this.#ask("threads", { after });
       yield* page.map((thread) => thread.id);
       after = page.at(-1)?.key;
     }
   }
 
-  override async getDeltaChannelHistory({ config, channels }: { config: RunnableConfig; channels: string[] }): Promise<Record<string, History>> {
-    const reply = await this.#ask<Record<string, { writes: WriteRow[]; seed?: Value }>>("history", { ...addressOf(config), channels });
+  override async getDeltaChannelHistory({
+    config,
+    channels,
+  }: {
+    config: RunnableConfig;
+    channels: string[];
+  }): Promise<Record<string, History>> {
+    const reply = await this.#ask<Record<string, { writes: WriteRow[]; seed?: Value }>>("history", {
+      ...addressOf(config),
+      channels,
+    });
     const histories: Record<string, History> = {};
     for (const [channel, { writes, seed }] of Object.entries(reply.args ?? {})) {
-      histories[channel] = { writes: await this.#writes(writes, reply), ...(seed && { seed: await this.#load(seed, reply) }) };
+      histories[channel] = {
+        writes: await this.#writes(writes, reply),
+        ...(seed && { seed: await this.#load(seed, reply) }),
+      };
     }
     return histories;
   }
@@ -123,7 +135,8 @@ export class Saver extends BaseCheckpointSaver {
     const tuples = [];
     for (const { namespace, id, parent, ...row } of reply.args ?? []) {
       const checkpoint = { ...((await this.#load(row.body, reply)) as Checkpoint), channel_values: {} as Json };
-      for (const [name, value] of Object.entries(row.values)) checkpoint.channel_values[name] = await this.#load(value, reply);
+      for (const [name, value] of Object.entries(row.values))
+        checkpoint.channel_values[name] = await this.#load(value, reply);
       for (const write of row.writes) if (!NOT_OUTPUT.includes(write.channel)) this.finishedTasks.add(write.task);
       if (checkpoint.v < 4 && parent) await this.#adoptSends(checkpoint, { thread, namespace, id: parent });
       tuples.push({
@@ -147,7 +160,13 @@ export class Saver extends BaseCheckpointSaver {
   }
 
   #writes(rows: WriteRow[], reply: Message): Promise<CheckpointPendingWrite[]> {
-    return Promise.all(rows.map(async (row): Promise<CheckpointPendingWrite> => [row.task, row.channel, await this.#load(row.value, reply)]));
+    return Promise.all(
+      rows.map(async (row): Promise<CheckpointPendingWrite> => [
+        row.task,
+        row.channel,
+        await this.#load(row.value, reply),
+      ]),
+    );
   }
 
   #load(value: Value, reply: Message): Promise<unknown> {
@@ -156,24 +175,37 @@ export class Saver extends BaseCheckpointSaver {
 
   // Writing
 
-  async put(config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, newVersions: ChannelVersions): Promise<RunnableConfig> {
+  async put(
+    config: RunnableConfig,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    newVersions: ChannelVersions,
+  ): Promise<RunnableConfig> {
     const at = addressOf(config);
     const tip = this.#tips.get(placeOf(at));
     const inherited = tip?.id === at.id ? tip.versions : {};
     const { channel_values: channels, ...rest } = checkpoint;
     const isUnchanged = (name: string): boolean =>
-      Object.hasOwn(inherited, name) && !Object.hasOwn(newVersions, name) && inherited[name] === checkpoint.channel_versions[name];
+      Object.hasOwn(inherited, name) &&
+      !Object.hasOwn(newVersions, name) &&
+      inherited[name] === checkpoint.channel_versions[name];
     const unchanged = Object.keys(channels).filter(isUnchanged);
     // A saver is to store only what newVersions names. More is stored when there is a parent or a fork to stand apart from.
     const isFirst = !at.id && metadata.source === "input";
-    const isUnwanted = (name: string): boolean => isFirst && name in checkpoint.channel_versions && !(name in newVersions);
+    const isUnwanted = (name: string): boolean =>
+      isFirst && name in checkpoint.channel_versions && !(name in newVersions);
     const changed = Object.keys(channels).filter((name) => !isUnchanged(name) && !isUnwanted(name));
 
     this.#remember({ ...at, id: checkpoint.id }, checkpoint);
-    await this.#write("put", [encode(metadata)], [rest, ...changed.map((name) => channels[name])], ([body, ...stored]) => {
-      const values = Object.fromEntries(changed.map((name, number) => [name, stored[number]]));
-      return { ...at, id: checkpoint.id, parent: at.id, body, values, unchanged };
-    });
+    await this.#write(
+      "put",
+      [encode(metadata)],
+      [rest, ...changed.map((name) => channels[name])],
+      ([body, ...stored]) => {
+        const values = Object.fromEntries(changed.map((name, number) => [name, stored[number]]));
+        return { ...at, id: checkpoint.id, parent: at.id, body, values, unchanged };
+      },
+    );
     return configOf({ ...at, id: checkpoint.id });
   }
 
@@ -186,33 +218,50 @@ export class Saver extends BaseCheckpointSaver {
     const values = writes.map(([, value]) => value);
     await this.#write("put_writes", [], values, (stored) => ({
       ...at,
-      writes: writes.map(([channel], index) => ({ task, path, channel, index: WRITES_IDX_MAP[channel] ?? index, value: stored[index] })),
+      writes: writes.map(([channel], index) => ({
+        task,
+        path,
+        channel,
+        index: WRITES_IDX_MAP[channel] ?? index,
+        value: stored[index],
+      })),
     }));
   }
 
   /** Serializes before anything else can run, since a node may mutate the values. The server answers a write once it is committed. */
-  async #write(op: string, blobs: Uint8Array[], values: unknown[], argsWith: (stored: Value[]) => object): Promise<void> {
-    const sending = Promise.all([Promise.all(values.map((value) => this.serde.dumpsTyped(value))), this.#sent]).then(([dumped]) => {
-      const args = argsWith(dumped.map(([type, data]) => ({ type, blob: blobs.push(data) - 1 })));
-      // A task's writes need no wait of their own: their commit starts at once, and precedes the next checkpoint's.
-      const wait = this.waitsForCommit && op === "put";
-      this.#writesInWindow += 1;
-      this.#bytesInWindow += blobs.reduce((sum, blob) => sum + blob.length, 0);
-      if (!wait && this.#writesInWindow < WINDOW_WRITES && this.#bytesInWindow < WINDOW_BYTES) {
-        this.call.tell(op, args, blobs);
-      } else {
-        this.#writesInWindow = this.#bytesInWindow = 0;
-        [this.#overdue, this.#window] = [this.#window, this.call.ask(op, args, blobs)];
-        this.#window.catch(() => undefined); // a later write reports it
-      }
-      return { commit: wait ? this.#window : this.#overdue };
-    });
+  async #write(
+    op: string,
+    blobs: Uint8Array[],
+    values: unknown[],
+    argsWith: (stored: Value[]) => object,
+  ): Promise<void> {
+    const sending = Promise.all([Promise.all(values.map((value) => this.serde.dumpsTyped(value))), this.#sent]).then(
+      ([dumped]) => {
+        const args = argsWith(dumped.map(([type, data]) => ({ type, blob: blobs.push(data) - 1 })));
+        // A task's writes need no wait of their own: their commit starts at once, and precedes the next checkpoint's.
+        const wait = this.waitsForCommit && op === "put";
+        this.#writesInWindow += 1;
+        this.#bytesInWindow += blobs.reduce((sum, blob) => sum + blob.length, 0);
+        if (!wait && this.#writesInWindow < WINDOW_WRITES && this.#bytesInWindow < WINDOW_BYTES) {
+          this.call.tell(op, args, blobs);
+        } else {
+          this.#writesInWindow = this.#bytesInWindow = 0;
+          [this.#overdue, this.#window] = [this.#window, this.call.ask(op, args, blobs)];
+          this.#window.catch(() => undefined); // a later write reports it
+        }
+        return { commit: wait ? this.#window : this.#overdue };
+      },
+    );
     this.#sent = Promise.allSettled([sending, this.#sent]).then(() => undefined);
-    await (await sending).commit;
+    await (
+      await sending
+    ).commit;
   }
 
   #remember(at: Address, checkpoint: Checkpoint): void {
-    const versions = Object.entries(checkpoint.channel_versions).filter(([name]) => Object.hasOwn(checkpoint.channel_values, name));
+    const versions = Object.entries(checkpoint.channel_versions).filter(([name]) =>
+      Object.hasOwn(checkpoint.channel_values, name),
+    );
     const sentTo = [checkpoint.channel_values[SENDS]].flat(2).map((send) => (Object(send) as Json).node);
     this.#tips.set(placeOf(at), { id: at.id, versions: Object.fromEntries(versions), sentTo });
   }
@@ -226,7 +275,11 @@ export class Saver extends BaseCheckpointSaver {
 }
 
 export function addressOf(config: RunnableConfig): Address {
-  const { thread_id: thread, checkpoint_ns: namespace, checkpoint_id: id } = (config.configurable ?? {}) as Record<string, string | undefined>;
+  const {
+    thread_id: thread,
+    checkpoint_ns: namespace,
+    checkpoint_id: id,
+  } = (config.configurable ?? {}) as Record<string, string | undefined>;
   if (thread === undefined) throw new ValueError("the checkpointer needs a config with a thread_id");
   return { thread: String(thread), namespace: namespace ?? "", id: id ?? "" };
 }

@@ -14,13 +14,16 @@ export const serializer: Serializer = {
   async dumpsTyped(value: unknown) {
     const [type, data] = await library.dumpsTyped(value);
     if (typeof value !== "string" && GAVE_UP.equals(data)) {
-      throw new TypeError("LangGraph cannot serialize a value of the state: it holds a BigInt, or a toJSON that throws");
+      throw new TypeError(
+        "LangGraph cannot serialize a value of the state: it holds a BigInt, or a toJSON that throws",
+      );
     }
     return [type, data];
   },
 
   async loadsTyped(type: string, data: Uint8Array | string): Promise<unknown> {
-    if (type === "msgpack") throw new TypeError("the thread's checkpoints are of a Python graph, which a graph of another language cannot read");
+    if (type === "msgpack")
+      throw new TypeError("the thread's checkpoints are of a Python graph; another language cannot read them");
     try {
       return await library.loadsTyped(type, data);
     } catch (error) {
@@ -42,5 +45,7 @@ async function loadAround(value: unknown): Promise<unknown> {
   const members = { ...value } as Json;
   for (const key of Object.keys(members)) members[key] = await loadAround(members[key]);
   if (members.lc !== 2 || members.type !== "delta_snapshot") return members;
-  return Object.assign((await library.loadsTyped("json", JSON.stringify({ ...members, value: null }))) as Json, { value: members.value });
+  return Object.assign((await library.loadsTyped("json", JSON.stringify({ ...members, value: null }))) as Json, {
+    value: members.value,
+  });
 }

@@ -26,7 +26,11 @@ export function reporters(call: Call, traceparent: string | undefined): BaseCall
 }
 
 /** Makes the spans of the project that `file` is in children of the run's. */
-export async function withinTrace<T>(file: string, traceparent: string | undefined, work: () => Promise<T>): Promise<T> {
+export async function withinTrace<T>(
+  file: string,
+  traceparent: string | undefined,
+  work: () => Promise<T>,
+): Promise<T> {
   if (traceparent === undefined) return work();
   projectsOpenTelemetry ??= importFrom(file, "@opentelemetry/api").catch(() => undefined);
   const api = (await projectsOpenTelemetry) as OpenTelemetry | undefined;
@@ -63,22 +67,45 @@ class Reporter extends BaseCallbackHandler {
     }
   }
 
-  override handleLLMStart(model: Serialized, _prompts: unknown, id: string, parent?: string, _extra?: Json, _tags?: string[], metadata: Json = {}, name?: string): void {
+  override handleLLMStart(
+    model: Serialized,
+    _prompts: unknown,
+    id: string,
+    parent?: string,
+    _extra?: Json,
+    _tags?: string[],
+    metadata: Json = {},
+    name?: string,
+  ): void {
     const modelName = metadata.ls_model_name as string | undefined;
-    this.#start(id, parent, "model", modelName ?? name ?? nameOf(model), { "gen_ai.request.model": modelName, "gen_ai.provider.name": metadata.ls_provider });
+    this.#start(id, parent, "model", modelName ?? name ?? nameOf(model), {
+      "gen_ai.request.model": modelName,
+      "gen_ai.provider.name": metadata.ls_provider,
+    });
   }
 
   override handleChatModelStart(...args: Parameters<Reporter["handleLLMStart"]>): void {
     this.handleLLMStart(...args);
   }
 
-  override handleToolStart(tool: Serialized, _input: string, id: string, parent?: string, _tags?: string[], _metadata?: Json, name?: string): void {
+  override handleToolStart(
+    tool: Serialized,
+    _input: string,
+    id: string,
+    parent?: string,
+    _tags?: string[],
+    _metadata?: Json,
+    name?: string,
+  ): void {
     this.#start(id, parent, "tool", name ?? nameOf(tool), {});
   }
 
   override handleLLMEnd(result: LLMResult, id: string): void {
     const usage = (result.generations[0]?.[0] as { message?: AIMessage } | undefined)?.message?.usage_metadata;
-    const counts = { "gen_ai.usage.input_tokens": usage?.input_tokens, "gen_ai.usage.output_tokens": usage?.output_tokens };
+    const counts = {
+      "gen_ai.usage.input_tokens": usage?.input_tokens,
+      "gen_ai.usage.output_tokens": usage?.output_tokens,
+    };
     Object.assign(this.#open.get(id)?.attributes ?? {}, counts);
     this.#end(id);
   }
@@ -105,7 +132,8 @@ class Reporter extends BaseCallbackHandler {
     this.#open.delete(id);
     // An interrupt, a command to the parent and a cancel are no failures.
     const failed = error !== undefined && !isGraphBubbleUp(error) && !this.call.signal.aborted;
-    if (span) this.call.tell("span", { ...span, end_us: this.#now(), error: failed ? describeError(error).error : undefined });
+    if (span)
+      this.call.tell("span", { ...span, end_us: this.#now(), error: failed ? describeError(error).error : undefined });
   }
 }
 

@@ -39,7 +39,11 @@ export function read(project: Project, call: Call, args: At & { subgraphs: boole
   return project.withGraph(call, args, "threads.read", async (graph) => {
     const config = configAt(args);
     const { subgraphs } = args;
-    return { blobs: args.checkpoint.checkpoint_id ? render(await graph.getState(config, { subgraphs })) : await renderHead(graph, config, subgraphs) };
+    return {
+      blobs: args.checkpoint.checkpoint_id
+        ? render(await graph.getState(config, { subgraphs }))
+        : await renderHead(graph, config, subgraphs),
+    };
   });
 }
 
@@ -47,7 +51,11 @@ export function history(project: Project, call: Call, args: HistoryQuery): Promi
   const before = args.before ? { configurable: { checkpoint_id: args.before } } : undefined;
   return project.withGraph(call, args, "threads.read", async (graph) => {
     const blobs = [];
-    for await (const snapshot of graph.getStateHistory(configAt(args), { filter: args.metadata ?? undefined, before, limit: args.limit })) {
+    for await (const snapshot of graph.getStateHistory(configAt(args), {
+      filter: args.metadata ?? undefined,
+      before,
+      limit: args.limit,
+    })) {
       blobs.push(...render(args.values ? snapshot : { ...snapshot, values: null }));
     }
     return { blobs };
@@ -62,20 +70,29 @@ class UpdateSaver extends Saver {
     super(call);
   }
 
-  override put(config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, newVersions: ChannelVersions): Promise<RunnableConfig> {
+  override put(
+    config: RunnableConfig,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    newVersions: ChannelVersions,
+  ): Promise<RunnableConfig> {
     return super.put(config, checkpoint, recorded({ metadata: this.given }, metadata, []), newVersions);
   }
 }
 
 export function update(project: Project, call: Call, args: Updates): Promise<Message> {
   // Conditional edges run, and may read the settings of the thread's last run. The checkpoint records none of them.
-  const without = (...keys: string[]): Json => Object.fromEntries(Object.entries(args.config.configurable).filter(([key]) => !keys.includes(key)));
+  const without = (...keys: string[]): Json =>
+    Object.fromEntries(Object.entries(args.config.configurable).filter(([key]) => !keys.includes(key)));
   const context = without("run_id", "thread_id", "graph_id", "assistant_id");
   const apply = async (graph: Graph): Promise<Message> => {
     // On the graph, because the library forgets all but the checkpoint's address after the first superstep.
     const configured = graph.withConfig({ configurable: without("run_id"), metadata: args.metadata ?? {}, context });
     const supersteps = args.supersteps.map((updates) => ({
-      updates: updates.map((item) => ({ values: item.command ? toCommand(item.command) : (item.values ?? null), asNode: item.as_node ?? undefined })),
+      updates: updates.map((item) => ({
+        values: item.command ? toCommand(item.command) : (item.values ?? null),
+        asNode: item.as_node ?? undefined,
+      })),
     }));
     const written = await configured.bulkUpdateState(configAt(args), supersteps);
     return { args: coordinates(written), blobs: await renderHead(graph, rootOf(written)) };
@@ -102,11 +119,15 @@ function render(snapshot: StateSnapshot, finished?: Set<string>): Buffer[] {
 
 /** Of a thread's head. The library goes on listing the interrupts of a task that has finished. */
 export function pendingInterrupts(graph: Graph, head: StateSnapshot): Interrupt[] {
-  return head.tasks.filter((task) => !(graph.checkpointer as Saver).finishedTasks.has(task.id)).flatMap((task) => task.interrupts);
+  return head.tasks
+    .filter((task) => !(graph.checkpointer as Saver).finishedTasks.has(task.id))
+    .flatMap((task) => task.interrupts);
 }
 
 export function toCommand({ update, resume, goto }: CommandFields): Command {
-  const targets = [goto ?? []].flat().map((to) => (typeof to === "string" ? to : new Send(to.node, to.input ?? to.arg ?? to.args ?? null)));
+  const targets = [goto ?? []]
+    .flat()
+    .map((to) => (typeof to === "string" ? to : new Send(to.node, to.input ?? to.arg ?? to.args ?? null)));
   return new Command({ update: (update ?? undefined) as Json | undefined, resume: resume ?? undefined, goto: targets });
 }
 
@@ -116,8 +137,18 @@ export function rootOf(config: { configurable?: Json }): RunnableConfig {
 
 export function coordinates(config: RunnableConfig | undefined): Json | null {
   if (!config) return null;
-  const { thread_id = null, checkpoint_ns = "", checkpoint_id = null, checkpoint_map } = (config.configurable ?? {}) as Json;
-  return { thread_id, checkpoint_ns, checkpoint_id, ...(Object.keys(checkpoint_map ?? {}).length > 0 && { checkpoint_map }) };
+  const {
+    thread_id = null,
+    checkpoint_ns = "",
+    checkpoint_id = null,
+    checkpoint_map,
+  } = (config.configurable ?? {}) as Json;
+  return {
+    thread_id,
+    checkpoint_ns,
+    checkpoint_id,
+    ...(Object.keys(checkpoint_map ?? {}).length > 0 && { checkpoint_map }),
+  };
 }
 
 export function errorText(error: unknown): string | null {
@@ -140,7 +171,9 @@ function withoutValues(snapshot: StateSnapshot, finished?: Set<string>): Json {
   return {
     // The library leaves out a task that has had one answer and waits for another.
     next: waiting.map((task) => task.name),
-    tasks: snapshot.tasks.map((task) => describeTask(waiting.includes(task) ? task : { ...task, interrupts: [] }, finished)),
+    tasks: snapshot.tasks.map((task) =>
+      describeTask(waiting.includes(task) ? task : { ...task, interrupts: [] }, finished),
+    ),
     interrupts: waiting.flatMap((task) => task.interrupts),
     metadata: snapshot.metadata ?? {},
     created_at: snapshot.createdAt ?? null,

@@ -35,21 +35,38 @@ export class Store extends BaseStore {
   async batch<Op extends Operation[]>(ops: Op): Promise<OperationResults<Op>> {
     const requests = ops.map(requestOf);
     const reply = await this.#call.ask("store", scope.getStore()?.actingFor ?? this.#madeFor, [encode(requests)]);
-    return (jsonAt(reply, 0) as WireResult[]).map((result, number) => resultOf(requests[number]?.op, result)) as OperationResults<Op>;
+    return (jsonAt(reply, 0) as WireResult[]).map((result, number) =>
+      resultOf(requests[number]?.op, result),
+    ) as OperationResults<Op>;
   }
 }
 
 function requestOf(op: Operation): Json {
   if ("namespacePrefix" in op) {
-    return { op: "search", namespace_prefix: op.namespacePrefix, filter: op.filter, limit: op.limit, offset: op.offset, query: op.query };
+    return {
+      op: "search",
+      namespace_prefix: op.namespacePrefix,
+      filter: op.filter,
+      limit: op.limit,
+      offset: op.offset,
+      query: op.query,
+    };
   }
   if (!("key" in op)) {
     const conditions = op.matchConditions?.map(({ matchType, path }) => ({ match_type: matchType, path }));
-    return { op: "list_namespaces", match_conditions: conditions, max_depth: op.maxDepth, limit: op.limit, offset: op.offset };
+    return {
+      op: "list_namespaces",
+      match_conditions: conditions,
+      max_depth: op.maxDepth,
+      limit: op.limit,
+      offset: op.offset,
+    };
   }
   const { namespace, key } = op;
   if (!("value" in op)) return { op: "get", namespace, key };
-  return op.value === null ? { op: "delete", namespace, key } : { op: "put", namespace, key, value: op.value, index: op.index };
+  return op.value === null
+    ? { op: "delete", namespace, key }
+    : { op: "put", namespace, key, value: op.value, index: op.index };
 }
 
 function resultOf(op: unknown, result: WireResult): unknown {

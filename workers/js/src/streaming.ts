@@ -86,7 +86,10 @@ export class Stream {
   }
 
   #emit(name: string, namespace: Namespace, data: unknown, pauses = false): void {
-    this.call.tell(pauses ? "pause_event" : "event", undefined, [Buffer.from([name, ...namespace].join("|")), encode(data)]);
+    this.call.tell(pauses ? "pause_event" : "event", undefined, [
+      Buffer.from([name, ...namespace].join("|")),
+      encode(data),
+    ]);
   }
 
   #message(given: Namespace, message: BaseMessage, metadata: Json): void {
@@ -127,7 +130,9 @@ export class Stream {
       if (!callers.some((caller) => `${open}|`.startsWith(caller))) continue;
       this.#openSubgraphs.delete(open);
       const ended = open.split("|");
-      const outcome = task.error ? { event: "failed", error: describeError(task.error).message } : { event: pausesAt(task) ? "interrupted" : "completed" };
+      const outcome = task.error
+        ? { event: "failed", error: describeError(task.error).message }
+        : { event: pausesAt(task) ? "interrupted" : "completed" };
       this.#emit("lifecycle", ended, { ...outcome, namespace: ended }, pausesAt(task));
     }
   }
@@ -139,12 +144,18 @@ export class Stream {
       parent_config: parentConfig ? this.#public(parentConfig) : null,
       checkpoint: coordinates(config),
       parent_checkpoint: coordinates(parentConfig),
-      tasks: tasks.map(({ state, error, ...task }) => ({ ...task, error: errorText(error) ?? undefined, checkpoint: coordinates(state) ?? undefined })),
+      tasks: tasks.map(({ state, error, ...task }) => ({
+        ...task,
+        error: errorText(error) ?? undefined,
+        checkpoint: coordinates(state) ?? undefined,
+      })),
     };
   }
 
   #public(config: RunnableConfig): Json {
-    const shown = Object.entries(config.configurable ?? {}).filter(([key]) => !key.startsWith("__") && !this.secretKeys.includes(key));
+    const shown = Object.entries(config.configurable ?? {}).filter(
+      ([key]) => !key.startsWith("__") && !this.secretKeys.includes(key),
+    );
     return { configurable: Object.fromEntries(shown) };
   }
 }

@@ -14,7 +14,9 @@ const written = new Set();
 
 async function ask(op, args, blobs = []) {
   if (op.startsWith("put")) written.add(args.thread);
-  connection.write(`${JSON.stringify({ op, args, blobs: blobs.map((blob) => Buffer.from(blob).toString("base64")) })}\n`);
+  connection.write(
+    `${JSON.stringify({ op, args, blobs: blobs.map((blob) => Buffer.from(blob).toString("base64")) })}\n`,
+  );
   const reply = JSON.parse((await replies.next()).value);
   return { args: reply.args, blobs: reply.blobs.map((blob) => Buffer.from(blob, "base64")) };
 }

@@ -136,6 +136,9 @@ class Saver(BaseCheckpointSaver[Any]):
         for row in reply.args:
             thread = config["configurable"]["thread_id"]
             checkpoint = self._load(row["body"], reply)
+            if row["body"]["type"] == "json" and checkpoint["ts"].endswith("Z"):
+                # They would load, but with their Sends, sets and interrupts as plain dicts.
+                raise TypeError("the thread's checkpoints are of a JavaScript graph; another language cannot read them")
             checkpoint["channel_values"] = {name: self._load(value, reply) for name, value in row["values"].items()}
             yield CheckpointTuple(
                 _config(thread, row["namespace"], row["id"]),

@@ -1,0 +1,109 @@
+// Streams a run that a command of the thread protocol started. The server makes the protocol's events from this.
+
+import { type AIMessage, type BaseMessage, isBaseMessageChunk } from "@langchain/core/messages";
+
+import { bypassing, type Options } from "./bypass.ts";
+import { describeError, encode } from "./encoding.ts";
+import type { Call, Json } from "./link.ts";
+import type { Graph } from "./project.ts";
+
+const INTERRUPT = "__interrupt__";
+const MODES = ["values", "updates", "messages", "custom", "tasks", "tools"];
+
+type Namespace = string[];
+
+interface LibraryEvent {
+  method: string;
+  params: { namespace: Namespace; node?: string; data: unknown };
+}
+
+export function streamForProtocol(graph: Graph, call: Call, input: unknown, options: Options): Promise<void> {
+  const sender = new Sender(call);
+  return bypassing(graph, call.signal, async () => {
+    // Not every release has the event stream, and only it runs a graph's stream transformers.
+    if ("streamTransformers" in (graph as object)) {
+      for await (const event of await graph.streamEvents(input, { ...options, version: "v3", encoding: undefined }))
+        sender.event(event);
+    } else {
+      const chunks = await graph.stream(input, { ...options, streamMode: MODES, subgraphs: true } as Options);
+      for await (const chunk of chunks) sender.chunk(...(chunk as unknown as [Namespace, string, unknown]));
+    }
+  });
+}
+
+class Sender {
+  /** The namespaces of the run's subgraphs, as their tasks show them. */
+  readonly #subgraphs = new Set<string>();
+
+  constructor(private readonly call: Call) {}
+
+  /** Takes an event of the library back to what a stream mode gives. The server makes all lifecycle events. */
+  event({ method, params: { namespace, node, data } }: LibraryEvent): void {
+    const fields = Object(data) as Json;
+    if (method.startsWith("custom:")) {
+      this.#tell("extension", namespace, { name: method.slice("custom:".length), payload: data });
+    } else if (method === "messages") {
+      this.#tell(method, namespace, [
+        data,
+        { run_id: fields.run_id, langgraph_node: node, langgraph_checkpoint_ns: namespace.join("|") },
+      ]);
+    } else if (method === "updates") {
+      this.chunk(namespace, method, node === undefined ? {} : { [node]: fields.values });
+    } else if (method === "custom") {
+      this.chunk(namespace, method, "name" in fields ? data : fields.payload);
+    } else if (method === "tools") {
+      this.chunk(namespace, method, { ...fields, input: argumentsIn(fields.input) });
+    } else if (method !== "lifecycle") {
+      this.chunk(namespace, method, data);
+    }
+  }
+
+  chunk(namespace: Namespace, mode: string, data: unknown): void {
+    const fields = Object(data) as Json;
+    // The server announces a pause, from what was committed.
+    if ((mode === "values" || mode === "updates") && INTERRUPT in fields) return;
+    if (mode === "messages") return this.#message(namespace, ...(data as [BaseMessage, Json]));
+    if (mode === "tasks") this.#subgraphs.add(namespace.join("|"));
+    const told =
+      (mode === "tasks" || mode === "tools") && fields.error
+        ? { ...fields, error: describeError(fields.error).message }
+        : data;
+    this.#tell(
+      mode,
+      namespace,
+      told,
+      mode === "tasks" && Array.isArray(fields.interrupts) && fields.interrupts.length > 0,
+    );
+  }
+
+  #message(namespace: Namespace, message: BaseMessage, { langgraph_node, langgraph_checkpoint_ns }: Json): void {
+    if (message.type !== "ai") return;
+    const { id, contentBlocks: blocks, usage_metadata: usage } = message as AIMessage;
+    this.#tell("messages", namespace, [
+      { id, blocks, usage, last: !isBaseMessageChunk(message) },
+      { langgraph_node, langgraph_checkpoint_ns },
+    ]);
+  }
+
+  #tell(mode: string, given: Namespace, data: unknown, pauses = false): void {
+    const namespace = given.filter((segment) => segment !== "");
+    // The library puts these under their task and the tasks that called it, which are no subgraphs. Python's does not.
+    const underTask = mode === "messages" || mode === "tools";
+    if (underTask) namespace.pop();
+    while ((underTask || mode === "extension") && namespace.length > 0 && !this.#subgraphs.has(namespace.join("|")))
+      namespace.pop();
+    this.call.tell(pauses ? "pause_event" : "event", undefined, [
+      Buffer.from([mode, ...namespace].join("|")),
+      encode(data),
+    ]);
+  }
+}
+
+/** The library gives a tool's arguments as JSON text, which only the JS SDK would parse. */
+function argumentsIn(input: unknown): unknown {
+  try {
+    return typeof input === "string" && input.startsWith("{") ? JSON.parse(input) : input;
+  } catch {
+    return input;
+  }
+}
