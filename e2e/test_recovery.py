@@ -177,7 +177,7 @@ def crashed(request, language):
     """Maps each selected case to its thread that never crashed, and those that did."""
     selected = [item.callspec.params for item in request.session.items if item.module is request.module]
     cases = {params["case"] for params in selected if params["language"] == language}
-    with Probed(language, N_JOBS_PER_WORKER=1000, CAIRN_LEASE_SECONDS=5) as server:
+    with Probed(language=language, N_JOBS_PER_WORKER=1000, CAIRN_LEASE_SECONDS=5) as server:
         twins = {case: without_crashes(server, case) for case in sorted(cases)}
         talks = [
             Talk(case, server.thread(), cut)

@@ -19,14 +19,14 @@ THREADS = pytest.mark.python_only("JavaScript's nodes have no threads")
 @pytest.fixture(scope="module")
 def server(language):
     """It allows one failed attempt."""
-    with Probed(language, BG_JOB_MAX_RETRIES=1, N_JOBS_PER_WORKER=40, CAIRN_LEASE_SECONDS=5) as started:
+    with Probed(language=language, BG_JOB_MAX_RETRIES=1, N_JOBS_PER_WORKER=40, CAIRN_LEASE_SECONDS=5) as started:
         yield started
 
 
 @pytest.fixture(scope="module")
 def strict(language):
     """Any attempt that counts as failed ends its run."""
-    with Probed(language, BG_JOB_MAX_RETRIES=0, BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS=3600) as started:
+    with Probed(language=language, BG_JOB_MAX_RETRIES=0, BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS=3600) as started:
         yield started
 
 
