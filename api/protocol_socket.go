@@ -78,7 +78,7 @@ func (s *Server) openSocket(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
+	if !isWebSocket(r) {
 		w.Header().Set("Upgrade", "websocket")
 		writeDetail(w, http.StatusUpgradeRequired, "GET opens a WebSocket here; for server-sent events, POST the filter")
 		return nil
@@ -264,18 +264,25 @@ func (c *socket) answer(f frame) error {
 }
 
 func (c *socket) carryOut(command protocol.Command) (result commandResult, err error) {
+	// Credentials expire and are revoked, and a socket can stay open for days.
+	r := c.r.WithContext(c.r.Context())
+	caller, err := c.server.identify(r)
+	if err != nil {
+		return result, err
+	}
+	r = r.WithContext(context.WithValue(auth.WithActor(r.Context(), caller.Actor), visitKey{}, &visit{server: c.server, caller: caller}))
 	switch command.Method {
 	case "subscription.subscribe":
-		result.body, err = c.subscribe(command.Params)
+		result.body, err = c.subscribe(r, command.Params)
 	case "subscription.unsubscribe":
 		result.body, err = struct{}{}, c.unsubscribe(command.Params)
 	default:
-		return c.server.carryOut(commandCall{Command: command, r: c.r, thread: c.thread})
+		return c.server.carryOut(commandCall{Command: command, r: r, thread: c.thread})
 	}
 	return result, err
 }
 
-func (c *socket) subscribe(params jsonx.Object) (result subscribeResult, err error) {
+func (c *socket) subscribe(r *http.Request, params jsonx.Object) (result subscribeResult, err error) {
 	filter, err := paramsOf[protocol.Filter](params)
 	if err != nil {
 		return result, err
@@ -283,9 +290,9 @@ func (c *socket) subscribe(params jsonx.Object) (result subscribeResult, err err
 	if len(c.subscriptions) >= mostSubscriptions {
 		return result, fault.New(fault.Invalid, "a WebSocket takes at most %d subscriptions: unsubscribe from some", mostSubscriptions)
 	}
-	caller, err := callerFor(c.r, auth.ThreadsRead)
+	caller, err := callerFor(r, auth.ThreadsRead)
 	if err == nil && c.feed == nil {
-		c.feed, err = c.server.subscribe(c.r, caller, filter)
+		c.feed, err = c.server.subscribe(r, caller, filter)
 	} else if err == nil {
 		err = c.feed.Confirm(c.r.Context(), caller)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/resources"
 )
@@ -51,6 +52,9 @@ func (r *Runner) Subscribe(ctx context.Context, caller auth.Caller, id uuid.UUID
 	if err != nil {
 		f.Close()
 		return nil, err
+	}
+	if !f.endDue.IsZero() && time.Since(f.thread.UpdatedAt) > time.Minute {
+		f.endDue = time.Now() // no event can still be on its way
 	}
 	return f, nil
 }
@@ -119,13 +123,21 @@ func (f *ThreadFeed) look(ctx context.Context) error {
 	}
 	f.thread, f.changed, f.endDue = thread, changed, time.Time{}
 	if !thread.Busy() {
-		f.endDue = time.Now().Add(tailPatience - max(time.Since(thread.UpdatedAt), 0))
+		f.endDue = time.Now().Add(tailPatience)
 	}
 	return nil
 }
 
 // Next waits for events. When ctx ends nothing is lost, and Next may be called again.
 func (f *ThreadFeed) Next(ctx context.Context) (batch []events.Event, err error) {
+	err = db.Retry(ctx, func() (err error) {
+		batch, err = f.next(ctx)
+		return err
+	})
+	return batch, err
+}
+
+func (f *ThreadFeed) next(ctx context.Context) (batch []events.Event, err error) {
 	for len(f.held) == 0 {
 		if f.held, err = f.fetch(ctx); err != nil {
 			return nil, err
