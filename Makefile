@@ -29,7 +29,7 @@ chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s
 
 lint: ## Check the Go, Python and TypeScript source
-	@scripts/install golangci-lint python node-modules worker-modules web-modules
+	@scripts/install golangci-lint python node-modules worker-modules web-modules chat-modules
 	.tools/bin/golangci-lint run
 	scripts/lint-docker
 	$(VENV)/ruff check
@@ -37,8 +37,9 @@ lint: ## Check the Go, Python and TypeScript source
 	$(VENV)/mypy --strict workers/python/cairn_worker
 	@# One by one, because examples may share module names.
 	for example in examples/*/; do \
-		[ -z "$$(find "$$example" -name "*.py")" ] || $(VENV)/mypy --strict "$$example" || exit; \
+		[ -z "$$(find "$$example" -name node_modules -prune -o -name "*.py" -print)" ] || $(VENV)/mypy --strict "$$example" || exit; \
 	done
 	npm --prefix e2e/js run lint
 	npm --prefix web run lint
+	npm --prefix examples/chat run lint
 	npm --prefix workers/js run lint

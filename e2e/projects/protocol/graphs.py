@@ -14,6 +14,7 @@ from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.tools import tool
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.stream import StreamChannel, StreamTransformer
 from langgraph.types import interrupt
 
@@ -110,7 +111,7 @@ def saying(text):
 async def report(state):
     get_stream_writer()({"done": 1})
     get_stream_writer()({"name": "progress", "payload": 50})
-    return {"messages": [AIMessage("", tool_calls=[{"name": "shout", "args": {"text": "a"}, "id": "call_1"}])]}
+    return {"messages": [AIMessage("reported")]}
 
 
 class Steps(StreamTransformer):
@@ -133,3 +134,13 @@ both = side_by_side(left=asking("left"), right=asking("right"))
 chorus = side_by_side(left=saying("a b c d e"), right=saying("1 2 3 4 5"))
 custom = chain(("report", report), transformers=[Steps])
 stepwise = chain(("speak", speak), ("last", saying("bye")), interrupt_before=["last"])
+
+
+class WithoutEventStream(CompiledStateGraph):
+    """As in the releases of the library that lack astream_events(version="v3")."""
+
+    _apregel_stream_v3 = property()
+
+
+plain = create_agent(Model(), tools=[shout])
+plain.__class__ = WithoutEventStream

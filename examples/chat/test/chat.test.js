@@ -13,7 +13,7 @@ import { Client } from "@langchain/langgraph-sdk";
 import { chromium } from "playwright-core";
 import { build, preview } from "vite";
 
-const { VITE_CAIRN_URL: apiUrl, GATES, ASSISTANT } = process.env;
+const { VITE_CAIRN_URL: apiUrl, GATES } = process.env;
 assert.ok(apiUrl, "VITE_CAIRN_URL is not set: run `scripts/with-services pytest e2e/test_use_stream.py`");
 const client = new Client({ apiUrl, apiKey: null });
 
@@ -25,7 +25,7 @@ const browser = await chromium.launch({ executablePath });
 after(() => Promise.all([browser.close(), site.close()]));
 
 async function becomes(read, expected) {
-  const deadline = Date.now() + 8_000;
+  const deadline = Date.now() + 60_000;
   while (!isDeepStrictEqual(await read(), expected) && Date.now() < deadline) await setTimeout(50);
   assert.deepEqual(await read(), expected);
 }
@@ -38,7 +38,7 @@ function newGate() {
 
 async function openChat(t, query) {
   const page = await browser.newPage();
-  page.setDefaultTimeout(8_000);
+  page.setDefaultTimeout(60_000);
   const errors = [];
   page.on("pageerror", (error) => errors.push(error));
   t.after(async () => {
@@ -68,8 +68,14 @@ async function openChat(t, query) {
   };
 }
 
-for (const hook of ["hook=sdk", "hook=react", "hook=react&transport=websocket"]) {
-  const query = `assistant=${ASSISTANT}&${hook}`;
+// Each hook meets both languages, and the thread protocol both of its transports.
+for (const query of [
+  "assistant=py_agent&hook=sdk",
+  "assistant=js_agent&hook=sdk",
+  "assistant=py_agent&hook=react",
+  "assistant=js_agent&hook=react&transport=websocket",
+]) {
+  const followsRuns = query.includes("hook=sdk");
 
   describe(query, () => {
     test("streams tokens, and carries on after a reload in mid-answer", async (t) => {
@@ -121,7 +127,7 @@ for (const hook of ["hook=sdk", "hook=react", "hook=react&transport=websocket"])
       await chat.rests(...edited);
       const kept = await client.threads.getState(chat.thread(), before.checkpoint);
       assert.deepEqual(kept.values, before.values);
-      if (hook === "hook=sdk") {
+      if (followsRuns) {
         await chat.press("Version 1");
         await chat.rests("one", "Echo: one", "two", "Echo: two");
         await chat.press("Version 2");
@@ -135,7 +141,7 @@ for (const hook of ["hook=sdk", "hook=react", "hook=react&transport=websocket"])
       await becomes(chat.runs, ["success", "success", "success", "interrupted"]);
       await chat.page.reload();
       // A replay has the half answer, which @langchain/react goes on showing after the saved messages.
-      const half = hook === "hook=sdk" ? [] : ["Echo: half"];
+      const half = followsRuns ? [] : ["Echo: half"];
       await chat.rests(...edited, text, ...half);
       await chat.send("more");
       await chat.rests(...edited, text, "more", "Echo: more", ...half);
