@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/decode"
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
@@ -58,34 +60,61 @@ func callerForValue(r *http.Request, event auth.Event, value jsonx.Object) (auth
 	return callerOf(r).With(event, filter), nil
 }
 
-// peekBody leaves the body for the route to read again.
-func peekBody(r *http.Request) (json.RawMessage, error) {
+// peekBody decodes the body, and leaves it for the route to read again.
+func peekBody(r *http.Request, into any) (json.RawMessage, error) {
 	raw, err := readBody(r)
-	setBody(r, raw)
+	if setBody(r, raw); err == nil {
+		err = decode.JSON(raw, into)
+	}
 	return raw, err
 }
 
 // needsBody raises an event about a body of type T, whose metadata it may rewrite.
 func needsBody[T any](event auth.Event) access {
 	return access{admit: func(_ *Server, r *http.Request) (auth.Caller, error) {
-		raw, err := readBody(r)
-		if err == nil {
-			// First, so that handlers get only what their types promise.
-			err = decode.JSON(raw, new(T))
-		}
+		// First, so that handlers get only what their types promise.
+		raw, err := peekBody(r, new(T))
 		if err != nil {
 			return auth.Nobody, err
 		}
 		body := jsonx.AsObject(raw)
-		if event == auth.AssistantsCreate && jsonx.IsNull(body["assistant_id"]) {
-			body["assistant_id"] = jsonx.Encode(uuid.New())
-		}
 		value := event.ValueIn(body)
 		caller, err := callerForValue(r, event, value)
 		body["metadata"] = value["metadata"]
 		setBody(r, body.JSON())
 		return caller, err
 	}}
+}
+
+// admitNewAssistant gives it its id first, for the handlers to see.
+func admitNewAssistant(s *Server, r *http.Request) (auth.Caller, error) {
+	var request resources.NewAssistant
+	raw, err := peekBody(r, &request)
+	if err != nil {
+		return auth.Nobody, err
+	}
+	id := *cmp.Or(request.ID, new(uuid.New()))
+	named := jsonx.Object{"assistant_id": jsonx.Encode(id)}
+	setBody(r, jsonx.Merge(jsonx.AsObject(raw), named).JSON())
+	caller, err := needsBody[resources.NewAssistant](auth.AssistantsCreate).admit(s, r)
+	if err != nil || request.IfExists != "do_nothing" {
+		return caller, err
+	}
+	_, absent := s.options.Assistants.Get(r.Context(), auth.Caller{}, id.String())
+	caller.Assistants, err = ifFound(r, absent, caller.Assistants, auth.AssistantsRead, named)
+	return caller, err
+}
+
+// ifFound adds the filter of a read to that of a create which will answer with what exists already.
+// A create handler that only stamps metadata would otherwise hand out other people's resources.
+func ifFound(r *http.Request, lookup error, created auth.Filter, read auth.Event, value jsonx.Object) (auth.Filter, error) {
+	if fault.Is(lookup, fault.NotFound) {
+		return created, nil
+	} else if lookup != nil {
+		return auth.Filter{}, lookup
+	}
+	readable, err := callerOf(r).Authorize(r.Context(), read, value)
+	return created.And(readable), err
 }
 
 // callerForNewThread raises threads.create, which may rewrite the thread's metadata.
@@ -104,6 +133,10 @@ func callerForNewThread(r *http.Request, request *resources.NewThread) (auth.Cal
 		value["ttl"] = jsonx.Encode(request.TTL)
 	}
 	filter, err := callerOf(r).Authorize(r.Context(), auth.ThreadsCreate, value)
+	if err == nil && request.IfExists == "do_nothing" {
+		_, absent := visitOf(r).server.options.Threads.Get(r.Context(), auth.Caller{}, *request.ID)
+		filter, err = ifFound(r, absent, filter, auth.ThreadsRead, jsonx.Object{"thread_id": jsonx.Encode(request.ID)})
+	}
 	if err != nil {
 		return auth.Nobody, err
 	}
@@ -130,7 +163,7 @@ func admitCopy(s *Server, r *http.Request) (auth.Caller, error) {
 
 // admitPrune raises threads.delete for each thread, since either strategy destroys history.
 func admitPrune(_ *Server, r *http.Request) (auth.Caller, error) {
-	raw, err := peekBody(r)
+	raw, err := peekBody(r, new(jsonx.Object))
 	if err != nil {
 		return auth.Nobody, err
 	}
@@ -169,10 +202,7 @@ func admitAssistantDeletion(_ *Server, r *http.Request) (auth.Caller, error) {
 func admitLatestVersion(_ *Server, r *http.Request) (auth.Caller, error) {
 	choice, err := queryOf[versionChoice](r)
 	if !r.URL.Query().Has("version") {
-		var raw json.RawMessage
-		if raw, err = peekBody(r); err == nil {
-			err = decode.JSON(raw, &choice)
-		}
+		_, err = peekBody(r, &choice)
 	}
 	if err != nil {
 		return auth.Nobody, err
@@ -196,10 +226,7 @@ func admitCancel(_ *Server, r *http.Request) (auth.Caller, error) {
 	query, err := queryOf[cancelQuery](r)
 	var choice cancelChoice
 	if err == nil && !hasParameter(r, "run_id") {
-		var raw json.RawMessage
-		if raw, err = peekBody(r); err == nil {
-			err = decode.JSON(raw, &choice)
-		}
+		_, err = peekBody(r, &choice)
 	}
 	if err != nil {
 		return auth.Nobody, err

@@ -13,7 +13,7 @@ var agentServerAccess = map[string]access{
 	"HEAD /ok":  forAnyone,
 	"GET /info": forAnyone,
 
-	"POST /assistants":                                     needsBody[resources.NewAssistant](auth.AssistantsCreate),
+	"POST /assistants":                                     {admit: admitNewAssistant},
 	"POST /assistants/search":                              needsBody[resources.AssistantSearch](auth.AssistantsSearch),
 	"POST /assistants/count":                               needsBody[resources.AssistantFilter](auth.AssistantsSearch),
 	"GET /assistants/{assistant_id}":                       needs(auth.AssistantsRead),

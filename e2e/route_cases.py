@@ -50,6 +50,8 @@ CASES = {
     "GET /ready": PUBLIC,
     "GET /info": PUBLIC,
     "GET /whoami": PUBLIC,
+    "GET /console": PUBLIC,
+    "GET /console/*": PUBLIC,
     "GET /metrics": Case(admins_only=True),
     "GET /stats": Case(bob_gets=lambda stats: not any(stats["threads"].values()) and not stats["queue"]["scheduled"]),
     "GET /stats/storage": Case(bob_gets=lambda stats: stats["threads"] == 0),

@@ -310,6 +310,14 @@ def test_anyone_may_run_a_default_assistant_and_only_a_real_one(user):
     assert user("POST /runs/wait", {"assistant_id": posing}, **closed).status_code == 403
 
 
+def test_a_create_does_not_hand_out_what_a_read_would_not(user):
+    for resource in ("threads", "assistants"):
+        body = {resource[:-1] + "_id": str(uuid.uuid4()), "graph_id": "agent", "if_exists": "do_nothing"}
+        hidden = {f"{resource}_read": {"return": {"owner": "eve"}}}
+        assert [user(f"POST /{resource}", body, **hidden).status_code for _ in range(2)] == [200, 409]
+        ok(user(f"POST /{resource}", body))
+
+
 def test_a_reader_cannot_cancel_by_leaving(user):
     thread = user.thread()
     run = ok(user(f"POST /threads/{thread}/runs", RUN | {"after_seconds": 1e6}))["run_id"]
