@@ -117,6 +117,15 @@ def test_a_run_whose_server_died_after_restoring_does_not_go_on(server, occasion
     assert questions(server, thread) == asked
 
 
+def test_the_failure_policy_leaves_damage_alone(serve):
+    server = serve("integrity", env={"CAIRN_AUTO_RESTORE": "failure"})
+    thread = paid_thread(server, 1)
+    flip(server, records(server, thread, CHECKPOINT)[-1])
+    stored = records(server, thread)
+    assert pay(server, thread, 2)["__error__"].keys() == {"error", "message"}
+    assert records(server, thread) == stored
+
+
 def test_the_scrub_reports_damage_and_changes_nothing(server):
     sound, damaged = paid_thread(server, 1), paid_thread(server, 1)
     flip(server, records(server, damaged, CHECKPOINT)[-1])

@@ -39,7 +39,7 @@ func (c *verifyCommand) verify(ctx context.Context) (damaged int, err error) {
 		return 0, err
 	}
 	defer opened.database.close()
-	err = opened.with(ctx, func(s *services) error {
+	err = opened.readOnly().with(ctx, func(s *services) error {
 		selection := resources.Selection{IDs: c.Threads}
 		total, err := s.runner.CountSelected(ctx, selection)
 		if err != nil {

@@ -18,6 +18,7 @@ from chaos.faults import Faults
 from chaos.load import PATIENCE, Load
 from harness import ROOT, Server, eventually
 from infrastructure import Mongo, Postgres
+from integrity_support import verify
 from replicas import start_together
 
 SEED = os.environ.get("CHAOS_SEED", "1")
@@ -59,6 +60,8 @@ def run_chaos(*, runs, faults, kinds=Faults.KINDS, fsync=False):
             reach(runs)
         elapsed = time.monotonic() - began
         found = checker.violations([replica.client for replica in serving], load.conversations)
+        for (thread,) in first.sql("SELECT thread_id FROM threads"):
+            found += [f"thread {thread}: {damage['detail']}" for damage in verify(serving[0], thread)["damage"]]
         (retried,) = first.sql("SELECT count(*) FROM runs WHERE attempt > 1")[0]
     print(summary(load, schedule, retried, elapsed, found))
     assert retried, "no fault hit a run"
