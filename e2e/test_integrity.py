@@ -1,13 +1,14 @@
 """Damage is found and never served, and a restore lets the thread run on."""
 
 import json
+import shutil
 import subprocess
 import uuid
 from importlib.metadata import version
 
 import pytest
 
-from harness import BINARY, Server
+from harness import BINARY, PROJECTS, Server
 from integrity_support import (
     CHECKPOINT,
     LEDGER,
@@ -361,3 +362,21 @@ def test_a_thread_can_leave_a_node_that_is_gone(server, way_on):
         parts = list(server.client.runs.stream(thread, "remodelled", config=new, stream_mode="tasks", **request))
         assert {part.data["name"] for part in parts if part.event == "tasks"} == {"sign_off"}
         assert server.client.runs.list(thread)[0]["status"] == "success"
+
+
+def test_the_projects_own_saver_gets_what_needs_no_hashes(serve, tmp_path):
+    for project in ("own_saver", "integrity"):
+        shutil.copytree(PROJECTS / project, tmp_path, dirs_exist_ok=True)
+    config = json.loads((tmp_path / "langgraph.json").read_text()) | {"checkpointer": {"path": "./savers.py:sqlite"}}
+    (tmp_path / "langgraph.json").write_text(json.dumps(config))
+    with pytest.raises(AssertionError, match="CAIRN_AUTO_RESTORE: not available with the project's own checkpointer"):
+        serve(tmp_path, backend="postgres", env={"CAIRN_AUTO_RESTORE": "damage"})
+
+    server = serve(tmp_path, backend="postgres")
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "remodelled", input={"topic": "a"})
+    assert history(server, thread)[0]["metadata"]["assistant_version"] == 1
+    renamed = {"configurable": {"node": "sign_off"}}
+    assert answer(server, thread, "yes", "remodelled", config=renamed)["__error__"]["error"] == "MissingNodeError"
+    found = verify(server, thread, load=True)
+    assert (found["ok"], found["hashes_checked"], found["load"]["ok"]) == (False, False, False)
