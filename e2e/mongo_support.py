@@ -46,11 +46,12 @@ def client(server):
     return pymongo.MongoClient(server, serverSelectionTimeoutMS=60_000)
 
 
-def stored_records(database):
+def stored_records(database, thread=None):
     """Maps (thread, seq) to a record's row. It has those that count, and whatever is left of deleted threads."""
     heads = {head["_id"]: head for head in database.cairn_heads.find({"deleted": None})}
     rows = {}
-    for document in sorted(database.cairn_records.find(), key=lambda document: document.get("part", 0)):
+    documents = database.cairn_records.find({} if thread is None else {"thread": thread})
+    for document in sorted(documents, key=lambda document: document.get("part", 0)):
         head, key = heads.get(document["thread"]), (document["thread"], document["seq"])
         if head and (
             document["version"] > head["version"]

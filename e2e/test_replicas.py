@@ -9,6 +9,7 @@ import pytest
 
 from harness import Server, eventually
 from infrastructure import PgBouncer, Postgres, Valkey
+from mongo_support import stored_records
 from replicas import (
     Job,
     frozen,
@@ -293,6 +294,7 @@ def test_a_frozen_replica_writes_nothing_after_the_takeover(cluster, tmp_path):
         key = "(SELECT storage_key FROM cairn.threads WHERE thread_id = %s)"
         return (
             cluster.sql(f"SELECT * FROM cairn.checkpoint_records WHERE storage_key = {key} ORDER BY seq", thread),
+            cluster.left.mongo is not None and stored_records(cluster.left.mongo, cluster.sql(key, thread)[0][0]),
             cluster.sql("SELECT * FROM cairn.threads JOIN cairn.runs USING (thread_id) WHERE thread_id = %s", thread),
             read_all(cluster.left, run, after=-1),
         )

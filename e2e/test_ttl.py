@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+import harness
 from harness import Server, eventually
 from retention_support import (
     HOUR,
@@ -172,6 +173,7 @@ def test_a_removed_thread_leaves_no_trace(server, dead_hook, removal):
     assert history(server, bystander) == kept
 
 
+@pytest.mark.skipif(harness.BACKEND == "mongo", reason="it stalls the deletion by locking a table")
 def test_no_trace_is_left_when_the_server_is_killed_during_the_sweep(server, dead_hook):
     thread, signs = thread_in_every_table(server, dead_hook)
     with stalled(server, "checkpoint_records") as waiting:
