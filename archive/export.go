@@ -61,7 +61,7 @@ type Exported struct {
 	InUse int
 	// AlteredRecords were left out of threads that work without them.
 	AlteredRecords int
-	// Failed has an error for each thread that was left out, because it is damaged.
+	// Failed has an error for each thread that was left out, because it is damaged or under an abandoned key.
 	Failed []error
 }
 
@@ -136,7 +136,7 @@ func (e *export) threads(ctx context.Context, moment db.Querier, only []uuid.UUI
 	const query = `SELECT thread_id, storage_key FROM cairn.threads WHERE $1::uuid[] IS NULL OR thread_id = ANY($1) ORDER BY storage_key`
 	return each(ctx, moment, pgx.RowToStructByPos[row], query, []any{only}, func(thread row) error {
 		err := e.thread(ctx, moment, thread.Key)
-		if errors.Is(err, checkpoints.ErrDamaged) || errors.Is(err, keyring.ErrAltered) {
+		if errors.Is(err, checkpoints.ErrDamaged) || errors.Is(err, keyring.ErrAltered) || errors.Is(err, keyring.ErrMissingKey) {
 			e.Failed = append(e.Failed, fmt.Errorf("thread %s: %w", thread.ID, err))
 		} else if !fault.Is(err, fault.NotFound) {
 			return err

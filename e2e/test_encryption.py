@@ -194,8 +194,8 @@ def test_the_life_of_a_key(serve, nobody):
     server.stop()
     assert cairn(server, "reencrypt", "--abandon-key", new, LANGGRAPH_AES_KEY=None).returncode == 0
     restart(server, LANGGRAPH_AES_KEY=None, CAIRN_AUTO_RESTORE="damage,failure")
-    for path in ("", "/state", "/runs"):
-        reply = server.http.get(f"/threads/{mixed}{path}")
+    for method, path in [("GET", ""), ("GET", "/runs"), ("GET", "/export"), ("POST", "/verify"), ("POST", "/restore")]:
+        reply = server.http.request(method, f"/threads/{mixed}{path}")
         assert (reply.status_code, f"data is encrypted with key {new}" in reply.text) == (503, True)
     with pytest.raises(Exception, match="an encryption key is missing or wrong"):
         tell(server, mixed, "blind")
@@ -207,3 +207,4 @@ def test_the_life_of_a_key(serve, nobody):
     assert secret.exposed_in() >= HOLDERS
     assert secret.read() == secret.seen
     assert tell(server, mixed, "seeing")["trail"][-2:] == ["last", "seeing"]
+    assert "cairn_restore" not in str(server.client.threads.get_history(mixed, limit=1000))

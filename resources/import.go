@@ -122,7 +122,7 @@ func (r ArchivedRun) kwargs(thread uuid.UUID) (json.RawMessage, error) {
 	given := jsonx.Merge(r.Kwargs)
 	maps.DeleteFunc(given, func(name string, _ json.RawMessage) bool { return strings.EqualFold(name, actorKwarg) })
 	if err := json.Unmarshal(given.JSON(), &kwargs); err != nil {
-		return nil, fmt.Errorf("kwargs: %.200s", err)
+		return nil, fmt.Errorf("kwargs: %w", err)
 	}
 	configurable := jsonx.Merge(kwargs.Configurable(), jsonx.Object{"thread_id": jsonx.Encode(thread), "run_id": jsonx.Encode(r.ID)})
 	maps.DeleteFunc(configurable, func(name string, _ json.RawMessage) bool { return strings.HasPrefix(name, "langgraph_auth_") })

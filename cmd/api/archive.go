@@ -72,7 +72,7 @@ func (c *exportCommand) Run(signals signals) error {
 		fmt.Fprintf(os.Stderr, "Damaged records of older checkpoints left out: %d. `cairn verify` names them.\n", done.AlteredRecords)
 	}
 	if len(done.Failed) > 0 {
-		return fmt.Errorf("the archive lacks these threads; restore them and export again:\n%w", errors.Join(done.Failed...))
+		return fmt.Errorf("the archive lacks the threads that cannot be read:\n%w", errors.Join(done.Failed...))
 	}
 	return nil
 }

@@ -47,12 +47,12 @@ func work(server, thread string, tasks []string, pace time.Duration) error {
 	}
 	checkpoints := server + "/threads/" + thread + "/checkpoints"
 	var head checkpoint
-	err := call(http.MethodGet, checkpoints+"/latest", nil, &head)
-	if errors.Is(err, errNotFound) {
+	switch err := call(http.MethodGet, checkpoints+"/latest", nil, &head); {
+	case errors.Is(err, errNotFound):
 		head.Values.Todo = tasks
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else {
+	default:
 		fmt.Printf("resuming after step %d\n", len(head.Values.Done))
 	}
 
