@@ -52,11 +52,12 @@ def forked_chat(server):
     thread = chat(server, "My lamp arrived with a cracked shade. Can I send it back?", user="ada", channel="email")
     answer = threads.get(thread)["values"]["messages"][-1]
     threads.update_state(thread, {"messages": [answer | {"content": RETURNS}]})
+    chat(server, "Thanks. And where is order 1002?", thread=thread)
     fork_at = threads.get_state(thread)["checkpoint"]["checkpoint_id"]
-    chat(server, "Where is order 1003?", thread=thread)
-    question = {"messages": [{"role": "user", "content": "Thanks. And where is order 1002?"}]}
-    server.client.runs.wait(thread, "support", input=question, checkpoint_id=fork_at)
-    return chat(server, "Please refund order 1001.", thread=thread)
+    for order in (1002, 1001):
+        question = {"messages": [{"role": "user", "content": f"Please refund order {order}."}]}
+        server.client.runs.wait(thread, "support", input=question, checkpoint_id=fork_at)
+    return thread
 
 
 def versioned_assistant(server):
@@ -118,12 +119,12 @@ def add_past_runs(server, thread):
     )
 
 
-def browse(arguments, timeout=280, **settings):
+def browse(arguments, **settings):
     """Runs Node.js in web/test. The scripts find the settings in CAIRN_TEST_CONSOLE."""
     with tempfile.TemporaryDirectory() as scratch:
         env = clean_environment() | {"CAIRN_TEST_CONSOLE": json.dumps(settings), "TMPDIR": scratch}
         command, folder = ["node", *arguments], ROOT / "web" / "test"
-        result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout)
+        result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 

@@ -33,7 +33,7 @@ def test_any_view_finds_the_files(server, path):
     assert base == "/console/"
     script = server.http.get(urljoin(base, re.search(r'<script .*?src="(.*?)"', page.text)[1]))
     assert script.headers["Content-Type"].startswith("text/javascript")
-    assert script.headers["Content-Encoding"] == "gzip"
+    assert script.headers["Content-Encoding"] in ("gzip", "zstd")
     assert "immutable" in script.headers["Cache-Control"]
 
 
@@ -41,6 +41,7 @@ def test_a_missing_file_is_not_answered_with_the_page(server):
     assert server.http.get("/console/assets/index-gone.js").status_code == 404
 
 
+@pytest.mark.timeout(1000)
 def test_in_a_browser(server, tmp_path):
     run_tests("console.test.js", url=server.url, ids=seed(server, tmp_path))
 

@@ -144,6 +144,7 @@ func greet(url string, project *config.Project, settings config.Settings, dataDi
 Cairn is serving %s
 
   API      %s
+  Console  %[2]s/console
   Studio   https://smith.langchain.com/studio/?baseUrl=%[2]s
   Data     %s
 

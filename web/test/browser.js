@@ -22,7 +22,7 @@ export async function newTab(browser, options = {}) {
   };
   const page = await browser.newPage({ ...defaults, ...options });
   const url = options.baseURL ?? settings.url;
-  page.setDefaultTimeout(settings.timeout ?? 60_000);
+  page.setDefaultTimeout(60_000);
   page.problems = [];
   page.on("console", (message) => {
     if (["error", "warning"].includes(message.type()))

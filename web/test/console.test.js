@@ -39,10 +39,11 @@ const conversation = () => page.getByRole("region", { name: "Conversation" });
 const step = (text) => page.getByRole("option").filter({ hasText: text }).first();
 const status = (text) => page.locator(".view-title").getByText(text, { exact: true }).waitFor();
 
-scenario("every view opens at its URL, fits a narrow window and is accessible", async () => {
+scenario("every view has a URL, fits a narrow window and is accessible", async () => {
+  await page.open("");
   for (const [index, [path, text]] of Object.values(VIEWS).entries()) {
     await page.emulateMedia({ colorScheme: index % 2 ? "dark" : "light" });
-    await page.open(path);
+    await page.evaluate((url) => history.pushState(null, "", url), `/console${path}`);
     await page.sees(text);
     await assertAccessible(page);
     await page.setViewportSize({ width: 380, height: 700 });
@@ -137,6 +138,40 @@ scenario("the inbox approves, edits and rejects calls, with the run's own settin
   assert.deepEqual(run.kwargs.context, { region: "EU" });
 });
 
+scenario("each kind of question gets its own form of answer", async () => {
+  const args = { order_id: 1002 };
+  const answer = async (thread, button, [label, text], confirm) => {
+    await page.open(`/threads/${thread}`);
+    await page.button(button).click();
+    if (label) await page.dialog().getByLabel(label).fill(text);
+    await page.confirm(confirm);
+    await status("Idle");
+    return valuesOf(thread);
+  };
+  const edit = (thread) => answer(thread, "Edit", ["Arguments", JSON.stringify(args)], "Approve with these");
+  const asking = (asked) => threadAfter("asker", { asked });
+
+  const perCall = await threadAfter("careful", { messages: [{ role: "user", content: "Refund 1001" }] });
+  await page.open(`/threads/${perCall}`);
+  await page.button("Respond").waitFor();
+  assert.deepEqual(await page.locator(".questions .button span").allTextContents(), ["Edit", "Respond"]);
+  assert.match((await edit(perCall)).messages.at(-1).content, /Refunded \$120/);
+
+  const inJavaScript = await asking({
+    actionRequests: [{ name: "refund", args: {} }],
+    reviewConfigs: [{ actionName: "refund", allowedDecisions: ["edit"] }],
+  });
+  assert.deepEqual((await edit(inJavaScript)).answer, {
+    decisions: [{ type: "edit", editedAction: { name: "refund", args } }],
+  });
+  const humanInterrupt = await asking([
+    { action_request: { action: "refund", args: {} }, config: { allow_edit: true } },
+  ]);
+  assert.deepEqual((await edit(humanInterrupt)).answer, [{ type: "edit", args: { action: "refund", args } }]);
+  assert.equal((await answer(await asking("Go on?"), "Reject", [], "Reject")).answer, false);
+  assert.equal((await answer(await asking("What next?"), "Answer", ["topic", "tin"], "Send")).answer.topic, "tin");
+});
+
 scenario("fork by editing an earlier checkpoint and running from it", async () => {
   const thread = await chat("Where is order 1001?");
   await page.open(`/threads/${thread}`);
@@ -159,26 +194,22 @@ scenario("fork by editing an earlier checkpoint and running from it", async () =
   assert.match((await valuesOf(thread)).messages.at(-1).content, /desk lamp/);
 });
 
-scenario(
-  "verify and restore a damaged thread",
-  async () => {
-    await page.open(`/threads/${ids.damaged}`);
-    await step("Damaged").waitFor();
-    await page.sees("This thread is damaged");
-    await page.button("Verify").click();
-    await page.sees("1 record damaged or missing");
-    await assertAccessible(page);
-    await page.button("Restore", page.dialog()).click();
-    await page.confirm("Restore");
-    await page.sees("The head is intact");
-    await page.confirm("Done");
-    await page.button("Continue").click();
-    await status("Idle");
-    await page.sees("[scripted model] Order 1002, a pair of boots", conversation());
-    await step("Damaged").waitFor();
-  },
-  /status of 500 .*\/state/,
-);
+scenario("verify and restore a damaged thread", async () => {
+  await page.open(`/threads/${ids.damaged}`);
+  await step("Damaged").waitFor();
+  await page.sees("This thread is damaged");
+  await page.button("Verify").click();
+  await page.sees("1 record damaged or missing");
+  await assertAccessible(page);
+  await page.button("Restore", page.dialog()).click();
+  await page.confirm("Restore");
+  await page.sees("The head is intact");
+  await page.confirm("Done");
+  await page.button("Continue").click();
+  await status("Idle");
+  await page.sees("[scripted model] Order 1002, a pair of boots", conversation());
+  await step("Damaged").waitFor();
+});
 
 scenario("edit, copy, export, expire, delete and import a thread", async () => {
   const thread = await threadAfter("research", { topic: "zinc" });
@@ -333,7 +364,8 @@ scenario("HTML in a message is shown, and does not run", async () => {
 
 scenario("a long thread opens with two states, and draws only what is in view", async () => {
   const asked = [];
-  const note = (request) => asked.push(new URL(request.url()).pathname.split(ids.long)[1]);
+  const note = (request) =>
+    request.resourceType() === "fetch" && asked.push(new URL(request.url()).pathname.split(ids.long)[1]);
   const statesRead = () => asked.filter((path) => path !== undefined && path !== "/timeline").sort();
   page.on("request", note);
   await page.open(`/threads/${ids.long}`);

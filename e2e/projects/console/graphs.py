@@ -6,11 +6,16 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
 from pydantic import BaseModel, Field
+
+from agent import refund_order
+from scripted_model import ScriptedModel
 
 SOURCES = ["news", "filings", "papers"]
 
@@ -125,3 +130,23 @@ async def speak(state):
 
 
 slow_talker = StateGraph(MessagesState).add_node(speak).add_edge(START, "speak").compile()
+
+
+per_call = HumanInTheLoopMiddleware(
+    {"refund_order": {"allowed_decisions": ["edit", "respond"]}}, interrupt_mode="per_call"
+)
+careful = create_agent(ScriptedModel(), tools=[refund_order], middleware=[per_call])
+
+
+class Question(TypedDict, total=False):
+    asked: object
+    answer: object
+
+
+def ask(state):
+    if state["asked"] == "What next?":
+        return {"answer": interrupt(state["asked"], response_schema=Brief).model_dump()}
+    return {"answer": interrupt(state["asked"])}
+
+
+asker = StateGraph(Question).add_node(ask).add_edge(START, "ask").compile()

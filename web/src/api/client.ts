@@ -31,7 +31,7 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is ApiEr
 }
 
 /** A fetch that signs in, keeps large integers, and throws the server's own words. */
-export async function signedFetch(url: string | URL | Request, init?: RequestInit): Promise<Response> {
+async function signedFetch(url: string | URL | Request, init?: RequestInit): Promise<Response> {
   const headers = new Headers(init?.headers);
   const credentials = JSON.parse(sessionStorage.getItem(CREDENTIALS) ?? "{}") as Record<string, string>;
   for (const [name, value] of Object.entries(credentials)) headers.set(name, value);
@@ -53,15 +53,15 @@ export const client = new Client({
 });
 
 /** Calls a route, or uses a field, that the SDK lacks. A Blob is sent as it is. */
-export function send(method: string, path: string, body?: unknown, headers?: HeadersInit): Promise<Response> {
-  if (body === undefined || body instanceof Blob) return signedFetch(API_URL + path, { method, headers, body });
-  const withType = new Headers(headers);
-  withType.set("Content-Type", "application/json");
-  return signedFetch(API_URL + path, { method, headers: withType, body: JSON.stringify(body) });
+export function send(method: string, path: string, body?: unknown, init: RequestInit = {}): Promise<Response> {
+  if (body === undefined || body instanceof Blob) return signedFetch(API_URL + path, { ...init, method, body });
+  const headers = new Headers(init.headers);
+  headers.set("Content-Type", "application/json");
+  return signedFetch(API_URL + path, { ...init, method, headers, body: JSON.stringify(body) });
 }
 
-export async function request<T>(method: string, path: string, body?: unknown): Promise<T> {
-  return (await send(method, path, body)).json() as Promise<T>;
+export async function request<T>(method: string, path: string, body?: unknown, signal?: AbortSignal): Promise<T> {
+  return (await send(method, path, body, { signal })).json() as Promise<T>;
 }
 
 export interface Page<T> {

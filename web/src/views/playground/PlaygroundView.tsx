@@ -3,9 +3,9 @@ import { Bot, FlaskConical, Plus, SlidersHorizontal } from "lucide-react";
 import { useMemo, useState, type ReactNode } from "react";
 import { Link } from "wouter";
 
-import { client, request, threadPath } from "../../api/client";
-import { refreshAll, useAssistants, useHeadState, useSchemas, useThread } from "../../api/queries";
-import type { Durability, RunOptions } from "../../api/runs";
+import { client, threadPath } from "../../api/client";
+import { refreshAll, searchRuns, useAssistants, useHeadState, useSchemas, useThread } from "../../api/queries";
+import { isActive, type Durability, type RunOptions } from "../../api/runs";
 import { duration } from "../../lib/format";
 import { isEmpty, parseObjectField, pretty, type JsonObject } from "../../lib/json";
 import { messagesIn } from "../../lib/messages";
@@ -101,8 +101,9 @@ function Session({ assistant, threadId, settings, onNewThread }: SessionProps): 
     await live.start(id, assistant.assistant_id, { ...settings, ...options });
   };
   const stop = async (): Promise<void> => {
-    const active = await request<{ run_id: string }[]>("POST", "/runs/search", { thread_id: threadId, limit: 1 });
-    for (const { run_id } of active) await client.runs.cancel(threadId, run_id, true);
+    const { items } = await searchRuns({ thread_id: threadId });
+    for (const { run_id } of items.filter(({ status }) => isActive(status)))
+      await client.runs.cancel(threadId, run_id, true);
     await refreshAll();
   };
   return (
@@ -134,7 +135,7 @@ function Session({ assistant, threadId, settings, onNewThread }: SessionProps): 
       <aside className="pane side" aria-label="Progress">
         <header>
           <h2>Graph</h2>
-          <div className="row">
+          <div className="row spacious">
             {live.runId && <Link href={`/runs/${live.runId}`}>Open the run</Link>}
             {threadId && <Link href={threadPath(threadId)}>Open the thread</Link>}
           </div>

@@ -35,7 +35,7 @@ function Attempts({ run }: { run: RunReport }): ReactNode {
       columns={[
         { title: "No.", cell: ({ attempt }) => attempt },
         { title: "Outcome", cell: ({ outcome }) => outcome },
-        { title: "Cause", kind: "wide", cell: ({ reason }) => <span title={reason}>{reason}</span> },
+        { title: "Cause", kind: "wide", cell: ({ reason }) => <div className="wrapped">{reason}</div> },
         { title: "Ended", kind: "minor number", cell: ({ ended_at }) => (ended_at ? moment(ended_at) : NONE) },
       ]}
     />

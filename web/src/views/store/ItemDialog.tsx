@@ -17,7 +17,7 @@ async function write(method: "PUT" | "DELETE", body: object, read: StoreItem | u
       : {}
     : { "If-None-Match": "*" };
   try {
-    await send(method, "/store/items", body, condition);
+    await send(method, "/store/items", body, { headers: condition });
   } catch (cause) {
     // A project's own store has no ETags, and refuses conditions.
     if (hasStatus(cause, 422) && cause.message.startsWith("If-Match"))

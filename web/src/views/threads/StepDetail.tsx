@@ -78,7 +78,7 @@ export function StepDetail({ thread, namespace, step, state }: StepDetailProps):
     toast("Running again from the checkpoint");
   };
   let diff: ReactNode = <Loading />;
-  if (state.error) diff = <p className="muted">This checkpoint cannot be read.</p>;
+  if (state.error || step.damage) diff = <p className="muted">This checkpoint cannot be read.</p>;
   else if (before.error)
     diff = <p className="muted">The checkpoint before it cannot be read: {before.error.message}</p>;
   else if (after && (before.data || !step.parent_checkpoint_id)) {
@@ -107,7 +107,7 @@ export function StepDetail({ thread, namespace, step, state }: StepDetailProps):
             Run from here
           </ConfirmButton>
         )}
-        {namespace === "" && !step.isHead && after && (
+        {namespace === "" && !step.isHead && !step.damage && after && (
           <RestoreButton thread={thread} checkpointId={step.checkpoint_id} />
         )}
       </div>

@@ -155,7 +155,7 @@ function OpenThread({ thread }: { thread: ThreadRow }): ReactNode {
         state={state}
         isHead={isHead}
         namespace={namespace}
-        isDamaged={Boolean(selected?.damage) || verdict?.head_intact === false}
+        isDamaged={selected !== undefined && (selected.damage !== null || damaged.has(selected.checkpoint_id))}
       />
       <aside className="pane side" aria-label="Timeline">
         <header>

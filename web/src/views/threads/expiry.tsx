@@ -30,7 +30,7 @@ export function ExpiryDialog({ threadId, onClose }: Closable & { threadId: strin
     const number = (name: string): number => Number(fieldText(form, name));
     const own = strategy === "delete" ? { refresh_on_activity: form.has("refresh") } : { keep_last: number("keep") };
     const ttl = strategy ? { strategy, ttl: number("length") * number("unit"), ...own } : { enabled: false };
-    await send("PATCH", threadPath(threadId), { ttl }, { Prefer: "return=minimal" });
+    await send("PATCH", threadPath(threadId), { ttl }, { headers: { Prefer: "return=minimal" } });
     toast("Set the thread's TTL");
   };
   return (

@@ -45,7 +45,7 @@ export function useSteps(thread: ThreadRow, namespace: string): Steps {
     steps,
     error: query.error,
     retry: () => void query.refetch(),
-    loadOlder: query.hasNextPage ? () => void query.fetchNextPage({ cancelRefetch: false }) : undefined,
+    loadOlder: query.hasNextPage && !query.error ? () => void query.fetchNextPage({ cancelRefetch: false }) : undefined,
   };
 }
 
@@ -53,9 +53,10 @@ export function useSteps(thread: ThreadRow, namespace: string): Steps {
 export function useStateAt(threadId: string, namespace: string, id: string | null | undefined): UseQueryResult<State> {
   return useQuery({
     queryKey: ["checkpoint", threadId, namespace, id],
-    queryFn: () => {
+    // Holding an arrow key passes many checkpoints, whose reads are then given up.
+    queryFn: ({ signal }) => {
       const checkpoint = { checkpoint_ns: namespace, checkpoint_id: id };
-      return request<State>("POST", threadPath(threadId, "/state/checkpoint"), { checkpoint });
+      return request<State>("POST", threadPath(threadId, "/state/checkpoint"), { checkpoint }, signal);
     },
     enabled: Boolean(id),
     staleTime: Infinity,
