@@ -49,7 +49,11 @@ func (s *storage) Usage(ctx context.Context, thread int64) (Usage, error) {
 	if err != nil {
 		return Usage{}, fmt.Errorf("measure checkpoints: %w", err)
 	}
-	return usage, nil
+	ledgers, err := reader{storage: s, thread: thread}.find(ctx, Filter{Kinds: []Kind{KindLedger}, WithoutData: true})
+	for _, record := range ledgers {
+		usage.CheckpointBytes += int64(record.DataSize)
+	}
+	return usage, err
 }
 
 func (s *storage) Copy(ctx context.Context, from, to, epoch int64, state StateRef, latestOnly bool) (err error) {

@@ -174,9 +174,10 @@ func (t *thread) ids(query checkpoints.Query) (ids []string) {
 	return ids
 }
 
+// usage leaves out the ledgers, which outlive what they list.
 func (t *thread) usage() checkpoints.Usage {
 	t.Helper()
-	usage, err := t.saver.Usage(t.Context(), t.key)
+	usage, err := t.Backend.Usage(t.Context(), t.key)
 	t.ok(err)
 	return usage
 }
