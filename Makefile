@@ -2,13 +2,16 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build web run test test-mongo chaos lint
+.PHONY: help build generate web run test test-mongo chaos lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/cairn
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/cairn ./cmd/api
+
+generate: ## Rewrite openapi/openapi.json from the handlers' annotations
+	go -C openapi/generate run .
 
 web: ## Rebuild the console into web/dist, which is committed
 	@scripts/install web-modules
@@ -31,6 +34,7 @@ chaos: ## Run the long fault tests
 lint: ## Check the Go, Python and TypeScript source
 	@scripts/install golangci-lint python node-modules worker-modules web-modules chat-modules
 	.tools/bin/golangci-lint run
+	cd openapi/generate && ../../.tools/bin/golangci-lint run && go run . -check
 	scripts/lint-docker
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check

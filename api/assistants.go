@@ -25,6 +25,15 @@ func (s *Server) assistantRoutes(on routes) {
 	on(http.MethodPost, "/assistants/{assistant_id}/latest", s.setLatestVersion)
 }
 
+// @Summary Create an assistant
+// @ID createAssistant
+// @Tags Assistants
+// @Param body body resources.NewAssistant true "body"
+// @x-example {"graph_id": "agent", "name": "Support", "context": {"tone": "warm"}}
+// @Success 200 {object} shapes.Assistant "The assistant"
+// @Failure 404 "There is no such graph"
+// @Failure 409 "The id is taken, and `if_exists` is `raise`"
+// @Router /assistants [post]
 func (s *Server) createAssistant(w http.ResponseWriter, r *http.Request) error {
 	body, err := bodyOf[resources.NewAssistant](r)
 	if err != nil {
@@ -34,6 +43,14 @@ func (s *Server) createAssistant(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, assistant.Object().JSON(), err)
 }
 
+// @Summary Search assistants
+// @ID searchAssistants
+// @Tags Assistants
+// @Param body body resources.AssistantSearch false "body"
+// @x-example {"limit": 10}
+// @Success 200 {array} shapes.Assistant "A page of assistants"
+// @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
+// @Router /assistants/search [post]
 func (s *Server) searchAssistants(w http.ResponseWriter, r *http.Request) error {
 	search, err := bodyOf[resources.AssistantSearch](r)
 	if err != nil {
@@ -47,6 +64,13 @@ func (s *Server) searchAssistants(w http.ResponseWriter, r *http.Request) error 
 	return reply(w, list(found, search.Select), nil)
 }
 
+// @Summary Count assistants
+// @ID countAssistants
+// @Tags Assistants
+// @Param body body resources.AssistantFilter false "body"
+// @x-example {"graph_id": "agent"}
+// @Success 200 {integer} integer "How many match"
+// @Router /assistants/count [post]
 func (s *Server) countAssistants(w http.ResponseWriter, r *http.Request) error {
 	filter, err := bodyOf[resources.AssistantFilter](r)
 	if err != nil {
@@ -56,11 +80,24 @@ func (s *Server) countAssistants(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Encode(count), err)
 }
 
+// @Summary Get an assistant
+// @ID getAssistant
+// @Tags Assistants
+// @Success 200 {object} shapes.Assistant "The assistant"
+// @Router /assistants/{assistant_id} [get]
 func (s *Server) getAssistant(w http.ResponseWriter, r *http.Request) error {
 	assistant, err := s.options.Assistants.Get(r.Context(), callerOf(r), pathText(r, "assistant_id"))
 	return reply(w, assistant.Object().JSON(), err)
 }
 
+// @Summary Update an assistant
+// @Description Makes a new version. `metadata` is merged by top-level key, and other fields are replaced.
+// @ID updateAssistant
+// @Tags Assistants
+// @Param body body resources.AssistantPatch true "body"
+// @x-example {"context": {"tone": "formal"}}
+// @Success 200 {object} shapes.Assistant "The new version"
+// @Router /assistants/{assistant_id} [patch]
 func (s *Server) patchAssistant(w http.ResponseWriter, r *http.Request) error {
 	patch, err := bodyOf[resources.AssistantPatch](r)
 	if err != nil {
@@ -70,6 +107,13 @@ func (s *Server) patchAssistant(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, assistant.Object().JSON(), err)
 }
 
+// @Summary Delete an assistant
+// @Description Removes its versions and stops its runs.
+// @ID deleteAssistant
+// @Tags Assistants
+// @Param delete_threads query bool false "Deletes its threads too."
+// @Success 204 "It is deleted"
+// @Router /assistants/{assistant_id} [delete]
 func (s *Server) deleteAssistant(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[struct {
 		DeleteThreads bool `json:"delete_threads"`
@@ -89,6 +133,12 @@ func (s *Server) describe(w http.ResponseWriter, r *http.Request, op string, arg
 	return reply(w, description, err)
 }
 
+// @Summary Draw an assistant's graph
+// @ID getAssistantGraph
+// @Tags Assistants
+// @Param xray query string false "Draws subgraphs too: `true`, or a depth."
+// @Success 200 {object} shapes.Drawing "Nodes and edges"
+// @Router /assistants/{assistant_id}/graph [get]
 func (s *Server) drawGraph(w http.ResponseWriter, r *http.Request) error {
 	var xray any
 	switch text := strings.ToLower(r.URL.Query().Get("xray")); text {
@@ -104,10 +154,29 @@ func (s *Server) drawGraph(w http.ResponseWriter, r *http.Request) error {
 	return s.describe(w, r, "draw", map[string]any{"xray": xray})
 }
 
+// @Summary Get the schemas of an assistant's graph
+// @ID getAssistantSchemas
+// @Tags Assistants
+// @Success 200 {object} shapes.GraphSchemas "JSON Schemas"
+// @Router /assistants/{assistant_id}/schemas [get]
 func (s *Server) getSchemas(w http.ResponseWriter, r *http.Request) error {
 	return s.describe(w, r, "schemas", map[string]any{})
 }
 
+// @Summary Get the schemas of one subgraph
+// @ID getAssistantSubgraph
+// @Tags Assistants
+// @Param namespace path string true "Names of nodes, joined by `|`."
+// @Param recurse query bool false "Includes the subgraphs of subgraphs."
+// @Success 200 {object} map[string]shapes.SubgraphSchemas "JSON Schemas, by namespace"
+// @Router /assistants/{assistant_id}/subgraphs/{namespace} [get]
+
+// @Summary Get the schemas of an assistant's subgraphs
+// @ID getAssistantSubgraphs
+// @Tags Assistants
+// @Param recurse query bool false "Includes the subgraphs of subgraphs."
+// @Success 200 {object} map[string]shapes.SubgraphSchemas "JSON Schemas, by namespace"
+// @Router /assistants/{assistant_id}/subgraphs [get]
 func (s *Server) getSubgraphs(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[struct {
 		Recurse bool `json:"recurse"`
@@ -118,6 +187,13 @@ func (s *Server) getSubgraphs(w http.ResponseWriter, r *http.Request) error {
 	return s.describe(w, r, "subgraphs", map[string]any{"namespace": pathText(r, "namespace"), "recurse": query.Recurse})
 }
 
+// @Summary List an assistant's versions
+// @ID listAssistantVersions
+// @Tags Assistants
+// @Param body body resources.VersionSearch false "body"
+// @x-example {"limit": 10}
+// @Success 200 {array} shapes.Assistant "The versions, highest first"
+// @Router /assistants/{assistant_id}/versions [post]
 func (s *Server) listVersions(w http.ResponseWriter, r *http.Request) error {
 	search, err := bodyOf[resources.VersionSearch](r)
 	if err != nil {
@@ -131,6 +207,14 @@ type versionChoice struct {
 	Version int `json:"version" validate:"required" minimum:"1" maximum:"2147483647"`
 }
 
+// @Summary Choose an assistant's current version
+// @ID setAssistantVersion
+// @Tags Assistants
+// @Param version query int false "Stands in for the body." minimum(1) maximum(2147483647)
+// @Param body body versionChoice false "body"
+// @x-example {"version": 1}
+// @Success 200 {object} shapes.Assistant "The assistant at that version"
+// @Router /assistants/{assistant_id}/latest [post]
 func (s *Server) setLatestVersion(w http.ResponseWriter, r *http.Request) error {
 	read := bodyOf[versionChoice]
 	if r.URL.Query().Has("version") {

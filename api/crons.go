@@ -18,6 +18,22 @@ func (s *Server) cronRoutes(on routes) {
 	on(http.MethodDelete, "/runs/crons/{cron_id}", s.deleteCron)
 }
 
+// @Summary Create a cron on a thread
+// @ID createThreadCron
+// @Tags Crons
+// @Param body body shapes.NewCron true "body"
+// @x-example {"assistant_id": "agent", "schedule": "30 7 * * mon-fri", "timezone": "Europe/Paris", "input": {"messages": ["Any news?"]}}
+// @Success 200 {object} shapes.Cron "The cron"
+// @Router /threads/{thread_id}/runs/crons [post]
+
+// @Summary Create a cron whose runs each get a new thread
+// @ID createCron
+// @Tags Crons
+// @Param body body shapes.NewCron true "body"
+// @x-example {"assistant_id": "agent", "schedule": "30 7 * * mon-fri", "timezone": "Europe/Paris", "input": {"messages": ["Any news?"]}}
+// @Success 200 {object} shapes.Cron "The cron"
+// @Failure 404 "There is no such assistant"
+// @Router /runs/crons [post]
 func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 	thread, err := pathUUID(r, "thread_id")
 	if err != nil {
@@ -41,6 +57,14 @@ func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, cron.Object().JSON(), err)
 }
 
+// @Summary Search crons
+// @ID searchCrons
+// @Tags Crons
+// @Param body body crons.Search false "body"
+// @x-example {"enabled": true, "sort_by": "next_run_date", "sort_order": "asc"}
+// @Success 200 {array} shapes.Cron "A page of crons"
+// @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
+// @Router /runs/crons/search [post]
 func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
 	search, err := bodyOf[crons.Search](r)
 	if err != nil {
@@ -54,6 +78,13 @@ func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, list(found, search.Select), nil)
 }
 
+// @Summary Count crons
+// @ID countCrons
+// @Tags Crons
+// @Param body body crons.Filter false "body"
+// @x-example {"enabled": true}
+// @Success 200 {integer} integer "How many match"
+// @Router /runs/crons/count [post]
 func (s *Server) countCrons(w http.ResponseWriter, r *http.Request) error {
 	filter, err := bodyOf[crons.Filter](r)
 	if err != nil {
@@ -71,11 +102,24 @@ func (s *Server) pathCron(r *http.Request) (crons.Cron, error) {
 	return s.options.Crons.Get(r.Context(), callerOf(r), id)
 }
 
+// @Summary Get a cron
+// @ID getCron
+// @Tags Crons
+// @Success 200 {object} shapes.Cron "The cron"
+// @Router /runs/crons/{cron_id} [get]
 func (s *Server) getCron(w http.ResponseWriter, r *http.Request) error {
 	cron, err := s.pathCron(r)
 	return reply(w, cron.Object().JSON(), err)
 }
 
+// @Summary Update a cron
+// @Description Changes only the fields that are given, whatever their defaults.
+// @ID updateCron
+// @Tags Crons
+// @Param body body shapes.CronPatch true "body"
+// @x-example {"enabled": false}
+// @Success 200 {object} shapes.Cron "The cron"
+// @Router /runs/crons/{cron_id} [patch]
 func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
 	cron, err := s.pathCron(r)
 	if err != nil {
@@ -96,6 +140,12 @@ func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, cron.Object().JSON(), err)
 }
 
+// @Summary Delete a cron
+// @Description Runs that it has started go on.
+// @ID deleteCron
+// @Tags Crons
+// @Success 204 "It is deleted"
+// @Router /runs/crons/{cron_id} [delete]
 func (s *Server) deleteCron(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "cron_id")
 	if err != nil {

@@ -27,6 +27,15 @@ type metricsQuery struct {
 	Format string `json:"format" enums:"prometheus"`
 }
 
+// @Summary Get Prometheus metrics
+// @Description With auth, for admins only.
+// @ID getMetrics
+// @Tags System
+// @Param query query metricsQuery false "query"
+// @Produce plain
+// @Success 200 {string} string "The metrics"
+// @x-answer "cairn_open_streams 3\n"
+// @Router /metrics [get]
 func (s *Server) scrape(w http.ResponseWriter, r *http.Request) error {
 	if _, err := queryOf[metricsQuery](r); err != nil {
 		return err

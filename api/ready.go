@@ -36,6 +36,13 @@ type ServiceHealth struct {
 	Error     string  `json:"error,omitempty"`
 }
 
+// @Summary Check each dependency
+// @ID getReadiness
+// @Tags System
+// @Success 200 {object} Readiness "It is ready"
+// @Failure 503 {object} Readiness "It should be sent no requests"
+// @x-public true
+// @Router /ready [get]
 func (s *Server) ready(w http.ResponseWriter, r *http.Request) error {
 	readiness, status := s.readiness(r.Context()), http.StatusOK
 	if !readiness.OK {

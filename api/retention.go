@@ -53,6 +53,14 @@ type pruneReply struct {
 	BusyThreadIDs []uuid.UUID `json:"busy_thread_ids,omitempty"`
 }
 
+// @Summary Delete threads, or their old checkpoints
+// @ID pruneThreads
+// @Tags Maintenance
+// @Param query query pruneQuery false "query"
+// @Param body body pruneRequest true "body"
+// @x-example {"thread_ids": ["3fa85f64-5717-4562-b3fc-2c963f66afa6"], "strategy": "keep_latest"}
+// @Success 200 {object} pruneReply "What was done"
+// @Router /threads/prune [post]
 func (s *Server) pruneThreads(w http.ResponseWriter, r *http.Request) error {
 	body, err := readPrune(r)
 	if err != nil {
@@ -76,6 +84,14 @@ type copyOptions struct {
 	LatestOnly bool `json:"latest_only"`
 }
 
+// @Summary Copy a thread
+// @ID copyThread
+// @Tags Threads
+// @Param query query copyOptions false "query"
+// @Param body body copyOptions false "body"
+// @x-example {"latest_only": false}
+// @Success 200 {object} shapes.Thread "The copy"
+// @Router /threads/{thread_id}/copy [post]
 func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {
@@ -96,6 +112,11 @@ func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	return s.replyThread(w, r, thread)
 }
 
+// @Summary Get the bytes that a thread stores
+// @ID getThreadStorage
+// @Tags Maintenance
+// @Success 200 {object} shapes.ThreadStorage "Counts and sizes"
+// @Router /threads/{thread_id}/storage [get]
 func (s *Server) threadStorage(w http.ResponseWriter, r *http.Request) error {
 	thread, err := s.pathThread(r)
 	if err != nil {

@@ -65,6 +65,27 @@ func setContentLocation(w http.ResponseWriter, run resources.Run) {
 	w.Header().Set("Content-Location", location)
 }
 
+// @Summary Start a stateless run in the background
+// @ID createStatelessRun
+// @Tags Stateless runs
+// @x-takes ["Idempotency-Key"]
+// @Param body body resources.RunRequest true "body"
+// @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}
+// @Success 200 {object} shapes.Run "The run"
+// @x-sets ["Content-Location"]
+// @Failure 404 "There is no such assistant"
+// @Router /runs [post]
+
+// @Summary Start a run in the background
+// @ID createRun
+// @Tags Runs
+// @x-takes ["Idempotency-Key"]
+// @Param body body resources.RunRequest true "body"
+// @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}
+// @Success 200 {object} shapes.Run "The run"
+// @x-sets ["Content-Location"]
+// @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
+// @Router /threads/{thread_id}/runs [post]
 func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
 	request, err := newRunOf(r)
 	if err != nil {
@@ -78,16 +99,29 @@ func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, created[0].Run.Object().JSON(), nil)
 }
 
+type batchedRun struct {
+	resources.RunRequest
+	// ThreadID is left out for a stateless run.
+	ThreadID uuid.UUID `json:"thread_id"`
+}
+
+// @Summary Start many runs
+// @Description Starts from 1 to 1,000 runs, all or none.
+// @ID createRunBatch
+// @Tags Stateless runs
+// @x-takes ["Idempotency-Key"]
+// @Param body body []batchedRun true "body"
+// @x-example [{"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}]
+// @Success 200 {array} shapes.Run "The runs, in the order given"
+// @Failure 404 "There is no such assistant or thread"
+// @Router /runs/batch [post]
 func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	raw, err := readBody(r)
 	if err != nil {
 		return err
 	}
 	var batch struct {
-		Runs []struct {
-			resources.RunRequest
-			ThreadID uuid.UUID `json:"thread_id"`
-		} `json:"body" minItems:"1" maxItems:"1000"`
+		Runs []batchedRun `json:"body" minItems:"1" maxItems:"1000"`
 	}
 	if err := decode.JSON(jsonx.Object{"body": withSnakeCase(raw)}.JSON(), &batch); err != nil {
 		return err
@@ -107,6 +141,12 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Array(runs), err)
 }
 
+// @Summary List a thread's runs
+// @ID listRuns
+// @Tags Runs
+// @Param query query resources.RunSearch false "query"
+// @Success 200 {array} shapes.Run "The runs, newest first"
+// @Router /threads/{thread_id}/runs [get]
 func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 	thread, err := pathUUID(r, "thread_id")
 	if err != nil {
@@ -120,6 +160,11 @@ func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, list(found, search.Select), err)
 }
 
+// @Summary Get a run
+// @ID getRun
+// @Tags Runs
+// @Success 200 {object} shapes.Run "The run"
+// @Router /threads/{thread_id}/runs/{run_id} [get]
 func (s *Server) getRun(w http.ResponseWriter, r *http.Request) error {
 	thread, id, err := pathRun(r)
 	if err != nil {
@@ -129,6 +174,12 @@ func (s *Server) getRun(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, run.Object().JSON(), err)
 }
 
+// @Summary Delete a run
+// @ID deleteRun
+// @Tags Runs
+// @Success 204 "It is deleted"
+// @Failure 409 "The run has not ended"
+// @Router /threads/{thread_id}/runs/{run_id} [delete]
 func (s *Server) deleteRun(w http.ResponseWriter, r *http.Request) error {
 	thread, id, err := pathRun(r)
 	if err != nil {
@@ -158,6 +209,13 @@ func (q *cancelQuery) cancellation() resources.Cancellation {
 	return resources.Cancellation{Action: q.Action, Reason: "cancelled by a client"}
 }
 
+// @Summary Cancel a run
+// @ID cancelRun
+// @Tags Runs
+// @Param query query cancelQuery false "query"
+// @Success 202 "It is being cancelled"
+// @Success 204 "It has ended, with `wait`"
+// @Router /threads/{thread_id}/runs/{run_id}/cancel [post]
 func (s *Server) cancelRun(w http.ResponseWriter, r *http.Request) error {
 	thread, id, err := pathRun(r)
 	if err != nil {
@@ -189,6 +247,16 @@ func (c *cancelChoice) Check() error {
 	return nil
 }
 
+// @Summary Cancel many runs
+// @Description Takes either `status`, or both `thread_id` and `run_ids`. It cannot `wait`.
+// @ID cancelRuns
+// @Tags Runs
+// @Param query query cancelQuery false "query"
+// @Param body body cancelChoice true "body"
+// @x-example {"status": "pending"}
+// @Success 204 "They are being cancelled"
+// @Failure 404 "There is no such thread or run"
+// @Router /runs/cancel [post]
 func (s *Server) cancelMany(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[cancelQuery](r)
 	if err != nil {

@@ -28,8 +28,8 @@ func (s *Server) stateRoutes(on routes) {
 
 var stateFields = []string{"values", "next", "tasks", "interrupts", "checkpoint", "parent_checkpoint", "metadata", "created_at"}
 
-// stateSelection names fields of a state, or single channels as values.<key>.
 type stateSelection struct {
+	// Select names fields of a state, or single channels as values.<key>.
 	Select []string `json:"select"`
 }
 
@@ -66,6 +66,19 @@ type stateQuery struct {
 	Subgraphs bool `json:"subgraphs"`
 }
 
+// @Summary Get the state at a checkpoint
+// @ID getStateAtCheckpointId
+// @Tags State
+// @Param query query stateQuery false "query"
+// @Success 200 {object} shapes.ThreadState "The state"
+// @Router /threads/{thread_id}/state/{checkpoint_id} [get]
+
+// @Summary Get the current state
+// @ID getState
+// @Tags State
+// @Param query query stateQuery false "query"
+// @Success 200 {object} shapes.ThreadState "The state"
+// @Router /threads/{thread_id}/state [get]
 func (s *Server) getState(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[stateQuery](r)
 	if err != nil {
@@ -74,15 +87,25 @@ func (s *Server) getState(w http.ResponseWriter, r *http.Request) error {
 	return s.replyState(w, r, resources.Coordinates{ID: pathText(r, "checkpoint_id")}, query)
 }
 
+type stateRequest struct {
+	stateQuery
+	Checkpoint resources.Coordinates `json:"checkpoint" validate:"required"`
+}
+
+// @Summary Get the state at a checkpoint, which may be a subgraph's
+// @ID getStateAtCheckpoint
+// @Tags State
+// @Param query query stateQuery false "query"
+// @Param body body stateRequest true "body"
+// @x-example {"checkpoint": {"checkpoint_ns": ""}, "subgraphs": true}
+// @Success 200 {object} shapes.ThreadState "The state"
+// @Router /threads/{thread_id}/state/checkpoint [post]
 func (s *Server) getStateAtCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[stateQuery](r)
 	if err != nil {
 		return err
 	}
-	body, err := bodyOf[struct {
-		stateQuery
-		Checkpoint resources.Coordinates `json:"checkpoint" validate:"required"`
-	}](r)
+	body, err := bodyOf[stateRequest](r)
 	if err != nil {
 		return err
 	}
@@ -99,16 +122,28 @@ func (s *Server) replyState(w http.ResponseWriter, r *http.Request, at resources
 	return reply(w, query.encode(state), err)
 }
 
+type stateUpdate struct {
+	runner.Update
+	Checkpoint   resources.Coordinates `json:"checkpoint"`
+	CheckpointID string                `json:"checkpoint_id"`
+}
+
+// @Summary Update the state
+// @Description Applies `values` through the graph's reducers. At an old checkpoint it forks.
+// @ID updateState
+// @Tags State
+// @Param body body stateUpdate true "body"
+// @x-example {"values": {"messages": [{"role": "user", "content": "One more thing"}]}}
+// @Success 200 {object} shapes.WrittenState "The new checkpoint"
+// @Failure 400 "The thread has no graph"
+// @Failure 409 "A run is pending or running on the thread"
+// @Router /threads/{thread_id}/state [post]
 func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	body, err := bodyOf[struct {
-		runner.Update
-		Checkpoint   resources.Coordinates `json:"checkpoint"`
-		CheckpointID string                `json:"checkpoint_id"`
-	}](r)
+	body, err := bodyOf[stateUpdate](r)
 	if err != nil {
 		return err
 	}
@@ -119,6 +154,17 @@ func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 }
 
 // patchState changes only what patchThread does, so it refuses what was meant for updateState.
+//
+// @Summary Update a thread's metadata or TTL
+// @Description The same as `PATCH /threads/{thread_id}`. `values` and `as_node` need POST.
+// @ID updateStateMetadata
+// @Tags State
+// @x-takes ["Prefer"]
+// @Param body body resources.ThreadPatch true "body"
+// @x-example {"metadata": {"title": "Order 1001"}}
+// @Success 200 {object} shapes.Thread "The thread"
+// @Success 204 "It is changed, and the client prefers no body"
+// @Router /threads/{thread_id}/state [patch]
 func (s *Server) patchState(w http.ResponseWriter, r *http.Request) error {
 	raw, err := readBody(r)
 	if err != nil {
@@ -134,26 +180,44 @@ func (s *Server) patchState(w http.ResponseWriter, r *http.Request) error {
 	return s.patchThread(w, r)
 }
 
+type historyQuery struct {
+	stateSelection
+	Limit  int    `json:"limit" default:"10" minimum:"1" maximum:"1000"`
+	Before string `json:"before"`
+}
+
+// @Summary List past states
+// @ID getHistory
+// @Tags State
+// @Param query query historyQuery false "query"
+// @Success 200 {array} shapes.ThreadState "The states, newest first"
+// @Router /threads/{thread_id}/history [get]
 func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[struct {
-		stateSelection
-		Limit  int    `json:"limit" default:"10" minimum:"1" maximum:"1000"`
-		Before string `json:"before"`
-	}](r)
+	query, err := queryOf[historyQuery](r)
 	if err != nil {
 		return err
 	}
 	return s.replyHistory(w, r, runner.HistoryQuery{Limit: query.Limit, Before: query.Before}, query.stateSelection)
 }
 
+type historySearch struct {
+	stateSelection
+	Limit int `json:"limit" default:"1" minimum:"1" maximum:"1000"`
+	// Before is a checkpoint's id, a checkpoint, or a config that names one.
+	Before     json.RawMessage       `json:"before" types:"string,object"`
+	Metadata   jsonx.Object          `json:"metadata"`
+	Checkpoint resources.Coordinates `json:"checkpoint"`
+}
+
+// @Summary Search past states
+// @ID searchHistory
+// @Tags State
+// @Param body body historySearch false "body"
+// @x-example {"limit": 10, "metadata": {"source": "loop"}}
+// @Success 200 {array} shapes.ThreadState "The states, newest first"
+// @Router /threads/{thread_id}/history [post]
 func (s *Server) searchHistory(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[struct {
-		stateSelection
-		Limit      int                   `json:"limit" default:"1" minimum:"1" maximum:"1000"`
-		Before     json.RawMessage       `json:"before"`
-		Metadata   jsonx.Object          `json:"metadata"`
-		Checkpoint resources.Coordinates `json:"checkpoint"`
-	}](r)
+	body, err := bodyOf[historySearch](r)
 	if err != nil {
 		return err
 	}

@@ -32,13 +32,27 @@ type itemName struct {
 	Key       string   `json:"key" validate:"required"`
 }
 
+type newItem struct {
+	itemName
+	Value json.RawMessage `json:"value" validate:"required" types:"object"`
+	// Index is false, or the paths to embed in place of the project's.
+	Index json.RawMessage `json:"index" types:"boolean,array"`
+	// TTL is in minutes.
+	TTL *float64 `json:"ttl"`
+}
+
+// @Summary Put an item
+// @ID putItem
+// @Tags Store
+// @x-takes ["If-Match", "If-None-Match"]
+// @Param body body newItem true "body"
+// @x-example {"namespace": ["users", "ada"], "key": "preferences", "value": {"language": "en"}}
+// @Success 204 "It is stored"
+// @x-sets ["ETag"]
+// @Failure 412 "`If-Match` or `If-None-Match` does not hold"
+// @Router /store/items [put]
 func (s *Server) putItem(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[struct {
-		itemName
-		Value json.RawMessage `json:"value" validate:"required"`
-		Index json.RawMessage `json:"index"`
-		TTL   *float64        `json:"ttl"`
-	}](r)
+	body, err := bodyOf[newItem](r)
 	if err != nil {
 		return err
 	}
@@ -49,6 +63,15 @@ func (s *Server) putItem(w http.ResponseWriter, r *http.Request) error {
 	return s.writeItem(w, r, op)
 }
 
+// @Summary Delete an item
+// @ID deleteItem
+// @Tags Store
+// @x-takes ["If-Match"]
+// @Param body body itemName true "body"
+// @x-example {"namespace": ["users", "ada"], "key": "preferences"}
+// @Success 204 "It is deleted, or was not there"
+// @Failure 412 "`If-Match` does not hold"
+// @Router /store/items [delete]
 func (s *Server) deleteItem(w http.ResponseWriter, r *http.Request) error {
 	name, err := bodyOf[itemName](r)
 	if err != nil {
@@ -82,6 +105,16 @@ func setETag(w http.ResponseWriter, tag string) {
 	}
 }
 
+// @Summary Get an item
+// @ID getItem
+// @Tags Store
+// @Param namespace query string true "Its labels, joined by dots."
+// @Param key query string true "Its key."
+// @Param refresh_ttl query bool false "Whether reading restarts its TTL."
+// @Success 200 {object} shapes.Item "The item, or null if there is none"
+// @x-or-null true
+// @x-sets ["ETag"]
+// @Router /store/items [get]
 func (s *Server) getItem(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[struct {
 		Namespace  []string `json:"namespace" validate:"required" query:"whole"`
@@ -116,14 +149,26 @@ type storePage struct {
 	Offset int  `json:"offset" minimum:"0" maximum:"1000000000"`
 }
 
+type itemSearch struct {
+	storePage
+	Prefix []string `json:"namespace_prefix"`
+	// Filter has values to equal, or operators such as $gt and $in.
+	Filter json.RawMessage `json:"filter" types:"object"`
+	// Query ranks by similarity, if the project has an index.
+	Query      string `json:"query"`
+	RefreshTTL *bool  `json:"refresh_ttl"`
+}
+
+// @Summary Search items
+// @Description `limit` is 10 unless it is given.
+// @ID searchItems
+// @Tags Store
+// @Param body body itemSearch false "body"
+// @x-example {"namespace_prefix": ["users"], "filter": {"language": "en"}}
+// @Success 200 {object} shapes.FoundItems "A page of items"
+// @Router /store/items/search [post]
 func (s *Server) searchItems(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[struct {
-		storePage
-		Prefix     []string        `json:"namespace_prefix"`
-		Filter     json.RawMessage `json:"filter"`
-		Query      string          `json:"query"`
-		RefreshTTL *bool           `json:"refresh_ttl"`
-	}](r)
+	body, err := bodyOf[itemSearch](r)
 	if err != nil {
 		return err
 	}
@@ -138,13 +183,23 @@ func (s *Server) searchItems(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Object{"items": jsonx.Array(items)}.JSON(), err)
 }
 
+type namespaceSearch struct {
+	storePage
+	Prefix   []string `json:"prefix"`
+	Suffix   []string `json:"suffix"`
+	MaxDepth *int     `json:"max_depth" minimum:"1" maximum:"1000000000"`
+}
+
+// @Summary List namespaces
+// @Description `limit` is 100 unless it is given.
+// @ID listNamespaces
+// @Tags Store
+// @Param body body namespaceSearch false "body"
+// @x-example {"prefix": ["users"], "max_depth": 2}
+// @Success 200 {object} shapes.Namespaces "A page of namespaces"
+// @Router /store/namespaces [post]
 func (s *Server) listNamespaces(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[struct {
-		storePage
-		Prefix   []string `json:"prefix"`
-		Suffix   []string `json:"suffix"`
-		MaxDepth *int     `json:"max_depth" minimum:"1" maximum:"1000000000"`
-	}](r)
+	body, err := bodyOf[namespaceSearch](r)
 	if err != nil {
 		return err
 	}

@@ -36,7 +36,9 @@ func writeEvent(out io.Writer, id int64, name string, data []byte) {
 
 // streamFilter narrows a run's stream.
 type streamFilter struct {
-	Modes      []string `json:"stream_mode" enums:"values,updates,messages,messages-tuple,custom,tasks,checkpoints,debug,events,tools,lifecycle"`
+	// Modes keeps only these of the run's stream modes.
+	Modes []string `json:"stream_mode" enums:"values,updates,messages,messages-tuple,custom,tasks,checkpoints,debug,events,tools,lifecycle"`
+	// Namespaces keeps only these subgraphs, and what is below them.
 	Namespaces []string `json:"namespace" query:"whole"`
 }
 
@@ -59,6 +61,33 @@ func (f streamFilter) admits(name string) bool {
 	})
 }
 
+// @Summary Start a stateless run and stream its events
+// @ID streamStatelessRun
+// @Tags Stateless runs
+// @Param query query streamFilter false "query"
+// @x-takes ["Idempotency-Key", "Last-Event-ID"]
+// @Param body body resources.RunRequest true "body"
+// @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}, "stream_mode": ["updates"]}
+// @Produce text/event-stream
+// @Success 200 {string} string "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"attempt\":1}\nid: 1\n\nevent: values\ndata: {\"messages\":[]}\nid: 2\n\n"
+// @x-sets ["Content-Location", "Location"]
+// @Failure 404 "There is no such assistant"
+// @Router /runs/stream [post]
+
+// @Summary Start a run and stream its events
+// @ID streamRun
+// @Tags Runs
+// @Param query query streamFilter false "query"
+// @x-takes ["Idempotency-Key", "Last-Event-ID"]
+// @Param body body resources.RunRequest true "body"
+// @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}, "stream_mode": ["updates"]}
+// @Produce text/event-stream
+// @Success 200 {string} string "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"attempt\":1}\nid: 1\n\nevent: values\ndata: {\"messages\":[]}\nid: 2\n\n"
+// @x-sets ["Content-Location", "Location"]
+// @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
+// @Router /threads/{thread_id}/runs/stream [post]
 func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err
@@ -83,6 +112,31 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+// @Summary Join the stream of a stateless run
+// @Description It begins with what happens next, unless `Last-Event-ID` is given. `-1` asks for all that is kept.
+// @ID joinStatelessRunStream
+// @Tags Stateless runs
+// @Param query query joinQuery false "query"
+// @Param query query streamFilter false "query"
+// @x-takes ["Last-Event-ID"]
+// @Produce text/event-stream
+// @Success 200 {string} string "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"attempt\":1}\nid: 1\n\nevent: values\ndata: {\"messages\":[]}\nid: 2\n\n"
+// @x-sets ["Content-Location", "Location"]
+// @Router /runs/{run_id}/stream [get]
+
+// @Summary Join the stream of a run
+// @Description It begins with what happens next, unless `Last-Event-ID` is given. `-1` asks for all that is kept.
+// @ID joinRunStream
+// @Tags Runs
+// @Param query query joinQuery false "query"
+// @Param query query streamFilter false "query"
+// @x-takes ["Last-Event-ID"]
+// @Produce text/event-stream
+// @Success 200 {string} string "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"attempt\":1}\nid: 1\n\nevent: values\ndata: {\"messages\":[]}\nid: 2\n\n"
+// @x-sets ["Content-Location", "Location"]
+// @Router /threads/{thread_id}/runs/{run_id}/stream [get]
 func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err
@@ -125,14 +179,27 @@ func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *runner.
 	}), cancelOnLeaving)
 }
 
+type threadStreamQuery struct {
+	Modes []string `json:"stream_modes" enums:"run_modes,lifecycle,state_update"`
+	Mode  []string `json:"stream_mode" enums:"run_modes,lifecycle,state_update"`
+}
+
+// @Summary Stream the events of each of a thread's runs
+// @Description The stream does not end by itself.
+// @ID streamThread
+// @Tags Threads
+// @Param query query threadStreamQuery false "query"
+// @x-takes ["Last-Event-ID"]
+// @Produce text/event-stream
+// @Success 200 {string} string "Server-sent events"
+// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"status\":\"run_done\"}\nid: 7\n\n"
+// @x-sets ["Location"]
+// @Router /threads/{thread_id}/stream [get]
 func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err
 	}
-	query, err := queryOf[struct {
-		Modes []string `json:"stream_modes" enums:"run_modes,lifecycle,state_update"`
-		Mode  []string `json:"stream_mode" enums:"run_modes,lifecycle,state_update"`
-	}](r)
+	query, err := queryOf[threadStreamQuery](r)
 	if err != nil {
 		return err
 	}

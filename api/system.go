@@ -18,6 +18,32 @@ func (s *Server) systemRoutes(on routes) {
 	on(http.MethodGet, "/info", s.info)
 }
 
+// @Summary Check that the server is up, as /ok does
+// @ID getRoot
+// @Tags System
+// @Param check_db query bool false "Also reaches the database."
+// @Success 200 {object} shapes.Health "It is up"
+// @Failure 503 {object} shapes.Error "The server is shutting down, or the database cannot be reached"
+// @x-public true
+// @Router / [get]
+
+// @Summary Check that the server is up, without a body
+// @ID probeHealth
+// @Tags System
+// @Param check_db query bool false "Also reaches the database."
+// @Success 200 "It is up"
+// @Failure 503 {object} shapes.Error "The server is shutting down, or the database cannot be reached"
+// @x-public true
+// @Router /ok [head]
+
+// @Summary Check that the server is up
+// @ID getHealth
+// @Tags System
+// @Param check_db query bool false "Also reaches the database."
+// @Success 200 {object} shapes.Health "It is up"
+// @Failure 503 {object} shapes.Error "The server is shutting down, or the database cannot be reached"
+// @x-public true
+// @Router /ok [get]
 func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[struct {
 		CheckDB bool `json:"check_db"`
@@ -39,6 +65,12 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Encode(map[string]bool{"ok": true}), nil)
 }
 
+// @Summary Get versions and capabilities
+// @ID getInfo
+// @Tags System
+// @Success 200 {object} shapes.Info "What the server is"
+// @x-public true
+// @Router /info [get]
 func (s *Server) info(w http.ResponseWriter, _ *http.Request) error {
 	return reply(w, jsonx.Encode(map[string]any{
 		"version": s.options.Version, "langgraph_py_version": s.options.Workers.Loaded().Library,

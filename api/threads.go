@@ -25,11 +25,21 @@ func (s *Server) threadRoutes(on routes) {
 
 type threadCreation struct {
 	resources.NewThread
+	// Supersteps seed the state, all or none. They need metadata.graph_id.
 	Supersteps []struct {
 		Updates []runner.Update `json:"updates" validate:"required" minItems:"1"`
 	} `json:"supersteps"`
 }
 
+// @Summary Create a thread
+// @ID createThread
+// @Tags Threads
+// @x-takes ["Idempotency-Key"]
+// @Param body body threadCreation false "body"
+// @x-example {"metadata": {"user": "ada"}}
+// @Success 200 {object} shapes.Thread "The thread"
+// @Failure 409 "The id is taken, and `if_exists` is `raise`"
+// @Router /threads [post]
 func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	raw, err := readBody(r)
 	if err != nil {
@@ -60,6 +70,14 @@ func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread reso
 	return reply(w, object.JSON(), err)
 }
 
+// @Summary Search threads
+// @ID searchThreads
+// @Tags Threads
+// @Param body body resources.ThreadSearch false "body"
+// @x-example {"metadata": {"user": "ada"}, "status": "idle", "limit": 10}
+// @Success 200 {array} shapes.Thread "A page of threads"
+// @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
+// @Router /threads/search [post]
 func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
 	search, err := bodyOf[resources.ThreadSearch](r)
 	if err != nil {
@@ -73,6 +91,13 @@ func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Array(found), nil)
 }
 
+// @Summary Count threads
+// @ID countThreads
+// @Tags Threads
+// @Param body body resources.ThreadFilter false "body"
+// @x-example {"status": "interrupted"}
+// @Success 200 {integer} integer "How many match"
+// @Router /threads/count [post]
 func (s *Server) countThreads(w http.ResponseWriter, r *http.Request) error {
 	filter, err := bodyOf[resources.ThreadFilter](r)
 	if err != nil {
@@ -86,6 +111,12 @@ type threadQuery struct {
 	Include []string `json:"include" enums:"ttl"`
 }
 
+// @Summary Get a thread
+// @ID getThread
+// @Tags Threads
+// @Param query query threadQuery false "query"
+// @Success 200 {object} shapes.Thread "The thread"
+// @Router /threads/{thread_id} [get]
 func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[threadQuery](r)
 	if err != nil {
@@ -104,6 +135,15 @@ func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, object.JSON(), err)
 }
 
+// @Summary Update a thread's metadata or TTL
+// @ID updateThread
+// @Tags Threads
+// @x-takes ["Prefer"]
+// @Param body body resources.ThreadPatch true "body"
+// @x-example {"metadata": {"title": "Order 1001"}}
+// @Success 200 {object} shapes.Thread "The thread"
+// @Success 204 "It is changed, and the client prefers no body"
+// @Router /threads/{thread_id} [patch]
 func (s *Server) patchThread(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {
@@ -120,6 +160,12 @@ func (s *Server) patchThread(w http.ResponseWriter, r *http.Request) error {
 	return s.replyThread(w, r, thread)
 }
 
+// @Summary Delete a thread
+// @Description Removes its runs, checkpoints and crons too.
+// @ID deleteThread
+// @Tags Threads
+// @Success 204 "It is deleted"
+// @Router /threads/{thread_id} [delete]
 func (s *Server) deleteThread(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {

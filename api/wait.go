@@ -21,6 +21,29 @@ type joinQuery struct {
 	CancelOnDisconnect bool `json:"cancel_on_disconnect"`
 }
 
+// @Summary Start a stateless run and wait for its result
+// @ID waitForStatelessRun
+// @Tags Stateless runs
+// @x-takes ["Idempotency-Key"]
+// @Param body body resources.RunRequest true "body"
+// @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}
+// @Success 200 {object} any "The thread's values, with `__interrupt__` if the run paused, or only `__error__` if it failed"
+// @x-answer {"messages": [{"type": "human", "content": "Hello"}, {"type": "ai", "content": "Hello, Ada"}]}
+// @x-sets ["Content-Location", "Location"]
+// @Failure 404 "There is no such assistant"
+// @Router /runs/wait [post]
+
+// @Summary Start a run and wait for its result
+// @ID waitForRun
+// @Tags Runs
+// @x-takes ["Idempotency-Key"]
+// @Param body body resources.RunRequest true "body"
+// @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}
+// @Success 200 {object} any "The thread's values, with `__interrupt__` if the run paused, or only `__error__` if it failed"
+// @x-answer {"messages": [{"type": "human", "content": "Hello"}, {"type": "ai", "content": "Hello, Ada"}]}
+// @x-sets ["Content-Location", "Location"]
+// @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
+// @Router /threads/{thread_id}/runs/wait [post]
 func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err
@@ -37,6 +60,14 @@ func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+// @Summary Wait for a run's result
+// @ID joinRun
+// @Tags Runs
+// @Param query query joinQuery false "query"
+// @Success 200 {object} any "The thread's values, with `__interrupt__` if the run paused, or only `__error__` if it failed"
+// @x-answer {"messages": [{"type": "human", "content": "Hello"}, {"type": "ai", "content": "Hello, Ada"}]}
+// @x-sets ["Content-Location", "Location"]
+// @Router /threads/{thread_id}/runs/{run_id}/join [get]
 func (s *Server) join(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err

@@ -22,11 +22,14 @@ const (
 // Request creates a cron, or changes what it names.
 type Request struct {
 	resources.RunRequest
-	Schedule       *string         `json:"schedule"`
-	Timezone       *string         `json:"timezone"`
-	EndTime        json.RawMessage `json:"end_time"`
-	Enabled        *bool           `json:"enabled"`
-	OnRunCompleted string          `json:"on_run_completed" enums:"delete,keep"`
+	Schedule *string `json:"schedule"`
+	// Timezone is an IANA name, and UTC unless it is given.
+	Timezone *string `json:"timezone"`
+	// EndTime is the last moment for a tick. Without an offset it is read in Timezone.
+	EndTime json.RawMessage `json:"end_time" types:"string,null"`
+	Enabled *bool           `json:"enabled"`
+	// OnRunCompleted says what becomes of a stateless cron's threads.
+	OnRunCompleted string `json:"on_run_completed" enums:"delete,keep"`
 
 	// options are the members that describe the run, as they were sent.
 	options jsonx.Object

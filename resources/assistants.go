@@ -210,8 +210,10 @@ func cleanOptional(text *string) *string {
 
 // AssistantFilter selects assistants.
 type AssistantFilter struct {
-	GraphID  string       `json:"graph_id"`
-	Name     string       `json:"name"`
+	GraphID string `json:"graph_id"`
+	// Name matches a substring, in any case.
+	Name string `json:"name"`
+	// Metadata matches by JSON containment.
 	Metadata jsonx.Object `json:"metadata"`
 }
 

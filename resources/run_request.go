@@ -18,30 +18,45 @@ import (
 
 // RunRequest is the body of every route that creates a run.
 type RunRequest struct {
-	AssistantID       string          `json:"assistant_id" validate:"required"`
-	Input             json.RawMessage `json:"input"`
-	Command           *Command        `json:"command"`
-	Config            jsonx.Object    `json:"config"`
-	Context           jsonx.Object    `json:"context"`
-	Metadata          jsonx.Object    `json:"metadata"`
-	Checkpoint        Coordinates     `json:"checkpoint"`
-	CheckpointID      string          `json:"checkpoint_id"`
-	InterruptBefore   decode.Strings  `json:"interrupt_before"`
-	InterruptAfter    decode.Strings  `json:"interrupt_after"`
-	StreamMode        decode.Strings  `json:"stream_mode" enums:"values,updates,messages,messages-tuple,custom,tasks,checkpoints,debug,events,tools,lifecycle"`
-	StreamSubgraphs   bool            `json:"stream_subgraphs"`
-	StreamResumable   bool            `json:"stream_resumable"`
-	MultitaskStrategy string          `json:"multitask_strategy" default:"enqueue" enums:"enqueue,reject,interrupt,rollback"`
-	IfNotExists       string          `json:"if_not_exists" default:"reject" enums:"reject,create"`
-	OnDisconnect      string          `json:"on_disconnect" default:"continue" enums:"continue,cancel"`
-	OnCompletion      string          `json:"on_completion" default:"delete" enums:"delete,keep"`
-	AfterSeconds      float64         `json:"after_seconds" minimum:"0" maximum:"1000000000"`
-	Durability        string          `json:"durability" enums:"sync,async,exit"`
-	CheckpointDuring  *bool           `json:"checkpoint_during"`
-	Webhook           *string         `json:"webhook"`
-	FeedbackKeys      []string        `json:"feedback_keys"`
-	Tracer            *Tracer         `json:"langsmith_tracer"`
-	StrictResume      bool            `json:"strict_resume"`
+	// AssistantID is an assistant's id, or a graph's.
+	AssistantID string `json:"assistant_id" validate:"required"`
+	// Input is the graph's. With neither it nor Command, the run goes on from the checkpoint.
+	Input   json.RawMessage `json:"input"`
+	Command *Command        `json:"command"`
+	// Config is the library's, such as recursion_limit, tags and configurable.
+	Config jsonx.Object `json:"config"`
+	// Context is what nodes get as runtime.context.
+	Context  jsonx.Object `json:"context"`
+	Metadata jsonx.Object `json:"metadata"`
+	// Checkpoint or CheckpointID starts the run from an old checkpoint.
+	Checkpoint   Coordinates `json:"checkpoint"`
+	CheckpointID string      `json:"checkpoint_id"`
+	// InterruptBefore and InterruptAfter name nodes to pause at, or "*" for all.
+	InterruptBefore decode.Strings `json:"interrupt_before"`
+	InterruptAfter  decode.Strings `json:"interrupt_after"`
+	StreamMode      decode.Strings `json:"stream_mode" enums:"values,updates,messages,messages-tuple,custom,tasks,checkpoints,debug,events,tools,lifecycle"`
+	StreamSubgraphs bool           `json:"stream_subgraphs"`
+	// StreamResumable keeps the events, so that a client can rejoin where it left.
+	StreamResumable bool `json:"stream_resumable"`
+	// MultitaskStrategy says what happens if the thread is busy.
+	MultitaskStrategy string `json:"multitask_strategy" default:"enqueue" enums:"enqueue,reject,interrupt,rollback"`
+	// IfNotExists says what happens if there is no such thread.
+	IfNotExists  string `json:"if_not_exists" default:"reject" enums:"reject,create"`
+	OnDisconnect string `json:"on_disconnect" default:"continue" enums:"continue,cancel"`
+	// OnCompletion says what becomes of a stateless run's thread.
+	OnCompletion string `json:"on_completion" default:"delete" enums:"delete,keep"`
+	// AfterSeconds delays the start.
+	AfterSeconds float64 `json:"after_seconds" minimum:"0" maximum:"1000000000"`
+	// Durability says when checkpoints are committed. CheckpointDuring is its older form.
+	Durability       string `json:"durability" enums:"sync,async,exit"`
+	CheckpointDuring *bool  `json:"checkpoint_during"`
+	// Webhook is a URL that gets a POST when the run has ended.
+	Webhook *string `json:"webhook"`
+	// FeedbackKeys are refused, because they need LangSmith.
+	FeedbackKeys []string `json:"feedback_keys"`
+	Tracer       *Tracer  `json:"langsmith_tracer"`
+	// StrictResume fails a resume that no pending interrupt matches.
+	StrictResume bool `json:"strict_resume"`
 }
 
 // Tracer says where LangSmith files a run's trace, if tracing is on.
@@ -72,8 +87,10 @@ func (r *RunRequest) Start() Coordinates {
 // Command resumes or steers a graph.
 type Command struct {
 	Update json.RawMessage `json:"update,omitempty"`
+	// Resume answers an interrupt, or several by their ids.
 	Resume json.RawMessage `json:"resume,omitempty"`
-	Goto   json.RawMessage `json:"goto,omitempty"`
+	// Goto is a node, a {"node", "input"} to send, or a list of those.
+	Goto json.RawMessage `json:"goto,omitempty"`
 }
 
 func (c *Command) isEmpty() bool { return c.Update == nil && c.Resume == nil && c.Goto == nil }

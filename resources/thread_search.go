@@ -22,7 +22,8 @@ const mostExtracts = 10
 
 // ThreadFilter selects threads.
 type ThreadFilter struct {
-	IDs      []uuid.UUID  `json:"ids"`
+	IDs []uuid.UUID `json:"ids"`
+	// Metadata and Values match by JSON containment.
 	Metadata jsonx.Object `json:"metadata"`
 	Values   jsonx.Object `json:"values"`
 	Status   string       `json:"status" enums:"idle,busy,interrupted,error"`
@@ -32,10 +33,11 @@ type ThreadFilter struct {
 type ThreadSearch struct {
 	ThreadFilter
 	listing.Page
-	SortBy    string            `json:"sort_by" default:"updated_at" enums:"thread_id,status,created_at,updated_at,state_updated_at"`
-	SortOrder string            `json:"sort_order" default:"desc" enums:"asc,desc"`
-	Select    []string          `json:"select" enums:"thread_id,created_at,updated_at,state_updated_at,metadata,config,context,status,values,interrupts,error"`
-	Extract   map[string]string `json:"extract"`
+	SortBy    string   `json:"sort_by" default:"updated_at" enums:"thread_id,status,created_at,updated_at,state_updated_at"`
+	SortOrder string   `json:"sort_order" default:"desc" enums:"asc,desc"`
+	Select    []string `json:"select" enums:"thread_id,created_at,updated_at,state_updated_at,metadata,config,context,status,values,interrupts,error"`
+	// Extract maps at most 10 names to paths such as values.messages[-1].content.
+	Extract map[string]string `json:"extract"`
 
 	paths map[string]jsonx.Path
 }

@@ -175,6 +175,7 @@ func insertThread(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jso
 
 // ThreadPatch changes what it names. Metadata is merged by top-level key.
 type ThreadPatch struct {
+	// Metadata is merged by top-level key.
 	Metadata jsonx.Object `json:"metadata"`
 	TTL      *TTLRequest  `json:"ttl"`
 }

@@ -1,0 +1,35 @@
+// Package shapes describes, for the OpenAPI document alone, the JSON that has no struct of its own: the server
+// joins it from stored bytes, or a worker renders it. The end-to-end tests hold every answer against these.
+package shapes
+
+import "github.com/cairn-server/cairn/checkpoints"
+
+// Error is every refusal.
+type Error struct {
+	Detail string `json:"detail" example:"limit: expected an integer from 1 to 1000, got 0"`
+}
+
+// Failure is what ended a run.
+type Failure struct {
+	// The exception's class.
+	Error   string `json:"error" example:"ValueError"`
+	Message string `json:"message" example:"no such order"`
+}
+
+// Health answers a probe.
+type Health struct {
+	OK bool `json:"ok"`
+}
+
+// Info describes the server.
+type Info struct {
+	Version string `json:"version"`
+	// Empty if the project has no Python graph.
+	PythonVersion string `json:"langgraph_py_version" example:"1.3.6"`
+	// Empty if the project has no JavaScript graph.
+	JSVersion string `json:"langgraph_js_version" example:""`
+	// What clients may rely on.
+	Flags        map[string]bool          `json:"flags" example:"{\"assistants\": true, \"crons\": true, \"langsmith\": false}"`
+	Checkpointer checkpoints.Capabilities `json:"checkpointer"`
+	Metadata     map[string]string        `json:"metadata" example:"{\"server\": \"cairn\"}"`
+}
