@@ -146,7 +146,10 @@ func (c *socket) close(err error) {
 		c.feed.Close()
 	}
 	if c.r.Context().Err() == nil && !errors.Is(err, errSocketGone) {
-		status, reason := explainToClient(c.w, c.r, err)
+		status, reason := http.StatusServiceUnavailable, "the server is shutting down"
+		if !c.server.closing.Load() {
+			status, reason = explainToClient(c.w, c.r, err)
+		}
 		_ = c.conn.Close(websocket.StatusCode(refusalCodes+status), strings.ToValidUTF8(reason[:min(len(reason), longestReason)], ""))
 	}
 	_ = c.conn.CloseNow()
