@@ -12,7 +12,7 @@ import pytest
 from harness import PROJECTS, Server, eventually
 from probed import DONE, Probed, say
 from small_project import write_project
-from test_recovery import CASES, CONVERSATIONS, Talk
+from test_recovery import CONVERSATIONS, Talk
 
 
 @contextlib.contextmanager
@@ -185,6 +185,7 @@ def converse(server, case, failing_after=None):
     return outcomes, failed
 
 
+CASES = list(itertools.product(CONVERSATIONS, ("root", "nested"), ("async", "exit")))
 SAMPLE = [("resume and update", "root", "async"), ("two questions in a node", "nested", "async")]
 
 
