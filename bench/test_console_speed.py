@@ -17,8 +17,7 @@ def test_a_long_thread_opens_in_about_a_second():
         assert len(server.client.threads.get(thread)["values"]["messages"]) == 800
         measured = json.loads(browse(["speed.js"], url=server.url, ids={"long": thread}))
     for name, milliseconds in measured.items():
-        p95 = statistics.quantiles(milliseconds, n=20, method="inclusive")[-1]
-        print(f"{name}: median {statistics.median(milliseconds):.0f} ms, 95% within {p95:.0f} ms")
+        print(f"{name}: median {statistics.median(milliseconds):.1f} ms, longest {max(milliseconds):.1f} ms")
     assert statistics.median(measured["opening"]) < 1500
     assert statistics.median(measured["a frame of the conversation"]) < 34
     assert statistics.median(measured["a frame of the timeline"]) < 34

@@ -20,7 +20,7 @@ export default defineConfig(({ command }) => ({
   plugins: [react(), withoutMessageClasses],
   build: {
     license: { fileName: "assets/licenses.txt" },
-    modulePreload: false,
+    modulePreload: { polyfill: false },
     chunkSizeWarningLimit: 900,
     rolldownOptions: {
       treeshake: { moduleSideEffects: (id) => (isLangChain(id) ? false : undefined) },

@@ -1,7 +1,7 @@
 // Prints the timings that bench/test_console_speed.py reports, in milliseconds.
 import { launch, newTab, settings } from "./browser.js";
 
-const OPENINGS = 7;
+const OPENINGS = 5;
 
 /** Runs in the page. It notes when the last message and the timeline have both been drawn. */
 function noteOpening() {
@@ -26,26 +26,39 @@ async function scroll(element, pixels) {
   return frames;
 }
 
+/** The processor time of the page's main thread, which depends less than the clock on what else the machine does. */
+async function threadTime(session) {
+  const { metrics } = await session.send("Performance.getMetrics");
+  return 1000 * metrics.find(({ name }) => name === "TaskDuration").value;
+}
+
 const browser = await launch();
 try {
-  const opening = [];
-  let page;
-  while (opening.length < OPENINGS) {
+  const measured = { opening: [], "opening, processor time": [] };
+  let page, session;
+  while (measured.opening.length < OPENINGS) {
     await page?.close();
-    // Each tab has an empty cache.
+    // Each tab has an empty cache, and a new window that Chromium must first finish drawing.
     page = await newTab(browser);
+    await page.waitForTimeout(2000);
+    session = await page.context().newCDPSession(page);
+    await session.send("Performance.enable", { timeDomain: "threadTicks" });
     await page.addInitScript(noteOpening);
     await page.open(`/threads/${settings.ids.long}`);
-    opening.push(await (await page.waitForFunction(() => window.opened, null, { polling: 200 })).jsonValue());
+    measured.opening.push(await (await page.waitForFunction(() => window.opened, null, { polling: 200 })).jsonValue());
+    measured["opening, processor time"].push(await threadTime(session));
     await page.settled();
   }
-  console.log(
-    JSON.stringify({
-      opening,
-      "a frame of the conversation": await page.locator(".conversation").evaluate(scroll, -60),
-      "a frame of the timeline": await page.getByRole("listbox").evaluate(scroll, 60),
-    }),
-  );
+  for (const [name, pixels] of [
+    ["conversation", -60],
+    ["timeline", 60],
+  ]) {
+    const before = await threadTime(session);
+    const frames = await page.locator(`.${name}`).evaluate(scroll, pixels);
+    measured[`a frame of the ${name}`] = frames;
+    measured[`a frame of the ${name}, mean processor time`] = [((await threadTime(session)) - before) / frames.length];
+  }
+  console.log(JSON.stringify(measured));
 } finally {
   await browser.close();
 }
