@@ -2,10 +2,10 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-mongo chaos lint
+.PHONY: help build generate web run test test-typescript test-mongo chaos lint
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/cairn
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/cairn ./cmd/api
@@ -27,6 +27,9 @@ test: ## Run the Go tests and the end-to-end tests
 
 test-mongo: ## Run the end-to-end tests with the checkpoints in MongoDB
 	CAIRN_TEST_BACKEND=mongo scripts/with-services sh -c 'pytest e2e -n 3 && pytest e2e/test_mongo.py -m long'
+
+test-typescript: ## Run every end-to-end case on TypeScript, the long ones too
+	scripts/with-services pytest e2e --ignore e2e/chaos -k 'js or typescript' -m 'long or not long' -n 2
 
 chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s

@@ -1,6 +1,7 @@
 """Runs the tests of some modules a second time, on the TypeScript twins of their projects.
 
-Such a module's servers take the fixture `language`. A case that cannot have a twin is marked `python_only`.
+Such a module's servers take the fixture `language`. A case that cannot have a twin is marked `python_only`,
+and one whose twin is too slow for `make test` is marked `long_twin`: `make test-typescript` runs it.
 """
 
 import pytest
@@ -29,12 +30,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("language", ["python", "js"], indirect=True, scope="module")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects by marks
 def pytest_collection_modifyitems(items):
-    def repeats_nothing_new(item):
-        params = item.callspec.params if hasattr(item, "callspec") else {}
+    twins = [item for item in items if hasattr(item, "callspec") and item.callspec.params.get("language") == "js"]
+    for item in twins:
         # The SDK's second client sends the same requests as its first.
-        return params.get("language") == "js" and (
-            params.get("client") == "async" or item.get_closest_marker("python_only")
-        )
-
-    items[:] = [item for item in items if not repeats_nothing_new(item)]
+        if item.callspec.params.get("client") == "async" or item.get_closest_marker("python_only"):
+            items.remove(item)
+        elif item.get_closest_marker("long_twin"):
+            item.add_marker("long")

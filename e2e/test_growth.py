@@ -38,6 +38,7 @@ def assert_old_checkpoints_are_whole(client, thread, turns, per_turn, every):
         assert values["messages"] == final["messages"][: turn * per_turn]
 
 
+@pytest.mark.long_twin
 def test_two_hundred_turns_of_chat_take_at_most_5_mb(serve):
     server = serve("yardstick")
     empty = bytes_on_disk(server)
@@ -49,7 +50,10 @@ def test_two_hundred_turns_of_chat_take_at_most_5_mb(serve):
     assert_old_checkpoints_are_whole(server.client, thread, 200, 4, every=22)
 
 
-@pytest.mark.parametrize(("graph", "per_turn"), [("agent", 6), ("agent_as_subgraph", 6), ("delta_chat", 2)])
+@pytest.mark.parametrize(
+    ("graph", "per_turn"),
+    [("agent", 6), pytest.param("agent_as_subgraph", 6, marks=pytest.mark.long_twin), ("delta_chat", 2)],
+)
 def test_later_turns_cost_no_more_than_earlier_ones(serve, graph, per_turn):
     # A schema of its own: space that another test's rows had freed would hide part of the first half.
     server = serve("growth")

@@ -81,9 +81,26 @@ CONVERSATIONS = {
         "in note first:yes pay in",
     ),
 }
-MARKS = {"tasks": pytest.mark.python_only("that library gives a task's bare answer to the task's caller too")}
+# A case for each rule of recovery, and for each way in which the Node worker keeps one.
+ALWAYS_IN_JS = {
+    ("resume and update", "nested", "async"),
+    ("two questions in a node", "root", "async"),
+    ("interrupt_before", "root", "async"),
+    ("interrupt_before", "nested", "async"),
+    ("interrupt_after", "nested", "exit"),
+    ("old checkpoint", "root", "async"),
+    ("delta channel", "root", "async"),
+}
+
+
+def marked(*case):
+    if case[0] == "tasks":
+        return pytest.param(case, marks=pytest.mark.python_only("there, a task's bare answer goes to its caller too"))
+    return pytest.param(case, marks=() if case in ALWAYS_IN_JS else pytest.mark.long_twin)
+
+
 CASES = [
-    pytest.param((name, place, durability), marks=MARKS.get(name, ()))
+    marked(name, place, durability)
     for name in CONVERSATIONS
     for place in ("root", "nested")
     for durability in ("async", "exit")

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import uuid
 
 import pytest
 from langgraph_sdk.errors import UnprocessableEntityError
@@ -100,6 +101,14 @@ def test_a_graph_is_given_its_settings_and_history_keeps_no_context(client, thre
     assert (token, model, team, "t" in tags, graph) == ("hush", "hush", "red", True, "script")
     recorded = [state["metadata"] for state in history(client, thread)]
     assert ("hush" in str(recorded), recorded[0]["team"]) == (False, "red")
+
+
+def test_tokens_come_before_their_steps_update_when_runs_share_a_worker(server, client):
+    modes = {"stream_mode": ["messages-tuple", "updates"], "stream_resumable": True}
+    body = {"assistant_id": "talkative", "input": {}, "on_completion": "keep", **modes}
+    for run in server.http.post("/runs/batch", json=[body] * 10).json():
+        parts = client.runs.join_stream(run["thread_id"], run["run_id"], last_event_id="-1")
+        assert [part.event for part in parts][1:-1] == ["messages"] * 99 + ["updates"]
 
 
 def test_schemas(client):
@@ -217,6 +226,21 @@ def test_the_injected_store(client):
     })(store.store)"""
     assert evaluate(client, code) == [{"n": 1}, True, None, ["two"], [["js", "a"], ["js", "b"]]]
     assert evaluate(client, "store.search(['js'], {filter: {n: {$near: 1}}})")["error"] == "ValueError"
+
+
+def test_the_checkpointer_copies_prunes_and_deletes_runs(client, thread):
+    def on_saver(call):
+        assert evaluate(client, f"config.configurable.__pregel_checkpointer.{call}") is None
+
+    for number in "12":
+        evaluate(client, number, thread)
+    copy = str(uuid.uuid4())
+    on_saver(f"copyThread('{thread}', '{copy}')")
+    assert len(history(client, copy)) == 6
+    on_saver(f"prune(['{copy}'])")
+    assert [state["values"]["result"] for state in history(client, copy)] == [2]
+    on_saver(f"deleteForRuns(['{client.runs.list(thread)[0]['run_id']}'])")
+    assert history(client, thread)[0]["values"]["result"] == 1
 
 
 def test_a_typescript_store_serves_both_languages(serve):

@@ -96,6 +96,7 @@ def test_a_dead_servers_runs_resume_unless_they_were_cancelled(server):
     assert kept.trace()[-1]["pid"] not in workers
 
 
+@pytest.mark.python_only("it tests the pool alone")
 def test_a_run_ends_in_error_when_its_retries_are_used_up(server):
     thread = server.thread()
     thread.open()
@@ -124,6 +125,7 @@ def test_input_too_deep_for_python_fails_only_its_run(strict):
     assert neighbour.events() == ["first", "work"]
 
 
+@pytest.mark.python_only("it tests the pool alone")
 def test_a_run_that_kills_its_workers_takes_no_other_with_it(strict):
     neighbour, run = strict.holding()
     killer, doomed = strict.holding("crash")

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -31,9 +30,8 @@ var errNotStarted = errors.New("the call did not start")
 type Call struct {
 	Op   string
 	Args any
-	// Graph is the id of the graph that the work is for. That, or else Language, chooses among the workers.
-	Graph    string
-	Language config.Language
+	// Graph is the id of the graph that the work is for. It chooses among the workers.
+	Graph string
 	// Serve gets what the worker sends meanwhile, in order, on the caller's goroutine.
 	// An error ends the call.
 	Serve func(Request) error

@@ -47,10 +47,7 @@ func (p Program) graphs(language config.Language) []config.Graph {
 
 // languageOf says whose workers take a call. Any can say that a graph is unknown.
 func (p Program) languageOf(call Call) config.Language {
-	languages, store := p.languages(), p.Project.Store
-	if slices.Contains(languages, call.Language) {
-		return call.Language
-	}
+	store := p.Project.Store
 	for _, graph := range p.Project.Graphs {
 		if graph.ID == call.Graph {
 			return graph.Language()
@@ -62,7 +59,7 @@ func (p Program) languageOf(call Call) config.Language {
 	case call.Op == "embed" && store.Path == nil && store.Index != nil && store.Index.EmbedCode != nil:
 		return store.Index.EmbedCode.Language()
 	}
-	return languages[0]
+	return p.languages()[0]
 }
 
 // spawnEach starts a worker for each of the program's languages, or none.

@@ -14,10 +14,9 @@ function first() {
 async function work({ topic }, config) {
   trace("work");
   if (topic === "hold") config.writer("half an answer");
-  if (["hold", "hold_in_thread", "crash"].includes(topic)) await gate();
+  if (["hold", "hold_in_thread"].includes(topic)) await gate();
   if (topic === "block") blockingGate();
   if (topic === "ignore_cancel") await gate({});
-  if (topic === "crash") process.reallyExit(9);
   if (topic === "exit") process.exit(3);
   if (topic === "raise") throw new ValueError("no luck");
   return { log: ["work"] };

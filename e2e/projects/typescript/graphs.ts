@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 
+import { AIMessage } from "@langchain/core/messages";
 import * as library from "@langchain/langgraph";
 import {
   Annotation,
@@ -16,6 +17,7 @@ import {
 import { Client } from "@langchain/langgraph-sdk";
 import { z } from "zod";
 
+import { ScriptedModel } from "../shared";
 import { giving, single } from "./lib/single";
 
 const client = new Client();
@@ -31,6 +33,9 @@ export default giving("default").compile({ name: "Named" });
 export const builder = giving("builder");
 export const promised = Promise.resolve(giving("promised"));
 export const ownCheckpointer = giving("own_checkpointer").compile({ checkpointer: new MemorySaver() });
+
+const model = new ScriptedModel(() => new AIMessage("word ".repeat(50).trim()));
+export const talkative = single(async () => ({ result: (await model.invoke("")).text }));
 
 const accesses = new Set();
 

@@ -21,6 +21,7 @@ export interface Settings {
   /** Set only in the process that runs the auth handlers, and nothing else. */
   auth: Reference | null;
   loopback: Loopback | null;
+  isolated_loops: boolean;
   store: { path?: Reference; embed?: Reference | { reference: string } };
 }
 
@@ -46,6 +47,7 @@ export class Project {
 
   static async load(settings: Settings, library: string): Promise<Project> {
     const project = new Project(settings, library);
+    if (settings.isolated_loops) log("warn", "BG_JOB_ISOLATED_LOOPS does not apply to JavaScript graphs");
     for (const entry of settings.graphs) {
       project.#sources.set(entry.id, await loading(`graphs.${entry.id}`, entry.reference, () => loadGraph(entry)));
     }

@@ -122,6 +122,8 @@ export class RunSaver extends Saver {
 
   override putWrites(config: RunnableConfig, writes: PendingWrite[], task: string, path?: string): Promise<void> {
     this.#withWrites.add(config.configurable?.checkpoint_id as string);
+    // A command that is given again is stored already. Without its answer its writes have other numbers, and would be kept twice.
+    if (task === COMMAND_TASK && this.#run.recovery?.stored_command && this.#isRoot(config)) return Promise.resolve();
     return super.putWrites(config, writes, task, path);
   }
 

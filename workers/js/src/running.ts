@@ -6,6 +6,7 @@ import { LangChainTracer } from "@langchain/core/tracers/tracer_langchain";
 import * as library from "@langchain/langgraph";
 
 import { bypassing, type Options } from "./bypass.ts";
+import { withTokensInOrder } from "./callbacks.ts";
 import { type Call, type Json, type Message, ValueError } from "./link.ts";
 import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
@@ -70,12 +71,13 @@ function execute(graph: Graph, call: Call, input: unknown, given: Options, args:
 function optionsOf(call: Call, args: Run, saver: RunSaver): Options {
   const config = libraryConfig(args.config);
   config.configurable.__cairn_task_key = saver.taskKey;
+  const handlers = [...tracersOf(args.tracer), ...reporters(call, args.traceparent)];
   if (args.strict_resume) config.configurable.__pregel_strict_resume = true;
   return {
     ...config,
     // A trace's id is its run's, and cannot be used twice.
     runId: args.attempt > 1 ? randomUUID() : args.run_id,
-    callbacks: [...tracersOf(args.tracer), ...reporters(call, args.traceparent)],
+    callbacks: args.stream_mode.some((mode) => mode.startsWith("messages")) ? withTokensInOrder(handlers) : handlers,
     context: args.context ?? {},
     interruptBefore: args.interrupt_before ?? undefined,
     interruptAfter: args.interrupt_after ?? undefined,

@@ -268,9 +268,24 @@ export class Saver extends BaseCheckpointSaver {
 
   // Whole threads
 
-  async deleteThread(thread: string): Promise<void> {
+  deleteThread(thread: string): Promise<void> {
+    return this.prune([thread], "delete");
+  }
+
+  async prune(threads: string[], strategy = "keep_latest"): Promise<void> {
+    if (!["keep_latest", "delete"].includes(strategy))
+      throw new ValueError(`strategy must be keep_latest or delete, not '${strategy}'`);
     this.#tips.clear();
-    await this.#ask("prune", { thread, keep: 0 });
+    for (const thread of threads) await this.#ask("prune", { thread, keep: Number(strategy === "keep_latest") });
+  }
+
+  async copyThread(thread: string, target: string): Promise<void> {
+    await this.#ask("copy_thread", { thread, target });
+  }
+
+  async deleteForRuns(runs: string[]): Promise<void> {
+    this.#tips.clear();
+    await this.#ask("delete_for_runs", { runs });
   }
 }
 
