@@ -3,7 +3,7 @@ import type { UseQueryResult } from "@tanstack/react-query";
 import { CircleAlert, Info, LoaderCircle, type LucideIcon } from "lucide-react";
 import type { ReactNode } from "react";
 
-import { hasStatus } from "../api/client";
+import { ApiError, hasStatus } from "../api/client";
 import { Button } from "./Button";
 
 export function Spinner(): ReactNode {
@@ -54,7 +54,9 @@ export function Notice({ tone, action, children }: NoticeProps): ReactNode {
 
 export function ErrorNotice({ error, retry }: { error: Error | null; retry?: () => unknown }): ReactNode {
   if (!error) return null;
-  const hopeless = hasStatus(error, 403, 404, 422, 501);
+  // What the project's setup rules out is no failure.
+  if (error instanceof ApiError && error.status === 501) return <Notice>{error.message}</Notice>;
+  const hopeless = hasStatus(error, 403, 404, 422);
   return (
     <Notice tone="bad" action={retry && !hopeless && <Button onClick={() => retry()}>Try again</Button>}>
       {error.message}
