@@ -2,7 +2,7 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-typescript test-mongo chaos lint
+.PHONY: help build generate web run test test-typescript test-mongo chaos fuzz-api lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -33,6 +33,9 @@ test-typescript: ## Run every end-to-end case on TypeScript, the long ones too
 
 chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s
+
+fuzz-api: ## Run Schemathesis at length (SEED=1 EXAMPLES=100)
+	scripts/with-services pytest e2e/test_schemathesis.py -m long
 
 lint: ## Check the Go, Python and TypeScript source
 	@scripts/install golangci-lint python node-modules worker-modules web-modules chat-modules

@@ -44,6 +44,13 @@ func (d *download) Write(data []byte) (int, error) {
 	return sent, nil
 }
 
+// @Summary Export a thread as an archive
+// @ID exportThread
+// @Tags Maintenance
+// @Produce application/vnd.cairn.archive
+// @Success 200 {string} string "The archive"
+// @Failure 501 "The project's own checkpointer does not allow it"
+// @Router /threads/{thread_id}/export [get]
 func (s *Server) exportThread(w http.ResponseWriter, r *http.Request) error {
 	thread, err := s.pathThread(r)
 	if err == nil {
@@ -66,6 +73,16 @@ type importQuery struct {
 	ThreadID *uuid.UUID `json:"thread_id"`
 }
 
+// @Summary Import a thread from an archive
+// @ID importThread
+// @Tags Maintenance
+// @Accept application/vnd.cairn.archive
+// @Param body body string true "What an export gave."
+// @Param query query importQuery false "query"
+// @Success 200 {object} shapes.Thread "The thread"
+// @Failure 409 "The id is taken"
+// @Failure 501 "The project's own checkpointer does not allow it"
+// @Router /threads/import [post]
 func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[importQuery](r)
 	if err == nil {

@@ -16,6 +16,23 @@ func (s *Server) checkpointRoutes(on routes) {
 	on(http.MethodPut, "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.putCheckpoint, needs(auth.ThreadsUpdate))
 }
 
+// @Summary Put a checkpoint under an id
+// @ID putCheckpoint
+// @Tags Checkpoints
+// @Param body body runner.NewCheckpoint true "body"
+// @x-example {"parent_checkpoint_id": null, "values": {"step": 1}}
+// @Success 200 {object} runner.PlainCheckpoint "The checkpoint"
+// @Failure 409 "The parent is not the newest checkpoint, or the thread belongs to a graph"
+// @Router /threads/{thread_id}/checkpoints/{checkpoint_id} [put]
+
+// @Summary Add a checkpoint
+// @ID createCheckpoint
+// @Tags Checkpoints
+// @Param body body runner.NewCheckpoint true "body"
+// @x-example {"parent_checkpoint_id": null, "values": {"step": 1}}
+// @Success 200 {object} runner.PlainCheckpoint "The checkpoint"
+// @Failure 409 "The parent is not the newest checkpoint, or the thread belongs to a graph"
+// @Router /threads/{thread_id}/checkpoints [post]
 func (s *Server) putCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	thread, err := pathUUID(r, "thread_id")
 	if err != nil {
@@ -38,6 +55,11 @@ func (s *Server) putCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Encode(stored), err)
 }
 
+// @Summary Get a checkpoint
+// @ID getCheckpoint
+// @Tags Checkpoints
+// @Success 200 {object} runner.PlainCheckpoint "The checkpoint"
+// @Router /threads/{thread_id}/checkpoints/{checkpoint_id} [get]
 func (s *Server) getCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	thread, err := s.pathThread(r)
 	if err != nil {
@@ -53,6 +75,12 @@ type checkpointsQuery struct {
 	Before string `json:"before"`
 }
 
+// @Summary List a thread's checkpoints
+// @ID listCheckpoints
+// @Tags Checkpoints
+// @Param query query checkpointsQuery false "query"
+// @Success 200 {array} runner.PlainCheckpoint "The checkpoints, newest first"
+// @Router /threads/{thread_id}/checkpoints [get]
 func (s *Server) listCheckpoints(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[checkpointsQuery](r)
 	if err != nil {

@@ -20,6 +20,14 @@ type verifyRequest struct {
 	Load bool `json:"load"`
 }
 
+// @Summary Check what a thread stores against its hashes
+// @ID verifyThread
+// @Tags Maintenance
+// @Param query query verifyRequest false "query"
+// @Param body body verifyRequest false "body"
+// @x-example {"load": true}
+// @Success 200 {object} runner.Verification "The findings, also if there is damage"
+// @Router /threads/{thread_id}/verify [post]
 func (s *Server) verifyThread(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {
@@ -66,6 +74,15 @@ func readRestore(r *http.Request) (checkpointID string, err error) {
 	return *cmp.Or(body.CheckpointID, new("")), nil
 }
 
+// @Summary Make an earlier checkpoint a thread's head
+// @Description Unlike other routes, it refuses unknown fields.
+// @ID restoreThread
+// @Tags Maintenance
+// @Param body body restoreRequest false "body"
+// @x-example {}
+// @Success 200 {object} runner.Restoration "What was done"
+// @Failure 409 "A run is pending or running on the thread"
+// @Router /threads/{thread_id}/restore [post]
 func (s *Server) restoreThread(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {

@@ -23,6 +23,16 @@ func (s *Server) protocolRoutes(on routes) {
 }
 
 // postCommand answers a command's error in an envelope, with 200. Only what is worth trying again has a status of its own.
+//
+// @Summary Send a command
+// @ID sendCommand
+// @Tags Thread protocol
+// @x-takes ["Idempotency-Key"]
+// @Param body body protocol.Command true "body"
+// @x-example {"id": 1, "method": "run.start", "params": {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}}
+// @Success 200 {object} protocol.Reply "The command's result, or its error"
+// @Failure 400 {object} protocol.Reply "The body is not a command"
+// @Router /threads/{thread_id}/commands [post]
 func (s *Server) postCommand(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {
@@ -97,6 +107,17 @@ func codeOf(err error) protocol.Code {
 }
 
 // streamEvents serves one subscription, for as long as the client stays.
+//
+// @Summary Subscribe to a thread's events
+// @Description The stream does not end by itself.
+// @ID streamEvents
+// @Tags Thread protocol
+// @x-takes ["Last-Event-ID"]
+// @Param body body protocol.Filter true "body"
+// @x-example {"channels": ["values", "messages", "lifecycle"]}
+// @Produce text/event-stream
+// @Success 200 {object} shapes.Event "Server-sent events, each named after its channel"
+// @Router /threads/{thread_id}/stream/events [post]
 func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err

@@ -73,6 +73,13 @@ type unsubscribeParams struct {
 	SubscriptionID string `json:"subscription_id" validate:"required"`
 }
 
+// @Summary Open a WebSocket for commands and events
+// @ID openSocket
+// @Tags Thread protocol
+// @Param access_token query string false "Credentials, for a browser, whose WebSocket can send no header."
+// @Success 101 "The WebSocket is open"
+// @Failure 426 "The request does not ask for a WebSocket"
+// @Router /threads/{thread_id}/stream/events [get]
 func (s *Server) openSocket(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
@@ -43,6 +44,8 @@ type Options struct {
 	Routes       config.Routes
 	// Guard is nil without auth.
 	Guard auth.Guard
+	// Security is how the OpenAPI document describes the project's own auth.
+	Security openapi.Security
 	// LocalOnly refuses foreign origins, and host names that are not AllowedHosts.
 	LocalOnly    bool
 	AllowedHosts []string
@@ -89,6 +92,7 @@ func New(options Options) *Server {
 		s.storeRoutes(on)
 		s.insightRoutes(on)
 		s.consoleRoutes(on)
+		s.openAPIRoutes(on)
 	}
 	logRoutes(router)
 	s.Handler = router

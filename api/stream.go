@@ -69,8 +69,7 @@ func (f streamFilter) admits(name string) bool {
 // @Param body body resources.RunRequest true "body"
 // @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}, "stream_mode": ["updates"]}
 // @Produce text/event-stream
-// @Success 200 {string} string "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
-// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"attempt\":1}\nid: 1\n\nevent: values\ndata: {\"messages\":[]}\nid: 2\n\n"
+// @Success 200 {object} shapes.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
 // @x-sets ["Content-Location", "Location"]
 // @Failure 404 "There is no such assistant"
 // @Router /runs/stream [post]
@@ -83,8 +82,7 @@ func (f streamFilter) admits(name string) bool {
 // @Param body body resources.RunRequest true "body"
 // @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}, "stream_mode": ["updates"]}
 // @Produce text/event-stream
-// @Success 200 {string} string "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
-// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"attempt\":1}\nid: 1\n\nevent: values\ndata: {\"messages\":[]}\nid: 2\n\n"
+// @Success 200 {object} shapes.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
 // @x-sets ["Content-Location", "Location"]
 // @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
 // @Router /threads/{thread_id}/runs/stream [post]
@@ -120,8 +118,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 // @Param query query streamFilter false "query"
 // @x-takes ["Last-Event-ID"]
 // @Produce text/event-stream
-// @Success 200 {string} string "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
-// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"attempt\":1}\nid: 1\n\nevent: values\ndata: {\"messages\":[]}\nid: 2\n\n"
+// @Success 200 {object} shapes.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
 // @x-sets ["Content-Location", "Location"]
 // @Router /runs/{run_id}/stream [get]
 
@@ -133,8 +130,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 // @Param query query streamFilter false "query"
 // @x-takes ["Last-Event-ID"]
 // @Produce text/event-stream
-// @Success 200 {string} string "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
-// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"attempt\":1}\nid: 1\n\nevent: values\ndata: {\"messages\":[]}\nid: 2\n\n"
+// @Success 200 {object} shapes.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
 // @x-sets ["Content-Location", "Location"]
 // @Router /threads/{thread_id}/runs/{run_id}/stream [get]
 func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
@@ -191,8 +187,7 @@ type threadStreamQuery struct {
 // @Param query query threadStreamQuery false "query"
 // @x-takes ["Last-Event-ID"]
 // @Produce text/event-stream
-// @Success 200 {string} string "Server-sent events"
-// @x-answer "event: metadata\ndata: {\"run_id\":\"…\",\"status\":\"run_done\"}\nid: 7\n\n"
+// @Success 200 {object} shapes.Event "Server-sent events"
 // @x-sets ["Location"]
 // @Router /threads/{thread_id}/stream [get]
 func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {

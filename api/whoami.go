@@ -20,6 +20,14 @@ type Identity struct {
 }
 
 // whoami answers strangers too, so that a page can tell whether to ask for a token.
+//
+// @Summary Tell who the credentials belong to
+// @Description Missing or bad credentials get 200 too.
+// @ID whoami
+// @Tags System
+// @Success 200 {object} Identity "The caller"
+// @x-public true
+// @Router /whoami [get]
 func (s *Server) whoami(w http.ResponseWriter, r *http.Request) error {
 	who := Identity{Auth: "none"}
 	if s.options.Guard != nil {

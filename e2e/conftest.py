@@ -2,7 +2,20 @@ import contextlib
 
 import pytest
 
+import contract
 from harness import Server
+
+contract.watch_httpx()
+
+
+@pytest.fixture(autouse=True)
+def answers_fit_the_document(request):
+    yield
+    found = sorted(set(contract.violations))
+    contract.violations.clear()
+    assert not found or request.node.get_closest_marker("undocumented"), "see docs/openapi.md:\n" + "\n".join(found)
+
+
 from languages import language, pytest_collection_modifyitems, pytest_generate_tests  # noqa: F401
 
 

@@ -16,6 +16,7 @@ import httpx
 import psycopg
 from langgraph_sdk import get_client, get_sync_client
 
+import contract
 import mongo_support
 
 ROOT = Path(__file__).parent.parent
@@ -129,6 +130,7 @@ class Server:
 
         self.port = int(eventually(announced, "the server to start", timeout)[1])
         self.url = f"http://127.0.0.1:{self.port}"
+        contract.servers[self.port] = self.env.get("MOUNT_PREFIX", "")
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         self.client = get_sync_client(url=self.url, api_key=None)
         return self
@@ -166,6 +168,7 @@ class Server:
                 return cursor.fetchall() if cursor.description is not None else None
 
     def close(self):
+        contract.servers.pop(self.port, None)
         if self.process is not None and self.process.poll() is None:
             self.kill()
         if self._owns_schema:

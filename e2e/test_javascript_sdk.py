@@ -1,9 +1,11 @@
 """Runs the tests in js/, which drive the server through the official JavaScript SDK."""
 
+import json
 import subprocess
 
 import pytest
 
+import contract
 from harness import ROOT, Server, clean_environment
 
 FOLDER = ROOT / "e2e" / "js"
@@ -22,3 +24,5 @@ def test_javascript_sdk(server, file, tmp_path):
     result = subprocess.run(command, cwd=FOLDER, env=env, capture_output=True, text=True, timeout=240)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "\n# pass 0\n" not in result.stdout
+    answers = [json.loads(line) for line in (tmp_path / "answers.jsonl").read_bytes().splitlines()]
+    assert [problem for answer in answers for problem in contract.problems(*answer)] == []

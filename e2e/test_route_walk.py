@@ -73,6 +73,7 @@ def make_world(server):
         "archive": server.alice.get(f"/threads/{post('/threads', {})['thread_id']}/export").content,
         "unused": str(uuid.uuid4()),
         "namespace": "inner",
+        "file": "start.js",
         "home": server.home,
     }
 

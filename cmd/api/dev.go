@@ -127,7 +127,7 @@ func (c *devCommand) reload(ctx context.Context, s *services, first *config.Proj
 // serverSide is what a reload cannot change.
 func serverSide(project *config.Project) []any {
 	settings, _ := project.Settings()
-	return []any{settings, project.Store, project.Checkpointer, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS, project.Routes, project.LoggedHeaders, project.Auth.Path != nil, project.Auth.Cache}
+	return []any{settings, project.Store, project.Checkpointer, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS, project.Routes, project.LoggedHeaders, project.Auth.Path != nil, project.Auth.Cache, project.Auth.OpenAPI}
 }
 
 func greet(url string, project *config.Project, settings config.Settings, dataDir string) {
@@ -145,6 +145,7 @@ Cairn is serving %s
 
   API      %s
   Console  %[2]s/console
+  Docs     %[2]s/docs
   Studio   https://smith.langchain.com/studio/?baseUrl=%[2]s
   Data     %s
 

@@ -13,6 +13,7 @@ import (
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/webhooks"
@@ -94,6 +95,10 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 	if err != nil {
 		return nil, err
 	}
+	security, err := openapi.ParseSecurity(project.Auth.OpenAPI)
+	if err != nil {
+		return nil, err
+	}
 	s.runner = runner.New(runner.Options{
 		Assistants: assistants, Threads: threads, Runs: runs, Queue: queue, Saver: saver, Store: memory,
 		Workers: pool, Events: hub, Notices: notices, Webhooks: outbox, Guard: guard,
@@ -107,7 +112,7 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		Archives:   s.archives,
 		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Crons: schedules, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
-		Guard: guard, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
+		Guard: guard, Security: security, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: corsOf(project, settings, g.localOnly), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
 	})
 	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, s.runner.Scrub, schedules.Run)

@@ -45,7 +45,9 @@ func complete(document *openapi3.T, operation *openapi3.Operation) error {
 
 func finishParameters(path string, operation *openapi3.Operation) {
 	for _, parameter := range operation.Parameters {
-		parameter.Value.Extensions = nil
+		p := parameter.Value
+		goName := take[notes](p.Extensions, notesKey).GoName
+		p.Description, p.Extensions = inJSONNames(p.Description, goName, map[string]string{goName: p.Name}), nil
 	}
 	var shared openapi3.Parameters
 	names := take[[]string](operation.Extensions, "x-takes")

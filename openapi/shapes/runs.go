@@ -71,3 +71,13 @@ type NewCron struct {
 	// A cron expression, or a descriptor such as `@daily` or `@every 6h`.
 	Schedule string `json:"schedule" validate:"required"`
 }
+
+// Event is one of a stream's server-sent events.
+type Event struct {
+	// Its kind. A subgraph's events add their namespace after a bar.
+	Event string `json:"event" example:"values"`
+	// JSON, on one line.
+	Data string `json:"data" example:"{\"messages\": []}"`
+	// What to send as `Last-Event-ID` to go on after this event.
+	ID string `json:"id,omitempty" example:"67108865"`
+}

@@ -6,7 +6,7 @@ import "github.com/cairn-server/cairn/checkpoints"
 
 // Error is every refusal.
 type Error struct {
-	Detail string `json:"detail" example:"limit: expected an integer from 1 to 1000, got 0"`
+	Detail string `json:"detail" example:"what is wrong, naming the field and the cause"`
 }
 
 // Failure is what ended a run.
