@@ -30,8 +30,7 @@ func (s *storage) Export(ctx context.Context, source Source, emit func(Record) e
 	if err != nil {
 		return 0, err
 	}
-	// A sweep since the row was read shows in what is not there.
-	needed := slices.DeleteFunc([]int64{state.seq, state.ledger}, func(seq int64) bool { return seq == 0 })
+	emitted, baseless := map[int64]bool{0: true}, false
 	emitPlain := func(records []Record) error {
 		for _, record := range records {
 			plain, err := unwrap(s.sealer.keys, record)
@@ -41,24 +40,42 @@ func (s *storage) Export(ctx context.Context, source Source, emit func(Record) e
 			} else if err != nil {
 				return err
 			}
-			needed = slices.DeleteFunc(needed, func(seq int64) bool { return seq == record.Seq })
+			emitted[record.Seq], baseless = true, baseless || !emitted[record.Base]
 			if err := emit(wrap(nil, record, plain)); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	r := reader{storage: s, thread: source.Thread}
+	r := reader{storage: s, thread: source.Thread, expected: state.ledger}
 	if err := r.walk(ctx, firstSeq(source.Epoch+1), emitPlain); err != nil {
 		return 0, err
 	}
-	if len(needed) > 0 {
-		return 0, blameState(damage("record %d is missing or altered", needed[0]))
+	// A sweep since the row was read shows in what is not there.
+	for _, seq := range []int64{state.seq, state.ledger} {
+		if !emitted[seq] {
+			return 0, blameState(damage("record %d is missing or altered", seq))
+		}
 	}
-	if err := r.requireHead(ctx, source, altered > 0); err != nil || source.State == nil {
+	lacking, err := r.lacks(ctx, source, emitted)
+	if err != nil {
+		return 0, err
+	}
+	if err := r.requireHead(ctx, source, altered > 0 || baseless || lacking); err != nil || source.State == nil {
 		return altered, err
 	}
 	return altered, emitPlain([]Record{{Kind: kindStateRef, Data: source.State}})
+}
+
+// lacks reports whether the source's ledgers or entries name a record that is not there. Unlike Verify, it rebuilds no value.
+func (r reader) lacks(ctx context.Context, source Source, there map[int64]bool) (bool, error) {
+	s, err := r.survey(ctx)
+	if err != nil {
+		return false, err
+	}
+	return len(s.damage) > 0 || slices.ContainsFunc(s.entries(), func(e *entry) bool {
+		return epochOf(e.Seq) <= source.Epoch && slices.ContainsFunc(e.refs(), func(value ref) bool { return !there[value.seq] })
+	}), nil
 }
 
 // requireHead fails unless a run could go on from the thread.
@@ -75,7 +92,7 @@ func (r reader) requireHead(ctx context.Context, source Source, thorough bool) e
 	}
 	report, err := r.Verify(ctx, r.thread, source.State)
 	if err == nil && !report.HeadIntact {
-		return damage("the newest checkpoint cannot be read: restore the thread first")
+		return damage("the newest checkpoint needs a record that is missing or altered: restore the thread first")
 	}
 	return err
 }

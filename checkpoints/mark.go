@@ -2,6 +2,7 @@ package checkpoints
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/google/uuid"
@@ -54,20 +55,35 @@ func (m *marks) keepNewest(count int) error {
 			m.keep(g)
 		}
 	}
-	seen := map[Key]bool{}
+	return m.keepSubgraphs(nested, roots)
+}
+
+// keepSubgraphs marks those of the checkpoints, which come newest first, that the roots may go on from.
+// A damaged one cannot say whose it is, so it goes only if its namespace's others show that it would have.
+func (m *marks) keepSubgraphs(nested []*group, roots map[Key]bool) error {
+	seen, goesBelow := map[Key]bool{}, map[Key]int64{}
+	var unread []*entry
 	for _, g := range nested {
 		checkpoint := g.current()
-		if err := m.sealer.decodeAll(checkpoint); err != nil {
+		namespace, newest := checkpoint.Namespace, !seen[checkpoint.Namespace]
+		seen[namespace] = true
+		if err := m.sealer.decodeAll(checkpoint); errors.Is(err, ErrDamaged) {
+			unread = append(unread, checkpoint)
+			continue
+		} else if err != nil {
 			return err
 		}
-		newest := !seen[checkpoint.Namespace]
-		seen[checkpoint.Namespace] = true
 		root := checkpoint.root()
-		if root != "" && roots[keyOf(root)] || newest && (persistent(checkpoint.namespace) || root == "") {
+		switch outlivesTask := persistent(checkpoint.namespace) || root == ""; {
+		case root != "" && roots[keyOf(root)], newest && outlivesTask:
 			m.keep(g)
+		case outlivesTask:
+			goesBelow[namespace] = max(goesBelow[namespace], checkpoint.Seq)
+		default:
+			goesBelow[namespace] = present // all of a task's checkpoints have one root
 		}
 	}
-	return nil
+	return m.sealer.decodeAll(slices.DeleteFunc(unread, func(e *entry) bool { return e.Seq < goesBelow[e.Namespace] })...)
 }
 
 // root is the id of the root checkpoint whose task stored a subgraph's checkpoint, or "".

@@ -21,6 +21,9 @@ const (
 	RestoreOnFailure = "failure"
 )
 
+// RestoreNote is the key that a restore adds to its checkpoint's metadata.
+const RestoreNote = "cairn_restore"
+
 const (
 	// vacant is the origin of a record that says that its namespace starts anew.
 	vacant = -1
@@ -251,7 +254,7 @@ func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error)
 	}
 	err = w.write(ctx, func() error {
 		for _, step := range plan {
-			if err := w.stageRepeat(step, restoreOf(w.claim.Run), jsonx.Object{"cairn_restore": jsonx.Encode(note)}); err != nil {
+			if err := w.stageRepeat(step, restoreOf(w.claim.Run), jsonx.Object{RestoreNote: jsonx.Encode(note)}); err != nil {
 				return err
 			}
 		}

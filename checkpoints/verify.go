@@ -83,7 +83,8 @@ func (s *storage) Verify(ctx context.Context, thread int64, state StateRef) (rep
 		}
 		return nil, nil
 	})
-	if errors.Is(err, ErrDamaged) {
+	// Damage that stopped the check itself is in no report, and must not pass for a sound thread.
+	if errors.Is(err, ErrDamaged) && len(report.Damage) > 0 {
 		err = nil
 	}
 	return report, err

@@ -149,7 +149,15 @@ class Valkey(Service):
         super().__init__()
         server = program("valkey-server", "redis-server")
         self.command = [server, "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
+        self.command += ["--rdbcompression", "no"]
         self.uri = f"redis://127.0.0.1:{self.port}"
+
+    def dump(self):
+        """All that it holds, as a backup would have it."""
+        with socket.create_connection(("127.0.0.1", self.port), 60) as connection, connection.makefile("rb") as replies:
+            connection.sendall(b"SAVE\r\n")
+            assert replies.readline() == b"+OK\r\n"
+        return (self.folder / "dump.rdb").read_bytes()
 
 
 class PgBouncer(Service):

@@ -12,6 +12,7 @@ from langgraph.checkpoint.serde._msgpack import SAFE_MSGPACK_TYPES
 
 import archive_format as forge
 from harness import PROJECTS, ROOT, Server, eventually
+from integrity_support import CHECKPOINT, VALUE, WRITES, records, remove
 from portable_support import NEW_KEY, cairn, diary, everything_of, tell
 from retention_support import exists, kill_while_stalled, renamed, stalled, storage, ttl_of
 
@@ -327,3 +328,16 @@ def test_a_server_killed_during_an_upload_has_no_part_of_it(source):
     source.sql("UPDATE deletions SET due_at = now()")
     orphans = "SELECT FROM checkpoint_records WHERE storage_key NOT IN (SELECT storage_key FROM threads)"
     eventually(lambda: not source.sql(orphans), "its records to be deleted")
+
+
+@pytest.mark.parametrize("kind", [CHECKPOINT, WRITES, VALUE])
+def test_a_head_that_lacks_a_record_is_not_exported(source, kind):
+    thread = diary(source, "long " * 9, "longer " * 9)
+    lost = records(source, thread, kind)
+    # Of the values, the last is the rendered state.
+    remove(source, lost[-2] if kind == VALUE else lost[-1])
+    # The thread's row now no longer says which checkpoint is the head.
+    assert tell(source, thread, "more", raise_error=False)["__error__"]["error"] == "DamagedState"
+    reply = source.http.get(f"/threads/{thread}/export")
+    assert (reply.status_code, "restore the thread first" in reply.text) == (500, True)
+    source.client.threads.delete(thread)

@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from harness import PYTHON, Server, eventually
+from infrastructure import Valkey
 from portable_support import NEW_KEY, OLD_KEY, cairn, diary, everything_of, restart, tell
 from retention_support import tables_with
 
@@ -129,6 +130,27 @@ def test_a_server_without_the_key_does_not_start(server, tmp_path, key, message)
     assert keys_in_use(server) == before
 
 
+def test_a_command_that_writes_nothing_puts_no_key_on_record(server):
+    before, keys = keys_in_use(server), {"LANGGRAPH_AES_KEY": NEW_KEY, "CAIRN_AES_READ_KEYS": OLD_KEY}
+    assert cairn(server, "prune", "--strategy=delete", "--all", "--dry-run", **keys).returncode == 0
+    assert keys_in_use(server) == before
+
+
+def test_events_in_valkey_are_encrypted(serve):
+    with Valkey() as valkey:
+        server = serve("portable", env=SETTINGS | {"LANGGRAPH_AES_KEY": OLD_KEY, "REDIS_URI": valkey.uri})
+        thread, marker = diary(server), uuid.uuid4().hex
+        run = server.client.runs.create(thread, "diary", input={"say": marker}, stream_resumable=True)["run_id"]
+        server.client.runs.join(thread, run)
+        [key] = keys_in_use(server)
+        eventually(lambda: bytes.fromhex(key) in valkey.dump())
+        assert marker.encode() not in valkey.dump()
+        # Only the log has the events now, and they are under a key that no longer encrypts.
+        restart(server, LANGGRAPH_AES_KEY=NEW_KEY, CAIRN_AES_READ_KEYS=OLD_KEY)
+        assert marker in str([part.data for part in server.client.runs.join_stream(thread, run, last_event_id="-1")])
+        assert not server.sql("SELECT FROM event_batches")
+
+
 def test_a_run_whose_input_was_altered_fails_alone(server):
     threads = [diary(server), diary(server)]
     runs = [server.client.runs.create(t, "diary", input={"say": "late"}, after_seconds=3600)["run_id"] for t in threads]
@@ -181,6 +203,10 @@ def test_the_life_of_a_key(serve, nobody):
     busy = cairn(server, "reencrypt")
     assert (busy.returncode, mixed in busy.said, keys_in_use(server)) == (1, True, {old, new})
     server.client.runs.cancel(mixed, waiting["run_id"], wait=True)
+    # The mark of a copy that has its records, and no row yet.
+    server.sql("INSERT INTO deletions (storage_key, thread_id, due_at) VALUES (0, %s, now() + '15 min')", mixed)
+    assert (cairn(server, "reencrypt").returncode, keys_in_use(server)) == (1, {old, new})
+    server.sql("DELETE FROM deletions WHERE storage_key = 0")
     assert f"Key {old} is retired" in cairn(server, "reencrypt").said
     assert stored_keys(server) == keys_in_use(server) == {new}
     assert not tables_with(server, [old, old.encode().hex()])
@@ -200,6 +226,8 @@ def test_the_life_of_a_key(serve, nobody):
     with pytest.raises(Exception, match="an encryption key is missing or wrong"):
         tell(server, mixed, "blind")
     assert tell(server, diary(server), "fresh")["trail"] == ["fresh"]
+    checked = cairn(server, "verify")
+    assert (checked.returncode, "Threads checked: 1." in checked.said, mixed in checked.said) == (1, True, True)
 
     restart(server, CAIRN_AES_READ_KEYS=NEW_KEY)
     assert cairn(server, "reencrypt", "--decrypt").returncode == 0

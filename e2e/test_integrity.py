@@ -18,6 +18,7 @@ from integrity_support import (
     flip,
     flipped,
     head_of,
+    overwrite,
     paid_thread,
     pay,
     questions,
@@ -380,3 +381,37 @@ def test_the_projects_own_saver_gets_what_needs_no_hashes(serve, tmp_path):
     assert answer(server, thread, "yes", "remodelled", config=renamed)["__error__"]["error"] == "MissingNodeError"
     found = verify(server, thread, load=True)
     assert (found["ok"], found["hashes_checked"], found["load"]["ok"]) == (False, False, False)
+
+
+@pytest.mark.parametrize("subgraph", ["memory", "review"])
+def test_a_prune_removes_the_damage_in_an_old_subgraph(server, subgraph):
+    thread = server.client.threads.create()["thread_id"]
+    for topic in "ab":
+        server.client.runs.wait(thread, "desk", input={"topic": topic})
+        answer(server, thread, "one")
+        answer(server, thread, "two")
+    roots = {state["checkpoint"]["checkpoint_id"] for state in history(server, thread)}
+    nested = [record for record in records(server, thread, CHECKPOINT) if record.checkpoint not in roots]
+    flip(server, nested[{"memory": 0, "review": 4}[subgraph]])
+    found = verify(server, thread)
+    assert (found["head_intact"], found["damage"][0]["checkpoint_ns"].partition(":")[0]) == (True, subgraph)
+    server.client.threads.prune([thread], strategy="keep_latest")
+    assert verify(server, thread)["ok"]
+    assert server.client.runs.wait(thread, "desk", input={"topic": "c"})["seen"] == ["a", "b", "c"]
+
+
+def test_a_field_of_another_type_is_damage_too(either):
+    thread = paid_thread(either, 1, 2)
+    head = records(either, thread, CHECKPOINT)[-1]
+    if either.mongo is None:
+        overwrite(either, head, b"")
+    else:
+        either.mongo.cairn_records.update_one({"thread": head.key, "seq": head.seq}, {"$set": {"data": 900}})
+    found = verify(either, thread)
+    assert (found["ok"], [damage["record"] for damage in found["damage"]]) == (False, [str(head.seq)])
+    assert restore(either, thread)["restored"]
+    assert pay(either, thread, 3)["paid"] == [1, 2, 3]
+    if either.mongo is not None:
+        either.mongo.cairn_records.update_one({"thread": head.key, "seq": head.seq}, {"$set": {"seq": "none"}})
+        assert either.http.post(f"/threads/{thread}/verify").status_code == 500
+        either.client.threads.delete(thread)

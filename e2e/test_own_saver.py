@@ -9,7 +9,8 @@ import uuid
 
 import pytest
 
-from harness import PROJECTS, Server, eventually
+from harness import PROJECTS, PYTHON, ROOT, Server, eventually
+from portable_support import NEW_KEY, cairn
 from probed import DONE, Probed, say
 from small_project import write_project
 from test_recovery import CONVERSATIONS, Talk
@@ -234,3 +235,18 @@ def test_a_saver_without_the_required_methods_stops_the_start(tmp_path):
     refusal = r"(?s)checkpointer\.path .* lacks aput, aput_writes, aget_tuple, alist, adelete_thread"
     with pytest.raises(AssertionError, match=refusal), Server(tmp_path, backend="postgres"):
         pass
+
+
+def test_what_is_refused_leaves_the_deployment_as_it_was(memory, tmp_path):
+    thread = memory.thread()
+    for method, path in [("PUT", f"{thread.path}/checkpoints/one"), ("POST", "/threads/import")]:
+        response = memory.http.request(method, path, json={"values": {}})
+        assert (response.status_code, "checkpointer.path" in response.text) == (501, True), path
+    replica = ["--port", "0", "--python", PYTHON, "--data-dir", tmp_path]
+    sample = ROOT / "archive" / "testdata" / "format1.cairn"
+    for command in (["serve", *replica], ["doctor", *replica], ["reencrypt"], ["export"], ["import", sample]):
+        refused = cairn(memory, *command, LANGGRAPH_AES_KEY=NEW_KEY)
+        assert (refused.returncode, "checkpointer.path" in refused.said) == (1, True), refused.said
+        # A key on record would stop the replicas that lack it, and none can have it.
+        assert not memory.sql("SELECT key_id FROM encryption_keys"), command
+    assert thread.wait(input=say("A"))["log"][0] == "A"

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import pytest
 
 from harness import ROOT, Server
+from integrity_support import CHECKPOINT, flip, records, restore, verify
 from portable_support import diary
 from retention_support import storage
 
@@ -164,3 +165,22 @@ def test_the_go_example_is_killed_and_resumes(server, tmp_path):
     assert 2 <= int(said[0].removeprefix("resuming after step ")) < len(tasks)
     assert said[-1] == "finished: 120 words"
     assert [one["values"]["done"] for one in Agent(server, thread).list()] == [tasks[:n] for n in range(40, 0, -1)]
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_step_that_a_restore_undid_can_be_taken_again_under_its_id(server, damaged):
+    agent = Agent(server)
+    agent.put({"step": 1}, checkpoint_id="one")
+    agent.put({"step": 2}, checkpoint_id="two")
+    if damaged:
+        flip(server, records(server, agent.thread, CHECKPOINT)[-1])
+    restore(server, agent.thread, checkpoint_id="one")
+    agent.head = None
+    agent.put({"step": 1}, checkpoint_id="one")
+    if not damaged:
+        assert agent.offer({"step": "other"}, checkpoint_id="two").status_code == 409
+    agent.put({"step": 2}, checkpoint_id="two")
+    assert agent.get().json()["values"] == {"step": 2}
+    agent.put({"step": 3}, checkpoint_id="three")
+    assert [found["checkpoint_id"] for found in agent.list()] == ["three", "two", "one"]
+    assert verify(server, agent.thread)["head_intact"]

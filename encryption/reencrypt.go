@@ -49,7 +49,7 @@ func Reencrypt(ctx context.Context, database *db.DB, old []OldKey, threads func(
 			return total, err
 		case passes < mostPasses:
 		case len(pass.Busy) > 0:
-			return total, fmt.Errorf("threads with a pending or running run are not done (%d, such as %s): run it again when they are free", len(pass.Busy), pass.Busy[0])
+			return total, fmt.Errorf("threads with a pending or running run, or still being copied or imported, are not done (%d, such as %s): run it again when they are free", len(pass.Busy), pass.Busy[0])
 		default:
 			return total, errors.New("data keeps appearing that is not under the current key: give every replica this LANGGRAPH_AES_KEY, and run it again")
 		}

@@ -11,6 +11,12 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
+// Assembling returns the ids of the copies and imports that have records and no row yet.
+// Their marks are due later than those of deleted threads, and of copies that were given up.
+func (t *Threads) Assembling(ctx context.Context) ([]uuid.UUID, error) {
+	return db.All(ctx, t.db, pgx.RowTo[uuid.UUID], `SELECT thread_id FROM cairn.deletions WHERE due_at > now() + $1::interval`, copyCleanup-copyPatience)
+}
+
 // assemble makes a thread whole or not at all: fill stores its records under a new key, and insert then makes its row.
 // The key is first marked for deletion, and the commit that makes the thread lifts the mark. ctx must end within copyPatience.
 func (t *Threads) assemble(ctx context.Context, id uuid.UUID, fill func(key int64) error, insert func(tx db.Querier, key int64) error) error {

@@ -89,7 +89,7 @@ func (r *Runner) PutCheckpoint(ctx context.Context, caller auth.Caller, id uuid.
 
 // putPlain returns the checkpoint that is stored, which is an earlier one if the request is a repeat.
 func (c *claimedThread) putPlain(checkpoint checkpoints.Checkpoint) (checkpoints.Checkpoint, resources.Change, error) {
-	head, earlier, err := c.plainHead(checkpoint.ID)
+	head, earlier, err := c.plainHead(checkpoint)
 	switch {
 	case err != nil:
 	case earlier != nil && sameContent(earlier.Checkpoint, checkpoint) && c.thread.IsPlain() && c.thread.StateEpoch == c.thread.Epoch-1:
@@ -123,8 +123,8 @@ func (c *claimedThread) putPlain(checkpoint checkpoints.Checkpoint) (checkpoints
 	return checkpoint, resources.Change{Rendering: rendering}, err
 }
 
-// plainHead returns the newest checkpoint, zero if there is none, and the one with an id, if any.
-func (c *claimedThread) plainHead(id string) (head checkpoints.Tuple, named *checkpoints.Tuple, err error) {
+// plainHead returns the newest checkpoint, zero if there is none, and the one that has taken the next one's id, if any.
+func (c *claimedThread) plainHead(next checkpoints.Checkpoint) (head checkpoints.Tuple, named *checkpoints.Tuple, err error) {
 	newest, err := c.reader.Get(c.ctx, "", "")
 	if err != nil || newest == nil {
 		return head, nil, err
@@ -132,12 +132,21 @@ func (c *claimedThread) plainHead(id string) (head checkpoints.Tuple, named *che
 	if newest.Body.Type != resources.PlainJSON {
 		return head, nil, fault.New(fault.Unsuitable, "thread %s has a graph's checkpoints: change it with POST /threads/%[1]s/state", c.thread.ID)
 	}
-	named, err = c.reader.Get(c.ctx, "", id)
+	named, err = c.reader.Get(c.ctx, "", next.ID)
+	if next.ParentID == newest.ID && (errors.Is(err, checkpoints.ErrDamaged) || named != nil && sameContent(named.Checkpoint, next)) {
+		// A restore has gone back past it, so this is no repeat: the agent takes that step again.
+		return *newest, nil, nil
+	}
 	return *newest, named, err
 }
 
 func sameContent(a, b checkpoints.Checkpoint) bool {
-	return a.ParentID == b.ParentID && bytes.Equal(a.Metadata, b.Metadata) &&
+	given := func(metadata json.RawMessage) []byte {
+		members := jsonx.AsObject(metadata)
+		delete(members, checkpoints.RestoreNote)
+		return members.JSON()
+	}
+	return a.ParentID == b.ParentID && bytes.Equal(given(a.Metadata), given(b.Metadata)) &&
 		maps.EqualFunc(a.Channels, b.Channels, func(x, y checkpoints.Value) bool { return bytes.Equal(x.Data, y.Data) })
 }
 

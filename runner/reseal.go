@@ -36,6 +36,10 @@ func (r *Runner) ResealThreads(ctx context.Context, pass *encryption.Outcome) (e
 			return err
 		}
 	}
+	// A copy under way has its original's records as they were, and would appear after the last pass.
+	if pass.Busy, err = r.options.Threads.Assembling(ctx); err != nil {
+		return err
+	}
 	for after := int64(0); ; {
 		threads, err := r.options.Threads.After(ctx, after, retentionBatch)
 		if err != nil || len(threads) == 0 {

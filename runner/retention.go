@@ -215,10 +215,8 @@ func (r *Runner) pruneBatch(ctx context.Context, batch resources.Selection, poli
 	return nil
 }
 
-// PruneAlone is Prune for a process that serves nothing, and so has not called Run.
+// PruneAlone is Prune for a process that has called Alone.
 func (r *Runner) PruneAlone(ctx context.Context, pruning Pruning) (Pruned, error) {
-	// A claim in progress is renewed and released even after ctx has ended.
-	defer r.Alone()()
 	outcome, err := r.Prune(ctx, pruning)
 	// There may be no server to finish what is left, by this command or an earlier one.
 	for more := pruning.DryRun == nil; more && err == nil; {

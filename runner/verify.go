@@ -11,6 +11,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/workers"
 )
@@ -123,18 +124,22 @@ func (r *Runner) reading(ctx context.Context, thread resources.Thread) *host {
 }
 
 // VerifyEach checks the selected threads, and gives each outcome to seen. A thread that is deleted meanwhile is passed over.
+// So is one that cannot be read at all, as under a lost key, which the error then names.
 func (r *Runner) VerifyEach(ctx context.Context, selection resources.Selection, seen func(Verification)) error {
 	if err := checkpoints.RequireRecords(r.options.Saver, "verify"); err != nil {
 		return err
 	}
+	var unchecked []error
 	for after := uuid.Nil; ; {
 		resting, busy, last, err := r.options.Threads.Selected(ctx, selection, after, retentionBatch)
 		if after = last; err != nil || last == uuid.Nil {
-			return err
+			return errors.Join(append(unchecked, err)...)
 		}
 		for _, id := range append(resting, busy...) {
 			if found, err := r.Verify(ctx, selection.Caller, id, false); err == nil {
 				seen(found)
+			} else if errors.Is(err, keyring.ErrMissingKey) || errors.Is(err, checkpoints.ErrDamaged) {
+				unchecked = append(unchecked, fmt.Errorf("thread %s: %w", id, err))
 			} else if !fault.Is(err, fault.NotFound) {
 				return fmt.Errorf("thread %s: %w", id, err)
 			}

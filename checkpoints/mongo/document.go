@@ -70,6 +70,17 @@ func (d document) record() checkpoints.Record {
 	return r
 }
 
+// salvage leaves out the fields of a wrong type. The record then fails its seal, and a restore can go past it.
+func salvage(raw bson.Raw) (d document) {
+	fields, _ := raw.Elements()
+	for _, field := range fields {
+		if alone, err := bson.Marshal(bson.D{{Key: field.Key(), Value: field.Value()}}); err == nil {
+			_ = bson.Unmarshal(alone, &d)
+		}
+	}
+	return d
+}
+
 // each reads the documents that match and that count at the view's head.
 func (v view) each(ctx context.Context, filter bson.M, how *options.FindOptionsBuilder, use func(document) error) error {
 	cursor, err := v.records.Find(ctx, v.counting(filter), how.SetBatchSize(10_000))
@@ -80,7 +91,9 @@ func (v view) each(ctx context.Context, filter bson.M, how *options.FindOptionsB
 	for cursor.Next(ctx) {
 		var d document
 		if err := cursor.Decode(&d); err != nil {
-			return fmt.Errorf("%w: MongoDB document %s: %w", checkpoints.ErrDamaged, cursor.Current.Lookup("_id"), err)
+			if d = salvage(cursor.Current); d.Seq == 0 {
+				return fmt.Errorf("%w: MongoDB document %s: %w", checkpoints.ErrDamaged, cursor.Current.Lookup("_id"), err)
+			}
 		}
 		if err := use(d); err != nil {
 			return err

@@ -159,6 +159,9 @@ func rows(batches ...checkpoints.Batch) []any {
 			placed := r.Kind == checkpoints.KindCheckpoint || r.Kind == checkpoints.KindWrites
 			threads, epochs = append(threads, batch.Claim.Thread), append(epochs, batch.Claim.Epoch)
 			seqs, kinds, data = append(seqs, r.Seq), append(kinds, int16(r.Kind)), append(data, r.Data)
+			if r.Data == nil {
+				data[len(data)-1] = []byte{} // damage that comes from MongoDB, which NULL would stop
+			}
 			bases, sizes, retired = append(bases, r.Base), append(sizes, int64(r.Size)), append(retired, r.Retired)
 			runs = append(runs, pgtype.UUID{Bytes: r.Run, Valid: placed})
 			namespaces = append(namespaces, pgtype.UUID{Bytes: r.Namespace, Valid: placed})

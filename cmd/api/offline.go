@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/cairn-server/cairn/encryption"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/localpg"
 )
@@ -50,5 +51,11 @@ func (o offline) with(ctx context.Context, work func(*services) error) error {
 		return err
 	}
 	defer s.runner.Alone()()
+	if o.settings.Keys.Encrypts() {
+		// An import can outlast a lease, and `cairn reencrypt` must not retire the key under it.
+		inUse, stop := context.WithCancel(ctx)
+		defer stop()
+		go encryption.KeepInUse(inUse, o.database.DB, o.settings.Lease)
+	}
 	return work(s)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/localpg"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 )
@@ -86,30 +86,18 @@ func (c *pruneCommand) Run(signals signals) error {
 	if err != nil {
 		return err
 	}
-	project, settings, err := c.load()
+	o, err := c.openOffline(ctx, false)
 	if err != nil {
 		return err
 	}
-	dataDir := c.dataDir(project.Dir)
-	if settings.DatabaseURI == "" {
-		if _, err := os.Stat(dataDir); err != nil {
-			return fmt.Errorf("there is no database to prune: set DATABASE_URI or --data-dir (%w)", err)
-		}
-		settings.DatabaseURI = localpg.Running(dataDir)
+	defer o.database.close()
+	if c.DryRun {
+		o = o.readOnly()
 	}
-	opened, err := openDatabase(ctx, settings, dataDir)
-	if err != nil {
-		return err
-	}
-	defer opened.close()
-	// Pruning runs none of the project's code, so no worker is started.
-	pool := newPool(settings)
-	defer pool.Close()
-	s, err := wire(ctx, project, settings, roleAPI, opened.DB, pool)
-	if err != nil {
-		return err
-	}
+	return o.with(ctx, func(s *services) error { return c.prune(ctx, s, pruning) })
+}
 
+func (c *pruneCommand) prune(ctx context.Context, s *services, pruning runner.Pruning) error {
 	now := time.Now()
 	pruning.Selection.CreatedBefore, pruning.Selection.UpdatedBefore = cmp.Or(c.OlderThan.before(now), now), c.InactiveFor.before(now)
 	total, err := s.runner.CountSelected(ctx, pruning.Selection)

@@ -54,9 +54,6 @@ func wire(ctx context.Context, project *config.Project, settings config.Settings
 }
 
 func (g *gate) wire(ctx context.Context, project *config.Project, settings config.Settings, role string, database *db.DB, pool *workers.Pool) (*services, error) {
-	if err := encryption.Register(ctx, database, settings.Keys, settings.Lease); err != nil {
-		return nil, err
-	}
 	notices := db.NewNotices(database)
 	log, err := eventLog(ctx, settings, database, notices)
 	if err != nil {
@@ -97,6 +94,10 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 	}
 	security, err := openapi.ParseSecurity(project.Auth.OpenAPI)
 	if err != nil {
+		return nil, err
+	}
+	// After all that can refuse: once a key is on record, no replica works without it.
+	if err := encryption.Register(ctx, database, settings.Keys, settings.Lease); err != nil {
 		return nil, err
 	}
 	s.runner = runner.New(runner.Options{
