@@ -10,6 +10,7 @@ BILINGUAL = {
     "test_growth",
     "test_idempotency",
     "test_multitask_cancel",
+    "test_observability",
     "test_recovery",
     "test_run_options",
     "test_run_outcomes",

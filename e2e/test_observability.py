@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import re
 import threading
 import uuid
 
@@ -32,7 +33,7 @@ def collector():
 
 
 @pytest.fixture(scope="module")
-def server(collector):
+def server(collector, language):
     env = {
         "LOG_JSON": "true",
         "BG_JOB_MAX_RETRIES": 0,
@@ -41,7 +42,7 @@ def server(collector):
         "OTEL_SERVICE_NAME": "shop",
         "OTEL_BSP_SCHEDULE_DELAY": 20,
     }
-    with Server("observed", env=env) as started:
+    with Server("observed", env=env, language=language) as started:
         yield started
 
 
@@ -132,6 +133,23 @@ def test_the_log_has_the_headers_asked_for_but_no_credential(server):
     server.http.get("/info", headers=secrets | others)
     wanted = dict.fromkeys(secrets, "[redacted]") | {"x-shop-region": "north"}
     assert logged(server, request_id="with-headers")["headers"] == wanted
+
+
+def test_forwarded_headers_stay_out_of_what_subgraphs_and_models_stream_and_store(server):
+    thread = f"/threads/{server.client.threads.create()['thread_id']}"
+    body = {"assistant_id": "nested", "input": {"name": "x"}, "stream_subgraphs": True}
+    modes = ["values", "updates", "debug", "checkpoints", "tasks", "events", "messages", "messages-tuple", "tools"]
+    told = {"x-told": "told-secret"}
+    seen = {"stream": server.http.post(f"{thread}/runs/stream", json=body | {"stream_mode": modes}, headers=told).text}
+    assert "look_up" in seen["stream"]
+    update = server.http.post(f"{thread}/state", json={"values": {"name": "y"}}, headers=told).raise_for_status()
+    seen |= {"update": update.text, "log": server.log}
+    seen |= {part: server.http.get(thread + part).raise_for_status().text for part in ("", "/history", "/runs")}
+    for namespace in set(re.findall(r"event: values\|(outer:\S+)", seen["stream"])):
+        inner = server.http.post(f"{thread}/history", json={"checkpoint": {"checkpoint_ns": namespace}})
+        seen["subgraph"] = inner.raise_for_status().text
+    assert '"work"' in seen["subgraph"]
+    assert [where for where, text in seen.items() if "told-secret" in text] == []
 
 
 def test_metrics_count_runs_steps_and_commits(server):
