@@ -26,7 +26,24 @@ func (s *Server) consoleRoutes(on routes) {
 	on(http.MethodGet, "/console/*", s.getConsole, forAnyone)
 }
 
+// @Summary Get one of the console's views or files
+// @ID getConsoleFile
+// @Tags System
+// @Param path path string true "A view, or a file under `assets/`."
+// @Produce */*
+// @Success 200 {string} string "The page or the file"
+// @x-public true
+// @Router /console/{path} [get]
+
 // getConsole answers with a built file, or for any view's URL with the page.
+//
+// @Summary Open the console
+// @ID getConsole
+// @Tags System
+// @Produce html
+// @Success 200 {string} string "The page"
+// @x-public true
+// @Router /console [get]
 func (s *Server) getConsole(w http.ResponseWriter, r *http.Request) error {
 	name, caching := chi.URLParam(r, "*"), "public, max-age=31536000, immutable"
 	content, err := fs.ReadFile(web.Files, path.Join("dist", name))

@@ -23,9 +23,15 @@ func (s *Server) insightRoutes(on routes) {
 type statsReply struct {
 	resources.Stats
 	// Workers are this replica's, and null unless the caller is an admin.
-	Workers []workers.Status `json:"workers"`
+	Workers []workers.Status `json:"workers" nullable:"true"`
 }
 
+// @Summary Count runs over time, the queue and threads
+// @ID getStats
+// @Tags Insights
+// @Param query query resources.StatsQuery false "query"
+// @Success 200 {object} statsReply "The figures"
+// @Router /stats [get]
 func (s *Server) getStats(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[resources.StatsQuery](r)
 	if err != nil {
@@ -39,6 +45,13 @@ func (s *Server) getStats(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Encode(stats), err)
 }
 
+// @Summary Measure the checkpoints of the threads updated last
+// @ID getStorageStats
+// @Tags Insights
+// @Param query query resources.StorageQuery false "query"
+// @Success 200 {object} resources.StorageStats "The sizes"
+// @Failure 501 "The project has its own checkpointer"
+// @Router /stats/storage [get]
 func (s *Server) getStorageStats(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[resources.StorageQuery](r)
 	if err != nil {
@@ -48,6 +61,14 @@ func (s *Server) getStorageStats(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Encode(stats), err)
 }
 
+// @Summary Search the runs of all threads
+// @ID searchRuns
+// @Tags Insights
+// @Param body body resources.RunReportSearch false "body"
+// @x-example {"status": "error", "limit": 20}
+// @Success 200 {array} resources.RunReport "A page of runs, newest first"
+// @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
+// @Router /runs/search [post]
 func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
 	search, err := bodyOf[resources.RunReportSearch](r)
 	if err != nil {
@@ -67,6 +88,13 @@ func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Encode(found), nil)
 }
 
+// @Summary List a schedule's next ticks
+// @ID previewSchedule
+// @Tags Crons
+// @Param body body crons.PreviewRequest true "body"
+// @x-example {"schedule": "30 9 * * mon-fri", "timezone": "Europe/Paris"}
+// @Success 200 {object} crons.Preview "The ticks"
+// @Router /runs/crons/preview [post]
 func (s *Server) previewSchedule(w http.ResponseWriter, r *http.Request) error {
 	request, err := bodyOf[crons.PreviewRequest](r)
 	if err != nil {
@@ -76,6 +104,12 @@ func (s *Server) previewSchedule(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, jsonx.Encode(preview), err)
 }
 
+// @Summary List a thread's checkpoints without their state
+// @ID getTimeline
+// @Tags Insights
+// @Param query query checkpoints.TimelineQuery false "query"
+// @Success 200 {array} checkpoints.Outline "Checkpoints of all forks, newest first"
+// @Router /threads/{thread_id}/timeline [get]
 func (s *Server) getTimeline(w http.ResponseWriter, r *http.Request) error {
 	query, err := queryOf[checkpoints.TimelineQuery](r)
 	if err != nil {
