@@ -42,6 +42,9 @@ type Options struct {
 	MaxBodyBytes int64
 	CORS         config.CORS
 	Routes       config.Routes
+	// App serves http.app, and is nil without it. AppAuthenticated puts it behind Guard.
+	App              *workers.Pool
+	AppAuthenticated bool
 	// Guard is nil without auth.
 	Guard auth.Guard
 	// Security is how the OpenAPI document describes the project's own auth.
@@ -60,6 +63,8 @@ type Server struct {
 	http.Handler
 	options Options
 	closing atomic.Bool
+	// roots has the first segments of the built-in routes.
+	roots map[string]bool
 	load
 }
 
@@ -67,7 +72,7 @@ type Server struct {
 func New(options Options) *Server {
 	s := &Server{options: options}
 	router := chi.NewRouter()
-	router.Use(withRequestID, s.observe, s.mounted, s.fromAllowedPages, crossOrigin(options.CORS))
+	router.Use(withRequestID, s.observe, s.mounted, s.fromAllowedPages, crossOrigin(options.CORS), s.withApp)
 	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
 		writeDetail(w, http.StatusNotFound, "no route "+r.Method+" "+r.URL.Path)
 	})
@@ -95,7 +100,7 @@ func New(options Options) *Server {
 		s.openAPIRoutes(on)
 	}
 	logRoutes(router)
-	s.Handler = router
+	s.Handler, s.roots = router, rootsOf(router)
 	return s
 }
 

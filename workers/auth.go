@@ -1,7 +1,5 @@
 package workers
 
-import "github.com/cairn-server/cairn/internal/config"
-
 // Loopback is where an SDK client that the project's code makes without a URL reaches the server.
 type Loopback struct {
 	URL   string `json:"url"`
@@ -11,9 +9,7 @@ type Loopback struct {
 // AuthHandlers is the part of the program that auth.path names, for a pool of its own.
 func (p Program) AuthHandlers() Program {
 	whole := p.Project
-	p.Project = &config.Project{
-		File: whole.File, Dir: whole.Dir, ImportDirs: whole.ImportDirs, Env: whole.Env, Serde: whole.Serde, Auth: whole.Auth,
-	}
-	p.Auth = whole.Auth.Path
+	p.Project = withoutGraphs(whole)
+	p.Project.Auth, p.Auth = whole.Auth, whole.Auth.Path
 	return p
 }

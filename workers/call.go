@@ -39,6 +39,8 @@ type Call struct {
 	Stop <-chan struct{}
 	// Alone gives the call a worker of its own.
 	Alone bool
+	// Patient keeps the worker even if it is slow to notice a cancel.
+	Patient bool
 }
 
 // Reply is a worker's answer.
@@ -151,7 +153,7 @@ func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.Raw
 	c := conversation{Call: call, worker: w, inbox: inbox}
 	leave := func(grace time.Duration, err error) (Reply, error) {
 		w.abandon(id, inbox)
-		if c.started {
+		if c.started && !call.Patient {
 			time.AfterFunc(grace, func() { p.replaceIfWorkingOn(w, id) })
 		}
 		return Reply{}, err

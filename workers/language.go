@@ -31,13 +31,16 @@ func (p Program) interpreter(language config.Language) string {
 	return p.Python
 }
 
-// languages lists those that need workers. Auth handlers have a pool to themselves.
+// languages lists those that need workers. Auth handlers and http.app have pools to themselves.
 func (p Program) languages() []config.Language {
 	if p.Auth != nil {
 		return []config.Language{p.Auth.Language()}
 	}
+	if p.servesApp() {
+		return []config.Language{p.Project.App.Code.Language()}
+	}
 	rest := *p.Project
-	rest.Auth.Path = nil
+	rest.Auth.Path, rest.App.Code = nil, nil
 	return rest.Languages()
 }
 

@@ -43,6 +43,8 @@ type Program struct {
 	// saver is set only for the pool that hosts the project's own checkpointer.
 	saver        *config.Code
 	textVersions bool
+	// vetApp is set only for the pool that serves http.app.
+	vetApp func(*config.Project, App) error
 }
 
 // Options sizes the pool.
@@ -65,6 +67,7 @@ type Loaded struct {
 	// Handlers lists the authorization handlers, as resource:action.
 	Handlers []string       `json:"handlers"`
 	Saver    SaverAbilities `json:"saver"`
+	App      App            `json:"app"`
 	// JSLibrary is set by Pool.Loaded, whose Library is Python's.
 	JSLibrary string `json:"-"`
 }
@@ -80,6 +83,8 @@ type worker struct {
 	alone, draining, defiant bool
 	// used keeps a project that is over the memory limit from the start from being restarted for ever.
 	used bool
+	// retiring says that its app's lifespan is ending.
+	retiring bool
 }
 
 func (w *worker) available() bool {
@@ -147,7 +152,7 @@ func (p *Pool) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, w := range p.workers {
-		w.kill()
+		w.retire()
 	}
 	for _, w := range p.workers {
 		<-w.ended
@@ -164,7 +169,7 @@ func (p *Pool) spawn(ctx context.Context, program Program, language config.Langu
 		"dir": project.Dir, "import_dirs": append([]string{}, project.ImportDirs...), "graphs": program.graphs(language),
 		"serde": project.Serde, "store": storeSettings(program, language), "isolated_loops": p.options.IsolatedLoops,
 		"files": project.Files(language), "auth": program.Auth, "loopback": program.Loopback,
-		"saver": program.saver, "text_versions": program.textVersions,
+		"saver": program.saver, "text_versions": program.textVersions, "app": program.app(language),
 	}))
 	w := &worker{process: started, language: language, idleSince: time.Now()}
 	select {
@@ -178,6 +183,9 @@ func (p *Pool) spawn(ctx context.Context, program Program, language config.Langu
 		} else {
 			err = json.Unmarshal(reply.Args, &w.loaded)
 		}
+	}
+	if err == nil && program.servesApp() {
+		err = program.vetApp(project, w.loaded.App)
 	}
 	if err != nil {
 		started.kill()
@@ -343,7 +351,7 @@ func (p *Pool) inspect() {
 			available[w.language]--
 		}
 		if w.calls == 0 && (w.draining || w.silence() > defiantFor) || w.defiant && w.silence() > defiantFor {
-			w.kill()
+			w.retire()
 		}
 	}
 	for language, count := range available {

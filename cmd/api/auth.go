@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -25,6 +26,8 @@ type gate struct {
 	// handlers and custom are nil without auth.path.
 	handlers *workers.Pool
 	custom   *auth.Custom
+	// app is nil without http.app.
+	app *workers.Pool
 
 	loopback workers.Loopback
 	private  *http.Server
@@ -56,6 +59,7 @@ func openGate(ctx context.Context, public net.Addr, project *config.Project, set
 	g.loopback = workers.Loopback{URL: "http://" + listener.Addr().String(), Token: rand.Text()}
 	g.private = &http.Server{Handler: g, ReadHeaderTimeout: settings.Limits.ClientTimeout, IdleTimeout: time.Minute}
 	go func() { _ = g.private.Serve(listener) }()
+	g.app = newAppPool(project)
 	if custom {
 		g.handlers = workers.NewPool(workers.Options{Size: 1, MostWorkers: 4, MemoryLimit: settings.WorkerMemory})
 		g.custom = auth.NewCustom(g.handlers, project.Auth.Cache)
@@ -73,19 +77,21 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *gate) close() {
+	g.stopApp()
 	_ = g.private.Close()
 	if g.handlers != nil {
 		g.handlers.Close()
 	}
 }
 
-// load starts the program's graphs in pool, and meanwhile its auth handlers.
+// load starts the program's graphs in pool, and meanwhile its auth handlers and its app.
 func (g *gate) load(ctx context.Context, pool *workers.Pool, program workers.Program) error {
 	program.Loopback = &g.loopback
-	handlers := make(chan error, 1)
+	handlers, app := make(chan error, 1), make(chan error, 1)
+	go func() { app <- g.loadApp(ctx, program) }()
 	go func() { handlers <- g.loadHandlers(ctx, program) }()
 	_, err := pool.Load(ctx, program)
-	return errors.Join(err, <-handlers)
+	return cmp.Or(err, <-handlers, <-app) // the first only, since all three may import the same file
 }
 
 func (g *gate) loadHandlers(ctx context.Context, program workers.Program) error {

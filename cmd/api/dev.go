@@ -112,6 +112,11 @@ func (c *devCommand) reload(ctx context.Context, s *services, first *config.Proj
 	if err == nil {
 		err = s.publish(ctx, program.Project)
 	}
+	if err == nil {
+		if err := s.gate.startApp(ctx, program.Project); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
+	}
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
@@ -127,7 +132,10 @@ func (c *devCommand) reload(ctx context.Context, s *services, first *config.Proj
 // serverSide is what a reload cannot change.
 func serverSide(project *config.Project) []any {
 	settings, _ := project.Settings()
-	return []any{settings, project.Store, project.Checkpointer, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS, project.Routes, project.LoggedHeaders, project.Auth.Path != nil, project.Auth.Cache, project.Auth.OpenAPI}
+	return []any{
+		settings, project.Store, project.Checkpointer, project.ThreadTTL, project.Webhooks, project.DisableWebhooks, project.CORS, project.Routes,
+		project.LoggedHeaders, project.Auth.Path != nil, project.Auth.Cache, project.Auth.OpenAPI, project.App.Code != nil, project.App.Authenticated,
+	}
 }
 
 func greet(url string, project *config.Project, settings config.Settings, dataDir string) {

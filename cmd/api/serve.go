@@ -87,6 +87,10 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 	}
 	entry.serve(s.api)
 	defer s.start()()
+	defer entry.stopApp()
+	if err := entry.startApp(ctx, program.Project); err != nil {
+		return err
+	}
 
 	server := &http.Server{
 		Handler: s.api, ReadHeaderTimeout: settings.Limits.ClientTimeout, IdleTimeout: 10 * time.Minute,

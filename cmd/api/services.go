@@ -113,6 +113,7 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		Archives:   s.archives,
 		Assistants: assistants, Threads: threads, Runs: runs, Runner: s.runner, Crons: schedules, Store: memory, Workers: pool, DB: database,
 		Version: version, Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
+		App: g.app, AppAuthenticated: project.App.Authenticated,
 		Guard: guard, Security: security, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: corsOf(project, settings, g.localOnly), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
 	})

@@ -31,7 +31,7 @@ func (g Graph) Language() Language { return languageOf(g.File) }
 
 // codes has what the project names besides graphs. An absent one is nil.
 func (p *Project) codes() []*Code {
-	codes := []*Code{p.Auth.Path, p.Store.Path}
+	codes := []*Code{p.Auth.Path, p.Store.Path, p.App.Code}
 	if p.Store.Path == nil && p.Store.Index != nil {
 		codes = append(codes, p.Store.Index.EmbedCode)
 	}

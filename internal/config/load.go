@@ -46,7 +46,7 @@ func Load(path string) (*Project, error) {
 	p.readRoutes(root.get("http"))
 	p.readAuth(root.get("auth"))
 	refusedVariables := p.checkUnsupported(root)
-	refusedVariables = append(refusedVariables, p.readBackend(root.get("checkpointer")))
+	refusedVariables = append(refusedVariables, p.readBackend(root.get("checkpointer")), p.readApp(root.get("http")))
 
 	var mistakes []error
 	for _, mistake := range *root.mistakes {

@@ -39,6 +39,7 @@ type Project struct {
 	// CORS is nil without "http.cors".
 	CORS   *CORS
 	Routes Routes
+	App    App
 	Auth   CustomAuth
 	// LoggedHeaders is "http.logging_headers".
 	LoggedHeaders HeaderRules

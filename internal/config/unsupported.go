@@ -32,13 +32,10 @@ var (
 )
 
 // unsupported lists every such option, so that none is ignored in silence.
-// http.disable_mcp, disable_a2a and disable_ui hold already: there are no such routes.
+// http.disable_a2a and disable_ui hold already: there are no such routes.
 var unsupported = []option{
 	{key: "auth.allow_langsmith_api_keys", fine: off, otherwise: "keys would not be checked with LangSmith"},
 	{key: "encryption", otherwise: leftPlain},
-	{key: "http.app", otherwise: "its routes, middleware and lifespan would not run"},
-	{key: "http.middleware_order", fine: []string{"middleware_first"}, otherwise: "no middleware would run"},
-	{key: "http.enable_custom_route_auth", fine: off, otherwise: leftOpen},
 	{key: "priority", otherwise: "runs would start oldest first"},
 	{key: "ui", harmless: true, otherwise: noUI},
 	{key: "ui_config", harmless: true, otherwise: noUI},

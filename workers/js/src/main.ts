@@ -4,6 +4,7 @@ import Module from "node:module";
 import { Socket } from "node:net";
 import { Worker } from "node:worker_threads";
 
+import { loadApp } from "./app.ts";
 import { loadAuth } from "./auth.ts";
 import { Dispatcher, type Handler } from "./dispatch.ts";
 import { type Json, Link, type Request } from "./link.ts";
@@ -48,6 +49,11 @@ async function load(settings: Settings): Promise<[Json, Record<string, Handler>]
     useSourceMaps();
     const { names, operations } = await loading("auth.path", auth.reference, () => loadAuth(auth));
     return [{ handlers: names }, operations];
+  }
+  if (settings.app) {
+    const { app } = settings;
+    useSourceMaps();
+    return loading("http.app", app.reference, () => loadApp(app));
   }
   const library = await findLibrary(settings.files);
   // Only now can the worker's own imports of the library be resolved.

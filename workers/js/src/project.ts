@@ -20,6 +20,8 @@ export interface Settings {
   graphs: (Reference & { id: string })[];
   /** Set only in the process that runs the auth handlers, and nothing else. */
   auth: Reference | null;
+  /** Likewise, in the process that serves http.app. */
+  app: Reference | null;
   loopback: Loopback | null;
   isolated_loops: boolean;
   store: { path?: Reference; embed?: Reference | { reference: string } };

@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import cast
 
-from . import describing, memory, running, state, threads
+from . import asgi, describing, memory, running, state, threads
+from .app import App
 from .auth import Handlers
 from .encoding import describe_error, encode
 from .link import Call, Json, Link, Message, parse_json
@@ -28,7 +29,13 @@ HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "saver": lambda project, _, args: cast(SaverHost, project.saver_host).serve(args),
     "embed": memory.embed,
     "store": memory.use_custom_store,
+    "start_app": lambda project, *_: cast(App, project.app).start(),
+    "stop_app": lambda project, _, args: cast(App, project.app).stop(args),
+    "http": lambda project, call, args: asgi.Request(cast(App, project.app), call, args).serve(),
+    "websocket": lambda project, call, args: asgi.WebSocket(cast(App, project.app), call, args).serve(),
 }
+# The others wait for the app's lifespan to begin. These cannot, since a lifespan may use the Store.
+WITHOUT_LIFESPAN = ("embed", "store", "stop_app")
 
 
 class Dispatcher:
@@ -62,6 +69,8 @@ class Dispatcher:
         call.tell("started")
         threads.track()
         try:
+            if self._project.app and request["op"] not in WITHOUT_LIFESPAN:
+                await self._project.app.start()
             with belonging_to(request["args"]):
                 reply = await HANDLERS[request["op"]](self._project, call, request["args"])
             self._link.send({"re": request["id"], "args": reply.args}, reply.blobs)

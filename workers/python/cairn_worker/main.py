@@ -79,6 +79,7 @@ class Worker:
             from .project import Project
 
             project = Project(request["args"])
+            project.load_app(request["args"]["app"], self._loop)
             self._loop.run_until_complete(project.open_store())
             self._loop.run_until_complete(project.open_saver(request["args"]["saver"]))
         except Exception as error:
@@ -93,6 +94,7 @@ class Worker:
             "fingerprint": project.fingerprint,
         }
         loaded["saver"] = project.saver_host and project.saver_host.saver.abilities()
+        loaded["app"] = project.app and project.app.described()
         handlers = [*project.auth.by_name] if project.auth else []
         self._link.send({"re": request["id"], "args": loaded | {"handlers": handlers}})
 

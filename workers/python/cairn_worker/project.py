@@ -1,5 +1,6 @@
 """The project's graphs, made ready for one use each."""
 
+import asyncio
 import contextlib
 import copy
 import dataclasses
@@ -20,6 +21,7 @@ from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
 from . import acting, loading
+from .app import App
 from .auth import Handlers
 from .link import Call, Json
 from .own_saver import OwnSaver
@@ -60,6 +62,7 @@ class Project:
         self._lifetime = contextlib.AsyncExitStack()
         self.custom_store: BaseStore | None = None
         self.saver_host: SaverHost | None = None
+        self.app: App | None = None
         Saver.text_versions = settings["text_versions"]
         self.embeddings = None
         if embed := self._store_settings.get("embed"):
@@ -69,6 +72,11 @@ class Project:
         references = [f"{entry['id']}={entry['reference']}" for entry in settings["graphs"]]
         facts = [self.library_version, repr(settings["serde"]), *references]
         self.fingerprint = loading.fingerprint([folder, *import_dirs], facts)
+
+    def load_app(self, reference: Json | None, loop: asyncio.AbstractEventLoop) -> None:
+        if reference:
+            with _loading("http.app", reference["reference"]):
+                self.app = App(loading.load(reference), loop)
 
     async def open_store(self) -> None:
         """Opens the project's own store, if it has one, for the life of the process."""

@@ -1,0 +1,195 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// errApp keeps the app's mistake, and whatever it quotes, from the client.
+var errApp = errors.New("http.app failed")
+
+// appRequest is the head of a request. Its text is Latin-1, a character for each byte, which JSON can carry whatever the bytes.
+type appRequest struct {
+	Method string `json:"method"`
+	// Prefix is the mount prefix. Path follows it, and is still escaped.
+	Prefix  string      `json:"prefix"`
+	Path    string      `json:"path"`
+	Query   string      `json:"query"`
+	Headers [][2]string `json:"headers"`
+	Client  string      `json:"client"`
+	HasBody bool        `json:"has_body"`
+	// User is null unless the route is authenticated.
+	User      json.RawMessage `json:"user"`
+	ActingFor string          `json:"acting_for"`
+}
+
+// appResponse is the head of a response, in Latin-1 too.
+type appResponse struct {
+	Status  int         `json:"status"`
+	Headers [][2]string `json:"headers"`
+}
+
+func toLatin1(raw string) string {
+	var text strings.Builder
+	for _, b := range []byte(raw) {
+		text.WriteRune(rune(b))
+	}
+	return text.String()
+}
+
+func fromLatin1(text string) string {
+	var raw []byte
+	for _, character := range text {
+		raw = append(raw, byte(character&0xff))
+	}
+	return string(raw)
+}
+
+func (s *Server) appRequestOf(r *http.Request) appRequest {
+	actor := callerOf(r).Actor
+	request := appRequest{
+		Method: r.Method, Prefix: s.options.Routes.MountPrefix, Path: cmp.Or(r.URL.EscapedPath(), "/"), Query: toLatin1(r.URL.RawQuery),
+		Headers: [][2]string{{"host", cmp.Or(r.Host, "localhost")}}, Client: r.RemoteAddr, HasBody: r.ContentLength != 0, ActingFor: actor.Ticket(),
+	}
+	if actor.User != nil {
+		request.User = actor.User.JSON()
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Header)) {
+		for _, value := range r.Header[name] {
+			if name != loopbackHeader && name != actingForHeader {
+				request.Headers = append(request.Headers, [2]string{strings.ToLower(name), toLatin1(value)})
+			}
+		}
+	}
+	return request
+}
+
+// setHeaders lets the app's headers replace the server's.
+func (head appResponse) setHeaders(w http.ResponseWriter) {
+	own := http.Header{"Content-Type": nil} // or one would be guessed
+	for _, header := range head.Headers {
+		own.Add(header[0], fromLatin1(header[1]))
+	}
+	own["Vary"] = append(own["Vary"], w.Header()["Vary"]...)
+	own.Del("Transfer-Encoding")
+	maps.Copy(w.Header(), own)
+}
+
+// appExchange carries one request's body to the app and its response back, each part when the other side is ready for it.
+type appExchange struct {
+	w    http.ResponseWriter
+	r    *http.Request
+	body io.Reader
+	// unread says that the client may have more of the body to send.
+	unread         bool
+	began, written bool
+}
+
+func (s *Server) callApp(w http.ResponseWriter, r *http.Request) error {
+	if err := s.holdStream(r); err != nil {
+		return err
+	}
+	if isWebSocket(r) {
+		return s.connectApp(w, r)
+	}
+	e := &appExchange{w: w, r: r, body: r.Body, unread: true}
+	// A small body that the app ignores need not cost the connection, and one that is too large is refused here.
+	if r.ContentLength >= 0 && r.ContentLength <= smallBody || r.ContentLength > s.options.MaxBodyBytes {
+		whole, err := bufferBody(r)
+		if err != nil {
+			return err
+		}
+		e.body, e.unread = bytes.NewReader(whole), false
+	}
+	err := s.askApp(r, "http", e.serve)
+	switch {
+	case e.written:
+		return nil
+	case e.began:
+		panic(http.ErrAbortHandler) // a clean end would pass for the whole response
+	default:
+		return cmp.Or(err, fmt.Errorf("%w: it returned without a response", errApp))
+	}
+}
+
+func (s *Server) askApp(r *http.Request, op string, serve func(workers.Request) error) error {
+	_, err := s.options.App.Do(r.Context(), workers.Call{Op: op, Args: s.appRequestOf(r), Serve: serve, Patient: true})
+	if raised, ok := errors.AsType[*workers.Exception](err); ok {
+		slog.Error("http.app raised "+raised.Class, "path", clip(r.URL.Path), "traceback", raised.Traceback)
+		return errApp
+	}
+	if crash, ok := errors.AsType[*workers.Crash](err); ok {
+		return fault.New(fault.Unavailable, "http.app: %w", crash)
+	}
+	return err
+}
+
+func (e *appExchange) serve(asked workers.Request) error {
+	switch asked.Op {
+	case "read":
+		return e.read(asked)
+	case "respond":
+		return e.respond(asked)
+	case "write":
+		return e.write(asked)
+	default:
+		return fmt.Errorf("%w: %s is not part of a response", errApp, asked.Op)
+	}
+}
+
+// read answers with whether more follows, and the part.
+func (e *appExchange) read(asked workers.Request) error {
+	part := make([]byte, smallBody)
+	n, err := e.body.Read(part)
+	ended := errors.Is(err, io.EOF)
+	if err != nil && !ended {
+		return err
+	}
+	e.unread = e.unread && !ended
+	asked.Answer(!ended, [][]byte{part[:n]})
+	return nil
+}
+
+func (e *appExchange) respond(asked workers.Request) error {
+	var head appResponse
+	if json.Unmarshal(asked.Args, &head) != nil || head.Status < http.StatusOK || head.Status > 999 || e.began {
+		return fmt.Errorf("%w: its response has no valid status or headers", errApp)
+	}
+	head.setHeaders(e.w)
+	control := http.NewResponseController(e.w)
+	if e.unread {
+		// The app may read on as it answers, or leave the rest.
+		_ = control.EnableFullDuplex()
+		e.w.Header().Set("Connection", "close")
+	}
+	e.w.WriteHeader(head.Status)
+	if e.began = true; e.w.Header().Get("Content-Length") == "" {
+		_ = control.Flush() // a stream's first part may be long in coming
+	}
+	return nil
+}
+
+// write takes whether more follows, and the part.
+func (e *appExchange) write(asked workers.Request) error {
+	if _, err := e.w.Write(bytes.Join(asked.Blobs, nil)); err != nil && !errors.Is(err, http.ErrBodyNotAllowed) {
+		return err
+	}
+	if e.written = bytes.Equal(asked.Args, jsonx.Encode(false)); !e.written {
+		_ = http.NewResponseController(e.w).Flush() // a client that has left ends the request's context
+	}
+	asked.Answer(nil, nil)
+	return nil
+}

@@ -1,0 +1,141 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/coder/websocket"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// longestCloseReason is what a WebSocket's close frame has room for.
+const longestCloseReason = 123
+
+// appSocket carries a WebSocket's messages between a client and the app.
+type appSocket struct {
+	server *Server
+	w      http.ResponseWriter
+	r      *http.Request
+	// conn is nil until the app accepts.
+	conn     *websocket.Conn
+	answered bool
+	// receivers has the app's requests for the next message.
+	receivers chan workers.Request
+	reading   sync.WaitGroup
+}
+
+// socketEvent is the arguments of whatever the app sends or receives. A message itself is the blob.
+type socketEvent struct {
+	appResponse
+	Subprotocol string `json:"subprotocol,omitempty"`
+	Text        bool   `json:"text"`
+	// Code is set when the socket closes.
+	Code   int    `json:"code,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}
+
+func (s *Server) connectApp(w http.ResponseWriter, r *http.Request) error {
+	ctx, cancel := context.WithCancel(r.Context())
+	c := &appSocket{server: s, w: w, r: r.WithContext(ctx), receivers: make(chan workers.Request)}
+	defer c.reading.Wait()
+	defer cancel()
+	err := s.askApp(c.r, "websocket", func(asked workers.Request) error { return c.serve(asked, cancel) })
+	switch {
+	case c.conn != nil && err != nil:
+		_ = c.conn.Close(websocket.StatusInternalError, "")
+	case c.conn != nil:
+		_ = c.conn.Close(websocket.StatusNormalClosure, "")
+	case c.answered:
+	case err != nil:
+		return err
+	default:
+		return auth.Forbidden("http.app did not accept a WebSocket at %s", r.URL.Path)
+	}
+	return nil
+}
+
+func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err error) {
+	var event socketEvent
+	if err := json.Unmarshal(asked.Args, &event); err != nil {
+		return fmt.Errorf("%w: %w", errApp, err)
+	}
+	switch {
+	case asked.Op == "accept" && !c.answered:
+		event.setHeaders(c.w)
+		c.answered = true
+		// The origin has been checked against the CORS settings.
+		options := &websocket.AcceptOptions{InsecureSkipVerify: true, Subprotocols: strings.Fields(event.Subprotocol)}
+		if c.conn, err = websocket.Accept(c.w, c.r, options); err != nil {
+			return err
+		}
+		c.conn.SetReadLimit(c.server.options.MaxBodyBytes)
+		c.reading.Go(func() { c.read(hangUp) })
+	case c.conn == nil && asked.Op == "close":
+	case c.conn == nil:
+		return fmt.Errorf("%w: it used a WebSocket that it had not accepted", errApp)
+	case asked.Op == "receive":
+		c.reading.Go(func() {
+			select {
+			case c.receivers <- asked:
+			case <-c.r.Context().Done():
+				asked.Answer(socketEvent{Code: int(websocket.StatusAbnormalClosure)}, nil)
+			}
+		})
+		return nil
+	case asked.Op == "send":
+		err = c.send(event.Text, bytes.Join(asked.Blobs, nil))
+	case asked.Op == "close":
+		reason := strings.ToValidUTF8(event.Reason[:min(len(event.Reason), longestCloseReason)], "")
+		_ = c.conn.Close(websocket.StatusCode(event.Code), reason)
+	}
+	if err == nil {
+		asked.Answer(nil, nil)
+	}
+	return err
+}
+
+func (c *appSocket) send(text bool, message []byte) error {
+	ctx, cancel := context.WithTimeout(c.r.Context(), writePatience)
+	defer cancel()
+	if text {
+		return c.conn.Write(ctx, websocket.MessageText, message)
+	}
+	return c.conn.Write(ctx, websocket.MessageBinary, message)
+}
+
+// read stays one message ahead of the app, so that pings are answered and a close is seen while the app only sends.
+func (c *appSocket) read(hangUp context.CancelFunc) {
+	defer hangUp()
+	for {
+		kind, message, err := c.conn.Read(c.r.Context())
+		if err != nil {
+			c.closed(err)
+			return
+		}
+		select {
+		case asked := <-c.receivers:
+			asked.Answer(socketEvent{Text: kind == websocket.MessageText}, [][]byte{message})
+		case <-c.r.Context().Done():
+			return
+		}
+	}
+}
+
+// closed gives the client's code to an app that is listening.
+func (c *appSocket) closed(err error) {
+	if closing, ok := errors.AsType[websocket.CloseError](err); ok {
+		select {
+		case asked := <-c.receivers:
+			asked.Answer(socketEvent{Code: int(closing.Code), Reason: closing.Reason}, nil)
+		default:
+		}
+	}
+}

@@ -1,0 +1,33 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+)
+
+// MiddlewareConsent is the operator's word that the app's middleware need not run for the built-in routes.
+const MiddlewareConsent = "CAIRN_APP_MIDDLEWARE=custom-routes-only"
+
+// App is what "http" says of the project's own routes.
+type App struct {
+	// Code is nil without "http.app".
+	Code *Code
+	// Authenticated is "enable_custom_route_auth".
+	Authenticated bool
+	// MiddlewareConsent says that the variable of that name is set.
+	MiddlewareConsent bool
+}
+
+// readApp returns the mistake in the environment, if any.
+func (p *Project) readApp(http node) error {
+	p.App = App{Code: p.readCode(http.get("app")), Authenticated: http.get("enable_custom_route_auth").flag(false)}
+	// The order matters only to middleware, which needs the operator's consent under either.
+	http.get("middleware_order").choice("middleware_first", "auth_first")
+
+	name, consent, _ := strings.Cut(MiddlewareConsent, "=")
+	value := strings.TrimSpace(p.Getenv(name))
+	if p.App.MiddlewareConsent = value == consent; value != "" && value != consent {
+		return fmt.Errorf("%s%s: must be %s or unset, not %q", p.origin(name), name, consent, value)
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+package workers
+
+import (
+	"log/slog"
+	"regexp"
+	"time"
+
+	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// lifespanGrace is how long the app's background tasks and the end of its lifespan may take.
+const lifespanGrace = 10 * time.Second
+
+// App is what a worker found in http.app.
+type App struct {
+	Routes     []AppRoute      `json:"routes"`
+	Middleware []AppMiddleware `json:"middleware"`
+	// Lifespan says that the worker has something to do before it ends.
+	Lifespan bool `json:"lifespan"`
+}
+
+// AppRoute is one of the app's routes, or an app that is mounted in it.
+type AppRoute struct {
+	// Path is as the project wrote it.
+	Path    string      `json:"path"`
+	Pattern pathPattern `json:"pattern"`
+	// Methods is empty for all. A WebSocket's is WEBSOCKET.
+	Methods []string `json:"methods"`
+}
+
+// AppMiddleware runs for the paths that Path stands for.
+type AppMiddleware struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+}
+
+// pathPattern matches nothing if it is beyond Go's syntax, which only keeps its route from replacing a built-in one.
+type pathPattern struct{ compiled *regexp.Regexp }
+
+func (p *pathPattern) UnmarshalText(text []byte) error {
+	p.compiled, _ = regexp.Compile(string(text))
+	return nil
+}
+
+// Matches takes a path without the mount prefix.
+func (r AppRoute) Matches(path string) bool {
+	return r.Pattern.compiled != nil && r.Pattern.compiled.MatchString(path)
+}
+
+// CustomRoutes is the part of the program that http.app names, for a pool of its own. It does not load if vet fails.
+func (p Program) CustomRoutes(vet func(*config.Project, App) error) Program {
+	p.Project, p.vetApp = withoutGraphs(p.Project), vet
+	return p
+}
+
+// withoutGraphs is what a process that runs one other part of the project needs.
+func withoutGraphs(whole *config.Project) *config.Project {
+	return &config.Project{File: whole.File, Dir: whole.Dir, ImportDirs: whole.ImportDirs, Env: whole.Env, Serde: whole.Serde, App: whole.App}
+}
+
+func (p Program) servesApp() bool { return p.vetApp != nil }
+
+// app is what a worker loads of http.app. Graphs and auth handlers use what its lifespan sets up, which only Python's has.
+func (p Program) app(language config.Language) *config.Code {
+	code := p.Project.App.Code
+	if code != nil && (p.servesApp() || language == config.Python && code.Language() == language && p.saver == nil) {
+		return code
+	}
+	return nil
+}
+
+// retire ends a worker, after its app's lifespan. The caller holds the pool's lock.
+func (w *worker) retire() {
+	switch {
+	case w.retiring:
+	case !w.loaded.App.Lifespan || w.silence() > defiantFor:
+		w.kill()
+	default:
+		w.retiring = true
+		go func() {
+			defer w.kill()
+			w.endLifespan()
+		}()
+	}
+}
+
+func (w *worker) endLifespan() {
+	_, inbox := w.begin("stop_app", jsonx.Encode(map[string]float64{"tasks_seconds": lifespanGrace.Seconds() / 2}))
+	for overdue := time.After(lifespanGrace); ; {
+		select {
+		case <-w.ended:
+			return
+		case <-overdue:
+			slog.Warn("the lifespan of http.app did not end in time", "worker", w.pid(), "seconds", lifespanGrace.Seconds())
+			return
+		case <-inbox.filled:
+		}
+		for _, f := range inbox.take() {
+			if f.Error != nil {
+				slog.Error("the lifespan of http.app failed as it ended", "worker", w.pid(), "error", exceptionOf(f.Error).Message)
+			}
+			if f.Re != 0 {
+				return
+			}
+		}
+	}
+}

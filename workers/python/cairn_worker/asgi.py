@@ -1,0 +1,142 @@
+"""Turns the server's calls into ASGI connections to the project's app."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import unquote
+
+from .acting import User, acting_for
+from .app import ASGI, App
+from .link import Call, Json, Message, ServerError
+
+log = logging.getLogger("cairn")
+CLOSED_ABNORMALLY = 1006
+
+
+class _Connection:
+    def __init__(self, app: App, call: Call, args: Json) -> None:
+        self._app, self._call, self._args = app, call, args
+        # Set once the response is whole or the client has left.
+        self._over = asyncio.Event()
+        self._failure: Exception | None = None
+
+    async def serve(self) -> Message:
+        acting_for.set(self._args["acting_for"])
+        self._app.spawn(self._run())
+        try:
+            await self._over.wait()
+        finally:
+            self._over.set()
+        if self._failure is not None:
+            raise self._failure
+        return Message(None)
+
+    async def _run(self) -> None:
+        try:
+            await self._app.asgi(self._scope(), self._receive, self._send)
+        except BaseException as error:  # even sys.exit() must only fail its request
+            if not self._over.is_set():
+                self._failure = error if isinstance(error, Exception) else RuntimeError(repr(error))
+            elif type(error).__name__ not in ("ClientDisconnect", "WebSocketDisconnect"):
+                log.exception("http.app raised %s at %s", type(error).__name__, self._args["path"])
+        finally:
+            self._over.set()
+
+    def _scope(self) -> Json:
+        args = self._args
+        host, _, port = args["client"].rpartition(":")
+        scope = {
+            "asgi": ASGI,
+            "http_version": "1.1",
+            "root_path": args["prefix"],
+            "path": args["prefix"] + unquote(args["path"]),
+            "raw_path": (args["prefix"] + args["path"]).encode(),
+            "query_string": args["query"].encode("latin-1"),
+            "headers": [(name.encode("latin-1"), value.encode("latin-1")) for name, value in args["headers"]],
+            "client": (host.strip("[]"), int(port)) if port.isdigit() else None,
+            "server": None,
+            "state": self._app.state.copy(),
+        }
+        if user := args["user"]:
+            scope |= {"user": User(user), "auth": SimpleNamespace(scopes=user["permissions"])}
+        return scope
+
+    async def _ask(self, op: str, args: Any, blobs: Sequence[bytes] = ()) -> Message | None:
+        """Gives None if the connection is over."""
+        if not self._over.is_set():
+            with contextlib.suppress(ServerError, ValueError):
+                return await self._call.aask(op, args, blobs)
+            self._over.set()
+        await asyncio.sleep(0)  # or an app that only sends would hold the event loop
+        return None
+
+    async def _receive(self) -> Json:
+        raise NotImplementedError
+
+    async def _send(self, message: Json) -> None:
+        raise NotImplementedError
+
+
+class Request(_Connection):
+    _read = False
+
+    def _scope(self) -> Json:
+        return super()._scope() | {"type": "http", "scheme": "http", "method": self._args["method"]}
+
+    async def _receive(self) -> Json:
+        if not self._read:
+            part = await self._ask("read", None) if self._args["has_body"] else Message(False)
+            if part is not None:
+                self._read = not part.args
+                return {"type": "http.request", "body": b"".join(part.blobs), "more_body": part.args}
+        await self._over.wait()
+        return {"type": "http.disconnect"}
+
+    async def _send(self, message: Json) -> None:
+        if message["type"] == "http.response.start":
+            self._call.tell("respond", {"status": message["status"], "headers": _as_text(message.get("headers"))})
+        elif message["type"] == "http.response.body":
+            more = bool(message.get("more_body"))
+            await self._ask("write", more, [bytes(message.get("body", b""))])
+            if not more:
+                self._over.set()
+
+
+class WebSocket(_Connection):
+    _connected = False
+
+    def _scope(self) -> Json:
+        offered = ",".join(value for name, value in self._args["headers"] if name == "sec-websocket-protocol")
+        subprotocols = offered.replace(",", " ").split()
+        return super()._scope() | {"type": "websocket", "scheme": "ws", "subprotocols": subprotocols}
+
+    async def _receive(self) -> Json:
+        if not self._connected:
+            self._connected = True
+            return {"type": "websocket.connect"}
+        event = await self._ask("receive", {}) or Message({"code": CLOSED_ABNORMALLY})
+        if "code" in event.args:
+            return {"type": "websocket.disconnect", "code": event.args["code"], "reason": event.args.get("reason", "")}
+        data = b"".join(event.blobs)
+        content = {"text": data.decode(errors="replace")} if event.args["text"] else {"bytes": data}
+        return {"type": "websocket.receive", **content}
+
+    async def _send(self, message: Json) -> None:
+        if message["type"] == "websocket.accept":
+            accepted = {"subprotocol": message.get("subprotocol"), "headers": _as_text(message.get("headers"))}
+            await self._ask("accept", accepted)
+        elif message["type"] == "websocket.close":
+            await self._ask("close", {"code": message.get("code", 1000), "reason": message.get("reason")})
+            self._over.set()
+        elif message["type"] == "websocket.send":
+            text = message.get("text")
+            data = bytes(message["bytes"]) if text is None else text.encode()
+            if await self._ask("send", {"text": text is not None}, [data]) is None:
+                raise ConnectionError("the WebSocket is closed")
+
+
+def _as_text(headers: Iterable[tuple[bytes, bytes]] | None) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers or ()]
