@@ -78,13 +78,20 @@ func abort(r *http.Request, err error) {
 func (s *Server) followRun(w http.ResponseWriter, r *http.Request, feed *runner.Feed, f format, cancelOnLeaving bool) {
 	defer feed.Close()
 	setContentLocation(w, feed.Run)
-	if !s.follow(w, r, feed, f) || !cancelOnLeaving || s.closing.Load() {
+	if s.follow(w, r, feed, f) && cancelOnLeaving {
+		s.cancelAbandoned(r, feed.Run)
+	}
+}
+
+// cancelAbandoned cancels a run whose client has left, unless the server cut it off.
+func (s *Server) cancelAbandoned(r *http.Request, run resources.Run) {
+	if s.closing.Load() {
 		return
 	}
 	cancellation := resources.Cancellation{Action: resources.CancelInterrupt, Reason: "its client disconnected"}
-	err := s.options.Runner.Cancel(context.WithoutCancel(r.Context()), callerOf(r), feed.Run.ThreadID, feed.Run.ID, cancellation, false)
+	err := s.options.Runner.Cancel(context.WithoutCancel(r.Context()), callerOf(r), run.ThreadID, run.ID, cancellation, false)
 	if kind, _ := fault.Of(err); err != nil && kind == 0 {
-		slog.Warn("could not cancel a run whose client disconnected", "run_id", feed.Run.ID, "error", err)
+		slog.Warn("could not cancel a run whose client disconnected", "run_id", run.ID, "error", err)
 	}
 }
 

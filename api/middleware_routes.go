@@ -15,6 +15,7 @@ var routeGroups = map[string]*regexp.Regexp{
 	"threads":    regexp.MustCompile(`^/threads\b`),
 	"runs":       regexp.MustCompile(`^/runs\b|^/threads/\{thread_id\}/(runs|commands)\b`),
 	"store":      regexp.MustCompile(`^/store\b`),
+	"mcp":        regexp.MustCompile(`^/mcp\b`),
 	"meta":       regexp.MustCompile(`^/(info|metrics|docs|openapi\.json|stats)\b`),
 }
 

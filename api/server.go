@@ -95,6 +95,7 @@ func New(options Options) *Server {
 		s.protocolRoutes(on)
 		s.cronRoutes(on)
 		s.storeRoutes(on)
+		s.mcpRoutes(on)
 		s.insightRoutes(on)
 		s.consoleRoutes(on)
 		s.openAPIRoutes(on)

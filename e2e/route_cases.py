@@ -41,6 +41,14 @@ ITEM = {"namespace": ["memories"], "key": "note"}
 WAITING = {"thread_id": "busy_thread_id", "run_id": "waiting_run_id"}
 PLAIN = {"thread_id": "plain_thread_id"}
 NEXT_CHECKPOINT = {"parent_checkpoint_id": "{plain_checkpoint_id}", "values": {}}
+# Alice's assistant is "Untitled".
+MCP_TOOLS = [
+    Case({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, bob_gets=lambda reply: "Untitled" not in str(reply)),
+    Case(
+        {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "Untitled", "arguments": {}}},
+        bob_gets=lambda reply: "error" in reply,
+    ),
+]
 
 # A route may have a list of cases.
 CASES = {
@@ -58,6 +66,8 @@ CASES = {
     "GET /metrics": Case(admins_only=True),
     "GET /stats": Case(bob_gets=lambda stats: not any(stats["threads"].values()) and not stats["queue"]["scheduled"]),
     "GET /stats/storage": Case(bob_gets=lambda stats: stats["threads"] == 0),
+    "POST /mcp": MCP_TOOLS,
+    "POST /mcp/": MCP_TOOLS,
     # Assistants
     "POST /assistants": Case({"assistant_id": "{assistant_id}", "graph_id": "agent", "if_exists": "do_nothing"}),
     "POST /assistants/search": Case(HERS, bob_gets=[]),

@@ -10,7 +10,7 @@ import (
 type Routes struct {
 	// MountPrefix is "", or begins with a slash and does not end in one.
 	MountPrefix string
-	// Disabled has those of assistants, threads, runs, store and meta that http.disable_* removes.
+	// Disabled has those of assistants, threads, runs, store, mcp and meta that http.disable_* removes.
 	Disabled []string
 	// Headers is "configurable_headers".
 	Headers HeaderRules
@@ -51,7 +51,7 @@ func matchesWildcard(pattern, text string) bool {
 var mountPrefix = regexp.MustCompile(`^(/[\w~-][\w.~-]*)*$`)
 
 func (p *Project) readRoutes(http node) {
-	for _, group := range []string{"assistants", "threads", "runs", "store", "meta"} {
+	for _, group := range []string{"assistants", "threads", "runs", "store", "mcp", "meta"} {
 		if http.get("disable_" + group).flag(false) {
 			p.Routes.Disabled = append(p.Routes.Disabled, group)
 		}

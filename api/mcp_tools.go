@@ -1,0 +1,137 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"regexp"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
+)
+
+// What model providers take as a tool's name, which is less than MCP allows.
+const longestToolName = 64
+
+var (
+	unfitForToolName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
+	anyObject        = json.RawMessage(`{"type":"object"}`)
+)
+
+// tool is an assistant as MCP clients know it.
+type tool struct {
+	name      string
+	assistant resources.Assistant
+}
+
+// toolsOf takes assistants oldest first, so that a new one never takes the name of another.
+func toolsOf(assistants []resources.Assistant, known *resources.Assistants) (tools []tool) {
+	taken := map[string]bool{}
+	for _, assistant := range assistants {
+		if known.RequireGraph(assistant.GraphID) != nil {
+			continue
+		}
+		name := cmp.Or(strings.Trim(unfitForToolName.ReplaceAllString(assistant.Name, "_"), "_"), "assistant")
+		if name = name[:min(len(name), longestToolName)]; taken[name] {
+			id := strings.ReplaceAll(assistant.ID.String(), "-", "")
+			name = name[:min(len(name), longestToolName-len(id)-1)] + "_" + id
+		}
+		if !taken[name] {
+			taken[name], tools = true, append(tools, tool{name, assistant})
+		}
+	}
+	return tools
+}
+
+func (t tool) described(taken parameters) *mcp.Tool {
+	described := &mcp.Tool{Name: t.name, Title: t.assistant.Name, InputSchema: taken.schema.JSON()}
+	if t.assistant.Description != nil {
+		described.Description = *t.assistant.Description
+	}
+	return described
+}
+
+// parameters is how a tool's arguments, always an object, stand for a run's input and context.
+type parameters struct {
+	schema jsonx.Object
+	// wrapped says that the input is no object, and so is the argument "input".
+	wrapped bool
+	// hasContext says that the argument "context" is the run's, and no part of the input.
+	hasContext bool
+}
+
+// parametersOf takes an assistant's schemas.
+func parametersOf(schemas jsonx.Object) parameters {
+	definitions := jsonx.Object{}
+	input := hoist(schemas["input_schema"], "", definitions)
+	p := parameters{schema: input, wrapped: input.Text("type") != "object" && !jsonx.IsNull(schemas["input_schema"])}
+	properties := jsonx.Merge(jsonx.AsObject(input["properties"]))
+	if p.wrapped {
+		p.schema, properties = jsonx.Object{"required": jsonx.Encode([]string{"input"})}, jsonx.Object{"input": input.JSON()}
+	}
+	if p.hasContext = properties["context"] == nil && !jsonx.IsNull(schemas["context_schema"]); p.hasContext {
+		context := hoist(schemas["context_schema"], "context.", definitions)
+		delete(context, "required") // the assistant may have those
+		properties["context"] = context.JSON()
+	}
+	p.schema["type"], p.schema["properties"] = jsonx.Encode("object"), properties.JSON()
+	if len(definitions) > 0 {
+		p.schema["$defs"] = definitions.JSON()
+	}
+	return p
+}
+
+// hoist moves a schema's definitions out, with prefix before their names, so that it can be part of another.
+func hoist(raw json.RawMessage, prefix string, definitions jsonx.Object) jsonx.Object {
+	const local = "#/$defs/"
+	schema := jsonx.Merge(jsonx.AsObject(bytes.ReplaceAll(raw, []byte(`"`+local), []byte(`"`+local+prefix))))
+	for name, definition := range jsonx.AsObject(schema["$defs"]) {
+		definitions[prefix+name] = definition
+	}
+	delete(schema, "$defs")
+	if name, ok := strings.CutPrefix(schema.Text("$ref"), local); ok {
+		delete(schema, "$ref")
+		return jsonx.Merge(jsonx.AsObject(definitions[name]), schema)
+	}
+	return schema
+}
+
+func (p parameters) runRequest(arguments jsonx.Object) jsonx.Object {
+	body, input := jsonx.Object{}, jsonx.Merge(arguments)
+	if p.hasContext {
+		body["context"] = input["context"]
+		delete(input, "context")
+	}
+	if body["input"] = input.JSON(); p.wrapped {
+		body["input"] = input["input"]
+	}
+	return body
+}
+
+func failedCall(text string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: text}}}
+}
+
+// resultOf takes what a client that waits for a run is given.
+func resultOf(values json.RawMessage) *mcp.CallToolResult {
+	values = jsonx.ForClients(values)
+	state := jsonx.AsObject(values)
+	if state["__error__"] != nil {
+		failure := jsonx.AsObject(state["__error__"])
+		return failedCall(failure.Text("error") + ": " + failure.Text("message"))
+	}
+	if state["__interrupt__"] != nil {
+		return failedCall("the run paused for an answer, which a tool call cannot give: " + string(state["__interrupt__"]))
+	}
+	text := &mcp.TextContent{Text: string(values)}
+	result := &mcp.CallToolResult{Content: []mcp.Content{text}}
+	if bytes.HasPrefix(values, []byte("{")) {
+		result.StructuredContent = values
+	} else {
+		_ = json.Unmarshal(values, &text.Text) // a string goes without its quotes
+	}
+	return result
+}
