@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from harness import ROOT
 from sdk_support import new_thread, say, texts
 
 
@@ -40,7 +41,7 @@ def assert_old_checkpoints_are_whole(client, thread, turns, per_turn, every):
 
 @pytest.mark.long_twin
 def test_two_hundred_turns_of_chat_take_at_most_5_mb(serve):
-    server = serve("yardstick")
+    server = serve(ROOT / "bench" / "yardstick")
     empty = bytes_on_disk(server)
     thread = new_thread(server.client)
     converse(server, thread, "chat", range(200))

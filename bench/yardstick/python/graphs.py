@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypedDict
 
+from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.tools import tool
 from langgraph.config import get_store
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import interrupt
@@ -168,10 +170,13 @@ steps = (
 # chat
 
 
-async def call_tool(state: MessagesState):
-    seed = len(state["messages"])
+def lookup_call(seed: int) -> AIMessage:
     call = {"id": f"call_{seed}", "name": "lookup", "args": {"query": prose(seed, 100)}}
-    return {"messages": [AIMessage("", tool_calls=[call])]}
+    return AIMessage("", tool_calls=[call])
+
+
+async def call_tool(state: MessagesState):
+    return {"messages": [lookup_call(len(state["messages"]))]}
 
 
 async def run_tool(state: MessagesState):
@@ -185,6 +190,34 @@ async def answer(state: MessagesState):
 
 
 chat = chain(MessagesState, call_tool, run_tool, answer)
+
+
+# agent: the turns of chat, made by create_agent
+
+
+@tool
+async def lookup(query: str) -> str:
+    """Looks something up."""
+    return prose(sum(query.encode()), 1100)
+
+
+class LookupModel(BaseChatModel):
+    """Answers a user with a tool call, and its result with text."""
+
+    @property
+    def _llm_type(self) -> str:
+        return "lookup"
+
+    def bind_tools(self, tools, **kwargs):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **kwargs) -> ChatResult:
+        seed = len(messages)
+        message = lookup_call(seed) if messages[-1].type == "human" else AIMessage(prose(seed, 800))
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+agent = create_agent(LookupModel(), [lookup])
 
 
 # tokens
