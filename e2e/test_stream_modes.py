@@ -75,13 +75,17 @@ def test_messages_tuple_gives_deltas(client, thread, graph, language):
     assert {without_ids(name) for name, *_ in chunks} == {"messages" if graph == "chat" else "messages|inner:ID"}
 
 
-def test_messages_gives_the_text_so_far_and_then_the_whole(client, thread):
-    (name, announced), *partials, complete = stream(client, thread, "chat", "messages", say("hi"))
+@pytest.mark.parametrize("graph", ["chat", "nested_chat"])
+def test_messages_gives_the_text_so_far(client, thread, graph, language):
+    (name, announced), *partials = stream(client, thread, graph, "messages", say("hi"), stream_subgraphs=True)
+    whole = client.threads.get(thread)["values"]["messages"][1:]
+    if language == "js":
+        assert partials.pop() == ("messages/complete", whole)
     assert (name, announced["ai-1"]["metadata"]["langgraph_node"]) == ("messages/metadata", "speak")
     assert [(name, data[0]["type"], data[0]["content"]) for name, data in partials] == [
         ("messages/partial", "ai", text) for text in ("one", "one ", "one two", "one two ", "one two three")
     ]
-    assert complete == ("messages/complete", client.threads.get(thread)["values"]["messages"][1:])
+    assert partials[-1][1] == whole
 
 
 def test_messages_that_no_model_streamed_are_complete(client, thread):

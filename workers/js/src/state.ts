@@ -154,7 +154,8 @@ export function coordinates(config: RunnableConfig | undefined): Json | null {
 export function errorText(error: unknown): string | null {
   if (error == null) return null;
   const described = describeError(error);
-  return `${described.error}: ${described.message}`;
+  // useStream parses this, to show a thread's failure after a reload.
+  return JSON.stringify({ message: described.message, name: described.error });
 }
 
 export function isSnapshot(state: Task["state"]): state is StateSnapshot {

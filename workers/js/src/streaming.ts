@@ -29,8 +29,8 @@ interface CheckpointEvent {
 
 export class Stream {
   readonly #modes: Set<string>;
-  /** The messages that are still being written, each with the namespace that it is written in. */
-  readonly #partials = new Map<string, { namespace: Namespace; task: unknown; soFar: BaseMessageChunk }>();
+  /** The messages that are still being written, each with the task that writes it. */
+  readonly #partials = new Map<string, { task: unknown; soFar: BaseMessageChunk }>();
   readonly #announced = new Set<string>();
   readonly #openSubgraphs = new Set<string>();
 
@@ -99,21 +99,22 @@ export class Stream {
     if (namespace.length > 0 && !this.subgraphs) return;
     if (this.#modes.has("messages-tuple")) this.#emit("messages", namespace, [message, metadata]);
     if (!this.#modes.has("messages")) return;
+    // The events of this mode have no namespace in their names, also from a subgraph.
     const id = String(message.id);
-    if (!this.#announced.has(id)) this.#emit("messages/metadata", namespace, { [id]: { metadata } });
+    if (!this.#announced.has(id)) this.#emit("messages/metadata", [], { [id]: { metadata } });
     this.#announced.add(id);
-    if (!isBaseMessageChunk(message)) return this.#emit("messages/complete", namespace, [message]);
+    if (!isBaseMessageChunk(message)) return this.#emit("messages/complete", [], [message]);
     const soFar = this.#partials.get(id)?.soFar.concat(message) ?? message;
-    this.#partials.set(id, { namespace, task: task.split(":").at(-1), soFar });
-    this.#emit("messages/partial", namespace, [unchunked(soFar)]);
+    this.#partials.set(id, { task: task.split(":").at(-1), soFar });
+    this.#emit("messages/partial", [], [unchunked(soFar)]);
   }
 
   /** No chunk says that it is the last, so a message is whole when its task has succeeded. */
   #completeMessages(ended: TaskEvent): void {
-    for (const [id, { namespace, task, soFar }] of this.#partials) {
+    for (const [id, { task, soFar }] of this.#partials) {
       if (task !== ended.id) continue;
       this.#partials.delete(id);
-      if (!ended.error) this.#emit("messages/complete", namespace, [unchunked(soFar)]);
+      if (!ended.error) this.#emit("messages/complete", [], [unchunked(soFar)]);
     }
   }
 
@@ -169,5 +170,7 @@ function pausesAt(task: TaskEvent): boolean {
 }
 
 function tidyTask(task: TaskEvent): TaskEvent {
-  return task.error ? { ...task, error: describeError(task.error) } : task;
+  if (!task.error) return task;
+  const described = describeError(task.error);
+  return { ...task, error: { ...described, name: described.error } };
 }

@@ -139,6 +139,8 @@ class Project:
             graph = copy.copy(made)
             graph.checkpointer = saver or Saver(call, self.serde)
             graph.store = store
+            if graph.name == "LangGraph":
+                graph.name = graph_id  # for traces, callback events and the titles of schemas
             yield graph
         # Not after a failure or a cancel: what those leave running must not write on.
         served.outlive_call()

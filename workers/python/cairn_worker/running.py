@@ -61,7 +61,9 @@ async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCo
 
 def _config(args: Json, saver: RunSaver) -> RunnableConfig:
     config: RunnableConfig = args["config"]
-    configurable = {**config["configurable"], "__cairn_task_key": saver.task_key}
+    # Graphs read these without checking that the server has auth.
+    nobody: Json = {"langgraph_auth_user": None, "langgraph_auth_user_id": "", "langgraph_auth_permissions": []}
+    configurable = {**nobody, **config["configurable"], "__cairn_task_key": saver.task_key}
     if args["strict_resume"]:
         configurable["__pregel_strict_resume"] = True
     # A trace's id is its run's, and cannot be used twice.

@@ -80,18 +80,16 @@ class Stream:
             self._emit("messages", namespace, (message, metadata))
         if "messages" not in self._modes:
             return
+        # The events of this mode have no namespace in their names, also from a subgraph.
         if message.id not in self._announced:
             self._announced.add(message.id)
-            self._emit("messages/metadata", namespace, {message.id: {"metadata": metadata}})
+            self._emit("messages/metadata", (), {message.id: {"metadata": metadata}})
         if not isinstance(message, BaseMessageChunk):
-            self._emit("messages/complete", namespace, [message])
+            self._emit("messages/complete", (), [message])
             return
         earlier = self._partials.get(message.id)
         self._partials[message.id] = message if earlier is None else earlier + message
-        so_far = [message_chunk_to_message(self._partials[message.id])]
-        self._emit("messages/partial", namespace, so_far)
-        if getattr(message, "chunk_position", None) == "last":
-            self._emit("messages/complete", namespace, so_far)
+        self._emit("messages/partial", (), [message_chunk_to_message(self._partials[message.id])])
 
     def _tool(self, data: Json) -> Json:
         event, source, target = _TOOL_EVENTS[data["event"]]
@@ -116,7 +114,7 @@ class Stream:
 
     def _checkpoint(self, payload: Json) -> Json:
         tasks = [
-            {key: value for key, value in task.items() if key != "state"} | {"checkpoint": coordinates(task["state"])}
+            task | {"state": self._public(task["state"]), "checkpoint": coordinates(task["state"])}
             if task.get("state")
             else task
             for task in payload["tasks"]
