@@ -26,7 +26,9 @@ func (s *Server) stateRoutes(on routes) {
 	on(http.MethodPost, "/threads/{thread_id}/history", s.searchHistory)
 }
 
-var stateFields = []string{"values", "next", "tasks", "interrupts", "checkpoint", "parent_checkpoint", "metadata", "created_at"}
+var stateFields = []string{
+	"values", "next", "tasks", "interrupts", "checkpoint", "parent_checkpoint", "checkpoint_id", "parent_checkpoint_id", "metadata", "created_at",
+}
 
 type stateSelection struct {
 	// Select names fields of a state, or single channels as values.<key>.

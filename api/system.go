@@ -80,5 +80,6 @@ func (s *Server) info(w http.ResponseWriter, _ *http.Request) error {
 		},
 		"checkpointer": s.options.Runner.Checkpointer(),
 		"metadata":     map[string]string{"server": "cairn"},
+		"host":         map[string]any{"kind": "self-hosted", "project_id": nil, "revision_id": nil, "host_revision_id": nil, "tenant_id": nil},
 	}), nil)
 }

@@ -155,7 +155,7 @@ func (c *Crons) createRun(ctx context.Context, tx db.Querier, cron Cron, schedul
 	if _, err := tx.Exec(ctx, `SAVEPOINT run`); err != nil {
 		return created, err
 	}
-	created, err = c.runs.CreateIn(ctx, tx, cron.caller(), resources.NewRun{RunRequest: request, ThreadID: cron.Thread()})
+	created, err = c.runs.CreateIn(ctx, tx, cron.caller(), resources.NewRun{RunRequest: request, ThreadID: cron.Thread(), CronID: cron.ID})
 	if kind, _ := fault.Of(err); kind != 0 {
 		if _, err := tx.Exec(ctx, `ROLLBACK TO run`); err != nil {
 			return created, err

@@ -183,6 +183,7 @@ def test_every_firing_uses_every_run_option(server):
         assert run["metadata"]["cron_scheduled_at"] == read(server, cron)["last_run_date"]
         assert (run["multitask_strategy"], kwargs["stream_mode"]) == ("interrupt", ["updates", "custom"])
         assert kwargs["subgraphs"] and kwargs["resumable"]
+        assert kwargs["config"]["configurable"]["cron_id"] == cron["cron_id"]
         seen = {"context": {"tone": "dry"}, "tags": ["nightly"], "cron_id": cron["cron_id"]}
         assert (state["values"], state["next"]) == (TOPIC | {"seen": seen}, ["send"])
         assert len(client.threads.get_history(thread)) == firing, "durability exit writes one checkpoint a run"

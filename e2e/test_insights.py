@@ -137,8 +137,8 @@ def test_storage_stats_measure_the_latest_threads(server):
     own = ask(server, "GET", f"/threads/{thread}/storage")
     stats = ask(server, "GET", "/stats/storage", params={"threads": 1})
     assert (stats["threads"], stats["checkpoints"], stats["stored_bytes"]) == (1, 52, own["total_bytes"])
-    saved = own["values"]["content_bytes"] - own["values"]["bytes"]
-    assert stats["whole_bytes"] - stats["stored_bytes"] == saved > 5 * own["values"]["bytes"]
+    saved = own["channel_values"]["content_bytes"] - own["channel_values"]["bytes"]
+    assert stats["whole_bytes"] - stats["stored_bytes"] == saved > 5 * own["channel_values"]["bytes"]
 
 
 @pytest.mark.parametrize(

@@ -133,10 +133,10 @@ func (t *Threads) eraseInputsOf(ctx context.Context, ids []uuid.UUID) error {
 func (t *Threads) Storage(ctx context.Context, thread Thread) (json.RawMessage, error) {
 	usage, err := t.saver.Usage(ctx, thread.Key)
 	return jsonx.Encode(map[string]any{
-		"thread_id":   thread.ID,
-		"total_bytes": usage.CheckpointBytes + usage.WriteBytes + usage.ValueBytes,
-		"checkpoints": map[string]int64{"count": usage.Checkpoints, "bytes": usage.CheckpointBytes},
-		"writes":      map[string]int64{"count": usage.Writes, "bytes": usage.WriteBytes},
-		"values":      map[string]int64{"count": usage.Values, "bytes": usage.ValueBytes, "content_bytes": usage.ContentBytes},
+		"thread_id":      thread.ID,
+		"total_bytes":    usage.CheckpointBytes + usage.WriteBytes + usage.ValueBytes,
+		"checkpoints":    map[string]int64{"count": usage.Checkpoints, "bytes": usage.CheckpointBytes},
+		"pending_writes": map[string]int64{"count": usage.Writes, "bytes": usage.WriteBytes},
+		"channel_values": map[string]int64{"count": usage.Values, "bytes": usage.ValueBytes, "content_bytes": usage.ContentBytes},
 	}), err
 }

@@ -27,6 +27,8 @@ type NewRun struct {
 	// ID and Caller are set for a run that was authorized by itself, as each of a batch is.
 	ID     uuid.UUID
 	Caller *auth.Caller
+	// CronID is set for a run that a cron makes.
+	CronID uuid.UUID
 	// Protocol says that a command of the thread protocol makes the run.
 	Protocol bool
 	// Claim asks for the run to be claimed in the same commit, if its thread is free.

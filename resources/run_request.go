@@ -180,7 +180,7 @@ func (k Kwargs) FromHead() jsonx.Object {
 }
 
 // freeze merges the request with its assistant and thread, and sets the run's metadata and kwargs.
-func (r *RunRequest) freeze(run *Run, assistant Assistant, threadMetadata jsonx.Object, user, durability string) {
+func (r *NewRun) freeze(run *Run, assistant Assistant, threadMetadata jsonx.Object, user, durability string) {
 	var merged runConfig
 	merged.lay(assistant.Config, assistant.Context)
 	merged.lay(r.Config, r.Context)
@@ -188,6 +188,9 @@ func (r *RunRequest) freeze(run *Run, assistant Assistant, threadMetadata jsonx.
 	owner := ownerMetadata(assistant)
 	run.Metadata = jsonx.Merge(assistant.Metadata, threadMetadata, r.Metadata, owner)
 	ids := jsonx.Merge(owner, jsonx.Object{"run_id": jsonx.Encode(run.ID), "thread_id": jsonx.Encode(run.ThreadID)})
+	if r.CronID != uuid.Nil {
+		ids["cron_id"] = jsonx.Encode(r.CronID)
+	}
 	configurable := jsonx.Merge(jsonx.Object{"user_id": jsonx.Encode(user)}, merged.configurable, r.Start().Object(), ids)
 	// The library reads these from metadata, to tell a retry and to rebuild a DeltaChannel.
 	metadata := jsonx.Merge(merged.metadata, run.Metadata)

@@ -69,6 +69,10 @@ func (r Run) Object() jsonx.Object {
 		"status": jsonx.Encode(r.Status), "metadata": r.Metadata.JSON(), "kwargs": jsonx.Encode(r.Kwargs.shown()),
 		"multitask_strategy": jsonx.Encode(r.MultitaskStrategy), "attempt": jsonx.Encode(r.Attempt), "error": r.Error,
 		"created_at": jsonx.Time(r.CreatedAt), "updated_at": jsonx.Time(r.UpdatedAt), "cancel_reason": nil,
+		"langsmith_session_name": nil,
+	}
+	if r.Kwargs.Tracer != nil {
+		object["langsmith_session_name"] = jsonx.Encode(r.Kwargs.Tracer.ProjectName)
 	}
 	if r.CancelReason != "" {
 		object["cancel_reason"] = jsonx.Encode(r.CancelReason)

@@ -36,7 +36,7 @@ func stateOf(document []byte) State {
 
 // Object is the state as clients see it.
 func (s State) Object() jsonx.Object {
-	return jsonx.Merge(jsonx.Members(s.Rest), jsonx.Object{"values": s.Values})
+	return withCheckpointIDs(jsonx.Merge(jsonx.Members(s.Rest), jsonx.Object{"values": s.Values}))
 }
 
 // Summary is what the server needs to know of a state.

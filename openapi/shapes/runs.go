@@ -26,6 +26,8 @@ type Run struct {
 	CancelReason *string   `json:"cancel_reason"`
 	CreatedAt    time.Time `json:"created_at"`
 	UpdatedAt    time.Time `json:"updated_at"`
+	// The `project_name` of the request's `langsmith_tracer`.
+	SessionName *string `json:"langsmith_session_name"`
 }
 
 // Cron is a schedule with the run that it starts.

@@ -32,4 +32,6 @@ type Info struct {
 	Flags        map[string]bool          `json:"flags" example:"{\"assistants\": true, \"crons\": true, \"langsmith\": false}"`
 	Checkpointer checkpoints.Capabilities `json:"checkpointer"`
 	Metadata     map[string]string        `json:"metadata" example:"{\"server\": \"cairn\"}"`
+	// Its `kind` is `self-hosted`, and the ids of a LangSmith deployment are null.
+	Host jsonx.Object `json:"host" example:"{\"kind\": \"self-hosted\"}"`
 }

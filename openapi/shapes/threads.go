@@ -62,6 +62,10 @@ type ThreadState struct {
 	Metadata         jsonx.Object `json:"metadata" example:"{\"source\": \"loop\", \"step\": 0}"`
 	// Null while the thread has no checkpoint.
 	CreatedAt *time.Time `json:"created_at"`
+	// The same as in `checkpoint`.
+	CheckpointID *string `json:"checkpoint_id"`
+	// The same as in `parent_checkpoint`.
+	ParentCheckpointID *string `json:"parent_checkpoint_id"`
 }
 
 // Task is a node's work in one step.
@@ -102,8 +106,8 @@ type ThreadStorage struct {
 	ThreadID    uuid.UUID     `json:"thread_id"`
 	TotalBytes  int64         `json:"total_bytes"`
 	Checkpoints StoredRecords `json:"checkpoints"`
-	Writes      StoredRecords `json:"writes"`
-	Values      StoredValues  `json:"values"`
+	Writes      StoredRecords `json:"pending_writes"`
+	Values      StoredValues  `json:"channel_values"`
 }
 
 // StoredRecords are those of one kind.

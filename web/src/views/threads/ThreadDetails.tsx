@@ -11,7 +11,7 @@ import { describeExpiry, useExpiry } from "./expiry";
 interface Storage {
   total_bytes: number;
   checkpoints: { count: number };
-  values: { bytes: number; content_bytes: number };
+  channel_values: { bytes: number; content_bytes: number };
 }
 
 export function ThreadDetails({ thread }: { thread: ThreadRow }): ReactNode {
@@ -31,7 +31,8 @@ export function ThreadDetails({ thread }: { thread: ThreadRow }): ReactNode {
           Stored: storage
             ? `${bytes(storage.total_bytes)} in ${plural(storage.checkpoints.count, "checkpoint")}`
             : error?.message,
-          "Without deltas": storage && bytes(storage.total_bytes - storage.values.bytes + storage.values.content_bytes),
+          "Without deltas":
+            storage && bytes(storage.total_bytes - storage.channel_values.bytes + storage.channel_values.content_bytes),
         }}
       />
       <h2>Metadata</h2>
