@@ -36,11 +36,11 @@ func (a *Archives) Import(ctx context.Context, in io.Reader) (done Imported, err
 		case kindThread:
 			err = a.importThread(ctx, records, r, f, &done)
 		case kindAssistant:
-			err = importPart[assistant](ctx, a.DB, f, &done.Assistants, &done.Skipped.Assistants)
+			err = importPart[Assistant](ctx, a.DB, f, &done.Assistants, &done.Skipped.Assistants)
 		case kindCron:
-			err = importPart[cron](ctx, a.DB, f, &done.Crons, &done.Skipped.Crons)
+			err = importPart[Cron](ctx, a.DB, f, &done.Crons, &done.Skipped.Crons)
 		case kindItem:
-			err = importPart[item](ctx, a.DB, f, &done.Items, &done.Skipped.Items)
+			err = importPart[Item](ctx, a.DB, f, &done.Items, &done.Skipped.Items)
 		}
 	}
 	return done, err

@@ -17,16 +17,18 @@ import (
 
 // What a deployment keeps besides threads. Only the command imports these, from an archive that its operator trusts.
 
-type assistant struct {
+// Assistant is an assistant with its versions.
+type Assistant struct {
 	ID        uuid.UUID          `json:"assistant_id"`
 	Version   int                `json:"version"`
 	IsDefault bool               `json:"is_default"`
 	CreatedAt time.Time          `json:"created_at"`
 	UpdatedAt time.Time          `json:"updated_at"`
-	Versions  []assistantVersion `json:"versions" db:"-"`
+	Versions  []AssistantVersion `json:"versions" db:"-"`
 }
 
-type assistantVersion struct {
+// AssistantVersion is one version of an Assistant.
+type AssistantVersion struct {
 	Version     int          `json:"version"`
 	GraphID     string       `json:"graph_id"`
 	Name        string       `json:"name"`
@@ -37,7 +39,8 @@ type assistantVersion struct {
 	CreatedAt   time.Time    `json:"created_at"`
 }
 
-type cron struct {
+// Cron is a cron's row.
+type Cron struct {
 	ID             uuid.UUID    `json:"cron_id"`
 	AssistantID    uuid.UUID    `json:"assistant_id"`
 	ThreadID       *uuid.UUID   `json:"thread_id"`
@@ -55,7 +58,8 @@ type cron struct {
 	UpdatedAt      time.Time    `json:"updated_at"`
 }
 
-type item struct {
+// Item is an item of the Store.
+type Item struct {
 	Namespace []string        `json:"namespace"`
 	Key       string          `json:"key"`
 	Value     json.RawMessage `json:"value"`
@@ -84,8 +88,8 @@ func (e *export) rest(ctx context.Context, moment db.Querier) error {
 			SELECT namespace, key, value, index_fields, extract(epoch FROM ttl)::float8 / 60, created_at, updated_at
 			FROM cairn.store_items WHERE expires_at IS NULL OR expires_at > now()`
 	)
-	err := each(ctx, moment, pgx.RowToStructByPos[assistant], assistants, nil, func(a assistant) (err error) {
-		if a.Versions, err = db.All(ctx, moment, pgx.RowToStructByPos[assistantVersion], versions, a.ID); err != nil {
+	err := each(ctx, moment, pgx.RowToStructByPos[Assistant], assistants, nil, func(a Assistant) (err error) {
+		if a.Versions, err = db.All(ctx, moment, pgx.RowToStructByPos[AssistantVersion], versions, a.ID); err != nil {
 			return err
 		}
 		e.Assistants++
@@ -94,14 +98,14 @@ func (e *export) rest(ctx context.Context, moment db.Querier) error {
 	if err != nil {
 		return err
 	}
-	err = each(ctx, moment, pgx.RowToStructByPos[cron], crons, nil, func(c cron) error {
+	err = each(ctx, moment, pgx.RowToStructByPos[Cron], crons, nil, func(c Cron) error {
 		e.Crons++
 		return e.out.writeJSON(kindCron, c)
 	})
 	if err != nil {
 		return err
 	}
-	return each(ctx, moment, pgx.RowToStructByPos[item], items, nil, func(i item) error {
+	return each(ctx, moment, pgx.RowToStructByPos[Item], items, nil, func(i Item) error {
 		e.Items++
 		return e.out.writeJSON(kindItem, i)
 	})
@@ -110,7 +114,7 @@ func (e *export) rest(ctx context.Context, moment db.Querier) error {
 // Each insert reports whether it stored the part. What is there already is left alone.
 
 // insert replaces only a default assistant that nobody has edited.
-func (a assistant) insert(ctx context.Context, tx db.Querier) (bool, error) {
+func (a Assistant) insert(ctx context.Context, tx db.Querier) (bool, error) {
 	const (
 		free    = `DELETE FROM cairn.assistants a WHERE assistant_id = $1 AND NOT ` + isEdited
 		columns = `assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index, created_at`
@@ -118,13 +122,13 @@ func (a assistant) insert(ctx context.Context, tx db.Querier) (bool, error) {
 		current = `INSERT INTO cairn.assistants (` + columns + `, updated_at, is_default) VALUES (` + values + `, $11, $12) ON CONFLICT DO NOTHING`
 		version = `INSERT INTO cairn.assistant_versions (` + columns + `) VALUES (` + values + `)`
 	)
-	args := func(v assistantVersion, created time.Time, more ...any) []any {
+	args := func(v AssistantVersion, created time.Time, more ...any) []any {
 		return append([]any{
 			a.ID, v.Version, v.GraphID, v.Name, v.Description, db.Secret(v.Config.JSON()), db.Secret(v.Context.JSON()),
 			listing.Stored(v.Metadata), listing.Indexed(v.Metadata), created,
 		}, more...)
 	}
-	at := slices.IndexFunc(a.Versions, func(v assistantVersion) bool { return v.Version == a.Version })
+	at := slices.IndexFunc(a.Versions, func(v AssistantVersion) bool { return v.Version == a.Version })
 	if at < 0 {
 		return false, invalid("assistant %s lacks its version %d", a.ID, a.Version)
 	}
@@ -141,7 +145,7 @@ func (a assistant) insert(ctx context.Context, tx db.Querier) (bool, error) {
 }
 
 // insert passes over a cron whose thread was left out of the archive.
-func (c cron) insert(ctx context.Context, tx db.Querier) (bool, error) {
+func (c Cron) insert(ctx context.Context, tx db.Querier) (bool, error) {
 	const query = `
 		INSERT INTO cairn.crons (cron_id, assistant_id, custom_assistant_id, thread_id, user_id, schedule, timezone, end_time, enabled,
 			on_run_completed, payload, metadata, metadata_index, next_run_date, last_run_date, created_at, updated_at)
@@ -154,7 +158,7 @@ func (c cron) insert(ctx context.Context, tx db.Querier) (bool, error) {
 }
 
 // insert leaves the embedding to `cairn reindex`, and starts a TTL anew.
-func (i item) insert(ctx context.Context, tx db.Querier) (bool, error) {
+func (i Item) insert(ctx context.Context, tx db.Querier) (bool, error) {
 	const query = `
 		WITH expired AS (DELETE FROM cairn.store_items WHERE namespace = $1 AND key = $2 AND expires_at <= now() RETURNING true)
 		INSERT INTO cairn.store_items (namespace, key, etag, value, value_index, index_fields, ttl, expires_at, sweep_at, created_at, updated_at)

@@ -1,0 +1,35 @@
+package checkpoints
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+)
+
+// DraftEpoch is the epoch of all that a Draft writes.
+const DraftEpoch = 1
+
+// Draft returns a writer for an unused key, which no thread has yet and so nobody can claim. It cannot sweep.
+func Draft(ctx context.Context, saver Saver, thread int64) (Writer, error) {
+	own, ok := saver.(*storage)
+	if !ok {
+		return nil, RequireRecords(saver, "import")
+	}
+	backend := unclaimed{own.backend}
+	draft := &storage{backend: backend, sealer: own.sealer, committer: &committer{backend: backend}}
+	return draft.Writer(ctx, Claim{Thread: thread, Epoch: DraftEpoch, Run: uuid.New()})
+}
+
+// unclaimed is a backend whose commits need no claim.
+type unclaimed struct{ Backend }
+
+func (unclaimed) Fence(context.Context, Claim) error { return nil }
+
+func (u unclaimed) Commit(ctx context.Context, batches []Batch) ([]bool, error) {
+	for _, batch := range batches {
+		if err := u.Fill(ctx, batch.Claim.Thread, batch.Records); err != nil {
+			return nil, err
+		}
+	}
+	return make([]bool, len(batches)), nil
+}

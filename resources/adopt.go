@@ -1,0 +1,104 @@
+package resources
+
+import (
+	"context"
+	"errors"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/listing"
+)
+
+// DefaultAssistantID is the id of the assistant that a graph gets by itself.
+func DefaultAssistantID(graphID string) uuid.UUID { return defaultAssistantID(graphID) }
+
+// Adoption is what is known of a thread's arrival from another deployment.
+type Adoption struct {
+	// Key is 0 if there is no such thread.
+	Key int64
+	// Mark is nil for a thread that was made here.
+	Mark []byte
+	// Untouched says that it is still as it arrived.
+	Untouched bool
+}
+
+// Adoption looks a thread up.
+func (t *Threads) Adoption(ctx context.Context, id uuid.UUID) (Adoption, error) {
+	return adoptionOf(ctx, t.db, id)
+}
+
+func adoptionOf(ctx context.Context, q db.Querier, id uuid.UUID) (Adoption, error) {
+	const query = `
+		SELECT storage_key, mark, coalesce(i.updated_at = t.updated_at AND epoch = $2, false) AND NOT EXISTS (SELECT FROM cairn.runs WHERE thread_id = $1)
+		FROM cairn.threads t LEFT JOIN cairn.imported_threads i USING (thread_id) WHERE thread_id = $1`
+	found, err := db.One(ctx, q, pgx.RowToStructByPos[Adoption], query, id, checkpoints.DraftEpoch)
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = nil
+	}
+	return found, err
+}
+
+// Adopt makes a thread, whole or not at all, from what fill stores under a key. It replaces an earlier
+// arrival that is untouched. mark stands for what the source had. fill may still change the thread.
+func (t *Threads) Adopt(ctx context.Context, thread *ArchivedThread, mark []byte, fill func(ctx context.Context, key int64) (Arrival, error)) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, copyPatience, fault.New(fault.Unsuitable, "it took longer than %s to store", copyPatience))
+	defer cancel()
+	var arrival Arrival
+	err := t.assemble(ctx, thread.ID, func(key int64) (err error) {
+		if arrival, err = fill(ctx, key); err != nil {
+			return err
+		}
+		if thread.Status != threadError || len(arrival.Rendered().Summary().Interrupts) > 0 {
+			thread.Status = (&Rendering{State: arrival.Rendered()}).restingStatus()
+		}
+		if err := thread.check(); err != nil {
+			return fault.New(fault.Invalid, "%w", err)
+		}
+		return nil
+	}, func(tx db.Querier, key int64) error {
+		crons, err := vacate(ctx, tx, thread.ID)
+		if err != nil {
+			return err
+		}
+		if _, err = insertImported(ctx, tx, *thread, key, arrival, 0); errors.Is(err, pgx.ErrNoRows) {
+			return errInUse
+		} else if err != nil {
+			return err
+		}
+		const query = `
+			WITH returned AS (UPDATE cairn.crons SET thread_id = $1 WHERE cron_id = ANY($4))
+			INSERT INTO cairn.imported_threads (thread_id, mark, updated_at) VALUES ($1, $2, $3)`
+		_, err = tx.Exec(ctx, query, thread.ID, mark, thread.UpdatedAt, crons)
+		return err
+	})
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+var errInUse = fault.New(fault.Conflict, "it was made or changed in Cairn meanwhile, and is left as it is")
+
+// vacate deletes an untouched arrival, if there is one. It returns the thread's crons, which it has let go of.
+func vacate(ctx context.Context, tx db.Querier, id uuid.UUID) ([]uuid.UUID, error) {
+	if _, err := getThread(ctx, tx, auth.Caller{}, id, " FOR UPDATE"); fault.Is(err, fault.NotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if earlier, err := adoptionOf(ctx, tx, id); err != nil {
+		return nil, err
+	} else if !earlier.Untouched {
+		return nil, errInUse
+	}
+	crons, err := db.All(ctx, tx, pgx.RowTo[uuid.UUID], `UPDATE cairn.crons SET thread_id = NULL WHERE thread_id = $1 RETURNING cron_id`, id)
+	if err == nil {
+		_, err = deleteThreads(ctx, tx, listing.VisibleTo(auth.Caller{}.Threads).And("thread_id = ?", id), false)
+	}
+	return crons, err
+}
