@@ -111,10 +111,14 @@ func writeWhole(path string, write func(io.Writer) error) error {
 
 type importCommand struct {
 	projectFlags
+	sourceFlags
 	File string `arg:"" optional:"" default:"-" help:"The archive to read, or - for standard input."`
 }
 
 func (c *importCommand) Run(signals signals) (err error) {
+	if c.sourceFlags.given() {
+		return c.fromSource(signals.stop)
+	}
 	in := os.Stdin
 	if c.File != standardStream {
 		if in, err = os.Open(c.File); err != nil {

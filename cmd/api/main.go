@@ -32,7 +32,7 @@ type commands struct {
 	Verify    verifyCommand    `cmd:"" help:"Check threads' stored state. The exit status is 2 if any is damaged."`
 	Reindex   reindexCommand   `cmd:"" help:"Embed the Store's items again, after store.index has changed."`
 	Export    exportCommand    `cmd:"" help:"Write threads, assistants, crons and the Store to an archive."`
-	Import    importCommand    `cmd:"" help:"Add what an archive holds. Import only archives that you trust."`
+	Import    importCommand    `cmd:"" help:"Add what an archive, a LangGraph database or another Agent Server holds. Import only what you trust."`
 	Reencrypt reencryptCommand `cmd:"" help:"Encrypt all stored data with LANGGRAPH_AES_KEY, and retire older keys."`
 	Token     tokenCommand     `cmd:"" help:"Print a token signed with CAIRN_JWT_SECRET, for trying auth."`
 

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/cairn-server/cairn/archive"
+	"github.com/cairn-server/cairn/importer"
+	"github.com/cairn-server/cairn/internal/config"
+)
+
+// sourceFlags name another deployment to import from.
+type sourceFlags struct {
+	From         string   `help:"In place of an archive: the postgres:// URI of LangGraph's or Aegra's tables, or the URL of an Agent Server." placeholder:"URI"`
+	Graph        string   `help:"The graph of the threads that name none. Default: the project's only graph." placeholder:"ID"`
+	ThreadPrefix string   `help:"Only the threads whose id at the source begins with this." placeholder:"TEXT"`
+	Header       []string `help:"A header for the source's API. It can be repeated." placeholder:"'NAME: VALUE'" sep:"none"`
+	runtimeFlags
+}
+
+func (f sourceFlags) given() bool {
+	return f.From+f.Graph+f.ThreadPrefix+f.Python+f.Node != "" || f.Header != nil
+}
+
+func (f sourceFlags) open(ctx context.Context, project *config.Project) (importer.Source, error) {
+	switch scheme, rest, _ := strings.Cut(f.From, "://"); {
+	case scheme == "http", scheme == "https":
+		headers := http.Header{}
+		if key := project.Getenv("CAIRN_IMPORT_API_KEY"); key != "" {
+			headers.Set("X-Api-Key", key)
+		}
+		for _, header := range f.Header {
+			name, value, ok := strings.Cut(header, ":")
+			if !ok {
+				return nil, errors.New("--header: expected 'Name: value'")
+			}
+			headers.Set(strings.TrimSpace(name), strings.TrimSpace(value))
+		}
+		return importer.OpenServer(f.From, headers)
+	case f.Header != nil:
+		return nil, errors.New("--header is for a URL, not for a database")
+	case scheme == "postgres", scheme == "postgresql", strings.HasPrefix(scheme, "postgresql+"): // SQLAlchemy names its driver there
+		key := cmp.Or(project.Getenv("CAIRN_IMPORT_AES_KEY"), project.Getenv("LANGGRAPH_AES_KEY"))
+		return importer.OpenDatabase(ctx, "postgres://"+rest, []byte(key))
+	}
+	return nil, errors.New("expected a URI that begins with postgres://, http:// or https://")
+}
+
+// graphs returns the project's, and the one for threads that name none.
+func (f sourceFlags) graphs(project *config.Project) (all []string, chosen string, err error) {
+	for _, graph := range project.Graphs {
+		all = append(all, graph.ID)
+	}
+	switch {
+	case f.Graph == "" && len(all) == 1:
+		return all, all[0], nil
+	case f.Graph != "" && !slices.Contains(all, f.Graph):
+		return nil, "", fmt.Errorf("--graph: %s has no graph %q, only %s", project.File, f.Graph, strings.Join(all, ", "))
+	}
+	return all, f.Graph, nil
+}
+
+func (c *importCommand) fromSource(ctx context.Context) error {
+	if c.From == "" {
+		return errors.New("--graph, --thread-prefix, --header, --python and --node go with --from")
+	} else if c.File != standardStream {
+		return errors.New("give an archive or --from, not both")
+	}
+	project, _, err := c.load()
+	if err != nil {
+		return err
+	}
+	if project.Checkpointer.Path != nil {
+		return fmt.Errorf("%s: checkpointer.path: the project keeps its checkpoints itself, so there is nowhere to import them to", project.File)
+	}
+	job := &importer.Importer{ThreadPrefix: c.ThreadPrefix, OwnStore: project.Store.Path != nil, ItemTTL: project.Store.TTL.Default, Log: os.Stderr}
+	if job.Graphs, job.Graph, err = c.graphs(project); err != nil {
+		return err
+	}
+	source, err := c.open(ctx, project)
+	if err != nil {
+		return fmt.Errorf("--from: %w", err)
+	}
+	defer source.Close()
+	return c.withGraphs(ctx, func(s *services) error {
+		job.Runner, job.Threads, job.Archives = s.runner, s.archives.Threads, s.archives
+		fmt.Fprintln(os.Stderr, source.Limits())
+		done, err := job.Run(ctx, source)
+		describeImport(done, project)
+		switch {
+		case ctx.Err() != nil:
+			return errors.New("stopped; run it again to go on")
+		case err != nil:
+			return fmt.Errorf("%w; run it again to go on", err)
+		case done.Failed != archive.Counts{}:
+			return fmt.Errorf("not imported, for the reasons above: %s", describeCounts(done.Failed))
+		}
+		return nil
+	})
+}
+
+// withGraphs calls work with services that can ask the project's graphs, and take no runs.
+func (c *importCommand) withGraphs(ctx context.Context, work func(*services) error) error {
+	o, err := c.openOffline(ctx, true)
+	if err != nil {
+		return err
+	}
+	defer o.database.close()
+	program, err := c.find(o.project, c.dataDir(o.project.Dir))
+	if err != nil {
+		return err
+	}
+	return o.with(ctx, func(s *services) error {
+		if _, err := s.workers.Load(ctx, program); err != nil {
+			return err
+		}
+		if err := s.publish(ctx, o.project); err != nil {
+			return err
+		}
+		return work(s)
+	})
+}
+
+func describeImport(done importer.Outcome, project *config.Project) {
+	fmt.Fprintf(os.Stderr, "Imported and verified %s.\n", describeCounts(done.Imported))
+	if done.Skipped != (archive.Counts{}) {
+		fmt.Fprintf(os.Stderr, "Up to date already: %s.\n", describeCounts(done.Skipped))
+	}
+	fmt.Fprintf(os.Stderr, "Threads' state: %d bytes at the source, %d bytes in Cairn, in %d checkpoints.\n", done.SourceBytes, done.StoredBytes, done.Checkpoints)
+	if done.Imported.Crons > 0 {
+		fmt.Fprintln(os.Stderr, "Enabled crons fire once Cairn serves. Stop the old server first, or both will fire them.")
+	}
+	if done.Imported.Items > 0 && project.Store.Index != nil {
+		fmt.Fprintln(os.Stderr, "Run `cairn reindex` to embed the Store's items.")
+	}
+}
