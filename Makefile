@@ -2,7 +2,7 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-typescript test-mongo chaos fuzz-api lint
+.PHONY: help build generate web run test test-typescript test-mongo chaos fuzz-api bench bench-scale bench-features measure lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -36,6 +36,19 @@ chaos: ## Run the long fault tests
 
 fuzz-api: ## Run Schemathesis at length (SEED=1 EXAMPLES=100)
 	scripts/with-services pytest e2e/test_schemathesis.py -m long
+
+measure:
+	CGO_ENABLED=0 go build -trimpath -o bin/measure ./bench/measure
+
+bench: ARGS ?= --publish
+bench: measure ## Compare with the peers and rewrite docs/performance.md (ARGS=--help)
+	PYTHONPATH=bench:e2e scripts/with-services python -m comparison $(ARGS)
+
+bench-scale: measure ## Measure at ten times the usual size (ARGS="-k streams")
+	scripts/with-services pytest -c e2e/pytest.ini bench/test_*_scale.py -m long -s $(ARGS)
+
+bench-features: ## Time the console, a thread's copy and the TTL sweep
+	scripts/with-services pytest -c e2e/pytest.ini bench/test_*_speed.py -m long -s $(ARGS)
 
 lint: ## Check the Go, Python and TypeScript source
 	@scripts/install golangci-lint python node-modules worker-modules web-modules chat-modules

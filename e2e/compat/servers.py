@@ -87,31 +87,36 @@ def dead_end():
 
 
 @contextlib.contextmanager
-def serve_official(language, folder, env=None):
-    """Yields the URL and the process of an official server for the project in a folder."""
-    program = {"python": "bin/langgraph", "js": "node_modules/.bin/langgraphjs"}[language]
-    port, log = free_port(), INSTALLED / f"{language}.log"
-    command = [INSTALLED / language / program, "dev", "--host", "127.0.0.1", "--port", str(port), "--no-browser"]
-    command += ["--no-reload", "--n-jobs-per-worker", "10", *(["--allow-blocking"] if language == "python" else [])]
+def launched(command, folder, env, port, log, probe="/ok"):
+    """Yields the URL and the process of a server that is kept from other hosts, and ends with all that it started."""
     url = f"http://127.0.0.1:{port}"
     with dead_end() as offline, log.open("w") as output:
-        env = clean_environment() | QUIET | offline | (env or {})
+        env = clean_environment() | QUIET | offline | env
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         process = subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **streams)
 
         def ready():
-            assert process.poll() is None, f"the official server exited: see {log}"
+            assert process.poll() is None, f"the server exited: see {log}"
             with contextlib.suppress(httpx.TransportError):
-                return client.get("/ok").is_success
+                return client.get(probe).is_success
 
         try:
             with httpx.Client(base_url=url, trust_env=False) as client:
-                eventually(ready, f"the official server, which logs to {log}", 300)
+                eventually(ready, f"the server that logs to {log}", 300)
             yield url, process
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def serve_official(language, folder, env, log=None):
+    """Launches an official server for the project in a folder."""
+    program = {"python": "bin/langgraph", "js": "node_modules/.bin/langgraphjs"}[language]
+    port = free_port()
+    command = [INSTALLED / language / program, "dev", "--host", "127.0.0.1", "--port", str(port), "--no-browser"]
+    command += ["--no-reload", "--n-jobs-per-worker", "10", *(["--allow-blocking"] if language == "python" else [])]
+    return launched(command, folder, env, port, log or INSTALLED / f"{language}.log")
 
 
 @contextlib.contextmanager
