@@ -2,7 +2,7 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-typescript test-mongo chaos fuzz-api bench bench-scale bench-features measure lint
+.PHONY: help build generate web run test test-typescript test-mongo chaos fuzz-api compat bench bench-scale bench-features measure lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -49,6 +49,9 @@ bench-scale: measure ## Measure at ten times the usual size (ARGS="-k streams")
 
 bench-features: ## Time the console, a thread's copy and the TTL sweep
 	scripts/with-services pytest -c e2e/pytest.ini bench/test_*_speed.py -m long -s $(ARGS)
+
+compat: ## Compare Cairn's answers with those of the official dev servers
+	scripts/with-services sh -c 'cd e2e && python -m compat $(ARGS)'
 
 lint: ## Check the Go, Python and TypeScript source
 	@scripts/install golangci-lint python node-modules worker-modules web-modules chat-modules
