@@ -34,6 +34,7 @@ func (s *Server) mcpRoutes(on routes) {
 // @Tags MCP
 // @Param body body object true "body"
 // @x-example {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+// @Produce json,text/event-stream
 // @Success 200 {object} any "As from `/mcp`"
 // @Success 202 "A notification was taken"
 // @Router /mcp/ [post]
@@ -44,6 +45,7 @@ func (s *Server) mcpRoutes(on routes) {
 // @Tags MCP
 // @Param body body object true "body"
 // @x-example {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+// @Produce json,text/event-stream
 // @Success 200 {object} any "The JSON-RPC response. That to `tools/call` comes as an event stream, if `Accept` names `text/event-stream`"
 // @x-answer {"jsonrpc": "2.0", "id": 1, "result": {"tools": [{"name": "agent", "inputSchema": {"type": "object"}}]}}
 // @Success 202 "A notification was taken"
@@ -70,8 +72,32 @@ func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) error {
 		MaxRequestBodyBytes: -1, DisableLocalhostProtection: true,
 	}
 	tools := toolbox{server: s, w: w, r: r}
-	mcp.NewStreamableHTTPHandler(tools.mcpServer, options).ServeHTTP(w, r)
+	mcp.NewStreamableHTTPHandler(tools.mcpServer, options).ServeHTTP(&detailWriter{ResponseWriter: w}, r)
 	return nil
+}
+
+// detailWriter gives the SDK's plain-text refusals the body that all other errors have.
+type detailWriter struct {
+	http.ResponseWriter
+	refusal int
+}
+
+func (w *detailWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *detailWriter) WriteHeader(status int) {
+	if status >= http.StatusBadRequest && strings.HasPrefix(w.Header().Get("Content-Type"), "text/plain") {
+		w.refusal = status
+		return
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *detailWriter) Write(text []byte) (int, error) {
+	if w.refusal == 0 {
+		return w.ResponseWriter.Write(text)
+	}
+	writeDetail(w.ResponseWriter, w.refusal, strings.TrimSpace(string(text)))
+	return len(text), nil
 }
 
 // toolbox is the assistants that one request's caller may use.
@@ -92,12 +118,16 @@ func (t toolbox) mcpServer(*http.Request) *mcp.Server {
 			case *mcp.ListToolsRequest:
 				return t.list(request.Params)
 			case *mcp.CallToolRequest:
+				arguments := request.Params.Arguments
+				if !jsonx.IsNull(arguments) && !bytes.HasPrefix(arguments, []byte("{")) {
+					return nil, t.rpcError(fault.New(fault.Invalid, "arguments: expected an object"))
+				}
 				tool, err := t.find(request.Params.Name)
 				if err != nil {
 					return nil, t.rpcError(err)
 				}
 				server.AddTool(&mcp.Tool{Name: tool.name, InputSchema: anyObject}, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-					return t.call(tool, jsonx.AsObject(request.Params.Arguments)), nil
+					return t.call(tool, jsonx.AsObject(arguments)), nil
 				})
 			}
 			return next(ctx, method, request)
@@ -198,20 +228,19 @@ func (t toolbox) list(params *mcp.ListToolsParams) (mcp.Result, error) {
 
 // call reports a failure in the result, where the calling model can read it.
 func (t toolbox) call(called tool, arguments jsonx.Object) *mcp.CallToolResult {
-	values, err := t.run(called, arguments)
+	var values []byte
+	taken, err := t.parameters(called)
+	if err == nil {
+		values, err = t.run(called, taken.runRequest(arguments))
+	}
 	if err != nil {
 		_, detail := t.explain(err)
 		return failedCall(detail)
 	}
-	return resultOf(values)
+	return taken.resultOf(values)
 }
 
-func (t toolbox) run(called tool, arguments jsonx.Object) ([]byte, error) {
-	taken, err := t.parameters(called)
-	if err != nil {
-		return nil, err
-	}
-	body := taken.runRequest(arguments)
+func (t toolbox) run(called tool, body jsonx.Object) ([]byte, error) {
 	body["assistant_id"] = jsonx.Encode(called.assistant.ID)
 	var request resources.NewRun
 	if err := decode.JSON(body.JSON(), &request.RunRequest); err != nil {

@@ -61,6 +61,8 @@ type parameters struct {
 	wrapped bool
 	// hasContext says that the argument "context" is the run's, and no part of the input.
 	hasContext bool
+	// internal has the keys of the state that the output schema leaves out.
+	internal []string
 }
 
 // parametersOf takes an assistant's schemas.
@@ -81,7 +83,21 @@ func parametersOf(schemas jsonx.Object) parameters {
 	if len(definitions) > 0 {
 		p.schema["$defs"] = definitions.JSON()
 	}
+	p.internal = internalKeys(schemas)
 	return p
+}
+
+func internalKeys(schemas jsonx.Object) (keys []string) {
+	propertiesOf := func(name string) jsonx.Object {
+		return jsonx.AsObject(hoist(schemas[name], "", jsonx.Object{})["properties"])
+	}
+	output := propertiesOf("output_schema")
+	for key := range propertiesOf("state_schema") {
+		if len(output) > 0 && output[key] == nil {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 // hoist moves a schema's definitions out, with prefix before their names, so that it can be part of another.
@@ -116,7 +132,7 @@ func failedCall(text string) *mcp.CallToolResult {
 }
 
 // resultOf takes what a client that waits for a run is given.
-func resultOf(values json.RawMessage) *mcp.CallToolResult {
+func (p parameters) resultOf(values json.RawMessage) *mcp.CallToolResult {
 	values = jsonx.ForClients(values)
 	state := jsonx.AsObject(values)
 	if state["__error__"] != nil {
@@ -125,6 +141,12 @@ func resultOf(values json.RawMessage) *mcp.CallToolResult {
 	}
 	if state["__interrupt__"] != nil {
 		return failedCall("the run paused for an answer, which a tool call cannot give: " + string(state["__interrupt__"]))
+	}
+	for _, key := range p.internal {
+		delete(state, key)
+	}
+	if len(p.internal) > 0 {
+		values = state.JSON()
 	}
 	text := &mcp.TextContent{Text: string(values)}
 	result := &mcp.CallToolResult{Content: []mcp.Content{text}}

@@ -106,8 +106,9 @@ func finishResponses(method, path string, operation *openapi3.Operation) {
 		}
 	}
 	if answer := responses.Status(http.StatusOK); answer != nil {
+		example := take[any](operation.Extensions, "x-answer")
 		for _, media := range answer.Value.Content {
-			media.Example = take[any](operation.Extensions, "x-answer")
+			media.Example = example
 			if take[bool](operation.Extensions, "x-or-null") {
 				media.Schema = orNull(media.Schema).NewRef()
 			}
