@@ -7,6 +7,7 @@ and one whose twin is too slow for `make test` is marked `long_twin`: `make test
 import pytest
 
 BILINGUAL = {
+    "test_custom_routes",
     "test_growth",
     "test_idempotency",
     "test_multitask_cancel",

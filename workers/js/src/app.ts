@@ -37,14 +37,22 @@ function described(all: Route[]): Json {
     handler.__COMPOSED_HANDLER ? ownOf(handler.__COMPOSED_HANDLER) : handler;
   // As Hono tells them apart: middleware takes `next`.
   const routes = all.filter(({ handler }) => ownOf(handler).length < 2);
-  const middleware = all.filter((entry) => !routes.some((end) => end.method === entry.method && end.path === entry.path && (end === entry || !end.path.includes("*"))));
+  const middleware = all.filter(
+    (entry) =>
+      !routes.some(
+        (end) => end.method === entry.method && end.path === entry.path && (end === entry || !end.path.includes("*")),
+      ),
+  );
   return {
     routes: routes.map(({ method, path }) => ({
       path,
       pattern: patternOf(path),
       methods: { ALL: [], GET: ["GET", "HEAD"] }[method] ?? [method],
     })),
-    middleware: middleware.map(({ path, handler }) => ({ name: `${ownOf(handler).name || "a function"} on ${path}`, path })),
+    middleware: middleware.map(({ path, handler }) => ({
+      name: `${ownOf(handler).name || "a function"} on ${path}`,
+      path,
+    })),
   };
 }
 
