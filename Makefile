@@ -2,7 +2,7 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-typescript test-mongo chaos fuzz-api compat bench bench-scale bench-features measure lint
+.PHONY: help build generate web run test test-typescript test-apps test-mongo chaos fuzz-api compat bench bench-scale bench-features measure lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -30,6 +30,9 @@ test-mongo: ## Run the end-to-end tests with the checkpoints in MongoDB
 
 test-typescript: ## Run every end-to-end case on TypeScript, the long ones too
 	scripts/with-services pytest e2e --ignore e2e/chaos -k 'js or typescript' -m 'long or not long' -n 2
+
+test-apps: ## Run every case of custom routes, MCP and deepagents, the long ones too
+	scripts/with-services pytest e2e/test_custom_routes.py e2e/test_mcp.py e2e/test_deep_agent.py -m 'long or not long' -s
 
 chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s
