@@ -117,7 +117,7 @@ export function StepDetail({ thread, namespace, step, state }: StepDetailProps):
         ({ id, name, error }) =>
           error && (
             <Notice key={id} tone="warn">
-              Then <code>{name}</code> raised {error}
+              Then <code>{name}</code> raised {readableError(error)}
             </Notice>
           ),
       )}
@@ -137,4 +137,14 @@ export function StepDetail({ thread, namespace, step, state }: StepDetailProps):
       {diff}
     </section>
   );
+}
+
+/** A JavaScript graph's task has its error as JSON. */
+function readableError(error: string): string {
+  try {
+    const { name, message } = JSON.parse(error) as { name: string; message?: string };
+    return message === undefined ? error : `${name}: ${message}`;
+  } catch {
+    return error;
+  }
 }
