@@ -17,12 +17,15 @@ const (
 	// How far a writer may get ahead of the database.
 	mostLagRecords = 256
 	mostLagBytes   = 8 << 20
+
+	// lingerTime is the longest that the records of a claim with Linger wait for company.
+	lingerTime = 5 * time.Millisecond
 )
 
 var errClosed = errors.New("the checkpoint writer is closed")
 
-// committer commits writers' queues in groups. It has no timer: a group is
-// whatever arrived while earlier commits were under way.
+// committer commits writers' queues in groups. A group is whatever arrived while earlier
+// commits were under way, or lingered. A record that somebody waits for never waits for a timer.
 type committer struct {
 	backend Backend
 
@@ -30,6 +33,8 @@ type committer struct {
 	mu      sync.Mutex
 	ready   []*queue
 	running int
+	// lingering queues are released together, by one timer.
+	lingering []*queue
 }
 
 // queue is one writer's records on their way to the database.
@@ -40,11 +45,13 @@ type queue struct {
 	// records are not yet known to be committed. The first released of them may be.
 	records  []Record
 	released int
-	// waitingSince is when the first record that no commit has taken was released.
+	// waitingSince is when the first record that no commit has taken was queued.
 	waitingSince time.Time
 	// scheduled is set while the queue is ready or being committed: it has one commit at a time.
 	scheduled bool
-	err       error
+	// lingers is set while the timer is to release the queue.
+	lingers bool
+	err     error
 	// changed is closed and replaced after every commit or failure.
 	changed chan struct{}
 }
@@ -54,7 +61,7 @@ func (c *committer) newQueue(claim Claim) *queue {
 }
 
 // push queues records that commit together, then waits until the lag is within bounds.
-func (q *queue) push(ctx context.Context, records []Record) error {
+func (q *queue) push(ctx context.Context, records []Record, mayLinger bool) error {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()
 	if q.err != nil {
@@ -64,8 +71,13 @@ func (q *queue) push(ctx context.Context, records []Record) error {
 	if q.claim.Hold {
 		return nil
 	}
+	withinBounds := func() bool { return len(q.records) <= mostLagRecords && dataSize(q.records) <= mostLagBytes }
+	if (q.claim.Linger || mayLinger) && withinBounds() {
+		q.linger()
+		return nil
+	}
 	q.release()
-	return q.wait(ctx, func() bool { return len(q.records) <= mostLagRecords && dataSize(q.records) <= mostLagBytes })
+	return q.wait(ctx, withinBounds)
 }
 
 // flushIf commits the whole queue if any of its records matters.
@@ -87,10 +99,13 @@ func (q *queue) failure() error {
 	return q.err
 }
 
-// refuse ends the queue after what has been released, and returns err.
+// refuse ends the queue after what it does not hold, and returns err.
 func (q *queue) refuse(err error) error {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()
+	if q.lingers {
+		q.release()
+	}
 	if q.err == nil {
 		q.err = err
 	}
@@ -109,7 +124,7 @@ func (q *queue) drop(err error) {
 	if q.err == nil {
 		q.err = err
 	}
-	q.records, q.released = nil, 0
+	q.records, q.released, q.lingers = nil, 0, false
 	q.announce()
 }
 
@@ -118,11 +133,25 @@ func (q *queue) announce() {
 	q.changed = make(chan struct{})
 }
 
-func (q *queue) release() {
+func (q *queue) noteWaiting() {
 	if q.waitingSince.IsZero() && q.released < len(q.records) {
 		q.waitingSince = time.Now()
 	}
-	q.released = len(q.records)
+}
+
+func (q *queue) linger() {
+	if q.noteWaiting(); q.lingers {
+		return
+	}
+	c := q.committer
+	if q.lingers, c.lingering = true, append(c.lingering, q); len(c.lingering) == 1 {
+		time.AfterFunc(lingerTime, c.releaseLingering)
+	}
+}
+
+func (q *queue) release() {
+	q.noteWaiting()
+	q.released, q.lingers = len(q.records), false
 	if q.scheduled {
 		return
 	}
@@ -164,6 +193,17 @@ type shipment struct {
 	since   time.Time
 }
 
+func (c *committer) releaseLingering() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, q := range c.lingering {
+		if q.lingers {
+			q.release()
+		}
+	}
+	c.lingering = nil
+}
+
 func (c *committer) run() {
 	for group := c.take(); group != nil; group = c.take() {
 		c.commit(group)
@@ -183,6 +223,7 @@ func (c *committer) take() (group []shipment) {
 		if taken++; len(records) > 0 {
 			group = append(group, shipment{q, records, q.waitingSince})
 			q.waitingSince = time.Time{}
+			q.noteWaiting()
 		}
 	}
 	c.ready = slices.Delete(c.ready, 0, taken)

@@ -49,6 +49,8 @@ type Claim struct {
 	// Hold keeps writes queued until a Flush, a sweep or a read that they could
 	// affect, which commits them all or none.
 	Hold bool
+	// Linger lets writes that nobody waits for gather for a moment, so that they need fewer commits.
+	Linger bool
 }
 
 // Reader reads one thread. It is safe for concurrent use. The bytes that it

@@ -52,7 +52,9 @@ func (w *writer) write(ctx context.Context, stage func() error) error {
 	if len(staged) == 0 {
 		return nil
 	}
-	return w.queue.push(ctx, staged)
+	// A state ends in a ledger or a value, and its flush follows at once.
+	last := staged[len(staged)-1].Kind
+	return w.queue.push(ctx, staged, last == KindLedger || last == KindValue)
 }
 
 func (w *writer) Put(ctx context.Context, checkpoint Checkpoint, unchanged []string) error {

@@ -49,9 +49,14 @@ type queueLimit struct {
 // LimitQueue makes Create refuse runs that would wait behind most others. Call it before serving.
 func (r *Runs) LimitQueue(most int) { r.limit.most = most }
 
-// admit judges runs that tx has inserted. One that starts at once, or repeats an earlier one, always gets in.
-func (l *queueLimit) admit(ctx context.Context, tx db.Querier, created []Created) error {
+// admitInserted judges runs that tx has inserted. One that starts at once, or repeats an earlier one, always gets in.
+func (l *queueLimit) admitInserted(ctx context.Context, tx db.Querier, created []Created) error {
 	waiting := len(slices.DeleteFunc(slices.Clone(created), func(c Created) bool { return c.Job != nil || c.Repeated }))
+	return l.admit(ctx, tx, waiting, waiting)
+}
+
+// admit judges runs that would wait, of which tx sees some as inserted.
+func (l *queueLimit) admit(ctx context.Context, tx db.Querier, waiting, inserted int) error {
 	if l.most == 0 || waiting == 0 {
 		return nil
 	}
@@ -62,7 +67,7 @@ func (l *queueLimit) admit(ctx context.Context, tx db.Querier, created []Created
 		if err != nil {
 			return err
 		}
-		fits = l.note(pending-waiting, waiting)
+		fits = l.note(pending-inserted, waiting)
 	}
 	if !fits {
 		return fault.OverLimit("CAIRN_MAX_QUEUED_RUNS", l.most, "too many runs are waiting")

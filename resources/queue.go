@@ -52,13 +52,17 @@ func NewQueue(database *db.DB, notices *db.Notices, lease time.Duration) *Queue 
 	return &Queue{db: database, notices: notices, replica: uuid.New(), lease: lease}
 }
 
-// isShared says whether run r of thread t has a listener on a replica other than $1.
-const isShared = `(coalesce(r.listener <> $1, false) OR
-	EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND w.replica <> $1 AND w.until > now()))`
+// isSharedBeyond says whether run r of thread t has a listener on a replica other than that of the parameter.
+func isSharedBeyond(replica string) string {
+	return `(coalesce(r.listener <> ` + replica + `, false) OR
+		EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND w.replica <> ` + replica + ` AND w.until > now()))`
+}
+
+var isShared = isSharedBeyond("$1")
 
 // ClaimRuns claims up to limit runs: of each free thread the one that is due first.
 func (q *Queue) ClaimRuns(ctx context.Context, limit int) ([]Job, error) {
-	const query = `
+	query := `
 		WITH next AS (
 			SELECT r.run_id, t.thread_id, t.run_epoch
 			FROM cairn.runs r JOIN cairn.threads t USING (thread_id)
@@ -153,7 +157,7 @@ type Standing struct {
 
 // Standings leaves out the claims that have been lost.
 func (q *Queue) Standings(ctx context.Context, claims []Claim) ([]Standing, error) {
-	const query = `
+	query := `
 		SELECT storage_key, epoch, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), ` + isShared + `
 		FROM cairn.threads t JOIN unnest($2::bigint[], $3::bigint[]) c (storage_key, epoch) USING (storage_key, epoch)
 		LEFT JOIN cairn.runs r ON r.thread_id = t.thread_id AND r.status = 'running'`

@@ -34,6 +34,8 @@ type Ending struct {
 	Unsettled bool
 	// Rendering is the thread's state now, or nil if the graph could not say.
 	Rendering *Rendering
+	// Writer, which goes with Rendering, may have records left to commit.
+	Writer checkpoints.Writer
 	// Result is what a client that waits is given.
 	Result json.RawMessage
 	// Also runs in the same transaction, with the run as it ended.
@@ -42,10 +44,9 @@ type Ending struct {
 
 // withClaim runs fn in a transaction that holds the thread's lock, and waits out
 // an outage. If the claim is gone it returns checkpoints.ErrFenced, unless landed
-// finds that an earlier try, whose answer was lost, did commit.
-func (q *Queue) withClaim(ctx context.Context, claim Claim, fn func(context.Context, db.Querier) error, landed func(context.Context, db.Querier) (bool, error)) error {
+// finds that an earlier try, whose answer was lost, did commit. tried says that the caller made one.
+func (q *Queue) withClaim(ctx context.Context, claim Claim, tried bool, fn func(context.Context, db.Querier) error, landed func(context.Context, db.Querier) (bool, error)) error {
 	const lock = `SELECT true FROM cairn.threads WHERE storage_key = $1 AND epoch = $2 AND lease_until IS NOT NULL FOR NO KEY UPDATE`
-	tried := false
 	try := db.Within(settlePatience, func(ctx context.Context) error {
 		return q.db.Tx(ctx, func(tx db.Querier) error {
 			_, err := db.One(ctx, tx, pgx.RowTo[bool], lock, claim.Key, claim.Epoch)
@@ -72,14 +73,23 @@ func assumeLanded(context.Context, db.Querier) (bool, error) { return true, nil 
 
 // Finish ends a run and its claim. It reports whether a client on another replica follows the run.
 func (q *Queue) Finish(ctx context.Context, job Job, ending Ending) (shared bool, err error) {
-	shared = job.Shared
-	queued := false
-	err = q.withClaim(ctx, job.Claim, func(ctx context.Context, tx db.Querier) error {
+	f, err := q.flushAndTry(ctx, job, ending)
+	if err == nil && !f.done {
+		err = q.finishInSteps(ctx, job, ending, &f)
+	}
+	if err == nil && f.queued {
+		q.notices.Send(TopicQueue, "")
+	}
+	return f.shared, err
+}
+
+func (q *Queue) finishInSteps(ctx context.Context, job Job, ending Ending, f *finishing) error {
+	return q.withClaim(ctx, job.Claim, f.tried, func(ctx context.Context, tx db.Querier) error {
 		run, isShared, err := q.endRun(ctx, tx, job.Run, ending)
 		if err != nil {
 			return err
 		}
-		if shared = isShared; ending.Also != nil {
+		if f.shared = isShared; ending.Also != nil {
 			if err := ending.Also(ctx, tx, run); err != nil {
 				return err
 			}
@@ -93,7 +103,7 @@ func (q *Queue) Finish(ctx context.Context, job Job, ending Ending) (shared bool
 			}
 		}
 		resting, threadFault := ending.threadStatus()
-		queued, err = release(ctx, tx, job.Claim, ending.Rendering, resting, threadFault)
+		f.queued, err = release(ctx, tx, job.Claim, ending.Rendering, resting, threadFault)
 		return err
 	}, func(ctx context.Context, tx db.Querier) (bool, error) {
 		run, err := getRun(ctx, tx, job.Run.ID)
@@ -102,14 +112,10 @@ func (q *Queue) Finish(ctx context.Context, job Job, ending Ending) (shared bool
 		}
 		return run.Attempt == job.Run.Attempt && !run.Active(), err
 	})
-	if err == nil && queued {
-		q.notices.Send(TopicQueue, "")
-	}
-	return shared, err
 }
 
 func (q *Queue) endRun(ctx context.Context, tx db.Querier, run Run, ending Ending) (ended Run, shared bool, err error) {
-	const query = `
+	query := `
 		UPDATE cairn.runs r SET status = replace($3, 'rollback', 'interrupted'), error = $4, checkpoint_id = $5, updated_at = clock_timestamp(),
 			traceback = $6
 		FROM cairn.threads t WHERE run_id = $2 AND t.thread_id = r.thread_id
@@ -168,20 +174,31 @@ func (r *Rendering) restingStatus() string {
 	}
 }
 
+// The assignments that end a claim on thread t, short of its status. Their arguments are those of releaseArgs.
+const (
+	restingNow     = `coalesce(nullif($2, ''), resting_status)`
+	storeRendering = `state = $4, state_epoch = t.epoch, state_code = $5, values_index = $6, large_keys = $7, state_updated_at = now()`
+)
+
+var comeToRest = `lease_until = NULL, updated_at = now(), resting_status = ` + restingNow + `, settled_epoch = t.epoch,
+	expires_at = ` + expiryAfterActivity + `, error = CASE WHEN $2 = '' THEN error ELSE $3::json END`
+
+func releaseArgs(claim Claim, rendering *Rendering, resting string, threadFault json.RawMessage) []any {
+	args := []any{claim.ThreadID, resting, db.Secret(threadFault)}
+	if rendering == nil {
+		return args
+	}
+	small, large := rendering.index()
+	return append(args, []byte(rendering.Ref), rendering.Code, small, large)
+}
+
 // release ends a claim, under the thread's lock, and reports whether a run waits for the thread.
 func release(ctx context.Context, tx db.Querier, claim Claim, rendering *Rendering, resting string, threadFault json.RawMessage) (bool, error) {
-	const restingNow = `coalesce(nullif($2, ''), resting_status)`
-	query := `
-		UPDATE cairn.threads t SET lease_until = NULL, updated_at = now(), resting_status = ` + restingNow + `,
-			settled_epoch = epoch, expires_at = ` + expiryAfterActivity + `,
-			status = ` + statusAtRest(restingNow) + `, error = CASE WHEN $2 = '' THEN error ELSE $3::json END`
-	args := []any{claim.ThreadID, resting, db.Secret(threadFault)}
+	query := `UPDATE cairn.threads t SET ` + comeToRest + `, status = ` + statusAtRest(restingNow)
 	if rendering != nil {
-		small, large := rendering.index()
-		query += `, state = $4, state_epoch = epoch, state_code = $5, values_index = $6, large_keys = $7, state_updated_at = now()`
-		args = append(args, []byte(rendering.Ref), rendering.Code, small, large)
+		query += `, ` + storeRendering
 	}
-	return db.One(ctx, tx, pgx.RowTo[bool], query+` WHERE thread_id = $1 RETURNING status = 'busy'`, args...)
+	return db.One(ctx, tx, pgx.RowTo[bool], query+` WHERE thread_id = $1 RETURNING status = 'busy'`, releaseArgs(claim, rendering, resting, threadFault)...)
 }
 
 // Change is what work that is not a run did to a thread.
@@ -199,7 +216,7 @@ type Change struct {
 // Release ends a claim that ClaimThread gave.
 func (q *Queue) Release(ctx context.Context, thread Thread, change Change) error {
 	queued := false
-	err := q.withClaim(ctx, thread.Claim(), func(ctx context.Context, tx db.Querier) (err error) {
+	err := q.withClaim(ctx, thread.Claim(), false, func(ctx context.Context, tx db.Querier) (err error) {
 		if change.DeletedRun != uuid.Nil {
 			if err := deleteRun(ctx, tx, change.DeletedRun); err != nil {
 				return err
@@ -240,7 +257,7 @@ func (q *Queue) Requeue(ctx context.Context, job Job, setback Setback) error {
 		UPDATE cairn.runs SET status = 'pending', failures = failures + $3::bool::int, shared_crashes = shared_crashes + $4::bool::int,
 			error = coalesce($5::json, error), updated_at = now(), ` + noteSetback("$6") + `
 		WHERE run_id = $2`
-	err := q.withClaim(ctx, job.Claim, func(ctx context.Context, tx db.Querier) error {
+	err := q.withClaim(ctx, job.Claim, false, func(ctx context.Context, tx db.Querier) error {
 		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, db.Secret(setback.Error), []byte(setback.Error))
 		return err
 	}, assumeLanded)

@@ -14,7 +14,7 @@ func (t *Threads) After(ctx context.Context, key int64, limit int) ([]Thread, er
 
 // ReplaceStateRef gives a claimed thread another reference to the same state.
 func (q *Queue) ReplaceStateRef(ctx context.Context, claim Claim, state checkpoints.StateRef) error {
-	return q.withClaim(ctx, claim, func(ctx context.Context, tx db.Querier) error {
+	return q.withClaim(ctx, claim, false, func(ctx context.Context, tx db.Querier) error {
 		_, err := tx.Exec(ctx, `UPDATE cairn.threads SET state = $2 WHERE thread_id = $1`, claim.ThreadID, []byte(state))
 		return err
 	}, assumeLanded)

@@ -53,15 +53,20 @@ type Created struct {
 
 // Create makes all of the runs or none.
 func (r *Runs) Create(ctx context.Context, caller auth.Caller, requests ...NewRun) ([]Created, error) {
-	created := make([]Created, len(requests))
-	err := r.db.Tx(ctx, func(tx db.Querier) (err error) {
-		for i, request := range requests {
-			if created[i], err = r.CreateIn(ctx, tx, caller, request); err != nil {
-				return err
+	created, err := make([]Created, len(requests)), errNeedsLock
+	if len(requests) == 1 {
+		created[0], err = r.createAtOnce(ctx, caller, requests[0])
+	}
+	if errors.Is(err, errNeedsLock) {
+		err = r.db.Tx(ctx, func(tx db.Querier) (err error) {
+			for i, request := range requests {
+				if created[i], err = r.CreateIn(ctx, tx, caller, request); err != nil {
+					return err
+				}
 			}
-		}
-		return r.limit.admit(ctx, tx, created)
-	})
+			return r.limit.admitInserted(ctx, tx, created)
+		})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -86,11 +91,7 @@ func (r *Runs) Announce(created ...Created) {
 // CreateIn makes a run inside a transaction. Announce it after the commit.
 func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, request NewRun) (Created, error) {
 	caller = request.CallerOr(caller)
-	run := Run{ID: idOrNew(request.ID), ThreadID: request.ThreadID, Status: runPending, MultitaskStrategy: request.MultitaskStrategy}
-	stateless := request.ThreadID == uuid.Nil
-	if stateless {
-		run.ThreadID = uuid.Must(uuid.NewV7())
-	}
+	run := request.pendingRun()
 	if earlier, err := request.Once.claim(ctx, tx, run.ThreadID, &run.ID); err != nil || earlier != nil {
 		return repeatOf(ctx, tx, earlier, err)
 	}
@@ -102,17 +103,34 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 		return Created{}, err
 	}
 	thread, err := threadForRun(ctx, tx, caller, run.ThreadID, request, assistant)
-	if err == nil {
-		err = thread.RequireGraphState()
-	}
 	if err != nil {
+		return Created{}, err
+	}
+	created, err := r.prepare(ctx, tx, caller, request, run, assistant, thread)
+	if err == nil && !created.Repeated {
+		err = r.insert(ctx, tx, &created, assistant, thread, request, "")
+	}
+	return created, err
+}
+
+func (n NewRun) pendingRun() Run {
+	return Run{ID: idOrNew(n.ID), ThreadID: idOrNew(n.ThreadID), Status: runPending, MultitaskStrategy: n.MultitaskStrategy}
+}
+
+func (n NewRun) claims(thread Thread) bool {
+	return n.Claim && n.AfterSeconds == 0 && !thread.Busy() && !thread.Claimed
+}
+
+// prepare does all that comes before a run's insertion. It uses tx only if the thread is busy.
+func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, request NewRun, run Run, assistant Assistant, thread Thread) (_ Created, err error) {
+	if err := thread.RequireGraphState(); err != nil {
 		return Created{}, err
 	}
 	run.AssistantID = assistant.ID
 	request.freeze(&run, assistant, thread.Metadata, caller.Identity, r.durability)
 	run.Kwargs.Origin = tracing.OriginOf(ctx)
 	run.Kwargs.Actor = caller.Actor.On(thread.Metadata)
-	run.Kwargs.Temporary = stateless && request.OnCompletion == "delete"
+	run.Kwargs.Temporary = request.ThreadID == uuid.Nil && request.OnCompletion == "delete"
 	if err := chooseProtocol(ctx, tx, &run, request, thread); err != nil {
 		return Created{}, err
 	}
@@ -127,12 +145,9 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 		}
 	}
 	if request.Listen != nil {
-		if err := request.Listen(thread.Key, run.ID); err != nil {
-			return Created{}, err
-		}
+		err = request.Listen(thread.Key, run.ID)
 	}
-	thread.Metadata = jsonx.Merge(thread.Metadata, ownerMetadata(assistant))
-	return created, r.insert(ctx, tx, &created, thread, request)
+	return created, err
 }
 
 func repeatOf(ctx context.Context, tx db.Querier, earlier *earlierUse, err error) (Created, error) {
@@ -196,31 +211,36 @@ func applyStrategy(ctx context.Context, tx db.Querier, run Run) (Created, error)
 	return Created{Run: run, cancelled: true}, err
 }
 
-func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, thread Thread, request NewRun) error {
-	run := &created.Run
-	claim := request.Claim && request.AfterSeconds == 0 && thread.Status != threadBusy && !thread.Claimed
+// insert needs the thread's lock, or else the version of its row. If that has changed it returns pgx.ErrNoRows.
+func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, assistant Assistant, thread Thread, request NewRun, version string) error {
+	run, claim := &created.Run, request.claims(thread)
+	thread.Metadata = jsonx.Merge(thread.Metadata, ownerMetadata(assistant))
 	var listener *uuid.UUID
 	if request.Listen != nil {
 		listener = &r.queue.replica
 	}
-	// The clock is read under the thread's lock, so runs are due in the order that they took it.
+	// The clock is read after the thread's last change, so its runs are due in the order that they were made.
 	const query = `
-		WITH clock AS (SELECT clock_timestamp() AS now), run AS (
+		WITH thread AS (
+			UPDATE cairn.threads t SET status = 'busy', updated_at = now, metadata = $10, metadata_index = $11,
+				epoch = t.epoch + $9::bool::int,
+				run_epoch = CASE WHEN $9 THEN t.epoch + 1 ELSE t.run_epoch END,
+				lease_until = CASE WHEN $9 THEN now + $12::interval ELSE t.lease_until END
+			FROM clock_timestamp() now WHERE thread_id = $2 AND $14 IN ('', t.xmin::text)
+			RETURNING now, storage_key
+		), run AS (
 			INSERT INTO cairn.runs (run_id, thread_id, assistant_id, metadata, kwargs, multitask_strategy, listener,
 				due_at, created_at, updated_at, status, attempt, started_at)
 			SELECT $1, $2, $3, $4, $5, $6, $7, now + $8::interval, now, now,
-				CASE WHEN $9 THEN 'running' ELSE 'pending' END, $9::int, CASE WHEN $9 THEN now END FROM clock
+				CASE WHEN $9 THEN 'running' ELSE 'pending' END, $9::int, CASE WHEN $9 THEN now END FROM thread
 		)
-		UPDATE cairn.threads t SET status = 'busy', updated_at = now, metadata = $10, metadata_index = $11,
-			epoch = t.epoch + $9::int,
-			run_epoch = CASE WHEN $9 THEN t.epoch + 1 ELSE t.run_epoch END,
-			lease_until = CASE WHEN $9 THEN now + $12::interval ELSE t.lease_until END
-		FROM clock, cairn.threads before WHERE t.thread_id = $2 AND before.thread_id = $2
-		RETURNING now, before.run_epoch, EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)`
+		SELECT now, (SELECT run_epoch FROM cairn.threads WHERE thread_id = $2),
+			EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)
+		FROM thread t`
 	job := Job{Claim: thread.Claim()}
 	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), db.Secret(jsonx.Encode(run.Kwargs)),
 		run.MultitaskStrategy, listener, time.Duration(request.AfterSeconds*float64(time.Second)), claim,
-		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), r.queue.lease, r.queue.replica,
+		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), r.queue.lease, r.queue.replica, version,
 	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)
 	run.UpdatedAt = run.CreatedAt
 	if claim {

@@ -134,6 +134,13 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 	if request.ID != nil {
 		id = *request.ID
 	}
+	if request.ID == nil && request.Once == nil && request.TTL == nil && lease == 0 {
+		// One statement will do. A thread that has the new id is from a try whose answer was lost.
+		if thread, made, err = insertThread(ctx, t.db, id, request.Metadata, 0); err == nil && !made {
+			thread, err = getThread(ctx, t.db, auth.Caller{}, id, "")
+		}
+		return thread, err == nil, err
+	}
 	err = t.db.Tx(ctx, func(tx db.Querier) error {
 		earlier, err := request.Once.claim(ctx, tx, id, nil)
 		if err != nil {
@@ -159,12 +166,12 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 	return thread, made, err
 }
 
-// insertThread gives the thread the default TTL.
+// insertThread gives the thread the default TTL. Without the LIMIT it is taken to insert many, and planned anew each time.
 func insertThread(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jsonx.Object, lease time.Duration) (Thread, bool, error) {
 	query := `
 		INSERT INTO cairn.threads (thread_id, metadata, metadata_index, epoch, lease_until, ttl, expires_at)
 		SELECT $1, $2, $3, ($4::interval > '0')::int, now() + nullif($4, '0'), ` + defaultToKeep + `, ` + expiryOf("default_ttl") + `
-		FROM cairn.retention
+		FROM (SELECT default_ttl FROM cairn.retention LIMIT 1) retention
 		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + threadColumns
 	thread, err := db.One(ctx, tx, scanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata), lease)
 	if errors.Is(err, pgx.ErrNoRows) {

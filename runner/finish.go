@@ -55,7 +55,7 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 	return nil
 }
 
-// settle commits the run's checkpoints and the thread's state, and puts that state in ending.
+// settle queues the thread's state after the run's checkpoints, and puts both in ending.
 func (a *attempt) settle(ctx context.Context, state *renderedState, ending *resources.Ending) (resources.State, error) {
 	run := a.job.Run
 	if ending.Unsettled {
@@ -76,8 +76,8 @@ func (a *attempt) settle(ctx context.Context, state *renderedState, ending *reso
 	if run.Kwargs.Temporary {
 		return state.State, nil
 	}
-	rendering, err := state.store(ctx, a.writer, a.job.StateRef)
-	ending.Rendering = rendering
+	rendering, err := state.queue(ctx, a.writer, a.job.StateRef)
+	ending.Rendering, ending.Writer = rendering, a.writer
 	return state.State, err
 }
 

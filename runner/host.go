@@ -33,6 +33,8 @@ type host struct {
 	stateRef checkpoints.StateRef
 	// wrote says that a checkpoint was put.
 	wrote bool
+	// beganEmpty says that the thread had no checkpoints before the call.
+	beganEmpty bool
 	// provenance goes into the metadata of every checkpoint that is put on the call's own thread.
 	provenance jsonx.Object
 
@@ -104,7 +106,12 @@ func (h *host) serve(request workers.Request) error {
 }
 
 func (h *host) read(request workers.Request, threadID uuid.UUID, call *saverCall) error {
+	var reply answer
 	reader := h.reader
+	if threadID == h.threadID && request.Op == "get" && h.beganEmpty && !h.wrote {
+		request.Answer(reply.tuples(nil), nil)
+		return nil
+	}
 	if threadID != h.threadID {
 		// A thread that does not exist has the key 0, under which nothing is stored.
 		thread, err := h.runner.options.Threads.Get(h.ctx, auth.Caller{}, threadID)
@@ -113,7 +120,6 @@ func (h *host) read(request workers.Request, threadID uuid.UUID, call *saverCall
 		}
 		reader = h.runner.options.Saver.Reader(thread.Key)
 	}
-	var reply answer
 	if request.Op == "history" {
 		histories, err := reader.ChannelHistory(h.ctx, call.Namespace, call.ID, call.Channels)
 		if err == nil {

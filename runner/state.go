@@ -35,6 +35,14 @@ func stateIn(reply workers.Reply) (*renderedState, error) {
 
 // store commits the state, and with it all that the writer has queued.
 func (s *renderedState) store(ctx context.Context, writer checkpoints.Writer, previous checkpoints.StateRef) (*resources.Rendering, error) {
+	rendering, err := s.queue(ctx, writer, previous)
+	if err != nil {
+		return nil, err
+	}
+	return rendering, writer.Flush(ctx)
+}
+
+func (s *renderedState) queue(ctx context.Context, writer checkpoints.Writer, previous checkpoints.StateRef) (*resources.Rendering, error) {
 	rendering := &resources.Rendering{Code: s.code}
 	if s.Summary().Checkpoint.ID != "" {
 		ref, err := writer.PutState(ctx, s.Document(), previous)
@@ -43,7 +51,7 @@ func (s *renderedState) store(ctx context.Context, writer checkpoints.Writer, pr
 		}
 		rendering.State, rendering.Ref = s.State, ref
 	}
-	return rendering, writer.Flush(ctx)
+	return rendering, nil
 }
 
 // ask has the graph that config names do something. args gains what a factory needs.

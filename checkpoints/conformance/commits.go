@@ -63,6 +63,25 @@ func hold(t *thread) {
 	t.equal("checkpoints", t.usage().Checkpoints, int64(401))
 }
 
+func lingeringWritesCommitUnasked(t *thread) {
+	committed := make(chan error)
+	t.spy().commit = func(ctx context.Context, batches []checkpoints.Batch) ([]bool, error) {
+		fenced, err := t.Backend.Commit(ctx, batches)
+		committed <- err
+		return fenced, err
+	}
+	s := t.beginAs(checkpoints.Claim{Run: t.newID(), Linger: true})
+	s.put("", "1", "", nil)
+	t.ok(<-committed)
+	s.put("", "2", "1", nil)
+	// A write that is refused does not take those before it along.
+	if s.Put(t.Context(), checkpoints.Checkpoint{}, nil) == nil {
+		t.Error("a checkpoint without an id was accepted")
+	}
+	t.ok(<-committed)
+	t.equal("stored", t.ids(checkpoints.Query{}), []string{"2", "1"})
+}
+
 func ambiguousCommit(t *thread) {
 	spy := t.spy()
 	spy.commit = func(ctx context.Context, batches []checkpoints.Batch) ([]bool, error) {

@@ -40,6 +40,7 @@ func Run(t *testing.T, open func(testing.TB) Fixture) {
 		"RecordsOutgrowSixteenMegabytes": recordsOutgrowSixteenMegabytes,
 		"Fencing":                        fencing,
 		"Hold":                           hold,
+		"LingeringWritesCommitUnasked":   lingeringWritesCommitUnasked,
 		"AmbiguousCommit":                ambiguousCommit,
 		"OutageBoundsLagAndEndsOnClose":  outageBoundsLagAndEndsOnClose,
 		"FailureStaysWithItsThread":      failureStaysWithItsThread,

@@ -6,7 +6,9 @@ package postgres
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -19,24 +21,45 @@ import (
 const (
 	columns = `seq, base, size, kind, run_id, namespace, checkpoint, retired, data`
 
-	// incoming is a table of the arguments that rows makes.
-	incoming = `(
-		SELECT storage_key, epoch, seq, nullif(base, 0) AS base, nullif(size, 0) AS size, kind,
-		       run_id, namespace, checkpoint, nullif(retired, 0) AS retired, data
-		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::integer[], $6::smallint[],
-		            $7::uuid[], $8::uuid[], $9::uuid[], $10::bigint[], $11::bytea[]) AS r (storage_key, epoch, ` + columns + `)
-	) AS incoming`
-
 	// held has the claims in $12 and $13 that hold. Its lock makes a new claim wait
 	// for this statement, so the claimant sees all that its forerunner will ever write.
+	// The subqueries hide the arrays' length, for whose sake every commit would be planned anew.
 	held = `held AS MATERIALIZED (
 		SELECT c.storage_key, c.epoch
-		FROM unnest($12::bigint[], $13::bigint[]) AS c (storage_key, epoch),
+		FROM unnest((SELECT $12::bigint[]), (SELECT $13::bigint[])) AS c (storage_key, epoch),
 		     LATERAL (SELECT FROM cairn.threads t WHERE ` + claimHolds + ` FOR KEY SHARE) AS thread
 	)`
 
 	deleteBatch = 2000
 )
+
+// incomingFrom is a table of the arguments that Rows makes, given the number of the first.
+func incomingFrom(first int) string {
+	var arrays []string
+	for i, kind := range strings.Fields("bigint bigint bigint bigint integer smallint uuid uuid uuid bigint bytea") {
+		arrays = append(arrays, fmt.Sprintf("$%d::%s[]", first+i, kind))
+	}
+	return `(
+		SELECT storage_key, epoch, seq, nullif(base, 0) AS base, nullif(size, 0) AS size, kind,
+		       run_id, namespace, checkpoint, nullif(retired, 0) AS retired, data
+		FROM unnest(` + strings.Join(arrays, ", ") + `) AS r (storage_key, epoch, ` + columns + `)
+	) AS incoming`
+}
+
+// InsertHeld is SQL that stores the records of the claims in a table held (storage_key, epoch), which must have
+// locked their threads. Its arguments are those of Rows, from the given number on.
+func InsertHeld(first int) string {
+	return `
+		INSERT INTO cairn.checkpoint_records AS stored (storage_key, ` + columns + `)
+		SELECT storage_key, ` + columns + ` FROM ` + incomingFrom(first) + ` JOIN held USING (storage_key, epoch)`
+}
+
+// A repeat changes nothing. Another record in the same place breaks NOT NULL, rather than being lost.
+var commitStatement = `
+	WITH ` + held + `, inserted AS (` + InsertHeld(1) + `
+		ON CONFLICT (storage_key, seq) DO UPDATE SET data = NULL WHERE stored.data <> excluded.data
+	)
+	SELECT storage_key, epoch FROM held`
 
 type backend struct {
 	db *db.DB
@@ -56,21 +79,12 @@ func (backend) Fence(context.Context, checkpoints.Claim) error { return nil }
 func (backend) Transient(err error) bool { return db.Transient(err) }
 
 func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]bool, error) {
-	// A repeat changes nothing. Another record in the same place breaks NOT NULL, rather than being lost.
-	const query = `
-		WITH ` + held + `, inserted AS (
-			INSERT INTO cairn.checkpoint_records AS stored (storage_key, ` + columns + `)
-			SELECT storage_key, ` + columns + ` FROM ` + incoming + ` JOIN held USING (storage_key, epoch)
-			ON CONFLICT (storage_key, seq) DO UPDATE SET data = NULL WHERE stored.data <> excluded.data
-		)
-		SELECT storage_key, epoch FROM held`
-
 	type claim struct{ Thread, Epoch int64 }
 	threads, epochs := make([]int64, len(batches)), make([]int64, len(batches))
 	for i, batch := range batches {
 		threads[i], epochs[i] = batch.Claim.Thread, batch.Claim.Epoch
 	}
-	result, err := b.db.Query(ctx, query, append(rows(batches...), threads, epochs)...)
+	result, err := b.db.Query(ctx, commitStatement, append(Rows(batches...), threads, epochs)...)
 	if err != nil {
 		return nil, err
 	}
@@ -88,18 +102,16 @@ func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]boo
 }
 
 func (b backend) Sweep(ctx context.Context, claim checkpoints.Claim, remove []int64, replace []checkpoints.Record) error {
-	const query = `
+	query := `
 		WITH ` + held + `, removed AS (
 			DELETE FROM cairn.checkpoint_records
 			WHERE storage_key = (SELECT storage_key FROM held) AND seq = ANY ($14)
-		), replaced AS (
-			INSERT INTO cairn.checkpoint_records (storage_key, ` + columns + `)
-			SELECT storage_key, ` + columns + ` FROM ` + incoming + ` JOIN held USING (storage_key, epoch)
+		), replaced AS (` + InsertHeld(1) + `
 			ON CONFLICT (storage_key, seq) DO UPDATE SET base = excluded.base, retired = excluded.retired, data = excluded.data
 		)
 		SELECT EXISTS (SELECT FROM held)`
 
-	args := append(rows(checkpoints.Batch{Claim: claim, Records: replace}), []int64{claim.Thread}, []int64{claim.Epoch}, remove)
+	args := append(Rows(checkpoints.Batch{Claim: claim, Records: replace}), []int64{claim.Thread}, []int64{claim.Epoch}, remove)
 	var holds bool
 	if err := b.db.QueryRow(ctx, query, args...).Scan(&holds); err != nil {
 		return err
@@ -119,10 +131,10 @@ func (b backend) Copy(ctx context.Context, from, to, below int64) error {
 }
 
 func (b backend) Fill(ctx context.Context, thread int64, records []checkpoints.Record) error {
-	const query = `
+	query := `
 		INSERT INTO cairn.checkpoint_records (storage_key, ` + columns + `)
-		SELECT storage_key, ` + columns + ` FROM ` + incoming + ` ON CONFLICT DO NOTHING`
-	return b.repeatable(ctx, query, rows(checkpoints.Batch{Claim: checkpoints.Claim{Thread: thread}, Records: records})...)
+		SELECT storage_key, ` + columns + ` FROM ` + incomingFrom(1) + ` ON CONFLICT DO NOTHING`
+	return b.repeatable(ctx, query, Rows(checkpoints.Batch{Claim: checkpoints.Claim{Thread: thread}, Records: records})...)
 }
 
 // repeatable runs a statement that returns nothing, through a short outage.
@@ -148,8 +160,8 @@ func (b backend) Delete(ctx context.Context, threads []int64) error {
 	}
 }
 
-// rows lays records out as one array for each column of incoming.
-func rows(batches ...checkpoints.Batch) []any {
+// Rows lays records out as one array for each column of incoming.
+func Rows(batches ...checkpoints.Batch) []any {
 	var threads, epochs, seqs, bases, sizes, retired []int64
 	var kinds []int16
 	var runs, namespaces, ids []pgtype.UUID

@@ -157,10 +157,12 @@ func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
 	if err != nil {
 		return err
 	}
-	// A caller that hangs up now must not leave the outcome unknown.
-	commitCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-	defer cancel()
-	return tx.Commit(commitCtx)
+	return Detached(ctx, tx.Commit)
+}
+
+// Detached runs a commit to its end: a caller that hangs up must not leave the outcome unknown.
+func Detached(ctx context.Context, commit func(context.Context) error) error {
+	return Within(patience, commit)(context.WithoutCancel(ctx))
 }
 
 // All collects the rows of a statement. On the pool it retries through a short

@@ -37,8 +37,11 @@ type Conditions struct {
 }
 
 // VisibleTo starts the conditions of every query that a caller causes.
-func VisibleTo(filter auth.Filter) *Conditions {
-	c := &Conditions{clauses: []string{"true"}}
+func VisibleTo(filter auth.Filter) *Conditions { return new(Conditions).Next(filter) }
+
+// Next starts the conditions on another table of the same statement. Its Args include those so far.
+func (c *Conditions) Next(filter auth.Filter) *Conditions {
+	c = &Conditions{clauses: []string{"true"}, Args: slices.Clip(c.Args)}
 	if filter == nil {
 		return c
 	}
