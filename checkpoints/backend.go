@@ -104,6 +104,7 @@ type Filter struct {
 	Namespace   Key
 	Checkpoints []Key
 	Runs        []uuid.UUID
+	Seqs        []int64
 	// From <= Seq < Below.
 	From, Below      int64
 	MinSize, MaxSize int

@@ -11,12 +11,13 @@ type storage struct {
 	backend   Backend
 	sealer    *sealer
 	committer *committer
+	cache     *cache
 }
 
 // New returns a Saver that keeps its records in backend. It needs no closing:
 // goroutines run only while there is something to commit.
 func New(backend Backend, options ...Option) Saver {
-	return &storage{backend: backend, sealer: newSealer(options...), committer: &committer{backend: backend}}
+	return &storage{backend: backend, sealer: newSealer(options...), committer: &committer{backend: backend}, cache: &cache{}}
 }
 
 func (s *storage) Reader(thread int64) Reader { return reader{storage: s, thread: thread} }

@@ -22,18 +22,19 @@ type content struct {
 	hash digest
 	data []byte
 	// cost is the stored size of its chain, with linkCost for each delta.
-	cost int
+	cost   int
+	recipe *recipe
 }
 
-// sealValue makes value's record, as patch on base or whole if base is nil, and sets its cost.
+// sealValue makes value's record, as patch on base or whole if base is nil, and sets its cost and recipe.
 func (s *sealer) sealValue(value, base *content, patch []byte) Record {
 	record := Record{Kind: KindValue, Seq: value.seq, Size: len(value.data)}
-	body, inherited := value.data, 0
+	body, inherited, earlier := value.data, 0, (*recipe)(nil)
 	if base != nil {
-		record.Base, body, inherited = base.seq, patch, base.cost+linkCost
+		record.Base, body, inherited, earlier = base.seq, patch, base.cost+linkCost, base.recipe
 	}
 	record = s.seal(record, slices.Concat(value.hash[:], body))
-	value.cost = inherited + record.DataSize
+	value.cost, value.recipe = inherited+record.DataSize, &recipe{record, earlier}
 	return record
 }
 
@@ -56,29 +57,47 @@ type link struct {
 
 // fetchValues reads and verifies values in one query. Damage is reported by get, value by value.
 func (r reader) fetchValues(ctx context.Context, seqs []int64) (*valueSet, error) {
+	seqs = slices.Compact(slices.Sorted(slices.Values(seqs)))
+	set, err := r.fetchChains(ctx, seqs)
+	if err == nil {
+		r.buildAll(set, seqs)
+	}
+	return set, err
+}
+
+func (r reader) fetchChains(ctx context.Context, seqs []int64) (*valueSet, error) {
 	set := &valueSet{sealer: r.sealer, links: map[int64]*link{}, built: map[int64]*content{}, failed: map[int64]error{}}
 	if len(seqs) == 0 {
 		return set, nil
 	}
-	// Oldest first, so that each is built on the one before.
-	seqs = slices.Compact(slices.Sorted(slices.Values(seqs)))
 	records, err := r.backend.Chains(ctx, r.thread, seqs)
 	if err != nil {
 		return nil, fmt.Errorf("read values: %w", err)
 	}
-	for _, record := range records {
-		set.links[record.Seq] = &link{Record: record}
-	}
-	for _, seq := range seqs {
-		value, err := set.build(seq)
-		if err != nil {
-			set.failed[seq] = err
-			continue
-		}
-		set.built[seq] = value
-		r.memory.addValue(value)
-	}
+	set.add(records)
 	return set, nil
+}
+
+func (v *valueSet) add(records []Record) {
+	links := make([]link, len(records))
+	for i, record := range records {
+		links[i].Record, v.links[record.Seq] = record, &links[i]
+	}
+}
+
+// buildAll takes seqs oldest first, so that each is built on the one before.
+func (r reader) buildAll(set *valueSet, seqs []int64) {
+	for _, seq := range seqs {
+		if set.built[seq] == nil {
+			value, err := set.build(seq)
+			if err != nil {
+				set.failed[seq] = err
+				continue
+			}
+			set.built[seq] = value
+		}
+		r.memory.addValue(set.built[seq])
+	}
 }
 
 func (r reader) fetchRefs(ctx context.Context, refs []ref) (*valueSet, error) {
@@ -88,7 +107,7 @@ func (r reader) fetchRefs(ctx context.Context, refs []ref) (*valueSet, error) {
 			seqs = append(seqs, ref.seq)
 		}
 	}
-	return r.fetchValues(ctx, seqs)
+	return r.fetchCached(ctx, seqs)
 }
 
 // get returns a value that was asked for.
@@ -110,9 +129,10 @@ func (v *valueSet) build(seq int64) (*content, error) {
 	value := &content{seq: seq}
 	var base []byte
 	var chain []delta.Delta
+	rest := &value.recipe
 	for at := seq; at != 0; {
 		if known := v.built[at]; known != nil {
-			base = known.data
+			base, *rest = known.data, known.recipe
 			value.cost += known.cost
 			break
 		}
@@ -121,6 +141,8 @@ func (v *valueSet) build(seq int64) (*content, error) {
 			return nil, err
 		}
 		value.cost += l.DataSize
+		*rest = &recipe{Record: l.Record}
+		rest = &(*rest).base
 		if at = l.Base; at == 0 {
 			base = l.whole
 		} else {

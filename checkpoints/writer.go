@@ -199,6 +199,7 @@ func (w *writer) stageValue(ctx context.Context, value Value, inline int, likely
 		}
 		w.staged = append(w.staged, w.sealer.sealValue(stored, search.base, search.patch))
 	}
+	w.cache.add(w.thread, stored, likely)
 	w.memory.addValue(stored)
 	return ref{Value: Value{Type: value.Type}, seq: stored.seq, hash: hash}, nil
 }

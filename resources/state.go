@@ -31,7 +31,7 @@ func (s State) Document() []byte { return slices.Concat(s.Values, []byte("\n"), 
 
 func stateOf(document []byte) State {
 	values, rest, _ := bytes.Cut(document, []byte("\n"))
-	return State{values, rest}
+	return State{slices.Clip(values), rest}
 }
 
 // Object is the state as clients see it.

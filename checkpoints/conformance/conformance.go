@@ -47,6 +47,8 @@ func Run(t *testing.T, open func(testing.TB) Fixture) {
 		"SecondWriterOfAClaimIsRefused":  secondWriterOfAClaimIsRefused,
 		"Damage":                         damage,
 		"DamagedValueIsNeverABase":       damagedValueIsNeverABase,
+		"CacheHidesNoDamage":             cacheHidesNoDamage,
+		"CacheFollowsSweepsAndDeletions": cacheFollowsSweepsAndDeletions,
 		"EveryRecordIsAccountedFor":      everyRecordIsAccountedFor,
 		"UnsettledRecordsAreListedLater": unsettledRecordsAreListedLater,
 		"LostRunsAreNoticed":             lostRunsAreNoticed,

@@ -13,34 +13,35 @@ func (t *thread) tamper(remove []int64, replace ...checkpoints.Record) {
 	t.ok(t.Backend.Sweep(t.Context(), checkpoints.Claim{Thread: t.key, Epoch: t.epoch}, remove, replace))
 }
 
+var tamperings = map[string]func(t *thread, victim, other checkpoints.Record){
+	"flipped bit": func(t *thread, victim, _ checkpoints.Record) {
+		victim.Data[len(victim.Data)/2] ^= 1
+		t.tamper(nil, victim)
+	},
+	"flipped version": func(t *thread, victim, _ checkpoints.Record) {
+		victim.Data[0] ^= 2
+		t.tamper(nil, victim)
+	},
+	"truncated": func(t *thread, victim, _ checkpoints.Record) {
+		victim.Data = victim.Data[:len(victim.Data)-1]
+		t.tamper(nil, victim)
+	},
+	"emptied": func(t *thread, victim, _ checkpoints.Record) {
+		victim.Data = []byte{}
+		t.tamper(nil, victim)
+	},
+	"swapped": func(t *thread, victim, other checkpoints.Record) {
+		victim.Data, other.Data = other.Data, victim.Data
+		t.tamper(nil, victim, other)
+	},
+	"its own base": func(t *thread, victim, _ checkpoints.Record) {
+		victim.Base = victim.Seq
+		t.tamper(nil, victim)
+	},
+	"missing": func(t *thread, victim, _ checkpoints.Record) { t.tamper([]int64{victim.Seq}) },
+}
+
 func damage(t *thread) {
-	harms := map[string]func(t *thread, victim, other checkpoints.Record){
-		"flipped bit": func(t *thread, victim, _ checkpoints.Record) {
-			victim.Data[len(victim.Data)/2] ^= 1
-			t.tamper(nil, victim)
-		},
-		"flipped version": func(t *thread, victim, _ checkpoints.Record) {
-			victim.Data[0] ^= 2
-			t.tamper(nil, victim)
-		},
-		"truncated": func(t *thread, victim, _ checkpoints.Record) {
-			victim.Data = victim.Data[:len(victim.Data)-1]
-			t.tamper(nil, victim)
-		},
-		"emptied": func(t *thread, victim, _ checkpoints.Record) {
-			victim.Data = []byte{}
-			t.tamper(nil, victim)
-		},
-		"swapped": func(t *thread, victim, other checkpoints.Record) {
-			victim.Data, other.Data = other.Data, victim.Data
-			t.tamper(nil, victim, other)
-		},
-		"its own base": func(t *thread, victim, _ checkpoints.Record) {
-			victim.Base = victim.Seq
-			t.tamper(nil, victim)
-		},
-		"missing": func(t *thread, victim, _ checkpoints.Record) { t.tamper([]int64{victim.Seq}) },
-	}
 	key := t.key
 	for _, target := range []struct {
 		name  string
@@ -52,7 +53,7 @@ func damage(t *thread) {
 		{"base", checkpoints.KindValue, 0},
 		{"delta", checkpoints.KindValue, 1},
 	} {
-		for name, harm := range harms {
+		for name, harm := range tamperings {
 			if name == "missing" && target.kind != checkpoints.KindValue {
 				continue
 			}

@@ -36,6 +36,9 @@ func between(match bson.M, field string, from, below int64) {
 // search returns the records that pass the filter and match, newest first.
 func (v view) search(ctx context.Context, filter checkpoints.Filter, match bson.M) ([]checkpoints.Record, error) {
 	between(match, "seq", filter.From, filter.Below)
+	if len(filter.Seqs) > 0 {
+		match["$and"] = bson.A{bson.M{"seq": in(filter.Seqs)}}
+	}
 	between(match, "size", int64(filter.MinSize), int64(filter.MaxSize+min(filter.MaxSize, 1)))
 	if len(filter.Kinds) > 0 {
 		match["kind"] = in(filter.Kinds)

@@ -110,6 +110,10 @@ func (b backend) Find(ctx context.Context, thread int64, filter checkpoints.Filt
 	}
 	s.place(filter.Namespace, filter.Checkpoints)
 	s.where(len(filter.Runs) > 0, `run_id = ANY`, uuids(filter.Runs))
+	if len(filter.Seqs) > 0 {
+		// Out of the planner's sight, which would weigh each one.
+		s.conditions += ` AND r.seq = ANY ((SELECT ` + s.arg(filter.Seqs) + `::bigint[])::bigint[])`
+	}
 	s.where(filter.From != 0, `seq >=`, filter.From)
 	s.where(filter.Below != 0, `seq <`, filter.Below)
 	s.where(filter.MinSize != 0, `size >=`, filter.MinSize)
@@ -129,7 +133,7 @@ func (b backend) Chains(ctx context.Context, thread int64, values []int64) ([]ch
 	// UNION follows a shared chain once, and ends even if damage has made a loop.
 	const query = `
 		WITH RECURSIVE chain (link, next, address) AS (
-			SELECT r.* FROM unnest($2::bigint[]) AS wanted (seq), LATERAL (
+			SELECT r.* FROM unnest((SELECT $2::bigint[])) AS wanted (seq), LATERAL (
 				SELECT seq, base, ctid FROM cairn.checkpoint_records WHERE storage_key = $1 AND seq = wanted.seq OFFSET 0) r
 			UNION
 			SELECT r.* FROM chain, LATERAL (
