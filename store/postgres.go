@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/gather"
 )
 
 // Options configures a Postgres store. Zero values mean the defaults.
@@ -36,6 +37,9 @@ type Postgres struct {
 	generation int
 	pgvector   atomic.Pointer[pgvector]
 	exactUpTo  int
+
+	gets gather.Calls[Op, *Item]
+	puts gather.Calls[change, struct{}]
 }
 
 var _ Store = (*Postgres)(nil)
@@ -63,6 +67,7 @@ func configure(database *db.DB, options Options) (*Postgres, error) {
 		return nil, errors.New("store.ttl: default_ttl and sweep_interval_minutes cannot be negative")
 	}
 	p := &Postgres{db: database, ttl: options.TTL, exactUpTo: defaultExactUpTo}
+	p.setUpGathering()
 	p.ttl.SweepInterval = cmp.Or(p.ttl.SweepInterval, 5*time.Minute)
 	if options.Index == nil {
 		return p, nil
@@ -92,7 +97,7 @@ func (p *Postgres) Batch(ctx context.Context, ops []Op) ([]Result, error) {
 		return nil, err
 	}
 	if len(ops) == 1 && ops[0].Kind == Get {
-		item, err := get(ctx, p.db, ops[0], p.refreshes(ops[0]))
+		item, err := p.getOne(ctx, ops[0])
 		if err != nil {
 			return nil, fmt.Errorf("read the store: %w", err)
 		}

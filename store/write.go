@@ -50,6 +50,10 @@ func (p *Postgres) prepareWrites(ctx context.Context, ops []Op, results []Result
 }
 
 func (p *Postgres) write(ctx context.Context, changes []change) error {
+	if len(changes) == 1 && changes[0].gathers() {
+		_, err := p.puts.Do(ctx, changes[0])
+		return err
+	}
 	apply := func(q db.Querier) error {
 		for _, c := range changes {
 			run := p.put
@@ -79,13 +83,14 @@ const (
 		ttl = $10::interval, expires_at = now() + $10::interval, sweep_at = now() + $10::interval, updated_at = clock_timestamp()`
 
 	// An expired item counts as absent, swept or not.
+	keepCreation = `created_at = CASE WHEN stored.expires_at <= now() THEN excluded.created_at ELSE stored.created_at END`
+
 	upsertItem = `
 		INSERT INTO cairn.store_items AS stored
 			(namespace, key, etag, generation, value, value_index, index_fields, ttl, expires_at, sweep_at, created_at, updated_at)
 		SELECT $1::text[], $2::text, $3::uuid, $4::integer, $7::json, $8::jsonb, $9::text[], $10::interval, now() + $10, now() + $10, moment, moment
 		FROM clock_timestamp() moment WHERE ` + currentModel + `
-		ON CONFLICT (namespace, key) DO UPDATE SET ` + replaceContent + `,
-			created_at = CASE WHEN stored.expires_at <= now() THEN excluded.created_at ELSE stored.created_at END
+		ON CONFLICT (namespace, key) DO UPDATE SET ` + replaceContent + `, ` + keepCreation + `
 		WHERE NOT $11::boolean OR stored.expires_at <= now() OR stored.etag = $3`
 
 	replaceItem = `

@@ -1,0 +1,109 @@
+// Package gather lets calls that come at once share one statement. A call that meets few others runs alone, without waiting.
+package gather
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// mostAtOnce calls or groups run side by side. Others gather meanwhile.
+	mostAtOnce   = 2
+	largestGroup = 128
+	// After longestWait a call runs alone after all, so that a blocked statement does not stall the rest.
+	longestWait   = 20 * time.Millisecond
+	groupPatience = 5 * time.Second
+)
+
+// Calls gathers calls of one kind, which must be safe to repeat.
+type Calls[In, Out any] struct {
+	Alone func(context.Context, In) (Out, error)
+	// Together tries once, and answers in order. If it fails, each call runs alone.
+	Together func(context.Context, []In) ([]Out, error)
+
+	mu      sync.Mutex
+	running int
+	waiting []*call[In, Out]
+}
+
+type call[In, Out any] struct {
+	in In
+	// out is closed without a value if the call is to run alone.
+	out chan Out
+}
+
+// Do makes a call, which begins after Do was called.
+func (c *Calls[In, Out]) Do(ctx context.Context, in In) (none Out, _ error) {
+	c.mu.Lock()
+	if c.running < mostAtOnce {
+		c.running++
+		c.mu.Unlock()
+		defer c.passOn()
+		return c.Alone(ctx, in)
+	}
+	own := &call[In, Out]{in, make(chan Out, 1)}
+	c.waiting = append(c.waiting, own)
+	c.mu.Unlock()
+
+	defer time.AfterFunc(longestWait, func() { c.withdraw(own) }).Stop()
+	select {
+	case out, answered := <-own.out:
+		if answered {
+			return out, nil
+		}
+		return c.Alone(ctx, in)
+	case <-ctx.Done():
+		c.withdraw(own)
+		return none, ctx.Err()
+	}
+}
+
+// withdraw does nothing if a group has taken the call.
+func (c *Calls[In, Out]) withdraw(own *call[In, Out]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.Index(c.waiting, own); i >= 0 {
+		c.waiting = slices.Delete(c.waiting, i, i+1)
+		close(own.out)
+	}
+}
+
+// passOn gives the caller's place to those that wait.
+func (c *Calls[In, Out]) passOn() {
+	if group := c.take(); len(group) > 0 {
+		go func() {
+			for ; len(group) > 0; group = c.take() {
+				c.answer(group)
+			}
+		}()
+	}
+}
+
+// take gives up its caller's place if nobody waits.
+func (c *Calls[In, Out]) take() []*call[In, Out] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	group := slices.Clone(c.waiting[:min(len(c.waiting), largestGroup)])
+	if c.waiting = slices.Delete(c.waiting, 0, len(group)); len(group) == 0 {
+		c.running--
+	}
+	return group
+}
+
+func (c *Calls[In, Out]) answer(group []*call[In, Out]) {
+	ctx, cancel := context.WithTimeout(context.Background(), groupPatience)
+	defer cancel()
+	ins := make([]In, len(group))
+	for i, member := range group {
+		ins[i] = member.in
+	}
+	outs, err := c.Together(ctx, ins)
+	for i, member := range group {
+		if err == nil {
+			member.out <- outs[i]
+		}
+		close(member.out)
+	}
+}
