@@ -13,6 +13,7 @@ import (
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/heap"
 	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
@@ -117,7 +118,7 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		Guard: guard, Security: security, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: corsOf(project, settings, g.localOnly), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
 	})
-	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, s.runner.Scrub, schedules.Run)
+	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, s.runner.Scrub, schedules.Run, heap.Pace)
 	s.loops = append(s.loops, func(ctx context.Context) { encryption.KeepInUse(ctx, database, settings.Lease) })
 	if outbox != nil && role == roleWorker {
 		s.loops = append(s.loops, func(ctx context.Context) { outbox.Run(ctx, nil) })

@@ -8,7 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/cairn-server/cairn/internal/keyring"
 )
@@ -61,13 +63,16 @@ func (q qualified) decrypt(stored []byte) ([]byte, error) {
 func (q qualified) encryptAll(args []any) []any {
 	args = slices.Clone(args)
 	for i, arg := range args {
-		switch secret := arg.(type) {
+		switch arg := arg.(type) {
 		case Secret:
-			args[i] = q.encrypt(secret)
+			args[i] = q.encrypt(arg)
+		case uuid.UUID:
+			// pgx would go by way of its text.
+			args[i] = pgtype.UUID{Bytes: arg, Valid: true}
 		case []Secret:
-			texts := make([]string, len(secret))
-			for j := range secret {
-				texts[j] = string(q.encrypt(secret[j]))
+			texts := make([]string, len(arg))
+			for j := range arg {
+				texts[j] = string(q.encrypt(arg[j]))
 			}
 			args[i] = texts
 		}

@@ -32,6 +32,9 @@ func ForIndex(raw json.RawMessage) json.RawMessage {
 // a reply that has one, so a single thread's metadata would make every search fail.
 func ForClients(raw json.RawMessage) json.RawMessage {
 	return quoteNumbers(raw, func(number string) bool {
+		if len(number) < 300 && !strings.ContainsAny(number, "eE") {
+			return false
+		}
 		value, _ := strconv.ParseFloat(number, 64)
 		return math.IsInf(value, 0)
 	})

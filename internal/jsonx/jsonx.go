@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 	"time"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
@@ -17,6 +19,9 @@ type Object map[string]json.RawMessage
 
 // Encode marshals a value that is known to be encodable, without HTML escaping.
 func Encode(v any) json.RawMessage {
+	if text, ok := v.(string); ok && isPlain(text) {
+		return appendString(make([]byte, 0, len(text)+2), text)
+	}
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
@@ -24,6 +29,23 @@ func Encode(v any) json.RawMessage {
 		panic("jsonx: " + err.Error())
 	}
 	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
+}
+
+// isPlain reports whether text is ASCII that stands in a JSON string as it is.
+func isPlain[T string | json.RawMessage](text T) bool {
+	for i := range len(text) {
+		if c := text[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
+			return false
+		}
+	}
+	return true
+}
+
+func appendString(out []byte, text string) []byte {
+	if !isPlain(text) {
+		return append(out, Encode(text)...)
+	}
+	return append(append(append(out, '"'), text...), '"')
 }
 
 // Time encodes a moment as the Agent Server does.
@@ -38,6 +60,9 @@ func IsNull(raw json.RawMessage) bool {
 
 // AsObject returns raw's members, or nil if it is not an object.
 func AsObject(raw json.RawMessage) Object {
+	if len(raw) == 0 {
+		return nil
+	}
 	var object Object
 	if json.Unmarshal(raw, &object) != nil {
 		return nil
@@ -56,8 +81,12 @@ func Merge(layers ...Object) Object {
 
 // Text returns a member that is a string, or "".
 func (o Object) Text(key string) string {
+	raw := o[key]
+	if last := len(raw) - 1; last > 0 && raw[0] == '"' && raw[last] == '"' && isPlain(raw[1:last]) {
+		return string(raw[1:last])
+	}
 	var text string
-	_ = json.Unmarshal(o[key], &text)
+	_ = json.Unmarshal(raw, &text)
 	return text
 }
 
@@ -86,7 +115,7 @@ func (o Object) JSON() json.RawMessage {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		out = append(append(out, Encode(key)...), ':')
+		out = append(appendString(out, key), ':')
 		if len(o[key]) == 0 {
 			out = append(out, "null"...)
 		}
@@ -100,7 +129,11 @@ func (o Object) MarshalJSON() ([]byte, error) { return o.JSON(), nil }
 
 // Array joins encoded items.
 func Array(items []json.RawMessage) json.RawMessage {
-	out := []byte{'['}
+	size := 2
+	for _, item := range items {
+		size += len(item) + 1
+	}
+	out := append(make([]byte, 0, size), '[')
 	for i, item := range items {
 		if i > 0 {
 			out = append(out, ',')
@@ -113,13 +146,13 @@ func Array(items []json.RawMessage) json.RawMessage {
 // Members splits valid JSON that is an object without checking it.
 // It is for large documents that Cairn's workers encoded.
 func Members(raw json.RawMessage) Object {
-	document := gjson.ParseBytes(raw)
+	document := gjson.Parse(unsafe.String(unsafe.SliceData(raw), len(raw))) //nolint:gosec // spares a copy; the keys are cloned
 	if !document.IsObject() {
 		return nil
 	}
 	members := Object{}
 	document.ForEach(func(key, value gjson.Result) bool {
-		members[key.Str] = raw[value.Index : value.Index+len(value.Raw) : value.Index+len(value.Raw)]
+		members[strings.Clone(key.Str)] = raw[value.Index : value.Index+len(value.Raw) : value.Index+len(value.Raw)]
 		return true
 	})
 	return members

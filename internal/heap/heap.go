@@ -1,0 +1,60 @@
+// Package heap paces the garbage collector. A server's live heap is so small that,
+// left alone, it would be collected several times for each turn of a long chat.
+package heap
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	interval = 250 * time.Millisecond
+	// A server is busy while it allocates this much in an interval.
+	busyBytes = 512 << 10
+	// headroom is the least garbage that a busy server lets gather.
+	headroom = 32 << 20
+	// After this many quiet intervals the memory goes back to the system.
+	quietIntervals = 12
+
+	usualPercent = 100
+	// smallestHeap is the size below which Go does not collect, at the usual percentage.
+	smallestHeap = 4 << 20
+)
+
+// Pace runs until ctx ends. It does nothing if GOGC is set.
+func Pace(ctx context.Context) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	var allocated uint64
+	for quiet, percent := 0, usualPercent; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		metrics.Read(samples)
+		before, wanted := allocated, percent
+		if allocated, quiet = samples[0].Value.Uint64(), quiet+1; allocated-before >= busyBytes {
+			quiet, wanted = 0, percentFor(samples[1].Value.Uint64())
+		} else if quiet == quietIntervals {
+			wanted = usualPercent
+			debug.FreeOSMemory()
+		}
+		if wanted != percent {
+			percent = wanted
+			debug.SetGCPercent(percent)
+		}
+	}
+}
+
+// percentFor is the GOGC that leaves about headroom above the live heap, in steps so that it seldom changes.
+func percentFor(live uint64) int {
+	return max(1, int(headroom/max(live, smallestHeap))) * usualPercent //nolint:gosec // at most 8
+}
