@@ -148,6 +148,10 @@ func greet(url string, project *config.Project, settings config.Settings, dataDi
 		data = "the PostgreSQL that the environment names"
 	}
 	request := fmt.Sprintf(`{"assistant_id": %s, "input": {"messages": [{"role": "user", "content": "Hello"}]}}`, jsonx.Encode(ids[0]))
+	credentials := ""
+	if settings.Auth.Builtin() || project.Auth.Path != nil {
+		credentials = ` -H "Authorization: Bearer $TOKEN"`
+	}
 	fmt.Printf(`
 Cairn is serving %s
 
@@ -159,8 +163,8 @@ Cairn is serving %s
 
 Try it:
 
-  curl -s %[2]s/runs/wait -H 'Content-Type: application/json' \
+  curl -s %[2]s/runs/wait -H 'Content-Type: application/json'%[5]s \
     -d '%[4]s'
 
-`, strings.Join(ids, ", "), url, data, strings.ReplaceAll(request, "'", `'\''`))
+`, strings.Join(ids, ", "), url, data, strings.ReplaceAll(request, "'", `'\''`), credentials)
 }

@@ -21,8 +21,10 @@ type App struct {
 // readApp returns the mistake in the environment, if any.
 func (p *Project) readApp(http node) error {
 	p.App = App{Code: p.readCode(http.get("app")), Authenticated: http.get("enable_custom_route_auth").flag(false)}
-	// The order matters only to middleware, which needs the operator's consent under either.
-	http.get("middleware_order").choice("middleware_first", "auth_first")
+	// There is an order only where the app's routes are authenticated.
+	if order := http.get("middleware_order"); order.choice("auth_first", "middleware_first") == "middleware_first" && p.App.Authenticated {
+		order.fail("Cairn authenticates a request before the app sees it: set auth_first, or remove the key")
+	}
 
 	name, consent, _ := strings.Cut(MiddlewareConsent, "=")
 	value := strings.TrimSpace(p.Getenv(name))

@@ -124,9 +124,11 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 		with(`"encryption": {"path": "./agent.py:cipher"}`):                  "encryption: not supported by this version of Cairn (data would be stored unencrypted)",
 		with(`"http": {"app": "./no.py:app"}`):                               "http.app: the file " + filepath.Join(dir, "no.py") + " does not exist",
 		with(`"env": {"CAIRN_APP_MIDDLEWARE": "true"}`):                      "env.CAIRN_APP_MIDDLEWARE: must be custom-routes-only or unset",
-		with(`"http": {"mount_prefix": "api"}`):                              "http.mount_prefix: must be a path",
-		with(`"checkpointer": {"backend": "mongo"}`):                         "backend is mongo: set LS_MONGODB_URI",
-		with(`"env": {"LANGGRAPH_AUTH_TYPE": "langsmith"}`):                  "env.LANGGRAPH_AUTH_TYPE: not supported",
+		with(`"http": {"middleware_order": "middleware_first",
+			"enable_custom_route_auth": true}`): "http.middleware_order: Cairn authenticates a request before",
+		with(`"http": {"mount_prefix": "api"}`):             "http.mount_prefix: must be a path",
+		with(`"checkpointer": {"backend": "mongo"}`):        "backend is mongo: set LS_MONGODB_URI",
+		with(`"env": {"LANGGRAPH_AUTH_TYPE": "langsmith"}`): "env.LANGGRAPH_AUTH_TYPE: not supported",
 	} {
 		_, err := loadFiles(t, dir, document, "")
 		mentions(t, err, filepath.Join(dir, "langgraph.json")+": ", want)
