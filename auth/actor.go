@@ -8,8 +8,8 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// ownerKey is the key of metadata by which built-in auth tells whose a resource is.
-const ownerKey = "owner"
+// OwnerKey is the key of metadata by which built-in auth tells whose a resource is.
+const OwnerKey = "owner"
 
 // Actor is on whose behalf a graph works. It is stored with a run or a cron, and
 // never shown to clients, since a user's fields and headers may be credentials.
@@ -24,13 +24,18 @@ type Actor struct {
 	Headers map[string]string `json:"headers,omitempty"`
 }
 
+// Named is a user of whom only the identity is known.
+func Named(identity string) Actor {
+	return Actor{User: completed(jsonx.Object{"identity": jsonx.Encode(identity)})}
+}
+
 // Identity is the user's, or "".
 func (a Actor) Identity() string { return a.User.Text("identity") }
 
 // On confines an admin who works on somebody else's thread to that owner's data.
 // The graph then finds the owner's memories, and cannot copy other people's into the thread.
 func (a Actor) On(threadMetadata jsonx.Object) Actor {
-	if owner := threadMetadata.Text(ownerKey); a.Admin && owner != "" && owner != a.Identity() {
+	if owner := threadMetadata.Text(OwnerKey); a.Admin && owner != "" && owner != a.Identity() {
 		a.Owner, a.Admin = owner, false
 	}
 	return a
@@ -45,7 +50,7 @@ func (a Actor) Assistants() Filter {
 	case a.Owner == "":
 		return DefaultAssistants
 	default:
-		return append(Filter{{Contains: jsonx.Object{ownerKey: jsonx.Encode(a.Owner)}}}, DefaultAssistants...)
+		return append(Filter{{Contains: jsonx.Object{OwnerKey: jsonx.Encode(a.Owner)}}}, DefaultAssistants...)
 	}
 }
 

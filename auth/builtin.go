@@ -124,7 +124,7 @@ func (o ownership) decide(_ context.Context, event Event, value jsonx.Object) (F
 	if !o.expiry.IsZero() && time.Since(o.expiry) > clockSkew {
 		return nil, unauthorized("the token has expired")
 	}
-	own, metadata := jsonx.Object{ownerKey: jsonx.Encode(o.subject)}, jsonx.AsObject(value["metadata"])
+	own, metadata := jsonx.Object{OwnerKey: jsonx.Encode(o.subject)}, jsonx.AsObject(value["metadata"])
 	makes := event.Action == "create" || event == ThreadsCreateRun && jsonx.IsNull(value["thread_id"])
 	if o.admin {
 		// An admin may name another owner, and does not become one by editing.
@@ -133,7 +133,7 @@ func (o ownership) decide(_ context.Context, event Event, value jsonx.Object) (F
 		}
 		return nil, nil
 	}
-	if makes || event == ThreadsCreateRun || event.Action == "update" && metadata[ownerKey] != nil {
+	if makes || event == ThreadsCreateRun || event.Action == "update" && metadata[OwnerKey] != nil {
 		value["metadata"] = jsonx.Merge(metadata, own).JSON()
 	}
 	filter := Filter{{Contains: own}}

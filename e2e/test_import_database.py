@@ -1,20 +1,16 @@
 """`cairn import --from` a database that LangGraph's own saver and store have filled."""
 
-import contextlib
 import re
 import subprocess
 import uuid
-from types import SimpleNamespace
 
 import psycopg
 import pytest
-from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.store.postgres import PostgresStore
 from langgraph.types import Command
 
 from harness import BINARY, PYTHON, Server, eventually, free_port
-from moving_support import GRAPHS, counts, import_from, new_id, say, source_schema
+from moving_support import at, counts, import_from, new_id, say, source_schema, stock
 from portable_support import NEW_KEY, OLD_KEY
 
 CHAT = str(uuid.uuid4())
@@ -24,24 +20,10 @@ PAUSED = {"ask": ["two"], "review": ["yes"], "fan": ["at last"]}
 HOLD = "INSERT INTO {schema}.threads (thread_id, metadata, metadata_index) VALUES (%s, '{{}}', '{{}}')"
 
 
-def at(name):
-    return {"configurable": {"thread_id": name}}
-
-
 @pytest.fixture(scope="module")
 def target():
     with Server("moving", env={"LANGGRAPH_AES_KEY": NEW_KEY}) as started:
         yield started
-
-
-@contextlib.contextmanager
-def stock(**options):
-    with source_schema() as (connection, uri):
-        saver, store = PostgresSaver(connection, **options), PostgresStore(connection)
-        saver.setup()
-        store.setup()
-        graph = GRAPHS["desk"].compile(checkpointer=saver)
-        yield SimpleNamespace(sql=connection.execute, uri=uri, saver=saver, store=store, graph=graph)
 
 
 @pytest.fixture(scope="module")

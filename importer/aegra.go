@@ -14,10 +14,21 @@ import (
 
 func (d *database) isAegra() bool { return d.has("thread.metadata_json") && d.has("assistant.user_id") }
 
+// aegraNobody is the user of an Aegra without auth.
+const aegraNobody = "anonymous"
+
 // owned is a row's metadata with its user as the owner, which is where auth filters look.
 func owned(metadata, user string) string {
-	return `(CASE WHEN jsonb_typeof(` + metadata + `) = 'object' THEN ` + metadata + ` ELSE '{}' END ||
-		CASE WHEN ` + user + ` = 'system' THEN '{}' ELSE jsonb_build_object('owner', ` + user + `) END)`
+	return `(CASE WHEN jsonb_typeof(` + metadata + `) = 'object' THEN ` + metadata + ` - 'owner' ELSE '{}' END ||
+		CASE WHEN ` + user + ` IN ('system', '` + aegraNobody + `') THEN '{}' ELSE jsonb_build_object('owner', ` + user + `) END)`
+}
+
+// aegraOwner knows the namespaces under which Aegra's API keeps each user's items.
+func (d *database) aegraOwner(namespace []string) string {
+	if d.isAegra() && len(namespace) > 1 && namespace[0] == "users" && namespace[1] != aegraNobody {
+		return namespace[1]
+	}
+	return ""
 }
 
 func (d *database) assistants(ctx context.Context) ([]assistant, error) {
@@ -27,11 +38,11 @@ func (d *database) assistants(ctx context.Context) ([]assistant, error) {
 	versions := `NULL`
 	if d.has("assistant_versions.version") {
 		versions = `(
-			SELECT jsonb_agg(to_jsonb(v) || jsonb_build_object('metadata', ` + owned("to_jsonb(v)->'metadata'", "a.user_id") + `))
+			SELECT jsonb_agg(to_jsonb(v) || jsonb_build_object('metadata', ` + owned("(to_jsonb(v)->'metadata')", "a.user_id") + `))
 			FROM assistant_versions v WHERE v.assistant_id = a.assistant_id)`
 	}
 	query := `
-		SELECT to_jsonb(a) || jsonb_build_object('metadata', ` + owned("to_jsonb(a)->'metadata'", "user_id") + `, 'versions', ` + versions + `)
+		SELECT to_jsonb(a) || jsonb_build_object('metadata', ` + owned("(to_jsonb(a)->'metadata')", "user_id") + `, 'versions', ` + versions + `)
 		FROM assistant a ORDER BY created_at`
 	return readAll(ctx, d, pgx.RowTo[assistant], query)
 }
@@ -46,9 +57,6 @@ func (d *database) crons(ctx context.Context) ([]cron, error) {
 
 // describeAegraThread adds what Aegra knows of a thread, and reports whether it knows the thread.
 func (d *database) describeAegraThread(ctx context.Context, tx pgx.Tx, name string, t *thread) (bool, error) {
-	if !d.isAegra() {
-		return false, nil
-	}
 	ttl := `NULL::jsonb`
 	if d.has("thread_ttl.ttl_minutes") {
 		ttl = `(SELECT jsonb_build_object('strategy', strategy, 'ttl', ttl_minutes) FROM thread_ttl WHERE thread_id = $1)`

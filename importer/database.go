@@ -54,7 +54,11 @@ func OpenDatabase(ctx context.Context, uri string, key []byte) (Source, error) {
 func (d *database) Close() { d.pool.Close() }
 
 func (d *database) Limits() string {
-	return "A database gives whole histories. It does not give runs, their events, or embeddings."
+	limits := "A database gives whole histories. It does not give runs, their events, or embeddings."
+	if d.isAegra() {
+		limits += "\nThis one is Aegra's, so only the threads that Aegra lists are read."
+	}
+	return limits
 }
 
 func (d *database) has(column string) bool { return slices.Contains(d.columns, column) }
@@ -103,17 +107,13 @@ func readAll[T any](ctx context.Context, d *database, scan pgx.RowToFunc[T], que
 }
 
 func (d *database) threadNames(ctx context.Context) ([]string, error) {
-	var selects []string
-	if d.hasSaver() {
-		selects = append(selects, `SELECT DISTINCT thread_id FROM checkpoints`)
+	switch {
+	case d.isAegra(): // some releases keep the checkpoints of a thread that was deleted
+		return readAll(ctx, d, pgx.RowTo[string], `SELECT thread_id FROM thread`)
+	case d.hasSaver():
+		return readAll(ctx, d, pgx.RowTo[string], `SELECT DISTINCT thread_id FROM checkpoints`)
 	}
-	if d.isAegra() {
-		selects = append(selects, `SELECT thread_id FROM thread`)
-	}
-	if selects == nil {
-		return nil, nil
-	}
-	return readAll(ctx, d, pgx.RowTo[string], strings.Join(selects, " UNION "))
+	return nil, nil
 }
 
 func (d *database) thread(ctx context.Context, name string, visit func(thread) error) error {
@@ -124,8 +124,11 @@ func (d *database) thread(ctx context.Context, name string, visit func(thread) e
 				return err
 			}
 		}
-		listed, err := d.describeAegraThread(ctx, tx, name, &t)
-		if err != nil || !listed && t.write == nil {
+		exists, err := t.write != nil, error(nil)
+		if d.isAegra() {
+			exists, err = d.describeAegraThread(ctx, tx, name, &t)
+		}
+		if err != nil || !exists {
 			return err
 		}
 		return visit(t)
@@ -136,22 +139,21 @@ func (d *database) describeHistory(ctx context.Context, tx pgx.Tx, name string, 
 	// Only writes with a negative index are ever overwritten.
 	const query = `
 		SELECT c.count, concat_ws(' ', c.count, c.newest, w.count, w.overwritable), (c.size + w.size + b.size)::bigint,
-			(SELECT checkpoint->>'ts' FROM checkpoints WHERE thread_id = $1 ORDER BY checkpoint_id LIMIT 1), head.ts, head.graph
+			(SELECT checkpoint->>'ts' FROM checkpoints WHERE thread_id = $1 ORDER BY checkpoint_id LIMIT 1), head.ts, head.metadata
 		FROM (SELECT count(*), max(checkpoint_id) AS newest, coalesce(sum(pg_column_size(checkpoint) + pg_column_size(metadata)), 0) AS size
 				FROM checkpoints WHERE thread_id = $1) c,
 			(SELECT count(*), sum(('x' || left(encode(sha256(blob), 'hex'), 8))::bit(32)::int) FILTER (WHERE idx < 0) AS overwritable,
 				coalesce(sum(pg_column_size(blob)), 0) AS size FROM checkpoint_writes WHERE thread_id = $1) w,
 			(SELECT coalesce(sum(pg_column_size(blob)), 0) AS size FROM checkpoint_blobs WHERE thread_id = $1) b
-		LEFT JOIN (SELECT checkpoint->>'ts' AS ts, metadata->>'graph_id' AS graph FROM checkpoints
+		LEFT JOIN (SELECT checkpoint->>'ts' AS ts, metadata::text FROM checkpoints
 			WHERE thread_id = $1 AND checkpoint_ns = '' ORDER BY checkpoint_id DESC LIMIT 1) head ON true`
 	var count int64
-	var first, last, graph *string
-	if err := tx.QueryRow(ctx, query, name).Scan(&count, &t.version, &t.size, &first, &last, &graph); err != nil || count == 0 {
+	var first, last *string
+	var metadata []byte
+	if err := tx.QueryRow(ctx, query, name).Scan(&count, &t.version, &t.size, &first, &last, &metadata); err != nil || count == 0 {
 		return err
 	}
-	if graph != nil {
-		t.graphHint = *graph
-	}
+	t.hints = jsonx.AsObject(metadata)
 	t.CreatedAt, t.UpdatedAt, t.StateUpdatedAt = timeOf(first), timeOf(last), timeOf(last)
 	t.write = func(ctx context.Context, draft *runner.Draft) (string, error) {
 		return copyHistory(ctx, draft, (&history{database: d, tx: tx, thread: name}).each)
@@ -195,6 +197,7 @@ func (d *database) items(ctx context.Context, visit func([]item) error) error {
 		var value string
 		err = row.Scan(&lastPath, &lastKey, &value, &it.CreatedAt, &it.UpdatedAt, &it.TTLMinutes)
 		it.Namespace, it.Key, it.Value, it.ttlKnown = strings.Split(lastPath, separator), lastKey, jsonx.Encode(json.RawMessage(value)), true
+		it.owner = d.aegraOwner(it.Namespace)
 		return it, err
 	}
 	for first := true; ; first = false {

@@ -52,8 +52,8 @@ type thread struct {
 	version string
 	// size is the bytes that the source has of its state.
 	size int64
-	// graphHint is the graph that its checkpoints name.
-	graphHint string
+	// hints is the metadata of its last checkpoint.
+	hints jsonx.Object
 	// write is nil for a thread without state. It returns what the user should know.
 	write func(context.Context, *runner.Draft) (warning string, err error)
 }
@@ -68,6 +68,7 @@ type Importer struct {
 	Graph  string
 	// ThreadPrefix, if set, selects threads by their id at the source.
 	ThreadPrefix string
+	Owners       Owners
 	// OwnStore says that the project keeps its Store itself. ItemTTL is for items whose own is not known.
 	OwnStore bool
 	ItemTTL  time.Duration
@@ -180,8 +181,11 @@ func (i *Importer) copyThreads(ctx context.Context, source Source) error {
 	return ctx.Err()
 }
 
-func (i *Importer) copyThread(ctx context.Context, name string, t thread) error {
-	t.ID, t.Metadata = runner.IDOf(name), jsonx.Merge(t.Metadata)
+func (i *Importer) copyThread(ctx context.Context, name string, t thread) (err error) {
+	if t.Metadata, err = i.Owners.assign(t.Metadata, t.hints); err != nil {
+		return err
+	}
+	t.ID = runner.IDOf(name)
 	noteOldID(t.Metadata, "imported_thread_id", name, t.ID)
 	if assistant := t.Metadata.Text("assistant_id"); assistant != "" {
 		t.Metadata["assistant_id"] = jsonx.Encode(i.assistantID(assistant))
@@ -236,8 +240,8 @@ func (i *Importer) graphOf(t thread) (string, error) {
 		return named, nil
 	case named != "":
 		return "", fault.New(fault.Unsuitable, "it is of graph %.200q, which the project lacks", named)
-	case slices.Contains(i.Graphs, t.graphHint):
-		return t.graphHint, nil
+	case slices.Contains(i.Graphs, t.hints.Text("graph_id")):
+		return t.hints.Text("graph_id"), nil
 	case i.Graph == "":
 		return "", fault.New(fault.Unsuitable, "it names no graph: give one with --graph")
 	}

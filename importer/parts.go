@@ -50,6 +50,8 @@ type item struct {
 	archive.Item
 	// ttlKnown says that a nil TTLMinutes means no expiry.
 	ttlKnown bool
+	// owner is "" unless the source tells.
+	owner string
 }
 
 // assistantID also takes a graph's id for its default assistant, as a run does.
@@ -90,6 +92,11 @@ func (i *Importer) copyAssistants(ctx context.Context, source Source) error {
 		for n := range versions {
 			v := &versions[n]
 			v.Name, v.Metadata = jsonx.CleanText(cmp.Or(v.Name, a.Name)), jsonx.Merge(v.Metadata)
+			if !isDefault {
+				if v.Metadata, err = i.Owners.assign(v.Metadata, a.Metadata); err != nil {
+					return fmt.Errorf("%.200q: %w", a.ID, err)
+				}
+			}
 			noteOldID(v.Metadata, "imported_assistant_id", a.ID, id)
 		}
 		parts = append(parts, archive.Assistant{
@@ -112,7 +119,7 @@ func (i *Importer) copyCrons(ctx context.Context, source Source) error {
 		case isOwnFault(err):
 			i.fail(&i.outcome.Failed.Crons, fmt.Sprintf("cron %.200q", c.ID), err)
 		case err != nil:
-			return err
+			return fmt.Errorf("%.200q: %w", c.ID, err)
 		default:
 			parts = append(parts, part)
 		}
@@ -125,7 +132,7 @@ var errNotSelected = errors.New("its thread is not selected")
 func (i *Importer) cronOf(ctx context.Context, c cron) (archive.Cron, error) {
 	adopted := crons.Cron{
 		AssistantID: i.assistantID(c.AssistantID), Schedule: c.Schedule, Timezone: cmp.Or(c.Timezone, c.Payload.Text("timezone")),
-		EndTime: c.EndTime, Enabled: c.Enabled == nil || *c.Enabled, OnRunCompleted: c.OnRunCompleted, Payload: c.Payload, Metadata: c.Metadata,
+		EndTime: c.EndTime, Enabled: c.Enabled == nil || *c.Enabled, OnRunCompleted: c.OnRunCompleted, Payload: c.Payload,
 	}
 	if c.ThreadID != nil {
 		if !i.selects(*c.ThreadID) {
@@ -138,7 +145,11 @@ func (i *Importer) cronOf(ctx context.Context, c cron) (archive.Cron, error) {
 			return archive.Cron{}, err
 		}
 	}
-	if err := adopted.Adopt(time.Now()); err != nil {
+	var err error
+	if adopted.Metadata, err = i.Owners.assign(c.Metadata, jsonx.Object{"user_id": jsonx.Encode(c.UserID)}); err != nil {
+		return archive.Cron{}, err
+	}
+	if err := adopted.Adopt(i.Owners.actor(c.UserID, adopted.Metadata), time.Now()); err != nil {
 		return archive.Cron{}, err
 	}
 	return archive.Cron{
@@ -162,7 +173,7 @@ func (i *Importer) copyItems(ctx context.Context, source Source) error {
 		return nil
 	}
 	read := 0
-	return source.items(ctx, func(page []item) error {
+	return source.items(ctx, func(page []item) (err error) {
 		var parts []archive.Part
 		for _, it := range page {
 			if !it.ttlKnown && i.ItemTTL > 0 {
@@ -171,6 +182,9 @@ func (i *Importer) copyItems(ctx context.Context, source Source) error {
 			if err := store.Validate([]store.Op{{Kind: store.Put, Namespace: it.Namespace, Key: it.Key, Value: it.Value}}); err != nil {
 				i.fail(&i.outcome.Failed.Items, fmt.Sprintf("Store item %.200q in %.200s", it.Key, jsonx.Encode(it.Namespace)), err)
 				continue
+			}
+			if it.Namespace, err = i.Owners.namespace(it); err != nil {
+				return err
 			}
 			parts = append(parts, it.Item)
 		}

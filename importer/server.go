@@ -229,7 +229,7 @@ func (s *server) thread(ctx context.Context, name string, visit func(thread) err
 		ArchivedThread: resources.ArchivedThread{
 			Status: row.Status, Metadata: row.Metadata, CreatedAt: row.CreatedAt, UpdatedAt: row.UpdatedAt, StateUpdatedAt: row.UpdatedAt,
 		},
-		version: string(jsonx.Encode([]any{state.Checkpoint, state.Next})), size: int64(len(state.Values)), graphHint: state.Metadata.Text("graph_id"),
+		version: string(jsonx.Encode([]any{state.Checkpoint, state.Next})), size: int64(len(state.Values)), hints: state.Metadata,
 	}
 	if !isBlank(state.Values) || len(state.Next) > 0 {
 		t.write = func(ctx context.Context, draft *runner.Draft) (string, error) {

@@ -14,9 +14,6 @@ import (
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
-// DefaultAssistantID is the id of the assistant that a graph gets by itself.
-func DefaultAssistantID(graphID string) uuid.UUID { return defaultAssistantID(graphID) }
-
 // Adoption is what is known of a thread's arrival from another deployment.
 type Adoption struct {
 	// Key is 0 if there is no such thread.

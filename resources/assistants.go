@@ -77,7 +77,7 @@ func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
 	var ids, names, descriptions []string
 	var assistantIDs []uuid.UUID
 	for _, graph := range graphs {
-		ids, assistantIDs = append(ids, graph.ID), append(assistantIDs, defaultAssistantID(graph.ID))
+		ids, assistantIDs = append(ids, graph.ID), append(assistantIDs, DefaultAssistantID(graph.ID))
 		names, descriptions = append(names, jsonx.CleanText(graph.Name)), append(descriptions, jsonx.CleanText(graph.Description))
 	}
 	// A default that somebody has edited keeps the name they gave it.
@@ -108,7 +108,8 @@ const keepVersion = `
 	INSERT INTO cairn.assistant_versions (assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index)
 	SELECT assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index FROM written`
 
-func defaultAssistantID(graphID string) uuid.UUID {
+// DefaultAssistantID is the id of the assistant that a graph gets by itself.
+func DefaultAssistantID(graphID string) uuid.UUID {
 	return uuid.NewSHA1(graphNamespace, []byte(graphID))
 }
 
@@ -124,7 +125,7 @@ func (a *Assistants) RequireGraph(id string) error {
 func (a *Assistants) Resolve(id string) (uuid.UUID, error) {
 	unknown := a.RequireGraph(id)
 	if unknown == nil {
-		return defaultAssistantID(id), nil
+		return DefaultAssistantID(id), nil
 	}
 	parsed, err := uuid.Parse(id)
 	if err != nil {

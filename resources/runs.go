@@ -151,7 +151,7 @@ func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, er
 	}
 	assistant, err := r.assistants.Get(ctx, auth.Caller{Assistants: auth.ActorOf(ctx).Assistants()}, thread.Metadata.Text("assistant_id"))
 	if err != nil || assistant.GraphID != thread.GraphID() {
-		assistant = Assistant{ID: defaultAssistantID(thread.GraphID()), GraphID: thread.GraphID()}
+		assistant = Assistant{ID: DefaultAssistantID(thread.GraphID()), GraphID: thread.GraphID()}
 	}
 	config := assistant.GraphConfig()
 	config["configurable"] = jsonx.Merge(jsonx.AsObject(config["configurable"]), jsonx.Object{"thread_id": jsonx.Encode(thread.ID)}).JSON()

@@ -18,11 +18,21 @@ type Sharing struct {
 // homeEscapes keep an owner's name one label, and two names apart.
 var homeEscapes = strings.NewReplacer("%", "%25", ".", "%2E")
 
+const homeMark = "~"
+
+// Home is the first label of an owner's namespaces.
+func Home(owner string) string { return homeMark + homeEscapes.Replace(owner) }
+
+// Reaches reports whether any owner sees a stored namespace: it is shared, or in a home.
+func (s Sharing) Reaches(namespace []string) bool {
+	return len(namespace) > 1 && strings.HasPrefix(namespace[0], homeMark) || underAny(namespace, s.Writable) || underAny(namespace, s.ReadOnly)
+}
+
 // OwnedBy is one owner's view of a store. Its namespaces are kept under a first label
 // of its own, which it never sees, so two owners can use the same names.
 func OwnedBy(all Store, owner string, sharing Sharing) Store {
 	prefixes := slices.SortedFunc(slices.Values(slices.Concat(sharing.Writable, sharing.ReadOnly)), slices.Compare)
-	view := owned{all: all, home: "~" + homeEscapes.Replace(owner), readOnly: sharing.ReadOnly}
+	view := owned{all: all, home: Home(owner), readOnly: sharing.ReadOnly}
 	for _, prefix := range prefixes {
 		if !underAny(prefix, view.shared) {
 			view.shared = append(view.shared, prefix)

@@ -13,6 +13,7 @@ import (
 	"github.com/cairn-server/cairn/archive"
 	"github.com/cairn-server/cairn/importer"
 	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/store"
 )
 
 // sourceFlags name another deployment to import from.
@@ -20,12 +21,14 @@ type sourceFlags struct {
 	From         string   `help:"In place of an archive: the postgres:// URI of LangGraph's or Aegra's tables, or the URL of an Agent Server." placeholder:"URI"`
 	Graph        string   `help:"The graph of the threads that name none. Default: the project's only graph." placeholder:"ID"`
 	ThreadPrefix string   `help:"Only the threads whose id at the source begins with this." placeholder:"TEXT"`
+	Owner        string   `help:"The user who gets all that has no owner at the source." placeholder:"SUBJECT"`
+	OwnerKey     string   `help:"The key of metadata, or of a thread's last checkpoint's, that names the owner, such as user_id." placeholder:"KEY"`
 	Header       []string `help:"A header for the source's API. It can be repeated." placeholder:"'NAME: VALUE'" sep:"none"`
 	runtimeFlags
 }
 
 func (f sourceFlags) given() bool {
-	return f.From+f.Graph+f.ThreadPrefix+f.Python+f.Node != "" || f.Header != nil
+	return f.From+f.Graph+f.ThreadPrefix+f.Owner+f.OwnerKey+f.Python+f.Node != "" || f.Header != nil
 }
 
 func (f sourceFlags) open(ctx context.Context, project *config.Project) (importer.Source, error) {
@@ -68,11 +71,11 @@ func (f sourceFlags) graphs(project *config.Project) (all []string, chosen strin
 
 func (c *importCommand) fromSource(ctx context.Context) error {
 	if c.From == "" {
-		return errors.New("--graph, --thread-prefix, --header, --python and --node go with --from")
+		return errors.New("--graph, --thread-prefix, --owner, --owner-key, --header, --python and --node go with --from")
 	} else if c.File != standardStream {
 		return errors.New("give an archive or --from, not both")
 	}
-	project, _, err := c.load()
+	project, settings, err := c.load()
 	if err != nil {
 		return err
 	}
@@ -80,6 +83,10 @@ func (c *importCommand) fromSource(ctx context.Context) error {
 		return fmt.Errorf("%s: checkpointer.path: the project keeps its checkpoints itself, so there is nowhere to import them to", project.File)
 	}
 	job := &importer.Importer{ThreadPrefix: c.ThreadPrefix, OwnStore: project.Store.Path != nil, ItemTTL: project.Store.TTL.Default, Log: os.Stderr}
+	job.Owners = importer.Owners{
+		Key: c.OwnerKey, Default: c.Owner, Builtin: settings.Auth.Builtin(), Custom: project.Auth.Path != nil,
+		Sharing: store.Sharing{Writable: settings.Auth.Shared, ReadOnly: settings.Auth.SharedReadOnly},
+	}
 	if job.Graphs, job.Graph, err = c.graphs(project); err != nil {
 		return err
 	}
