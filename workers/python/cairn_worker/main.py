@@ -13,7 +13,7 @@ import traceback
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
-from . import output
+from . import output, tuning
 from .link import Json, Link
 from .threads import TrackingExecutor
 
@@ -27,6 +27,7 @@ def main(connection: socket.socket, incoming: BinaryIO) -> None:
     worker = Worker(link, loop)
     threading.Thread(target=worker.read, name="cairn-link", daemon=True).start()
     worker.load()
+    tuning.keep_freed_buffers()
     asyncio.set_event_loop(loop)
     while True:
         # asyncio lets a node's sys.exit() through the loop, and also hands it to the run that awaits the node.
@@ -75,8 +76,9 @@ class Worker:
         """Runs before the event loop does, because modules call asyncio.run() as they are imported."""
         request = self._first.get()
         try:
-            from .dispatch import Dispatcher  # a missing langgraph is reported, not a crash
-            from .project import Project
+            with tuning.importing_libraries():
+                from .dispatch import Dispatcher  # a missing langgraph is reported, not a crash
+                from .project import Project
 
             project = Project(request["args"])
             project.load_app(request["args"]["app"], self._loop)
@@ -87,6 +89,7 @@ class Worker:
             threading.Event().wait()
         # After the imports, so that a project's own logging set-up wins.
         output.set_up_logging()
+        tuning.freeze_the_project()
         self._dispatcher = Dispatcher(self._link, project, isolated_loops=request["args"]["isolated_loops"])
         loaded: Json = {
             "names": project.names(),
