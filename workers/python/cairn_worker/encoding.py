@@ -3,8 +3,6 @@
 import base64
 import dataclasses
 import datetime
-import importlib
-import importlib.util
 import re
 import sys
 from collections import deque
@@ -15,8 +13,9 @@ from typing import Any
 from langgraph.types import Interrupt, Send
 from pydantic import BaseModel
 
-# langgraph's SDK installs one or the other, depending on its release.
-_json = importlib.import_module("meteorjson" if importlib.util.find_spec("meteorjson") else "orjson")
+from .fast_json import library as _json
+from .message_cache import ChatEncoder
+
 _OPTIONS = _json.OPT_NON_STR_KEYS | _json.OPT_PASSTHROUGH_DATACLASS | _json.OPT_SERIALIZE_NUMPY
 _DEEPEST = 220
 
@@ -26,6 +25,21 @@ def encode(value: Any) -> bytes:
         encoded: bytes = _json.dumps(value, default=_plain, option=_OPTIONS)
     except TypeError:
         encoded = _json.dumps(_mended(value, ()), default=_plain, option=_OPTIONS)
+    return encoded
+
+
+_chats = ChatEncoder(
+    lambda items: _json.dumps(items, default=_plain, option=_OPTIONS)[1:-1],
+    lambda parts, _: _json.Fragment(b"[%b]" % b",".join(parts)),
+)
+
+
+def encode_state(value: Any, depth: int = 1) -> bytes:
+    """As encode does, but faster for what may hold a long chat, at most `depth` containers down."""
+    try:
+        encoded: bytes = _json.dumps(_chats.splice(value, depth), default=_plain, option=_OPTIONS)
+    except TypeError:
+        encoded = encode(value)
     return encoded
 
 

@@ -1,15 +1,22 @@
 """Frames to and from the server. docs/architecture.md describes them."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import socket
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from decimal import Decimal
 from typing import Any, BinaryIO, NamedTuple
+
+_fast_dumps: Callable[[Any], bytes] | None = None
+with contextlib.suppress(ImportError):  # the link must work without langgraph, to say that it is missing
+    from .fast_json import library
+
+    _fast_dumps = library.dumps
 
 SIZE = struct.Struct(">I")
 Json = dict[str, Any]
@@ -32,6 +39,15 @@ def parse_json(raw: bytes) -> Any:
         return json.loads(raw, parse_int=lambda digits: int(Decimal(digits)))
 
 
+def _encode_header(header: Json) -> bytes:
+    if _fast_dumps is not None:
+        try:
+            return _fast_dumps(header)
+        except TypeError:
+            pass  # it refuses surrogates and huge integers
+    return json.dumps(header, separators=(",", ":")).encode()
+
+
 class Link:
     """Usable from any thread. Replies arrive on the thread that reads, so waiting never needs an event loop."""
 
@@ -45,7 +61,7 @@ class Link:
     def send(self, header: Json, blobs: Sequence[bytes] = ()) -> None:
         if blobs:
             header["sizes"] = [len(blob) for blob in blobs]
-        encoded = json.dumps(header, separators=(",", ":")).encode()
+        encoded = _encode_header(header)
         frame = b"".join((SIZE.pack(len(encoded)), encoded, *blobs))
         with self._sending:
             self._connection.sendall(frame)

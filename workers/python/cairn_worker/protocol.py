@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessageChunk
 from langchain_core.runnables import RunnableConfig
 
-from .encoding import describe_error, encode
+from .encoding import describe_error, encode, encode_state
 from .link import Call, Json
 from .project import Graph
 
@@ -77,7 +77,7 @@ class _Sender:
             self._tell(mode, namespace, encode(_checkpoint(data)))
         self._release(namespace)
         if mode == "values":
-            self._held_values[namespace] = encode(data)
+            self._held_values[namespace] = encode_state(data)
         elif mode == "messages":
             self._message(namespace, *data)
         elif mode == "tasks" and isinstance(data.get("error"), BaseException):

@@ -6,7 +6,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdate
 
-from .encoding import encode, text_of
+from .encoding import encode, encode_state, text_of
 from .link import Call, Json, Message, ServerError
 from .missing_nodes import require_nodes
 from .project import Graph, Project, context_for
@@ -75,7 +75,7 @@ async def snapshot_at(graph: Graph, config: RunnableConfig, *, subgraphs: bool =
 
 def render(snapshot: StateSnapshot) -> list[bytes]:
     """A ThreadState in two parts, so that the server can use the values without parsing them."""
-    return [encode(snapshot.values), encode(_without_values(snapshot))]
+    return [encode_state(snapshot.values), encode(_without_values(snapshot))]
 
 
 def to_command(fields: Json) -> Command[Any]:

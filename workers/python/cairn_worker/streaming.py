@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 
-from .encoding import describe_error, encode
+from .encoding import describe_error, encode_state
 from .link import Call, Json
 from .state import coordinates
 
@@ -14,6 +14,8 @@ Namespace = tuple[str, ...]
 
 # Client modes that the library knows by another name, or not at all.
 _LIBRARY_MODE = {"messages-tuple": "messages", "lifecycle": "tasks", "events": "values"}
+# How far down in an event a whole chat may be.
+_STATE_DEPTH = {"values": 1, "updates": 2, "checkpoints": 2, "tasks": 2, "debug": 3, "events": 3}
 _TOOL_EVENTS = {
     "tool-started": ("on_tool_start", "input", "input"),
     "tool-output-delta": ("on_tool_event", "delta", "data"),
@@ -73,7 +75,9 @@ class Stream:
 
     def _emit(self, name: str, namespace: Namespace, data: Any, *, pauses: bool = False) -> None:
         full_name = "|".join((name, *namespace)).encode(errors="replace")
-        self._call.tell("pause_event" if pauses else "event", None, (full_name, encode(data)))
+        self._call.tell(
+            "pause_event" if pauses else "event", None, (full_name, encode_state(data, _STATE_DEPTH.get(name, 0)))
+        )
 
     def _message(self, namespace: Namespace, message: BaseMessage, metadata: Json) -> None:
         if "messages-tuple" in self._modes:
