@@ -1,6 +1,8 @@
 """A replica on the yardstick, and what it says of itself."""
 
+import asyncio
 import contextlib
+import json
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -13,6 +15,16 @@ def replica(postgres, **options):
     """Unlike Server's own `with`, it does not print its log over the figures."""
     with contextlib.closing(Server(YARDSTICK, database=postgres.uri, backend="postgres", **options)) as server:
         yield server.start()
+
+
+async def open_stream(port, method, path, body=None):
+    """On a bare socket, because httpx's pool slows down with each connection that it holds."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    content = json.dumps(body) if body else ""
+    headers = f"Host: 127.0.0.1:{port}\r\nContent-Type: application/json\r\nContent-Length: {len(content)}"
+    writer.write(f"{method} {path} HTTP/1.1\r\n{headers}\r\n\r\n{content}".encode())
+    assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+    return reader, writer
 
 
 def usage(server):

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from infrastructure import Postgres
-from scale_support import replica, usage
+from scale_support import open_stream, replica, usage
 from sdk_support import say
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(0)]
@@ -36,8 +36,9 @@ async def stream(client, thread):
 
 async def leave_a_stream(client, thread):
     body = {"assistant_id": "steps", "input": {"n": 20, "sleep_ms": 500}, "on_disconnect": "cancel"}
-    async with client.http.client.stream("POST", f"/threads/{thread}/runs/stream", json=body) as response:
-        assert await anext(response.raise_for_status().aiter_bytes())
+    reader, writer = await open_stream(client.http.client.base_url.port, "POST", f"/threads/{thread}/runs/stream", body)
+    await reader.readuntil(b"event: values")
+    writer.close()
 
 
 async def approve(client, thread):

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from comparison import conditions, report
-from comparison.contenders import CONTENDERS
-from comparison.measuring import WORKLOADS
+from comparison.contenders import CONTENDERS, PEERS
+from comparison.measuring import CHAT, WORKLOADS
 from comparison.results import Results
 from harness import ROOT
 
@@ -20,6 +20,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--duration", type=float, default=1, help="seconds of a timed loop; default: %(default)s")
     parser.add_argument("--results", type=Path, default=ROOT / "bench" / "results", help="default: bench/results")
+    parser.add_argument("--full", action="store_true", help="repeat the peers' conversations in every round")
     parser.add_argument("--resume", action="store_true", help="measure only what has no result yet")
     parser.add_argument("--publish", action="store_true", help="write the figures into docs/ and the README")
     arguments = parser.parse_args()
@@ -60,7 +61,8 @@ def main() -> None:
             if not arguments.resume:
                 for path in paths.values():
                     path.unlink(missing_ok=True)
-            if missing := [workload for workload, path in paths.items() if not path.exists()]:
+            skipped = CHAT if server in PEERS and number > 1 and not arguments.full else ()
+            if missing := [name for name, path in paths.items() if not path.exists() and name not in skipped]:
                 CONTENDERS[server].install()
                 plan.append((number, server, missing))
     for number, server, workloads in plan:

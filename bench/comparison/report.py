@@ -69,6 +69,8 @@ def conditions(results: Results) -> str:
     every = (results.of(server, workload) for server, one in CONTENDERS.items() for workload in one.workloads)
     distinct = sorted({result["conditions"] for found in every for result in found})
     rounds = f"Medians of {len(results.rounds)} rounds." if len(results.rounds) > 1 else "One round."
+    if len(results.rounds) > 1 and any(len(results.of(peer, "conversation")) == 1 for peer in PEERS):
+        rounds += " The peers' conversations, and the reads of them, are of one round."
     if len(distinct) > 1:
         return "\n- ".join([f"{rounds} They mix these conditions:\n", *distinct])
     return " ".join([rounds, *distinct])
