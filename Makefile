@@ -47,6 +47,7 @@ bench: ARGS ?= --publish
 bench: measure ## Compare with the peers and rewrite docs/performance.md (ARGS=--help)
 	PYTHONPATH=bench:e2e scripts/with-services python -m comparison $(ARGS)
 
+bench-scale: ARGS ?= -k "not served"
 bench-scale: measure ## Measure at ten times the usual size (ARGS="-k streams")
 	scripts/with-services pytest -c e2e/pytest.ini bench/test_*_scale.py -m long -s $(ARGS)
 

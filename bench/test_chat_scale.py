@@ -1,14 +1,24 @@
 """What a chat of ten times the usual length takes on disk."""
 
+import os
+import subprocess
+
 import pytest
 
 from comparison.measuring import measure_with_bytes
 from comparison.servers import cairn
+from harness import ROOT
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(7200)]
 
 
-def test_2000_turns_take_at_most_12_times_the_bytes_of_200(tmp_path):
+def test_2000_stored_turns_take_at_most_12_times_the_bytes_of_200():
+    """The storage suite's synthetic chat, which needs no graph and so takes far less time."""
+    command = ["go", "test", "./checkpoints/postgres", "-v", "-count=1", "-timeout=1h", "-run", "Conformance/Chat"]
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"CAIRN_TEST_LONG_CHAT": "1"}, check=True)
+
+
+def test_2000_served_turns_take_at_most_12_times_the_bytes_of_200(tmp_path):
     disk = {}
     for turns in (200, 2000):
         with cairn(tmp_path / "log", CAIRN_WORKERS="1") as server:

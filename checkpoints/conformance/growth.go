@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"os"
 	"strconv"
 	"testing"
 
@@ -32,6 +33,8 @@ func growthIsLinear(t *thread) {
 }
 
 func chatFitsBudget(t *thread) {
+	empty, err := t.DiskBytes()
+	t.ok(err)
 	c := newChat(t)
 	c.turns(200, c.plainTurn)
 	t.equal("messages", t.get(t.reader(), "", "").Channels["messages"], c.list())
@@ -40,6 +43,17 @@ func chatFitsBudget(t *thread) {
 	t.Logf("%d bytes on disk for a state of %d: %+v", size, len(c.packed), t.usage())
 	if size >= 3_000_000 {
 		t.Error("the chat takes 3 MB or more")
+	}
+	if os.Getenv("CAIRN_TEST_LONG_CHAT") == "" {
+		return
+	}
+	c.turns(1800, c.plainTurn)
+	t.equal("messages", t.get(t.reader(), "", "").Channels["messages"], c.list())
+	long, err := t.DiskBytes()
+	t.ok(err)
+	t.Logf("200 turns added %d bytes, and 2,000 turns %d", size-empty, long-empty)
+	if long-empty > 12*(size-empty) {
+		t.Error("ten times the turns take more than 12 times the bytes")
 	}
 }
 
