@@ -1,11 +1,13 @@
 """Whatever a graphs entry may be, it runs on the server's checkpointer."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Server
+from harness import Server, eventually
 from sdk_support import checkpoint_id, history, new_thread, say, texts
+from small_project import write_project
 
 
 @pytest.fixture(scope="module")
@@ -220,3 +222,31 @@ def test_supersteps_seed_a_transcript_channel(client):
     steps = [{"updates": [{"values": say(text), "as_node": "two"}]} for text in "AB"]
     thread = client.threads.create(graph_id="transcript", supersteps=steps)
     assert texts(thread["values"]) == ["A", "B"]
+
+
+BREAKS_MIDWAY = """
+import asyncio
+from pathlib import Path
+from langgraph.graph import START, MessagesState, StateGraph
+
+BROKEN = Path(__file__).with_name("broken")
+
+async def linger(state):
+    BROKEN.touch()
+    await asyncio.sleep(600)
+
+def graph():
+    assert not BROKEN.exists()
+    return StateGraph(MessagesState).add_node(linger).add_edge(START, "linger")
+"""
+
+
+def test_a_cancelled_runs_unreadable_state_does_not_pass_for_an_empty_one(serve, tmp_path):
+    (write_project(tmp_path) / "agent.py").write_text(BREAKS_MIDWAY)
+    server = serve(tmp_path)
+    thread = new_thread(server.client)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(server.client.runs.wait, thread, "agent", input=say("A"), raise_error=False)
+        eventually((tmp_path / "broken").exists)
+        server.client.runs.cancel(thread, server.client.runs.list(thread)[0]["run_id"])
+        assert waiting.result()["__error__"]["error"] == "RunCancelled"

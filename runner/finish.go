@@ -26,6 +26,10 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 		return err
 	}
 	ending.Result = resultOf(ending.Status, ending.Error, state)
+	if state.Rest == nil && ending.Error != nil {
+		// The state could not be read, and must not pass for an empty one.
+		ending.Result = errorResult(ending.Error)
+	}
 	if run.Kwargs.Webhook != nil && a.options.Webhooks != nil {
 		ending.Also = func(ctx context.Context, tx db.Querier, ended resources.Run) error {
 			return a.options.Webhooks.Add(ctx, tx, run.ID, run.ThreadID, *run.Kwargs.Webhook, webhookPayload(ended, state))
@@ -110,9 +114,13 @@ func (a *attempt) renderAfterFailure(ctx context.Context, ending *resources.Endi
 // resultOf is the body for a client that waits.
 func resultOf(status string, runError json.RawMessage, state resources.State) json.RawMessage {
 	if failed(status) {
-		return jsonx.Object{"__error__": runError}.JSON()
+		return errorResult(runError)
 	}
 	return state.Result()
+}
+
+func errorResult(runError json.RawMessage) json.RawMessage {
+	return jsonx.Object{"__error__": runError}.JSON()
 }
 
 func failed(status string) bool {
