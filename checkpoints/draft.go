@@ -15,8 +15,9 @@ func Draft(ctx context.Context, saver Saver, thread int64) (Writer, error) {
 	if !ok {
 		return nil, RequireRecords(saver, "import")
 	}
-	backend := unclaimed{own.backend}
-	draft := &storage{backend: backend, sealer: own.sealer, committer: &committer{backend: backend}}
+	draft := *own
+	draft.backend = unclaimed{own.backend}
+	draft.committer = &committer{backend: draft.backend}
 	return draft.Writer(ctx, Claim{Thread: thread, Epoch: DraftEpoch, Run: uuid.New()})
 }
 
