@@ -2,7 +2,7 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-typescript test-apps test-mongo chaos fuzz-api compat bench bench-scale bench-features measure lint
+.PHONY: help build generate web run test test-typescript test-apps test-import test-mongo chaos fuzz-api compat bench bench-scale bench-features measure lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -33,6 +33,9 @@ test-typescript: ## Run every end-to-end case on TypeScript, the long ones too
 
 test-apps: ## Run every case of custom routes, MCP and deepagents, the long ones too
 	scripts/with-services pytest e2e/test_custom_routes.py e2e/test_mcp.py e2e/test_deep_agent.py -m 'long or not long' -s
+
+test-import: ## Run every case of importing from another deployment, the long ones too
+	scripts/with-services pytest e2e/test_import_database.py e2e/test_import_server.py -m 'long or not long'
 
 chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s

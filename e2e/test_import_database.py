@@ -222,6 +222,7 @@ def test_a_later_import_takes_what_changed_and_overwrites_no_work(target):
         assert target.client.store.get_item(["later"], "key")["value"] == {"version": 2}
 
 
+@pytest.mark.long
 def test_an_encrypted_source_needs_its_key(target):
     with stock(serde=EncryptedSerializer.from_pycryptodome_aes(key=OLD_KEY.encode())) as source:
         source.graph.invoke(say("a secret", "review"), at("encrypted"))

@@ -46,6 +46,7 @@ def only(document, keys):
     return {key: document[key] for key in keys.split()}
 
 
+@pytest.mark.long
 def test_threads_have_their_current_state(source, alice):
     for mode, thread in source.threads.items():
         # No API shows what a Send was given, so the import has named that thread instead.
@@ -55,6 +56,7 @@ def test_threads_have_their_current_state(source, alice):
             assert new == old
 
 
+@pytest.mark.long
 def test_a_paused_thread_asks_again_and_resumes(source, alice):
     thread = source.threads["review"]
     assert alice.runs.wait(thread, source.assistant)["__interrupt__"][0]["value"] == "approve?"
@@ -62,6 +64,7 @@ def test_a_paused_thread_asks_again_and_resumes(source, alice):
     assert (values["answers"], values["turns"]) == ([["a draft", "yes"]], 2)
 
 
+@pytest.mark.long
 def test_assistants_crons_and_items_are_equal(source, alice):
     def seen(client):
         items = client.store.search_items([], limit=200)["items"]
@@ -78,6 +81,7 @@ def test_assistants_crons_and_items_are_equal(source, alice):
     assert seen(alice) == seen(source.alice)
 
 
+@pytest.mark.long
 def test_a_cron_runs_for_its_owner(source, target, alice):
     [cron] = [cron["cron_id"] for cron in alice.crons.search(assistant_id=source.assistant)]
     target.sql("UPDATE crons SET on_run_completed = 'keep', next_run_date = now() WHERE cron_id = %s", cron)
@@ -88,6 +92,7 @@ def test_a_cron_runs_for_its_owner(source, target, alice):
     assert thread["values"]["messages"][0]["content"] == "leap"
 
 
+@pytest.mark.long
 def test_another_user_sees_nothing(target, alice):
     bob = sdk_as(target, bearer("bob"))
     assert (bob.threads.count(), bob.crons.count(), bob.store.search_items([])["items"]) == (0, 0, [])
