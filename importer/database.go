@@ -76,7 +76,7 @@ func (d *database) survey(ctx context.Context) (err error) {
 		return errors.New("these are not the tables of PostgresSaver, but perhaps an Agent Server's own: import from that server's URL")
 	case d.has("checkpoints.thread_id") && !d.has("checkpoints.checkpoint_id"):
 		return errors.New("the checkpoints are those of ShallowPostgresSaver, which cannot be imported")
-	case d.hasSaver() && !(d.has("checkpoint_blobs.blob") && d.has("checkpoint_writes.blob")):
+	case d.hasSaver() && (!d.has("checkpoint_blobs.blob") || !d.has("checkpoint_writes.blob")):
 		return errors.New("there is a table checkpoints, but not PostgresSaver's checkpoint_blobs and checkpoint_writes")
 	case !d.hasSaver() && !d.hasStore() && !d.isAegra():
 		return errors.New("found no tables of PostgresSaver or PostgresStore; if they are in another schema, add search_path=NAME to the URI's query")
