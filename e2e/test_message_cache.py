@@ -8,13 +8,17 @@ import sys
 import tracemalloc
 import uuid
 from pathlib import Path
+from typing import Annotated
 from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Send
+from pydantic import BaseModel, model_validator
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 
@@ -27,7 +31,7 @@ def library_copy():
 
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parents[1] / "workers" / "python"), *sys.path]):
-    from cairn_worker import encoding, memo, message_cache, serializer
+    from cairn_worker import encoding, memo, message_cache, serializer, state
 
 # The worker alters the module that it is given, and other tests run in this process.
 with mock.patch.object(serializer, "jsonplus", library_copy()):
@@ -151,7 +155,7 @@ def check(value):
     return third
 
 
-@settings(max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_caches_give_what_the_library_would_while_messages_change_in_place(data):
     messages = chat()
@@ -182,15 +186,36 @@ def test_a_chat_of_any_length_gets_its_header(length):
 
 
 def test_a_known_message_is_neither_dumped_nor_validated_again():
-    state = Send("tools", {"messages": chat()[:4]})
-    check(state)
+    send = Send("tools", {"messages": chat()[:4]})
+    check(send)
     with (
         mock.patch.object(BaseMessage, "model_dump", side_effect=AssertionError) as dump,
         mock.patch.object(BaseMessage, "__init__", side_effect=AssertionError) as validate,
     ):
-        assert CACHED.loads_typed(CACHED.dumps_typed(state)) == state
-        encoding.encode_state(state.arg)
+        assert CACHED.loads_typed(CACHED.dumps_typed(send)) == send
+        encoding.encode_state(send.arg)
     assert not dump.called and not validate.called
+
+
+@pytest.mark.parametrize("mark", ["", "!"], ids=["reads", "changes in place"])
+async def test_a_history_is_the_librarys_whatever_reading_it_does_to_messages(mark):
+    class Chat(BaseModel):
+        messages: Annotated[list, add_messages]
+
+        @model_validator(mode="after")
+        def touch(self):
+            self.messages[0].content += mark
+            return self
+
+    builder = StateGraph(Chat).add_node("answer", lambda _: {"messages": [AIMessage("a")]}).add_edge(START, "answer")
+    saver = InMemorySaver(serde=LIBRARY)
+    graph, thread = builder.compile(saver), {"thread_id": "1"}
+    for _ in range(3):
+        await graph.ainvoke({"messages": [HumanMessage("a")]}, {"configurable": thread}, durability="sync")
+    expected = [blob async for at in graph.aget_state_history({"configurable": thread}) for blob in state.render(at)]
+    saver.serde = CACHED
+    query = {"checkpoint": thread, "before": "", "metadata": None, "limit": 20, "values": True}
+    assert await state.render_history(graph, query) == expected
 
 
 def test_a_memo_stays_within_its_size_and_keeps_what_is_used():

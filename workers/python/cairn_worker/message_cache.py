@@ -4,8 +4,10 @@ Results are kept by the messages' whole content, never by their identity. So a m
 simply another message, and the tables hold nothing that a graph could reach.
 """
 
+import contextlib
+import contextvars
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ormsgpack
@@ -94,18 +96,58 @@ class ChatEncoder:
 _accepted: Memo[type[BaseMessage]] = Memo()
 
 
+class Sharing:
+    """The messages that several checkpoints of one read have in common, each built once."""
+
+    def __init__(self) -> None:
+        self.messages: dict[bytes, BaseMessage] = {}
+        self._contents: list[bytes] = []
+
+    def add(self, key: bytes, message: BaseMessage) -> None:
+        self.messages[key] = message
+        self._contents.append(_pack(message.__dict__))
+
+    def is_intact(self) -> bool:
+        """False once the project's code, such as a reducer, has changed one."""
+        messages = self.messages.values()
+        try:
+            contents = [_pack(message.__dict__, option=_ONLY_PLAIN) for message in messages]
+        except ormsgpack.MsgpackEncodeError:
+            return False
+        return contents == self._contents and not any(map(_extra_of, messages))
+
+
+_sharing: contextvars.ContextVar[Sharing | None] = contextvars.ContextVar("cairn_sharing", default=None)
+
+
+@contextlib.contextmanager
+def sharing_messages() -> Iterator[Sharing]:
+    """Within it, the current task decodes equal messages to one object. Never for a run."""
+    token = _sharing.set(sharing := Sharing())
+    try:
+        yield sharing
+    finally:
+        _sharing.reset(token)
+
+
 def validating_once(decode: ExtensionHook) -> ExtensionHook:
-    """Wraps the library's msgpack hook. Each call still builds new objects, from the bytes that it was given."""
+    """Wraps the library's msgpack hook. It still builds new objects, from the bytes that it is given."""
 
     def hook(code: int, data: bytes) -> Any:
         if len(data) > LARGEST_MESSAGE:
             return decode(code, data)
         key = b"%d:%b" % (code, data)
+        if (sharing := _sharing.get()) is not None and (shared := sharing.messages.get(key)) is not None:
+            return shared
         if (kind := _accepted.get(key)) is not None:
-            return _build(kind, _unpack(data)[2], {})
-        value = decode(code, data)
-        if type(value) in _NUMBERS and _is_as_stored(value, data):
+            value = _build(kind, _unpack(data)[2], {})
+        else:
+            value = decode(code, data)
+            if type(value) not in _NUMBERS or not _is_as_stored(value, data):
+                return value
             _accepted.add(key, type(value))
+        if sharing is not None:
+            sharing.add(key, value)
         return value
 
     return hook

@@ -1,5 +1,7 @@
 """Reads and updates a thread's state, which only the graph can work out from checkpoints."""
 
+import contextlib
+from collections.abc import AsyncGenerator
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -8,6 +10,7 @@ from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdat
 
 from .encoding import encode, encode_state, text_of
 from .link import Call, Json, Message, ServerError
+from .message_cache import sharing_messages
 from .missing_nodes import require_nodes
 from .project import Graph, Project, context_for
 from .saver import Saver
@@ -21,13 +24,28 @@ async def read(project: Project, call: Call, args: Json) -> Message:
 
 
 async def history(project: Project, call: Call, args: Json) -> Message:
-    before: RunnableConfig | None = {"configurable": {"checkpoint_id": args["before"]}} if args["before"] else None
     async with project.graph(call, args, "threads.read") as graph:
+        return Message(None, await render_history(graph, args))
+
+
+async def render_history(graph: Graph, args: Json) -> list[bytes]:
+    before: RunnableConfig | None = {"configurable": {"checkpoint_id": args["before"]}} if args["before"] else None
+
+    async def states() -> AsyncGenerator[list[bytes]]:
         found = graph.aget_state_history(_config(args), filter=args["metadata"], before=before, limit=args["limit"])
-        blobs = []
         async for snapshot in found:
-            blobs += render(snapshot if args["values"] else snapshot._replace(values=None))
-        return Message(None, blobs)
+            yield render(snapshot if args["values"] else snapshot._replace(values=None))
+
+    blobs = []
+    with sharing_messages() as shared:
+        async with contextlib.aclosing(states()) as rendered:
+            async for state in rendered:
+                if not shared.is_intact():
+                    break
+                blobs += state
+            else:
+                return blobs
+    return [blob async for state in states() for blob in state]
 
 
 async def update(project: Project, call: Call, args: Json) -> Message:
