@@ -8,6 +8,13 @@ from pathlib import Path
 from harness import ROOT, clean_environment, eventually
 
 WORKER = ROOT / "workers" / "js"
+VITEST = ["node_modules/.bin/vitest", "run"]
+
+
+def test_the_caches_give_what_the_librarys_serializer_would():
+    command = [*VITEST, "chats", "--testTimeout=120000"]
+    result = subprocess.run(command, cwd=WORKER, env=clean_environment(), capture_output=True, text=True, timeout=280)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_the_checkpointer_passes_the_librarys_validation(serve):
@@ -20,7 +27,7 @@ def test_the_checkpointer_passes_the_librarys_validation(serve):
         eventually(relay.exists)
         env = clean_environment() | {"CAIRN_TEST_URL": server.url, "CAIRN_TEST_RELAY": str(relay)}
         patience = ["--testTimeout=120000", "--hookTimeout=120000"]
-        command = ["node_modules/.bin/vitest", "run", "--globals", *patience, "--reporter=json", "--outputFile", report]
+        command = [*VITEST, "validation", "--globals", *patience, "--reporter=json", "--outputFile", report]
         result = subprocess.run(command, cwd=WORKER, env=env, capture_output=True, text=True, timeout=280)
         assert report.exists(), result.stdout + result.stderr
         (suite,) = json.loads(report.read_text())["testResults"]

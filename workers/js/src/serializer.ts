@@ -2,6 +2,8 @@
 
 import { type BaseCheckpointSaver, MemorySaver } from "@langchain/langgraph";
 
+import { isStoredChat, loadChat } from "./chat_loading.ts";
+import { type Chat, withChats, withStandIns } from "./chats.ts";
 import type { Json } from "./link.ts";
 
 type Serializer = BaseCheckpointSaver["serde"];
@@ -9,10 +11,12 @@ type Serializer = BaseCheckpointSaver["serde"];
 const library = new MemorySaver().serde;
 /** What it stores in place of a whole value that JSON.stringify refuses. */
 const GAVE_UP = Buffer.from('"[unable to serialize, circular reference is too complex to analyze]"');
+/** Down to the messages in the state of a Send in a list. */
+const CHAT_DEPTH = 3;
 
 export const serializer: Serializer = {
   async dumpsTyped(value: unknown) {
-    const [type, data] = await library.dumpsTyped(value);
+    const [type, data] = await dump(value);
     if (typeof value !== "string" && GAVE_UP.equals(data)) {
       throw new TypeError(
         "LangGraph cannot serialize a value of the state: it holds a BigInt, or a toJSON that throws",
@@ -25,6 +29,8 @@ export const serializer: Serializer = {
     if (type === "msgpack")
       throw new TypeError("the thread's checkpoints are of a Python graph; another language cannot read them");
     try {
+      if (type === "json" && typeof data !== "string" && isStoredChat(data))
+        return await loadChat(data, (json) => library.loadsTyped(type, json));
       return await library.loadsTyped(type, data);
     } catch (error) {
       if (type !== "json") throw error;
@@ -32,6 +38,23 @@ export const serializer: Serializer = {
     }
   },
 };
+
+/** The library reads a value as soon as it is called, and so does this: nothing can change it meanwhile. */
+async function dump(value: unknown): Promise<[string, Uint8Array]> {
+  const chats: Chat[] = [];
+  const outline = withStandIns(value, CHAT_DEPTH, chats);
+  if (chats.length === 0) return library.dumpsTyped(value);
+  const unknown = chats.flat().filter(({ entry }) => entry.stored === undefined);
+  const [[type, json]] = await Promise.all([
+    library.dumpsTyped(outline),
+    ...unknown.map(async ({ message, entry }) => {
+      [, entry.stored] = await library.dumpsTyped(message);
+    }),
+  ]);
+  const stored = chats.map((chat) => chat.map(({ entry }) => entry.stored as Uint8Array));
+  const gaveUp = stored.some((chat) => chat.some((data) => data.length === GAVE_UP.length && GAVE_UP.equals(data)));
+  return [type, gaveUp ? GAVE_UP : withChats(json, stored)];
+}
 
 /** Users' data may look like a call of a constructor that the library does not allow. It stays data. */
 async function loadAround(value: unknown): Promise<unknown> {
