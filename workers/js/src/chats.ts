@@ -15,11 +15,12 @@ const LARGEST_ENTRY = 256 << 10;
 const STAND_IN = `chat-${randomUUID()}-`;
 const [OPEN, COMMA, CLOSE] = [Buffer.from("["), Buffer.from(","), Buffer.from("]")];
 
-/** A message's content, and how it is stored. Neither ever changes. */
+/** A message's content, and how it is stored and shown. None of it ever changes. */
 export interface Entry {
   content: unknown[];
   bytes: number;
   stored?: Uint8Array;
+  shown?: Uint8Array;
 }
 
 export type Chat = { message: Json; entry: Entry }[];
@@ -88,7 +89,7 @@ function asChat(items: unknown[]): Chat | undefined {
   return chat;
 }
 
-/** With its stored form, roughly. */
+/** With both its encodings, roughly. */
 function sizeOf(content: unknown[]): number {
   return content.reduce<number>((sum, item) => sum + 16 + (typeof item === "string" ? 2 * item.length : 0), 600);
 }

@@ -3,9 +3,10 @@
 import { type AIMessage, type BaseMessage, isBaseMessageChunk } from "@langchain/core/messages";
 
 import { bypassing, type Options } from "./bypass.ts";
-import { describeError, encode } from "./encoding.ts";
+import { describeError } from "./encoding.ts";
 import type { Call, Json } from "./link.ts";
 import type { Graph } from "./project.ts";
+import { encodeState, stateDepthOf } from "./state_encoding.ts";
 
 const INTERRUPT = "__interrupt__";
 const MODES = ["values", "updates", "messages", "custom", "tasks", "tools"];
@@ -94,7 +95,7 @@ class Sender {
       namespace.pop();
     this.call.tell(pauses ? "pause_event" : "event", undefined, [
       Buffer.from([mode, ...namespace].join("|")),
-      encode(data),
+      encodeState(data, stateDepthOf(mode)),
     ]);
   }
 }

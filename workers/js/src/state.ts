@@ -9,6 +9,7 @@ import { type Call, type Json, type Message, ServerError } from "./link.ts";
 import { recorded } from "./metadata.ts";
 import type { Graph, Project, Use } from "./project.ts";
 import { Saver } from "./saver.ts";
+import { encodeState } from "./state_encoding.ts";
 
 type Task = StateSnapshot["tasks"][number];
 type Target = string | { node: string; input?: unknown; arg?: unknown; args?: unknown };
@@ -114,7 +115,7 @@ export async function renderHead(graph: Graph, config: RunnableConfig, subgraphs
 
 /** A ThreadState in two parts, so that the server can use the values without parsing them. */
 function render(snapshot: StateSnapshot, finished?: Set<string>): Buffer[] {
-  return [encode(snapshot.values), encode(withoutValues(snapshot, finished))];
+  return [encodeState(snapshot.values), encode(withoutValues(snapshot, finished))];
 }
 
 /** Of a thread's head. The library goes on listing the interrupts of a task that has finished. */

@@ -3,9 +3,10 @@
 import { type BaseMessage, type BaseMessageChunk, isBaseMessageChunk } from "@langchain/core/messages";
 import type { RunnableConfig } from "@langchain/core/runnables";
 
-import { describeError, encode, plain } from "./encoding.ts";
+import { describeError, plain } from "./encoding.ts";
 import type { Call, Json } from "./link.ts";
 import { coordinates, errorText } from "./state.ts";
+import { encodeState, stateDepthOf } from "./state_encoding.ts";
 
 const INTERRUPT = "__interrupt__";
 /** Client modes that the library knows by another name, or not at all. */
@@ -88,7 +89,7 @@ export class Stream {
   #emit(name: string, namespace: Namespace, data: unknown, pauses = false): void {
     this.call.tell(pauses ? "pause_event" : "event", undefined, [
       Buffer.from([name, ...namespace].join("|")),
-      encode(data),
+      encodeState(data, stateDepthOf(name)),
     ]);
   }
 

@@ -5,9 +5,11 @@ import { MemorySaver, Send } from "@langchain/langgraph";
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
 
+import { encode } from "../src/encoding.ts";
 import type { Json } from "../src/link.ts";
 import { Memo } from "../src/memo.ts";
 import { serializer } from "../src/serializer.ts";
+import { encodeState } from "../src/state_encoding.ts";
 
 const library = new MemorySaver().serde;
 
@@ -66,6 +68,7 @@ const steps = fc.record({
 
 /** Returns the messages as loaded the fast way, if the library can load them. */
 async function check(messages: unknown[], state: Json): Promise<unknown[] | undefined> {
+  expect(encodeState(state).toString()).toBe(encode(state).toString());
   let stored: [string, Uint8Array] = ["", new Uint8Array()];
   for (const value of [[new Send("tools", state)], state, messages]) {
     stored = await library.dumpsTyped(value);
