@@ -146,7 +146,8 @@ def test_a_name_finds_itself(server, name):
 
 
 def test_odd_bytes_where_any_text_will_do(server, thread):
-    headers = dict.fromkeys(["Idempotency-Key", "X-Request-Id", "X-Api-Key", "Prefer", "Origin"], b"\xff\xfe")
+    headers = dict.fromkeys(["Idempotency-Key", "X-Request-Id", "X-Api-Key", "Prefer"], b"\xff\xfe")
+    assert call(server, "GET", thread, headers={"Origin": b"\xff\xfe"})[0] == 403
     request = {"assistant_id": "echo", "input": {"value": 1}, "config": {"tags": ["\x00"], "run_name": "\x00"}}
     assert ok(server, "POST", f"{thread}/runs/wait?unknown=%ff", request, headers=headers)["value"] == 1
     run_id = ok(server, "GET", f"{thread}/runs")[0]["run_id"]
