@@ -146,7 +146,7 @@ def test_forwarded_headers_stay_out_of_what_subgraphs_and_models_stream_and_stor
     seen |= {"update": update.text, "log": server.log}
     seen |= {part: server.http.get(thread + part).raise_for_status().text for part in ("", "/history", "/runs")}
     for namespace in set(re.findall(r"event: values\|(outer:\S+)", seen["stream"])):
-        inner = server.http.post(f"{thread}/history", json={"checkpoint": {"checkpoint_ns": namespace}})
+        inner = server.http.post(f"{thread}/history", json={"checkpoint": {"checkpoint_ns": namespace}, "limit": 9})
         seen["subgraph"] = inner.raise_for_status().text
     assert '"work"' in seen["subgraph"]
     assert [where for where, text in seen.items() if "told-secret" in text] == []
