@@ -18,6 +18,8 @@ THREADS = int(os.environ.get("BENCH_THREADS", "1000000"))
 SAMPLES = int(os.environ.get("BENCH_SAMPLES", "100"))
 SETTINGS = {"N_JOBS_PER_WORKER": "1", "CAIRN_MAX_QUEUED_RUNS": THREADS}
 THREAD_ID = "md5(n::text)::uuid"
+RUN_ID = "md5('run' || n)::uuid"
+KWARGS = f"replace(replace(kwargs::text, thread_id::text, {THREAD_ID}::text), run_id::text, {RUN_ID}::text)::json"
 AGE = "now() - interval '1 year' + n * interval '1 second'"
 # A user has 50 threads, and a tenant a hundredth of all. User 7's are among the oldest, the hard case.
 METADATA = "jsonb_build_object('graph_id', 'echo', 'user', 'u' || n / 50, 'tenant', 't' || mod(n, 100))"
@@ -52,7 +54,7 @@ def fill(server, count):
     server.client.runs.create(thread, "echo", input=say("hello"))
     columns = {"storage_key": "nextval('storage_keys')", "metadata": METADATA, "metadata_index": METADATA}
     multiply(server, "threads", thread, f"1, {count}", status=STATUS, **columns)
-    multiply(server, "runs", thread, f"10, {count}, 10", run_id="gen_random_uuid()", due_at=AGE)
+    multiply(server, "runs", thread, f"10, {count}, 10", run_id=RUN_ID, kwargs=KWARGS, due_at=AGE)
     server.sql("VACUUM ANALYZE threads, runs")
 
 
@@ -100,13 +102,15 @@ def test_a_claim_takes_at_most_twice_as_long(postgres, deployments):
 
     def claims(server):
         query = """SELECT sum(calls)::float, sum(total_plan_time + total_exec_time) FROM pg_stat_statements
-                   WHERE query LIKE '%%attempt = attempt +%%' AND query LIKE '%%SKIP LOCKED%%'
+                   WHERE query LIKE '%%.runs %%attempt = attempt +%%' AND query LIKE '%%SKIP LOCKED%%'
                        AND strpos(query, %s) > 0"""
         return postgres.sql(query, server.schema)[0]
 
     def succeeded(server):
         time.sleep(1)
-        return server.sql("SELECT count(*) FROM runs WHERE status = 'success'")[0][0]
+        ended = dict(server.sql("SELECT status, count(*) FROM runs GROUP BY status"))
+        assert "error" not in ended
+        return ended.get("success", 0)
 
     with replica(postgres, env=SETTINGS, beside=deployments[0]), replica(postgres, env=SETTINGS, beside=deployments[1]):
         eventually(lambda: min(map(succeeded, deployments)) >= SAMPLES, "runs to be claimed", 900)
