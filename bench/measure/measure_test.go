@@ -31,7 +31,7 @@ func TestOnlyLoopbackIsAccepted(t *testing.T) {
 
 func TestWrongAnswersFailEveryWorkload(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		io.WriteString(w, `{"thread_id": "t", "status": "idle"}`)
+		_, _ = io.WriteString(w, `{"thread_id": "t", "status": "idle"}`)
 	}))
 	defer server.Close()
 	for _, via := range []string{"wait", "stream"} {
