@@ -31,7 +31,7 @@ def _wrap_packing() -> None:
     if not {"_msgpack_enc", "_msgpack_default", "_option"} <= library.keys():
         return
     pack, default = library["_msgpack_enc"], library["_msgpack_default"]
-    strict = library["_option"] & ~ormsgpack.OPT_REPLACE_SURROGATES
+    strict = library["_option"] & ~getattr(ormsgpack, "OPT_REPLACE_SURROGATES", 0)
 
     def pack_items(items: list[Any]) -> bytes:
         return ormsgpack.packb(items, default=default, option=strict)[len(_array_header(len(items))) :]
