@@ -226,8 +226,13 @@ def test_a_damaged_thread_is_exported_once_restored(source, target, tmp_path):
 
 
 def test_a_lost_checkpoint_stays_lost(source, target):
-    thread = diary(source, "one", "two")
-    source.sql(f"DELETE FROM checkpoint_records WHERE {checkpoint_by('seq')}", thread)
+    # It is lost on a fork, since the head's DeltaChannel needs every ancestor.
+    thread = diary(source, "one")
+    fork_at = source.client.threads.get_state(thread)["checkpoint_id"]
+    tell(source, thread, "two")
+    [lost] = source.sql(f"SELECT storage_key, seq FROM checkpoint_records WHERE {checkpoint_by('seq DESC')}", thread)
+    tell(source, thread, "three", checkpoint_id=fork_at)
+    source.sql("DELETE FROM checkpoint_records WHERE storage_key = %s AND seq = %s", *lost)
     upload(target, export(source, thread)).raise_for_status()
     assert [found["problem"] for found in target.http.post(f"/threads/{thread}/verify").json()["damage"]] == ["missing"]
     source.sql(f"DELETE FROM checkpoint_records WHERE {checkpoint_by('seq DESC')}", thread)
