@@ -92,6 +92,7 @@ def attributes(owner):
 WAIT = "POST /threads/{thread_id}/runs/wait"
 
 
+@pytest.mark.long_twin
 def test_ready_names_each_dependency(server):
     ready = server.http.get("/ready").json()
     assert (ready["ok"], ready["draining"]) == (True, False)
@@ -114,11 +115,12 @@ def test_what_runs_print_at_once_carries_each_one_s_ids(server):
     logged(server, msg="raw bytes")
 
 
-def test_a_failure_is_logged_with_its_ids_and_traceback(server):
+def test_a_failure_is_logged_with_its_ids_and_traceback(server, language):
     line = logged(server, msg="the graph raised KeyError", **run(server, "end", "missing"))
-    assert "raise KeyError" in line["traceback"]
+    assert {"python": "raise KeyError", "js": "graphs.ts:"}[language] in line["traceback"]
 
 
+@pytest.mark.long_twin
 def test_the_log_leaves_out_queries_and_probes(server):
     server.http.get("/ok", headers={"X-Request-Id": "a-probe"})
     server.http.get("/nowhere%0Aforged?access_token=hush", headers={"X-Request-Id": "lost"})
@@ -127,6 +129,7 @@ def test_the_log_leaves_out_queries_and_probes(server):
     assert "a-probe" not in server.log
 
 
+@pytest.mark.long_twin
 def test_the_log_has_the_headers_asked_for_but_no_credential(server):
     secrets = dict.fromkeys(("authorization", "cookie", "x-shop-api-key"), "hush")
     others = {"X-Shop-Region": "north", "X-Shop-Debug": "1", "X-Request-Id": "with-headers"}
@@ -152,6 +155,7 @@ def test_forwarded_headers_stay_out_of_what_subgraphs_and_models_stream_and_stor
     assert [where for where, text in seen.items() if "told-secret" in text] == []
 
 
+@pytest.mark.long_twin
 def test_metrics_count_runs_steps_and_commits(server):
     names = ("step_duration_seconds_count", "checkpoint_bytes_total", "checkpoint_commit_lag_seconds_count")
     steps, written, commits = (metric(server, name) for name in names)
@@ -167,12 +171,14 @@ def test_metrics_count_runs_steps_and_commits(server):
     assert server.http.get("/metrics?format=json").status_code == 422
 
 
+@pytest.mark.long_twin
 def test_clients_cannot_add_labels(server):
     server.http.request("BREW", "/some-path")
     assert metric(server, "http_requests_total", method="_OTHER", route="unmatched") == 1
     assert "some-path" not in server.http.get("/metrics").text
 
 
+@pytest.mark.long_twin
 def test_metrics_show_the_queue(server):
     thread = server.client.threads.create()["thread_id"]
     server.client.runs.create(thread, "talk", input={"name": "late"}, after_seconds=3600)
@@ -187,6 +193,7 @@ def test_metrics_show_the_queue(server):
     server.client.threads.delete(thread)
 
 
+@pytest.mark.long_twin
 def test_metrics_count_sweeps(server):
     server.client.threads.create(ttl={"ttl": 0.0001, "strategy": "delete"})
     server.http.put("/store/items", json={"namespace": ["n"], "key": "k", "value": {}, "ttl": 0.0001})
@@ -195,7 +202,7 @@ def test_metrics_count_sweeps(server):
         eventually(lambda sweep=sweep: metric(server, "sweep_duration_seconds_count", sweep=sweep, outcome="success"))
 
 
-def test_a_trace_goes_from_the_client_through_the_queue_into_nodes(server, collector):
+def test_a_trace_goes_from_the_client_through_the_queue_into_nodes(server, collector, language):
     trace_id, headers = trace_headers()
     ids = run(server, "nested", "private words", headers=headers, after_seconds=0.01)
     spans = spans_of(collector, trace_id, 6)
@@ -208,7 +215,8 @@ def test_a_trace_goes_from_the_client_through_the_queue_into_nodes(server, colle
         "model GenericFakeChatModel": "node work",
         "tool look_up": "node work",
     }
-    assert names[server.client.threads.get(ids["thread_id"])["values"]["current_span"]] == "node work"
+    if language == "python":  # only that project uses OpenTelemetry itself
+        assert names[server.client.threads.get(ids["thread_id"])["values"]["current_span"]] == "node work"
     assert attributes(spans["run nested"])["cairn.run_id"] == attributes(spans[WAIT])["cairn.run_id"] == ids["run_id"]
     assert attributes(spans["model GenericFakeChatModel"])["gen_ai.usage.output_tokens"] == 5
     assert spans["run nested"].start_time_unix_nano < spans["node work"].end_time_unix_nano
@@ -221,6 +229,7 @@ def test_a_trace_goes_from_the_client_through_the_queue_into_nodes(server, colle
 
 
 @pytest.mark.parametrize(("name", "error"), [("ask", None), ("secret key", "KeyError")])
+@pytest.mark.long_twin
 def test_a_span_fails_with_its_node_but_not_with_an_interrupt(server, collector, name, error):
     trace_id, headers = trace_headers()
     run(server, "end", name, headers=headers)
@@ -229,6 +238,7 @@ def test_a_span_fails_with_its_node_but_not_with_an_interrupt(server, collector,
     assert not any(b"secret key" in body for _, _, body in collector.exports)
 
 
+@pytest.mark.long_twin
 def test_a_trace_that_the_client_does_not_sample_is_not_sent(server, collector):
     (unsampled, headers), (later, later_headers) = trace_headers("00"), trace_headers()
     run(server, "nested", "x", headers=headers)
@@ -237,6 +247,7 @@ def test_a_trace_that_the_client_does_not_sample_is_not_sent(server, collector):
     assert not any(bytes.fromhex(unsampled) in body for _, _, body in collector.exports)
 
 
+@pytest.mark.long_twin
 def test_metrics_count_a_crash(server):
     logged(server, msg="run ended", status="error", **run(server, "end", "crash"))
     assert metric(server, "worker_exits_total", cause="crashed") >= 1

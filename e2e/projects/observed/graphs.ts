@@ -9,16 +9,28 @@ import { z } from "zod";
 const State = Annotation.Root({ name: Annotation });
 
 export const talk = new StateGraph(State)
-  .addNode("say", async ({ name }) => {
-    console.log("hello", name);
-    await setTimeout(50);
+  .addNode("in_pieces", async ({ name }) => {
+    process.stdout.write("hello ");
+    await setTimeout(55);
+    process.stdout.write(`${name}\n`);
     console.warn("shop: careful %s", name);
   })
-  .addEdge(START, "say");
+  .addNode("at_once", ({ name }) => {
+    process.stderr.write(`stderr ${name}\n`);
+    process.stdout.write(Buffer.from("raw bytes\n"));
+    process.stdout.write(`unfinished ${name}`);
+  })
+  .addEdge(START, "in_pieces")
+  .addEdge("in_pieces", "at_once");
 
 class GenericFakeChatModel extends SimpleChatModel {
-  _llmType = () => "fake";
-  _call = async () => "hi";
+  _llmType() {
+    return "fake";
+  }
+
+  async _call() {
+    return "hi";
+  }
 
   async _generate() {
     const usage_metadata = { input_tokens: 3, output_tokens: 5, total_tokens: 8 };
@@ -44,7 +56,7 @@ class KeyError extends Error {
 export const end = new StateGraph(State)
   .addNode("last", ({ name }) => {
     if (name === "ask") interrupt("ok?");
-    if (name === "crash") process.exit(1);
+    if (name === "crash") process.kill(process.pid, "SIGKILL");
     throw new KeyError(name);
   })
   .addEdge(START, "last");

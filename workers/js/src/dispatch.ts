@@ -2,7 +2,7 @@
 
 import { describeError, plain } from "./encoding.ts";
 import { Call, type Json, type Link, type Message, type Request } from "./link.ts";
-import { tracebackOf } from "./logging.ts";
+import { finishOutput, tracebackOf } from "./logging.ts";
 import type { Use } from "./project.ts";
 import { type Scope, scope, waitForNodes } from "./scope.ts";
 
@@ -21,7 +21,7 @@ export class Dispatcher {
     this.#cancels.set(request.id, cancel);
     const { log_ids: runIds, acting_for: actingFor, config } = request.args as Json & Partial<Use>;
     const logIds = runIds ?? { thread_id: config?.configurable.thread_id };
-    const within = { logIds, actingFor, working: new Set() } as Scope;
+    const within = { logIds, unfinished: "", actingFor, working: new Set() } as Scope;
     void scope.run(within, () => this.#answer(request, cancel.signal)).finally(() => this.#cancels.delete(request.id));
   }
 
@@ -40,6 +40,8 @@ export class Dispatcher {
     } catch (error) {
       if (signal.aborted) await waitForNodes();
       this.link.send({ re: id, error: { ...(plain(describeError(error)) as Json), traceback: tracebackOf(error) } });
+    } finally {
+      finishOutput();
     }
   }
 }

@@ -5,17 +5,46 @@ import { format, inspect } from "node:util";
 import { scope } from "./scope.ts";
 
 const LEVELS = { debug: 10, log: 20, info: 20, warn: 30, error: 40 } as const;
+/** Escaped, even this many characters fit in the longest line that the server takes. */
+const LONGEST_LINE = 1 << 16;
+
+const writeOut = process.stdout.write.bind(process.stdout);
 
 export function log(level: keyof typeof LEVELS, message: string, traceback?: string): void {
-  process.stdout.write(
-    `\x1e${JSON.stringify({ level: LEVELS[level], message, traceback, ids: scope.getStore()?.logIds })}\n`,
-  );
+  writeOut(`\x1e${JSON.stringify({ level: LEVELS[level], message, traceback, ids: scope.getStore()?.logIds })}\n`);
 }
 
-export function captureConsole(): void {
+export function captureOutput(): void {
   for (const level of Object.keys(LEVELS) as (keyof typeof LEVELS)[]) {
     console[level] = (...parts: unknown[]) => log(level, format(...parts));
   }
+  // Loggers write there directly.
+  for (const stream of [process.stdout, process.stderr]) {
+    const write = stream.write.bind(stream) as (...args: unknown[]) => boolean;
+    stream.write = (chunk: unknown, ...rest: unknown[]): boolean => {
+      const plainText = typeof chunk === "string" && (typeof rest[0] !== "string" || /^utf-?8$/i.test(rest[0]));
+      // The empty write still calls back.
+      return write(plainText && logLines(chunk) ? "" : chunk, ...rest);
+    };
+  }
+}
+
+/** Returns false outside a call. */
+function logLines(text: string): boolean {
+  const within = scope.getStore();
+  if (within?.unfinished === undefined) return false;
+  const lines = (within.unfinished + text).split("\n");
+  within.unfinished = lines.at(-1)!.length < LONGEST_LINE ? lines.pop() : "";
+  for (const line of lines) {
+    for (let start = 0; start < line.length; start += LONGEST_LINE)
+      log("info", line.slice(start, start + LONGEST_LINE));
+  }
+  return true;
+}
+
+export function finishOutput(): void {
+  logLines("\n");
+  delete scope.getStore()?.unfinished;
 }
 
 /** An error with its causes, less the frames of the worker and of Node itself. */

@@ -9,7 +9,7 @@ import { loadAuth } from "./auth.ts";
 import { Dispatcher, type Handler } from "./dispatch.ts";
 import { type Json, Link, type Request } from "./link.ts";
 import { explain, findLibrary, loading } from "./loading.ts";
-import { captureConsole, log, tracebackOf } from "./logging.ts";
+import { captureOutput, log, tracebackOf } from "./logging.ts";
 import { connectClients } from "./loopback.ts";
 import type { Settings } from "./project.ts";
 import { scope } from "./scope.ts";
@@ -68,7 +68,7 @@ function main(): void {
   // With the server gone, even the project's exit handlers cannot be waited for.
   for (const ending of ["end", "error"]) socket.on(ending, () => process.kill(process.pid, "SIGKILL"));
   new Worker(WATCHDOG, { eval: true, execArgv: [], env: {} }).unref();
-  captureConsole();
+  captureOutput();
   outlastMistakes();
 
   const link = new Link(socket);

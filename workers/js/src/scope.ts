@@ -5,6 +5,8 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 
 export interface Scope {
   logIds?: Record<string, string>;
+  /** The line that is being written to a standard stream. Absent once the call has ended. */
+  unfinished?: string;
   /** Names the user to the server. */
   actingFor?: string;
   /** The nodes that have started and not returned. */
