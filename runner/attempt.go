@@ -166,7 +166,8 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	// What a cancelled task reports would make the next attempt think that it had taken its answer.
 	host.ignoresFailures = a.handingOver
 	host.provenance = a.provenance()
-	host.beganEmpty = a.beginsThread()
+	// The project's own checkpointer needs no claim to get checkpoints.
+	host.beganEmpty = a.job.Epoch == 1 && a.job.StateRef == nil && a.Checkpointer().Hashes
 	reply, err := a.options.Workers.Do(ctx, workers.Call{
 		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.report.brief(a.withActor(ctx, a.workerArgs(plan))), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
 		Serve: func(request workers.Request) error {
@@ -186,11 +187,6 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 		return nil, err
 	}
 	return stateIn(reply)
-}
-
-// beginsThread reports whether the thread can have no checkpoints yet. The project's own checkpointer needs no claim to get some.
-func (a *attempt) beginsThread() bool {
-	return a.job.Epoch == 1 && a.job.StateRef == nil && a.Checkpointer().Hashes
 }
 
 func (a *attempt) stopWhenDue(ctx context.Context) {
@@ -219,7 +215,6 @@ func (a *attempt) workerArgs(plan plan) map[string]any {
 		"interrupt_before": kwargs.InterruptBefore, "interrupt_after": kwargs.InterruptAfter,
 		"answers_by_id": len(plan.command.AnsweredIDs()) > 0,
 		"strict_resume": kwargs.StrictResume && plan.recovery == nil, "tracer": kwargs.Tracer,
-		"empty_thread": a.beginsThread(),
 	}
 	if plan.recovery != nil {
 		args["recovery"] = plan.recovery

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -133,9 +134,15 @@ func fillNumber(path string, raw json.RawMessage, target reflect.Value, tag refl
 }
 
 func bound(tag reflect.StructTag, name string) (float64, bool) {
-	limit, err := strconv.ParseFloat(tag.Get(name), 64)
+	text, ok := tag.Lookup(name)
+	if !ok {
+		return 0, false
+	}
+	limit, err := strconv.ParseFloat(text, 64)
 	return limit, err == nil
 }
+
+var withoutListBounds = strings.NewReplacer("minItems:", "_:", "maxItems:", "_:")
 
 func fillList(path string, raw json.RawMessage, target reflect.Value, tag reflect.StructTag) error {
 	most, ok := bound(tag, "maxItems")
@@ -154,7 +161,7 @@ func fillList(path string, raw json.RawMessage, target reflect.Value, tag reflec
 		return invalid(path, "expected at least %.0f, got %d", fewest, len(items))
 	}
 	target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
-	itemTag := reflect.StructTag(strings.NewReplacer("minItems:", "_:", "maxItems:", "_:").Replace(string(tag)))
+	itemTag := reflect.StructTag(withoutListBounds.Replace(string(tag)))
 	for i, item := range items {
 		if err := fill(fmt.Sprintf("%s[%d]", path, i), item, target.Index(i), itemTag); err != nil {
 			return err
@@ -168,22 +175,18 @@ func fillStruct(path string, members jsonx.Object, target reflect.Value) error {
 	if prefix != "" {
 		prefix += "."
 	}
-	for _, field := range reflect.VisibleFields(target.Type()) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "" || name == "-" {
-			continue
-		}
-		raw, value := members[name], target.FieldByIndex(field.Index)
+	for _, field := range fieldsOf(target.Type()) {
+		raw, value := members[field.name], target.FieldByIndex(field.Index)
 		if _, keepsNull := reflect.TypeAssert[json.RawMessage](value); jsonx.IsNull(raw) && !keepsNull {
-			raw = defaultOf(field)
+			raw = slices.Clone(field.fallback)
 		}
 		if raw == nil {
-			if field.Tag.Get("validate") == "required" {
-				return invalid(prefix+name, "is required")
+			if field.required {
+				return invalid(prefix+field.name, "is required")
 			}
 			continue
 		}
-		if err := fill(prefix+name, raw, value, field.Tag); err != nil {
+		if err := fill(prefix+field.name, raw, value, field.Tag); err != nil {
 			return err
 		}
 	}
@@ -193,6 +196,30 @@ func fillStruct(path string, members jsonx.Object, target reflect.Value) error {
 		}
 	}
 	return nil
+}
+
+// member is a struct's field that JSON fills.
+type member struct {
+	reflect.StructField
+	name     string
+	fallback json.RawMessage
+	required bool
+}
+
+// knownFields has the []member of each type, since reading tags costs more than decoding most requests.
+var knownFields sync.Map
+
+func fieldsOf(structure reflect.Type) (fields []member) {
+	if known, ok := knownFields.Load(structure); ok {
+		return known.([]member)
+	}
+	for _, field := range reflect.VisibleFields(structure) {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+			fields = append(fields, member{field, name, defaultOf(field), field.Tag.Get("validate") == "required"})
+		}
+	}
+	knownFields.Store(structure, fields)
+	return fields
 }
 
 func defaultOf(field reflect.StructField) json.RawMessage {

@@ -15,9 +15,8 @@ import (
 func Query(values url.Values, into any) error {
 	target := reflect.ValueOf(into).Elem()
 	members := jsonx.Object{}
-	for _, field := range reflect.VisibleFields(target.Type()) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		given := values[name]
+	for _, field := range fieldsOf(target.Type()) {
+		name, given := field.name, values[field.name]
 		switch {
 		case len(given) == 0:
 		case field.Tag.Get("query") == "whole":
