@@ -12,6 +12,8 @@ from infrastructure import Valkey
 from portable_support import NEW_KEY, OLD_KEY, cairn, diary, everything_of, restart, tell
 from retention_support import tables_with
 
+# It has commas, which would split a list.
+OLD_READ_KEY = "base64:" + base64.b64encode(OLD_KEY.encode()).decode()
 # A short lease, because a key counts as in use for that long.
 SETTINGS = {"CAIRN_LEASE_SECONDS": 3, "RESUMABLE_STREAM_TTL_SECONDS": 3600}
 HOLDERS = {"assistants", "assistant_versions", "crons", "runs", "threads"}
@@ -131,7 +133,7 @@ def test_a_server_without_the_key_does_not_start(server, tmp_path, key, message)
 
 
 def test_a_command_that_writes_nothing_puts_no_key_on_record(server):
-    before, keys = keys_in_use(server), {"LANGGRAPH_AES_KEY": NEW_KEY, "CAIRN_AES_READ_KEYS": OLD_KEY}
+    before, keys = keys_in_use(server), {"LANGGRAPH_AES_KEY": NEW_KEY, "CAIRN_AES_READ_KEYS": OLD_READ_KEY}
     assert cairn(server, "prune", "--strategy=delete", "--all", "--dry-run", **keys).returncode == 0
     assert keys_in_use(server) == before
 
@@ -146,7 +148,7 @@ def test_events_in_valkey_are_encrypted(serve):
         eventually(lambda: bytes.fromhex(key) in valkey.dump())
         assert marker.encode() not in valkey.dump()
         # Only the log has the events now, and they are under a key that no longer encrypts.
-        restart(server, LANGGRAPH_AES_KEY=NEW_KEY, CAIRN_AES_READ_KEYS=OLD_KEY)
+        restart(server, LANGGRAPH_AES_KEY=NEW_KEY, CAIRN_AES_READ_KEYS=OLD_READ_KEY)
         assert marker in str([part.data for part in server.client.runs.join_stream(thread, run, last_event_id="-1")])
         assert not server.sql("SELECT FROM event_batches")
 
@@ -189,7 +191,7 @@ def test_the_life_of_a_key(serve, nobody):
 
     rotating = {
         "LANGGRAPH_AES_KEY": NEW_KEY,
-        "CAIRN_AES_READ_KEYS": "base64:" + base64.b64encode(OLD_KEY.encode()).decode(),
+        "CAIRN_AES_READ_KEYS": OLD_READ_KEY,
     }
     early = cairn(server, "reencrypt", **rotating)
     assert (early.returncode, f"a replica still encrypts with key {old}" in early.said) == (1, True)

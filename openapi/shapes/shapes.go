@@ -14,6 +14,8 @@ type Failure struct {
 	// The exception's class.
 	Error   string `json:"error" example:"ValueError"`
 	Message string `json:"message" example:"no such order"`
+	// Set if the thread was restored automatically after the failure; null if it is empty again.
+	RestoredCheckpointID *string `json:"restored_checkpoint_id,omitempty" nullable:"true"`
 }
 
 // Health answers a probe.
