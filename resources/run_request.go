@@ -180,42 +180,42 @@ func (k Kwargs) FromHead() jsonx.Object {
 }
 
 // freeze merges the request with its assistant and thread, and sets the run's metadata and kwargs.
-func (r *NewRun) freeze(run *Run, assistant Assistant, threadMetadata jsonx.Object, user, durability string) {
+func (n *NewRun) freeze(run *Run, assistant Assistant, threadMetadata jsonx.Object, user, durability string) {
 	var merged runConfig
 	merged.lay(assistant.Config, assistant.Context)
-	merged.lay(r.Config, r.Context)
+	merged.lay(n.Config, n.Context)
 
 	owner := ownerMetadata(assistant)
-	run.Metadata = jsonx.Merge(assistant.Metadata, threadMetadata, r.Metadata, owner)
+	run.Metadata = jsonx.Merge(assistant.Metadata, threadMetadata, n.Metadata, owner)
 	ids := jsonx.Merge(owner, jsonx.Object{"run_id": jsonx.Encode(run.ID), "thread_id": jsonx.Encode(run.ThreadID)})
-	if r.CronID != uuid.Nil {
-		ids["cron_id"] = jsonx.Encode(r.CronID)
+	if n.CronID != uuid.Nil {
+		ids["cron_id"] = jsonx.Encode(n.CronID)
 	}
-	configurable := jsonx.Merge(jsonx.Object{"user_id": jsonx.Encode(user)}, merged.configurable, r.Start().Object(), ids)
+	configurable := jsonx.Merge(jsonx.Object{"user_id": jsonx.Encode(user)}, merged.configurable, n.Start().Object(), ids)
 	// The library reads these from metadata, to tell a retry and to rebuild a DeltaChannel.
 	metadata := jsonx.Merge(merged.metadata, run.Metadata)
 	delete(metadata, "run_id")
 	delete(metadata, "counters_since_delta_snapshot")
 
 	switch {
-	case r.Durability != "":
-		durability = r.Durability
-	case r.CheckpointDuring == nil:
-	case *r.CheckpointDuring:
+	case n.Durability != "":
+		durability = n.Durability
+	case n.CheckpointDuring == nil:
+	case *n.CheckpointDuring:
 		durability = "async"
 	default:
 		durability = "exit"
 	}
-	modes := []string(r.StreamMode)
+	modes := []string(n.StreamMode)
 	if len(modes) == 0 {
 		modes = []string{"values"}
 	}
 	run.Kwargs = Kwargs{
-		Input: r.Input, Command: r.Command, Context: merged.context, ContextKeys: slices.Sorted(maps.Keys(merged.contextKeys)),
+		Input: n.Input, Command: n.Command, Context: merged.context, ContextKeys: slices.Sorted(maps.Keys(merged.contextKeys)),
 		Config:     jsonx.Merge(merged.config, jsonx.Object{"configurable": configurable.JSON(), "metadata": metadata.JSON()}),
-		StreamMode: modes, InterruptBefore: breakpoints(r.InterruptBefore), InterruptAfter: breakpoints(r.InterruptAfter),
-		Webhook: r.Webhook, Subgraphs: r.StreamSubgraphs, Resumable: r.StreamResumable,
-		Durability: durability, StrictResume: r.StrictResume, Tracer: r.Tracer, AssistantVersion: assistant.Version,
+		StreamMode: modes, InterruptBefore: breakpoints(n.InterruptBefore), InterruptAfter: breakpoints(n.InterruptAfter),
+		Webhook: n.Webhook, Subgraphs: n.StreamSubgraphs, Resumable: n.StreamResumable,
+		Durability: durability, StrictResume: n.StrictResume, Tracer: n.Tracer, AssistantVersion: assistant.Version,
 	}
 }
 
