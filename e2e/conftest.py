@@ -4,6 +4,7 @@ import pytest
 
 import contract
 from harness import Server
+from languages import language, pytest_collection_modifyitems, pytest_generate_tests  # noqa: F401
 
 contract.watch_httpx()
 
@@ -14,9 +15,6 @@ def answers_fit_the_document(request):
     found = sorted(set(contract.violations))
     contract.violations.clear()
     assert not found or request.node.get_closest_marker("undocumented"), "see docs/openapi.md:\n" + "\n".join(found)
-
-
-from languages import language, pytest_collection_modifyitems, pytest_generate_tests  # noqa: F401
 
 
 @pytest.fixture

@@ -171,8 +171,8 @@ def test_an_upload_cannot_unpack_beyond_the_limit(source):
         + (forge.varint(2 * len(seed) + 1) + b"\0") * (2 * LIMIT >> 10)
     )
     grown = forge.record(3, 2, bytes(32) + copies, base=1, size=2 * LIMIT)
-    for records in ([bomb], [forge.value(1, seed), grown]):
-        assert "too large for HTTP_MAX_REQUEST_BODY_BYTES" in refusal(source, forge.thread_of(*records))
+    for forged in ([bomb], [forge.value(1, seed), grown]):
+        assert "too large for HTTP_MAX_REQUEST_BODY_BYTES" in refusal(source, forge.thread_of(*forged))
     assert "HTTP_MAX_REQUEST_BODY_BYTES" in refusal(source, forge.thread_of(forge.value(1, zeros)), 413)
 
 

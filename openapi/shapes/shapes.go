@@ -2,7 +2,10 @@
 // joins it from stored bytes, or a worker renders it. The end-to-end tests hold every answer against these.
 package shapes
 
-import "github.com/cairn-server/cairn/checkpoints"
+import (
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
 
 // Error is every refusal.
 type Error struct {
