@@ -9,11 +9,13 @@ import socket
 
 import httpx
 import pytest
+from langgraph.graph import START, MessagesState, StateGraph
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from auth_support import bearer, http_as, key_of
 from harness import PROJECTS, Server, eventually
+from moving_support import at, counts, import_from, stock
 from sdk_support import new_thread
 from small_project import write_project
 
@@ -119,6 +121,16 @@ def test_routes_and_graphs_have_what_the_lifespan_set_up(server):
     assert server.http.get("/greeting").json()["greeting"] == "hello"
     assert server.client.runs.wait(None, "agent", input={}) == {"pool": "open"}
     assert server.client.store.get_item(["app"], "seeded")["value"] == {"by": "lifespan"}
+
+
+@pytest.mark.python_only("Hono has no lifespan")
+def test_an_import_runs_a_lifespan_that_calls_the_server(server, tmp_path):
+    with stock() as source:
+        graph = StateGraph(MessagesState).add_node("look", lambda state: None).add_edge(START, "look")
+        graph.compile(checkpointer=source.saver).invoke({"messages": []}, at("old"))
+        done = import_from(server, source.uri, LIFESPAN_ENDS=str(tmp_path))
+    assert (done.returncode, counts(done)) == (0, (1, 0, 0, 0)), done.said
+    assert list(tmp_path.iterdir()), "the lifespan ended too"
 
 
 @pytest.mark.python_only("Hono has no background tasks")

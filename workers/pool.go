@@ -150,11 +150,13 @@ func (p *Pool) Close() {
 	p.close()
 	p.background.Wait()
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, w := range p.workers {
+	ending := slices.Clone(p.workers)
+	for _, w := range ending {
 		w.retire()
 	}
-	for _, w := range p.workers {
+	// Not held while they end: the end of a lifespan may call the server, which asks the pool.
+	p.mu.Unlock()
+	for _, w := range ending {
 		<-w.ended
 	}
 }

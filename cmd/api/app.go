@@ -45,9 +45,10 @@ func (g *gate) startApp(ctx context.Context, project *config.Project) error {
 	return nil
 }
 
-// stopApp ends the app's lifespan and its process.
-func (g *gate) stopApp() {
+// stopApp ends every process that runs the app's lifespan, while that can still call the server.
+func (g *gate) stopApp(graphs *workers.Pool) {
 	if g.app != nil {
-		g.app.Close()
+		g.endWorkers()
+		graphs.Close()
 	}
 }

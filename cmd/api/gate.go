@@ -50,19 +50,27 @@ func openGate(ctx context.Context, public net.Addr, project *config.Project, set
 		return nil, fmt.Errorf("refusing to listen on %s without auth, since anyone could read and change everything: "+
 			"set CAIRN_JWT_SECRET, CAIRN_API_KEYS or auth.path, or CAIRN_AUTH=none if something else guards the port", public)
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, fmt.Errorf("listen for the project's own clients: %w", err)
+	if err := g.listen(ctx, settings); err != nil {
+		return nil, err
 	}
-	g.loopback = workers.Loopback{URL: "http://" + listener.Addr().String(), Token: rand.Text()}
-	g.private = &http.Server{Handler: g, ReadHeaderTimeout: settings.Limits.ClientTimeout, IdleTimeout: time.Minute}
-	go func() { _ = g.private.Serve(listener) }()
 	g.app = newAppPool(project)
 	if custom {
 		g.handlers = workers.NewPool(workers.Options{Size: 1, MostWorkers: 4, MemoryLimit: settings.WorkerMemory})
 		g.custom = auth.NewCustom(g.handlers, project.Auth.Cache)
 	}
 	return g, nil
+}
+
+// listen opens the port for the SDK clients that the project's code makes without a URL.
+func (g *gate) listen(ctx context.Context, settings config.Settings) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return fmt.Errorf("listen for the project's own clients: %w", err)
+	}
+	g.loopback = workers.Loopback{URL: "http://" + listener.Addr().String(), Token: rand.Text()}
+	g.private = &http.Server{Handler: g, ReadHeaderTimeout: settings.Limits.ClientTimeout, IdleTimeout: time.Minute}
+	go func() { _ = g.private.Serve(listener) }()
+	return nil
 }
 
 // ServeHTTP answers code that calls the server as it is imported, which would otherwise wait for itself.
@@ -75,10 +83,15 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *gate) close() {
-	g.stopApp()
+	g.endWorkers()
 	_ = g.private.Close()
-	if g.handlers != nil {
-		g.handlers.Close()
+}
+
+func (g *gate) endWorkers() {
+	for _, pool := range []*workers.Pool{g.app, g.handlers} {
+		if pool != nil {
+			pool.Close()
+		}
 	}
 }
 

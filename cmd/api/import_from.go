@@ -95,7 +95,16 @@ func (c *importCommand) fromSource(ctx context.Context) error {
 		return fmt.Errorf("--from: %w", err)
 	}
 	defer source.Close()
-	return c.withGraphs(ctx, func(s *services) error {
+	program, err := c.find(project, c.dataDir(project.Dir))
+	if err != nil {
+		return err
+	}
+	o, err := c.openData(ctx, project, settings, true)
+	if err != nil {
+		return err
+	}
+	defer o.database.close()
+	return o.withGraphs(ctx, program, func(s *services) error {
 		job.Runner, job.Threads, job.Archives = s.runner, s.archives.Threads, s.archives
 		fmt.Fprintln(os.Stderr, source.Limits())
 		done, err := job.Run(ctx, source)
@@ -109,28 +118,6 @@ func (c *importCommand) fromSource(ctx context.Context) error {
 			return fmt.Errorf("not imported, for the reasons above: %s", describeCounts(done.Failed))
 		}
 		return nil
-	})
-}
-
-// withGraphs calls work with services that can ask the project's graphs, and take no runs.
-func (c *importCommand) withGraphs(ctx context.Context, work func(*services) error) error {
-	o, err := c.openOffline(ctx, true)
-	if err != nil {
-		return err
-	}
-	defer o.database.close()
-	program, err := c.find(o.project, c.dataDir(o.project.Dir))
-	if err != nil {
-		return err
-	}
-	return o.with(ctx, func(s *services) error {
-		if _, err := s.workers.Load(ctx, program); err != nil {
-			return err
-		}
-		if err := s.publish(ctx, o.project); err != nil {
-			return err
-		}
-		return work(s)
 	})
 }
 

@@ -8,20 +8,27 @@ import (
 	"github.com/cairn-server/cairn/encryption"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/localpg"
+	"github.com/cairn-server/cairn/workers"
 )
 
-// offline is a project's data, opened by a command that runs none of the project's code.
+// offline is a project's data, opened by a command that serves no clients and takes no runs.
 type offline struct {
 	project  *config.Project
 	settings config.Settings
 	database *database
 }
 
-// openOffline shares a private PostgreSQL that is running, or starts it. Only with create does it make a new one.
-func (f projectFlags) openOffline(ctx context.Context, create bool) (o offline, err error) {
-	if o.project, o.settings, err = f.load(); err != nil {
-		return o, err
+func (f projectFlags) openOffline(ctx context.Context, create bool) (offline, error) {
+	project, settings, err := f.load()
+	if err != nil {
+		return offline{}, err
 	}
+	return f.openData(ctx, project, settings, create)
+}
+
+// openData shares a private PostgreSQL that is running, or starts it. Only with create does it make a new one.
+func (f projectFlags) openData(ctx context.Context, project *config.Project, settings config.Settings, create bool) (o offline, err error) {
+	o.project, o.settings = project, settings
 	dataDir := f.dataDir(o.project.Dir)
 	if o.settings.DatabaseURI == "" {
 		if _, err := os.Stat(dataDir); err != nil && !create {
@@ -58,4 +65,24 @@ func (o offline) with(ctx context.Context, work func(*services) error) error {
 		go encryption.KeepInUse(inUse, o.database.DB, o.settings.Lease)
 	}
 	return work(s)
+}
+
+// withGraphs calls work with services that can also ask the project's graphs.
+func (o offline) withGraphs(ctx context.Context, program workers.Program, work func(*services) error) error {
+	return o.with(ctx, func(s *services) error {
+		// A lifespan or a factory may make a client without a URL. Left to itself, that would fail, or reach another server.
+		if err := s.gate.listen(ctx, o.settings); err != nil {
+			return err
+		}
+		defer s.gate.close()
+		defer s.workers.Close()
+		if err := s.gate.load(ctx, s.workers, program); err != nil {
+			return err
+		}
+		if err := s.publish(ctx, o.project); err != nil {
+			return err
+		}
+		s.gate.serve(s.api)
+		return work(s)
+	})
 }

@@ -87,7 +87,7 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 	}
 	entry.serve(s.api)
 	defer s.start()()
-	defer entry.stopApp()
+	defer entry.stopApp(pool)
 	if err := entry.startApp(ctx, program.Project); err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ async def lifespan(app):
     await get_client().store.put_item(["app"], "seeded", {"by": "lifespan"})
     yield {"greeting": "hello"}
     if ends := os.environ.get("LIFESPAN_ENDS"):
+        await get_client().assistants.count()  # the server still answers
         await asyncio.to_thread(Path(ends, str(os.getpid())).touch)
 
 
