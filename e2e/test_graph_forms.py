@@ -131,7 +131,7 @@ def test_pydantic_state_and_context(client, thread):
 
 def test_typed_dicts_for_input_output_and_context(client):
     values = client.runs.wait(None, "narrowed", input={"question": "why"}, context={"tone": "!"})
-    assert values == {"question": "why", "answer": "why!", "schema": 1}
+    assert values == {"answer": "why!"}
     schemas = client.assistants.get_schemas("narrowed")
 
     def fields(kind):
@@ -146,6 +146,19 @@ def test_typed_dicts_for_input_output_and_context(client):
         "scratch": "string",
     }
     assert fields("context") == {"tone": "string"}
+
+
+def test_a_run_gives_its_output_schema_and_the_thread_keeps_the_rest(client, thread):
+    asked = {"input": {"question": "why"}, "context": {"tone": "!"}}
+    whole = {"question": "why", "answer": "why!", "schema": 1}
+    parts = list(client.runs.stream(thread, "narrowed", stream_mode=["values", "updates"], **asked))
+    assert [part.data for part in parts[1:-1]] == [{"reply": {"answer": "why!"}}, {"answer": "why!"}]
+    assert client.runs.join(thread, parts[0].data["run_id"]) == {"answer": "why!"}
+    state = client.threads.get_state(thread)
+    assert state["values"] == client.threads.get(thread)["values"] == whole
+    assert state.keys() == client.threads.get_history(thread)[0].keys()
+    with_events = client.runs.stream(None, "narrowed", stream_mode=["values", "events"], **asked)
+    assert [part.data for part in with_events if part.event == "values"][-1].items() >= whole.items()
 
 
 def test_dataclass_state_and_context(client, thread):

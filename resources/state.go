@@ -36,7 +36,25 @@ func stateOf(document []byte) State {
 
 // Object is the state as clients see it.
 func (s State) Object() jsonx.Object {
-	return withCheckpointIDs(jsonx.Merge(jsonx.Members(s.Rest), jsonx.Object{"values": s.Values}))
+	state := jsonx.Merge(jsonx.Members(s.Rest), jsonx.Object{"values": s.Values})
+	delete(state, internalKeys)
+	return withCheckpointIDs(state)
+}
+
+// internalKeys is the member of Rest that names the values which the graph's output schema leaves out.
+const internalKeys = "internal_keys"
+
+// Output is the state as a run gives it. Like the Agent Server, the thread protocol and the mode events leave nothing out.
+func (s State) Output(of Kwargs) State {
+	var internal []string
+	if of.Protocol || slices.Contains(of.StreamMode, "events") || json.Unmarshal(jsonx.Members(s.Rest)[internalKeys], &internal) != nil {
+		return s
+	}
+	values := jsonx.Members(s.Values)
+	for _, key := range internal {
+		delete(values, key)
+	}
+	return State{values.JSON(), s.Rest}
 }
 
 // Summary is what the server needs to know of a state.

@@ -251,7 +251,7 @@ func (f *Feed) afterTail(ctx context.Context) ([]events.Event, error) {
 				return nil, err
 			}
 		}
-		result = resultOf(run.Status, run.Error, state)
+		result = resultOf(run.Status, run.Error, state.Output(run.Kwargs))
 	}
 	last := endEvents(run, result, lost && !gone || f.missed)
 	if lost && !gone && !f.inGap {

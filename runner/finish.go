@@ -25,7 +25,7 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 	if err != nil {
 		return err
 	}
-	ending.Result = resultOf(ending.Status, ending.Error, state)
+	ending.Result = resultOf(ending.Status, ending.Error, state.Output(run.Kwargs))
 	if state.Rest == nil && ending.Error != nil {
 		// The state could not be read, and must not pass for an empty one.
 		ending.Result = errorResult(ending.Error)

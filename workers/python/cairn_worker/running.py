@@ -28,7 +28,7 @@ async def run(project: Project, call: Call, args: Json) -> Message:
             with _tracing(args["tracer"]):
                 await _stream(graph, call, await _input(graph, args, saver), _config(args, saver), args)
             saver.settle()
-        return Message(None, state.render(await state.snapshot_at(graph, root)))
+        return Message(None, state.render(await state.snapshot_at(graph, root), graph))
 
 
 async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json) -> None:
@@ -45,7 +45,7 @@ async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCo
         await protocol.stream(graph, call, graph_input, config, options)
         return
     if "events" not in args["stream_mode"]:
-        chunks: Any = graph.astream(graph_input, config, **options)
+        chunks: Any = graph.astream(graph_input, config, output_keys=state.output_keys(graph), **options)
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
                 stream.chunk(chunk)

@@ -20,7 +20,7 @@ async def read(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.read") as graph:
         if args.get("require_nodes"):
             await require_nodes(graph, _config(args))
-        return Message(None, render(await snapshot_at(graph, _config(args), subgraphs=args["subgraphs"])))
+        return Message(None, render(await snapshot_at(graph, _config(args), subgraphs=args["subgraphs"]), graph))
 
 
 async def history(project: Project, call: Call, args: Json) -> Message:
@@ -61,7 +61,7 @@ async def update(project: Project, call: Call, args: Json) -> Message:
             {"configurable": configurable, "metadata": args["metadata"]}, supersteps
         )
         head = await graph.aget_state(root_of(config))
-        return Message(coordinates(written), render(head))
+        return Message(coordinates(written), render(head, graph))
 
 
 def _context(graph: Graph, settings: Json) -> Any:
@@ -91,9 +91,22 @@ async def snapshot_at(graph: Graph, config: RunnableConfig, *, subgraphs: bool =
         return await graph.aget_state(saved.config, subgraphs=subgraphs)
 
 
-def render(snapshot: StateSnapshot) -> list[bytes]:
-    """A ThreadState in two parts, so that the server can use the values without parsing them."""
-    return [encode_state(snapshot.values), encode(_without_values(snapshot))]
+def render(snapshot: StateSnapshot, graph: Graph | None = None) -> list[bytes]:
+    """A ThreadState in two parts, so that the server can use the values without parsing them.
+
+    Given the graph, it also names the values that its output schema leaves out of a run's result.
+    """
+    rest = _without_values(snapshot)
+    output = None if graph is None else output_keys(graph)
+    if output is not None and (internal := [key for key in snapshot.values if key not in output]):
+        rest["internal_keys"] = internal
+    return [encode_state(snapshot.values), encode(rest)]
+
+
+def output_keys(graph: Graph) -> list[str] | None:
+    """None if the state or the output is a single value."""
+    whole = isinstance(graph.output_channels, str) or isinstance(graph.stream_channels_asis, str)
+    return None if whole else list(graph.output_channels)
 
 
 def to_command(fields: Json) -> Command[Any]:
