@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -18,13 +17,14 @@ const maxPart = 1 << 30
 // A frame is the length of a JSON header as four big-endian bytes, the header,
 // and the blobs whose sizes it lists.
 type frame struct {
+	// Args comes first, for encode to find.
+	Args json.RawMessage `json:"args,omitempty"`
 	// ID is set on a request that wants a reply, and Re on that reply.
 	ID int64 `json:"id,omitempty"`
 	Re int64 `json:"re,omitempty"`
 	// Call is the id of the server's request that this frame is part of.
 	Call  int64           `json:"call,omitempty"`
 	Op    string          `json:"op,omitempty"`
-	Args  json.RawMessage `json:"args,omitempty"`
 	Error json.RawMessage `json:"error,omitempty"`
 	Sizes []int           `json:"sizes,omitempty"`
 
@@ -35,8 +35,19 @@ func (f frame) encode() net.Buffers {
 	for _, blob := range f.blobs {
 		f.Sizes = append(f.Sizes, len(blob))
 	}
+	// The arguments may hold a large input, so they take the place of a stand-in and are not copied.
+	const opening, standIn = `{"args":`, "0"
+	args := f.Args
+	if len(args) > 0 {
+		f.Args = json.RawMessage(standIn)
+	}
 	header := jsonx.Encode(f)
-	return append(net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(len(header))), header}, f.blobs...)
+	var rest []byte
+	if len(args) > 0 {
+		header, rest = header[:len(opening)], header[len(opening)+len(standIn):]
+	}
+	size := binary.BigEndian.AppendUint32(nil, uint32(len(header)+len(args)+len(rest)))
+	return append(net.Buffers{size, header, args, rest}, f.blobs...)
 }
 
 func readFrame(in *bufio.Reader) (f frame, err error) {
@@ -61,18 +72,16 @@ func readFrame(in *bufio.Reader) (f frame, err error) {
 	return f, nil
 }
 
-// readPart allocates as bytes arrive, so that a garbled size costs little.
+// readPart believes a large size only once its first bytes have arrived, so that a garbled one costs little.
 func readPart(in io.Reader, size int) ([]byte, error) {
 	if size < 0 || size > maxPart {
 		return nil, fmt.Errorf("a frame's part of %d bytes is over the limit of %d", size, maxPart)
 	}
-	part := []byte{}
-	for len(part) < size {
-		read, more := len(part), min(size-len(part), max(4<<20, len(part)))
-		part = slices.Grow(part, more)[:read+more]
-		if _, err := io.ReadFull(in, part[read:]); err != nil {
-			return nil, err
-		}
+	head := make([]byte, min(size, 4<<20))
+	if _, err := io.ReadFull(in, head); err != nil || len(head) == size {
+		return head, err
 	}
-	return part, nil
+	part := make([]byte, size)
+	_, err := io.ReadFull(in, part[copy(part, head):])
+	return part, err
 }
