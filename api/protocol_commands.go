@@ -117,7 +117,7 @@ func (s *Server) startRun(call commandCall) (commandResult, error) {
 		pending, err := s.pendingInterrupts(call, thread)
 		if err == nil && len(pending) > 0 {
 			request.Command, err = answerWith(request.Input, pending)
-			request.Input = nil
+			request.Input, err = nil, s.unlessRepeated(call, err)
 		}
 		if err != nil {
 			return commandResult{}, err
@@ -137,6 +137,17 @@ func answerWith(input json.RawMessage, pending []string) (*resources.Command, er
 	default:
 		return &resources.Command{Resume: jsonx.Object{pending[0]: input}.JSON()}, nil
 	}
+}
+
+// unlessRepeated drops the refusal of an answer whose Idempotency-Key was used: the first command is what made it stale.
+func (s *Server) unlessRepeated(call commandCall, refusal error) error {
+	if refusal == nil {
+		return nil
+	}
+	if used, err := s.options.Runs.KeyIsUsed(call.r.Context(), call.once); used || err != nil {
+		return err
+	}
+	return refusal
 }
 
 func requirePending(named, pending []string) error {
@@ -189,7 +200,7 @@ func (s *Server) respond(call commandCall) (commandResult, error) {
 		pending, err = s.pendingInterrupts(call, thread)
 	}
 	if err == nil || fault.Is(err, fault.NotFound) {
-		err = requirePending(slices.Sorted(maps.Keys(answers)), pending)
+		err = s.unlessRepeated(call, requirePending(slices.Sorted(maps.Keys(answers)), pending))
 	}
 	if err != nil {
 		return commandResult{}, err

@@ -117,6 +117,16 @@ def test_an_admin_sees_everything_and_works_as_the_owner(alice, bob, root):
     assert status_of(alice.threads.get, thread) == 404
 
 
+@pytest.mark.parametrize("route", ["runs", "runs/wait", "runs/stream"])
+def test_an_idempotency_key_gives_nothing_of_a_thread_that_changed_hands(alice, root, server, route):
+    thread = alice.threads.create()["thread_id"]
+    with http_as(server, bearer("alice") | {"Idempotency-Key": "once"}) as http:
+        request = {"url": f"/threads/{thread}/{route}", "json": {"assistant_id": "agent", "input": {}}}
+        assert [http.post(**request).status_code for _ in range(2)] == [200, 200]
+        root.threads.update(thread, metadata={"owner": "bob"})
+        assert http.post(**request).status_code == 404
+
+
 def test_runs_have_their_users_store(alice, bob):
     posing = {"configurable": {"user_id": "alice", "langgraph_auth_user_id": "alice", "langgraph_auth_user": {}}}
     assert do(bob, "whoami", config=posing) == ["bob", [], True, "alice", "bob"]

@@ -403,6 +403,18 @@ def test_an_idempotency_key_starts_one_run(server):
     assert thread.start("py_agent") == thread.start("py_agent")
 
 
+def test_an_answer_that_is_repeated_under_its_key_succeeds_and_starts_nothing(server):
+    thread = Thread(server)
+    asked = data_of(thread.run("py_agent", "call refund lamp"), "input.requested")[0]["interrupt_id"]
+    answer = {"method": "input.respond", "interrupt_id": asked, "response": {"decisions": [{"type": "approve"}]}}
+    keyed = Thread(server, thread.id, {"Idempotency-Key": str(uuid.uuid4())})
+    keyed.finish(**answer)
+    assert keyed.command(**answer)["type"] == "success"
+    assert keyed.command(**answer | {"response": "no"})["error"] == "invalid_argument"
+    assert thread.command(**answer)["error"] == "no_such_interrupt"
+    assert len(server.client.runs.list(thread.id)) == 2
+
+
 @pytest.mark.parametrize(
     ("method", "params", "code", "words"),
     [

@@ -57,6 +57,14 @@ func (i *Idempotency) claim(ctx context.Context, tx db.Querier, thread uuid.UUID
 	return nil, nil
 }
 
+// KeyIsUsed reports whether a request with the key has made something.
+func (r *Runs) KeyIsUsed(ctx context.Context, once *Idempotency) (bool, error) {
+	if once == nil {
+		return false, nil
+	}
+	return db.One(ctx, r.db, pgx.RowTo[bool], `SELECT EXISTS (SELECT FROM cairn.idempotency_keys WHERE key = $1)`, once.key[:])
+}
+
 // pointAt makes the key stand for a run that already existed.
 func (i *Idempotency) pointAt(ctx context.Context, tx db.Querier, run uuid.UUID) error {
 	if i == nil {

@@ -93,7 +93,7 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 	caller = request.CallerOr(caller)
 	run := request.pendingRun()
 	if earlier, err := request.Once.claim(ctx, tx, run.ThreadID, &run.ID); err != nil || earlier != nil {
-		return repeatOf(ctx, tx, earlier, err)
+		return repeatOf(ctx, tx, caller, earlier, err)
 	}
 	assistant, err := r.assistants.get(ctx, tx, caller, request.AssistantID, "")
 	if err == nil {
@@ -150,7 +150,7 @@ func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, r
 	return created, err
 }
 
-func repeatOf(ctx context.Context, tx db.Querier, earlier *earlierUse, err error) (Created, error) {
+func repeatOf(ctx context.Context, tx db.Querier, caller auth.Caller, earlier *earlierUse, err error) (Created, error) {
 	if err != nil {
 		return Created{}, err
 	}
@@ -161,6 +161,9 @@ func repeatOf(ctx context.Context, tx db.Querier, earlier *earlierUse, err error
 	repeat.Run, err = getRun(ctx, tx, *earlier.RunID)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = fault.New(fault.Conflict, "Idempotency-Key: its run %s has since been deleted or rolled back", earlier.RunID)
+	} else if err == nil && caller.Threads != nil {
+		// The thread may have changed hands since.
+		_, err = getThread(ctx, tx, caller, repeat.Run.ThreadID, "")
 	}
 	return repeat, err
 }
