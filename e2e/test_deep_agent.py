@@ -44,7 +44,8 @@ def test_it_survives_a_kill_inside_its_subagent(server):
     assert values["files"]["/owls.md"]["content"] == findings("owls")
     assert [message["type"] for message in values["messages"]] == ["human", *["ai", "tool"] * 3, "ai"]
     assert findings("owls") in texts(values)[4]
-    assert client.threads.get_state(thread)["values"] == values
+    # The middleware's private key is no part of the output.
+    assert client.threads.get_state(thread)["values"] == values | {"hitl_edited_tool_calls": {}}
 
 
 @pytest.mark.long
