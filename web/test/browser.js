@@ -80,7 +80,7 @@ export const VIEWS = {
   "run-retried": [`/runs/${ids.retriedRun}`, "Lost"],
   assistants: ["/assistants", "Support, Europe"],
   assistant: [`/assistants/${ids.assistant}`, "All its settings"],
-  crons: ["/crons", "Every 6 h"],
+  crons: ["/crons", "Every 6 hours"],
   cron: [`/crons/${ids.cron}`, "07:30:00 CET"],
   store: ["/store?namespace=users.ada", "cracked shade"],
 };

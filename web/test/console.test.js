@@ -172,6 +172,21 @@ scenario("each kind of question gets its own form of answer", async () => {
   assert.equal((await answer(await asking("What next?"), "Answer", ["topic", "tin"], "Send")).answer.topic, "tin");
 });
 
+scenario("going on from a breakpoint stops at the run's next one", async () => {
+  const thread = await threadAfter("research", { topic: "tin" }, { interrupt_before: ["search", "write", "review"] });
+  await page.open(`/threads/${thread}`);
+  await page.button("Continue").click();
+  await page.locator("dt:text-is('Next') + dd", { hasText: "write" }).waitFor();
+  await status("Interrupted");
+  await page.button("Playground").click();
+  await page.sees("Open the thread");
+  await page.button("Continue").click();
+  await page.sees("Demand is rising");
+  await page.button("Continue").waitFor();
+  await page.reload();
+  await page.locator(".node[data-state=paused]", { hasText: "review" }).waitFor();
+});
+
 scenario("fork by editing an earlier checkpoint and running from it", async () => {
   const thread = await chat("Where is order 1001?");
   await page.open(`/threads/${thread}`);

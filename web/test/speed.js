@@ -1,4 +1,6 @@
 // Prints the timings that bench/test_console_speed.py reports, in milliseconds.
+import assert from "node:assert/strict";
+
 import { launch, newTab, settings } from "./browser.js";
 
 const OPENINGS = 5;
@@ -14,16 +16,16 @@ function noteOpening() {
   look();
 }
 
-/** Runs in the page. It scrolls by so many pixels in each frame, and returns how long the frames took. */
+/** Runs in the page. It scrolls by so many pixels in each frame, and returns how long they took and how far it got. */
 async function scroll(element, pixels) {
-  const frames = [];
+  const [frames, start] = [[], element.scrollTop];
   for (let last = await new Promise(requestAnimationFrame); frames.length < 300;) {
     element.scrollBy(0, pixels);
     const now = await new Promise(requestAnimationFrame);
     frames.push(now - last);
     last = now;
   }
-  return frames;
+  return { frames, moved: Math.abs(element.scrollTop - start) };
 }
 
 /** The processor time of the page's main thread, which depends less than the clock on what else the machine does. */
@@ -35,7 +37,7 @@ async function threadTime(session) {
 const browser = await launch();
 try {
   const measured = { opening: [], "opening, processor time": [] };
-  let page, session;
+  let page, session, statesRead;
   while (measured.opening.length < OPENINGS) {
     await page?.close();
     // Each tab has an empty cache, and a new window that Chromium must first finish drawing.
@@ -43,6 +45,8 @@ try {
     await page.waitForTimeout(2000);
     session = await page.context().newCDPSession(page);
     await session.send("Performance.enable", { timeDomain: "threadTicks" });
+    statesRead = [];
+    page.on("request", (request) => /\/(state|history)\b/.test(request.url()) && statesRead.push(request.url()));
     await page.addInitScript(noteOpening);
     await page.open(`/threads/${settings.ids.long}`);
     measured.opening.push(await (await page.waitForFunction(() => window.opened, null, { polling: 200 })).jsonValue());
@@ -54,10 +58,12 @@ try {
     ["timeline", 60],
   ]) {
     const before = await threadTime(session);
-    const frames = await page.locator(`.${name}`).evaluate(scroll, pixels);
+    const { frames, moved } = await page.locator(`.${name}`).evaluate(scroll, pixels);
+    assert.ok(moved > 10_000, `the ${name} moved by only ${moved} pixels`);
     measured[`a frame of the ${name}`] = frames;
     measured[`a frame of the ${name}, mean processor time`] = [((await threadTime(session)) - before) / frames.length];
   }
+  assert.equal(statesRead.length, 2, `opening and scrolling read ${statesRead.join(", ")}`);
   console.log(JSON.stringify(measured));
 } finally {
   await browser.close();

@@ -10,7 +10,7 @@ import {
   type UseQueryResult,
 } from "@tanstack/react-query";
 
-import { shortId } from "../lib/format";
+import { shortId, UUID } from "../lib/format";
 import { ApiError, client, hasStatus, request, searchPage, threadPath, type Page } from "./client";
 import type { RunReport, State, ThreadRow, Whoami } from "./types";
 
@@ -74,6 +74,11 @@ export function searchRuns(search: object): Promise<Page<RunReport>> {
   return searchPage<RunReport>("/runs/search", search);
 }
 
+/** For an id from the URL, which a link may have cut short. */
+export function checkId(id: string, kind: string): void {
+  if (!UUID.test(id)) throw new ApiError(404, `"${id}" is not the whole id of a ${kind}. Check the link.`);
+}
+
 const ROW_FIELDS = ["thread_id", "status", "created_at", "updated_at", "metadata", "error"];
 
 /** Threads with their first and last message and their interrupts, unless a damaged one prevents that. */
@@ -92,6 +97,7 @@ export function useThread(id: string): UseQueryResult<ThreadRow> {
   return useQuery({
     queryKey: ["thread", id],
     queryFn: async () => {
+      checkId(id, "thread");
       const [thread] = (await searchPage<ThreadRow>("/threads/search", { ids: [id], select: ROW_FIELDS })).items;
       if (!thread) throw new ApiError(404, `There is no thread ${id}. It may have been deleted, or have expired.`);
       return thread;

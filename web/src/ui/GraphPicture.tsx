@@ -1,7 +1,7 @@
 import dagre from "@dagrejs/dagre";
 import type { AssistantGraph } from "@langchain/langgraph-sdk";
 import { useQuery } from "@tanstack/react-query";
-import { useId, useMemo, type ReactNode } from "react";
+import { useEffect, useId, useMemo, useRef, type ReactNode } from "react";
 
 import { client } from "../api/client";
 import { clip } from "../lib/format";
@@ -62,11 +62,25 @@ function layOut({ nodes, edges }: AssistantGraph): Layout {
   };
 }
 
+/** Scrolls the picture alone. scrollIntoView would also move a narrow window's page. */
+function reveal(picture: HTMLElement | null): void {
+  const node = picture?.querySelector("[data-state=running], [data-state=paused], [data-state=failed]");
+  if (!picture || !node) return;
+  const [frame, box] = [picture.getBoundingClientRect(), node.getBoundingClientRect()];
+  picture.scrollBy(
+    Math.min(0, box.left - frame.left) || Math.max(0, box.right - frame.right),
+    Math.min(0, box.top - HEIGHT - frame.top) || Math.max(0, box.bottom + HEIGHT - frame.bottom),
+  );
+}
+
 function Drawing({ graph, states }: { graph: AssistantGraph; states?: Map<string, NodeState> }): ReactNode {
   const arrow = useId();
   const { width, height, nodes, edges } = useMemo(() => layOut(graph), [graph]);
+  const picture = useRef<HTMLDivElement>(null);
+  const lit = JSON.stringify([...(states ?? [])]);
+  useEffect(() => reveal(picture.current), [lit]);
   return (
-    <div className="graph" role="group" aria-label="Graph" tabIndex={0}>
+    <div ref={picture} className="graph" role="group" aria-label="Graph" tabIndex={0}>
       <svg viewBox={`0 0 ${width} ${height}`} style={{ maxWidth: width, minWidth: width * 0.7 }}>
         <marker id={arrow} viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto">
           <path d="M0,0L8,4L0,8z" />

@@ -3,18 +3,23 @@ import cronstrue from "cronstrue";
 import type { ReactNode } from "react";
 
 import { request } from "../../api/client";
+import { plural } from "../../lib/format";
 import { Time } from "../../ui/values";
+
+const UNITS = { h: "hour", m: "minute", s: "second" };
+
+function intervalInWords(interval: string): string {
+  if (!/^(\d+(\.\d+)?[hms])+$/.test(interval)) return "";
+  const parts = Array.from(interval.matchAll(/([\d.]+)([hms])/g), ([, number, unit]) =>
+    plural(Number(number), UNITS[unit as keyof typeof UNITS]),
+  );
+  return `Every ${parts.join(" and ").replace(/^1 (\w+)$/, "$1")}`;
+}
 
 /** Empty if the schedule makes no sense. */
 export function inWords(schedule: string): string {
   const [first, ...rest] = schedule.trim().split(/\s+/);
-  if (first === "@every")
-    return rest.length > 0
-      ? `Every ${rest
-          .join("")
-          .replace(/([a-z]+)/g, " $1 ")
-          .trim()}`
-      : "";
+  if (first === "@every") return intervalInWords(rest.join(""));
   try {
     // The server takes either day field to be enough when both are restricted.
     return cronstrue.toString(schedule, { use24HourTimeFormat: true, logicalAndDayFields: false });

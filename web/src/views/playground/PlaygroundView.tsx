@@ -5,7 +5,7 @@ import { Link } from "wouter";
 
 import { client, threadPath } from "../../api/client";
 import { refreshAll, searchRuns, useAssistants, useHeadState, useSchemas, useThread } from "../../api/queries";
-import { isActive, type Durability, type RunOptions } from "../../api/runs";
+import { breakpointsOf, isActive, lastRun, type Durability, type RunOptions } from "../../api/runs";
 import { duration } from "../../lib/format";
 import { isEmpty, parseObjectField, pretty, type JsonObject } from "../../lib/json";
 import { messagesIn } from "../../lib/messages";
@@ -17,11 +17,11 @@ import { AssistantSelect, Field, fieldText, JsonInput } from "../../ui/fields";
 import { GraphPicture } from "../../ui/GraphPicture";
 import { Json } from "../../ui/Json";
 import { View } from "../../ui/layout";
-import { Empty, ErrorNotice, Loaded, Loading, Spinner } from "../../ui/states";
+import { Empty, ErrorNotice, Loaded, Loading, Notice, Spinner } from "../../ui/states";
 import { Badge, type Tone } from "../../ui/values";
 import { Questions } from "../inbox/Questions";
 import { Composer } from "./Composer";
-import { nodeStates, type Task } from "./progress";
+import { nodeStates, standing, type Task } from "./progress";
 import { useLiveRun } from "./useLiveRun";
 
 const DURABILITIES = {
@@ -100,6 +100,9 @@ function Session({ assistant, threadId, settings, onNewThread }: SessionProps): 
     if (!threadId) onNewThread(id);
     await live.start(id, assistant.assistant_id, { ...settings, ...options });
   };
+  const answer = async (options: RunOptions): Promise<void> =>
+    run({ ...breakpointsOf(await lastRun(threadId)), ...options });
+  const failure = status === "error" && !live.error && thread.data?.error;
   const stop = async (): Promise<void> => {
     const { items } = await searchRuns({ thread_id: threadId });
     for (const { run_id } of items.filter(({ status }) => isActive(status)))
@@ -115,10 +118,15 @@ function Session({ assistant, threadId, settings, onNewThread }: SessionProps): 
           assistant={assistant}
         />
         <ErrorNotice error={live.error ?? thread.error ?? head.error} />
+        {failure && (
+          <Notice tone="bad">
+            {failure.error}: {failure.message}
+          </Notice>
+        )}
         {status === "interrupted" && isSettled && (
           <section className="questions stack" aria-label="Waiting for you">
             <h2>Waiting for you</h2>
-            <Questions interrupts={head.data.interrupts} onRun={run} />
+            <Questions interrupts={head.data.interrupts} onRun={answer} />
           </section>
         )}
         {schemas.isPending ? (
@@ -140,7 +148,10 @@ function Session({ assistant, threadId, settings, onNewThread }: SessionProps): 
             {threadId && <Link href={threadPath(threadId)}>Open the thread</Link>}
           </div>
         </header>
-        <GraphPicture assistantId={assistant.assistant_id} states={nodeStates(live.tasks)} />
+        <GraphPicture
+          assistantId={assistant.assistant_id}
+          states={live.runId ? nodeStates(live.tasks) : standing(status, head.data)}
+        />
         {live.tasks.length > 0 && <Tasks tasks={live.tasks} />}
       </aside>
     </>

@@ -1,4 +1,5 @@
 // What is known of a run from the events that it has streamed so far.
+import type { State, ThreadRow } from "../../api/types";
 import { asText, isEmpty, isObject, type JsonObject } from "../../lib/json";
 import { messagesIn, textOf } from "../../lib/messages";
 import type { NodeState } from "../../ui/GraphPicture";
@@ -63,6 +64,17 @@ export function advance(progress: Progress, { event, data }: { event: string; da
     default:
       return progress;
   }
+}
+
+const NEXT_NODES: Partial<Record<ThreadRow["status"], NodeState>> = { busy: "running", interrupted: "paused" };
+
+/** Where a thread stands, for when its run was not streamed here. */
+export function standing(status: ThreadRow["status"] | undefined, head: State | undefined): Map<string, NodeState> {
+  const state = status && NEXT_NODES[status];
+  if (state) return new Map(head?.next.map((node) => [node, state]));
+  return new Map(
+    status === "error" ? head?.tasks.filter(({ error }) => error).map(({ name }) => [name, "failed"]) : [],
+  );
 }
 
 /** The latest state of each node. Of tasks that run side by side, one that is running or has failed counts. */

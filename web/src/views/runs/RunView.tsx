@@ -3,7 +3,7 @@ import type { ReactNode } from "react";
 import { Link } from "wouter";
 
 import { ApiError, client, threadPath } from "../../api/client";
-import { QUICK_POLL, searchRuns, useAssistantName, useWhoami } from "../../api/queries";
+import { checkId, QUICK_POLL, searchRuns, useAssistantName, useWhoami } from "../../api/queries";
 import { isActive } from "../../api/runs";
 import type { RunReport } from "../../api/types";
 import { duration, moment, NONE, secondsBetween, shortId } from "../../lib/format";
@@ -116,6 +116,7 @@ export function RunView({ id }: { id: string }): ReactNode {
   const query = useQuery({
     queryKey: ["run", id],
     queryFn: async () => {
+      checkId(id, "run");
       const [run] = (await searchRuns({ run_id: id })).items;
       if (!run)
         throw new ApiError(404, `There is no run ${id}. It may have been rolled back, or deleted with its thread.`);

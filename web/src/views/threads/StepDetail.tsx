@@ -15,7 +15,7 @@ import { Loading, Notice } from "../../ui/states";
 import { toast } from "../../ui/Toasts";
 import { Facts, Id, IdLink } from "../../ui/values";
 import { RestoreButton } from "./integrity";
-import type { Step } from "./steps";
+import { nodeList, type Step } from "./steps";
 import { useStateAt } from "./useSteps";
 
 const NOTHING = {};
@@ -52,7 +52,7 @@ function Provenance({ step, state }: { step: Step; state: State | undefined }): 
           .filter(Boolean)
           .join(" · "),
         Restored: restore && `${moment(asText(restore.at))}, on ${asText(restore.reason)}`,
-        Next: state?.next.join(", "),
+        Next: nodeList(state?.next),
       }}
     />
   );
@@ -99,7 +99,7 @@ export function StepDetail({ thread, namespace, step, state }: StepDetailProps):
             icon={GitFork}
             disabled={isBusy}
             question="Run again from this checkpoint?"
-            consequence={`The graph goes on with ${after?.next.join(", ")}, on a fork that becomes the thread's head. No checkpoint is deleted, but whatever those nodes do outside the graph happens again.`}
+            consequence={`The graph goes on with ${nodeList(after?.next)}, on a fork that becomes the thread's head. No checkpoint is deleted, but whatever those nodes do outside the graph happens again.`}
             confirm="Run"
             harmless
             onConfirm={runAgain}

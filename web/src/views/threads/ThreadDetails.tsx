@@ -29,7 +29,7 @@ export function ThreadDetails({ thread }: { thread: ThreadRow }): ReactNode {
           Updated: moment(thread.updated_at),
           TTL: expiry.data === undefined ? expiry.error?.message : describeExpiry(expiry.data),
           Stored: storage
-            ? `${bytes(storage.total_bytes)} in ${plural(storage.checkpoints.count, "checkpoint")}`
+            ? `${bytes(storage.total_bytes)} in ${plural(storage.checkpoints.count, "checkpoint")}, subgraphs included`
             : error?.message,
           "Without deltas":
             storage && bytes(storage.total_bytes - storage.channel_values.bytes + storage.channel_values.content_bytes),

@@ -21,14 +21,19 @@ const SOURCES = new Map([
   ["fork", "Fork"],
 ]);
 
-function labelOf({ source, damage }: Outline, parent: Outline | undefined): string {
-  if (damage && !source) return "Unreadable";
-  const nodes = (parent?.next ?? []).map((node) => (node === "__start__" ? "Start" : node));
+/** Names each node once, however many tasks it has. */
+export function nodeList(tasks: string[] = []): string {
+  const nodes = tasks.map((node) => (node === "__start__" ? "Start" : node));
   const named = [...new Set(nodes)].map((node) => {
     const times = nodes.filter((other) => other === node).length;
     return times > 1 ? `${node} ×${times}` : node;
   });
-  return SOURCES.get(source ?? "") ?? (named.join(", ") || "Step");
+  return named.join(", ");
+}
+
+function labelOf({ source, damage }: Outline, parent: Outline | undefined): string {
+  if (damage && !source) return "Unreadable";
+  return SOURCES.get(source ?? "") ?? (nodeList(parent?.next) || "Step");
 }
 
 /** A step that follows a pause began when its run did, not when its parent was stored. */
