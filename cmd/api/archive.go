@@ -116,7 +116,7 @@ type importCommand struct {
 }
 
 func (c *importCommand) Run(signals signals) (err error) {
-	if c.sourceFlags.given() {
+	if c.given() {
 		return c.fromSource(signals.stop)
 	}
 	in := os.Stdin
