@@ -22,10 +22,19 @@ func (c *Cron) actFor(caller auth.Caller, request Request) {
 	}
 }
 
-// caller has no filters: those of its actor were applied when the cron was made.
+// caller has no filter of a custom handler: those were applied when the cron was made.
+// Under built-in auth, an admin may since have handed the cron or its thread to another owner.
 func (c Cron) caller() auth.Caller {
 	caller := auth.Caller{Identity: c.UserID}
 	_ = json.Unmarshal(c.Payload[actorKey], &caller.Actor)
+	if caller.Actor.Owner == "" {
+		return caller
+	}
+	if owner := c.Metadata.Text(auth.OwnerKey); owner != "" && owner != caller.Actor.Owner {
+		caller = auth.Caller{Identity: owner, Actor: auth.Named(owner)}
+		caller.Actor.Owner = owner
+	}
+	caller.Threads = auth.Filter{{Contains: jsonx.Object{auth.OwnerKey: jsonx.Encode(caller.Actor.Owner)}}}
 	return caller
 }
 

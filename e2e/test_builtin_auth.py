@@ -175,6 +175,21 @@ def test_a_crons_runs_are_its_owners(alice, bob, root):
     assert alice.threads.count(metadata={"cron_id": cron["cron_id"]}) == 0
 
 
+def test_a_cron_works_for_its_present_owner_and_only_on_that_ones_thread(alice, bob, root):
+    thread = alice.threads.create()["thread_id"]
+    options = {"schedule": "* * * * * *", "enabled": False, "input": {"do": "whoami"}}
+    cron = alice.crons.create_for_thread(thread, "agent", **options)["cron_id"]
+    root.threads.update(thread, metadata={"owner": "bob"})
+    alice.crons.update(cron, enabled=True)
+    assert "not found" in eventually(lambda: alice.crons.search(thread_id=thread)[0]["last_skip"])["reason"]
+    assert bob.runs.list(thread) == []
+
+    root.crons.update(cron, metadata={"owner": "bob"})
+    result = eventually(lambda: (bob.threads.get(thread)["values"] or {}).get("result"))
+    bob.threads.delete(thread)
+    assert result == ["bob", [], True, "bob", "bob"]
+
+
 def test_a_client_without_a_url_acts_as_the_runs_user(server, alice, bob):
     hers, his = (client.threads.create()["thread_id"] for client in (alice, bob))
     for found in do(bob, "threads"):
