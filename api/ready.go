@@ -21,15 +21,15 @@ type Dependency struct {
 	Optional bool
 }
 
-// Readiness says whether the replica should be sent requests.
-type Readiness struct {
+// readiness says whether the replica should be sent requests.
+type readiness struct {
 	OK       bool                     `json:"ok"`
 	Draining bool                     `json:"draining"`
-	Services map[string]ServiceHealth `json:"services"`
+	Services map[string]serviceHealth `json:"services"`
 }
 
-// ServiceHealth is the outcome of checking one Dependency.
-type ServiceHealth struct {
+// serviceHealth is the outcome of checking one Dependency.
+type serviceHealth struct {
 	OK        bool    `json:"ok"`
 	Required  bool    `json:"required"`
 	LatencyMS float64 `json:"latency_ms"`
@@ -39,47 +39,47 @@ type ServiceHealth struct {
 // @Summary Check each dependency
 // @ID getReadiness
 // @Tags System
-// @Success 200 {object} Readiness "It is ready"
-// @Failure 503 {object} Readiness "It should be sent no requests"
+// @Success 200 {object} readiness "It is ready"
+// @Failure 503 {object} readiness "It should be sent no requests"
 // @x-public true
 // @Router /ready [get]
 func (s *Server) ready(w http.ResponseWriter, r *http.Request) error {
-	readiness, status := s.readiness(r.Context()), http.StatusOK
-	if !readiness.OK {
+	found, status := s.readiness(r.Context()), http.StatusOK
+	if !found.OK {
 		status = http.StatusServiceUnavailable
 	}
-	write(w, status, jsonx.Encode(readiness))
+	write(w, status, jsonx.Encode(found))
 	return nil
 }
 
 // readiness lets callers share a check that is under way, because anyone may ask for one.
-func (s *Server) readiness(ctx context.Context) Readiness {
+func (s *Server) readiness(ctx context.Context) readiness {
 	shared, _, _ := s.probes.Do("readiness", func() (any, error) { return s.checkAll(context.WithoutCancel(ctx)), nil })
-	return shared.(Readiness)
+	return shared.(readiness)
 }
 
-func (s *Server) checkAll(ctx context.Context) Readiness {
+func (s *Server) checkAll(ctx context.Context) readiness {
 	ctx, cancel := context.WithTimeout(ctx, checkPatience)
 	defer cancel()
-	found := make([]ServiceHealth, len(s.options.Dependencies))
+	found := make([]serviceHealth, len(s.options.Dependencies))
 	var wg sync.WaitGroup
 	for i, dependency := range s.options.Dependencies {
 		wg.Go(func() { found[i] = dependency.health(ctx) })
 	}
 	wg.Wait()
 	draining := s.options.Runner.Draining()
-	readiness := Readiness{OK: !draining, Draining: draining, Services: map[string]ServiceHealth{}}
+	all := readiness{OK: !draining, Draining: draining, Services: map[string]serviceHealth{}}
 	for i, health := range found {
-		readiness.Services[s.options.Dependencies[i].Name] = health
-		readiness.OK = readiness.OK && (health.OK || !health.Required)
+		all.Services[s.options.Dependencies[i].Name] = health
+		all.OK = all.OK && (health.OK || !health.Required)
 	}
-	return readiness
+	return all
 }
 
-func (d Dependency) health(ctx context.Context) ServiceHealth {
+func (d Dependency) health(ctx context.Context) serviceHealth {
 	began := time.Now()
 	err := d.Check(ctx)
-	health := ServiceHealth{OK: err == nil, Required: !d.Optional, LatencyMS: milliseconds(time.Since(began))}
+	health := serviceHealth{OK: err == nil, Required: !d.Optional, LatencyMS: milliseconds(time.Since(began))}
 	if err != nil {
 		// The cause names hosts and users, which are not for strangers.
 		health.Error = "it is not working; the server's log has the cause"

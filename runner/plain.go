@@ -22,8 +22,8 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
-// Latest stands for the newest checkpoint where an id is asked for.
-const Latest = "latest"
+// latestID stands for the newest checkpoint where an id is asked for.
+const latestID = "latest"
 
 const longestCheckpointID = 200
 
@@ -49,9 +49,9 @@ type NewCheckpoint struct {
 
 // Check implements decode.Checker.
 func (n *NewCheckpoint) Check() error {
-	if id := n.ID; id != nil && (strings.Trim(*id, ".") == "" || *id == Latest || len(*id) > longestCheckpointID ||
+	if id := n.ID; id != nil && (strings.Trim(*id, ".") == "" || *id == latestID || len(*id) > longestCheckpointID ||
 		!utf8.ValidString(*id) || strings.ContainsFunc(*id, unicode.IsControl)) {
-		return fmt.Errorf("checkpoint_id: expected 1 to %d bytes of text, without control characters, other than %q and dots alone", longestCheckpointID, Latest)
+		return fmt.Errorf("checkpoint_id: expected 1 to %d bytes of text, without control characters, other than %q and dots alone", longestCheckpointID, latestID)
 	}
 	if n.ParentID != nil && *n.ParentID == "" {
 		return errors.New("parent_checkpoint_id: expected an id, or null for a thread's first checkpoint")
@@ -236,7 +236,7 @@ func (r *Runner) plainStateAt(ctx context.Context, thread resources.Thread, at r
 // Checkpoint returns one of a thread's root checkpoints, whoever stored it.
 func (r *Runner) Checkpoint(ctx context.Context, thread resources.Thread, id string) (PlainCheckpoint, error) {
 	var at resources.Coordinates
-	if id != Latest {
+	if id != latestID {
 		at.ID = id
 	}
 	var state resources.State
