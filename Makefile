@@ -2,7 +2,8 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-typescript test-apps test-import test-mongo chaos fuzz-api compat bench bench-scale bench-features measure lint
+.PHONY: help build generate web run test test-long test-mongo chaos fuzz-api compat
+.PHONY: measure bench bench-scale bench-features lint lint-go lint-python lint-js lint-docker
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -25,17 +26,11 @@ test: ## Run the Go tests and the end-to-end tests
 	@scripts/install compiler
 	scripts/with-services sh -c 'go test -race ./... && pytest e2e -n 3'
 
+test-long: ## Run the end-to-end tests that take too long for make test
+	scripts/with-services pytest e2e -n 3 -m long --ignore e2e/chaos --ignore e2e/test_schemathesis.py
+
 test-mongo: ## Run the end-to-end tests with the checkpoints in MongoDB
-	CAIRN_TEST_BACKEND=mongo scripts/with-services sh -c 'pytest e2e -n 3 && pytest e2e/test_mongo.py -m long'
-
-test-typescript: ## Run every end-to-end case on TypeScript, the long ones too
-	scripts/with-services pytest e2e --ignore e2e/chaos -k 'js or typescript' -m 'long or not long' -n 2
-
-test-apps: ## Run every case of custom routes, MCP and deepagents, the long ones too
-	scripts/with-services pytest e2e/test_custom_routes.py e2e/test_mcp.py e2e/test_deep_agent.py -m 'long or not long' -s
-
-test-import: ## Run every case of importing from another deployment, the long ones too
-	scripts/with-services pytest e2e/test_import_database.py e2e/test_import_server.py -m 'long or not long'
+	CAIRN_TEST_BACKEND=mongo scripts/with-services pytest e2e -n 3
 
 chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s
@@ -61,10 +56,18 @@ compat: ## Compare Cairn's answers with those of the official dev servers
 	scripts/with-services sh -c 'cd e2e && python -m compat $(ARGS)'
 
 lint: ## Check the Go, Python and TypeScript source
-	@scripts/install golangci-lint python node-modules worker-modules web-modules chat-modules
+	@$(MAKE) --no-print-directory -j 3 lint-go lint-python lint-js lint-docker
+
+# With the flags of the build, whose compiled packages it then shares.
+lint-go: export CGO_ENABLED := 0
+lint-go: export GOFLAGS += -trimpath
+lint-go:
+	@scripts/install golangci-lint
 	.tools/bin/golangci-lint run
 	cd openapi/generate && ../../.tools/bin/golangci-lint run && go run . -check
-	scripts/lint-docker
+
+lint-python:
+	@scripts/install python
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy --strict workers/python/cairn_worker
@@ -72,7 +75,13 @@ lint: ## Check the Go, Python and TypeScript source
 	for example in examples/*/; do \
 		[ -z "$$(find "$$example" -name node_modules -prune -o -name "*.py" -print)" ] || $(VENV)/mypy --strict "$$example" || exit; \
 	done
+
+lint-js:
+	@scripts/install node-modules worker-modules web-modules chat-modules
 	npm --prefix e2e/js run lint
 	npm --prefix web run lint
 	npm --prefix examples/chat run lint
 	npm --prefix workers/js run lint
+
+lint-docker:
+	scripts/lint-docker
