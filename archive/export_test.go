@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -86,11 +87,11 @@ func (d *deployment) contents() (found []string) {
 		d.ok(err)
 		tuples, err := d.Saver.Reader(thread.Key).List(d.Context(), checkpoints.Query{})
 		d.ok(err)
-		text := state.Summary().Checkpoint.ID + ":"
+		var history strings.Builder
 		for _, tuple := range tuples {
-			text += tuple.ID
+			history.WriteString(tuple.ID)
 		}
-		found = append(found, text)
+		found = append(found, state.Summary().Checkpoint.ID+":"+history.String())
 	}
 	return found
 }

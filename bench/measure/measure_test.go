@@ -49,12 +49,12 @@ func TestWrongAnswersFailEveryWorkload(t *testing.T) {
 
 func TestReadEvents(t *testing.T) {
 	events, err := readEvents(strings.NewReader(": ping\r\n\r\nevent: a\r\ndata: 1\r\ndata: 2\r\n\r\nevent:b\ndata:3\n\ndata: cut"), time.Now())
-	var got string
+	var got strings.Builder
 	for _, e := range events {
-		got += fmt.Sprintf("%s=%s;", e.name, e.data)
+		fmt.Fprintf(&got, "%s=%s;", e.name, e.data)
 	}
-	if want := "a=1\n2;b=3;"; err != nil || got != want {
-		t.Errorf("got %q, %v; want %q", got, err, want)
+	if want := "a=1\n2;b=3;"; err != nil || got.String() != want {
+		t.Errorf("got %q, %v; want %q", got.String(), err, want)
 	}
 }
 
