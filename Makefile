@@ -2,7 +2,7 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-long test-mongo chaos fuzz-api compat
+.PHONY: help build generate web run test test-suites test-long test-mongo chaos fuzz-api compat
 .PHONY: measure bench bench-scale bench-features lint lint-go lint-python lint-js lint-docker
 
 help: ## List the targets
@@ -24,13 +24,19 @@ run: build ## Serve the quickstart (PORT=8123)
 
 test: ## Run the Go tests and the end-to-end tests
 	@scripts/install compiler
-	scripts/with-services sh -c 'go test -race ./... && pytest e2e -n 3'
+	scripts/with-services $(MAKE) --no-print-directory test-suites
+
+# The race detector makes the bulky storage tests ten times as slow, so -short leaves them to the second line.
+test-suites:
+	go test -race -short ./...
+	CGO_ENABLED=0 go test -trimpath -run Conformance ./checkpoints/...
+	pytest e2e -n 4
 
 test-long: ## Run the end-to-end tests that take too long for make test
-	scripts/with-services pytest e2e -n 3 -m long --ignore e2e/chaos --ignore e2e/test_schemathesis.py
+	scripts/with-services pytest e2e -n 4 -m long --ignore e2e/chaos --ignore e2e/test_schemathesis.py
 
 test-mongo: ## Run the end-to-end tests with the checkpoints in MongoDB
-	CAIRN_TEST_BACKEND=mongo scripts/with-services pytest e2e -n 3
+	CAIRN_TEST_BACKEND=mongo scripts/with-services pytest e2e -n 4
 
 chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s

@@ -1,6 +1,7 @@
 """Starts the built binary as a user would, and gives tests the official clients for it."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -141,6 +142,11 @@ class Server:
     @property
     def log(self):
         return self._log.read_text(errors="replace")
+
+    def logged(self, message):
+        """The records of a JSON log that have this message."""
+        # Not splitlines, which also breaks at characters that JSON leaves unescaped.
+        return [json.loads(line) for line in self.log.split("\n") if f'"msg":"{message}"' in line]
 
     def kill(self):
         self.process.kill()

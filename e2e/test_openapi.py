@@ -33,7 +33,7 @@ def documented(route):
 
 
 def test_it_has_the_routers_routes_and_no_others(server):
-    lines = [json.loads(line) for line in server.log.splitlines() if '"msg":"route"' in line]
+    lines = server.logged("route")
     served = contract.operations(ok(server.http.get("/openapi.json")))
     assert set(served) == {documented(f"{line['method']} {line['pattern']}") for line in lines}, "see docs/openapi.md"
     assert served == contract.operations()

@@ -153,7 +153,9 @@ def test_a_growing_state_is_stored_as_deltas(server):
 
 def test_the_go_example_is_killed_and_resumes(server, tmp_path):
     binary, thread, tasks = tmp_path / "go-agent", str(uuid.uuid4()), [f"task number {n}" for n in range(40)]
-    subprocess.run(["go", "build", "-o", binary, "./examples/go-agent"], cwd=ROOT, check=True)
+    # With the flags of `make build`, whose compiled packages it then shares.
+    build = ["env", "CGO_ENABLED=0", "go", "build", "-trimpath", "-o", binary, "./examples/go-agent"]
+    subprocess.run(build, cwd=ROOT, check=True)
     command = [binary, "-url", server.url, "-thread", thread]
     with subprocess.Popen([*command, "-pace", "300ms", *tasks], stdout=subprocess.PIPE, text=True) as first:
         assert [first.stdout.readline() for _ in range(2)] == ["step 1 is stored\n", "step 2 is stored\n"]

@@ -103,7 +103,7 @@ def is_what_bob_gets(case, text):
 
 
 def test_every_route_has_a_case(server):
-    lines = [json.loads(line) for line in server.log.splitlines() if '"msg":"route"' in line]
+    lines = server.logged("route")
     assert {f"{line['method']} {line['pattern']}" for line in lines} == set(CASES), "see route_cases.py"
 
 

@@ -4,7 +4,6 @@ Made-up input cannot make the server contact anything: the project disables webh
 only answers.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -48,7 +47,7 @@ def fuzz(folder, *, phases, examples, env):
         print(result.stdout)
         assert result.returncode == 0, result.stdout + result.stderr
         assert server.http.get("/ready").is_success
-        lines = [json.loads(line) for line in server.log.splitlines() if '"msg":"request"' in line]
+        lines = server.logged("request")
     return {contract.route_of(line["method"], line["path"]) for line in lines if line["status"] < 300}
 
 

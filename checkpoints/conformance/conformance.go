@@ -54,16 +54,26 @@ func Run(t *testing.T, open func(testing.TB) Fixture) {
 		"LostRunsAreNoticed":             lostRunsAreNoticed,
 		"RestoredThreadCanRollBack":      restoredThreadCanRollBack,
 		"AlteredSequenceIsPassed":        headWithAnAlteredSequenceIsPassed,
-		"GrowthIsLinear":                 growthIsLinear,
+		"GrowthIsLinear":                 bulky(growthIsLinear),
 		"ChainsOfTinyDeltasStayBounded":  chainsOfTinyDeltasStayBounded,
 		"IdenticalContentIsStoredOnce":   identicalContentIsStoredOnce,
 		"SampleOfFormatOneStillOpens":    sampleStillOpens,
-		"ChatOfTwoHundredTurnsFitsIn3MB": chatFitsBudget,
+		"ChatOfTwoHundredTurnsFitsIn3MB": bulky(chatFitsBudget),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(newThread(t, open(t)))
 		})
+	}
+}
+
+// bulky marks a test that stores much and has no race to show.
+func bulky(test func(*thread)) func(*thread) {
+	return func(t *thread) {
+		if testing.Short() {
+			t.Skip("left to the run without -short")
+		}
+		test(t)
 	}
 }
 

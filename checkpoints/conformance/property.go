@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"testing"
 
 	"github.com/google/uuid"
 
@@ -17,6 +18,9 @@ import (
 func matchesModel(t *thread) {
 	seeds, err := strconv.ParseUint(cmp.Or(os.Getenv("CAIRN_TEST_SEEDS"), "6"), 10, 31)
 	t.ok(err)
+	if testing.Short() {
+		seeds = 1
+	}
 	for seed := range seeds {
 		t.sub(fmt.Sprint("seed ", seed), int64(seed+1)*1000, func(t *thread) {
 			t.random = seeded(seed)
