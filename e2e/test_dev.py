@@ -67,6 +67,7 @@ def test_edits_are_loaded_and_a_broken_one_is_explained(server):
     assert [message["content"] for message in messages] == ["hi", "one!", "hi", "two;"]
 
 
+@pytest.mark.long
 def test_an_environment_is_made_from_dependencies(serve, tmp_path):
     # A wheel that lends the new environment the tests' own packages, so that nothing is downloaded.
     info = "lender-1.dist-info"

@@ -166,6 +166,7 @@ def test_a_run_whose_input_was_altered_fails_alone(server):
     server.client.threads.delete(threads[0])
 
 
+@pytest.mark.long
 def test_the_life_of_a_key(serve, nobody):
     server = serve("portable", env=SETTINGS)
     secret = Secret(server, nobody)

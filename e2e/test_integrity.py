@@ -85,7 +85,17 @@ def victims(server, thread, target):
     return [delta if target == "value" else next(value for value in values if value.seq == delta.base), rendered]
 
 
-@pytest.mark.parametrize("harm", [flip, truncate, remove, swap])
+@pytest.mark.parametrize(
+    ("either", "harm"),
+    [
+        *(("postgres", harm) for harm in (flip, truncate, remove, swap)),
+        ("mongo", flip),
+        # The Go conformance suite does these to MongoDB too.
+        *(pytest.param("mongo", harm, marks=pytest.mark.long) for harm in (truncate, remove, swap)),
+    ],
+    indirect=["either"],
+    scope="module",
+)
 @pytest.mark.parametrize("target", ["checkpoint", "writes", "value", "base", "ledger"])
 def test_damage_is_found_never_served_and_restored(either, target, harm):
     server, thread = either, paid_thread(either, 1, 2, 3)

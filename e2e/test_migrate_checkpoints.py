@@ -93,6 +93,7 @@ def test_checkpoints_move_there_and_back(server, tmp_path):
     assert len(talk(server, threads[0], tmp_path)) == 12
 
 
+@pytest.mark.long
 def test_a_move_waits_for_runs_and_can_be_stopped_given_up_and_resumed(server, tmp_path):
     job, queued = Job(tmp_path), Job(tmp_path, held=False)
     run = job.create(server)

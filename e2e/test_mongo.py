@@ -68,6 +68,7 @@ def test_checkpoints_go_to_mongodb_alone(server, tmp_path):
     }
 
 
+@pytest.mark.long
 def test_a_state_of_20_megabytes_pauses_and_resumes(serve, tmp_path):
     write_project(tmp_path, checkpointer={"backend": "mongo"})
     (tmp_path / "agent.py").write_text(APPROVAL)
@@ -88,7 +89,7 @@ def killed(mongo):
         mongo.start()
 
 
-@pytest.mark.parametrize("outage", [killed, frozen])
+@pytest.mark.parametrize("outage", [killed, pytest.param(frozen, marks=pytest.mark.long)])
 def test_an_outage_refuses_what_needs_mongodb_and_loses_nothing(mongo, server, tmp_path, outage):
     http = server.http
     (thread, log), (doomed, _) = finished_thread(server, tmp_path), finished_thread(server, tmp_path)

@@ -204,7 +204,7 @@ def readings(server, thread):
     ]
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in range(4, 60))])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.long) for n in range(2, 60))])
 def test_prunes_and_copies_never_change_what_a_checkpoint_reads_as(server, seed):
     """One thread is pruned and replaced by its copies, while a control gets the same runs and forks."""
     rng, client = random.Random(seed), server.client

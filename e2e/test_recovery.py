@@ -82,7 +82,7 @@ CONVERSATIONS = {
     ),
 }
 # A case for each rule of recovery, and for each way in which the Node worker keeps one.
-ALWAYS_IN_JS = {
+ALWAYS = {
     ("resume and update", "nested", "async"),
     ("two questions in a node", "root", "async"),
     ("interrupt_before", "root", "async"),
@@ -91,12 +91,17 @@ ALWAYS_IN_JS = {
     ("old checkpoint", "root", "async"),
     ("delta channel", "root", "async"),
 }
+# In Python, `make test` also has every conversation in each place and each durability, though not in each pair.
+OFTEN = {("root", "async"), ("nested", "exit")}
 
 
 def marked(*case):
+    marks = []
     if case[0] == "tasks":
-        return pytest.param(case, marks=pytest.mark.python_only("there, a task's bare answer goes to its caller too"))
-    return pytest.param(case, marks=() if case in ALWAYS_IN_JS else pytest.mark.long_twin)
+        marks.append(pytest.mark.python_only("there, a task's bare answer goes to its caller too"))
+    if case not in ALWAYS:
+        marks.append(pytest.mark.long_twin if case[1:] in OFTEN else pytest.mark.long)
+    return pytest.param(case, marks=marks)
 
 
 CASES = [

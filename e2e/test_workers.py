@@ -50,6 +50,7 @@ def finish(thread, run):
 
 
 @pytest.mark.python_only("it tests the pool alone")
+@pytest.mark.long
 def test_a_worker_that_hangs_while_it_loads_is_given_up(strict):
     (strict.probes / "hang once").touch()
     kill_workers(strict)
@@ -82,6 +83,7 @@ def test_a_dead_workers_runs_repeat_what_their_durability_says(server):
     assert queued_on.join(queued)["log"] == ["a", "b", "c", "queued", "a", "b", "c"]
 
 
+@pytest.mark.long_twin
 def test_a_dead_servers_runs_resume_unless_they_were_cancelled(server):
     (kept, run), (stopped, interrupted), (undone, rolled_back) = (server.holding(durability="sync") for _ in range(3))
     workers = server.worker_pids()
@@ -133,6 +135,7 @@ def test_a_run_that_kills_its_workers_takes_no_other_with_it(strict):
     assert finish(neighbour, run)["log"] == WHOLE
 
 
+@pytest.mark.long_twin
 def test_sigterm_drains_and_then_hands_over_for_free(strict):
     draining, drained = strict.holding()
     outlasting = [strict.holding(durability=durability) for durability in ("sync", "async", "exit")]

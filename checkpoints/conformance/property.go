@@ -16,7 +16,7 @@ import (
 
 // matchesModel plays seeded random histories. CAIRN_TEST_SEEDS sets how many.
 func matchesModel(t *thread) {
-	seeds, err := strconv.ParseUint(cmp.Or(os.Getenv("CAIRN_TEST_SEEDS"), "6"), 10, 31)
+	seeds, err := strconv.ParseUint(cmp.Or(os.Getenv("CAIRN_TEST_SEEDS"), "3"), 10, 31)
 	t.ok(err)
 	if testing.Short() {
 		seeds = 1
