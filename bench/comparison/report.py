@@ -27,7 +27,7 @@ def cell(results: Results, figure: t.Figure, server: str) -> str:
     value, failed = figure.of(results, server), results.errors(server, figure.workload)
     if value is None:
         return "failed" if failed else ""
-    return rounded(value) + (" †" if failed else "")
+    return rounded(value) + (" (failed at times)" if failed else "")
 
 
 def figures_table(results: Results, figures: Sequence[t.Figure], servers: Sequence[str]) -> str:
@@ -62,7 +62,7 @@ def failures(results: Results) -> str:
                 cause = " ".join(errors[0].replace("`", "'").split())[:160]
                 rounds = f"{len(errors)} of {len(results.of(server, workload))} rounds"
                 lines.append(f"- {contender.label} failed `{workload}` in {rounds}: `{cause}`")
-    return "\n".join(["A figure with † is of the rounds that passed.\n", *lines]) if lines else ""
+    return "\n".join(lines)
 
 
 def conditions(results: Results) -> str:
