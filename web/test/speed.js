@@ -18,14 +18,20 @@ function noteOpening() {
 
 /** Runs in the page. It scrolls by so many pixels in each frame, and returns how long they took and how far it got. */
 async function scroll(element, pixels) {
-  const [frames, start] = [[], element.scrollTop];
+  const frames = [];
+  let moved = 0;
   for (let last = await new Promise(requestAnimationFrame); frames.length < 300;) {
+    // A row's place on the screen, since scrollTop also changes as the rows above are measured.
+    const rows = element.querySelectorAll(".virtual > *");
+    const row = rows[Math.floor(rows.length / 2)];
+    const before = row.getBoundingClientRect().top;
     element.scrollBy(0, pixels);
     const now = await new Promise(requestAnimationFrame);
+    moved += before - row.getBoundingClientRect().top;
     frames.push(now - last);
     last = now;
   }
-  return { frames, moved: Math.abs(element.scrollTop - start) };
+  return { frames, moved };
 }
 
 /** The processor time of the page's main thread, which depends less than the clock on what else the machine does. */
@@ -59,7 +65,7 @@ try {
   ]) {
     const before = await threadTime(session);
     const { frames, moved } = await page.locator(`.${name}`).evaluate(scroll, pixels);
-    assert.ok(moved > 10_000, `the ${name} moved by only ${moved} pixels`);
+    assert.ok(Math.abs(moved / (pixels * frames.length) - 1) < 0.05, `the ${name} moved by ${moved} pixels`);
     measured[`a frame of the ${name}`] = frames;
     measured[`a frame of the ${name}, mean processor time`] = [((await threadTime(session)) - before) / frames.length];
   }
