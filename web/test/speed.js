@@ -16,22 +16,32 @@ function noteOpening() {
   look();
 }
 
-/** Runs in the page. It scrolls by so many pixels in each frame, and returns how long they took and how far it got. */
-async function scroll(element, pixels) {
-  const frames = [];
-  let moved = 0;
-  for (let last = await new Promise(requestAnimationFrame); frames.length < 300;) {
-    // A row's place on the screen, since scrollTop also changes as the rows above are measured.
-    const rows = element.querySelectorAll(".virtual > *");
-    const row = rows[Math.floor(rows.length / 2)];
-    const before = row.getBoundingClientRect().top;
-    element.scrollBy(0, pixels);
-    const now = await new Promise(requestAnimationFrame);
-    moved += before - row.getBoundingClientRect().top;
-    frames.push(now - last);
-    last = now;
-  }
-  return { frames, moved };
+/** Runs in the page. From now on it notes how long each frame takes, and how far the rows move on the screen. */
+function watchFrames(element) {
+  const seen = { frames: [], moved: 0, isOver: false };
+  const watch = async () => {
+    for (let last = await new Promise(requestAnimationFrame); !seen.isOver;) {
+      // Not scrollTop, which also changes as the rows above are measured.
+      const rows = element.querySelectorAll(".virtual > *");
+      const row = rows[Math.floor(rows.length / 2)];
+      const before = row.getBoundingClientRect().top;
+      const now = await new Promise(requestAnimationFrame);
+      if (row.isConnected) seen.moved += row.getBoundingClientRect().top - before;
+      seen.frames.push(now - last);
+      last = now;
+    }
+  };
+  void watch();
+  return seen;
+}
+
+/** Scrolls with the wheel, up if the distance is positive, at 60 pixels a frame. */
+async function scroll(session, locator, yDistance) {
+  const { x, y, width, height } = await locator.boundingBox();
+  const seen = await locator.evaluateHandle(watchFrames);
+  const gesture = { x: x + width / 2, y: y + height / 2, yDistance, speed: 3600, gestureSourceType: "mouse" };
+  await session.send("Input.synthesizeScrollGesture", gesture);
+  return seen.evaluate((found) => Object.assign(found, { isOver: true }));
 }
 
 /** The processor time of the page's main thread, which depends less than the clock on what else the machine does. */
@@ -60,12 +70,12 @@ try {
     await page.settled();
   }
   for (const [name, pixels] of [
-    ["conversation", -60],
-    ["timeline", 60],
+    ["conversation", 18_000],
+    ["timeline", -18_000],
   ]) {
     const before = await threadTime(session);
-    const { frames, moved } = await page.locator(`.${name}`).evaluate(scroll, pixels);
-    assert.ok(Math.abs(moved / (pixels * frames.length) - 1) < 0.05, `the ${name} moved by ${moved} pixels`);
+    const { frames, moved } = await scroll(session, page.locator(`.${name}`), pixels);
+    assert.ok(Math.abs(moved / pixels - 1) < 0.05, `the ${name} moved by ${moved} pixels`);
     measured[`a frame of the ${name}`] = frames;
     measured[`a frame of the ${name}, mean processor time`] = [((await threadTime(session)) - before) / frames.length];
   }
