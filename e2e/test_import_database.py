@@ -222,6 +222,19 @@ def test_a_later_import_takes_what_changed_and_overwrites_no_work(target):
         assert target.client.store.get_item(["later"], "key")["value"] == {"version": 2}
 
 
+def test_graphs_that_share_a_database_are_imported_by_prefix(target):
+    with stock() as source:
+        for name in ("a_%:1", "a_%:2", "ab:1"):
+            source.graph.invoke(say("first"), at(name))
+        desk = import_from(target, source.uri, "--graph", "desk", "--thread-prefix", "a_%")
+        assert (desk.returncode, counts(desk)) == (0, (2, 0, 0, 0)), desk.said
+        assert target.http.get(f"/threads/{new_id('ab:1')}").status_code == 404
+        other = import_from(target, source.uri, "--graph", "other", "--thread-prefix", "ab")
+        assert (other.returncode, counts(other)) == (0, (1, 0, 0, 0)), other.said
+    graphs = [target.client.threads.get(new_id(name))["metadata"]["graph_id"] for name in ("a_%:1", "a_%:2", "ab:1")]
+    assert graphs == ["desk", "desk", "other"]
+
+
 @pytest.mark.long
 def test_an_encrypted_source_needs_its_key(target):
     with stock(serde=EncryptedSerializer.from_pycryptodome_aes(key=OLD_KEY.encode())) as source:
