@@ -68,14 +68,10 @@ func Open(ctx context.Context, uri string) (*Backend, error) {
 		disconnect(client)
 		return nil, fmt.Errorf("connect to MongoDB: %w", err)
 	}
-	database := client.Database(parsed.Database)
-	b := &Backend{
-		database: database, health: watch(pinger),
-		heads: database.Collection("cairn_heads"), records: database.Collection("cairn_records"), owners: database.Collection("cairn_deployment"),
-	}
+	b := &Backend{database: client.Database(parsed.Database), health: watch(pinger)}
 	// An election may be under way.
 	for began := time.Now(); ; {
-		if err = b.makeIndexes(ctx); !outage(err) || ctx.Err() != nil || time.Since(began) > startPatience {
+		if err = b.prepare(ctx); !outage(err) || ctx.Err() != nil || time.Since(began) > startPatience {
 			break
 		}
 		time.Sleep(pingPause)
@@ -85,6 +81,26 @@ func Open(ctx context.Context, uri string) (*Backend, error) {
 		return nil, fmt.Errorf("connect to MongoDB: %w", err)
 	}
 	return b, nil
+}
+
+// prepare opens the collections with a write concern that waits for the disk on this kind of deployment.
+func (b *Backend) prepare(ctx context.Context) error {
+	var hello struct {
+		SetName string `bson:"setName"`
+		Msg     string `bson:"msg"`
+	}
+	if err := b.database.RunCommand(ctx, bson.M{"hello": 1}).Decode(&hello); err != nil {
+		return err
+	}
+	how := options.Collection()
+	if hello.SetName == "" && hello.Msg != "isdbgrid" {
+		// With w=majority, a standalone server answers before its journal is flushed, even with j=true.
+		how.SetWriteConcern(&writeconcern.WriteConcern{W: 1, Journal: new(true)})
+	}
+	b.heads = b.database.Collection("cairn_heads", how)
+	b.records = b.database.Collection("cairn_records", how)
+	b.owners = b.database.Collection("cairn_deployment", how)
+	return b.makeIndexes(ctx)
 }
 
 func (b *Backend) makeIndexes(ctx context.Context) error {
