@@ -29,6 +29,7 @@ from integrity_support import (
     truncate,
     verify,
 )
+from replicas import Job, new_thread
 from retention_support import history
 
 
@@ -298,6 +299,18 @@ def test_a_prune_or_a_copy_does_not_hide_a_missing_head(server):
     assert server.http.post(f"/threads/{thread}/copy", json={"latest_only": True}).is_error
     copy = server.http.post(f"/threads/{thread}/copy").json()["thread_id"]
     assert verify(server, copy)["damage"] == verify(server, thread)["damage"] != []
+
+
+def test_a_record_that_is_lost_during_its_run_is_missed_when_the_run_ends(serve, tmp_path):
+    server, job = serve("replicas"), Job(tmp_path)
+    thread = new_thread(server)
+    run = job.create(server, thread, durability="sync")
+    job.reach_gate()
+    remove(server, victim := records(server, thread, CHECKPOINT)[0])
+    job.release()
+    assert server.http.get(f"{run}/join").json()["log"] == job.log
+    [damage] = verify(server, thread)["damage"]
+    assert (damage["problem"], damage["checkpoint_id"]) == ("missing", victim.checkpoint)
 
 
 def test_the_command_checks_every_thread(serve):

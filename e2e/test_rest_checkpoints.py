@@ -46,13 +46,14 @@ def test_put_get_and_list(server):
     assert (agent.get().status_code, agent.list()) == (404, [])
     odd = {"nul\0": "a\0b\n", "big": 2**80, "none": None, "": {"lc": 1, "type": "secret", "id": ["HOME"]}}
     stored = [
-        agent.put({"kept": "x" * 5000, "dropped": 1}, metadata={"step": 0}),
+        agent.put({"kept": "x" * 5000, "dropped": 1}, metadata={"step": 0, "cairn_version": "forged"}),
         agent.put({"kept": "x" * 5000} | odd, checkpoint_id="z/é ?"),
         agent.put({}, checkpoint_id="a"),
     ]
     assert [one["values"] for one in stored] == [{"kept": "x" * 5000, "dropped": 1}, {"kept": "x" * 5000} | odd, {}]
     assert [one["parent_checkpoint_id"] for one in stored] == [None, stored[0]["checkpoint_id"], "z/é ?"]
-    assert [one["metadata"] for one in stored] == [{"step": 0}, {}, {}]
+    made = {"cairn_version": server.http.get("/info").json()["version"]}
+    assert [one["metadata"] for one in stored] == [{"step": 0} | made, made, made]
     assert [agent.get(one["checkpoint_id"]).json() for one in stored] == stored
     assert agent.get().json() == stored[-1]
     assert agent.list() == stored[::-1]
@@ -87,6 +88,7 @@ def test_a_put_with_an_id_is_safe_to_repeat(server):
     assert server.client.threads.get(agent.thread)["values"] == {"n": 1}
     second = agent.put({"n": 2}, parent_checkpoint_id="one")
     assert server.http.put(f"{agent.path}/one", json=body).json() == first
+    assert server.http.put(f"{agent.path}/one", json=body | {"metadata": {"cairn_version": "0"}}).json() == first
     assert server.http.put(f"{agent.path}/one", json=body | {"values": {"n": 9}}).status_code == 409
     assert agent.list() == [second, first]
 

@@ -77,6 +77,7 @@ func (r *Runner) PutCheckpoint(ctx context.Context, caller auth.Caller, id uuid.
 	if err := checkpoints.RequireRecords(r.options.Saver, "putting a checkpoint"); err != nil {
 		return stored, err
 	}
+	request.Metadata = jsonx.Merge(request.Metadata, r.serverProvenance())
 	checkpoint := request.checkpoint()
 	err = r.change(ctx, caller, id, func(claimed *claimedThread) (change resources.Change, err error) {
 		if checkpoint, change, err = claimed.putPlain(checkpoint); err == nil {
@@ -144,6 +145,8 @@ func sameContent(a, b checkpoints.Checkpoint) bool {
 	given := func(metadata json.RawMessage) []byte {
 		members := jsonx.AsObject(metadata)
 		delete(members, checkpoints.RestoreNote)
+		// A request may be repeated after an upgrade.
+		delete(members, serverKey)
 		return members.JSON()
 	}
 	return a.ParentID == b.ParentID && bytes.Equal(given(a.Metadata), given(b.Metadata)) &&

@@ -4,13 +4,22 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
+const (
+	serverKey  = "cairn_version"
+	libraryKey = "langgraph_version"
+)
+
+// serverProvenance is what a checkpoint records even if no graph made it.
+func (r *Runner) serverProvenance() jsonx.Object {
+	return jsonx.Object{serverKey: jsonx.Encode(r.options.Version)}
+}
+
 // codeOf says, in checkpoint metadata, which server, library and code a graph runs on.
 func (r *Runner) codeOf(graphID string) jsonx.Object {
 	loaded := r.options.Workers.LoadedFor(graphID)
-	return jsonx.Object{
-		"cairn_version": jsonx.Encode(r.options.Version), "langgraph_version": jsonx.Encode(loaded.Library),
-		"graph_id": jsonx.Encode(graphID), "graph_fingerprint": jsonx.Encode(loaded.Fingerprint),
-	}
+	return jsonx.Merge(r.serverProvenance(), jsonx.Object{
+		libraryKey: jsonx.Encode(loaded.Library), "graph_id": jsonx.Encode(graphID), "graph_fingerprint": jsonx.Encode(loaded.Fingerprint),
+	})
 }
 
 // provenance is what each of the attempt's checkpoints records of its making.
