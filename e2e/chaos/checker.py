@@ -4,6 +4,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, cycle, groupby, pairwise
 
+import httpx
+
 from chaos.load import STEPS
 
 EVERYTHING = 1000
@@ -12,7 +14,11 @@ CUSTOM_EVENTS = [f"{step}.{part}" for step in STEPS for part in range(3)]
 
 def violations(clients, conversations):
     def check(client, conversation):
-        return [f"thread {conversation.thread}: {text}" for text in check_conversation(client, conversation)]
+        try:
+            found = list(check_conversation(client, conversation))
+        except httpx.HTTPStatusError as error:
+            found = [f"it cannot be read: {error.response.text}"]
+        return [f"thread {conversation.thread}: {text}" for text in found]
 
     with ThreadPoolExecutor(len(clients)) as pool:
         return list(chain.from_iterable(pool.map(check, cycle(clients), conversations)))
