@@ -22,7 +22,8 @@ func (s *Server) checkpointRoutes(on routes) {
 // @Param body body runner.NewCheckpoint true "body"
 // @x-example {"parent_checkpoint_id": null, "values": {"step": 1}}
 // @Success 200 {object} runner.PlainCheckpoint "The checkpoint"
-// @Failure 409 "The parent is not the newest checkpoint, or the thread belongs to a graph"
+// @Failure 400 "The thread belongs to a graph"
+// @Failure 409 "The parent is not the newest checkpoint, or the id has other content"
 // @Router /threads/{thread_id}/checkpoints/{checkpoint_id} [put]
 
 // @Summary Add a checkpoint
@@ -31,7 +32,8 @@ func (s *Server) checkpointRoutes(on routes) {
 // @Param body body runner.NewCheckpoint true "body"
 // @x-example {"parent_checkpoint_id": null, "values": {"step": 1}}
 // @Success 200 {object} runner.PlainCheckpoint "The checkpoint"
-// @Failure 409 "The parent is not the newest checkpoint, or the thread belongs to a graph"
+// @Failure 400 "The thread belongs to a graph"
+// @Failure 409 "The parent is not the newest checkpoint, or the id has other content"
 // @Router /threads/{thread_id}/checkpoints [post]
 func (s *Server) putCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	thread, err := pathUUID(r, "thread_id")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 
 	"github.com/google/uuid"
 )
@@ -16,7 +17,7 @@ type Backend interface {
 	// Reachable returns an error while the database is known to be down. It does not wait.
 	Reachable() error
 
-	// Fence ends the thread's earlier claims, if the database cannot see that by itself.
+	// Fence ends the thread's earlier claims, if the database cannot see that by itself. It may return an AheadError or ErrErased.
 	Fence(ctx context.Context, claim Claim) error
 	// Commit stores each batch whole, or not at all if its claim has ended. It tries
 	// once. A record that is there already is skipped; a different one in its place is an error.
@@ -35,6 +36,8 @@ type Backend interface {
 	Find(ctx context.Context, thread int64, filter Filter) ([]Record, error)
 	// Usage counts a thread's records.
 	Usage(ctx context.Context, thread int64) (Usage, error)
+	// Audit returns the damage to what the backend keeps of a thread beside its records.
+	Audit(ctx context.Context, thread int64) ([]Damage, error)
 
 	// Copy gives a thread that nobody can claim yet another's records below a sequence.
 	Copy(ctx context.Context, from, to, below int64) error
@@ -46,6 +49,16 @@ type Backend interface {
 
 // ErrSecondWriter is a Commit's error when another record is in the place of one of its own.
 var ErrSecondWriter = errors.New("another writer has stored records under the same claim")
+
+// AheadError is an ErrFenced from a backend that has seen this claim's work, or a later claim. If the thread's
+// row still has the claim, that row has come from a backup which is older than the checkpoints.
+type AheadError struct{ Epoch int64 }
+
+func (AheadError) Error() string { return ErrFenced.Error() }
+func (AheadError) Unwrap() error { return ErrFenced }
+
+// ErrErased is an ErrFenced from a backend that has deleted the thread. Its row may live on in an older backup.
+var ErrErased = fmt.Errorf("%w: its checkpoints have been deleted", ErrFenced)
 
 // Kind says what a record holds.
 type Kind int16
@@ -83,6 +96,11 @@ type Record struct {
 
 	// lost marks the stand-in for a record that a ledger lists, and that is gone.
 	lost bool
+}
+
+// HasKeys reports whether Run, Namespace and Checkpoint are to be stored. A record whose kind is damaged keeps them.
+func (r Record) HasKeys() bool {
+	return r.Kind == KindCheckpoint || r.Kind == KindWrites || r.Run != uuid.Nil || r.Namespace != Key{} || r.Checkpoint != Key{}
 }
 
 // Batch is records that commit together.
@@ -129,4 +147,5 @@ func keyOf(text string) Key {
 // firstSeq is below every sequence of the epoch, and above those of earlier ones.
 func firstSeq(epoch int64) int64 { return epoch << 32 }
 
-func epochOf(seq int64) int64 { return seq >> 32 }
+// EpochOf is the epoch of the claim that made a sequence.
+func EpochOf(seq int64) int64 { return seq >> 32 }

@@ -74,7 +74,7 @@ func (r reader) lacks(ctx context.Context, source Source, there map[int64]bool) 
 		return false, err
 	}
 	return len(s.damage) > 0 || slices.ContainsFunc(s.entries(), func(e *entry) bool {
-		return epochOf(e.Seq) <= source.Epoch && slices.ContainsFunc(e.refs(), func(value ref) bool { return !there[value.seq] })
+		return EpochOf(e.Seq) <= source.Epoch && slices.ContainsFunc(e.refs(), func(value ref) bool { return !there[value.seq] })
 	}), nil
 }
 

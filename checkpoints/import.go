@@ -86,7 +86,7 @@ func (i *Import) checkPlace(r Record) error {
 	switch {
 	case i.state != nil, r.Kind != kindStateRef && r.Seq <= i.last:
 		return fmt.Errorf("%s is out of order", r.label())
-	case !bytes.Equal(fieldsOf(bare), fieldsOf(r)), epochOf(max(r.Seq, r.Retired)) > lastImportedEpoch, r.keyID() != "":
+	case !bytes.Equal(fieldsOf(bare), fieldsOf(r)), EpochOf(max(r.Seq, r.Retired)) > lastImportedEpoch, r.keyID() != "":
 		return fmt.Errorf("%s is malformed", r.label())
 	}
 	return nil
@@ -106,7 +106,7 @@ func (i *Import) flush(ctx context.Context) error {
 
 // Finish stores the rest, and reads back the head and the state.
 func (i *Import) Finish(ctx context.Context) (done Imported, err error) {
-	done = Imported{Epoch: epochOf(i.highest), State: i.state}
+	done = Imported{Epoch: EpochOf(i.highest), State: i.state}
 	if err = i.flush(ctx); err == nil && i.inspection != nil {
 		err = i.inspection.values(ctx, i.reader)
 	}

@@ -25,7 +25,7 @@ type Saver interface {
 	// Reader reads what is committed.
 	Reader(thread int64) Reader
 	// Writer starts writing under a claim. A claim has one writer, ever:
-	// a second one's commits fail. Close it when the claim ends.
+	// a second is refused, or its commits fail. Close it when the claim ends.
 	Writer(ctx context.Context, claim Claim) (Writer, error)
 	// Delete removes all that a deleted thread stored. It is safe to repeat.
 	Delete(ctx context.Context, threads []int64) error

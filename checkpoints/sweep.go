@@ -40,7 +40,7 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRe
 	}
 	from := firstSeq(w.claim.Epoch + 1)
 	if len(records) > 0 {
-		from = firstSeq(epochOf(records[len(records)-1].Seq))
+		from = firstSeq(EpochOf(records[len(records)-1].Seq))
 		alone, err := w.aloneAtEnd(ctx, records, from)
 		if err != nil {
 			return err

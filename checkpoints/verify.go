@@ -27,9 +27,9 @@ type Report struct {
 
 // Damage is one record that is altered or missing.
 type Damage struct {
-	// Record is the sequence, or 0 for the reference in the thread's row.
+	// Record is the sequence, or 0 for the reference in the thread's row and for MongoDB's head document.
 	Record  int64  `json:"record,string"`
-	Kind    string `json:"kind" enums:"checkpoint,writes,value,ledger,state"`
+	Kind    string `json:"kind" enums:"checkpoint,writes,value,ledger,state,head_document"`
 	Problem string `json:"problem" enums:"altered,missing"`
 	// Namespace and CheckpointID say where it belongs, or what first refers to it, as far as that is known.
 	Namespace    *string `json:"checkpoint_ns"`
@@ -87,6 +87,11 @@ func (s *storage) Verify(ctx context.Context, thread int64, state StateRef) (rep
 	if errors.Is(err, ErrDamaged) && len(report.Damage) > 0 {
 		err = nil
 	}
+	if err != nil {
+		return report, err
+	}
+	beside, err := s.backend.Audit(ctx, thread)
+	report.Damage = append(beside, report.Damage...)
 	return report, err
 }
 

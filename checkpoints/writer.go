@@ -31,7 +31,7 @@ type writer struct {
 }
 
 func (w *writer) nextSeq() (int64, error) {
-	if epochOf(w.seq+1) != w.claim.Epoch {
+	if EpochOf(w.seq+1) != w.claim.Epoch {
 		return 0, errors.New("the claim has used up its sequence numbers")
 	}
 	w.seq++

@@ -29,6 +29,7 @@ from integrity_support import (
     truncate,
     verify,
 )
+from portable_support import cairn
 from replicas import Job, new_thread
 from retention_support import history
 
@@ -151,6 +152,36 @@ def test_a_last_run_that_is_gone_altogether_is_noticed(either):
     assert {damage["kind"] for damage in verify(server, thread)["damage"]} == {"ledger", "value"}
     assert restore(server, thread)["checkpoint_id"] == first
     assert pay(server, thread, 3)["paid"] == [1, 3]
+
+
+@pytest.mark.parametrize("either", ["mongo"], indirect=True, scope="module")
+@pytest.mark.parametrize("harm", ["remove", "flip", "garble"])
+def test_a_damaged_head_document_is_reported_and_costs_nothing(either, harm):
+    server, thread = either, paid_thread(either, 1, 2)
+    truth = history(server, thread)
+
+    def damage():
+        head = {"_id": records(server, thread)[0].key}
+        if harm == "remove":
+            server.mongo.cairn_heads.delete_one(head)
+        else:
+            change = {"$bit": {"epoch": {"xor": 64}}} if harm == "flip" else {"$set": {"epoch": "two"}}
+            server.mongo.cairn_heads.update_one(head, change)
+
+    damage()
+    found = verify(server, thread, load=True)
+    assert (found["ok"], found["head_intact"], found["load"]["ok"]) == (False, True, True)
+    problems = [(damage["kind"], damage["problem"]) for damage in found["damage"]]
+    assert problems == [("head_document", "missing" if harm == "remove" else "altered")]
+    assert history(server, thread) == truth
+    assert server.client.threads.search(ids=[thread])[0]["values"] == truth[0]["values"]
+    assert server.http.get(f"/threads/{thread}/export").is_success
+    assert not restore(server, thread)["restored"]
+    assert verify(server, thread)["ok"]
+
+    damage()
+    assert pay(server, thread, 3)["paid"] == [1, 2, 3]
+    assert verify(server, thread)["ok"]
 
 
 @pytest.mark.parametrize("part", ["reference", "value"])
@@ -332,6 +363,14 @@ def test_the_command_checks_every_thread(serve):
     assert run(sound).returncode == 0
     assert (done := run(str(unknown := uuid.uuid4()))).returncode == 1
     assert f"thread {unknown} not found" in done.stderr
+
+
+@pytest.mark.parametrize("command", [["verify"], ["export", "-"], ["reencrypt"]], ids=lambda words: words[0])
+def test_a_command_does_not_take_an_empty_schema_for_the_deployment(server, command):
+    mistyped = f"{server.schema}_"
+    done = cairn(server, *command, CAIRN_SCHEMA=mistyped)
+    assert (done.returncode, f'no Cairn data in the schema "{mistyped}"' in done.said) == (1, True), done.said
+    assert not server.sql("SELECT 1 FROM pg_namespace WHERE nspname = %s", mistyped)
 
 
 def test_every_checkpoint_says_what_made_it(server):

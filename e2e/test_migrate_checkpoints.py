@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 
+import psycopg
 import pytest
 
 from harness import BINARY, PYTHON, Server, eventually
+from integrity_support import verify
 from mongo_support import count_in_postgres, database_uri, shared_mongo
 from replicas import Job, new_thread
 
@@ -91,6 +93,29 @@ def test_checkpoints_move_there_and_back(server, tmp_path):
     restart_on(server, "postgres")
     assert everything(server, threads) == before
     assert len(talk(server, threads[0], tmp_path)) == 12
+
+
+@pytest.mark.long
+def test_damage_neither_stops_a_move_nor_grows_in_it(server, tmp_path):
+    threads = [new_thread(server) for _ in range(4)]
+    for thread in threads:
+        talk(server, thread, tmp_path)
+    table = f"{server.schema}.checkpoint_records"
+    with psycopg.connect(server.database, autocommit=True) as postgres:
+        keys = [key for (key,) in postgres.execute(f"SELECT DISTINCT storage_key FROM {table}")]
+        for key, (kind, wrong) in zip(keys, [(1, 0), (2, 3), (5, 1)], strict=False):
+            postgres.execute(f"UPDATE {table} SET kind = %s WHERE storage_key = %s AND kind = %s", (wrong, key, kind))
+    (records, _), found = stored(server), [verify(server, thread) for thread in threads]
+    assert sorted(report["ok"] for report in found) == [False, False, False, True]
+
+    migrate(server, "mongo")
+    restart_on(server, "mongo")
+    assert [verify(server, thread) for thread in threads] == found
+    server.mongo.cairn_heads.delete_one({"_id": keys[-1]})
+    migrate(server, "postgres")
+    restart_on(server, "postgres")
+    assert [verify(server, thread) for thread in threads] == found
+    assert stored(server) == (records, 0)
 
 
 @pytest.mark.long

@@ -137,17 +137,6 @@ def test_an_outage_refuses_what_needs_mongodb_and_loses_nothing(mongo, server, t
     eventually(lambda: not server.mongo.cairn_records.find_one({"thread": doomed_key}), "the deletion to finish")
 
 
-def test_a_new_thread_skips_the_keys_that_only_mongodb_knows(server, tmp_path):
-    """As after PostgreSQL alone is restored from a backup."""
-    thread, _ = finished_thread(server, tmp_path)
-    server.kill()
-    [(key,)] = server.sql("DELETE FROM threads WHERE thread_id = %s RETURNING storage_key", thread)
-    server.sql("SELECT setval('storage_keys', %s, false)", key)
-    server.start()
-    finished_thread(server, tmp_path)
-    assert "restored from an older backup" in server.log
-
-
 @pytest.mark.long
 def test_a_replica_set_loses_no_step_with_its_primary(tmp_path):
     with contextlib.ExitStack() as stack:

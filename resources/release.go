@@ -248,17 +248,19 @@ type Setback struct {
 	Failure, SharedCrash bool
 	// Error is what the run ends with if this was its last attempt.
 	Error json.RawMessage
+	// Epoch is one that the thread's next claim must be above.
+	Epoch int64
 }
 
-// Requeue puts a run back at the head of its thread's queue. Raising the epoch stops any write still on its way.
+// Requeue ends a claim, and puts its run, if any, back at the head of the thread's queue. Raising the epoch stops any write still on its way.
 func (q *Queue) Requeue(ctx context.Context, job Job, setback Setback) error {
 	query := `
-		WITH thread AS (UPDATE cairn.threads SET epoch = epoch + 1, lease_until = NULL WHERE thread_id = $1)
+		WITH thread AS (UPDATE cairn.threads SET epoch = greatest(epoch, $7) + 1, lease_until = NULL WHERE thread_id = $1)
 		UPDATE cairn.runs SET status = 'pending', failures = failures + $3::bool::int, shared_crashes = shared_crashes + $4::bool::int,
 			error = coalesce($5::json, error), updated_at = now(), ` + noteSetback("$6") + `
 		WHERE run_id = $2`
 	err := q.withClaim(ctx, job.Claim, false, func(ctx context.Context, tx db.Querier) error {
-		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, db.Secret(setback.Error), []byte(setback.Error))
+		_, err := tx.Exec(ctx, query, job.ThreadID, job.Run.ID, setback.Failure, setback.SharedCrash, db.Secret(setback.Error), []byte(setback.Error), setback.Epoch)
 		return err
 	}, assumeLanded)
 	if err == nil {

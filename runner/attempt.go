@@ -104,7 +104,7 @@ func (a *attempt) execute(ctx context.Context) (err error) {
 		Thread: a.job.Key, Epoch: a.job.Epoch, Run: run.ID, Attempt: run.Attempt, Linger: run.Kwargs.Durability != "sync",
 	})
 	if err != nil {
-		return err
+		return a.turnedAway(ctx, err)
 	}
 	defer a.writer.Close()
 
@@ -281,7 +281,12 @@ func (a *attempt) requeue(ctx context.Context, setback resources.Setback) error 
 	if err := a.options.Queue.Requeue(ctx, a.job, setback); err != nil {
 		return err
 	}
-	a.report.settle(statusRequeued, setback.Error)
-	a.closeEvents(eventRetry, []byte("{}"))
+	a.yield(setback.Error)
 	return nil
+}
+
+// yield tells of a run that is back in the queue.
+func (a *attempt) yield(runError json.RawMessage) {
+	a.report.settle(statusRequeued, runError)
+	a.closeEvents(eventRetry, []byte("{}"))
 }

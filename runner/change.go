@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -35,10 +36,14 @@ func (r *Runner) change(ctx context.Context, caller auth.Caller, id uuid.UUID, f
 	for {
 		thread, err := r.options.Queue.ClaimThread(ctx, caller, id)
 		if err == nil {
-			return r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {
+			err = r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {
 				claimed.actFor(caller)
 				return fn(claimed)
 			})
+			if !errors.Is(err, errCaughtUp) {
+				return err
+			}
+			continue
 		}
 		if !errors.Is(err, resources.ErrClaimed) || time.Now().After(deadline) {
 			return err
@@ -59,8 +64,13 @@ func (r *Runner) changeClaimed(thread resources.Thread, fn func(*claimedThread) 
 	defer done()
 
 	change, err := r.write(ctx, thread, fn)
-	if released := r.options.Queue.Release(ctx, thread, change); err == nil {
+	if ahead, ok := errors.AsType[checkpoints.AheadError](err); ok {
+		err = cmp.Or(r.catchUp(ctx, resources.Job{Claim: thread.Claim()}, ahead), errCaughtUp)
+	} else if released := r.options.Queue.Release(ctx, thread, change); err == nil {
 		err = released
+	}
+	if errors.Is(err, checkpoints.ErrErased) {
+		return fault.New(fault.Conflict, erasedAdvice)
 	}
 	if err != nil && (errors.Is(err, checkpoints.ErrFenced) || errors.Is(context.Cause(ctx), checkpoints.ErrFenced)) {
 		return fault.New(fault.Conflict, "thread %s was deleted or taken over meanwhile", thread.ID)

@@ -155,11 +155,13 @@ func secondWriterOfAClaimIsRefused(t *thread) {
 	s.put("", "1", "", nil)
 	s.end()
 	second, err := t.saver.Writer(t.Context(), checkpoints.Claim{Thread: t.key, Epoch: t.epoch})
-	t.ok(err)
-	defer second.Close()
-	t.ok(second.Put(t.Context(), checkpoints.Checkpoint{ID: "2"}, nil))
-	if second.Flush(t.Context()) == nil {
-		t.Error("a checkpoint was lost without an error")
+	if err == nil {
+		defer second.Close()
+		t.ok(second.Put(t.Context(), checkpoints.Checkpoint{ID: "2"}, nil))
+		err = second.Flush(t.Context())
+	}
+	if !errors.Is(err, checkpoints.ErrSecondWriter) && !errors.Is(err, checkpoints.AheadError{Epoch: t.epoch}) {
+		t.Errorf("error = %v, want a refusal of the writer or of its checkpoint", err)
 	}
 	t.equal("stored", t.ids(checkpoints.Query{}), []string{"1"})
 }

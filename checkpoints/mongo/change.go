@@ -66,6 +66,12 @@ func (b *Backend) apply(ctx context.Context, c change) error {
 			if err != nil {
 				return err
 			}
+			if v.problem != "" {
+				if err := b.raise(ctx, c.claim, false); err != nil {
+					return err
+				}
+				continue
+			}
 			if !v.live || !v.admits(c.claim.Epoch) {
 				return checkpoints.ErrFenced
 			}
@@ -104,11 +110,11 @@ func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err err
 		}
 	}
 	// Even with nothing new: the answer proves that what an earlier try stored is durable.
-	result, err := b.heads.ReplaceOne(ctx, bson.M{"_id": v.Thread, "epoch": v.Epoch, "version": v.Version, "deleted": absent}, next)
+	done, err = b.advance(ctx, v, next)
 	switch {
 	case err != nil:
 		return false, err
-	case result.MatchedCount == 0:
+	case !done:
 		return false, v.erase(ctx, bson.M{"seq": bson.M{"$gte": next.From}, "change": id})
 	case sweeping:
 		v.head = next

@@ -14,9 +14,6 @@ import (
 // partSize is the most data in one document. MongoDB's limit is 16 MiB.
 const partSize = 1 << 20
 
-// kindPart marks the documents that hold the rest of a long record's data.
-const kindPart checkpoints.Kind = 0
-
 var (
 	present = bson.M{"$exists": true}
 	absent  = bson.M{"$exists": false}
@@ -50,7 +47,7 @@ func documentsOf(records []checkpoints.Record, next head, change bson.ObjectID) 
 		first := part
 		first.Kind, first.Retired, first.Base, first.Size = r.Kind, r.Retired, r.Base, r.Size
 		first.Length, first.Data = len(r.Data), r.Data[:min(len(r.Data), partSize)]
-		if r.Kind == checkpoints.KindCheckpoint || r.Kind == checkpoints.KindWrites {
+		if r.HasKeys() {
 			first.Run, first.Namespace, first.Checkpoint = r.Run[:], r.Namespace[:], r.Checkpoint[:]
 		}
 		documents = append(documents, first)
@@ -104,9 +101,7 @@ func (v view) each(ctx context.Context, filter bson.M, how *options.FindOptionsB
 
 // find returns whole records. A part that is missing leaves the data short, which its seal reveals.
 func (v view) find(ctx context.Context, filter bson.M, how *options.FindOptionsBuilder) (records []checkpoints.Record, err error) {
-	if filter["kind"] == nil {
-		filter["kind"] = bson.M{"$ne": kindPart}
-	}
+	filter["part"] = absent
 	err = v.each(ctx, filter, how, func(d document) error {
 		records = append(records, d.record())
 		return nil
@@ -114,7 +109,7 @@ func (v view) find(ctx context.Context, filter bson.M, how *options.FindOptionsB
 	for i := 0; i < len(records) && err == nil; i++ {
 		if r := &records[i]; len(r.Data) == partSize && r.DataSize > partSize {
 			parts := map[int][]byte{0: r.Data}
-			err = v.each(ctx, bson.M{"seq": r.Seq, "kind": kindPart}, using(bySeq), func(d document) error {
+			err = v.each(ctx, bson.M{"seq": r.Seq, "part": present}, using(bySeq), func(d document) error {
 				parts[d.Part] = d.Data
 				return nil
 			})

@@ -1,8 +1,12 @@
 package mongo
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
+	"log/slog"
 	"maps"
 	"time"
 
@@ -26,8 +30,29 @@ type head struct {
 	Last int64 `bson:"last"`
 	// Sweep is the latest change that removed documents.
 	Sweep bson.ObjectID `bson:"sweep"`
-	// Deleted makes the head a tombstone.
+	// Seal is the hash of the fields above.
+	Seal []byte `bson:"seal"`
+	// Deleted makes the head a tombstone, which has no other field.
 	Deleted time.Time `bson:"deleted,omitempty"`
+}
+
+func (h head) sealed() head {
+	var fields []byte
+	for _, number := range [...]int64{h.Thread, h.Epoch, h.Version, h.From, h.Last} {
+		fields = binary.BigEndian.AppendUint64(fields, uint64(number))
+	}
+	for _, id := range append([]bson.ObjectID{h.Sweep}, h.Changes...) {
+		fields = append(fields, id[:]...)
+	}
+	sum := sha256.Sum256(fields)
+	h.Seal = sum[:]
+	return h
+}
+
+// openHead reports whether a document is a tombstone, or a head that matches its seal.
+func openHead(stored bson.Raw) (h head, sound bool) {
+	err := bson.Unmarshal(stored, &h)
+	return h, err == nil && (!h.Deleted.IsZero() || bytes.Equal(h.Seal, h.sealed().Seal))
 }
 
 // view is a thread as one of its heads defines it.
@@ -36,16 +61,60 @@ type view struct {
 	records *mongo.Collection
 	// live is false if the thread was never claimed or filled, or is deleted.
 	live bool
+	// stored is the head's document, or nil if there is none.
+	stored bson.Raw
+	// problem is "missing" or "altered" if the head had to be rebuilt.
+	problem string
 }
 
-func (b *Backend) view(ctx context.Context, thread int64) (view, error) {
-	v := view{records: b.records}
-	err := b.heads.FindOne(ctx, bson.M{"_id": thread}).Decode(&v.head)
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		return v, nil
+func (b *Backend) view(ctx context.Context, thread int64) (v view, err error) {
+	v.records = b.records
+	if v.stored, err = rawOrNil(b.heads.FindOne(ctx, bson.M{"_id": thread})); err != nil {
+		return v, err
+	}
+	if v.stored == nil {
+		how := options.FindOne().SetHint(bySeq).SetProjection(bson.M{"_id": 0, "seq": 1})
+		if orphan, err := rawOrNil(b.records.FindOne(ctx, bson.M{"thread": thread}, how)); orphan == nil {
+			return v, err
+		}
+		// The thread's first commit may have come between the two reads.
+		if v.stored, err = rawOrNil(b.heads.FindOne(ctx, bson.M{"_id": thread})); err != nil {
+			return v, err
+		}
+	}
+	var sound bool
+	if v.head, sound = openHead(v.stored); !sound {
+		if v.problem = "altered"; v.stored == nil {
+			v.problem = "missing"
+		}
+		v.head, err = b.rebuild(ctx, thread)
 	}
 	v.live = v.Deleted.IsZero()
 	return v, err
+}
+
+func rawOrNil(result *mongo.SingleResult) (bson.Raw, error) {
+	raw, err := result.Raw()
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return nil, nil
+	}
+	return raw, err
+}
+
+// advance stores the next head, unless the thread's is no longer the one that the view has read.
+func (b *Backend) advance(ctx context.Context, v view, next head) (done bool, err error) {
+	if v.stored == nil {
+		if _, err = b.heads.InsertOne(ctx, next.sealed()); mongo.IsDuplicateKeyError(err) {
+			return false, nil
+		}
+		return err == nil, err
+	}
+	unchanged := bson.M{"_id": next.Thread, "seal": absent, "deleted": bson.M{"$not": bson.M{"$type": "date"}}}
+	if seal, err := v.stored.LookupErr("seal"); err == nil {
+		unchanged["seal"] = bson.M{"$eq": seal}
+	}
+	result, err := b.heads.ReplaceOne(ctx, unchanged, next.sealed())
+	return err == nil && result.MatchedCount == 1, err
 }
 
 // settledOrListed is the values of a document's change under which it has taken effect.
@@ -90,18 +159,30 @@ func (b *Backend) Fence(ctx context.Context, claim checkpoints.Claim) error {
 		// A primary answers pings even while too few members keep up with it for a write to end.
 		ctx, cancel := context.WithTimeout(ctx, 2*pingPatience)
 		defer cancel()
-		now, err := b.touch(ctx, claim.Thread, claim.Epoch)
-		if err == nil && (now.Epoch != claim.Epoch || !now.Deleted.IsZero()) {
-			return checkpoints.ErrFenced
-		}
-		return err
+		return b.raise(ctx, claim, true)
 	})
 }
 
-// touch makes the head if need be, and raises its epoch to at least the given one.
-func (b *Backend) touch(ctx context.Context, thread, epoch int64) (now head, err error) {
-	update := bson.M{"$max": bson.M{"epoch": epoch}, "$setOnInsert": bson.M{"version": int64(0)}}
-	how := options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)
-	err = b.heads.FindOneAndUpdate(ctx, bson.M{"_id": thread}, update, how).Decode(&now)
-	return now, err
+// raise gives the head the claim's epoch, and makes or mends it if need be. A claim that is new can have no records yet.
+func (b *Backend) raise(ctx context.Context, claim checkpoints.Claim, isNew bool) error {
+	for {
+		v, err := b.view(ctx, claim.Thread)
+		switch {
+		case err != nil:
+			return err
+		case !v.Deleted.IsZero():
+			return checkpoints.ErrErased
+		case v.Epoch > claim.Epoch, isNew && v.Epoch == claim.Epoch && v.Last > 0 && checkpoints.EpochOf(v.Last) == claim.Epoch:
+			return checkpoints.AheadError{Epoch: v.Epoch}
+		}
+		next := v.head
+		next.Thread, next.Epoch = claim.Thread, claim.Epoch
+		done, err := b.advance(ctx, v, next)
+		if done && v.problem != "" {
+			slog.Warn("rebuilt a thread's head document in MongoDB from its records", "storage_key", claim.Thread, "problem", v.problem)
+		}
+		if done || err != nil {
+			return err
+		}
+	}
 }

@@ -168,7 +168,9 @@ func (b *Backend) Adopt(ctx context.Context, deployment uuid.UUID) (uuid.UUID, e
 
 // HighestThread returns the highest storage key that the database knows, or 0.
 func (b *Backend) HighestThread(ctx context.Context) (int64, error) {
-	var highest head
+	var highest struct {
+		Thread int64 `bson:"_id"`
+	}
 	err := b.heads.FindOne(ctx, bson.M{}, options.FindOne().SetSort(bson.M{"_id": -1})).Decode(&highest)
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return 0, nil

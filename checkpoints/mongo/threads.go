@@ -20,25 +20,29 @@ const (
 
 // Fill implements checkpoints.Backend.
 func (b *Backend) Fill(ctx context.Context, thread int64, records []checkpoints.Record) error {
-	var now head
+	var v view
 	err := b.do(ctx, func(ctx context.Context) (err error) {
-		if now, err = b.touch(ctx, thread, 0); err == nil && !now.Deleted.IsZero() {
-			now = head{Thread: thread}
-			err = b.reset(ctx, now)
+		switch v, err = b.view(ctx, thread); {
+		case err != nil || v.live:
+			return err
+		case v.stored != nil:
+			return b.reset(ctx, head{Thread: thread})
+		default:
+			_, err = b.advance(ctx, v, head{Thread: thread})
+			return err
 		}
-		return err
 	})
 	if err != nil {
 		return err
 	}
-	return b.apply(ctx, change{claim: checkpoints.Claim{Thread: thread, Epoch: now.Epoch}, records: records})
+	return b.apply(ctx, change{claim: checkpoints.Claim{Thread: thread, Epoch: v.Epoch}, records: records})
 }
 
 // reset empties a thread that nobody can claim.
 func (b *Backend) reset(ctx context.Context, empty head) error {
 	_, err := b.records.DeleteMany(ctx, bson.M{"thread": empty.Thread})
 	if err == nil {
-		_, err = b.heads.ReplaceOne(ctx, bson.M{"_id": empty.Thread}, empty, options.Replace().SetUpsert(true))
+		_, err = b.heads.ReplaceOne(ctx, bson.M{"_id": empty.Thread}, empty.sealed(), options.Replace().SetUpsert(true))
 	}
 	return err
 }
@@ -107,4 +111,22 @@ func (b *Backend) Delete(ctx context.Context, threads []int64) error {
 		_, err = b.heads.DeleteMany(ctx, expired)
 		return err
 	})
+}
+
+// Claims returns the latest claims on up to limit threads with keys above after. It is empty only after the last.
+func (b *Backend) Claims(ctx context.Context, after, limit int64) (claims []checkpoints.Claim, err error) {
+	how := options.Find().SetSort(bson.M{"_id": 1}).SetLimit(limit)
+	cursor, err := b.heads.Find(ctx, bson.M{"_id": bson.M{"$gt": after}, "deleted": absent}, how)
+	if err != nil {
+		return nil, err
+	}
+	defer cursor.Close(ctx)
+	for cursor.Next(ctx) {
+		claim := checkpoints.Claim{Thread: cursor.Current.Lookup("_id").AsInt64()}
+		if h, sound := openHead(cursor.Current); sound {
+			claim.Epoch = h.Epoch
+		}
+		claims = append(claims, claim)
+	}
+	return claims, cursor.Err()
 }

@@ -138,6 +138,10 @@ func (g *Guard) Find(ctx context.Context, thread int64, filter checkpoints.Filte
 	return guardedRead(ctx, g, func() ([]checkpoints.Record, error) { return g.Backend.Find(ctx, thread, filter) })
 }
 
+func (g *Guard) Audit(ctx context.Context, thread int64) ([]checkpoints.Damage, error) {
+	return guardedRead(ctx, g, func() ([]checkpoints.Damage, error) { return g.Backend.Audit(ctx, thread) })
+}
+
 func (g *Guard) Usage(ctx context.Context, thread int64) (checkpoints.Usage, error) {
 	return guardedRead(ctx, g, func() (checkpoints.Usage, error) { return g.Backend.Usage(ctx, thread) })
 }

@@ -55,12 +55,30 @@ func (m Move) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := m.mark(ctx, m.To, ""); err != nil {
+	owner, err := m.Documents.Owner(ctx)
+	if err != nil {
+		return err
+	}
+	var newer []checkpoints.Claim
+	if m.To == config.BackendPostgres && owner == found.Deployment {
+		if newer, err = m.newerInMongo(ctx, found.Backend == config.BackendMongo); err != nil {
+			return err
+		}
+	}
+	if len(newer) > 0 {
+		err = m.partWays(ctx, newer)
+	} else {
+		err = m.mark(ctx, m.To, "")
+	}
+	if err != nil {
 		return err
 	}
 	m.Report("The checkpoints are in %s. Serve with the backend %s.", titles[m.To], m.To)
-	if owner, err := m.Documents.Owner(ctx); owner != found.Deployment {
-		return err
+	if len(newer) > 0 {
+		m.Report("%s It is left as it is: drop it once nothing uses it.", m.sharing(newer))
+	}
+	if len(newer) > 0 || owner != found.Deployment {
+		return nil
 	}
 	if err := pause(ctx, noticeTime); err != nil {
 		return err
@@ -124,6 +142,11 @@ func pause(ctx context.Context, duration time.Duration) error {
 
 func (m Move) copyAll(ctx context.Context, found marker) error {
 	begun := found.MovingTo != ""
+	if m.To == config.BackendMongo && !begun {
+		if err := m.requireNothingNewer(ctx, found); err != nil {
+			return err
+		}
+	}
 	if err := pair(ctx, m.Database, m.Documents, found.Deployment, begun || found.Backend == config.BackendMongo); err != nil {
 		return err
 	}
@@ -140,15 +163,15 @@ func (m Move) copyAll(ctx context.Context, found marker) error {
 	}
 	backends := map[string]checkpoints.Backend{config.BackendPostgres: postgres.New(m.Database), config.BackendMongo: m.Documents}
 	// A copy or an import that is under way has no thread yet, only its mark for deletion.
-	const threads = `(SELECT storage_key, epoch FROM cairn.threads UNION ALL SELECT storage_key, 0 FROM cairn.deletions) t`
+	const threads = `(SELECT storage_key, epoch, thread_id FROM cairn.threads UNION ALL SELECT storage_key, 0, NULL FROM cairn.deletions) t`
 	type count struct{ Done, All int }
 	progress, err := db.One(ctx, m.Database, pgx.RowToStructByPos[count], `SELECT count(*) FILTER (WHERE storage_key <= $1), count(*) FROM `+threads, found.MovedThrough)
 	if err != nil {
 		return err
 	}
 	for through, reported := found.MovedThrough, time.Now(); ; {
-		const next = `SELECT storage_key AS thread, epoch FROM ` + threads + ` WHERE storage_key > $1 ORDER BY storage_key LIMIT $2`
-		batch, err := db.All(ctx, m.Database, pgx.RowToStructByNameLax[checkpoints.Claim], next, through, moveBatch)
+		const next = `SELECT storage_key, epoch, coalesce(thread_id::text, 'a deleted one') FROM ` + threads + ` WHERE storage_key > $1 ORDER BY storage_key LIMIT $2`
+		batch, err := db.All(ctx, m.Database, pgx.RowToStructByPos[movedThread], next, through, moveBatch)
 		if err != nil {
 			return err
 		}
@@ -157,9 +180,9 @@ func (m Move) copyAll(ctx context.Context, found marker) error {
 			return nil
 		}
 		if err := copyThreads(ctx, backends[found.Backend], backends[m.To], batch); err != nil {
-			return err
+			return fmt.Errorf("%w; the move is unfinished, and no checkpoint can change: run it again, or give it up with `--to %s` and look at the thread with `cairn verify`", err, found.Backend)
 		}
-		through, progress.Done = batch[len(batch)-1].Thread, progress.Done+len(batch)
+		through, progress.Done = batch[len(batch)-1].Key, progress.Done+len(batch)
 		if _, err := m.Database.Exec(ctx, `UPDATE cairn.deployment SET checkpoints_moved_through = $1`, through); err != nil {
 			return err
 		}
@@ -190,21 +213,31 @@ func (m Move) waitForClaims(ctx context.Context) error {
 	}
 }
 
-func copyThreads(ctx context.Context, from, to checkpoints.Backend, threads []checkpoints.Claim) error {
+type movedThread struct {
+	Key, Epoch int64
+	Name       string
+}
+
+func copyThreads(ctx context.Context, from, to checkpoints.Backend, threads []movedThread) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(movedAtOnce)
 	for _, thread := range threads {
 		group.Go(func() error {
-			// A replica that froze in a run may wake up. If a later claim has fenced it already, so much the better.
-			err := from.Fence(ctx, thread)
-			if err == nil || errors.Is(err, checkpoints.ErrFenced) {
-				err = checkpoints.Transfer(ctx, from, to, thread.Thread)
-			}
-			if err != nil {
-				return fmt.Errorf("the thread with storage key %d: %w", thread.Thread, err)
+			if err := thread.copy(ctx, from, to); err != nil {
+				return fmt.Errorf("thread %s: %w", thread.Name, err)
 			}
 			return nil
 		})
 	}
 	return group.Wait()
+}
+
+func (t movedThread) copy(ctx context.Context, from, to checkpoints.Backend) error {
+	// In the old backend, a replica that froze in a run may wake up. The new one must know how far the thread has come.
+	for _, backend := range []checkpoints.Backend{from, to} {
+		if err := backend.Fence(ctx, checkpoints.Claim{Thread: t.Key, Epoch: t.Epoch}); err != nil && !errors.Is(err, checkpoints.ErrFenced) {
+			return err
+		}
+	}
+	return checkpoints.Transfer(ctx, from, to, t.Key)
 }

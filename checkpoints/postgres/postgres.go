@@ -76,6 +76,9 @@ func (backend) Reachable() error { return nil }
 // Fence has nothing to do: the claim raised the epoch in the thread's row.
 func (backend) Fence(context.Context, checkpoints.Claim) error { return nil }
 
+// Audit finds nothing: the records are all that is stored.
+func (backend) Audit(context.Context, int64) ([]checkpoints.Damage, error) { return nil, nil }
+
 func (backend) Transient(err error) bool { return db.Transient(err) }
 
 func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]bool, error) {
@@ -168,7 +171,7 @@ func Rows(batches ...checkpoints.Batch) []any {
 	var data [][]byte
 	for _, batch := range batches {
 		for _, r := range batch.Records {
-			placed := r.Kind == checkpoints.KindCheckpoint || r.Kind == checkpoints.KindWrites
+			placed := r.HasKeys()
 			threads, epochs = append(threads, batch.Claim.Thread), append(epochs, batch.Claim.Epoch)
 			seqs, kinds, data = append(seqs, r.Seq), append(kinds, int16(r.Kind)), append(data, r.Data)
 			if r.Data == nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 
 	"github.com/cairn-server/cairn/internal/config"
@@ -18,7 +19,8 @@ type database struct {
 	applied int
 }
 
-func openDatabase(ctx context.Context, settings config.Settings, dataDir string) (_ *database, err error) {
+// openDatabase makes Cairn's schema only with create, so that a check or a backup of the wrong database cannot succeed.
+func openDatabase(ctx context.Context, settings config.Settings, dataDir string, create bool) (_ *database, err error) {
 	d, uri := &database{}, settings.DatabaseURI
 	defer func() {
 		if err != nil {
@@ -33,6 +35,13 @@ func openDatabase(ctx context.Context, settings config.Settings, dataDir string)
 	}
 	if d.DB, err = db.Open(ctx, db.Options{URI: uri, Schema: settings.Schema, MaxConns: settings.PoolSize, Keys: settings.Keys}); err != nil {
 		return nil, err
+	}
+	if !create {
+		if standing, err := migrations.StandingOf(ctx, d.DB); err != nil {
+			return nil, err
+		} else if standing.Applied == 0 {
+			return nil, fmt.Errorf("the database has no Cairn data in the schema %q: check DATABASE_URI and CAIRN_SCHEMA", d.Schema())
+		}
 	}
 	if d.applied, err = migrations.Apply(ctx, d.DB); err != nil {
 		return nil, err

@@ -147,7 +147,7 @@ func (d *doctor) tryOutOnScratch(ctx context.Context, deployed *db.DB, pool *wor
 		_, err := deployed.Exec(context.WithoutCancel(ctx), "DROP SCHEMA "+settings.Schema+" CASCADE")
 		d.failed("clean-up", err, "drop the schema "+settings.Schema)
 	}()
-	scratch, err := openDatabase(ctx, settings, "")
+	scratch, err := openDatabase(ctx, settings, "", true)
 	if d.failed("migrations", err, postgresMend(err)) {
 		return
 	}

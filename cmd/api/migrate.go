@@ -26,7 +26,7 @@ func (c *migrateCommand) Run(signals signals) error {
 	if err != nil {
 		return err
 	}
-	opened, err := openDatabase(signals.stop, settings, c.dataDir(projectDir))
+	opened, err := openDatabase(signals.stop, settings, c.dataDir(projectDir), true)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func (f projectFlags) openData(ctx context.Context, project *config.Project, set
 	if o.settings.PoolSize == 1 {
 		o.settings.PoolSize = 2 // an export holds one connection throughout
 	}
-	o.database, err = openDatabase(ctx, o.settings, dataDir)
+	o.database, err = openDatabase(ctx, o.settings, dataDir, create)
 	return o, err
 }
 

@@ -31,7 +31,7 @@ func (c *reindexCommand) Run(signals signals) error {
 	if _, err := pool.Load(ctx, program); err != nil {
 		return err
 	}
-	opened, err := openDatabase(ctx, settings, c.dataDir(project.Dir))
+	opened, err := openDatabase(ctx, settings, c.dataDir(project.Dir), false)
 	if err != nil {
 		return err
 	}

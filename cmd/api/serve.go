@@ -71,7 +71,7 @@ func (f serverFlags) serve(signals signals, program workers.Program, settings co
 	defer pool.Close()
 	loaded := make(chan error, 1)
 	go func() { loaded <- entry.load(ctx, pool, program) }()
-	opened, err := openDatabase(ctx, settings, f.dataDir(program.Project.Dir))
+	opened, err := openDatabase(ctx, settings, f.dataDir(program.Project.Dir), true)
 	if err == nil {
 		defer opened.close()
 	}

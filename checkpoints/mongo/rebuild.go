@@ -1,0 +1,85 @@
+package mongo
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/cairn-server/cairn/checkpoints"
+)
+
+// candidate is a change that has left documents under its id.
+type candidate struct {
+	id               bson.ObjectID
+	epoch, documents int64
+}
+
+// likelier orders the changes that aimed at one version. A later claim's fences an earlier's, and a retry completes a first try.
+func likelier(a, b *candidate) int {
+	return cmp.Or(cmp.Compare(a.epoch, b.epoch), cmp.Compare(a.documents, b.documents), bytes.Compare(a.id[:], b.id[:]))
+}
+
+// rebuild works out a lost head from the thread's documents. It cannot tell whether the very last change took
+// effect, and counts it, as if its process had died a moment later. A sweep that has left its marks does not count.
+func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
+	rebuilt := head{Thread: thread}
+	fields := bson.M{"seq": 1, "version": 1, "change": 1, "swept": 1}
+	cursor, err := b.records.Find(ctx, bson.M{"thread": thread}, using(bySeq).SetProjection(fields))
+	if err != nil {
+		return rebuilt, err
+	}
+	defer cursor.Close(ctx)
+	settled, unfinished := map[int64]bool{}, map[bson.ObjectID]bool{}
+	candidates := map[int64]map[bson.ObjectID]*candidate{}
+	for cursor.Next(ctx) {
+		var d struct {
+			Seq, Version int64
+			Change       bson.ObjectID
+			Swept        []bson.ObjectID
+		}
+		if cursor.Decode(&d) != nil {
+			continue // a read reports it
+		}
+		epoch := checkpoints.EpochOf(d.Seq)
+		rebuilt.Epoch, rebuilt.Version, rebuilt.Last = max(rebuilt.Epoch, epoch), max(rebuilt.Version, d.Version), max(rebuilt.Last, d.Seq)
+		for _, sweep := range d.Swept {
+			unfinished[sweep] = true
+		}
+		if d.Change.IsZero() {
+			settled[d.Version] = true
+			continue
+		}
+		if candidates[d.Version] == nil {
+			candidates[d.Version] = map[bson.ObjectID]*candidate{}
+		}
+		c := cmp.Or(candidates[d.Version][d.Change], &candidate{id: d.Change})
+		c.epoch, c.documents = max(c.epoch, epoch), c.documents+1
+		candidates[d.Version][d.Change] = c
+	}
+	for _, version := range slices.Sorted(maps.Keys(candidates)) {
+		rivals := slices.DeleteFunc(slices.Collect(maps.Values(candidates[version])), func(c *candidate) bool { return unfinished[c.id] })
+		if !settled[version] && len(rivals) > 0 {
+			rebuilt.Changes = append(rebuilt.Changes, slices.MaxFunc(rivals, likelier).id)
+		}
+	}
+	return rebuilt, cursor.Err()
+}
+
+// Audit implements checkpoints.Backend.
+func (b *Backend) Audit(ctx context.Context, thread int64) (found []checkpoints.Damage, err error) {
+	err = b.do(ctx, func(ctx context.Context) error {
+		v, err := b.view(ctx, thread)
+		if v.problem != "" {
+			found = []checkpoints.Damage{{
+				Kind: "head_document", Problem: v.problem,
+				Detail: "the thread's document in cairn_heads is " + v.problem + "; a restore or a run makes it again",
+			}}
+		}
+		return err
+	})
+	return found, err
+}

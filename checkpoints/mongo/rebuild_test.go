@@ -1,0 +1,113 @@
+package mongo
+
+import (
+	"errors"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/cairn-server/cairn/checkpoints"
+)
+
+func seq(epoch, number int64) int64 { return epoch<<32 + number }
+
+// eventful leaves settled and listed changes, a sweep, and the remains of a commit and a sweep whose processes died.
+func (r rig) eventful() {
+	r.Helper()
+	r.commit(1, "old", seq(1, 1), seq(1, 2))
+	r.ok(r.Sweep(r.Context(), claim(1), []int64{seq(1, 1)}, values("swept", seq(1, 2))))
+	r.abandon(r.now(), values("lost", seq(1, 3), seq(1, 4)))
+	r.ok(r.Fence(r.Context(), claim(2)))
+	r.commit(2, "listed", seq(2, 1))
+	r.abandon(r.now(), values("lost", seq(2, 1)), seq(1, 2), seq(2, 1))
+	r.expect("swept listed", 5)
+}
+
+func (r rig) expectAudit(problem string) {
+	r.Helper()
+	found, err := r.Audit(r.Context(), 1)
+	r.ok(err)
+	if problem == "" && len(found) > 0 || problem != "" && (len(found) != 1 || found[0].Problem != problem) {
+		r.Fatalf("the audit found %+v, want the problem %q", found, problem)
+	}
+}
+
+func TestADamagedHeadIsReportedAndRebuilt(t *testing.T) {
+	set := func(field string, value any) bson.M { return bson.M{"$set": bson.M{field: value}} }
+	flip := func(field string, bit int64) bson.M { return bson.M{"$bit": bson.M{field: bson.M{"xor": bit}}} }
+	for name, update := range map[string]bson.M{
+		"missing":           nil,
+		"epoch":             flip("epoch", 1<<40),
+		"version":           flip("version", 2),
+		"from":              flip("from", 1<<40),
+		"last":              flip("last", 1<<33),
+		"a change lost":     {"$pop": bson.M{"changes": 1}},
+		"sweep":             set("sweep", bson.NewObjectID()),
+		"seal":              set("seal", []byte("other")),
+		"no seal":           {"$unset": bson.M{"seal": ""}},
+		"text for a number": set("version", "three"),
+		"a query as a seal": {"$set": bson.M{"seal": bson.M{"$ne": 1}}},
+		"a false tombstone": set("deleted", "yes"),
+		"a null tombstone":  {"$set": bson.M{"deleted": nil}, "$inc": bson.M{"version": 1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, problem := newRig(t), "altered"
+			r.eventful()
+			r.expectAudit("")
+			var err error
+			if update == nil {
+				problem = "missing"
+				_, err = r.heads.DeleteOne(t.Context(), bson.M{"_id": 1})
+			} else {
+				_, err = r.heads.UpdateByID(t.Context(), 1, update)
+			}
+			r.ok(err)
+			r.expect("swept listed", 5)
+			r.expectAudit(problem)
+			if err := r.apply(t.Context(), change{claim: claim(1), records: values("stale", seq(1, 5))}); !errors.Is(err, checkpoints.ErrFenced) {
+				t.Fatalf("a stale commit: error = %v", err)
+			}
+
+			r.ok(r.Fence(t.Context(), claim(3)))
+			r.expectAudit("")
+			r.commit(3, "next", seq(3, 1), seq(3, 2))
+			r.expect("swept listed next next", 7)
+			r.ok(r.Sweep(t.Context(), claim(3), []int64{seq(3, 2)}, nil))
+			r.expect("swept listed next", 3)
+		})
+	}
+}
+
+func TestAnotherThreadsHeadIsNotBelieved(t *testing.T) {
+	r := newRig(t)
+	r.eventful()
+	other := head{Thread: 2, Epoch: 9}.sealed()
+	other.Thread = 1
+	_, err := r.heads.ReplaceOne(t.Context(), bson.M{"_id": 1}, other)
+	r.ok(err)
+	r.expect("swept listed", 5)
+	r.expectAudit("altered")
+}
+
+func TestAWriterGoesOnWhenItsHeadIsLost(t *testing.T) {
+	r := newRig(t)
+	r.commit(1, "before", seq(1, 1))
+	_, err := r.heads.DeleteOne(t.Context(), bson.M{"_id": 1})
+	r.ok(err)
+	r.commit(1, "after", seq(1, 2))
+	r.expect("before after", 2)
+	r.expectAudit("")
+}
+
+func TestAClaimIsToldHowFarTheThreadHasCome(t *testing.T) {
+	r := newRig(t)
+	r.ok(r.Fence(t.Context(), claim(5)))
+	// As when the first answer was lost.
+	r.ok(r.Fence(t.Context(), claim(5)))
+	r.commit(5, "kept", seq(5, 1))
+	for _, epoch := range []int64{2, 5} {
+		if err := r.Fence(t.Context(), claim(epoch)); !errors.Is(err, checkpoints.AheadError{Epoch: 5}) {
+			t.Errorf("claim %d: error = %#v", epoch, err)
+		}
+	}
+}
