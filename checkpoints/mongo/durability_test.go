@@ -2,7 +2,6 @@ package mongo
 
 import (
 	"context"
-	"errors"
 	"net"
 	"os"
 	"os/exec"
@@ -92,7 +91,8 @@ func requireJournaled(t *testing.T, uri string) {
 	var all sync.WaitGroup
 	for name, write := range writes {
 		all.Go(func() {
-			if err := write(ctx); !errors.Is(err, context.DeadlineExceeded) && !r.Transient(err) {
+			// Either the server or the driver may be the first to see the deadline.
+			if err := write(ctx); !mongo.IsTimeout(err) && !r.Transient(err) {
 				t.Errorf("%s ended while the journal stood still: error = %v", name, err)
 			}
 		})

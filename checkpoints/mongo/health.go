@@ -24,8 +24,8 @@ const (
 var errDown = fault.New(fault.Unavailable, "MongoDB, which holds the checkpoints, cannot be reached; try again shortly")
 
 // passingCodes are the server's refusals during a restart, an election or a partition: those that the driver itself
-// retries, a timeout of the write concern, and the loss of a cursor.
-var passingCodes = []int{6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436, 64, 43, 175, 237}
+// retries, a timeout of the write concern or of a bulk write, and the loss of a cursor.
+var passingCodes = []int{6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436, 64, 50, 43, 175, 237}
 
 // outage reports whether an error of the driver may pass by itself.
 func outage(err error) bool {
