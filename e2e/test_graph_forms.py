@@ -51,9 +51,7 @@ def test_graph_code_may_use_the_checkpointer_on_another_thread(client):
     result = client.runs.wait(None, "elsewhere", input={"thread": other})["result"]
     assert result == [["A", "a", "A", "a"], ["A", "a", "A"]]
     client.threads.update(other, metadata={"graph_id": "delta"})
-    state = client.threads.get_state(other)
-    assert state["values"] == {"log": ["A", "a", "A", "a"]}
-    assert {"cairn_version", "langgraph_version"} <= state["metadata"].keys()
+    assert client.threads.get_state(other)["values"] == {"log": ["A", "a", "A", "a"]}
 
 
 @pytest.mark.parametrize(

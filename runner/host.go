@@ -185,10 +185,6 @@ func (h *host) writeElsewhere(op string, threadID uuid.UUID, call *saverCall) er
 	if err := db.Retry(h.ctx, func() error { return h.runner.confirm(h.ctx, h.claims()) }); err != nil {
 		return err
 	}
-	if op == "put" {
-		// The run, the assistant and the graph are not that thread's.
-		call.stamp(jsonx.Merge(h.runner.serverProvenance(), h.provenance.Only([]string{libraryKey})))
-	}
 	if op != "prune" {
 		create := resources.NewThread{ID: &threadID, IfExists: "do_nothing"}
 		if _, _, err := h.runner.options.Threads.Create(h.ctx, auth.Caller{}, create, 0); err != nil {

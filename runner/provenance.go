@@ -4,10 +4,7 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-const (
-	serverKey  = "cairn_version"
-	libraryKey = "langgraph_version"
-)
+const serverKey = "cairn_version"
 
 // serverProvenance is what a checkpoint records even if no graph made it.
 func (r *Runner) serverProvenance() jsonx.Object {
@@ -18,7 +15,7 @@ func (r *Runner) serverProvenance() jsonx.Object {
 func (r *Runner) codeOf(graphID string) jsonx.Object {
 	loaded := r.options.Workers.LoadedFor(graphID)
 	return jsonx.Merge(r.serverProvenance(), jsonx.Object{
-		libraryKey: jsonx.Encode(loaded.Library), "graph_id": jsonx.Encode(graphID), "graph_fingerprint": jsonx.Encode(loaded.Fingerprint),
+		"langgraph_version": jsonx.Encode(loaded.Library), "graph_id": jsonx.Encode(graphID), "graph_fingerprint": jsonx.Encode(loaded.Fingerprint),
 	})
 }
 
