@@ -47,7 +47,7 @@ def clone(server, thread, copies):
     """Multiplies a thread with its run and its checkpoints."""
     server.sql(
         """CREATE TABLE clones AS
-           SELECT gen_random_uuid() AS new_id, nextval('storage_keys') AS new_key FROM generate_series(1, %s)""",
+           SELECT gen_random_uuid() AS new_id, new_storage_key() AS new_key FROM generate_series(1, %s)""",
         copies,
     )
     fresh = {"thread_id": "new_id", "storage_key": "new_key", "run_id": "gen_random_uuid()"}

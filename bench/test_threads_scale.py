@@ -52,7 +52,7 @@ def fill(server, count):
     """Gives every tenth thread a pending run."""
     thread = new_thread(server.client)
     server.client.runs.create(thread, "echo", input=say("hello"))
-    columns = {"storage_key": "nextval('storage_keys')", "metadata": METADATA, "metadata_index": METADATA}
+    columns = {"storage_key": "new_storage_key()", "metadata": METADATA, "metadata_index": METADATA}
     multiply(server, "threads", thread, f"1, {count}", status=STATUS, **columns)
     multiply(server, "runs", thread, f"10, {count}, 10", run_id=RUN_ID, kwargs=KWARGS, due_at=AGE)
     server.sql("VACUUM ANALYZE threads, runs")

@@ -98,11 +98,6 @@ def kill_while_stalled(server, waiting):
         server.sql("SELECT pg_terminate_backend(%s, 60000)", pid)
 
 
-def use_long_storage_keys(server):
-    """Makes keys that a dump can be searched for."""
-    server.sql("SELECT setval('storage_keys', 7310987654321000)")
-
-
 def signs_of(server, thread, marker):
     [(key,)] = server.sql("SELECT storage_key FROM threads WHERE thread_id = %s", thread)
     return [thread, str(key), marker, marker.encode().hex()]

@@ -88,11 +88,16 @@ def test_checkpoints_move_there_and_back(server, tmp_path):
         assert "another deployment" in refusal(stranger, LS_MONGODB_URI=server.mongo_uri, **{BACKEND: "mongo"})
 
     before, (_, records) = everything(server, threads), stored(server)
-    migrate(server, "postgres")
-    assert stored(server) == (records, 0)
+    assert "drop its collections" in migrate(server, "postgres")
+    assert stored(server) == (records, records)
     restart_on(server, "postgres")
     assert everything(server, threads) == before
     assert len(talk(server, threads[0], tmp_path)) == 12
+
+    with migration(server, "mongo") as refused:
+        assert "already has checkpoints" in refused.stderr.read()
+    assert (refused.returncode, stored(server)[1]) == (1, records)
+    assert len(talk(server, threads[0], tmp_path)) == 15
 
 
 @pytest.mark.long
@@ -115,7 +120,11 @@ def test_damage_neither_stops_a_move_nor_grows_in_it(server, tmp_path):
     migrate(server, "postgres")
     restart_on(server, "postgres")
     assert [verify(server, thread) for thread in threads] == found
-    assert stored(server) == (records, 0)
+    assert stored(server) == (records, records)
+
+    server.mongo.client.drop_database(server.mongo)
+    migrate(server, "mongo")
+    assert stored(server) == (0, records)
 
 
 @pytest.mark.long

@@ -23,14 +23,12 @@ from retention_support import (
     tables_with,
     thread_after,
     ttl_of,
-    use_long_storage_keys,
 )
 
 
 @pytest.fixture(scope="module")
 def server():
     with Server("retention") as server:
-        use_long_storage_keys(server)
         yield server
 
 

@@ -21,7 +21,7 @@ func (t *Threads) Assembling(ctx context.Context) ([]uuid.UUID, error) {
 // The key is first marked for deletion, and the commit that makes the thread lifts the mark. ctx must end within copyPatience.
 func (t *Threads) assemble(ctx context.Context, id uuid.UUID, fill func(key int64) error, insert func(tx db.Querier, key int64) error) error {
 	const mark = `
-		INSERT INTO cairn.deletions (storage_key, thread_id, due_at) VALUES (nextval('cairn.storage_keys'), $1, now() + $2::interval)
+		INSERT INTO cairn.deletions (storage_key, thread_id, due_at) VALUES (cairn.new_storage_key(), $1, now() + $2::interval)
 		RETURNING storage_key, due_at`
 	type marked struct {
 		Key int64

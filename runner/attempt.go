@@ -116,6 +116,9 @@ func (a *attempt) execute(ctx context.Context) (err error) {
 	case run.CancelAction != "":
 		a.stop(run.CancelAction, run.CancelReason)
 		result = a.outcomeOf(workers.ErrStopped)
+	case jsonx.AsObject(run.Error).Text("error") == classOutdated:
+		result = failure(resources.RunError, classOutdated, outdatedAdvice)
+		result.ending.Harmless = true
 	case run.Failures > a.options.MaxRetries:
 		last := jsonx.AsObject(run.Error).Text("message")
 		result = failure(resources.RunError, "RetriesExhausted", fmt.Sprintf("gave up after %d failed attempts; in the last, %s", run.Failures, last))

@@ -6,19 +6,18 @@ import (
 	"log/slog"
 
 	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/resources"
 )
 
-const erasedAdvice = "the thread's checkpoints have been deleted; if it has come back with a backup of PostgreSQL, delete it again"
-
-// errCaughtUp ends work that has changed nothing, and will succeed under the next claim.
-var errCaughtUp = fault.New(fault.Conflict, "the thread's checkpoints were newer than its row, which has now caught up; try again")
+const (
+	erasedAdvice   = "the thread's checkpoints have been deleted; if it has come back with a backup of PostgreSQL, delete it again"
+	outdatedAdvice = "the thread has newer checkpoints than PostgreSQL knew of, as after a restore; read its state again before you go on"
+)
 
 // catchUp ends a claim that the checkpoints' backend has seen overtaken, so that the next is ahead of it.
 // Usually the claim really has ended, and the result is ErrFenced.
-func (r *Runner) catchUp(ctx context.Context, job resources.Job, ahead checkpoints.AheadError) error {
-	err := r.options.Queue.Requeue(ctx, job, resources.Setback{Epoch: ahead.Epoch})
+func (r *Runner) catchUp(ctx context.Context, job resources.Job, setback resources.Setback) error {
+	err := r.options.Queue.Requeue(ctx, job, setback)
 	if err == nil {
 		slog.Warn("a thread goes on from checkpoints that PostgreSQL has not heard of; was it restored from an older backup?", "thread_id", job.ThreadID)
 	}
@@ -33,8 +32,13 @@ func (a *attempt) turnedAway(ctx context.Context, err error) error {
 		return a.finish(ctx, result)
 	}
 	if ahead, ok := errors.AsType[checkpoints.AheadError](err); ok {
-		if err = a.catchUp(ctx, a.job, ahead); err == nil {
-			a.yield(nil)
+		setback := resources.Setback{Epoch: ahead.Epoch}
+		if !startsAnew(a.job.Run.Kwargs) {
+			// The next attempt fails with this, and stores the state as it is now.
+			setback.Error = describeError(classOutdated, outdatedAdvice)
+		}
+		if err = a.catchUp(ctx, a.job, setback); err == nil {
+			a.yield(setback.Error)
 		}
 	}
 	return err

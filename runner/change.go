@@ -36,14 +36,10 @@ func (r *Runner) change(ctx context.Context, caller auth.Caller, id uuid.UUID, f
 	for {
 		thread, err := r.options.Queue.ClaimThread(ctx, caller, id)
 		if err == nil {
-			err = r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {
+			return r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {
 				claimed.actFor(caller)
 				return fn(claimed)
 			})
-			if !errors.Is(err, errCaughtUp) {
-				return err
-			}
-			continue
 		}
 		if !errors.Is(err, resources.ErrClaimed) || time.Now().After(deadline) {
 			return err
@@ -65,7 +61,7 @@ func (r *Runner) changeClaimed(thread resources.Thread, fn func(*claimedThread) 
 
 	change, err := r.write(ctx, thread, fn)
 	if ahead, ok := errors.AsType[checkpoints.AheadError](err); ok {
-		err = cmp.Or(r.catchUp(ctx, resources.Job{Claim: thread.Claim()}, ahead), errCaughtUp)
+		err = cmp.Or(r.catchUp(ctx, resources.Job{Claim: thread.Claim()}, resources.Setback{Epoch: ahead.Epoch}), fault.New(fault.Conflict, outdatedAdvice))
 	} else if released := r.options.Queue.Release(ctx, thread, change); err == nil {
 		err = released
 	}

@@ -18,6 +18,7 @@ import (
 const (
 	classDamaged     = resources.DamagedState
 	classMissingNode = "MissingNodeError"
+	classOutdated    = "OutdatedState"
 )
 
 var restores = metrics.Counter("restores_total", "Threads whose head was restored, by reason.", "reason")

@@ -85,7 +85,7 @@ func (b *Backend) apply(ctx context.Context, c change) error {
 // try writes the change's documents under an id of their own, which only the head can make count.
 func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err error) {
 	id, next, sweeping := bson.NewObjectID(), v.head, len(c.remove) > 0
-	if sweeping || len(v.Changes) >= mostChanges {
+	if sweeping || len(v.Changes) >= mostChanges || slices.Contains(v.Changes, v.Sweep) {
 		if err := v.settle(ctx); err != nil {
 			return false, err
 		}
@@ -115,12 +115,22 @@ func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err err
 	case err != nil:
 		return false, err
 	case !done:
-		return false, v.erase(ctx, bson.M{"seq": bson.M{"$gte": next.From}, "change": id})
+		return false, b.withdraw(ctx, next, id)
 	case sweeping:
 		v.head = next
-		return true, v.eraseDead(ctx)
+		return true, v.settle(ctx)
 	}
 	return true, nil
+}
+
+// withdraw erases a change that came too late, unless a rebuilt head has counted it meanwhile.
+func (b *Backend) withdraw(ctx context.Context, wanted head, id bson.ObjectID) error {
+	v, err := b.view(ctx, wanted.Thread)
+	if err != nil || slices.Contains(v.Changes, id) {
+		return err
+	}
+	v.Thread = wanted.Thread
+	return v.erase(ctx, bson.M{"seq": bson.M{"$gte": wanted.From}, "change": id})
 }
 
 // notYetStored leaves out the records that an earlier try has stored.
@@ -151,9 +161,9 @@ func (v view) settle(ctx context.Context) error {
 		return nil
 	}
 	listed := bson.M{"thread": v.Thread, "seq": bson.M{"$gte": v.From}, "change": in(v.Changes)}
-	_, err := v.records.UpdateMany(ctx, listed, bson.M{"$unset": bson.M{"change": ""}}, options.UpdateMany().SetHint(bySeq))
+	_, err := v.records.UpdateMany(ctx, listed, bson.M{"$rename": bson.M{"change": "settled"}}, options.UpdateMany().SetHint(bySeq))
 	if err == nil && slices.Contains(v.Changes, v.Sweep) {
-		// The process that swept may have died before it erased.
+		// Only now, so that a rebuild can tell a sweep that has begun to erase from one that never took effect.
 		err = v.eraseDead(ctx)
 	}
 	return err

@@ -54,13 +54,14 @@ func (r rig) now() view {
 }
 
 // abandon writes a change's documents, and never gets to the head.
-func (r rig) abandon(v view, records []checkpoints.Record, remove ...int64) {
+func (r rig) abandon(v view, records []checkpoints.Record, remove ...int64) bson.ObjectID {
 	r.Helper()
 	id, next := bson.NewObjectID(), v.head
 	next.Version++
 	r.ok(v.doom(r.Context(), remove, id))
 	_, err := r.records.InsertMany(r.Context(), documentsOf(records, next, id))
 	r.ok(err)
+	return id
 }
 
 // expect checks the data that reads give, oldest first, and how many documents are stored.

@@ -52,7 +52,7 @@ func (h head) sealed() head {
 // openHead reports whether a document is a tombstone, or a head that matches its seal.
 func openHead(stored bson.Raw) (h head, sound bool) {
 	err := bson.Unmarshal(stored, &h)
-	return h, err == nil && (!h.Deleted.IsZero() || bytes.Equal(h.Seal, h.sealed().Seal))
+	return h, err == nil && (h.Deleted.IsZero() && bytes.Equal(h.Seal, h.sealed().Seal) || !h.Deleted.IsZero() && h.Seal == nil)
 }
 
 // view is a thread as one of its heads defines it.
@@ -111,7 +111,7 @@ func (b *Backend) advance(ctx context.Context, v view, next head) (done bool, er
 	}
 	unchanged := bson.M{"_id": next.Thread, "seal": absent, "deleted": bson.M{"$not": bson.M{"$type": "date"}}}
 	if seal, err := v.stored.LookupErr("seal"); err == nil {
-		unchanged["seal"] = bson.M{"$eq": seal}
+		unchanged = bson.M{"_id": next.Thread, "seal": bson.M{"$eq": seal}}
 	}
 	result, err := b.heads.ReplaceOne(ctx, unchanged, next.sealed())
 	return err == nil && result.MatchedCount == 1, err

@@ -166,24 +166,10 @@ func (b *Backend) Adopt(ctx context.Context, deployment uuid.UUID) (uuid.UUID, e
 	return deployment, err
 }
 
-// HighestThread returns the highest storage key that the database knows, or 0.
-func (b *Backend) HighestThread(ctx context.Context) (int64, error) {
-	var highest struct {
-		Thread int64 `bson:"_id"`
-	}
-	err := b.heads.FindOne(ctx, bson.M{}, options.FindOne().SetSort(bson.M{"_id": -1})).Decode(&highest)
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		return 0, nil
-	}
-	return highest.Thread, err
-}
-
-// Clear removes every thread.
-func (b *Backend) Clear(ctx context.Context) error {
-	if err := errors.Join(b.heads.Drop(ctx), b.records.Drop(ctx)); err != nil {
-		return err
-	}
-	return b.makeIndexes(ctx)
+// HasRecords reports whether the database holds anything of any thread.
+func (b *Backend) HasRecords(ctx context.Context) (bool, error) {
+	record, err := rawOrNil(b.records.FindOne(ctx, bson.M{}, options.FindOne().SetProjection(bson.M{"_id": 1})))
+	return record != nil, err
 }
 
 // Ping reports whether the primary answers now.

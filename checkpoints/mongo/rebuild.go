@@ -24,22 +24,22 @@ func likelier(a, b *candidate) int {
 }
 
 // rebuild works out a lost head from the thread's documents. It cannot tell whether the very last change took
-// effect, and counts it, as if its process had died a moment later. A sweep that has left its marks does not count.
+// effect, and counts it, as if its process had died a moment later. A sweep that has left its marks counts once it is settled.
 func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
 	rebuilt := head{Thread: thread}
-	fields := bson.M{"seq": 1, "version": 1, "change": 1, "swept": 1}
+	fields := bson.M{"seq": 1, "version": 1, "change": 1, "settled": 1, "swept": 1}
 	cursor, err := b.records.Find(ctx, bson.M{"thread": thread}, using(bySeq).SetProjection(fields))
 	if err != nil {
 		return rebuilt, err
 	}
 	defer cursor.Close(ctx)
-	settled, unfinished := map[int64]bool{}, map[bson.ObjectID]bool{}
+	settled, marked := map[int64]bson.ObjectID{}, map[bson.ObjectID]bool{}
 	candidates := map[int64]map[bson.ObjectID]*candidate{}
 	for cursor.Next(ctx) {
 		var d struct {
-			Seq, Version int64
-			Change       bson.ObjectID
-			Swept        []bson.ObjectID
+			Seq, Version    int64
+			Change, Settled bson.ObjectID
+			Swept           []bson.ObjectID
 		}
 		if cursor.Decode(&d) != nil {
 			continue // a read reports it
@@ -47,10 +47,10 @@ func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
 		epoch := checkpoints.EpochOf(d.Seq)
 		rebuilt.Epoch, rebuilt.Version, rebuilt.Last = max(rebuilt.Epoch, epoch), max(rebuilt.Version, d.Version), max(rebuilt.Last, d.Seq)
 		for _, sweep := range d.Swept {
-			unfinished[sweep] = true
+			marked[sweep] = true
 		}
 		if d.Change.IsZero() {
-			settled[d.Version] = true
+			settled[d.Version] = d.Settled
 			continue
 		}
 		if candidates[d.Version] == nil {
@@ -61,9 +61,18 @@ func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
 		candidates[d.Version][d.Change] = c
 	}
 	for _, version := range slices.Sorted(maps.Keys(candidates)) {
-		rivals := slices.DeleteFunc(slices.Collect(maps.Values(candidates[version])), func(c *candidate) bool { return unfinished[c.id] })
-		if !settled[version] && len(rivals) > 0 {
+		// Settling may have been cut short, and have left some documents of the change that took effect.
+		winner, known := settled[version]
+		rivals := slices.DeleteFunc(slices.Collect(maps.Values(candidates[version])), func(c *candidate) bool {
+			return known && c.id != winner || !known && marked[c.id]
+		})
+		if len(rivals) > 0 {
 			rebuilt.Changes = append(rebuilt.Changes, slices.MaxFunc(rivals, likelier).id)
+		}
+	}
+	for _, id := range settled {
+		if marked[id] {
+			rebuilt.Sweep, rebuilt.Changes = id, append(rebuilt.Changes, id)
 		}
 	}
 	return rebuilt, cursor.Err()

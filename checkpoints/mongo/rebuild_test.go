@@ -3,6 +3,7 @@ package mongo
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -32,6 +33,19 @@ func (r rig) expectAudit(problem string) {
 	}
 }
 
+func (r rig) loseHead() {
+	r.Helper()
+	_, err := r.heads.DeleteOne(r.Context(), bson.M{"_id": 1})
+	r.ok(err)
+}
+
+// settleOne is a settling that is cut short after one of the documents with this data.
+func (r rig) settleOne(data string) {
+	r.Helper()
+	_, err := r.records.UpdateOne(r.Context(), bson.M{"data": []byte(data)}, bson.M{"$rename": bson.M{"change": "settled"}})
+	r.ok(err)
+}
+
 func TestADamagedHeadIsReportedAndRebuilt(t *testing.T) {
 	set := func(field string, value any) bson.M { return bson.M{"$set": bson.M{field: value}} }
 	flip := func(field string, bit int64) bson.M { return bson.M{"$bit": bson.M{field: bson.M{"xor": bit}}} }
@@ -48,6 +62,7 @@ func TestADamagedHeadIsReportedAndRebuilt(t *testing.T) {
 		"text for a number": set("version", "three"),
 		"a query as a seal": {"$set": bson.M{"seal": bson.M{"$ne": 1}}},
 		"a false tombstone": set("deleted", "yes"),
+		"a date of death":   set("deleted", time.Now().Add(-2*tombstoneLife)),
 		"a null tombstone":  {"$set": bson.M{"deleted": nil}, "$inc": bson.M{"version": 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -62,6 +77,8 @@ func TestADamagedHeadIsReportedAndRebuilt(t *testing.T) {
 				_, err = r.heads.UpdateByID(t.Context(), 1, update)
 			}
 			r.ok(err)
+			// This clears old tombstones away.
+			r.ok(r.Delete(t.Context(), []int64{2}))
 			r.expect("swept listed", 5)
 			r.expectAudit(problem)
 			if err := r.apply(t.Context(), change{claim: claim(1), records: values("stale", seq(1, 5))}); !errors.Is(err, checkpoints.ErrFenced) {
@@ -92,11 +109,60 @@ func TestAnotherThreadsHeadIsNotBelieved(t *testing.T) {
 func TestAWriterGoesOnWhenItsHeadIsLost(t *testing.T) {
 	r := newRig(t)
 	r.commit(1, "before", seq(1, 1))
-	_, err := r.heads.DeleteOne(t.Context(), bson.M{"_id": 1})
-	r.ok(err)
+	r.loseHead()
 	r.commit(1, "after", seq(1, 2))
 	r.expect("before after", 2)
 	r.expectAudit("")
+}
+
+func TestARebuildKeepsACommitThatWasHalfSettled(t *testing.T) {
+	r := newRig(t)
+	r.abandon(r.now(), values("lost", seq(1, 1), seq(1, 2), seq(1, 3)))
+	r.commit(1, "kept", seq(1, 1), seq(1, 2), seq(1, 3))
+	r.settleOne("kept")
+	r.loseHead()
+	r.expect("kept kept kept", 6)
+}
+
+func TestARebuildKeepsASweepWhoseProcessDiedAfterItTookEffect(t *testing.T) {
+	swept := func(t *testing.T) rig {
+		r := newRig(t)
+		r.commit(1, "old", seq(1, 1), seq(1, 2), seq(1, 3))
+		v := r.now()
+		r.ok(v.settle(t.Context()))
+		id := r.abandon(v, values("kept", seq(1, 2)), seq(1, 1), seq(1, 2), seq(1, 3))
+		next := v.head
+		next.Version, next.Sweep, next.Changes = v.Version+1, id, []bson.ObjectID{id}
+		_, err := r.advance(t.Context(), v, next)
+		r.ok(err)
+		r.expect("kept", 4)
+		return r
+	}
+	t.Run("before it erased", func(t *testing.T) {
+		r := swept(t)
+		r.commit(1, "later", seq(1, 4))
+		r.loseHead()
+		r.expect("kept later", 2)
+	})
+	t.Run("while it erased", func(t *testing.T) {
+		r := swept(t)
+		r.settleOne("kept")
+		r.ok(r.now().erase(t.Context(), bson.M{"seq": seq(1, 2), "swept": present}))
+		r.loseHead()
+		r.expect("kept", 3)
+		r.commit(1, "later", seq(1, 4))
+		r.expect("kept later", 2)
+	})
+}
+
+func TestAChangeThatARebuildHasCountedIsNotWithdrawn(t *testing.T) {
+	r := newRig(t)
+	stale := r.now()
+	id := r.abandon(stale, values("counted", seq(1, 1)))
+	r.loseHead()
+	r.ok(r.Fence(t.Context(), claim(2)))
+	r.ok(r.withdraw(t.Context(), stale.head, id))
+	r.expect("counted", 1)
 }
 
 func TestAClaimIsToldHowFarTheThreadHasCome(t *testing.T) {

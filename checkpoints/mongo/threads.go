@@ -91,7 +91,7 @@ func (b *Backend) Delete(ctx context.Context, threads []int64) error {
 		if _, err := b.heads.BulkWrite(ctx, tombstones); err != nil {
 			return err
 		}
-		expired := bson.M{"deleted": bson.M{"$lt": time.Now().Add(-tombstoneLife)}}
+		expired := bson.M{"deleted": bson.M{"$lt": time.Now().Add(-tombstoneLife)}, "seal": absent}
 		cursor, err := b.heads.Find(ctx, expired, options.Find().SetLimit(int64(100+2*len(threads))))
 		if err != nil {
 			return err
@@ -111,22 +111,4 @@ func (b *Backend) Delete(ctx context.Context, threads []int64) error {
 		_, err = b.heads.DeleteMany(ctx, expired)
 		return err
 	})
-}
-
-// Claims returns the latest claims on up to limit threads with keys above after. It is empty only after the last.
-func (b *Backend) Claims(ctx context.Context, after, limit int64) (claims []checkpoints.Claim, err error) {
-	how := options.Find().SetSort(bson.M{"_id": 1}).SetLimit(limit)
-	cursor, err := b.heads.Find(ctx, bson.M{"_id": bson.M{"$gt": after}, "deleted": absent}, how)
-	if err != nil {
-		return nil, err
-	}
-	defer cursor.Close(ctx)
-	for cursor.Next(ctx) {
-		claim := checkpoints.Claim{Thread: cursor.Current.Lookup("_id").AsInt64()}
-		if h, sound := openHead(cursor.Current); sound {
-			claim.Epoch = h.Epoch
-		}
-		claims = append(claims, claim)
-	}
-	return claims, cursor.Err()
 }

@@ -21,6 +21,8 @@ const (
 	movedAtOnce = 4
 	// noticeTime is how long it takes until every server goes by a new marker.
 	noticeTime = trustFor + time.Second
+	// A move deletes nothing in MongoDB: a PostgreSQL from a backup cannot tell that the live deployment is using it.
+	dropAdvice = "Once no copy of this deployment uses it, drop its collections cairn_records, cairn_heads and cairn_deployment"
 )
 
 // Move takes a deployment's checkpoints to another backend. It can be stopped at any
@@ -59,42 +61,25 @@ func (m Move) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var newer []checkpoints.Claim
-	if m.To == config.BackendPostgres && owner == found.Deployment {
-		if newer, err = m.newerInMongo(ctx, found.Backend == config.BackendMongo); err != nil {
-			return err
-		}
-	}
-	if len(newer) > 0 {
-		err = m.partWays(ctx, newer)
-	} else {
-		err = m.mark(ctx, m.To, "")
-	}
-	if err != nil {
+	if err := m.mark(ctx, m.To, ""); err != nil {
 		return err
 	}
 	m.Report("The checkpoints are in %s. Serve with the backend %s.", titles[m.To], m.To)
-	if len(newer) > 0 {
-		m.Report("%s It is left as it is: drop it once nothing uses it.", m.sharing(newer))
+	if owner != found.Deployment {
+		return nil
 	}
-	if len(newer) > 0 || owner != found.Deployment {
+	if m.To == config.BackendPostgres {
+		m.Report("MongoDB database %q is left as it is. %s.", m.Documents.Database(), dropAdvice)
 		return nil
 	}
 	if err := pause(ctx, noticeTime); err != nil {
 		return err
 	}
-	if err := m.clear(ctx, other(m.To)); err != nil {
+	if err := m.emptyPostgres(ctx); err != nil {
 		return err
 	}
-	m.Report("None are left in %s.", titles[other(m.To)])
+	m.Report("None are left in PostgreSQL.")
 	return nil
-}
-
-func other(backend string) string {
-	if backend == config.BackendMongo {
-		return config.BackendPostgres
-	}
-	return config.BackendMongo
 }
 
 // takeTurn holds a transaction's lock on a connection of its own, which also works behind a pooler.
@@ -123,12 +108,24 @@ func (m Move) mark(ctx context.Context, backend, movingTo string) error {
 	return err
 }
 
-func (m Move) clear(ctx context.Context, backend string) error {
-	if backend == config.BackendMongo {
-		return m.Documents.Clear(ctx)
-	}
+func (m Move) emptyPostgres(ctx context.Context) error {
 	_, err := m.Database.Exec(ctx, `TRUNCATE cairn.checkpoint_records`)
 	return err
+}
+
+// begin makes sure that the new backend is empty, and marks the move.
+func (m Move) begin(ctx context.Context, from string) error {
+	if m.To == config.BackendPostgres {
+		if err := m.emptyPostgres(ctx); err != nil {
+			return err
+		}
+	} else if taken, err := m.Documents.HasRecords(ctx); err != nil {
+		return err
+	} else if taken {
+		return fmt.Errorf("MongoDB database %q already has checkpoints, of an earlier move or of another copy of this deployment. %s; or name another in the URI's path",
+			m.Documents.Database(), dropAdvice)
+	}
+	return m.mark(ctx, from, m.To)
 }
 
 func pause(ctx context.Context, duration time.Duration) error {
@@ -142,19 +139,11 @@ func pause(ctx context.Context, duration time.Duration) error {
 
 func (m Move) copyAll(ctx context.Context, found marker) error {
 	begun := found.MovingTo != ""
-	if m.To == config.BackendMongo && !begun {
-		if err := m.requireNothingNewer(ctx, found); err != nil {
-			return err
-		}
-	}
 	if err := pair(ctx, m.Database, m.Documents, found.Deployment, begun || found.Backend == config.BackendMongo); err != nil {
 		return err
 	}
 	if !begun {
-		if err := m.clear(ctx, m.To); err != nil {
-			return err
-		}
-		if err := m.mark(ctx, found.Backend, m.To); err != nil {
+		if err := m.begin(ctx, found.Backend); err != nil {
 			return err
 		}
 	}
@@ -182,15 +171,33 @@ func (m Move) copyAll(ctx context.Context, found marker) error {
 		if err := copyThreads(ctx, backends[found.Backend], backends[m.To], batch); err != nil {
 			return fmt.Errorf("%w; the move is unfinished, and no checkpoint can change: run it again, or give it up with `--to %s` and look at the thread with `cairn verify`", err, found.Backend)
 		}
-		through, progress.Done = batch[len(batch)-1].Key, progress.Done+len(batch)
-		if _, err := m.Database.Exec(ctx, `UPDATE cairn.deployment SET checkpoints_moved_through = $1`, through); err != nil {
+		last := batch[len(batch)-1].Key
+		if err := m.noteCopied(ctx, through, last); err != nil {
 			return err
 		}
+		through, progress.Done = last, progress.Done+len(batch)
 		if time.Since(reported) >= time.Second {
 			reported = time.Now()
 			m.Report("%d of %d threads", progress.Done, max(progress.Done, progress.All))
 		}
 	}
+}
+
+// noteCopied records how far the move is. If a thread's row is older than the records that it has been
+// given, it catches up, so that its next claim is above them. Sequences from 2^62 on can only be damage.
+func (m Move) noteCopied(ctx context.Context, after, through int64) error {
+	const query = `
+		WITH caught_up AS (
+			UPDATE cairn.threads t SET epoch = copied.epoch
+			FROM (
+				SELECT storage_key, max(seq) >> 32 AS epoch FROM cairn.checkpoint_records
+				WHERE storage_key > $1 AND storage_key <= $2 AND seq < 1::bigint << 62 GROUP BY 1
+			) copied
+			WHERE t.storage_key = copied.storage_key AND t.epoch < copied.epoch
+		)
+		UPDATE cairn.deployment SET checkpoints_moved_through = $2`
+	_, err := m.Database.Exec(ctx, query, after, through)
+	return err
 }
 
 // waitForClaims returns once nothing can change a checkpoint any more.

@@ -5,7 +5,6 @@ package placement
 import (
 	"context"
 	"fmt"
-	"log/slog"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -79,7 +78,7 @@ func (m marker) refusal(wanted string) error {
 		titles[m.Backend], titles[wanted], otherwise)
 }
 
-// pair ties a MongoDB database to one deployment, since storage keys repeat across deployments.
+// pair ties a MongoDB database to one deployment, so that a wrong URI cannot pass for empty threads.
 func pair(ctx context.Context, database *db.DB, documents *mongo.Backend, deployment uuid.UUID, hasCheckpoints bool) error {
 	owner, err := documents.Owner(ctx)
 	if err == nil && owner == uuid.Nil && !hasCheckpoints {
@@ -93,15 +92,5 @@ func pair(ctx context.Context, database *db.DB, documents *mongo.Backend, deploy
 	case owner != deployment:
 		return fmt.Errorf("MongoDB database %q has the checkpoints of another deployment (another PostgreSQL database, schema or data folder); name a database of this one's own in the URI's path", documents.Database())
 	}
-	highest, err := documents.HighestThread(ctx)
-	if err != nil {
-		return fmt.Errorf("read MongoDB database %q: %w", documents.Database(), err)
-	}
-	// A new thread must not get a key under which MongoDB has somebody else's checkpoints.
-	const skip = `SELECT setval('cairn.storage_keys', $1) FROM cairn.storage_keys WHERE last_value - (NOT is_called)::int < $1`
-	skipped, err := db.All(ctx, database, pgx.RowTo[int64], skip, highest)
-	if len(skipped) > 0 {
-		slog.Warn("MongoDB has threads that PostgreSQL has never heard of; was PostgreSQL restored from an older backup?")
-	}
-	return err
+	return nil
 }
