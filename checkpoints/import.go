@@ -12,8 +12,8 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
-// lastImportedEpoch leaves a thread as many claims again before its events run out of numbers.
-const lastImportedEpoch = 1 << 26
+// LastImportedEpoch leaves a thread as many claims again before its events run out of numbers.
+const LastImportedEpoch = 1 << 26
 
 // Import stores the records of one thread, which nobody can see yet.
 type Import struct {
@@ -86,7 +86,7 @@ func (i *Import) checkPlace(r Record) error {
 	switch {
 	case i.state != nil, r.Kind != kindStateRef && r.Seq <= i.last:
 		return fmt.Errorf("%s is out of order", r.label())
-	case !bytes.Equal(fieldsOf(bare), fieldsOf(r)), EpochOf(max(r.Seq, r.Retired)) > lastImportedEpoch, r.keyID() != "":
+	case !bytes.Equal(fieldsOf(bare), fieldsOf(r)), EpochOf(max(r.Seq, r.Retired)) > LastImportedEpoch, r.keyID() != "":
 		return fmt.Errorf("%s is malformed", r.label())
 	}
 	return nil

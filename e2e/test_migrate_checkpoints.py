@@ -110,6 +110,8 @@ def test_damage_neither_stops_a_move_nor_grows_in_it(server, tmp_path):
         keys = [key for (key,) in postgres.execute(f"SELECT DISTINCT storage_key FROM {table}")]
         for key, (kind, wrong) in zip(keys, [(1, 0), (2, 3), (5, 1)], strict=False):
             postgres.execute(f"UPDATE {table} SET kind = %s WHERE storage_key = %s AND kind = %s", (wrong, key, kind))
+        first = f"(storage_key, seq) = (SELECT storage_key, min(seq) FROM {table} WHERE storage_key = %s GROUP BY 1)"
+        postgres.execute(f"UPDATE {table} SET seq = seq # %s WHERE {first}", (1 << 60, keys[0]))
     (records, _), found = stored(server), [verify(server, thread) for thread in threads]
     assert sorted(report["ok"] for report in found) == [False, False, False, True]
 
@@ -121,6 +123,7 @@ def test_damage_neither_stops_a_move_nor_grows_in_it(server, tmp_path):
     restart_on(server, "postgres")
     assert [verify(server, thread) for thread in threads] == found
     assert stored(server) == (records, records)
+    assert server.sql("SELECT DISTINCT epoch FROM threads") == [(1,)]
 
     server.mongo.client.drop_database(server.mongo)
     migrate(server, "mongo")

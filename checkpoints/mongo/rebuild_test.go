@@ -69,14 +69,13 @@ func TestADamagedHeadIsReportedAndRebuilt(t *testing.T) {
 			r, problem := newRig(t), "altered"
 			r.eventful()
 			r.expectAudit("")
-			var err error
 			if update == nil {
 				problem = "missing"
-				_, err = r.heads.DeleteOne(t.Context(), bson.M{"_id": 1})
+				r.loseHead()
 			} else {
-				_, err = r.heads.UpdateByID(t.Context(), 1, update)
+				_, err := r.heads.UpdateByID(t.Context(), 1, update)
+				r.ok(err)
 			}
-			r.ok(err)
 			// This clears old tombstones away.
 			r.ok(r.Delete(t.Context(), []int64{2}))
 			r.expect("swept listed", 5)

@@ -57,16 +57,12 @@ func (m Move) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	owner, err := m.Documents.Owner(ctx)
-	if err != nil {
-		return err
-	}
 	if err := m.mark(ctx, m.To, ""); err != nil {
 		return err
 	}
 	m.Report("The checkpoints are in %s. Serve with the backend %s.", titles[m.To], m.To)
-	if owner != found.Deployment {
-		return nil
+	if owner, err := m.Documents.Owner(ctx); owner != found.Deployment {
+		return err
 	}
 	if m.To == config.BackendPostgres {
 		m.Report("MongoDB database %q is left as it is. %s.", m.Documents.Database(), dropAdvice)
@@ -183,20 +179,22 @@ func (m Move) copyAll(ctx context.Context, found marker) error {
 	}
 }
 
-// noteCopied records how far the move is. If a thread's row is older than the records that it has been
-// given, it catches up, so that its next claim is above them. Sequences from 2^62 on can only be damage.
+// noteCopied records how far the move is. If a thread's row is older than the records that PostgreSQL has been
+// given, it catches up, so that its next claim is above them. A sequence too high to import can only be damage.
 func (m Move) noteCopied(ctx context.Context, after, through int64) error {
-	const query = `
-		WITH caught_up AS (
+	if m.To == config.BackendPostgres {
+		const catchUp = `
 			UPDATE cairn.threads t SET epoch = copied.epoch
 			FROM (
 				SELECT storage_key, max(seq) >> 32 AS epoch FROM cairn.checkpoint_records
-				WHERE storage_key > $1 AND storage_key <= $2 AND seq < 1::bigint << 62 GROUP BY 1
+				WHERE storage_key > $1 AND storage_key <= $2 AND seq >> 32 <= $3 GROUP BY 1
 			) copied
-			WHERE t.storage_key = copied.storage_key AND t.epoch < copied.epoch
-		)
-		UPDATE cairn.deployment SET checkpoints_moved_through = $2`
-	_, err := m.Database.Exec(ctx, query, after, through)
+			WHERE t.storage_key = copied.storage_key AND t.epoch < copied.epoch`
+		if _, err := m.Database.Exec(ctx, catchUp, after, through, checkpoints.LastImportedEpoch); err != nil {
+			return err
+		}
+	}
+	_, err := m.Database.Exec(ctx, `UPDATE cairn.deployment SET checkpoints_moved_through = $1`, through)
 	return err
 }
 
