@@ -5,6 +5,7 @@ import threading
 from functools import partial
 
 import httpx
+import psycopg
 import pytest
 
 from harness import Server, eventually
@@ -110,6 +111,23 @@ def test_any_replica_joins_a_run_in_progress(cluster, tmp_path, stateless):
         ]
         joined.read()
     assert joined.json()["log"] == job.log
+
+
+def test_a_join_that_is_too_late_for_the_events_gets_the_result_of_a_run_with_a_key(cluster, tmp_path):
+    job = Job(tmp_path)
+    created = cluster.left.http.post("/runs", json=job.body(), headers={"Idempotency-Key": str(tmp_path)}).json()
+    job.reach_gate()
+    with psycopg.connect(cluster.postgres.uri) as holder:
+        # The run's end has found nobody listening by the time that it needs this table.
+        holder.execute(f"LOCK TABLE {cluster.left.schema}.webhook_deliveries IN SHARE MODE")
+        job.release()
+        ending = "SELECT pid FROM pg_stat_activity WHERE %s = ANY(pg_blocking_pids(pid)) AND query ~ 'WITH gone AS'"
+        eventually(lambda: cluster.sql(ending, holder.info.backend_pid), "the run's end to wait")
+        path = f"/threads/{created['thread_id']}/runs/{created['run_id']}/join"
+        with cluster.right.http.stream("GET", path) as joined:
+            holder.rollback()
+            joined.read()
+    assert joined.json().get("log") == job.log, joined.text
 
 
 @pytest.mark.parametrize("stateless", [False, True])

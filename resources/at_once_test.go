@@ -92,17 +92,29 @@ func (s *scene) nearItsEnd() (finish func() error) {
 	}
 }
 
+// untilBlocked starts work, and returns once that has ended or waits for a lock of tx.
+func (s *scene) untilBlocked(tx db.Querier, work func() error) <-chan error {
+	s.Helper()
+	result := make(chan error, 1)
+	go func() { result <- work() }()
+	const blocking = `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid)))`
+	for waits := false; !waits && len(result) == 0; {
+		var err error
+		if waits, err = db.One(s.Context(), tx, pgx.RowTo[bool], blocking); err != nil {
+			s.Error(err)
+			break
+		}
+	}
+	return result
+}
+
 // racing commits change only once work waits for one of its locks, and returns work's error.
 func (s *scene) racing(work func() error, change func(db.Querier) error) error {
 	s.Helper()
-	result := make(chan error, 1)
+	var result <-chan error
 	s.ok(s.db.Tx(s.Context(), func(tx db.Querier) error {
 		err := change(tx)
-		go func() { result <- work() }()
-		const blocking = `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid)))`
-		for waits := false; !waits && len(result) == 0 && err == nil; {
-			waits, err = db.One(s.Context(), tx, pgx.RowTo[bool], blocking)
-		}
+		result = s.untilBlocked(tx, work)
 		return err
 	}))
 	return <-result

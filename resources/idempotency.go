@@ -44,7 +44,10 @@ func (i *Idempotency) claim(ctx context.Context, tx db.Querier, thread uuid.UUID
 		if err != nil || tag.RowsAffected() == 1 {
 			return nil, err
 		}
-		const query = `SELECT request AS secret_request, thread_id, run_id, run::text AS secret_run, result::text AS secret_result FROM cairn.idempotency_keys WHERE key = $1`
+		// The lock keeps what the key names from vanishing before the caller has read it, as a stateless run does at its end.
+		const query = `
+			SELECT request AS secret_request, thread_id, run_id, run::text AS secret_run, result::text AS secret_result
+			FROM cairn.idempotency_keys WHERE key = $1 FOR UPDATE`
 		earlier, err := db.One(ctx, tx, pgx.RowToAddrOfStructByPos[earlierUse], query, i.key[:])
 		switch {
 		case errors.Is(err, pgx.ErrNoRows): // it expired just now

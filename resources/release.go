@@ -138,14 +138,18 @@ func deleteRun(ctx context.Context, tx db.Querier, id uuid.UUID) error {
 
 // endTemporary removes a stateless run's thread. An Idempotency-Key keeps its result, for a repeat.
 func endTemporary(ctx context.Context, tx db.Querier, run Run, result json.RawMessage) error {
-	if err := keepEnding(ctx, tx, run, result); err != nil {
-		return err
-	}
 	const keep = `UPDATE cairn.idempotency_keys SET run = $3, result = $4 WHERE thread_id = $1 AND run_id = $2`
-	if _, err := tx.Exec(ctx, keep, run.ThreadID, run.ID, db.Secret(jsonx.Encode(run)), db.Secret(result)); err != nil {
+	keys, err := tx.Exec(ctx, keep, run.ThreadID, run.ID, db.Secret(jsonx.Encode(run)), db.Secret(result))
+	if err != nil {
 		return err
 	}
-	_, err := deleteThreads(ctx, tx, listing.VisibleTo(nil).And("thread_id = ?", run.ThreadID), true)
+	// A run that never started has no events to tell its waiter how it ended, and a repeat may join too late for them.
+	if run.Kwargs.Resumable || run.Attempt == 0 || keys.RowsAffected() > 0 {
+		if err := keepEnding(ctx, tx, run, result); err != nil {
+			return err
+		}
+	}
+	_, err = deleteThreads(ctx, tx, listing.VisibleTo(nil).And("thread_id = ?", run.ThreadID), true)
 	return err
 }
 

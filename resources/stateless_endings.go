@@ -23,10 +23,6 @@ type StatelessEnding struct {
 
 // keepEnding must come before the run's thread is deleted.
 func keepEnding(ctx context.Context, tx db.Querier, run Run, result json.RawMessage) error {
-	// A run that never started has no events to tell its waiter how it ended.
-	if !run.Kwargs.Resumable && run.Attempt > 0 {
-		return nil
-	}
 	const query = `
 		INSERT INTO cairn.stateless_endings (run_id, storage_key, epoch, metadata_index, run, result)
 		SELECT $2, storage_key, epoch, metadata_index, $3, $4 FROM cairn.threads WHERE thread_id = $1`

@@ -109,7 +109,7 @@ func (r *Runner) Follow(ctx context.Context, caller auth.Caller, threadID, id uu
 	return feed, nil
 }
 
-// findRun also finds a resumable stateless run that has just ended. Only then does it return a result.
+// findRun also finds a stateless run whose ending is kept. Only then does it return a result.
 func (r *Runner) findRun(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (resources.Run, resources.Thread, json.RawMessage, error) {
 	run, thread, err := r.options.Runs.Get(ctx, caller, threadID, id)
 	if !fault.Is(err, fault.NotFound) {
