@@ -22,7 +22,7 @@ type Backend interface {
 	// Commit stores each batch whole, or not at all if its claim has ended. It tries
 	// once. A record that is there already is skipped; a different one in its place is an error.
 	Commit(ctx context.Context, batches []Batch) (fenced []bool, err error)
-	// Sweep removes records and replaces others, all at once, or returns ErrFenced. It tries once.
+	// Sweep removes records and replaces or adds others, all at once, or returns ErrFenced. It tries once.
 	Sweep(ctx context.Context, claim Claim, remove []int64, replace []Record) error
 	// Transient reports whether a failed call is worth repeating.
 	Transient(err error) bool

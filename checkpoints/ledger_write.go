@@ -59,14 +59,15 @@ func (w *writer) stageLedger(ctx context.Context, setAside []int64) (int64, erro
 	return next.seq, nil
 }
 
+// newestLedger overlooks one that damage has put ahead of the writer, which must not become part of the chain.
 func (w *writer) newestLedger(ctx context.Context) (int64, error) {
 	if w.book.last != 0 {
 		return w.book.last, nil
 	}
-	if known := w.book.known(); known != nil && (known.newest != 0 || known.from == 0) {
+	if known := w.book.known(); known != nil && known.newest <= w.seq && (known.newest != 0 || known.from == 0) {
 		return known.newest, nil
 	}
-	found, err := w.find(ctx, Filter{Kinds: []Kind{KindLedger}, Limit: 1, WithoutData: true})
+	found, err := w.find(ctx, Filter{Kinds: []Kind{KindLedger}, Below: w.seq + 1, Limit: 1, WithoutData: true})
 	if len(found) == 0 {
 		return w.expected, err
 	}

@@ -145,10 +145,6 @@ func (r reader) selectGroups(ctx context.Context, query Query) (selected []*grou
 				if query.ID != "" {
 					return nil, blame("", query.ID, err)
 				}
-				// With its sequence altered, it can come after the ledger that sets it aside.
-				if page.Namespace == rootNamespace && r.isSetAside(ctx, checkpoint.Seq) {
-					continue
-				}
 				return nil, checkpoint.blame(err)
 			}
 			if checkpoint.origin == vacant && query.wantsHead() {

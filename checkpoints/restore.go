@@ -236,6 +236,9 @@ func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error)
 	if err := w.Flush(ctx); err != nil {
 		return Restored{}, err
 	}
+	if err := w.gatherStrays(ctx); err != nil {
+		return Restored{}, err
+	}
 	s, err := w.survey(ctx)
 	if err != nil {
 		return Restored{}, err

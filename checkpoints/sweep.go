@@ -27,7 +27,11 @@ func (w *writer) Prune(ctx context.Context, keep int, state StateRef) error {
 	if err := marks.keepNewest(keep); err != nil {
 		return err
 	}
-	return w.sweep(ctx, marks, state, 0, func(out *outcome) { marks.fold(out, marks.accounts.newest) })
+	newest, err := w.newestLedger(ctx)
+	if err != nil {
+		return err
+	}
+	return w.sweep(ctx, marks, state, 0, func(out *outcome) { marks.fold(out, newest) })
 }
 
 func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRef) error {
@@ -129,15 +133,19 @@ func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from i
 	if err != nil {
 		return err
 	}
+	return w.commitSweep(ctx, out.remove, append(rebased, out.changed...))
+}
+
+func (w *writer) commitSweep(ctx context.Context, remove []int64, replace []Record) error {
 	// What the writer remembers may be about to go.
 	w.memory.clear()
 	w.recalled = 0
 	w.swept()
-	err = persist(ctx, w.backend, func(ctx context.Context) error {
+	err := persist(ctx, w.backend, func(ctx context.Context) error {
 		if err := w.queue.failure(); err != nil {
 			return err
 		}
-		return w.backend.Sweep(ctx, w.claim, out.remove, append(rebased, out.changed...))
+		return w.backend.Sweep(ctx, w.claim, remove, replace)
 	})
 	if err == nil {
 		return nil

@@ -50,6 +50,13 @@ def swap(server, record, other):
     overwrite(server, other, record.data)
 
 
+def misnumber(server, record, seq):
+    if server.mongo is None:
+        server.sql(f"UPDATE checkpoint_records SET seq = %s WHERE {RECORD}", seq, record.key, record.seq)
+    else:
+        server.mongo.cairn_records.update_many({"thread": record.key, "seq": record.seq}, {"$set": {"seq": seq}})
+
+
 def paid_thread(server, *amounts):
     thread = server.client.threads.create()["thread_id"]
     for amount in amounts:

@@ -18,6 +18,7 @@ from integrity_support import (
     flip,
     flipped,
     head_of,
+    misnumber,
     overwrite,
     paid_thread,
     pay,
@@ -138,6 +139,22 @@ def test_damage_is_found_never_served_and_restored(either, target, harm):
     server.client.threads.prune([thread], strategy="keep_latest")
     assert verify(server, thread)["ok"]
     assert pay(server, thread, 5)["trail"] == [*values["trail"], "pay 5"]
+
+
+@pytest.mark.parametrize("bit", [33, 60], ids=["into the restore's claim", "beyond all claims"])
+@pytest.mark.parametrize("target", ["writes", "ledger"])
+def test_a_record_whose_sequence_has_jumped_ahead_does_not_outlast_a_restore(either, target, bit):
+    server, thread = either, paid_thread(either, 1, 2, 3, 4)
+    victim, _ = victims(server, thread, target)
+    misnumber(server, victim, victim.seq ^ 1 << bit)
+    assert not verify(server, thread)["head_intact"]
+    assert pay(server, thread, 5)["__error__"]["error"] == "DamagedState"
+    assert restore(server, thread)["restored"]
+    paid = server.client.threads.get_state(thread)["values"]["paid"]
+    assert paid[:3] == [1, 2, 3]
+    assert pay(server, thread, 6)["paid"] == [*paid, 6]
+    server.client.threads.prune([thread], strategy="keep_latest")
+    assert verify(server, thread)["ok"]
 
 
 def test_a_last_run_that_is_gone_altogether_is_noticed(either):

@@ -3,6 +3,7 @@ package conformance
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/google/uuid"
@@ -80,9 +81,11 @@ var harms = map[string]func(victim, other *checkpoints.Record){
 		victim.Data = slices.Clone(victim.Data)
 		victim.Data[len(victim.Data)/2] ^= 1
 	},
-	"truncated": func(victim, _ *checkpoints.Record) { victim.Data = victim.Data[:len(victim.Data)/2] },
-	"missing":   func(victim, _ *checkpoints.Record) { victim.Kind = 0 },
-	"swapped":   func(victim, other *checkpoints.Record) { victim.Data, other.Data = other.Data, victim.Data },
+	"truncated":               func(victim, _ *checkpoints.Record) { victim.Data = victim.Data[:len(victim.Data)/2] },
+	"missing":                 func(victim, _ *checkpoints.Record) { victim.Kind = 0 },
+	"swapped":                 func(victim, other *checkpoints.Record) { victim.Data, other.Data = other.Data, victim.Data },
+	"moved beyond all claims": func(victim, _ *checkpoints.Record) { victim.Seq |= 1 << 60 },
+	"moved below all claims":  func(victim, _ *checkpoints.Record) { victim.Seq |= math.MinInt64 },
 	"hidden from queries": func(victim, _ *checkpoints.Record) {
 		switch victim.Kind {
 		case checkpoints.KindCheckpoint:
@@ -95,7 +98,7 @@ var harms = map[string]func(victim, other *checkpoints.Record){
 	},
 }
 
-// everyRecordIsAccountedFor harms each record of a thread's last turn in each way, and those of the turn before in two.
+// everyRecordIsAccountedFor harms each record of a thread's last turn in each way, and those of the turn before in three.
 func everyRecordIsAccountedFor(t *thread) {
 	list, truth := t.noise(5000), map[string]view{}
 	var state checkpoints.StateRef
@@ -115,7 +118,7 @@ func everyRecordIsAccountedFor(t *thread) {
 	sound, key := t.records(), t.key
 	for i, victim := range sound {
 		for name, harm := range harms {
-			if turn := victim.Seq >> 32; turn == 1 || turn == 2 && name != "missing" && name != "flipped bit" {
+			if turn := victim.Seq >> 32; turn == 1 || turn == 2 && !slices.Contains([]string{"missing", "flipped bit", "moved beyond all claims"}, name) {
 				continue
 			}
 			records := slices.Clone(sound)
@@ -207,15 +210,11 @@ func lostRunsAreNoticed(t *thread) {
 }
 
 func restoredThreadCanRollBack(t *thread) {
-	s := t.begin()
-	s.turn("1", "", nil)
-	s.turn("2", "1", nil)
-	state := s.render([]byte("{}"), nil)
-	s.end()
+	state := t.twoTurns()
 	victim := t.records(checkpoints.KindWrites)[0]
 	victim.Data = victim.Data[1:]
 	t.tamper(nil, victim)
-	s = t.resume(state)
+	s := t.resume(state)
 	t.equal("restored", s.restore("").Head, "1")
 	s.end()
 
@@ -224,24 +223,6 @@ func restoredThreadCanRollBack(t *thread) {
 	t.ok(s.DeleteRuns(t.Context(), []uuid.UUID{s.run}, state))
 	t.equal("checkpoints", t.ids(checkpoints.Query{}), []string{"1"})
 	t.equal("damaged records", len(t.verify(state).Damage), 1)
-}
-
-func headWithAnAlteredSequenceIsPassed(t *thread) {
-	s := t.begin()
-	s.turn("1", "", nil)
-	s.turn("2", "1", nil)
-	state := s.render([]byte("{}"), nil)
-	s.end()
-	victim := t.records(checkpoints.KindCheckpoint)[1]
-	moved := victim
-	moved.Seq |= 1 << 50
-	t.tamper([]int64{victim.Seq})
-	t.ok(t.Backend.Fill(t.Context(), t.key, []checkpoints.Record{moved}))
-	s = t.resume(state)
-	s.restore("")
-	t.equal("head", t.get(s, "", "").ID, "1")
-	s.end()
-	t.equal("head for a reader", t.get(t.reader(), "", "").ID, "1")
 }
 
 // restoreAny ends a random history: whichever checkpoint is restored, none reads differently, even after a prune.

@@ -45,6 +45,9 @@ func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
 			continue // a read reports it
 		}
 		epoch := checkpoints.EpochOf(d.Seq)
+		if epoch > checkpoints.LastImportedEpoch {
+			epoch = 0 // the sequence is damaged too, and the thread's row would catch up with it
+		}
 		rebuilt.Epoch, rebuilt.Version, rebuilt.Last = max(rebuilt.Epoch, epoch), max(rebuilt.Version, d.Version), max(rebuilt.Last, d.Seq)
 		for _, sweep := range d.Swept {
 			marked[sweep] = true

@@ -105,6 +105,16 @@ func TestAnotherThreadsHeadIsNotBelieved(t *testing.T) {
 	r.expectAudit("altered")
 }
 
+func TestARebuildDoesNotTakeItsEpochFromAnImpossibleSequence(t *testing.T) {
+	r := newRig(t)
+	r.commit(1, "kept", seq(1, 1), seq(1, 2))
+	_, err := r.records.UpdateOne(t.Context(), bson.M{"seq": seq(1, 2)}, bson.M{"$set": bson.M{"seq": seq(1<<28, 2)}})
+	r.ok(err)
+	r.loseHead()
+	r.ok(r.Fence(t.Context(), claim(2)))
+	r.expect("kept kept", 2)
+}
+
 func TestAWriterGoesOnWhenItsHeadIsLost(t *testing.T) {
 	r := newRig(t)
 	r.commit(1, "before", seq(1, 1))
