@@ -51,10 +51,7 @@ def swap(server, record, other):
 
 
 def misnumber(server, record, seq):
-    if server.mongo is None:
-        server.sql(f"UPDATE checkpoint_records SET seq = %s WHERE {RECORD}", seq, record.key, record.seq)
-    else:
-        server.mongo.cairn_records.update_many({"thread": record.key, "seq": record.seq}, {"$set": {"seq": seq}})
+    server.sql(f"UPDATE checkpoint_records SET seq = %s WHERE {RECORD}", seq, record.key, record.seq)
 
 
 def paid_thread(server, *amounts):

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import pytest
 
-from harness import BINARY, PROJECTS, Server
+from harness import BINARY, PROJECTS, Server, eventually
 from integrity_support import (
     CHECKPOINT,
     LEDGER,
@@ -199,6 +199,21 @@ def test_a_damaged_head_document_is_reported_and_costs_nothing(either, harm):
     damage()
     assert pay(server, thread, 3)["paid"] == [1, 2, 3]
     assert verify(server, thread)["ok"]
+
+
+@pytest.mark.parametrize("either", ["mongo"], indirect=True, scope="module")
+@pytest.mark.parametrize("target", ["checkpoint", "writes"])
+def test_a_document_whose_sequence_is_no_number_is_missing(either, target):
+    server, thread = either, paid_thread(either, 1, 2)
+    victim, _ = victims(server, thread, target)
+    server.mongo.cairn_records.update_one({"thread": victim.key, "seq": victim.seq}, {"$set": {"seq": "last"}})
+    found = [(damage["record"], damage["problem"]) for damage in verify(server, thread)["damage"]]
+    assert found == [(str(victim.seq), "missing")]
+    assert pay(server, thread, 3)["__error__"]["error"] == "DamagedState"
+    assert restore(server, thread)["restored"]
+    assert pay(server, thread, 3)["paid"] == [1, 2, 3]
+    server.client.threads.delete(thread)
+    eventually(lambda: not server.mongo.cairn_records.find_one({"thread": victim.key}), "its documents to go")
 
 
 @pytest.mark.parametrize("part", ["reference", "value"])
@@ -491,6 +506,6 @@ def test_a_field_of_another_type_is_damage_too(either):
     assert restore(either, thread)["restored"]
     assert pay(either, thread, 3)["paid"] == [1, 2, 3]
     if either.mongo is not None:
-        either.mongo.cairn_records.update_one({"thread": head.key, "seq": head.seq}, {"$set": {"seq": "none"}})
+        either.mongo.cairn_records.update_one({"thread": head.key, "seq": head.seq}, {"$set": {"seq": 1.5}})
         assert either.http.post(f"/threads/{thread}/verify").status_code == 500
         either.client.threads.delete(thread)

@@ -126,9 +126,12 @@ func (h head) settledOrListed() bson.A {
 	return values
 }
 
-// counting narrows a filter to the documents that count.
+// counting narrows a filter to the documents that count. One that has lost its sequence is no record, and a ledger will miss it.
 func (h head) counting(filter bson.M) bson.M {
-	narrowed := bson.M{"thread": h.Thread, "version": bson.M{"$lte": h.Version}, "change": in(h.settledOrListed()), "swept": bson.M{"$ne": h.Sweep}}
+	narrowed := bson.M{
+		"thread": h.Thread, "seq": bson.M{"$type": "number"},
+		"version": bson.M{"$lte": h.Version}, "change": in(h.settledOrListed()), "swept": bson.M{"$ne": h.Sweep},
+	}
 	maps.Copy(narrowed, filter)
 	return narrowed
 }

@@ -96,7 +96,7 @@ func (v view) currentWithWrites(ctx context.Context, versions []checkpoints.Reco
 	for _, r := range versions {
 		filter.Checkpoints = append(filter.Checkpoints, r.Checkpoint)
 	}
-	others, err := v.search(ctx, filter, bson.M{"retired": absent, "seq": bson.M{"$nin": seqsOf(versions)}})
+	others, err := v.search(ctx, filter, bson.M{"retired": absent, "seq": bson.M{"$type": "number", "$nin": seqsOf(versions)}})
 	newest, shown := map[place]int64{}, map[place]bool{}
 	for _, r := range slices.Concat(versions, others) {
 		if r.Kind == checkpoints.KindCheckpoint {
