@@ -508,4 +508,6 @@ def test_a_field_of_another_type_is_damage_too(either):
     if either.mongo is not None:
         either.mongo.cairn_records.update_one({"thread": head.key, "seq": head.seq}, {"$set": {"seq": 1.5}})
         assert either.http.post(f"/threads/{thread}/verify").status_code == 500
+        either.mongo.cairn_records.delete_one({"thread": head.key, "seq": 1.5})
+        assert verify(either, thread)["head_intact"]
         either.client.threads.delete(thread)
