@@ -48,7 +48,7 @@ type Backend interface {
 }
 
 // ErrSecondWriter is a Commit's error when another record is in the place of one of its own.
-var ErrSecondWriter = errors.New("another writer has stored records under the same claim")
+var ErrSecondWriter = errors.New("a record's place is taken, by another writer under the same claim or by a damaged record; verify the thread")
 
 // AheadError is an ErrFenced from a backend that has seen this claim's work, or a later claim. If the thread's
 // row still has the claim, that row has come from a backup which is older than the checkpoints.
@@ -144,8 +144,8 @@ func keyOf(text string) Key {
 	return Key(sum[:16])
 }
 
-// firstSeq is below every sequence of the epoch, and above those of earlier ones.
-func firstSeq(epoch int64) int64 { return epoch << 32 }
+// FirstSeq is below every sequence of the epoch, and above those of earlier ones.
+func FirstSeq(epoch int64) int64 { return epoch << 32 }
 
 // EpochOf is the epoch of the claim that made a sequence.
 func EpochOf(seq int64) int64 { return seq >> 32 }

@@ -91,7 +91,7 @@ func (w *writer) recall(ctx context.Context, size int) bool {
 	}
 	w.recalled |= class
 	recent, err := w.backend.Find(ctx, w.thread, Filter{
-		Kinds: []Kind{KindValue}, Below: firstSeq(w.claim.Epoch), Limit: mostListed, WithoutData: true,
+		Kinds: []Kind{KindValue}, Below: FirstSeq(w.claim.Epoch), Limit: mostListed, WithoutData: true,
 		MinSize: size / 64, MaxSize: min(size, delta.MaxSize/longestBase) * longestBase,
 	})
 	if err != nil {

@@ -48,7 +48,7 @@ func (s *storage) Export(ctx context.Context, source Source, emit func(Record) e
 		return nil
 	}
 	r := reader{storage: s, thread: source.Thread, expected: state.ledger}
-	if err := r.walk(ctx, firstSeq(source.Epoch+1), emitPlain); err != nil {
+	if err := r.walk(ctx, FirstSeq(source.Epoch+1), emitPlain); err != nil {
 		return 0, err
 	}
 	// A sweep since the row was read shows in what is not there.

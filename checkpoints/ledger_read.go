@@ -20,7 +20,7 @@ func (r reader) complete(ctx context.Context, query Query, page Page, found []*g
 		floor = found[len(found)-1].current().Seq
 	}
 	// Task writes can come before their checkpoint, but not under an earlier claim.
-	from := firstSeq(EpochOf(floor))
+	from := FirstSeq(EpochOf(floor))
 	if known := r.book.known(); floor == 0 && known != nil && query.Namespace != nil && !persistent(*query.Namespace) {
 		// A task's namespace is no older than the root checkpoint that the writer has read.
 		from = known.from
@@ -98,7 +98,7 @@ func (a *accounts) onPage(page Page, floor int64, read []Record) []Record {
 func (r reader) lostAncestors(ctx context.Context, child *entry, keys []Key, read []Record) ([]Record, error) {
 	var from int64
 	if slices.ContainsFunc(read, func(r Record) bool { return r.Kind == KindCheckpoint && r.Checkpoint == keys[0] }) {
-		from = firstSeq(EpochOf(slices.MinFunc(read, bySeq).Seq))
+		from = FirstSeq(EpochOf(slices.MinFunc(read, bySeq).Seq))
 	}
 	books, err := r.accounts(ctx, from)
 	if err != nil {

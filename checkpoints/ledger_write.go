@@ -19,7 +19,7 @@ type book struct {
 }
 
 func newBook(claim Claim) *book {
-	b := &book{since: firstSeq(claim.Epoch)}
+	b := &book{since: FirstSeq(claim.Epoch)}
 	if claim.Epoch == 1 {
 		b.accounts = &accounts{}
 	}
@@ -76,7 +76,7 @@ func (w *writer) newestLedger(ctx context.Context) (int64, error) {
 
 // leftUnlisted returns what claims that stored no state, such as an attempt that died, wrote after a ledger.
 func (w *writer) leftUnlisted(ctx context.Context, ledger int64) ([]Record, error) {
-	if since := w.book.since; since == ledger || since == firstSeq(EpochOf(ledger)+1) {
+	if since := w.book.since; since == ledger || since == FirstSeq(EpochOf(ledger)+1) {
 		return nil, nil
 	}
 	found, err := w.find(ctx, Filter{Kinds: entryKinds, From: ledger, Below: w.book.since, WithoutData: true})

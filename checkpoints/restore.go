@@ -149,7 +149,7 @@ func (s *survey) rewindTo(checkpoint *entry) (rewinding, error) {
 		if record.payload == nil || !slices.ContainsFunc(record.writes, func(w storedWrite) bool { return w.Channel == interruptChannel }) {
 			continue
 		}
-		paused := firstSeq(EpochOf(record.Seq) + 1)
+		paused := FirstSeq(EpochOf(record.Seq) + 1)
 		if plan, err := s.rewind(checkpoint, s.writesAsOf(checkpoint, paused), paused); err == nil {
 			return plan, nil
 		}

@@ -34,7 +34,7 @@ func (s *storage) Writer(ctx context.Context, claim Claim) (Writer, error) {
 		reader: reader{storage: s, thread: claim.Thread, memory: &memory{}, book: newBook(claim)},
 		claim:  claim,
 		queue:  s.committer.newQueue(claim),
-		seq:    firstSeq(claim.Epoch),
+		seq:    FirstSeq(claim.Epoch),
 	}, nil
 }
 
@@ -58,7 +58,7 @@ func (s *storage) Usage(ctx context.Context, thread int64) (Usage, error) {
 }
 
 func (s *storage) Copy(ctx context.Context, from, to, epoch int64, state StateRef, latestOnly bool) (err error) {
-	below := firstSeq(epoch + 1)
+	below := FirstSeq(epoch + 1)
 	if latestOnly {
 		var records []Record
 		source := reader{storage: s, thread: from, expected: s.ledgerOf(state)}

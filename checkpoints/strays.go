@@ -3,6 +3,7 @@ package checkpoints
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 )
 
@@ -32,5 +33,11 @@ func (w *writer) gatherStrays(ctx context.Context) error {
 		}
 		moved = append(moved, stray)
 	}
-	return w.commitSweep(ctx, remove, moved)
+	if err := w.commitSweep(ctx, remove, moved); err != nil {
+		return err
+	}
+	for i, stray := range moved {
+		slog.Warn("renumbered a damaged record whose sequence had jumped ahead", "storage_key", w.thread, "from", remove[i], "to", stray.Seq)
+	}
+	return nil
 }

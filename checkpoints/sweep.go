@@ -42,9 +42,9 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRe
 	if err != nil {
 		return err
 	}
-	from := firstSeq(w.claim.Epoch + 1)
+	from := FirstSeq(w.claim.Epoch + 1)
 	if len(records) > 0 {
-		from = firstSeq(EpochOf(records[len(records)-1].Seq))
+		from = FirstSeq(EpochOf(records[len(records)-1].Seq))
 		alone, err := w.aloneAtEnd(ctx, records, from)
 		if err != nil {
 			return err

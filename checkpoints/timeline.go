@@ -93,7 +93,7 @@ func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline,
 	outlines := make([]Outline, min(len(found), query.Limit))
 	for i := range outlines {
 		// What an earlier claim stored after its last checkpoint is no part of this step.
-		from := firstSeq(EpochOf(found[i].current().Seq))
+		from := FirstSeq(EpochOf(found[i].current().Seq))
 		if i+1 < len(found) {
 			from = max(from, found[i+1].current().Seq+1)
 		}

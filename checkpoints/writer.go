@@ -182,7 +182,7 @@ func (w *writer) stageValue(ctx context.Context, value Value, inline int, likely
 	}
 	hash := w.sealer.hash(value.Data)
 	same := func(c *content) bool { return c.hash == hash }
-	search := newBaseSearch(value.Data, likely, firstSeq(w.claim.Epoch))
+	search := newBaseSearch(value.Data, likely, FirstSeq(w.claim.Epoch))
 	stored := w.memory.value(same)
 	if stored == nil {
 		search.try(w.memory.recentValues())

@@ -157,6 +157,19 @@ def test_a_record_whose_sequence_has_jumped_ahead_does_not_outlast_a_restore(eit
     assert verify(server, thread)["ok"]
 
 
+def test_no_run_stores_a_record_in_the_place_of_one_whose_sequence_has_jumped_ahead(either):
+    server, thread = either, paid_thread(either, 1, 2)
+    stray = [value for value in records(server, thread, VALUE) if value.seq >> 32 == 1][-1]
+    misnumber(server, stray, 3 << 32 | 5)
+    assert verify(server, thread)["head_intact"]
+    for amount in range(3, 7):
+        assert pay(server, thread, amount)["paid"] == list(range(1, amount + 1))
+    seqs = [record.seq for record in records(server, thread)]
+    assert len(seqs) == len(set(seqs))
+    server.client.threads.prune([thread], strategy="keep_latest")
+    assert verify(server, thread)["ok"]
+
+
 def test_a_last_run_that_is_gone_altogether_is_noticed(either):
     """As after putting back an older backup of the checkpoints alone."""
     server, thread = either, paid_thread(either, 1)
@@ -506,8 +519,12 @@ def test_a_field_of_another_type_is_damage_too(either):
     assert restore(either, thread)["restored"]
     assert pay(either, thread, 3)["paid"] == [1, 2, 3]
     if either.mongo is not None:
-        either.mongo.cairn_records.update_one({"thread": head.key, "seq": head.seq}, {"$set": {"seq": 1.5}})
-        assert either.http.post(f"/threads/{thread}/verify").status_code == 500
-        either.mongo.cairn_records.delete_one({"thread": head.key, "seq": 1.5})
+        document = {"_id": either.mongo.cairn_records.find_one({"thread": head.key, "seq": head.seq})["_id"]}
+        for seq in (1.5, [5]):
+            either.mongo.cairn_records.update_one(document, {"$set": {"seq": seq}})
+            refusal = either.http.post(f"/threads/{thread}/verify")
+            assert refusal.status_code == 500
+            assert str(document["_id"]) in refusal.text
+        either.mongo.cairn_records.delete_one(document)
         assert verify(either, thread)["head_intact"]
         either.client.threads.delete(thread)

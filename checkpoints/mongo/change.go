@@ -84,6 +84,9 @@ func (b *Backend) apply(ctx context.Context, c change) error {
 
 // try writes the change's documents under an id of their own, which only the head can make count.
 func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err error) {
+	if v.Last, err = v.lastWithStrays(ctx, c.claim.Epoch); err != nil {
+		return false, err
+	}
 	id, next, sweeping := bson.NewObjectID(), v.head, len(c.remove) > 0
 	if sweeping || len(v.Changes) >= mostChanges || slices.Contains(v.Changes, v.Sweep) {
 		if err := v.settle(ctx); err != nil {
@@ -131,6 +134,20 @@ func (b *Backend) withdraw(ctx context.Context, wanted head, id bson.ObjectID) e
 	}
 	v.Thread = wanted.Thread
 	return v.erase(ctx, bson.M{"seq": bson.M{"$gte": wanted.From}, "change": id})
+}
+
+// lastWithStrays is Last, or the highest sequence that damage has moved into an epoch which has stored nothing yet.
+// No index is unique, so nothing else keeps a new record from sharing its place with such a document.
+func (v view) lastWithStrays(ctx context.Context, epoch int64) (int64, error) {
+	if checkpoints.EpochOf(v.Last) >= epoch {
+		return v.Last, nil
+	}
+	highest := checkpoints.Filter{From: checkpoints.FirstSeq(epoch), Below: checkpoints.FirstSeq(epoch + 1), Limit: 1, WithoutData: true}
+	strays, err := v.search(ctx, highest, bson.M{})
+	if err != nil || len(strays) == 0 {
+		return v.Last, err
+	}
+	return strays[0].Seq, nil
 }
 
 // notYetStored leaves out the records that an earlier try has stored.

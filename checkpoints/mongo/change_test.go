@@ -157,3 +157,16 @@ func TestUnsafeURIsAreRefusedWithoutShowingThePassword(t *testing.T) {
 		}
 	}
 }
+
+func TestNoCommitSharesItsPlaceWithADocumentWhoseSequenceIsDamaged(t *testing.T) {
+	r := newRig(t)
+	r.commit(1, "stray", seq(1, 2))
+	_, err := r.records.UpdateOne(t.Context(), bson.M{}, bson.M{"$set": bson.M{"seq": seq(3, 2)}})
+	r.ok(err)
+	r.ok(r.Fence(t.Context(), claim(3)))
+	r.commit(3, "before", seq(3, 1))
+	if err := r.apply(t.Context(), change{claim: claim(3), records: values("same", seq(3, 2))}); !errors.Is(err, checkpoints.ErrSecondWriter) {
+		t.Errorf("error = %v", err)
+	}
+	r.expect("before stray", 2)
+}

@@ -45,7 +45,7 @@ func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
 			continue // a read reports it
 		}
 		epoch := checkpoints.EpochOf(d.Seq)
-		if epoch > checkpoints.LastImportedEpoch {
+		if epoch >= 2*checkpoints.LastImportedEpoch {
 			epoch = 0 // the sequence is damaged too, and the thread's row would catch up with it
 		}
 		rebuilt.Epoch, rebuilt.Version, rebuilt.Last = max(rebuilt.Epoch, epoch), max(rebuilt.Version, d.Version), max(rebuilt.Last, d.Seq)

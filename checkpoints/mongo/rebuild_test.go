@@ -115,6 +115,17 @@ func TestARebuildDoesNotTakeItsEpochFromAnImpossibleSequence(t *testing.T) {
 	r.expect("kept kept", 2)
 }
 
+func TestARebuildKeepsTheEpochOfAnImportedThreadThatWentOn(t *testing.T) {
+	const epoch = checkpoints.LastImportedEpoch + 1
+	r := newRig(t)
+	r.ok(r.Fence(t.Context(), claim(epoch)))
+	r.commit(epoch, "kept", seq(epoch, 1))
+	r.loseHead()
+	if err := r.Fence(t.Context(), claim(epoch-1)); !errors.Is(err, checkpoints.AheadError{Epoch: epoch}) {
+		t.Errorf("error = %#v", err)
+	}
+}
+
 func TestAWriterGoesOnWhenItsHeadIsLost(t *testing.T) {
 	r := newRig(t)
 	r.commit(1, "before", seq(1, 1))
