@@ -217,8 +217,12 @@ scenario("verify and restore a damaged thread", async () => {
   await page.sees("1 record damaged or missing");
   await assertAccessible(page);
   await page.button("Restore", page.dialog()).click();
+  // The restored state comes while the timeline still has the damaged checkpoint as its head.
+  const restored = page.button("Continue").waitFor({ state: "attached" });
+  await page.route("**/timeline?*", (route) => restored.then(() => route.continue()));
   await page.confirm("Restore");
   await page.sees("The head is intact");
+  await page.unrouteAll({ behavior: "wait" });
   await page.confirm("Done");
   await page.button("Continue").click();
   await status("Idle");

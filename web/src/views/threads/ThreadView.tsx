@@ -138,7 +138,9 @@ function OpenThread({ thread }: { thread: ThreadRow }): ReactNode {
   const isHeadPlain =
     isHead &&
     (!head.data || (head.data.checkpoint.checkpoint_id === selected?.checkpoint_id && head.data.next.length === 0));
-  const exact = useStateAt(thread.thread_id, namespace, isHeadPlain ? null : (checkpoint ?? selected?.checkpoint_id));
+  // Reading a damaged head could only fail. After a restore, the timeline may name it for a moment longer.
+  const headWillDo = isHeadPlain || (isHead && Boolean(selected?.damage));
+  const exact = useStateAt(thread.thread_id, namespace, headWillDo ? null : (checkpoint ?? selected?.checkpoint_id));
   const state = isHead ? head : exact;
   const { data: verdict } = useVerdict(thread.thread_id, false);
   const damaged = useMemo(() => new Set(verdict?.damaged_checkpoint_ids), [verdict]);
@@ -183,7 +185,7 @@ function OpenThread({ thread }: { thread: ThreadRow }): ReactNode {
           />
         )}
         {selected && (
-          <StepDetail thread={thread} namespace={namespace} step={selected} state={isHeadPlain ? head : exact} />
+          <StepDetail thread={thread} namespace={namespace} step={selected} state={headWillDo ? head : exact} />
         )}
       </aside>
     </View>
