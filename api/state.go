@@ -49,6 +49,11 @@ func (s *stateSelection) wantsValues() bool {
 	return len(s.Select) == 0 || slices.ContainsFunc(s.Select, func(field string) bool { return strings.HasPrefix(field, "values") })
 }
 
+// presentState makes a state ready for the request's caller. Every state that a client gets goes through it.
+func (s *Server) presentState(_ *http.Request, state resources.State) resources.State {
+	return state
+}
+
 func (s *stateSelection) encode(state resources.State) json.RawMessage {
 	object := state.Object().Only(s.Select)
 	var channels []string
@@ -121,7 +126,7 @@ func (s *Server) replyState(w http.ResponseWriter, r *http.Request, at resources
 		return err
 	}
 	state, err := s.options.Runner.State(r.Context(), thread, at, query.Subgraphs)
-	return reply(w, query.encode(state), err)
+	return reply(w, query.encode(s.presentState(r, state)), err)
 }
 
 type stateUpdate struct {
@@ -254,7 +259,7 @@ func (s *Server) replyHistory(w http.ResponseWriter, r *http.Request, query runn
 	states, err := s.options.Runner.History(r.Context(), thread, query)
 	items := make([]json.RawMessage, len(states))
 	for i, state := range states {
-		items[i] = selection.encode(state)
+		items[i] = selection.encode(s.presentState(r, state))
 	}
 	return reply(w, jsonx.Array(items), err)
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"net/http"
 	"strings"
 
@@ -65,9 +66,14 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	return s.replyThread(w, r, thread)
 }
 
+// presentThread makes a thread ready for the request's caller. Every thread that a client gets goes through it.
+func (s *Server) presentThread(_ *http.Request, thread jsonx.Object) jsonx.Object {
+	return thread
+}
+
 func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread resources.Thread) error {
 	object, err := s.options.Runner.Thread(r.Context(), thread)
-	return reply(w, object.JSON(), err)
+	return reply(w, s.presentThread(r, object).JSON(), err)
 }
 
 // @Summary Search threads
@@ -88,7 +94,11 @@ func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	setPagination(w, search.Page, len(found), more)
-	return reply(w, jsonx.Array(found), nil)
+	items := make([]json.RawMessage, len(found))
+	for i, thread := range found {
+		items[i] = search.Project(s.presentThread(r, thread)).JSON()
+	}
+	return reply(w, jsonx.Array(items), nil)
 }
 
 // @Summary Count threads
@@ -128,11 +138,11 @@ func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 	}
 	object, err := s.options.Runner.Thread(r.Context(), thread)
 	if err != nil || len(query.Include) == 0 {
-		return reply(w, object.JSON(), err)
+		return reply(w, s.presentThread(r, object).JSON(), err)
 	}
 	expiry, err := s.options.Threads.Expiry(r.Context(), thread)
 	object["ttl"] = expiry.JSON()
-	return reply(w, object.JSON(), err)
+	return reply(w, s.presentThread(r, object).JSON(), err)
 }
 
 // @Summary Update a thread's metadata or TTL

@@ -2,7 +2,6 @@ package resources
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -83,7 +82,7 @@ func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
 }
 
 // Search returns a page of threads as clients see them, and whether another follows.
-func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadSearch) ([]json.RawMessage, bool, error) {
+func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadSearch) ([]jsonx.Object, bool, error) {
 	c, err := t.matching(ctx, caller, search.ThreadFilter)
 	if err != nil {
 		return nil, false, err
@@ -94,7 +93,7 @@ func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadS
 		return nil, false, err
 	}
 	threads, more := listing.Cut(threads, search.Page)
-	found := make([]json.RawMessage, len(threads))
+	found := make([]jsonx.Object, len(threads))
 	for i, thread := range threads {
 		var state State
 		if search.needsState() {
@@ -105,12 +104,13 @@ func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadS
 				return nil, false, err
 			}
 		}
-		found[i] = search.present(thread.Object(state)).JSON()
+		found[i] = thread.Object(state)
 	}
 	return found, more, nil
 }
 
-func (s *ThreadSearch) present(thread jsonx.Object) jsonx.Object {
+// Project returns what the search selects and extracts of a thread.
+func (s *ThreadSearch) Project(thread jsonx.Object) jsonx.Object {
 	if len(s.paths) == 0 {
 		return thread.Only(s.Select)
 	}
