@@ -90,14 +90,35 @@ class Service:
 
 
 class Postgres(Service):
-    def __init__(self, *, fsync=False):
+    """An empty server, or a streaming standby of the running server `standby_of`."""
+
+    def __init__(self, *, fsync=False, standby_of=None):
         super().__init__()
-        initdb = program("initdb").resolve()
-        options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
-        assert self.spawn(initdb, *options).wait() == 0, (self.folder / "log").read_text()
-        self.command = [initdb.with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        self.programs = program("initdb").resolve().parent
+        if standby_of:
+            self.copy(standby_of)
+        else:
+            self.run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        self.command = [self.programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
         self.command += ["-c", f"fsync={fsync}", "-c", "max_connections=200"]
+        # A standby finds a restarted primary at once, and the primary still has the log that it missed.
+        self.command += ["-c", "wal_retrieve_retry_interval=100ms", "-c", "wal_keep_size=256MB"]
         self.uri = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+
+    def run(self, name, *arguments):
+        assert self.spawn(self.programs / name, *arguments).wait() == 0, (self.folder / "log").read_text()[-5000:]
+
+    def copy(self, primary):
+        """Replaces the data of this stopped server, so that it starts as a standby of `primary`."""
+        shutil.rmtree(self.folder / "data", ignore_errors=True)
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        self.run("pg_basebackup", "-D", "data", "-d", primary.uri, *options)
+
+    def configure(self, name, value):
+        """Changes a setting, for open connections too."""
+        self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
+        eventually(lambda: self.sql(f"SHOW {name}") == [(value,)], f"{name} to change")
 
     def answers(self):
         with contextlib.suppress(psycopg.OperationalError):
@@ -128,6 +149,82 @@ class Postgres(Service):
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait(60)
         super().__exit__()
+
+
+class ReplicatedPostgres:
+    """A primary and its synchronous standby, so that a failover loses no commit that was acknowledged.
+
+    `uri` names both servers, the first primary first. It does not set `target_session_attrs`.
+    `port` is the current primary's, so a `Proxy` with this as its target acts as a name that follows the primary.
+    """
+
+    def __init__(self, *, fsync=False):
+        self.fsync = fsync
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            self.primary = stack.enter_context(Postgres(fsync=self.fsync))
+            self.standby = stack.enter_context(Postgres(fsync=self.fsync, standby_of=self.primary))
+            self._synchronize()
+            self._stack = stack.pop_all()
+        self.uri = f"postgres://postgres@127.0.0.1:{self.primary.port},127.0.0.1:{self.standby.port}/postgres"
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    @property
+    def port(self):
+        return self.primary.port
+
+    def sql(self, query, *params):
+        return self.primary.sql(query, *params)
+
+    def failover(self, old_primary="dies"):
+        """Promotes the standby, after which `primary` and `standby` have changed places.
+
+        With "dies" the old primary is killed and stays down, until `rejoin`.
+        With "rejoins" it is killed, and comes back on its port as a read-only standby before the promotion.
+        With "turns_read_only" it keeps its connections, and refuses writes on them.
+        """
+        assert old_primary in ("dies", "rejoins", "turns_read_only"), old_primary
+        old, new = self.primary, self.standby
+        self._wait_for_standby()
+        if old_primary == "turns_read_only":
+            old.configure("default_transaction_read_only", "on")
+            writers = "SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL"
+            eventually(lambda: not old.sql(writers), "the last writes to end")
+        else:
+            old.kill()
+        if old_primary == "rejoins":
+            # Before the promotion, so that a client that connects again is sure to meet the read-only server.
+            old.copy(new)
+            old.start()
+        new.configure("synchronous_standby_names", "")
+        assert new.sql("SELECT pg_promote()") == [(True,)]
+        self.primary, self.standby = new, old
+        if old_primary == "rejoins":
+            self._synchronize()
+
+    def rejoin(self):
+        """Makes the old primary a standby of the new one, which allows another failover."""
+        if self.standby.process.poll() is None:
+            self.standby.stop()
+        self.standby.copy(self.primary)
+        self.standby.start()
+        self._synchronize()
+
+    def _synchronize(self):
+        self.primary.configure("synchronous_standby_names", "*")
+        self._wait_for_standby()
+        # Commits from before the change did not wait for the standby.
+        ((position,),) = self.sql("SELECT pg_current_wal_flush_lsn()::text")
+        caught_up = "SELECT 1 FROM pg_stat_replication WHERE flush_lsn >= %s::pg_lsn"
+        eventually(lambda: self.sql(caught_up, position), "the standby to catch up")
+
+    def _wait_for_standby(self):
+        streaming = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming'"
+        eventually(lambda: self.sql(streaming), "the standby to be synchronous")
 
 
 class Mongo(Service):
