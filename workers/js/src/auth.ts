@@ -48,10 +48,7 @@ export async function loadAuth(
       permissions: user.permissions,
     });
     if (result !== undefined) requireJson(result, "the result");
-    return {
-      result: result ?? null,
-      value: { metadata: value.metadata, namespace: value.namespace, payload: value.payload },
-    };
+    return { result: result ?? null, value };
   };
   return {
     names: [...byName.keys()],

@@ -65,8 +65,7 @@ class Handlers:
             )
             value = {key: _typed(key, member) for key, member in args["value"].items()}
             result = await self.by_name[args["handler"]](ctx=context, value=value)
-            rewritable = {key: value[key] for key in ("metadata", "namespace", "payload") if key in value}
-            return {"result": result, "value": rewritable}
+            return {"result": result, "value": value}
 
         return await _answer(decide, failed_assertion=403)
 
