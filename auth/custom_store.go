@@ -42,7 +42,7 @@ func (s handledStore) Batch(ctx context.Context, ops []store.Op) ([]store.Result
 	default:
 		result, err = s.useItem(ctx, op, filter)
 	}
-	return []store.Result{result}, err
+	return []store.Result{withinPrefix(result, op.Path())}, err
 }
 
 func (s handledStore) do(ctx context.Context, op store.Op) (store.Result, error) {
@@ -53,6 +53,18 @@ func (s handledStore) do(ctx context.Context, op store.Op) (store.Result, error)
 	return results[0], nil
 }
 
+// withinPrefix drops what lies outside the prefix that a handler has set.
+// A project's own store may not match whole labels: to some, al is a prefix of alice.
+func withinPrefix(result store.Result, prefix []string) store.Result {
+	outside := func(namespace []string) bool {
+		shared := min(len(namespace), len(prefix)) // max_depth may have cut the namespace short
+		return !slices.Equal(namespace[:shared], prefix[:shared])
+	}
+	result.Items = slices.DeleteFunc(result.Items, func(hit store.Hit) bool { return outside(hit.Namespace) })
+	result.Namespaces = slices.DeleteFunc(result.Namespaces, outside)
+	return result
+}
+
 func pathOf(op store.Op, end store.MatchType) []string {
 	if at := slices.IndexFunc(op.MatchConditions, func(c store.MatchCondition) bool { return c.MatchType == end }); at >= 0 {
 		return op.MatchConditions[at].Path
@@ -60,13 +72,13 @@ func pathOf(op store.Op, end store.MatchType) []string {
 	return nil
 }
 
-// authorize returns the operation with the namespace that the handler left. The store validates it again.
-func (s handledStore) authorize(ctx context.Context, op store.Op) (store.Op, Filter, error) {
+// valueOf is what a handler is told of an operation.
+func valueOf(op store.Op) jsonx.Object {
 	fields := map[string]any{"key": op.Key, "namespace": op.Namespace}
 	switch op.Kind {
 	case store.Get, store.Delete:
 	case store.Put:
-		fields["value"], fields["index"] = op.Value, op.Index
+		fields["value"], fields["index"], fields["ttl"] = op.Value, op.Index, op.TTL
 	case store.Search:
 		fields = map[string]any{"namespace": append([]string{}, op.NamespacePrefix...), "filter": op.Filter, "query": nil, "limit": op.PageSize(), "offset": op.Offset}
 		if op.Query != "" {
@@ -77,26 +89,46 @@ func (s handledStore) authorize(ctx context.Context, op store.Op) (store.Op, Fil
 			"namespace": pathOf(op, store.Prefix), "suffix": pathOf(op, store.Suffix), "max_depth": op.MaxDepth, "limit": op.PageSize(), "offset": op.Offset,
 		}
 	}
-	event, value := Event{items, string(op.Kind)}, jsonx.AsObject(jsonx.Encode(fields))
+	if op.Kind == store.Get || op.Kind == store.Search {
+		fields["refresh_ttl"] = op.RefreshTTL
+	}
+	return jsonx.AsObject(jsonx.Encode(fields))
+}
+
+// readMembers decodes members of the value that a handler left. One that it removed counts as null.
+func readMembers(event Event, value jsonx.Object, targets map[string]any) error {
+	for name, target := range targets {
+		if !jsonx.IsNull(value[name]) && json.Unmarshal(value[name], target) != nil {
+			return fmt.Errorf("%w: for %s it gave %s a wrong type", errHandler, event, name)
+		}
+	}
+	return nil
+}
+
+// authorize returns the operation as the handler left it. The store validates it again.
+func (s handledStore) authorize(ctx context.Context, asked store.Op) (store.Op, Filter, error) {
+	event, value := Event{items, string(asked.Kind)}, valueOf(asked)
 	filter, err := s.handlers.decide(ctx, event, value)
 	if err != nil {
-		return op, nil, err
+		return asked, nil, err
 	}
-	var namespace []string
-	if json.Unmarshal(value["namespace"], &namespace) != nil {
-		return op, nil, fmt.Errorf("%w: for %s it made namespace something other than a list of strings", errHandler, event)
+	op := store.Op{Kind: asked.Kind, IfMatch: asked.IfMatch, IfNoneMatch: asked.IfNoneMatch}
+	var prefix, suffix []string
+	err = readMembers(event, value, map[store.Kind]map[string]any{
+		store.Get:    {"namespace": &op.Namespace, "key": &op.Key, "refresh_ttl": &op.RefreshTTL},
+		store.Put:    {"namespace": &op.Namespace, "key": &op.Key, "value": &op.Value, "index": &op.Index, "ttl": &op.TTL},
+		store.Delete: {"namespace": &op.Namespace, "key": &op.Key},
+		store.Search: {
+			"namespace": &op.NamespacePrefix, "filter": &op.Filter, "query": &op.Query, "limit": &op.Limit, "offset": &op.Offset, "refresh_ttl": &op.RefreshTTL,
+		},
+		store.ListNamespaces: {"namespace": &prefix, "suffix": &suffix, "max_depth": &op.MaxDepth, "limit": &op.Limit, "offset": &op.Offset},
+	}[op.Kind])
+	for _, condition := range []store.MatchCondition{{MatchType: store.Prefix, Path: prefix}, {MatchType: store.Suffix, Path: suffix}} {
+		if len(condition.Path) > 0 {
+			op.MatchConditions = append(op.MatchConditions, condition)
+		}
 	}
-	switch op.Kind {
-	case store.Get, store.Put, store.Delete:
-		op.Namespace = namespace
-	case store.Search:
-		op.NamespacePrefix = namespace
-	case store.ListNamespaces:
-		op.MatchConditions = slices.DeleteFunc([]store.MatchCondition{
-			{MatchType: store.Prefix, Path: namespace}, {MatchType: store.Suffix, Path: pathOf(op, store.Suffix)},
-		}, func(c store.MatchCondition) bool { return len(c.Path) == 0 })
-	}
-	return op, filter, nil
+	return op, filter, err
 }
 
 // admitsItem judges by the value, and by the real namespace and key, which a value cannot feign.

@@ -22,7 +22,7 @@ func (r *Runner) withActor(ctx context.Context, args map[string]any) map[string]
 	args["config"], args["secret_keys"] = config, slices.AppendSeq(append([]string{}, secret...), maps.Keys(added))
 	if guard := r.options.Guard; guard != nil {
 		// A worker that used the project's own store directly would get around its owners.
-		args["acting_for"], args["served_store"] = actor.Ticket(), guard.Kind() == "builtin"
+		args["acting_for"], args["served_store"] = actor.Ticket(), auth.DividesStore(guard)
 	}
 	return args
 }

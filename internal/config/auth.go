@@ -102,8 +102,13 @@ func (v *variables) refuse(name, format string, args ...any) {
 func (v *variables) auth() Auth {
 	a := Auth{JWT: v.jwt(), AllowedHosts: v.list("CAIRN_ALLOWED_HOSTS")}
 	a.APIKeys = v.apiKeys("CAIRN_ADMIN_API_KEYS", true, v.apiKeys("CAIRN_API_KEYS", false, nil))
-	a.Shared = v.sharedNamespaces("CAIRN_STORE_SHARED", a.Builtin())
-	a.SharedReadOnly = v.sharedNamespaces("CAIRN_STORE_SHARED_READ_ONLY", a.Builtin())
+	a.Shared, a.SharedReadOnly = v.sharedNamespaces("CAIRN_STORE_SHARED"), v.sharedNamespaces("CAIRN_STORE_SHARED_READ_ONLY")
+	if a.Shared != nil && !a.Builtin() && v.noCustomAuth {
+		v.refuse("CAIRN_STORE_SHARED", "applies only to built-in auth or auth.path, and neither is on")
+	}
+	if a.SharedReadOnly != nil && !a.Builtin() {
+		v.refuse("CAIRN_STORE_SHARED_READ_ONLY", "applies only to built-in auth, which no variable turns on")
+	}
 	switch mode := v.text("CAIRN_AUTH"); {
 	case mode == "":
 	case !strings.EqualFold(mode, "none"):
@@ -173,16 +178,13 @@ func (v *variables) apiKeys(name string, admin bool, keys []APIKey) []APIKey {
 	return keys
 }
 
-func (v *variables) sharedNamespaces(name string, builtin bool) (prefixes [][]string) {
+func (v *variables) sharedNamespaces(name string) (prefixes [][]string) {
 	for _, dotted := range v.list(name) {
 		labels := strings.Split(dotted, ".")
 		if slices.Contains(labels, "") || slices.Contains(labels, "*") || strings.HasPrefix(dotted, "~") {
 			v.fail(name, "a list of namespaces such as docs,team.notes, without * or a leading ~", dotted)
 		}
 		prefixes = append(prefixes, labels)
-	}
-	if prefixes != nil && !builtin {
-		v.refuse(name, "applies only to built-in auth, which no variable turns on")
 	}
 	return prefixes
 }

@@ -31,7 +31,7 @@ func TestMistakesInAuthSettingsQuoteNoSecret(t *testing.T) {
 		"CAIRN_ADMIN_API_KEYS: the key of entry 1 is":   {"CAIRN_API_KEYS": "a:" + secret, "CAIRN_ADMIN_API_KEYS": "b:" + secret},
 		"CAIRN_AUTH: is none, but keys":                 {"CAIRN_AUTH": "none", "CAIRN_JWT_SECRET": secret},
 		"CAIRN_AUTH: must be none, or unset":            {"CAIRN_AUTH": "jwt"},
-		"CAIRN_STORE_SHARED: applies only to built-in":  {"CAIRN_STORE_SHARED": "docs"},
+		"CAIRN_STORE_SHARED_READ_ONLY: applies only":    {"CAIRN_STORE_SHARED_READ_ONLY": "docs"},
 		"CAIRN_STORE_SHARED: must be a list of namespa": {"CAIRN_STORE_SHARED": "~ada", "CAIRN_JWT_SECRET": secret},
 	} {
 		_, err := settingsOf(env)
@@ -40,6 +40,15 @@ func TestMistakesInAuthSettingsQuoteNoSecret(t *testing.T) {
 			t.Errorf("the error says too much: %v", err)
 		}
 	}
+}
+
+func TestSharedNamespacesNeedSomeAuth(t *testing.T) {
+	const shared = oneGraph + `, "env": {"CAIRN_STORE_SHARED": "docs"}`
+	_, err := mustLoad(t, shared, "").Settings()
+	mentions(t, err, "CAIRN_STORE_SHARED: applies only to built-in auth or auth.path")
+	settings, err := mustLoad(t, shared+`, "auth": {"path": "./agent.py:auth"}`, "").Settings()
+	same(t, err, nil)
+	same(t, settings.Auth.Shared, [][]string{{"docs"}})
 }
 
 func TestHeaderRules(t *testing.T) {

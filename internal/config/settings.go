@@ -68,7 +68,7 @@ func (p *Project) Settings() (Settings, error) {
 	server := *p
 	server.Env = maps.Clone(p.Env)
 	delete(server.Env, "DATABASE_URL")
-	return (&variables{getenv: server.Getenv, origin: server.origin}).settings()
+	return (&variables{getenv: server.Getenv, origin: server.origin, noCustomAuth: p.Auth.Path == nil}).settings()
 }
 
 // ReadSettings reads the settings without a project. The error has a line for each bad variable.
@@ -81,6 +81,8 @@ type variables struct {
 	getenv   func(string) string
 	origin   func(string) string
 	mistakes []error
+	// noCustomAuth says that the project is known, and has no auth.path.
+	noCustomAuth bool
 }
 
 func (v *variables) settings() (Settings, error) {

@@ -48,14 +48,15 @@ export async function loadAuth(
       permissions: user.permissions,
     });
     if (result !== undefined) requireJson(result, "the result");
-    return { result: result ?? null, value };
+    return { result: result ?? null };
   };
   return {
     names: [...byName.keys()],
     operations: {
       authenticate: (call, args: Incoming) =>
         answer(async () => ({ user: (await authenticate(requestOf(call, args))) ?? null })),
-      authorize: (_, args: Event) => answer(() => authorize(args)),
+      // The value also goes with a refusal, which does not hold for a graph's store while the rewriting before it does.
+      authorize: (_, args: Event) => answer(() => authorize(args), args.value),
     },
   };
 }
@@ -83,13 +84,13 @@ function requestOf(call: Call, { method, url, headers }: Incoming): Request {
   } as RequestInit);
 }
 
-async function answer(decide: () => Promise<Json>): Promise<Message> {
+async function answer(decide: () => Promise<Json>, value?: Json): Promise<Message> {
   try {
-    return { blobs: [encode(await decide())] };
+    return { blobs: [encode({ ...(await decide()), value })] };
   } catch (error) {
     if (!isRefusal(error)) throw error;
     const headers = Object.fromEntries(new Headers(error.headers ?? error.res?.headers));
-    return { blobs: [encode({ refusal: { status: error.status, detail: error.message, headers } })] };
+    return { blobs: [encode({ refusal: { status: error.status, detail: error.message, headers }, value })] };
   }
 }
 

@@ -55,6 +55,8 @@ class Handlers:
         return await _answer(decide, failed_assertion=401)
 
     async def authorize(self, args: Json) -> Message:
+        value = {key: _typed(key, member) for key, member in args["value"].items()}
+
         async def decide() -> Json:
             user: Any = User(args["user"])
             if args["handle"] in self._users:
@@ -63,11 +65,10 @@ class Handlers:
             context = Auth.types.AuthContext(
                 permissions=args["user"]["permissions"], user=user, resource=args["resource"], action=args["action"]
             )
-            value = {key: _typed(key, member) for key, member in args["value"].items()}
-            result = await self.by_name[args["handler"]](ctx=context, value=value)
-            return {"result": result, "value": value}
+            return {"result": await self.by_name[args["handler"]](ctx=context, value=value)}
 
-        return await _answer(decide, failed_assertion=403)
+        # Also with a refusal, which does not hold for a graph's store while the rewriting before it does.
+        return await _answer(decide, failed_assertion=403, value=value)
 
 
 class _OwnUser(User):
@@ -107,7 +108,7 @@ def _typed(key: str, member: Any) -> Any:
     return member
 
 
-async def _answer(decide: Callable[[], Awaitable[Json]], *, failed_assertion: int) -> Message:
+async def _answer(decide: Callable[[], Awaitable[Json]], *, failed_assertion: int, value: Json | None = None) -> Message:
     try:
         answer = await decide()
     except AssertionError as error:
@@ -117,7 +118,7 @@ async def _answer(decide: Callable[[], Awaitable[Json]], *, failed_assertion: in
         if not any(kind.__name__ == "HTTPException" for kind in type(error).__mro__):
             raise
         answer = {"refusal": _refusal(error)}
-    return Message(None, [encode(answer)])
+    return Message(None, [encode(answer | {"value": value})])
 
 
 def _refusal(error: Any) -> Json:

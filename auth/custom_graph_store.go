@@ -1,0 +1,116 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/store"
+	"github.com/cairn-server/cairn/workers"
+)
+
+// sampleLabel stands in for a namespace, to learn what a handler puts before one.
+const sampleLabel = "namespace"
+
+// DividesStore reports whether what a graph finds in the store can depend on its user. guard is nil without auth.
+func DividesStore(guard Guard) bool {
+	custom, ok := guard.(*Custom)
+	if !ok {
+		return guard != nil
+	}
+	return slices.ContainsFunc([]store.Kind{store.Get, store.Put, store.Delete, store.Search, store.ListNamespaces}, func(kind store.Kind) bool {
+		return handlers{Custom: custom}.handlerFor(Event{items, string(kind)}) != ""
+	})
+}
+
+// graphStore is the store as the project's code sees it when it works for actor.
+// The handlers' rewriting of namespaces applies to it. Their refusals and filters are for clients only.
+func (c *Custom) graphStore(all store.Store, actor Actor, shared [][]string) store.Store {
+	if actor.User == nil || !DividesStore(c) {
+		return all
+	}
+	return store.Rewritten(all, shared, handlers{Custom: c, user: actor.User}.rewrite)
+}
+
+// rewrite finds where the handlers keep the namespace of a graph's operation.
+func (h handlers) rewrite(ctx context.Context, op store.Op) (store.Rewrite, error) {
+	path := op.Path()
+	if len(path) > 0 {
+		stored, err := h.storedNamespace(ctx, op)
+		return store.RewriteOf(path, stored), err
+	}
+	// Many handlers leave an empty namespace alone, or fail on it. The graph would then search every user's items.
+	if stored, _, err := h.askForNamespace(ctx, op); err == nil && len(stored) > 0 {
+		return store.RewriteOf(nil, stored), nil
+	}
+	sample := []string{sampleLabel}
+	stored, err := h.storedNamespace(ctx, standIn(store.Get, sample))
+	if err != nil || slices.Equal(stored, sample) {
+		return store.Rewrite{}, err
+	}
+	if rule := store.RewriteOf(sample, stored); len(rule.From) == 0 {
+		return rule, nil
+	}
+	return store.Rewrite{}, fault.New(fault.Invalid, "namespace: this %s needs a prefix, since the store handler of auth.path does not keep a user's items under one", op.Kind)
+}
+
+// storedNamespace asks the operation's handler. If there is none, or it refuses, those of the other actions answer.
+// Otherwise a graph whose clients may only read would write where it cannot read, and where all users write.
+func (h handlers) storedNamespace(ctx context.Context, op store.Op) ([]string, error) {
+	path := op.Path()
+	stored, decided, err := h.askForNamespace(ctx, op)
+	for _, kind := range []store.Kind{store.Get, store.Search, store.Put} {
+		if decided || err != nil || kind == op.Kind {
+			continue
+		}
+		stored, decided, err = h.askForNamespace(ctx, standIn(kind, path))
+		if kind == store.Put && errors.Is(err, errHandler) {
+			return path, nil // a handler that checks what is put may well fail on the empty stand-in
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if at := slices.IndexFunc(stored, func(label string) bool { return label == "" || strings.Contains(label, ".") }); at >= 0 {
+		return nil, fault.New(fault.Invalid, "namespace: the store handler of auth.path made the label %.80q, but a label cannot be empty or contain a period", stored[at])
+	}
+	if len(stored) == 0 {
+		return nil, fmt.Errorf("%w: for the store it made a namespace empty", errHandler)
+	}
+	return stored, nil
+}
+
+func standIn(kind store.Kind, namespace []string) store.Op {
+	if kind == store.Search {
+		return store.Op{Kind: kind, NamespacePrefix: namespace}
+	}
+	return store.Op{Kind: kind, Namespace: namespace, Value: jsonx.Object{}.JSON()}
+}
+
+// askForNamespace returns op's Path as its handler leaves it. decided is false if no handler rewrote or allowed it.
+func (h handlers) askForNamespace(ctx context.Context, op store.Op) (namespace []string, decided bool, err error) {
+	event, path := Event{items, string(op.Kind)}, op.Path()
+	handler := h.handlerFor(event)
+	if handler == "" {
+		return path, false, nil
+	}
+	value := valueOf(op)
+	if len(path) > 0 || op.Kind == store.ListNamespaces {
+		value["namespace"] = jsonx.Encode(append([]string(nil), path...))
+	}
+	got, err := h.ask(ctx, workers.Call{Op: "authorize", Args: map[string]any{
+		"handler": handler, "resource": event.Resource, "action": event.Action, "user": h.user, "handle": h.handle, "value": value,
+	}}, func() []string { return secretsOfUser(h.user) })
+	if err != nil && got.Refusal == nil {
+		return nil, false, err
+	}
+	if err := readMembers(event, got.Value, map[string]any{"namespace": &namespace}); err != nil {
+		return nil, false, err
+	}
+	allowed := got.Refusal == nil && string(got.Result) != "false"
+	return namespace, allowed || !slices.Equal(namespace, path), nil
+}
