@@ -20,10 +20,9 @@ func (r *Runner) withActor(ctx context.Context, args map[string]any) map[string]
 	config, added := resources.WithActor(config, actor)
 	secret, _ := args["secret_keys"].([]string)
 	args["config"], args["secret_keys"] = config, slices.AppendSeq(append([]string{}, secret...), maps.Keys(added))
-	if guard := r.options.Guard; guard != nil {
-		// A worker that used the project's own store directly would get around its owners.
-		args["acting_for"], args["served_store"] = actor.Ticket(), auth.DividesStore(guard)
-	}
+	args["acting_for"] = actor.Ticket()
+	// A worker that used the project's own store directly would get around its division among users.
+	args["served_store"] = auth.DividesStore(r.options.Guard)
 	return args
 }
 
