@@ -60,6 +60,8 @@ func parse(body json.RawMessage) (request Request, err error) {
 	switch {
 	case request.OnDisconnect == "cancel":
 		return request, fault.New(fault.Invalid, "on_disconnect: no client is connected to a cron's runs")
+	case request.IfCheckpointID != nil:
+		return request, fault.New(fault.Invalid, "if_checkpoint_id: a cron's runs move the head themselves, so it could hold for one tick at most")
 	case request.OnCompletion == keepThread:
 		return request, fault.New(fault.Invalid, "on_completion: a cron takes on_run_completed instead")
 	}
@@ -73,7 +75,7 @@ func parse(body json.RawMessage) (request Request, err error) {
 var runOptions = func() (names []string) {
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[resources.RunRequest]()) {
 		switch name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name {
-		case "", "-", "assistant_id", "metadata", "on_completion":
+		case "", "-", "assistant_id", "metadata", "on_completion", "if_checkpoint_id":
 		default:
 			names = append(names, name)
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -31,6 +30,8 @@ type NewRun struct {
 	CronID uuid.UUID
 	// Protocol says that a command of the thread protocol makes the run.
 	Protocol bool
+	// Head goes with IfCheckpointID. It is nil if the thread was claimed when its head was to be read.
+	Head *HeadCheck
 	// Claim asks for the run to be claimed in the same commit, if its thread is free.
 	Claim bool
 	// Listen, if set, is called before a new run is committed, so that none of its events can be missed.
@@ -124,6 +125,9 @@ func (n NewRun) claims(thread Thread) bool {
 // prepare does all that comes before a run's insertion. It uses tx only if the thread is busy.
 func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, request NewRun, run Run, assistant Assistant, thread Thread) (_ Created, err error) {
 	if err := thread.RequireGraphState(); err != nil {
+		return Created{}, err
+	}
+	if err := request.requireHead(ctx, tx, thread); err != nil {
 		return Created{}, err
 	}
 	run.AssistantID = assistant.ID
@@ -242,7 +246,7 @@ func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, assi
 		FROM thread t`
 	job := Job{Claim: thread.Claim()}
 	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), db.Secret(jsonx.Encode(run.Kwargs)),
-		run.MultitaskStrategy, listener, time.Duration(request.AfterSeconds*float64(time.Second)), claim,
+		run.MultitaskStrategy, listener, request.delay(), claim,
 		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), r.queue.lease, r.queue.replica, version,
 	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)
 	run.UpdatedAt = run.CreatedAt

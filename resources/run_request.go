@@ -31,6 +31,9 @@ type RunRequest struct {
 	// Checkpoint or CheckpointID starts the run from an old checkpoint.
 	Checkpoint   Coordinates `json:"checkpoint"`
 	CheckpointID string      `json:"checkpoint_id"`
+	// IfCheckpointID refuses the run with 409 unless this is the thread's newest checkpoint and no other run comes first.
+	// An empty string stands for a thread without checkpoints.
+	IfCheckpointID *string `json:"if_checkpoint_id"`
 	// InterruptBefore and InterruptAfter name nodes to pause at, or "*" for all.
 	InterruptBefore decode.Strings `json:"interrupt_before"`
 	InterruptAfter  decode.Strings `json:"interrupt_after"`
@@ -152,6 +155,7 @@ type Kwargs struct {
 	Resumable       bool            `json:"resumable"`
 	Durability      string          `json:"durability"`
 	StrictResume    bool            `json:"strict_resume,omitempty"`
+	IfCheckpointID  *string         `json:"if_checkpoint_id,omitempty"`
 	Tracer          *Tracer         `json:"langsmith_tracer,omitempty"`
 	Origin          tracing.Origin  `json:"origin,omitzero"`
 	// Protocol has the run streamed for the thread protocol. The JS SDK looks for this name.
@@ -216,6 +220,7 @@ func (n *NewRun) freeze(run *Run, assistant Assistant, threadMetadata jsonx.Obje
 		StreamMode: modes, InterruptBefore: breakpoints(n.InterruptBefore), InterruptAfter: breakpoints(n.InterruptAfter),
 		Webhook: n.Webhook, Subgraphs: n.StreamSubgraphs, Resumable: n.StreamResumable,
 		Durability: durability, StrictResume: n.StrictResume, Tracer: n.Tracer, AssistantVersion: assistant.Version,
+		IfCheckpointID: n.IfCheckpointID,
 	}
 }
 

@@ -31,16 +31,26 @@ func (r *Runner) change(ctx context.Context, caller auth.Caller, id uuid.UUID, f
 	if err := r.options.Saver.Reachable(); err != nil {
 		return err
 	}
+	var thread resources.Thread
+	err := r.retryWhileClaimed(ctx, func() (err error) {
+		thread, err = r.options.Queue.ClaimThread(ctx, caller, id)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {
+		claimed.actFor(caller)
+		return fn(claimed)
+	})
+}
+
+// retryWhileClaimed repeats try while it finds its thread held by work that is not a run.
+func (r *Runner) retryWhileClaimed(ctx context.Context, try func() error) error {
 	// The holder may be dead, and its lease has to run out.
 	deadline := time.Now().Add(2 * r.options.Lease)
 	for {
-		thread, err := r.options.Queue.ClaimThread(ctx, caller, id)
-		if err == nil {
-			return r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {
-				claimed.actFor(caller)
-				return fn(claimed)
-			})
-		}
+		err := try()
 		if !errors.Is(err, resources.ErrClaimed) || time.Now().After(deadline) {
 			return err
 		}

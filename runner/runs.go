@@ -41,6 +41,20 @@ func (r *Runner) CreateRuns(ctx context.Context, caller auth.Caller, requests ..
 			return nil, err
 		}
 	}
+	var created []resources.Created
+	err := r.retryWhileClaimed(ctx, func() (err error) {
+		for i := range requests {
+			if err := r.checkHead(ctx, caller, &requests[i]); err != nil {
+				return err
+			}
+		}
+		created, err = r.createAndStart(ctx, caller, requests)
+		return err
+	})
+	return created, err
+}
+
+func (r *Runner) createAndStart(ctx context.Context, caller auth.Caller, requests []resources.NewRun) ([]resources.Created, error) {
 	reserved := len(requests) == 1 && r.reserveForNew()
 	requests[0].Claim = reserved
 	created, err := r.options.Runs.Create(ctx, caller, requests...)
