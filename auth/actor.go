@@ -22,6 +22,9 @@ type Actor struct {
 	Admin bool `json:"admin,omitempty"`
 	// Headers are those that http.configurable_headers forwards.
 	Headers map[string]string `json:"headers,omitempty"`
+	// Threads is what the user could read when they asked for the work. The thread may have changed
+	// hands by the time that a cron fires or a webhook is sent, and no handler is asked then.
+	Threads Filter `json:"threads,omitzero"`
 }
 
 // Named is a user of whom only the identity is known.
@@ -101,7 +104,7 @@ func (a Actor) Public() Actor {
 // Ticket is what a worker hands back when it asks for something on the actor's behalf.
 // It needs no signature: only workers are asked for one, and they run the operator's own code.
 func (a Actor) Ticket() string {
-	a.Headers = nil
+	a.Headers, a.Threads = nil, nil
 	return base64.RawURLEncoding.EncodeToString(jsonx.Encode(a))
 }
 

@@ -22,12 +22,13 @@ func (c *Cron) actFor(caller auth.Caller, request Request) {
 	}
 }
 
-// caller has no filter of a custom handler: those were applied when the cron was made.
+// caller has the filter that a custom handler gave for the cron's thread when the cron was made.
 // Under built-in auth, an admin may since have handed the cron or its thread to another owner.
 func (c Cron) caller() auth.Caller {
 	caller := auth.Caller{Identity: c.UserID}
 	_ = json.Unmarshal(c.Payload[actorKey], &caller.Actor)
 	if caller.Actor.Owner == "" {
+		caller.Threads = caller.Actor.Threads
 		return caller
 	}
 	if owner := c.Metadata.Text(auth.OwnerKey); owner != "" && owner != caller.Actor.Owner {
@@ -35,6 +36,7 @@ func (c Cron) caller() auth.Caller {
 		caller.Actor.Owner = owner
 	}
 	caller.Threads = auth.Filter{{Contains: jsonx.Object{auth.OwnerKey: jsonx.Encode(caller.Actor.Owner)}}}
+	caller.Actor.Threads = caller.Threads
 	return caller
 }
 

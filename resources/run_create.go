@@ -26,6 +26,8 @@ type NewRun struct {
 	// ID and Caller are set for a run that was authorized by itself, as each of a batch is.
 	ID     uuid.UUID
 	Caller *auth.Caller
+	// ThreadTTL is for the thread, if the run makes it.
+	ThreadTTL *TTLRequest
 	// CronID is set for a run that a cron makes.
 	CronID uuid.UUID
 	// Protocol says that a command of the thread protocol makes the run.
@@ -180,8 +182,11 @@ func threadForRun(ctx context.Context, tx db.Querier, caller auth.Caller, id uui
 		}
 	}
 	thread, made, err := insertThread(ctx, tx, id, jsonx.Merge(request.Metadata, ownerMetadata(assistant)), 0)
-	if err != nil || made {
+	if err != nil {
 		return thread, err
+	}
+	if made {
+		return thread, setTTL(ctx, tx, id, request.ThreadTTL)
 	}
 	return lockThread(ctx, tx, caller, id)
 }
