@@ -7,7 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 // checkPatience is within the time that load balancers give a probe.
@@ -78,11 +80,14 @@ func (s *Server) checkAll(ctx context.Context) readiness {
 
 func (d Dependency) health(ctx context.Context) serviceHealth {
 	began := time.Now()
-	err := d.Check(ctx)
+	err := panics.Catch("check a dependency", func() error { return d.Check(ctx) })
 	health := serviceHealth{OK: err == nil, Required: !d.Optional, LatencyMS: milliseconds(time.Since(began))}
 	if err != nil {
 		// The cause names hosts and users, which are not for strangers.
 		health.Error = "it is not working; the server's log has the cause"
+		if cause := db.WhyUnwritable(err); cause != "" {
+			health.Error = cause
+		}
 		slog.Warn("a readiness check failed", "service", d.Name, "error", err)
 	}
 	return health

@@ -50,7 +50,7 @@ func explain(w http.ResponseWriter, r *http.Request, err error) (status int, det
 	case isTooLarge:
 		status, detail = http.StatusRequestEntityTooLarge, fmt.Sprintf("body: it is over HTTP_MAX_REQUEST_BODY_BYTES (%d)", tooLarge.Limit)
 	case db.Transient(err):
-		status, detail = http.StatusServiceUnavailable, "the database cannot be reached; try again shortly"
+		status, detail = http.StatusServiceUnavailable, db.Explain(err)+"; try again shortly"
 	case errors.Is(err, checkpoints.ErrDamaged):
 		status, detail = http.StatusInternalServerError, err.Error()
 	default:

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -59,7 +60,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
 		defer cancel()
 		if err := s.options.DB.Ping(ctx); err != nil {
-			return fault.New(fault.Unavailable, "the database cannot be reached")
+			return fault.New(fault.Unavailable, "%s", db.Explain(err))
 		}
 	}
 	return reply(w, jsonx.Encode(map[string]bool{"ok": true}), nil)

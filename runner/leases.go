@@ -18,6 +18,7 @@ const renewalsPerLease = 5
 // leases keeps this replica's claims alive, brings them news, and ends those of dead replicas.
 type leases struct {
 	queue *resources.Queue
+	db    *db.DB
 	poll  time.Duration
 	term  time.Duration
 	news  signal
@@ -38,7 +39,7 @@ type lease struct {
 }
 
 func newLeases(queue *resources.Queue, notices *db.Notices, term time.Duration) *leases {
-	l := &leases{queue: queue, poll: notices.PollInterval(), term: term, news: newSignal(), held: map[claimKey]*lease{}}
+	l := &leases{queue: queue, db: notices.DB(), poll: notices.PollInterval(), term: term, news: newSignal(), held: map[claimKey]*lease{}}
 	notices.Listen(resources.TopicRuns, func(string) { l.news.raise() })
 	return l
 }
@@ -59,11 +60,13 @@ func (l *leases) hold(ctx context.Context, claim resources.Claim, hear func(reso
 	}
 }
 
+// run takes no connection from the pool that requests use, which a lock or a slow query can fill.
 func (l *leases) run(ctx context.Context) {
+	renewing, control := db.OnPool(ctx, db.Leases), db.OnPool(ctx, db.Control)
 	var wg sync.WaitGroup
-	wg.Go(func() { every(ctx, l.term/renewalsPerLease, nil, "renew leases", l.renew) })
-	wg.Go(func() { every(ctx, l.poll, l.news, "look for cancelled runs", l.listen) })
-	wg.Go(func() { every(ctx, l.term/20, nil, "look for abandoned runs", l.reap) })
+	wg.Go(func() { every(renewing, l.term/renewalsPerLease, nil, "renew leases", l.renew) })
+	wg.Go(func() { every(control, l.poll, l.news, "look for cancelled runs", l.listen) })
+	wg.Go(func() { every(control, l.term/20, nil, "look for abandoned runs", l.reap) })
 	wg.Wait()
 }
 
@@ -82,10 +85,9 @@ func (l *leases) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, l.term/2)
 	defer cancel()
 	return db.Retry(ctx, func() error {
-		if _, claims := l.snapshot(); len(claims) > 0 {
-			return l.queue.Renew(ctx, claims)
-		}
-		return nil
+		// Renewing no claims keeps the connection open, for a time when the database has none to spare.
+		_, claims := l.snapshot()
+		return l.queue.Renew(ctx, claims)
 	})
 }
 
@@ -111,13 +113,26 @@ func (l *leases) listen(ctx context.Context) error {
 	return nil
 }
 
-// reap waits until this replica has been in touch with the database for a while.
+// anyExpired fails or blocks whenever the owners' renewals might: while the threads' table is locked,
+// the database is read-only or its disk is full. Reading alone would succeed in all of these.
+func (l *leases) anyExpired(ctx context.Context) (bool, error) {
+	if err := l.queue.Renew(ctx, nil); err != nil {
+		return false, err
+	}
+	expired, err := l.queue.AnyExpired(ctx)
+	if err != nil || !expired {
+		return false, err
+	}
+	return true, l.db.CheckWritable(ctx)
+}
+
+// reap waits until this replica has been able to write to the database for a while.
 // After an outage every lease has run out, and their living owners must get to renew first.
 func (l *leases) reap(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, l.term/2)
 	defer cancel()
 	settled := l.term * 2 / renewalsPerLease
-	expired, err := l.queue.AnyExpired(ctx)
+	expired, err := l.anyExpired(ctx)
 	if err != nil {
 		l.lastTouch = time.Time{}
 		return err
@@ -129,6 +144,9 @@ func (l *leases) reap(ctx context.Context) error {
 		return nil
 	}
 	reaped, err := l.queue.Reap(ctx)
+	if err != nil {
+		l.lastTouch = time.Time{}
+	}
 	if reaped > 0 {
 		slog.Warn("took back threads from a replica that stopped renewing its leases", "threads", reaped)
 	}

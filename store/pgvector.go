@@ -106,9 +106,9 @@ func (p *Postgres) installPgvector(ctx context.Context) {
 		return
 	}
 	const query = `SELECT EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector' AND installed_version IS NULL)`
-	available, err := db.One(ctx, p.db, pgx.RowTo[bool], query)
+	available, err := db.One(ctx, p.indexDB, pgx.RowTo[bool], query)
 	if available {
-		_, err = p.db.Exec(ctx, `CREATE EXTENSION IF NOT EXISTS vector`)
+		_, err = p.indexDB.Exec(ctx, `CREATE EXTENSION IF NOT EXISTS vector`)
 	}
 	if err != nil {
 		slog.Debug("could not create the pgvector extension", "error", err)
@@ -118,17 +118,17 @@ func (p *Postgres) installPgvector(ctx context.Context) {
 func (p *Postgres) buildHNSW(ctx context.Context, extension *pgvector) error {
 	// Two concurrent builds that start together wait for each other.
 	const takeTurn = `UPDATE cairn.store_index SET build_after = now() + $2::interval WHERE generation = $1 AND build_after <= now()`
-	turn, err := p.db.Exec(ctx, takeTurn, p.generation, buildInterval)
+	turn, err := p.indexDB.Exec(ctx, takeTurn, p.generation, buildInterval)
 	if err != nil || turn.RowsAffected() == 0 {
 		return err
 	}
 	const lockNotAvailable = "55P03"
-	if err := p.db.Tx(ctx, func(tx db.Querier) error { return p.dropUselessHNSW(ctx, tx) }); hasCode(err, lockNotAvailable) {
+	if err := p.indexDB.Tx(ctx, func(tx db.Querier) error { return p.dropUselessHNSW(ctx, tx) }); hasCode(err, lockNotAvailable) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	_, err = p.db.Exec(ctx, fmt.Sprintf(
+	_, err = p.indexDB.Exec(ctx, fmt.Sprintf(
 		`CREATE INDEX CONCURRENTLY IF NOT EXISTS %s ON cairn.store_vectors USING hnsw (%s %s.%s_ip_ops) WHERE generation = %d`,
 		p.hnswName(), extension.cast("embedding", extension.indexType), extension.schema, extension.indexType, p.generation))
 	return err

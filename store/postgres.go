@@ -12,6 +12,7 @@ import (
 
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/gather"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 // Options configures a Postgres store. Zero values mean the defaults.
@@ -29,7 +30,11 @@ type TTLOptions struct {
 
 // Postgres is the Store that lives in Cairn's own database.
 type Postgres struct {
-	db    *db.DB
+	// db may use only a share of the connections, so that a store that is slow or locked stops nothing else.
+	db *db.DB
+	// indexDB builds the vector index, which takes long and cannot be done in a transaction.
+	indexDB *db.DB
+
 	ttl   TTLOptions
 	index *IndexOptions
 
@@ -66,7 +71,7 @@ func configure(database *db.DB, options Options) (*Postgres, error) {
 	if options.TTL.Default < 0 || options.TTL.SweepInterval < 0 {
 		return nil, errors.New("store.ttl: default_ttl and sweep_interval_minutes cannot be negative")
 	}
-	p := &Postgres{db: database, ttl: options.TTL, exactUpTo: defaultExactUpTo}
+	p := &Postgres{db: database.Share(), indexDB: database, ttl: options.TTL, exactUpTo: defaultExactUpTo}
 	p.setUpGathering()
 	p.ttl.SweepInterval = cmp.Or(p.ttl.SweepInterval, 5*time.Minute)
 	if options.Index == nil {
@@ -127,7 +132,7 @@ func (p *Postgres) Batch(ctx context.Context, ops []Op) ([]Result, error) {
 
 func repeat(ctx context.Context, interval time.Duration, job func(context.Context) error) {
 	for {
-		if err := job(ctx); err != nil && ctx.Err() == nil {
+		if err := panics.Catch("look after the store", func() error { return job(ctx) }); err != nil && ctx.Err() == nil {
 			slog.Warn("store upkeep failed and will be tried again", "error", err)
 		}
 		select {

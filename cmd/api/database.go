@@ -20,6 +20,7 @@ type database struct {
 }
 
 // openDatabase makes Cairn's schema only with create, so that a check or a backup of the wrong database cannot succeed.
+// With create it also needs a server that takes writes.
 func openDatabase(ctx context.Context, settings config.Settings, dataDir string, create bool) (_ *database, err error) {
 	d, uri := &database{}, settings.DatabaseURI
 	defer func() {
@@ -33,7 +34,8 @@ func openDatabase(ctx context.Context, settings config.Settings, dataDir string,
 		}
 		uri = d.private.URI()
 	}
-	if d.DB, err = db.Open(ctx, db.Options{URI: uri, Schema: settings.Schema, MaxConns: settings.PoolSize, Keys: settings.Keys}); err != nil {
+	options := db.Options{URI: uri, Schema: settings.Schema, MaxConns: settings.PoolSize, Keys: settings.Keys, RequireWritable: create}
+	if d.DB, err = db.Open(ctx, options); err != nil {
 		return nil, err
 	}
 	if !create {

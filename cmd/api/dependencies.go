@@ -12,7 +12,12 @@ import (
 
 // addCoreDependencies lists what readiness checks in every deployment.
 func (s *services) addCoreDependencies(settings config.Settings, database *db.DB, hub *events.Hub) {
-	postgres := func(ctx context.Context) error { return encryption.Ready(ctx, database) }
+	postgres := func(ctx context.Context) error {
+		if err := database.CheckWritable(ctx); err != nil {
+			return err
+		}
+		return encryption.Ready(ctx, database)
+	}
 	s.dependencies = append(s.dependencies,
 		api.Dependency{Name: "postgres", Check: postgres}, api.Dependency{Name: "workers", Check: s.workers.Check})
 	if settings.RedisURI != "" {

@@ -7,6 +7,7 @@ package db
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"regexp"
@@ -43,13 +44,16 @@ type Options struct {
 	MaxConns int
 	// Keys encrypt and decrypt each Secret.
 	Keys *keyring.Keyring
+	// RequireWritable refuses a server that is read-only. Without it, such a server is used if no other answers.
+	RequireWritable bool
 }
 
 // DB is a connection pool. Its own Exec, Query and QueryRow try once.
 type DB struct {
 	qualified
-	pool   *pgxpool.Pool
-	pooled bool
+	pools *pools
+	// share is nil unless Share made this DB.
+	share *share
 }
 
 // Open connects and checks the server's version.
@@ -70,7 +74,7 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 		config.MaxConns = defaultMaxConns
 	}
 	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = patience
+		config.ConnConfig.ConnectTimeout = defaultConnectTimeout(config.ConnConfig)
 	}
 	if config.ConnConfig.RuntimeParams["application_name"] == "" {
 		config.ConnConfig.RuntimeParams["application_name"] = "cairn"
@@ -79,7 +83,15 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	config.PingTimeout = 3 * time.Second
 	keepAlive := net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 3 * time.Second, Count: 3}
 	config.ConnConfig.DialFunc = (&net.Dialer{Timeout: config.ConnConfig.ConnectTimeout, KeepAliveConfig: keepAlive}).DialContext
+	asked := config.ConnConfig.ValidateConnect
+	if opts.RequireWritable || asked == nil {
+		config.ConnConfig.ValidateConnect = onlyWritable(asked)
+	}
 	pooled, err := probe(ctx, config.ConnConfig)
+	if errors.Is(err, errReadOnly) && !opts.RequireWritable {
+		config.ConnConfig.ValidateConnect = asked
+		pooled, err = probe(ctx, config.ConnConfig)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -87,11 +99,11 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 		// A named statement lives on one server connection, and a pooler hands out any.
 		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	}
-	pool, err := pgxpool.NewWithConfig(ctx, config)
+	pools, err := newPools(ctx, config, pooled)
 	if err != nil {
 		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
 	}
-	return &DB{qualified: qualified{pool, opts.Schema, opts.Keys}, pool: pool, pooled: pooled}, nil
+	return &DB{qualified: qualified{pools, opts.Schema, opts.Keys}, pools: pools}, nil
 }
 
 // driverSuffix matches SQLAlchemy's spelling, as in postgresql+asyncpg://.
@@ -120,50 +132,19 @@ func probe(ctx context.Context, config *pgx.ConnConfig) (pooled bool, err error)
 }
 
 // Close waits for connections in use, then closes all.
-func (d *DB) Close() { d.pool.Close() }
+func (d *DB) Close() { d.pools.close() }
 
 // Ping reports whether the database answers now.
-func (d *DB) Ping(ctx context.Context) error { return d.pool.Ping(ctx) }
+func (d *DB) Ping(ctx context.Context) error { return d.pools.choose(ctx).Ping(ctx) }
 
 // Schema is the name of the schema that holds Cairn's tables.
 func (d *DB) Schema() string { return d.schema }
 
 // ConnConfig is a copy of the settings, for a connection outside the pool.
-func (d *DB) ConnConfig() *pgx.ConnConfig { return d.pool.Config().ConnConfig }
+func (d *DB) ConnConfig() *pgx.ConnConfig { return d.pools.all[general].Config().ConnConfig }
 
 // Qualify points sql at the configured schema.
 func (d *DB) Qualify(sql string) string { return d.qualify(sql) }
-
-// Tx runs fn in a transaction. After a transient failure short of the commit it
-// runs fn again, so fn must be safe to repeat.
-func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
-	// The timeout frees the locks of a replica that froze half-way.
-	opts := pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'`}
-	var tx pgx.Tx
-	err := retryBriefly(ctx, func() (err error) {
-		if tx, err = d.pool.BeginTx(ctx, opts); err != nil {
-			return err
-		}
-		done := false
-		defer func() {
-			if !done {
-				_ = tx.Rollback(ctx)
-			}
-		}()
-		err = fn(qualified{tx, d.schema, d.keys})
-		done = err == nil
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return Detached(ctx, tx.Commit)
-}
-
-// Detached runs a commit to its end: a caller that hangs up must not leave the outcome unknown.
-func Detached(ctx context.Context, commit func(context.Context) error) error {
-	return Within(patience, commit)(context.WithoutCancel(ctx))
-}
 
 // All collects the rows of a statement. On the pool it retries through a short
 // outage, so the statement must be safe to repeat.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 // Notices carries wake-ups between replicas over NOTIFY. A notice only says
@@ -27,10 +29,13 @@ func NewNotices(db *DB) *Notices {
 	return &Notices{db: db, sender: rand.Text(), outbox: make(chan string, 4096), listeners: map[string][]func(string){}}
 }
 
+// DB is the database that carries the notices.
+func (n *Notices) DB() *DB { return n.db }
+
 // PollInterval is how often listeners should look without being told. Behind a
 // pooler LISTEN hears nothing, so polling is all there is.
 func (n *Notices) PollInterval() time.Duration {
-	if n.db.pooled {
+	if n.db.pools.behindPooler {
 		return 100 * time.Millisecond
 	}
 	return time.Second
@@ -64,9 +69,9 @@ func (n *Notices) deliver(topic, key string) {
 // Run sends and receives until ctx ends.
 func (n *Notices) Run(ctx context.Context) {
 	var wg sync.WaitGroup
-	wg.Go(func() { n.send(ctx) })
-	for !n.db.pooled && ctx.Err() == nil {
-		if err := n.receive(ctx); ctx.Err() == nil {
+	wg.Go(func() { panics.Loop(ctx, "send notices", n.send) })
+	for !n.db.pools.behindPooler && ctx.Err() == nil {
+		if err := panics.Catch("receive notices", func() error { return n.receive(ctx) }); ctx.Err() == nil {
 			slog.Debug("listening for notices failed; polling meanwhile", "error", err)
 		}
 		select {
@@ -90,7 +95,7 @@ func (n *Notices) send(ctx context.Context) {
 				batch = append(batch, <-n.outbox)
 			}
 			const query = `SELECT set_config('synchronous_commit', 'off', true), pg_notify($1, notice) FROM unnest($2::text[]) notice`
-			bounded, cancel := context.WithTimeout(ctx, patience)
+			bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 			if _, err := n.db.Exec(bounded, query, n.db.schema, batch); err != nil && ctx.Err() == nil {
 				slog.Debug("sending notices failed", "error", err)
 			}
@@ -100,6 +105,9 @@ func (n *Notices) send(ctx context.Context) {
 }
 
 func (n *Notices) receive(ctx context.Context) error {
+	// A server that has turned read-only keeps this connection open, and never notifies on it again.
+	ctx, cancel := n.db.pools.untilReset(ctx)
+	defer cancel()
 	conn, err := pgx.ConnectConfig(ctx, n.db.ConnConfig())
 	if err != nil {
 		return err
@@ -113,7 +121,7 @@ func (n *Notices) receive(ctx context.Context) error {
 		notice, err := conn.WaitForNotification(quiet)
 		cancel()
 		if err != nil {
-			if err := Within(patience, conn.Ping)(ctx); err != nil {
+			if err := Within(requestTimeout, conn.Ping)(ctx); err != nil {
 				return err
 			}
 			continue

@@ -5,14 +5,26 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// patience is how long a request waits for the database to come back.
-const patience = 15 * time.Second
+// requestTimeout is how long a request waits for the database to come back.
+const requestTimeout = 15 * time.Second
+
+// PostgreSQL's error codes.
+const (
+	readOnlyTransaction    = "25006"
+	idleTransactionTimeout = "25P03"
+	serializationFailure   = "40001"
+	deadlockDetected       = "40P01"
+	noSpaceLeft            = "53100"
+	tooManyConnections     = "53300"
+	lockNotAvailable       = "55P03"
+)
 
 // errStalled is the end of work that took too long, as on a connection that died without a word.
 var errStalled = errors.New("the database did not answer in time")
@@ -30,14 +42,18 @@ func Within(limit time.Duration, fn func(context.Context) error) func(context.Co
 	}
 }
 
-// Transient reports whether err may pass by itself: a lost connection, a restart, a deadlock.
+// Transient reports whether err may pass by itself: a lost connection, a restart, a failover, a deadlock, a full disk.
 func Transient(err error) bool {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return false
 	}
+	if diskFull(err) || errors.Is(err, errLocked) {
+		return true
+	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
 		switch refusal.Code {
-		case "40001", "40P01", "53300", "25P03", "25006", "57P01", "57P02", "57P03", "57P05":
+		case serializationFailure, deadlockDetected, tooManyConnections, idleTransactionTimeout, readOnlyTransaction,
+			"57P01", "57P02", "57P03", "57P05":
 			return true
 		}
 		return strings.HasPrefix(refusal.Code, "08")
@@ -48,20 +64,47 @@ func Transient(err error) bool {
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed)
 }
 
+// Explain says why a Transient error happened, in words for a client: they name no host, user or table.
+func Explain(err error) string {
+	switch cause := WhyUnwritable(err); {
+	case cause != "":
+		return cause
+	case hasCode(err, tooManyConnections):
+		return "the database has no connection to spare"
+	case hasCode(err, serializationFailure, deadlockDetected), errors.Is(err, errLocked):
+		return "the database is busy with other work on the same data"
+	case hasCode(err, idleTransactionTimeout):
+		return "the server is too busy to finish a transaction in time"
+	case errors.Is(err, errStalled):
+		return errStalled.Error()
+	default:
+		return "the database cannot be reached"
+	}
+}
+
+func hasCode(err error, codes ...string) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, refusal.Code)
+}
+
 // Retry repeats fn while it fails transiently, until ctx ends.
 func Retry(ctx context.Context, fn func() error) error {
-	return retry(ctx, fn, func() bool { return true })
+	return retry(ctx, fn, func(error) bool { return true })
 }
 
+// retryBriefly is Retry for a request. It does not wait for a full disk, which takes an operator to mend.
+// It waits for a lock without limit, as a statement does on a direct connection.
 func retryBriefly(ctx context.Context, fn func() error) error {
 	start := time.Now()
-	return retry(ctx, fn, func() bool { return time.Since(start) < patience })
+	return retry(ctx, fn, func(err error) bool {
+		return errors.Is(err, errLocked) || !diskFull(err) && time.Since(start) < requestTimeout
+	})
 }
 
-func retry(ctx context.Context, fn func() error, again func() bool) error {
+func retry(ctx context.Context, fn func() error, again func(error) bool) error {
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		err := fn()
-		if !Transient(err) || !again() {
+		if !Transient(err) || !again(err) {
 			return err
 		}
 		select {

@@ -1,0 +1,110 @@
+package db
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// A pooler's server connections may be fewer than a share, and all replicas draw on them. So behind a pooler,
+// a statement waits for a lock only for lockTimeout. Then its place in the share stays unused for lockPause.
+const (
+	lockTimeout = 100 * time.Millisecond
+	lockPause   = 900 * time.Millisecond
+)
+
+var errLocked = errors.New("a lock in the database was not granted in time")
+
+// Share returns a DB that uses at most half of the pool at once. When its tables are locked or its
+// statements are slow, its callers wait for each other and the rest of the server goes on.
+// Behind a pooler each of its statements runs in a transaction.
+func (d *DB) Share() *DB {
+	s := &share{pools: d.pools, places: make(chan struct{}, max(1, d.pools.all[general].Config().MaxConns/2))}
+	return &DB{qualified: qualified{s, d.schema, d.keys}, pools: d.pools, share: s}
+}
+
+type share struct {
+	pools  *pools
+	places chan struct{}
+}
+
+func (s *share) lockTimeout() time.Duration {
+	if s != nil && s.pools.behindPooler {
+		return lockTimeout
+	}
+	return 0
+}
+
+// enter waits for a place. A nil share has no limit.
+func (s *share) enter(ctx context.Context) error {
+	if s == nil {
+		return nil
+	}
+	select {
+	case s.places <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// leave gives the place back. It is given the error of the work that was done there, and returns the one to report.
+func (s *share) leave(err error) error {
+	switch {
+	case s == nil:
+	case s.lockTimeout() > 0 && hasCode(err, lockNotAvailable):
+		time.AfterFunc(lockPause, func() { <-s.places })
+		return errLocked
+	default:
+		<-s.places
+	}
+	return err
+}
+
+// open returns where to run one statement, and the function to call with its outcome.
+func (s *share) open(ctx context.Context) (_ Querier, end func(error) error, err error) {
+	if err := s.enter(ctx); err != nil {
+		return nil, nil, err
+	}
+	if s.lockTimeout() == 0 {
+		return s.pools, s.leave, nil
+	}
+	// A pooler keeps no session settings, so the timeout needs a transaction.
+	tx, err := s.pools.begin(ctx, defaultIdleTimeout, s.lockTimeout())
+	if err != nil {
+		return nil, nil, s.leave(err)
+	}
+	return tx, func(err error) error {
+		if err == nil {
+			return s.leave(tx.commit(ctx))
+		}
+		tx.rollback(ctx)
+		return s.leave(err)
+	}, nil
+}
+
+func (s *share) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	q, end, err := s.open(ctx)
+	if err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	tag, err := q.Exec(ctx, sql, args...)
+	return tag, end(err)
+}
+
+func (s *share) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	q, end, err := s.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := q.Query(ctx, sql, args...)
+	return watchRows(rows, err, end)
+}
+
+func (s *share) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	rows, err := s.Query(ctx, sql, args...)
+	return firstRow{rows, err}
+}
