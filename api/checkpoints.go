@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"net/http"
 
 	"github.com/cairn-server/cairn/auth"
@@ -92,6 +93,6 @@ func (s *Server) listCheckpoints(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Runner.Checkpoints(r.Context(), thread, query.Before, query.Limit)
-	return reply(w, jsonx.Encode(found), err)
+	found := s.options.Runner.Checkpoints(r.Context(), thread, query.Before, query.Limit)
+	return replyList(w, r, found, func(checkpoint runner.PlainCheckpoint) json.RawMessage { return jsonx.Encode(checkpoint) })
 }

@@ -256,10 +256,7 @@ func (s *Server) replyHistory(w http.ResponseWriter, r *http.Request, query runn
 		return err
 	}
 	query.WithValues = selection.wantsValues()
-	states, err := s.options.Runner.History(r.Context(), thread, query)
-	items := make([]json.RawMessage, len(states))
-	for i, state := range states {
-		items[i] = selection.encode(s.presentState(r, state))
-	}
-	return reply(w, jsonx.Array(items), err)
+	return replyList(w, r, s.options.Runner.States(r.Context(), thread, query), func(state resources.State) json.RawMessage {
+		return selection.encode(s.presentState(r, state))
+	})
 }

@@ -176,11 +176,12 @@ func (s *Server) searchItems(w http.ResponseWriter, r *http.Request) error {
 		Kind: store.Search, NamespacePrefix: body.Prefix, Filter: body.Filter, Query: body.Query,
 		RefreshTTL: body.RefreshTTL, Limit: body.Limit, Offset: body.Offset,
 	})
-	items := make([]json.RawMessage, len(result.Items))
-	for i, hit := range result.Items {
-		items[i] = jsonx.Merge(itemObject(hit.Item), jsonx.Object{"score": jsonx.Encode(hit.Score)}).JSON()
+	if err != nil {
+		return err
 	}
-	return reply(w, jsonx.Object{"items": jsonx.Array(items)}.JSON(), err)
+	return replyListWithin(w, r, `{"items":[`, "]}", store.WithValues(r.Context(), result.Items), func(hit store.Hit) json.RawMessage {
+		return jsonx.Merge(itemObject(hit.Item), jsonx.Object{"score": jsonx.Encode(hit.Score)}).JSON()
+	})
 }
 
 type namespaceSearch struct {

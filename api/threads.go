@@ -89,16 +89,12 @@ func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, more, err := s.options.Threads.Search(r.Context(), callerOf(r), search)
+	found, err := s.options.Threads.Search(r.Context(), callerOf(r), search)
 	if err != nil {
 		return err
 	}
-	setPagination(w, search.Page, len(found), more)
-	items := make([]json.RawMessage, len(found))
-	for i, thread := range found {
-		items[i] = search.Project(s.presentThread(r, thread)).JSON()
-	}
-	return reply(w, jsonx.Array(items), nil)
+	setPagination(w, search.Page, found.Count, found.More)
+	return replyList(w, r, found.All, func(thread jsonx.Object) json.RawMessage { return search.Project(s.presentThread(r, thread)).JSON() })
 }
 
 // @Summary Count threads

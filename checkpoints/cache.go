@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
@@ -74,7 +76,7 @@ func (c *cache) add(thread int64, value *content, replaced int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.entries == nil {
-		c.entries, c.expiry = map[cacheKey]*list.Element{}, time.AfterFunc(cachedFor, c.expire)
+		c.entries, c.expiry = map[cacheKey]*list.Element{}, time.AfterFunc(cachedFor, func() { panics.Contain("expire cached values", c.expire) })
 	}
 	key := cacheKey{thread, value.seq}
 	c.remove(c.entries[key])

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
@@ -145,7 +147,7 @@ func (q *queue) linger() {
 	}
 	c := q.committer
 	if q.lingers, c.lingering = true, append(c.lingering, q); len(c.lingering) == 1 {
-		time.AfterFunc(lingerTime, c.releaseLingering)
+		time.AfterFunc(lingerTime, func() { panics.Contain("release checkpoints", c.releaseLingering) })
 	}
 }
 
@@ -246,8 +248,11 @@ func (c *committer) commit(group []shipment) {
 		// A connection that died silently would otherwise be waited on for ever.
 		ctx, cancel := context.WithTimeout(ctx, 30*time.Second+time.Duration(size>>20)*time.Second)
 		defer cancel()
-		fenced, err = c.backend.Commit(ctx, batches)
-		return err
+		// A panic becomes the writers' error, so that none waits for ever.
+		return panics.Catch("commit checkpoints", func() (err error) {
+			fenced, err = c.backend.Commit(ctx, batches)
+			return err
+		})
 	})
 	if err != nil && len(group) > 1 {
 		// One batch may be to blame, and must not fail the others.

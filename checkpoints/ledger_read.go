@@ -69,7 +69,7 @@ func headOf(newestFirst []*group) *entry {
 
 // wantsHead reports whether the query is for the checkpoint that a graph goes on from.
 func (q Query) wantsHead() bool {
-	return q.Namespace != nil && q.ID == "" && q.Limit == 1 && len(jsonx.AsObject(q.Metadata)) == 0 && (q.Before == "" || *q.Namespace != "")
+	return q.Namespace != nil && q.ID == "" && q.Limit == 1 && q.below == 0 && len(jsonx.AsObject(q.Metadata)) == 0 && (q.Before == "" || *q.Namespace != "")
 }
 
 // onPage returns the records that a page should have from floor up, given those that it has.

@@ -128,6 +128,7 @@ func (r reader) selectGroups(ctx context.Context, query Query) (selected []*grou
 		}
 	}
 	beforeAsText := query.Before != "" && page.Below == 0
+	page.Below = cmp.Or(query.below, page.Below)
 	for {
 		found, err := r.page(ctx, page)
 		if err == nil {

@@ -144,6 +144,9 @@ type Query struct {
 	Metadata json.RawMessage
 	// Limit is 0 for all.
 	Limit int
+
+	// below is the sequence that a Pager goes on from, or 0.
+	below int64
 }
 
 // History is a DeltaChannel's nearest stored value, if any, and the writes since, oldest first.

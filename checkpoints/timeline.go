@@ -46,51 +46,80 @@ func Timeline(ctx context.Context, from Reader, query TimelineQuery) ([]Outline,
 	if records, ok := from.(reader); ok {
 		return records.timeline(ctx, query)
 	}
-	tuples, err := from.List(ctx, Query{Namespace: &query.Namespace, Before: query.Before, Limit: query.Limit})
-	outlines := make([]Outline, len(tuples))
-	for i, tuple := range tuples {
+	outlines := []Outline{}
+	for tuple, err := range Each(ctx, from, Query{Namespace: &query.Namespace, Before: query.Before, Limit: query.Limit}) {
+		if err != nil {
+			return nil, err
+		}
 		size, channels := 0, []string{}
 		for name, value := range tuple.Channels {
 			size, channels = size+len(value.Data), append(channels, name)
 		}
-		outlines[i] = outlineOf(tuple, channels)
-		outlines[i].StateBytes = &size
+		outline := outlineOf(tuple, channels)
+		outline.StateBytes = &size
+		outlines = append(outlines, outline)
 	}
-	return outlines, err
+	return outlines, nil
 }
 
+// timelinePart is how many checkpoints are decoded at a time. Their outlines are small, but their metadata need not be.
+const timelinePart = 100
+
 func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline, err error) {
-	// One more than is asked for shows where the oldest step's records begin.
-	page := Page{Namespace: keyOf(query.Namespace), Limit: query.Limit + 1}
+	outlines := []Outline{}
+	var below int64
 	if query.Before != "" {
-		if page.Below, err = r.seqOf(ctx, page.Namespace, query.Before); page.Below == 0 {
-			return []Outline{}, err
+		if below, err = r.seqOf(ctx, keyOf(query.Namespace), query.Before); below == 0 {
+			return outlines, err
 		}
 	}
+	for len(outlines) < query.Limit {
+		var part []Outline
+		if part, below, err = r.outlinesBelow(ctx, query.Namespace, below, min(query.Limit-len(outlines), timelinePart)); err != nil {
+			return nil, err
+		}
+		if outlines = append(outlines, part...); below == 0 {
+			break
+		}
+	}
+	return outlines, nil
+}
+
+// outlinesBelow also returns the sequence to go on from, or 0 at the end.
+func (r reader) outlinesBelow(ctx context.Context, namespace string, below int64, limit int) (_ []Outline, next int64, err error) {
+	// One more than is asked for shows where the oldest step's records begin.
+	page := Page{Namespace: keyOf(namespace), Below: below, Limit: limit + 1}
 	found, err := r.page(ctx, page)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	// With a damaged ledger, the records that are there can still be listed.
-	if whole, err := r.complete(ctx, Query{Namespace: &query.Namespace}, page, found); err == nil {
+	if whole, err := r.complete(ctx, Query{Namespace: &namespace}, page, found); err == nil {
 		found = whole
 	} else if !errors.Is(err, ErrDamaged) {
-		return nil, err
+		return nil, 0, err
+	}
+	if len(found) > limit {
+		next = found[limit-1].current().Seq
 	}
 	found = slices.DeleteFunc(found, func(g *group) bool { return r.sealer.decode(g.current()) == nil && g.current().origin == vacant })
-	if len(found) == 0 {
-		return []Outline{}, nil
+	count := slices.IndexFunc(found, func(g *group) bool { return g.current().Seq < next })
+	if count < 0 {
+		count = len(found)
+	}
+	if count == 0 {
+		return nil, next, nil
 	}
 	// A value may be older than any checkpoint on the page, so this has no lower bound.
 	headers, err := r.find(ctx, Filter{Below: found[0].current().Seq + 1, WithoutData: true})
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	sizes := map[int64]int{}
 	for _, header := range headers {
 		sizes[header.Seq] = header.Size
 	}
-	outlines := make([]Outline, min(len(found), query.Limit))
+	outlines := make([]Outline, count)
 	for i := range outlines {
 		// What an earlier claim stored after its last checkpoint is no part of this step.
 		from := FirstSeq(EpochOf(found[i].current().Seq))
@@ -105,13 +134,13 @@ func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline,
 		}
 		if outlines[i], err = r.outline(found[i], sizes); err != nil {
 			if !errors.Is(err, ErrDamaged) {
-				return nil, err
+				return nil, 0, err
 			}
 			outlines[i].Damage = new(err.Error())
 		}
 		outlines[i].StoredBytes = &stored
 	}
-	return outlines, nil
+	return outlines, next, nil
 }
 
 // outline gives what it could learn even if it fails.

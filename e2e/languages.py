@@ -10,6 +10,7 @@ BILINGUAL = {
     "test_custom_routes",
     "test_growth",
     "test_idempotency",
+    "test_long_lists",
     "test_multitask_cancel",
     "test_observability",
     "test_recovery",

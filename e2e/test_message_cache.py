@@ -31,7 +31,7 @@ def library_copy():
 
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parents[1] / "workers" / "python"), *sys.path]):
-    from cairn_worker import encoding, memo, message_cache, serializer, state
+    from cairn_worker import encoding, history, memo, message_cache, serializer, state
 
 # The worker alters the module that it is given, and other tests run in this process.
 with mock.patch.object(serializer, "jsonplus", library_copy()):
@@ -215,7 +215,9 @@ async def test_a_history_is_the_librarys_whatever_reading_it_does_to_messages(ma
     expected = [blob async for at in graph.aget_state_history({"configurable": thread}) for blob in state.render(at)]
     saver.serde = CACHED
     query = {"checkpoint": thread, "before": "", "metadata": None, "limit": 20, "values": True}
-    assert await state.render_history(graph, query) == expected
+    send = mock.AsyncMock()
+    await history.render_listed(graph, query, send)
+    assert [blob for call in send.await_args_list for blob in call.args[0]] == expected
 
 
 def test_a_memo_stays_within_its_size_and_keeps_what_is_used():

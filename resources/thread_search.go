@@ -12,7 +12,6 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
 )
@@ -81,32 +80,33 @@ func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
 	return c
 }
 
-// Search returns a page of threads as clients see them, and whether another follows.
-func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadSearch) ([]jsonx.Object, bool, error) {
+// Search returns a page of threads as clients see them. Each thread's state is read when its turn comes.
+func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadSearch) (listing.Rows[jsonx.Object], error) {
 	c, err := t.matching(ctx, caller, search.ThreadFilter)
 	if err != nil {
-		return nil, false, err
+		return listing.Rows[jsonx.Object]{}, err
 	}
-	rest, args := c.Paged(search.Page, search.SortOrder, search.SortBy, "thread_id")
-	threads, err := db.All(ctx, t.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+rest, args...)
-	if err != nil {
-		return nil, false, err
-	}
-	threads, more := listing.Cut(threads, search.Page)
-	found := make([]jsonx.Object, len(threads))
-	for i, thread := range threads {
-		var state State
-		if search.needsState() {
-			if state, err = t.StoredState(ctx, thread); errors.Is(err, checkpoints.ErrDamaged) {
+	threads, err := listing.Query[Thread]{
+		Select: `SELECT ` + threadColumns + ` FROM cairn.threads`, Scan: scanThread,
+		Conditions: c, Direction: search.SortOrder, OrderBy: []string{search.SortBy, "thread_id"},
+	}.Page(ctx, t.db, search.Page)
+	objects := func(yield func(jsonx.Object, error) bool) {
+		for thread, err := range threads.All {
+			var state State
+			if err == nil && search.needsState() {
+				state, err = t.storedState(ctx, caller, thread)
+			}
+			if errors.Is(err, checkpoints.ErrDamaged) {
 				// One damaged thread must not hide the others.
 				thread.Error = jsonx.Encode(map[string]string{"error": DamagedState, "message": err.Error()})
-			} else if err != nil {
-				return nil, false, err
+				err = nil
+			}
+			if !errors.Is(err, errThreadGone) && (!yield(thread.Object(state), err) || err != nil) {
+				return
 			}
 		}
-		found[i] = thread.Object(state)
 	}
-	return found, more, nil
+	return listing.Rows[jsonx.Object]{Count: threads.Count, More: threads.More, All: objects}, err
 }
 
 // Project returns what the search selects and extracts of a thread.
@@ -146,12 +146,17 @@ func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter Threa
 		if after != nil {
 			undecided.And("thread_id > ?", *after)
 		}
-		rest, args := undecided.Paged(batch, "asc", "thread_id")
-		threads, err := db.All(ctx, t.db, pgx.RowToStructByPos[indexedThread], `SELECT `+indexedColumns+` FROM cairn.threads`+rest, args...)
+		threads, err := listing.Query[indexedThread]{
+			Select: `SELECT ` + indexedColumns + ` FROM cairn.threads`, Scan: pgx.RowToStructByPos[indexedThread],
+			Conditions: undecided, Direction: "asc", OrderBy: []string{"thread_id"},
+		}.Page(ctx, t.db, batch)
 		if err != nil {
 			return nil, err
 		}
-		for _, thread := range threads {
+		for thread, err := range threads.All {
+			if err != nil {
+				return nil, err
+			}
 			match, err := t.hasValues(ctx, thread, filter.Values)
 			if err != nil {
 				return nil, err
@@ -160,7 +165,7 @@ func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter Threa
 				matches = append(matches, thread.ID)
 			}
 		}
-		if len(threads) <= batch.Limit {
+		if !threads.More {
 			return filter.conditions(caller).And("(NOT "+cannotJudge+" OR thread_id = ANY(?))", keys, matches), nil
 		}
 	}

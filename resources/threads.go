@@ -93,16 +93,27 @@ func getThread(ctx context.Context, q db.Querier, caller auth.Caller, id uuid.UU
 
 // StoredState returns the state as of the thread's last run or update.
 func (t *Threads) StoredState(ctx context.Context, thread Thread) (State, error) {
+	state, err := t.storedState(ctx, auth.Caller{}, thread)
+	if errors.Is(err, errThreadGone) {
+		return State{}, nil
+	}
+	return state, err
+}
+
+// errThreadGone means that a thread has been deleted, or hidden from the caller, since its row was read.
+var errThreadGone = errors.New("the thread is gone")
+
+func (t *Threads) storedState(ctx context.Context, caller auth.Caller, thread Thread) (State, error) {
 	for thread.StateRef != nil {
 		document, err := t.saver.Reader(thread.Key).State(ctx, thread.StateRef)
 		if !errors.Is(err, checkpoints.ErrDamaged) {
 			return stateOf(document), err
 		}
 		// A prune or a deletion since the row was read is no damage.
-		now, again := t.Get(ctx, auth.Caller{}, thread.ID)
+		now, again := t.Get(ctx, caller, thread.ID)
 		switch {
 		case fault.Is(again, fault.NotFound), again == nil && now.Key != thread.Key:
-			return State{}, nil
+			return State{}, errThreadGone
 		case again != nil || string(now.StateRef) == string(thread.StateRef):
 			return State{}, fmt.Errorf("read thread %s: %w", thread.ID, err)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/workers"
 )
@@ -78,7 +79,12 @@ func (r *Runner) confirm(ctx context.Context, claims []resources.Claim) error {
 func (h *host) serve(request workers.Request) error {
 	if request.Op == "store" {
 		// It may wait for another worker to embed, which must not hold up this call's events.
-		go h.runner.serveStore(h.runner.life, request, h.claims())
+		claims := h.claims()
+		go func() {
+			if panics.Contain("serve a graph's store", func() { h.runner.serveStore(h.runner.life, request, claims) }) {
+				request.Fail(panics.ErrRecovered)
+			}
+		}()
 		return nil
 	}
 	if request.Op == "threads" {
@@ -148,16 +154,10 @@ func (h *host) find(reader checkpoints.Reader, op string, call *saverCall) ([]ch
 		}
 		return []checkpoints.Tuple{*tuple}, err
 	}
-	query := checkpoints.Query{ID: call.ID, Before: call.Before, Metadata: call.blob(0)}
-	if !call.AllNamespaces {
-		query.Namespace = &call.Namespace
+	if call.Limit != nil && *call.Limit <= 0 {
+		return nil, nil
 	}
-	if call.Limit != nil {
-		if query.Limit = *call.Limit; query.Limit <= 0 {
-			return nil, nil
-		}
-	}
-	return reader.List(h.ctx, query)
+	return reader.List(h.ctx, call.query())
 }
 
 func (h *host) write(request workers.Request, threadID uuid.UUID, call *saverCall) error {

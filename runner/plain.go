@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"strings"
 	"time"
@@ -207,33 +208,33 @@ func plainOf(thread uuid.UUID, state resources.State) PlainCheckpoint {
 	return plain
 }
 
-// plainHistory is History for a thread without a graph. It reads the checkpoints, never the thread's row.
-func (r *Runner) plainHistory(ctx context.Context, thread resources.Thread, query HistoryQuery) ([]resources.State, error) {
-	tuples, err := r.reading(ctx, thread).reader.List(ctx, checkpoints.Query{
+// plainHistory is States for a thread without a graph. It reads the checkpoints, never the thread's row.
+func (r *Runner) plainHistory(ctx context.Context, thread resources.Thread, query HistoryQuery) iter.Seq2[resources.State, error] {
+	tuples := checkpoints.Each(ctx, r.reading(ctx, thread).reader, checkpoints.Query{
 		Namespace: &query.At.Namespace, ID: query.At.ID, Before: query.Before, Metadata: query.Metadata.JSON(), Limit: query.Limit,
 	})
-	var states []resources.State
-	for _, tuple := range tuples {
-		if tuple.Body.Type == resources.PlainJSON {
-			states = append(states, plainState(thread.ID, tuple.Checkpoint))
+	return func(yield func(resources.State, error) bool) {
+		for tuple, err := range tuples {
+			if err != nil {
+				yield(resources.State{}, err)
+				return
+			}
+			if tuple.Body.Type == resources.PlainJSON && !yield(plainState(thread.ID, tuple.Checkpoint), nil) {
+				return
+			}
 		}
 	}
-	return states, err
 }
 
 // plainStateAt is State for a thread without a graph.
 func (r *Runner) plainStateAt(ctx context.Context, thread resources.Thread, at resources.Coordinates) (resources.State, error) {
-	states, err := r.plainHistory(ctx, thread, HistoryQuery{At: at, Limit: 1})
-	switch {
-	case err != nil:
-		return resources.State{}, err
-	case len(states) > 0:
-		return states[0], nil
-	case at.ID != "":
-		return resources.State{}, fault.New(fault.NotFound, "checkpoint %.200s not found in thread %s", at.ID, thread.ID)
-	default:
-		return emptyState(thread.ID), nil
+	for state, err := range r.plainHistory(ctx, thread, HistoryQuery{At: at, Limit: 1}) {
+		return state, err
 	}
+	if at.ID != "" {
+		return resources.State{}, fault.New(fault.NotFound, "checkpoint %.200s not found in thread %s", at.ID, thread.ID)
+	}
+	return emptyState(thread.ID), nil
 }
 
 // Checkpoint returns one of a thread's root checkpoints, whoever stored it.
@@ -257,20 +258,22 @@ func (r *Runner) Checkpoint(ctx context.Context, thread resources.Thread, id str
 	return found, err
 }
 
-// Checkpoints lists a thread's root checkpoints, newest first, whoever stored them.
-func (r *Runner) Checkpoints(ctx context.Context, thread resources.Thread, before string, limit int) ([]PlainCheckpoint, error) {
-	// A history would compare an unknown id with the others as text.
-	if err := requireCheckpoint(ctx, r.options.Saver.Reader(thread.Key), thread.ID, resources.Coordinates{ID: before}); err != nil {
-		return nil, err
-	}
-	history := r.History
+// Checkpoints yields a thread's root checkpoints, newest first, whoever stored them.
+func (r *Runner) Checkpoints(ctx context.Context, thread resources.Thread, before string, limit int) iter.Seq2[PlainCheckpoint, error] {
+	history := r.States
 	if thread.GraphID() == "" {
 		history = r.plainHistory
 	}
-	states, err := history(ctx, thread, HistoryQuery{Before: before, Limit: limit, WithValues: true})
-	found := make([]PlainCheckpoint, len(states))
-	for i, state := range states {
-		found[i] = plainOf(thread.ID, state)
+	return func(yield func(PlainCheckpoint, error) bool) {
+		// A history would compare an unknown id with the others as text.
+		if err := requireCheckpoint(ctx, r.options.Saver.Reader(thread.Key), thread.ID, resources.Coordinates{ID: before}); err != nil {
+			yield(PlainCheckpoint{}, err)
+			return
+		}
+		for state, err := range history(ctx, thread, HistoryQuery{Before: before, Limit: limit, WithValues: true}) {
+			if !yield(plainOf(thread.ID, state), err) {
+				return
+			}
+		}
 	}
-	return found, err
 }

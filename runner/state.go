@@ -54,11 +54,16 @@ func (s *renderedState) queue(ctx context.Context, writer checkpoints.Writer, pr
 	return rendering, nil
 }
 
-// ask has the graph that config names do something. args gains what a factory needs.
-func (h *host) ask(op string, config jsonx.Object, args map[string]any) (workers.Reply, error) {
+// call is work for the graph that config names. args gains what a factory needs.
+func (h *host) call(op string, config jsonx.Object, args map[string]any) workers.Call {
 	graph := jsonx.AsObject(config["configurable"]).Text("graph_id")
 	args["graph_id"], args["config"] = graph, config
-	return h.runner.options.Workers.Do(h.ctx, workers.Call{Op: op, Graph: graph, Args: h.runner.withActor(h.ctx, args), Serve: h.serve})
+	return workers.Call{Op: op, Graph: graph, Args: h.runner.withActor(h.ctx, args), Serve: h.serve}
+}
+
+// ask has the graph that config names do something.
+func (h *host) ask(op string, config jsonx.Object, args map[string]any) (workers.Reply, error) {
+	return h.runner.options.Workers.Do(h.ctx, h.call(op, config, args))
 }
 
 func (h *host) at(coordinates resources.Coordinates) jsonx.Object {
@@ -169,39 +174,6 @@ func (r *Runner) headWithoutGraph(ctx context.Context, thread resources.Thread, 
 		return emptyState(thread.ID), true, nil
 	}
 	return state, graphless || !subgraphs || len(state.Summary().Tasks) == 0, nil
-}
-
-// HistoryQuery selects a thread's states.
-type HistoryQuery struct {
-	At       resources.Coordinates
-	Before   string
-	Metadata jsonx.Object
-	Limit    int
-	// WithValues is false if nobody will look at them.
-	WithValues bool
-}
-
-// History returns states, newest first.
-func (r *Runner) History(ctx context.Context, thread resources.Thread, query HistoryQuery) ([]resources.State, error) {
-	if thread.IsPlain() {
-		return r.plainHistory(ctx, thread, query)
-	}
-	if thread.GraphID() == "" || thread.Epoch == 0 && r.Checkpointer().Hashes {
-		return nil, nil
-	}
-	config, err := r.graphConfig(ctx, thread)
-	if err != nil {
-		return nil, err
-	}
-	h := r.reading(ctx, thread)
-	reply, err := h.ask("read_history", config, map[string]any{
-		"checkpoint": h.at(query.At), "before": query.Before, "metadata": query.Metadata, "limit": query.Limit, "values": query.WithValues,
-	})
-	states := make([]resources.State, len(reply.Blobs)/2)
-	for i := range states {
-		states[i] = resources.State{Values: reply.Blobs[2*i], Rest: reply.Blobs[2*i+1]}
-	}
-	return states, blameGraph(err, fault.Unsuitable, "the graph could not read the history")
 }
 
 // Describe has an assistant's graph draw itself or give its schemas: op is draw, schemas or subgraphs.

@@ -79,6 +79,17 @@ func (c *saverCall) checkpoint() (checkpoints.Checkpoint, error) {
 	return checkpoint, c.missing
 }
 
+func (c *saverCall) query() checkpoints.Query {
+	query := checkpoints.Query{ID: c.ID, Before: c.Before, Metadata: c.blob(0)}
+	if !c.AllNamespaces {
+		query.Namespace = &c.Namespace
+	}
+	if c.Limit != nil {
+		query.Limit = *c.Limit
+	}
+	return query
+}
+
 func (c *saverCall) writes() ([]checkpoints.Write, error) {
 	writes := make([]checkpoints.Write, len(c.Writes))
 	for i, w := range c.Writes {

@@ -96,7 +96,7 @@ func (p *Postgres) rank(ctx context.Context, tx db.Querier, op Op, query []float
 		where += " AND generation IS NOT NULL AND etag = ANY (" + args.add(etags, "uuid[]") + ")"
 	}
 	statement := fmt.Sprintf(ranking, cosine, p.generation, where) + page(op, &args)
-	hits, err := planned(ctx, tx, scanHit, statement, args)
+	hits, err := planned(ctx, tx, p.scanHits(op), statement, args)
 	for _, hit := range hits {
 		if hit.Score != nil {
 			// Rounding can leave the range by a hair. Adding 0 turns -0 into 0.

@@ -53,7 +53,7 @@ func (p *Postgres) answer(ctx context.Context, q db.Querier, ops []Op, queries m
 		case op.Kind == Search && query != nil:
 			results[i].Items, err = p.searchNearest(ctx, q, op, query)
 		case op.Kind == Search:
-			results[i].Items, err = searchNewest(ctx, q, op)
+			results[i].Items, err = p.searchNewest(ctx, q, op)
 		case op.Kind == ListNamespaces:
 			results[i].Namespaces, err = listNamespaces(ctx, q, op)
 		}
@@ -89,14 +89,14 @@ func planned[T any](ctx context.Context, q db.Querier, scan pgx.RowToFunc[T], qu
 	return db.All(ctx, q, scan, query, append([]any{pgx.QueryExecModeCacheDescribe}, args...)...)
 }
 
-func searchNewest(ctx context.Context, q db.Querier, op Op) ([]Hit, error) {
+func (p *Postgres) searchNewest(ctx context.Context, q db.Querier, op Op) ([]Hit, error) {
 	var args params
 	where, err := selection(op, &args)
 	if err != nil {
 		return nil, err
 	}
 	query := `SELECT ` + itemColumns + `, NULL::float8 FROM cairn.store_items WHERE ` + where + ` ORDER BY ` + newestFirst + page(op, &args)
-	return planned(ctx, q, scanHit, query, args)
+	return planned(ctx, q, p.scanHits(op), query, args)
 }
 
 // selection is the condition for the items that a search may return.

@@ -56,6 +56,8 @@ type Op struct {
 	NamespacePrefix []string        `json:"namespace_prefix,omitzero"`
 	Filter          json.RawMessage `json:"filter,omitzero"`
 	Query           string          `json:"query,omitzero"`
+	// DeferValues lets a long page leave values out. The caller reads its hits through WithValues.
+	DeferValues bool `json:"-"`
 
 	// List namespaces.
 	MatchConditions []MatchCondition `json:"match_conditions,omitzero"`
@@ -147,4 +149,6 @@ type Item struct {
 type Hit struct {
 	Item
 	Score *float64 `json:"score"`
+
+	deferred *deferred
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
@@ -35,7 +36,10 @@ type Call struct {
 	// Serve gets what the worker sends meanwhile, in order, on the caller's goroutine.
 	// An error ends the call.
 	Serve func(Request) error
-	// Stop, once closed, cancels the work. It is still served while it winds down.
+	// Event, if set, gets the worker's "event" frames in place of Serve, and must not block. They keep their place
+	// among the requests, unless many pile up while Serve waits. Then Event is called from another goroutine.
+	Event func(Request)
+	// Stop, once closed, cancels the work at once, even while Serve waits. It is still served while it winds down.
 	Stop <-chan struct{}
 	// Alone gives the call a worker of its own.
 	Alone bool
@@ -143,38 +147,48 @@ func (p *Pool) Do(ctx context.Context, call Call) (Reply, error) {
 // conversation is a call in progress on one worker.
 type conversation struct {
 	Call
-	worker            *worker
-	inbox             *mailbox
-	started, stopping bool
+	worker  *worker
+	inbox   *mailbox
+	started bool
 }
 
 func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.RawMessage) (Reply, error) {
-	id, inbox := w.begin(call.Op, args)
-	c := conversation{Call: call, worker: w, inbox: inbox}
+	var onEvent func(frame)
+	if call.Event != nil {
+		onEvent = func(f frame) { call.Event(w.request(f)) }
+	}
+	c := conversation{Call: call, worker: w, inbox: newMailbox(onEvent)}
+	id := w.beginWith(c.inbox, call.Op, args)
 	leave := func(grace time.Duration, err error) (Reply, error) {
-		w.abandon(id, inbox)
+		w.abandon(id, c.inbox)
 		if c.started && !call.Patient {
-			time.AfterFunc(grace, func() { p.replaceIfWorkingOn(w, id) })
+			time.AfterFunc(grace, func() { panics.Contain("replace a worker", func() { p.replaceIfWorkingOn(w, id) }) })
 		}
 		return Reply{}, err
 	}
+	if call.Stop != nil {
+		over := make(chan struct{})
+		defer close(over)
+		go w.cancelOnStop(id, call.Stop, over)
+	}
 	timer := time.NewTimer(startCheck)
 	defer timer.Stop()
+	// stop is nil once it has been noticed, and the worker then has until deadline.
+	stop := call.Stop
+	var deadline time.Time
 	for {
 		ended := false
 		select {
-		case <-inbox.filled:
+		case <-c.inbox.filled:
 		case <-w.ended:
 			ended = true
 		case <-ctx.Done():
 			return leave(cancelGrace, context.Cause(ctx))
-		case <-c.Stop:
-			c.Stop, c.stopping = nil, true
-			w.outbox.put(frame{Op: "cancel", Call: id})
-			timer.Reset(cancelGrace)
+		case <-stop:
+			stop, deadline = nil, time.Now().Add(cancelGrace)
 		case <-timer.C:
 			switch {
-			case c.stopping:
+			case !deadline.IsZero():
 				return leave(0, ErrStopped)
 			case c.started:
 			case p.hasBetter(w):
@@ -184,13 +198,19 @@ func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.Raw
 				timer.Reset(startCheck)
 			}
 		}
+		began := time.Now()
 		last, err := c.serve()
+		if !deadline.IsZero() {
+			// The worker is not to blame for the time that it waited for the database.
+			deadline = deadline.Add(time.Since(began))
+			timer.Reset(time.Until(deadline))
+		}
 		switch {
 		case err != nil:
 			return leave(cancelGrace, err)
 		case last != nil:
 			return c.result(*last)
-		case ended && c.stopping:
+		case ended && c.stopping():
 			return Reply{}, ErrStopped
 		case ended && !c.started:
 			return Reply{}, errNotStarted
@@ -200,34 +220,53 @@ func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.Raw
 	}
 }
 
+// cancelOnStop runs beside the conversation, which may be waiting for the database.
+func (p *process) cancelOnStop(id int64, stop, over <-chan struct{}) {
+	select {
+	case <-stop:
+		p.outbox.put(frame{Op: "cancel", Call: id})
+	case <-over:
+	}
+}
+
+func (c *conversation) stopping() bool {
+	select {
+	case <-c.Stop:
+		return true
+	default:
+		return false
+	}
+}
+
 // serve hands over the frames that have arrived, and returns the call's reply if it is among them.
+// It takes them one at a time, so that the events behind a request that waits stay within the inbox's bounds.
 func (c *conversation) serve() (last *frame, err error) {
-	for _, f := range c.inbox.take() {
+	for range c.inbox.len() {
+		f, ok := c.inbox.next()
 		switch {
-		case err != nil:
-			c.worker.refuse(f)
+		case !ok:
+			return nil, nil
 		case f.Re != 0:
-			last = &f
+			return &f, nil
 		case f.Op == "started":
 			c.started = true
-		case last != nil:
-			c.worker.refuse(f)
 		case c.Serve == nil:
 			c.worker.request(f).Fail(fmt.Errorf("%s is not available during %s", f.Op, c.Op))
 		default:
-			if err = c.Serve(c.worker.request(f)); err != nil {
+			if err := c.Serve(c.worker.request(f)); err != nil {
 				c.worker.request(f).Fail(err)
+				return nil, err
 			}
 		}
 	}
-	return last, err
+	return nil, nil
 }
 
 func (c *conversation) result(last frame) (Reply, error) {
 	switch {
 	case last.Error == nil:
 		return Reply{Args: last.Args, Blobs: last.blobs, Code: c.worker.loaded.Fingerprint}, nil
-	case c.stopping:
+	case c.stopping():
 		return Reply{}, ErrStopped
 	default:
 		return Reply{}, exceptionOf(last.Error)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/workers/js"
 )
 
@@ -74,8 +75,12 @@ func startProcess(program Program, language config.Language, unattended func(Req
 		_ = ours.Close()
 		return nil, fmt.Errorf("start a worker: %w", err)
 	}
-	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(), compiler: compiler, unattended: unattended, ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
-	go p.write(preamble)
+	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(nil), compiler: compiler, unattended: unattended, ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
+	go func() {
+		if panics.Contain("write to a worker", func() { p.write(preamble) }) {
+			p.kill()
+		}
+	}()
 	go p.supervise()
 	return p, nil
 }
@@ -115,7 +120,7 @@ func (p *process) supervise() {
 		p.signalGroup()
 		_ = p.conn.SetReadDeadline(time.Now().Add(time.Second))
 	})
-	if err := p.read(); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
+	if err := panics.Catch("read from a worker", p.read); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
 		slog.Warn("lost a worker's socket", "worker", p.pid(), "error", err)
 	}
 	// A worker that is exiting gets a moment to do so with its own status.
@@ -126,7 +131,7 @@ func (p *process) supervise() {
 	p.mu.Lock()
 	p.casualties = len(p.inboxes)
 	p.mu.Unlock()
-	p.noteExit()
+	panics.Contain("note a worker's exit", p.noteExit)
 	close(p.ended)
 }
 
@@ -180,19 +185,24 @@ func (p *process) read() error {
 			p.pinged.Store(0)
 			continue
 		}
-		p.mu.Lock()
-		inbox := p.inboxes[max(f.Call, f.Re)]
-		delete(p.inboxes, f.Re)
-		if inbox != nil {
-			inbox.put(f)
-		}
-		p.mu.Unlock()
-		if f.Call == 0 && f.Re == 0 {
+		if delivered := p.route(f); f.Call == 0 && f.Re == 0 {
 			p.unattended(p.request(f))
-		} else if inbox == nil {
+		} else if !delivered {
 			p.refuse(f)
 		}
 	}
+}
+
+// route puts a frame into its call's inbox, if anybody listens there.
+func (p *process) route(f frame) (delivered bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	inbox := p.inboxes[max(f.Call, f.Re)]
+	delete(p.inboxes, f.Re)
+	if inbox != nil {
+		inbox.put(f)
+	}
+	return inbox != nil
 }
 
 // refuse answers a request that nobody will serve, so that its sender does not wait for ever.
@@ -202,14 +212,18 @@ func (p *process) refuse(f frame) {
 
 // begin sends a request and returns where its frames will arrive.
 func (p *process) begin(op string, args json.RawMessage) (int64, *mailbox) {
-	inbox := newMailbox()
+	inbox := newMailbox(nil)
+	return p.beginWith(inbox, op, args), inbox
+}
+
+func (p *process) beginWith(inbox *mailbox, op string, args json.RawMessage) int64 {
 	p.mu.Lock()
 	p.lastID++
 	id := p.lastID
 	p.inboxes[id] = inbox
 	p.mu.Unlock()
 	p.outbox.put(frame{ID: id, Op: op, Args: args})
-	return id, inbox
+	return id
 }
 
 // abandon cancels a call and stops listening to it.

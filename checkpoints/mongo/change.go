@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
@@ -35,7 +36,7 @@ func (b *Backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]bo
 	group.SetLimit(mostAtOnce)
 	for i, batch := range batches {
 		group.Go(func() error {
-			err := b.apply(ctx, change{claim: batch.Claim, records: batch.Records})
+			err := panics.Catch("commit checkpoints", func() error { return b.apply(ctx, change{claim: batch.Claim, records: batch.Records}) })
 			if fenced[i] = errors.Is(err, checkpoints.ErrFenced); fenced[i] {
 				return nil
 			}

@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
@@ -66,7 +67,7 @@ func watch(client *mongo.Client) *health {
 			}
 			ctx, cancel := context.WithTimeout(life, pingPatience)
 			began := time.Now()
-			err := client.Ping(ctx, nil)
+			err := panics.Catch("ping MongoDB", func() error { return client.Ping(ctx, nil) })
 			cancel()
 			switch down := (*h.up.Load()).Err() != nil; {
 			case life.Err() != nil, time.Since(began) > pingPatience+time.Second: // it is this process that stood still

@@ -2,6 +2,7 @@
 
 import * as describing from "./describing.ts";
 import type { Handler } from "./dispatch.ts";
+import * as history from "./history.ts";
 import * as memory from "./memory.ts";
 import type { Project } from "./project.ts";
 import { run } from "./running.ts";
@@ -13,7 +14,7 @@ export function operationsOn(project: Project): Record<string, Handler> {
   return {
     run: run.bind(null, project),
     read_state: state.read.bind(null, project),
-    read_history: state.history.bind(null, project),
+    read_history: history.read.bind(null, project),
     update_state: state.update.bind(null, project),
     draw: describing.draw.bind(null, project),
     schemas: describing.schemas.bind(null, project),

@@ -42,7 +42,7 @@ interface WriteRow {
   value: Value;
 }
 
-interface Row {
+export interface Row {
   namespace: string;
   id: string;
   parent: string;
@@ -79,7 +79,7 @@ export class Saver extends BaseCheckpointSaver {
   async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
     if (config.configurable?.thread_id === undefined) return undefined;
     const at = addressOf(config);
-    const [saved] = await this.#tuples(at.thread, await this.#ask<Row[]>("get", at));
+    const [saved] = await this.tuples(at.thread, await this.#ask<Row[]>("get", at));
     if (saved) this.#remember({ ...at, id: saved.checkpoint.id }, saved.checkpoint);
     return saved;
   }
@@ -91,7 +91,7 @@ export class Saver extends BaseCheckpointSaver {
     for await (const thread of only === undefined ? this.#threads() : [addressOf(config).thread]) {
       const at = addressOf({ configurable: { ...config.configurable, thread_id: thread } });
       const query = { ...at, all_namespaces: namespace == null, before, limit: left };
-      const found = await this.#tuples(thread, await this.#ask<Row[]>("list", query, [encode(options.filter ?? {})]));
+      const found = await this.tuples(thread, await this.#ask<Row[]>("list", query, [encode(options.filter ?? {})]));
       yield* found;
       if (left !== undefined && (left -= found.length) <= 0) return;
     }
@@ -131,7 +131,7 @@ export class Saver extends BaseCheckpointSaver {
     return this.call.ask<Args>(op, args, blobs);
   }
 
-  async #tuples(thread: string, reply: Message<Row[]>): Promise<CheckpointTuple[]> {
+  protected async tuples(thread: string, reply: Message<Row[]>): Promise<CheckpointTuple[]> {
     const tuples = [];
     for (const { namespace, id, parent, ...row } of reply.args ?? []) {
       const checkpoint = { ...((await this.#load(row.body, reply)) as Checkpoint), channel_values: {} as Json };

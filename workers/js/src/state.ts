@@ -20,15 +20,8 @@ export interface CommandFields {
   goto?: Target | Target[] | null;
 }
 
-interface At extends Use {
+export interface At extends Use {
   checkpoint: Json;
-}
-
-interface HistoryQuery extends At {
-  before: string;
-  metadata: Json | null;
-  limit: number;
-  values: boolean;
 }
 
 interface Updates extends At {
@@ -45,21 +38,6 @@ export function read(project: Project, call: Call, args: At & { subgraphs: boole
         ? render(await graph.getState(config, { subgraphs }))
         : await renderHead(graph, config, subgraphs),
     };
-  });
-}
-
-export function history(project: Project, call: Call, args: HistoryQuery): Promise<Message> {
-  const before = args.before ? { configurable: { checkpoint_id: args.before } } : undefined;
-  return project.withGraph(call, args, "threads.read", async (graph) => {
-    const blobs = [];
-    for await (const snapshot of graph.getStateHistory(configAt(args), {
-      filter: args.metadata ?? undefined,
-      before,
-      limit: args.limit,
-    })) {
-      blobs.push(...render(args.values ? snapshot : { ...snapshot, values: null }));
-    }
-    return { blobs };
   });
 }
 
@@ -114,7 +92,7 @@ export async function renderHead(graph: Graph, config: RunnableConfig, subgraphs
 }
 
 /** A ThreadState in two parts, so that the server can use the values without parsing them. */
-function render(snapshot: StateSnapshot, finished?: Set<string>): Buffer[] {
+export function render(snapshot: StateSnapshot, finished?: Set<string>): Buffer[] {
   return [encodeState(snapshot.values), encode(withoutValues(snapshot, finished))];
 }
 
@@ -163,7 +141,7 @@ export function isSnapshot(state: Task["state"]): state is StateSnapshot {
   return state !== undefined && "tasks" in state;
 }
 
-function configAt(args: At): RunnableConfig {
+export function configAt(args: At): RunnableConfig {
   return { configurable: { checkpoint_ns: "", ...args.checkpoint } };
 }
 

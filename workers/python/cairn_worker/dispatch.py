@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import cast
 
-from . import asgi, describing, memory, running, state, threads
+from . import asgi, describing, history, memory, running, state, threads
 from .app import App
 from .auth import Handlers
 from .encoding import describe_error, encode
@@ -19,7 +19,7 @@ from .saver_host import SaverHost
 HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "run": running.run,
     "read_state": state.read,
-    "read_history": state.history,
+    "read_history": history.read,
     "update_state": state.update,
     "draw": describing.draw,
     "schemas": describing.schemas,

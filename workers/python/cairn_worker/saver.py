@@ -93,7 +93,8 @@ class Saver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        yield from self._tuples(config or {}, self._ask_list(config, filter, before, limit).result())
+        reply = self._call.ask("list", *list_request(config, filter, before, limit)).result()
+        yield from self._tuples(config or {}, reply)
 
     async def alist(
         self,
@@ -103,21 +104,9 @@ class Saver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        reply = await asyncio.wrap_future(self._ask_list(config, filter, before, limit))
+        reply = await self._call.aask("list", *list_request(config, filter, before, limit))
         for saved in self._tuples(config or {}, reply):
             yield saved
-
-    def _ask_list(
-        self, config: RunnableConfig | None, metadata: Json | None, before: RunnableConfig | None, limit: int | None
-    ) -> Future[Message]:
-        if not config or "thread_id" not in config.get("configurable", {}):
-            raise ValueError("Cairn lists the checkpoints of one thread at a time: pass a config with a thread_id")
-        query = _address(config) | {
-            "all_namespaces": config["configurable"].get("checkpoint_ns") is None,
-            "before": (before or {}).get("configurable", {}).get("checkpoint_id"),
-            "limit": limit,
-        }
-        return self._call.ask("list", query, [encode(metadata or {})])
 
     def get_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Mapping[str, Any]:
         return self._histories(self._call.ask("history", _address(config) | {"channels": [*channels]}).result())
@@ -318,6 +307,19 @@ class Saver(BaseCheckpointSaver[Any]):
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await asyncio.to_thread(self.delete_for_runs, run_ids)
+
+
+def list_request(
+    config: RunnableConfig | None, metadata: Json | None, before: RunnableConfig | None, limit: int | None
+) -> Message:
+    if not config or "thread_id" not in config.get("configurable", {}):
+        raise ValueError("Cairn lists the checkpoints of one thread at a time: pass a config with a thread_id")
+    query = _address(config) | {
+        "all_namespaces": config["configurable"].get("checkpoint_ns") is None,
+        "before": (before or {}).get("configurable", {}).get("checkpoint_id"),
+        "limit": limit,
+    }
+    return Message(query, [encode(metadata or {})])
 
 
 def _address(config: RunnableConfig) -> Json:

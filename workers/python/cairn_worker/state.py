@@ -1,7 +1,5 @@
 """Reads and updates a thread's state, which only the graph can work out from checkpoints."""
 
-import contextlib
-from collections.abc import AsyncGenerator
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -10,7 +8,6 @@ from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdat
 
 from .encoding import encode, encode_state, text_of
 from .link import Call, Json, Message, ServerError
-from .message_cache import sharing_messages
 from .missing_nodes import require_nodes
 from .project import Graph, Project, context_for
 from .saver import Saver
@@ -19,38 +16,13 @@ from .saver import Saver
 async def read(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.read") as graph:
         if args.get("require_nodes"):
-            await require_nodes(graph, _config(args))
-        return Message(None, render(await snapshot_at(graph, _config(args), subgraphs=args["subgraphs"]), graph))
-
-
-async def history(project: Project, call: Call, args: Json) -> Message:
-    async with project.graph(call, args, "threads.read") as graph:
-        return Message(None, await render_history(graph, args))
-
-
-async def render_history(graph: Graph, args: Json) -> list[bytes]:
-    before: RunnableConfig | None = {"configurable": {"checkpoint_id": args["before"]}} if args["before"] else None
-
-    async def states() -> AsyncGenerator[list[bytes]]:
-        found = graph.aget_state_history(_config(args), filter=args["metadata"], before=before, limit=args["limit"])
-        async for snapshot in found:
-            yield render(snapshot if args["values"] else snapshot._replace(values=None))
-
-    blobs = []
-    with sharing_messages() as shared:
-        async with contextlib.aclosing(states()) as rendered:
-            async for state in rendered:
-                if not shared.is_intact():
-                    break
-                blobs += state
-            else:
-                return blobs
-    return [blob async for state in states() for blob in state]
+            await require_nodes(graph, config_at(args))
+        return Message(None, render(await snapshot_at(graph, config_at(args), subgraphs=args["subgraphs"]), graph))
 
 
 async def update(project: Project, call: Call, args: Json) -> Message:
     supersteps = [[_state_update(item) for item in superstep] for superstep in args["supersteps"]]
-    config = _config(args)
+    config = config_at(args)
     # Conditional edges run, and may read the settings of the thread's last run. The checkpoint records none of them.
     settings = args["config"]["configurable"]
     saver = Saver(call, project.serde, secret_keys=[*settings])
@@ -136,7 +108,7 @@ def coordinates(config: RunnableConfig | None) -> Json | None:
     return found | ({"checkpoint_map": configurable["checkpoint_map"]} if configurable.get("checkpoint_map") else {})
 
 
-def _config(args: Json) -> RunnableConfig:
+def config_at(args: Json) -> RunnableConfig:
     return {"configurable": {"checkpoint_ns": "", **args["checkpoint"]}}
 
 
