@@ -133,6 +133,9 @@ type stateUpdate struct {
 	runner.Update
 	Checkpoint   resources.Coordinates `json:"checkpoint"`
 	CheckpointID string                `json:"checkpoint_id"`
+	// IfCheckpointID refuses the update with 409 unless this is the thread's newest checkpoint.
+	// An empty string stands for a thread without checkpoints.
+	IfCheckpointID *string `json:"if_checkpoint_id"`
 }
 
 // @Summary Update the state
@@ -143,7 +146,7 @@ type stateUpdate struct {
 // @x-example {"values": {"messages": [{"role": "user", "content": "One more thing"}]}}
 // @Success 200 {object} shapes.WrittenState "The new checkpoint"
 // @Failure 400 "The thread has no graph"
-// @Failure 409 "A run is pending or running on the thread"
+// @Failure 409 "A run is pending or running on the thread, or `if_checkpoint_id` is not its newest checkpoint"
 // @Router /threads/{thread_id}/state [post]
 func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 	id, err := pathUUID(r, "thread_id")
@@ -155,7 +158,7 @@ func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	at := body.Checkpoint.Over(resources.Coordinates{ID: body.CheckpointID})
-	written, err := s.options.Runner.UpdateState(r.Context(), callerOf(r), id, at, body.Update)
+	written, err := s.options.Runner.UpdateState(r.Context(), callerOf(r), id, at, body.Update, body.IfCheckpointID)
 	// The JS SDK's types promise a config, and older clients read checkpoint_id.
 	return reply(w, jsonx.Object{"checkpoint": written, "configurable": written, "checkpoint_id": jsonx.Members(written)["checkpoint_id"]}.JSON(), err)
 }
