@@ -16,10 +16,12 @@ FROM node:${NODE_VERSION}-bookworm-slim AS node
 FROM python:${PYTHON_VERSION}-slim-bookworm
 COPY --from=node /usr/local/bin/node /usr/local/bin/node
 COPY --from=node /usr/local/lib/node_modules/npm /usr/local/lib/node_modules/npm
-# tini reaps the processes that a replaced worker leaves behind.
+# tini reaps the processes that a replaced worker leaves behind. It holds the container's secrets in its
+# environment, which Linux keeps from the other processes of its user only if they cannot read its program.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libatomic1 tini \
     && rm -rf /var/lib/apt/lists/* \
+    && chmod 711 /usr/bin/tini \
     && ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm \
     && useradd --create-home --uid 10001 --user-group cairn \
     && python -m venv /opt/venv \

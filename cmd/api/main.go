@@ -80,6 +80,9 @@ func setUpLogging(settings config.Settings) {
 }
 
 func main() {
+	if err := hideSecrets(); err != nil {
+		fmt.Fprintln(os.Stderr, "cairn: other processes of this user may be able to read the server's secrets:", err)
+	}
 	if len(os.Args) == 1 {
 		os.Args = append(os.Args, "--help")
 	} else if os.Args[1] == "--version" {

@@ -129,20 +129,29 @@ type CORS struct {
 	MaxAge int
 }
 
-// Environ is the process's environment with the project's laid over it.
+// SecretVariables hold the server's own credentials and keys. The databases' URIs are not among them,
+// because projects read those on the Agent Server.
+var SecretVariables = []string{
+	"CAIRN_JWT_SECRET", "CAIRN_API_KEYS", "CAIRN_ADMIN_API_KEYS", "CAIRN_WEBHOOK_SECRET",
+	"LANGGRAPH_AES_KEY", "CAIRN_AES_READ_KEYS", "CAIRN_IMPORT_AES_KEY", "CAIRN_IMPORT_API_KEY",
+}
+
+// Environ is what workers and installers get: the process's environment with the project's laid over it, without SecretVariables.
 func (p *Project) Environ() []string {
 	environ := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		_, replaced := p.Env[name]
-		return replaced
+		return replaced || slices.Contains(SecretVariables, name)
 	})
 	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
-		environ = append(environ, name+"="+p.Env[name])
+		if !slices.Contains(SecretVariables, name) {
+			environ = append(environ, name+"="+p.Env[name])
+		}
 	}
 	return environ
 }
 
-// Getenv reads a variable of Environ.
+// Getenv reads a variable of the project, or else of the process.
 func (p *Project) Getenv(name string) string {
 	if value, ok := p.Env[name]; ok {
 		return value

@@ -61,7 +61,7 @@ const (
 	megabyte    = 1 << 20
 )
 
-// Settings reads the settings from Environ, except for DATABASE_URL. In a
+// Settings reads the settings with Getenv, except for DATABASE_URL. In a
 // project's env that one tends to name the graph's own database, where Cairn
 // has no business, so only the process's counts.
 func (p *Project) Settings() (Settings, error) {

@@ -87,6 +87,9 @@ class Worker:
         except Exception as error:
             self._link.send({"re": request["id"], "error": _explain(error)})
             threading.Event().wait()
+        # The project may have loaded its env file itself, with the server's secrets in it.
+        for name in request["args"].get("secret_variables", ()):
+            os.environ.pop(name, None)
         # After the imports, so that a project's own logging set-up wins.
         output.set_up_logging()
         tuning.freeze_the_project()
