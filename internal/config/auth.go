@@ -34,11 +34,7 @@ type AuthCache struct {
 }
 
 func (p *Project) readAuth(auth node) {
-	// A mistyped key could leave the server open.
-	keys := []string{"path", "cache", "openapi", "disable_studio_auth", "allow_langsmith_api_keys"}
-	for _, member := range auth.unknown(keys...) {
-		member.fail("unknown key; the keys are %s", strings.Join(keys, ", "))
-	}
+	auth.refuseUnknown("path", "cache", "openapi", "disable_studio_auth", "allow_langsmith_api_keys")
 	auth.get("disable_studio_auth").flag(true) // either way Studio's header bypasses nothing
 	p.Auth = CustomAuth{Path: p.readCode(auth.get("path")), OpenAPI: auth.get("openapi").raw()}
 	cache := auth.get("cache")
@@ -48,7 +44,7 @@ func (p *Project) readAuth(auth node) {
 	if !auth.get("path").present() {
 		cache.fail("needs auth.path, whose results it keeps")
 	}
-	p.warnOfUnknown(cache, "cache_keys", "ttl_seconds", "max_size")
+	cache.refuseUnknown("cache_keys", "ttl_seconds", "max_size")
 	p.Auth.Cache = &AuthCache{
 		Headers: cache.get("cache_keys").texts(),
 		TTL:     time.Duration(cache.get("ttl_seconds").count(0, 60)) * time.Second,

@@ -200,9 +200,34 @@ GONE
 }
 
 func TestUnknownStorageKeys(t *testing.T) {
-	same(t, len(mustLoad(t, oneGraph+`, "store": {"tll": {}}, "checkpointer": {"serde": {"pickle": false}}`, "").Warnings), 2)
+	same(t, len(mustLoad(t, oneGraph+`, "store": {"tll": {}}, "checkpointer": {"sered": {}}`, "").Warnings), 2)
 	_, err := loadFiles(t, t.TempDir(), "{"+oneGraph+`, "checkpointer": {"ttl": {"keep_lats": 5}}}`, "")
 	if err == nil || !strings.Contains(err.Error(), "checkpointer.ttl.keep_lats: unknown key") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAnAccessRuleIsNeverIgnored(t *testing.T) {
+	for want, keys := range map[string]string{
+		"store.scopes: not supported":                 `"store": {"scopes": {"orgs": ["org_id"]}}`,
+		"auth.cache.cache_key: unknown key":           `"auth": {"path": "./agent.py:auth", "cache": {"cache_key": ["x-user"]}}`,
+		"http.disable_event_streaming: not supported": `"http": {"disable_event_streaming": true}`,
+		"http.disable_crons: unknown key":             `"http": {"disable_crons": true}`,
+		"http.enable_custom_routes_auth: unknown key": `"http": {"enable_custom_routes_auth": true}`,
+		"http.cors.allow_method: unknown key":         `"http": {"cors": {"allow_method": ["GET"]}}`,
+		"checkpointer.serde.pickle: unknown key":      `"checkpointer": {"serde": {"pickle": false}}`,
+	} {
+		_, err := loadFiles(t, t.TempDir(), "{"+oneGraph+", "+keys+"}", "")
+		mentions(t, err, want)
+	}
+	same(t, len(mustLoad(t, oneGraph+`, "store": {"scopes": {}}, "http": {"disable_a2a": true, "disable_crons": false}`, "").Warnings), 0)
+}
+
+func TestWorkersAndInstallersGetNoSecrets(t *testing.T) {
+	t.Setenv("CAIRN_JWT_SECRET", "hunter2")
+	t.Setenv("CAIRN_AES_READ_KEYS", "hunter2")
+	p := mustLoad(t, oneGraph+`, "env": ".env"`, "LANGGRAPH_AES_KEY=hunter2\nCAIRN_JWT_SECRET=hunter2\nDATABASE_URI=postgres:///a")
+	environ := strings.Join(p.Environ(), "\n")
+	same(t, []bool{strings.Contains(environ, "hunter2"), strings.Contains(environ, "DATABASE_URI=postgres:///a")}, []bool{false, true})
+	same(t, p.Getenv("LANGGRAPH_AES_KEY"), "hunter2")
 }

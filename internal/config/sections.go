@@ -27,8 +27,15 @@ func (p *Project) warnOfUnknown(n node, names ...string) {
 	}
 }
 
+// refuseUnknown is for sections with access rules, where ignoring a mistyped key would allow more than was meant.
+func (n node) refuseUnknown(names ...string) {
+	for _, member := range n.unknown(names...) {
+		member.fail("unknown key; the keys are %s", strings.Join(names, ", "))
+	}
+}
+
 func (p *Project) readStore(store node) {
-	p.warnOfUnknown(store, "path", "ttl", "index")
+	p.warnOfUnknown(store, "path", "ttl", "index", "scopes") // checkUnsupported refuses scopes
 	p.warnOfUnknown(store.get("ttl"), "default_ttl", "refresh_on_read", "sweep_interval_minutes")
 	p.warnOfUnknown(store.get("index"), "dims", "embed", "fields")
 	p.Store = Store{
@@ -63,7 +70,7 @@ func (p *Project) readStore(store node) {
 
 func (p *Project) readCheckpointer(checkpointer node) {
 	p.warnOfUnknown(checkpointer, "ttl", "serde", "backend", "path", "uri")
-	p.warnOfUnknown(checkpointer.get("serde"), "allowed_json_modules", "allowed_msgpack_modules", "pickle_fallback")
+	checkpointer.get("serde").refuseUnknown("allowed_json_modules", "allowed_msgpack_modules", "pickle_fallback")
 	ttlKeys := []string{"strategy", "default_ttl", "sweep_interval_minutes", "sweep_limit", "keep_last", "refresh_on_activity"}
 	for _, member := range checkpointer.get("ttl").unknown(ttlKeys...) {
 		member.fail("unknown key, and ignoring it could delete data; the keys are %s", strings.Join(ttlKeys, ", "))
@@ -101,7 +108,20 @@ func readAllowedModules(allowed node) json.RawMessage {
 	return allowed.raw()
 }
 
+// httpKeys are all that the Agent Server documents.
+var httpKeys = []string{
+	"app", "mount_prefix", "middleware_order", "enable_custom_route_auth", "configurable_headers", "logging_headers", "cors",
+	"disable_assistants", "disable_threads", "disable_runs", "disable_store", "disable_mcp", "disable_a2a", "disable_ui", "disable_meta", "disable_webhooks",
+	"disable_event_streaming",
+}
+
 func (p *Project) readHTTP(root node) {
+	// Nearly every key there closes something, so one that asks for nothing is the only kind that is safe to ignore.
+	for _, member := range root.get("http").unknown(httpKeys...) {
+		if member.present() && member.value.Type != gjson.False {
+			member.fail("unknown key, and ignoring it could leave routes open; the keys are %s", strings.Join(httpKeys, ", "))
+		}
+	}
 	if webhooks := root.get("webhooks"); webhooks.is(webhooks.value.IsObject(), "an object") {
 		p.Webhooks = webhooks.raw()
 	}
@@ -112,6 +132,7 @@ func (p *Project) readHTTP(root node) {
 	if !cors.present() {
 		return
 	}
+	cors.refuseUnknown("allow_origins", "allow_origin_regex", "allow_methods", "allow_headers", "allow_credentials", "expose_headers", "max_age")
 	p.CORS = &CORS{
 		AllowOrigins:     cors.get("allow_origins").texts(),
 		AllowOriginRegex: readWholeMatch(cors.get("allow_origin_regex")),

@@ -35,6 +35,8 @@ var (
 // http.disable_a2a and disable_ui hold already: there are no such routes.
 var unsupported = []option{
 	{key: "auth.allow_langsmith_api_keys", fine: off, otherwise: "keys would not be checked with LangSmith"},
+	{key: "store.scopes", otherwise: "Aegra's rule on who shares which items would not hold; write it as a store handler of auth.path"},
+	{key: "http.disable_event_streaming", fine: off, otherwise: "the thread protocol's routes would stay"},
 	{key: "encryption", otherwise: leftPlain},
 	{key: "priority", otherwise: "runs would start oldest first"},
 	{key: "ui", harmless: true, otherwise: noUI},
