@@ -36,6 +36,7 @@ type commands struct {
 	Reencrypt reencryptCommand `cmd:"" help:"Encrypt all stored data with LANGGRAPH_AES_KEY, and retire older keys."`
 	Token     tokenCommand     `cmd:"" help:"Print a token signed with CAIRN_JWT_SECRET, for trying auth."`
 
+	MoveItems          moveItemsCommand          `cmd:"" help:"Move the Store's items to other namespaces, such as their users' own."`
 	MigrateCheckpoints migrateCheckpointsCommand `cmd:"" help:"Move the checkpoints between PostgreSQL and MongoDB."`
 
 	Version versionCommand `cmd:"" help:"Print the version."`
