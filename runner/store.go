@@ -31,7 +31,7 @@ func (r *Runner) serveStore(ctx context.Context, request workers.Request, claims
 		request.Fail(err)
 		return
 	}
-	writes := slices.ContainsFunc(ops, func(op store.Op) bool { return op.Kind == store.Put || op.Kind == store.Delete })
+	writes := slices.ContainsFunc(ops, isWrite)
 	var results []store.Result
 	err = db.Retry(ctx, func() (err error) {
 		if writes {
@@ -48,6 +48,8 @@ func (r *Runner) serveStore(ctx context.Context, request workers.Request, claims
 	}
 	request.Answer(nil, [][]byte{jsonx.Encode(append([]store.Result{}, results...))})
 }
+
+func isWrite(op store.Op) bool { return op.Kind == store.Put || op.Kind == store.Delete }
 
 // askForJSON has a worker do something that may be repeated, and decodes its answer.
 func askForJSON[T any](ctx context.Context, pool *workers.Pool, op string, args map[string]any) (answer T, err error) {
@@ -86,12 +88,39 @@ func (c CustomStore) Batch(ctx context.Context, ops []store.Op) ([]store.Result,
 		}
 		ops[i].Limit = new(op.PageSize())
 	}
-	results, err := askForJSON[[]store.Result](ctx, c.Workers, "store", map[string]any{"ops": ops})
+	results, err := c.send(ctx, ops)
 	kind := fault.Unavailable
 	if raised, ok := errors.AsType[*workers.Exception](err); ok && slices.Contains(refusals, raised.Class) {
 		kind = fault.Invalid
 	}
 	return results, blameGraph(err, kind, "the project's store")
+}
+
+// send lets at most one worker apply a batch that writes. The pool sends a call again if its worker is slow to start it,
+// and that worker may still wake up. So a worker asks before it writes, and one that was given up on is refused.
+func (c CustomStore) send(ctx context.Context, ops []store.Op) (results []store.Result, err error) {
+	writing := false
+	call := workers.Call{Op: "store", Args: map[string]any{"ops": ops, "writes": slices.ContainsFunc(ops, isWrite)}}
+	call.Serve = func(request workers.Request) error {
+		if request.Op != "begin_write" {
+			request.Fail(fmt.Errorf("%s is not available to the project's store", request.Op))
+			return nil
+		}
+		writing = true
+		request.Answer(nil, nil)
+		return nil
+	}
+	reply, err := c.Workers.Do(ctx, call)
+	if _, crashed := errors.AsType[*workers.Crash](err); crashed && !writing {
+		reply, err = c.Workers.Do(ctx, call)
+	}
+	if crash, crashed := errors.AsType[*workers.Crash](err); crashed && writing {
+		return nil, fault.New(fault.Unavailable, "the project's store may or may not have made the write, because %v", crash)
+	}
+	if err == nil {
+		err = json.Unmarshal(reply.Blobs[0], &results)
+	}
+	return results, err
 }
 
 // refusals are the exceptions by which a store turns down its input.

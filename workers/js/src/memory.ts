@@ -37,10 +37,12 @@ export async function embed(
 
 export async function useCustomStore(
   { customStore }: Project,
-  _call: Call,
-  { ops }: { ops: WireOperation[] },
+  call: Call,
+  { ops, writes }: { ops: WireOperation[]; writes: boolean },
 ): Promise<Message> {
   if (!customStore) throw new Error("langgraph.json has no store.path");
+  // This fails if the server has meanwhile given the batch to another worker.
+  if (writes) await call.ask("begin_write", null);
   const results: unknown[] = await customStore.batch(ops.map(operationOf));
   return { blobs: [encode(ops.map(({ op }, number) => answerOf(op, results[number])))] };
 }

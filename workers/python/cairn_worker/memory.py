@@ -26,6 +26,9 @@ async def use_custom_store(project: Project, call: Call, args: Json) -> Message:
     if store is None:
         raise LookupError("langgraph.json has no store.path")
     ops = [_operation(store, request) for request in args["ops"]]
+    if args["writes"]:
+        # This fails if the server has meanwhile given the batch to another worker.
+        await asyncio.wrap_future(call.ask("begin_write", None))
     results = await store.abatch(ops)
     return Message(None, [encode([_answer(op, result) for op, result in zip(ops, results, strict=True)])])
 
