@@ -36,7 +36,7 @@ async def act(state, config, runtime):
             return {"result": [user.identity, user.permissions, same, *ids]}
         case "lengths":  # secrets must reach the graph, but not its state
             user = configurable.get("langgraph_auth_user", {})
-            return {"result": [len((user | configurable).get(name, "")) for name in args]}
+            return {"result": [len({**user, **configurable}.get(name, "")) for name in args]}
         case "ask":
             return {"result": interrupt("sure?")}
         case "remember":

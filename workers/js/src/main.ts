@@ -57,10 +57,14 @@ async function load(settings: Settings): Promise<[Json, Record<string, Handler>]
   }
   const library = await findLibrary(settings.files);
   // Only now can the worker's own imports of the library be resolved.
-  const [{ Project }, { operationsOn }] = await Promise.all([import("./project.ts"), import("./operations.ts")]);
+  const [{ Project }, { operationsOn }, { guardingCredentials }] = await Promise.all([
+    import("./project.ts"),
+    import("./operations.ts"),
+    import("./credentials.ts"),
+  ]);
   useSourceMaps();
   const project = await Project.load(settings, library);
-  return [project.loaded(), operationsOn(project)];
+  return [project.loaded(), guardingCredentials(operationsOn(project))];
 }
 
 function main(): void {
@@ -76,6 +80,8 @@ function main(): void {
   const open = async ({ id, args }: Request): Promise<void> => {
     try {
       const [loaded, operations] = await load(args as unknown as Settings);
+      // The project may have loaded its env file itself, with the server's secrets in it.
+      for (const name of (args.secret_variables ?? []) as string[]) Reflect.deleteProperty(process.env, name);
       dispatcher = new Dispatcher(link, operations);
       link.send({ re: id, args: loaded });
     } catch (error) {

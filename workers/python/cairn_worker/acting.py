@@ -6,35 +6,19 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import credentials
 from .link import Json
+from .user import User
 
 # The server's ticket for the user of the current call. Tasks and threads that the call starts inherit it.
 acting_for: contextvars.ContextVar[str | None] = contextvars.ContextVar("acting_for", default=None)
 
 
-class User(dict[str, Any]):
-    """Its fields can be read as keys and as attributes."""
-
-    # Properties, because isinstance(user, BaseUser) does not try __getattr__.
-    identity = property(lambda self: self["identity"])
-    display_name = property(lambda self: self["display_name"])
-    is_authenticated = property(lambda self: self["is_authenticated"])
-    permissions = property(lambda self: self["permissions"])
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(f"the user has no field {name!r}") from None
-
-    def __repr__(self) -> str:
-        """Leaves out the fields that may be credentials, since configs get printed."""
-        return f"User(identity={self.get('identity')!r})"
-
-
 def begin(use: Json) -> None:
     """Makes the rest of the current task work for the user of a call."""
     acting_for.set(use.get("acting_for"))
+    if credentials.PRIVATE_SETTING in use["config"].get("configurable", {}):
+        credentials.guard_libraries()
     if (user := user_of(use)) is not None:
         use["config"]["configurable"]["langgraph_auth_user"] = User(user)
 

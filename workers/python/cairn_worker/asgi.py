@@ -8,9 +8,10 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import unquote
 
-from .acting import User, acting_for
+from .acting import acting_for
 from .app import ASGI, App
 from .link import Call, Json, Message, ServerError
+from .user import User
 
 log = logging.getLogger("cairn")
 CLOSED_ABNORMALLY = 1006

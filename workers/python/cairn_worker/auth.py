@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import inspect
+import sys
 import uuid
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,9 +15,9 @@ from typing import Any
 from langgraph_sdk import Auth
 
 from . import auth_request
-from .acting import User
 from .encoding import encode
 from .link import Call, Json, Message
+from .user import CLASS_FIELD, User
 
 USER_FIELDS = ("identity", "display_name", "is_authenticated", "permissions")
 MOST_KEPT_USERS = 4096
@@ -44,13 +46,16 @@ class Handlers:
                 user = await asyncio.to_thread(lambda: self._authenticate(**arguments))
             if inspect.isawaitable(user):
                 user = await user
-            if user is None or isinstance(user, str | Mapping):
+            if user is None or isinstance(user, str):
                 return {"user": user}
+            if isinstance(user, Mapping):
+                return {"user": {name: value for name, value in user.items() if name != CLASS_FIELD}}
             handle = uuid.uuid4().hex
             self._users[handle] = user
             if len(self._users) > MOST_KEPT_USERS:
                 self._users.popitem(last=False)
-            return {"user": _fields_of(user), "handle": handle}
+            kind = f"{type(user).__module__}:{type(user).__qualname__}"
+            return {"user": _fields_of(user) | {CLASS_FIELD: kind}, "handle": handle}
 
         return await _answer(decide, failed_assertion=401)
 
@@ -62,6 +67,8 @@ class Handlers:
             if args["handle"] in self._users:
                 self._users.move_to_end(args["handle"])
                 user = _OwnUser(self._users[args["handle"]], user)
+            elif CLASS_FIELD in args["user"]:
+                user = _RebuiltUser(args["user"])
             context = Auth.types.AuthContext(
                 permissions=args["user"]["permissions"], user=user, resource=args["resource"], action=args["action"]
             )
@@ -74,12 +81,29 @@ class Handlers:
 class _OwnUser(User):
     """A user with the methods of the object that authenticate returned."""
 
-    def __init__(self, original: object, fields: Json) -> None:
+    def __init__(self, original: object, fields: Mapping[str, Any]) -> None:
         super().__init__(fields)
         self._original = original
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name) if hasattr(self._original, name) else super().__getattr__(name)
+
+
+class _RebuiltUser(User):
+    """A user whose object is gone, as in a run. The methods and properties of its class work on its fields."""
+
+    def __init__(self, fields: Json) -> None:
+        super().__init__(fields)
+        module, _, name = fields[CLASS_FIELD].partition(":")
+        self._kind = functools.reduce(
+            lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(module)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self or name.startswith("__") or not hasattr(self._kind, name):
+            return super().__getattr__(name)
+        member = inspect.getattr_static(self._kind, name)
+        return member.__get__(self, self._kind) if hasattr(member, "__get__") else member
 
 
 def _fields_of(user: Any) -> Json:
@@ -108,7 +132,9 @@ def _typed(key: str, member: Any) -> Any:
     return member
 
 
-async def _answer(decide: Callable[[], Awaitable[Json]], *, failed_assertion: int, value: Json | None = None) -> Message:
+async def _answer(
+    decide: Callable[[], Awaitable[Json]], *, failed_assertion: int, value: Json | None = None
+) -> Message:
     try:
         answer = await decide()
     except AssertionError as error:

@@ -9,6 +9,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from .encoding import mend_text
 from .link import Json
 from .message_cache import ChatEncoder, ExtensionHook, validating_once
+from .user import User
 
 
 def make_serializer(settings: Json) -> SerializerProtocol:
@@ -30,7 +31,13 @@ def _wrap_packing() -> None:
     library = vars(jsonplus)
     if not {"_msgpack_enc", "_msgpack_default", "_option"} <= library.keys():
         return
-    pack, default = library["_msgpack_enc"], library["_msgpack_default"]
+    pack, convert = library["_msgpack_enc"], library["_msgpack_default"]
+
+    def default(value: Any) -> Any:
+        # A graph may put its user into the state, which must load without this worker's classes.
+        return dict(value) if type(value) is User else convert(value)
+
+    library["_msgpack_default"] = default
     strict = library["_option"] & ~getattr(ormsgpack, "OPT_REPLACE_SURROGATES", 0)
 
     def pack_items(items: list[Any]) -> bytes:
