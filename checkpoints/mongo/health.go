@@ -24,6 +24,19 @@ const (
 // errDown wraps no cause: that has addresses which are no client's business, and would pass for an outage of PostgreSQL.
 var errDown = fault.New(fault.Unavailable, "MongoDB, which holds the checkpoints, cannot be reached; try again shortly")
 
+var errFull = fault.New(fault.Unavailable, "MongoDB holds the checkpoints, and its disk is full or its writes are blocked; try again shortly")
+
+// fullCodes are OutOfDiskSpace, and UserWritesBlocked, by which a managed service keeps a disk from filling up.
+var fullCodes = []int{14031, 371}
+
+// fullFor is how long the disk counts as full after a refused write. Runs that wait keep trying theirs.
+const fullFor = 2 * time.Second
+
+func outOfSpace(err error) bool {
+	refusal, ok := errors.AsType[mongo.ServerError](err)
+	return ok && slices.ContainsFunc(fullCodes, refusal.HasErrorCode)
+}
+
 // passingCodes are the server's refusals during a restart, an election or a partition: those that the driver itself
 // retries, a timeout of the write concern or of a bulk write, and the loss of a cursor.
 var passingCodes = []int{6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436, 64, 50, 43, 175, 237}
@@ -44,6 +57,8 @@ type health struct {
 	// up ends with the present spell of answers.
 	up   atomic.Pointer[context.Context]
 	stop func()
+	// lastFull is when a write was last refused for lack of space.
+	lastFull atomic.Pointer[time.Time]
 }
 
 func watch(client *mongo.Client) *health {
@@ -69,7 +84,7 @@ func watch(client *mongo.Client) *health {
 			began := time.Now()
 			err := panics.Catch("ping MongoDB", func() error { return client.Ping(ctx, nil) })
 			cancel()
-			switch down := (*h.up.Load()).Err() != nil; {
+			switch down := h.down(); {
 			case life.Err() != nil, time.Since(began) > pingPatience+time.Second: // it is this process that stood still
 			case err != nil && !down:
 				slog.Error("MongoDB cannot be reached; runs wait for it", "error", err)
@@ -83,21 +98,31 @@ func watch(client *mongo.Client) *health {
 	return h
 }
 
+func (h *health) down() bool { return (*h.up.Load()).Err() != nil }
+
+func (h *health) fullWithin(period time.Duration) bool {
+	last := h.lastFull.Load()
+	return last != nil && time.Since(*last) < period
+}
+
 // Reachable implements checkpoints.Backend.
 func (b *Backend) Reachable() error {
-	if (*b.health.up.Load()).Err() != nil {
+	switch {
+	case b.health.down():
 		return errDown
+	case b.health.fullWithin(fullFor):
+		return errFull
 	}
 	return nil
 }
 
 // Transient implements checkpoints.Backend.
-func (*Backend) Transient(err error) bool { return errors.Is(err, errDown) }
+func (*Backend) Transient(err error) bool { return errors.Is(err, errDown) || errors.Is(err, errFull) }
 
 // do runs operations that each see what the one before saw, even across an election, and ends them if MongoDB goes down.
 func (b *Backend) do(ctx context.Context, operations func(context.Context) error) error {
-	if err := b.Reachable(); err != nil {
-		return err
+	if b.health.down() {
+		return errDown
 	}
 	bounded, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -108,6 +133,12 @@ func (b *Backend) do(ctx context.Context, operations func(context.Context) error
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case outOfSpace(err):
+		if !b.health.fullWithin(time.Minute) {
+			slog.Error("MongoDB refuses writes for lack of space; runs wait for it", "error", err)
+		}
+		b.health.lastFull.Store(new(time.Now()))
+		return errFull
 	case bounded.Err() != nil || outage(err):
 		slog.Debug("an operation on MongoDB failed", "error", err)
 		return errDown

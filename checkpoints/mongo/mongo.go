@@ -172,7 +172,10 @@ func (b *Backend) HasRecords(ctx context.Context) (bool, error) {
 	return record != nil, err
 }
 
-// Ping reports whether the primary answers now.
+// Ping reports whether the primary answers now, and has not just refused a write for lack of space.
 func (b *Backend) Ping(ctx context.Context) error {
+	if err := b.Reachable(); err != nil {
+		return err
+	}
 	return b.do(ctx, func(ctx context.Context) error { return b.database.Client().Ping(ctx, nil) })
 }

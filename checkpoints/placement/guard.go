@@ -102,6 +102,9 @@ func (g *Guard) Reachable() error {
 	if err := g.verdict(true); err != nil {
 		return err
 	}
+	if err := g.database.CheckSpace(); err != nil {
+		return err
+	}
 	return g.Backend.Reachable()
 }
 
