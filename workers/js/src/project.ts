@@ -10,6 +10,7 @@ import { log } from "./logging.ts";
 import type { Loopback } from "./loopback.ts";
 import { Saver } from "./saver.ts";
 import { Store } from "./store.ts";
+import { withGuardedUser } from "./user.ts";
 
 export type Graph = Pregel<Record<string, PregelNode>, Record<string, BaseChannel>, Json, unknown, unknown>;
 type Factory = (config: LangGraphRunnableConfig, runtime: Json) => unknown;
@@ -34,6 +35,8 @@ export interface Use {
   config: Json & { configurable: Json; metadata?: Json };
   context?: Json | null;
   served_store?: boolean;
+  /** Set on a read that asks whether a run could go on. It gets the graph as a run does. */
+  require_nodes?: boolean;
 }
 
 export class Project {
@@ -126,7 +129,7 @@ export function libraryConfig(config: Use["config"]): RunnableConfig & { configu
   const given = Object.entries({ recursionLimit, maxConcurrency, runName, tags, metadata }).filter(
     ([, value]) => value != null,
   );
-  return { ...Object.fromEntries(given), configurable: { ...config.configurable } };
+  return { ...Object.fromEntries(given), configurable: withGuardedUser(config.configurable) };
 }
 
 /** As withConfig does, but without validating again, which adds to lists that all copies share. */
