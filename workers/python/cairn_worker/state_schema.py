@@ -1,0 +1,103 @@
+"""Decides when a state's schema is enforced.
+
+The library validates a pydantic state whenever it works out which nodes come next. It does that to read a thread too,
+and to drop the old tasks before new input. One value of the wrong type would thus make a thread unreadable for good.
+"""
+
+import copy
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
+from langgraph.pregel import Pregel
+from langgraph.types import Command, StateUpdate
+from pydantic import ValidationError
+
+
+def without_validation(graph: Any) -> Any:
+    """A copy of the graph, with its subgraphs, that hands no state to a schema. It is not for running nodes."""
+    nodes = {}
+    for name, node in graph.nodes.items():
+        if node.mapper is not None or node.subgraphs:
+            subgraphs = [without_validation(inner) if isinstance(inner, Pregel) else inner for inner in node.subgraphs]
+            # A cache's key function expects the schema's object too.
+            nodes[name] = _changed(node, mapper=None, cache_policy=None, subgraphs=subgraphs)
+    return _with(graph, nodes=graph.nodes | nodes)
+
+
+def validating_after_input(graph: Any) -> Any:
+    """A copy of the graph that enforces its schema only once new input has arrived, which may mend the state."""
+    validating = {name: node for name, node in graph.nodes.items() if node.mapper is not None}
+    if not validating or START not in graph.nodes:
+        return graph
+    arrived = False
+
+    def arrive(graph_input: Any) -> Any:
+        nonlocal arrived
+        arrived = True
+        return graph_input
+
+    def deferring(validate: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def mapper(values: Any) -> Any:
+            try:
+                return validate(values)
+            except Exception:
+                if arrived:
+                    raise
+                return values
+
+        return mapper
+
+    nodes = {name: _changed(node, mapper=deferring(node.mapper)) for name, node in validating.items()}
+    return _with(graph, nodes=graph.nodes | nodes | {START: _changed(graph.nodes[START], mapper=arrive)})
+
+
+async def update_state(graph: Any, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> Any:
+    """Applies updates to any state, even one that the schema refuses, and raises if the schema refuses the result."""
+    written = await without_validation(graph).abulk_update_state(config, supersteps)
+    keys = {key for superstep in supersteps for update in superstep for key in keys_of(update.values)}
+    await require_valid(graph, written, keys)
+    return written
+
+
+async def require_valid(graph: Any, config: RunnableConfig, keys: Collection[str]) -> None:
+    """Checks the keys that a client has changed. The library checks nothing unless a node comes next."""
+    values = (await graph.aget_state(config)).values
+    if namespace := config["configurable"].get("checkpoint_ns"):
+        path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
+        graph = dict(graph.get_subgraphs(namespace=path, recurse=True)).get(path)
+    check(graph, values, keys)
+
+
+def check(graph: Any, values: Any, keys: Collection[str]) -> None:
+    """Raises the schema's error if it is about one of the keys. A state may still lack fields that nodes will fill."""
+    builder = getattr(graph, "builder", None)
+    if builder is None or not keys or not hasattr(builder.state_schema, "__pydantic_validator__"):
+        return
+    fields = builder.schemas[builder.state_schema]
+    try:
+        builder.state_schema(**{key: value for key, value in values.items() if key in fields})
+    except ValidationError as error:
+        if any(not problem["loc"] or problem["loc"][0] in keys for problem in error.errors()):
+            raise
+
+
+def keys_of(change: Any) -> set[str]:
+    """The keys of the state that an input, an update or a command sets."""
+    if isinstance(change, Command):
+        return set(dict(change.update or {}))
+    return set(change) if isinstance(change, dict) else set()
+
+
+def _changed(node: Any, **fields: Any) -> Any:
+    # The node keeps these once they are worked out, and then every copy shares them.
+    _ = node.node, node.input_cache_key
+    return _with(node, **fields)
+
+
+def _with(original: Any, **fields: Any) -> Any:
+    """The library's own copy methods build and validate everything again."""
+    changed = copy.copy(original)
+    vars(changed).update(fields)
+    return changed
