@@ -13,6 +13,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/resources"
 )
 
 // access is what a route asks of its caller.
@@ -46,6 +47,10 @@ type visit struct {
 	caller auth.Caller
 	// copyMetadata is what the handlers gave the copy of a thread.
 	copyMetadata jsonx.Object
+	// threadTTL is what the handlers gave a thread that is copied or imported.
+	threadTTL *resources.TTLRequest
+	// run is set for a request that makes one run.
+	run runAccess
 }
 
 type visitKey struct{}

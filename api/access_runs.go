@@ -2,162 +2,212 @@ package api
 
 import (
 	"bytes"
-	"encoding/json"
 	"maps"
 	"net/http"
 
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/crons"
-	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
 
-// admitRun is callerForRun for a request that makes one run, after which callerOf has the filters.
-func admitRun(r *http.Request, request *resources.NewRun) (err error) {
+// runDelivery says what the caller gets of a new run.
+type runDelivery int
+
+const (
+	// inBackground gives only the run's row, which a caller who may not read the thread can do without.
+	inBackground runDelivery = iota
+	withOutput
+)
+
+// runAccess is what the caller's policy made of a new run.
+type runAccess struct {
+	caller auth.Caller
+	// edits are the changes to the run's request, by the names of its body.
+	edits jsonx.Object
+	// writeOnly says that the caller may start a run on the thread, but not read it.
+	writeOnly bool
+	// ownThread says that the run makes a thread which no filter will admit. It has only what the caller put there.
+	ownThread bool
+}
+
+// admitRun is authorizeRun for a request that makes one run, after which callerOf has the filters.
+func admitRun(r *http.Request, request *resources.NewRun, delivery runDelivery) error {
 	v := visitOf(r)
-	v.caller, err = v.server.callerForRun(r, request)
+	admitted, err := v.server.authorizeRun(r, request, delivery)
+	if err == nil {
+		v.caller, v.run = admitted.caller, admitted
+	}
 	return err
 }
 
-// callerForRun raises the events of a new run, which may rewrite the request.
-func (s *Server) callerForRun(r *http.Request, request *resources.NewRun) (auth.Caller, error) {
-	ctx, caller := r.Context(), callerOf(r)
-	if !caller.Restricted() {
-		return caller, nil
+// authorizeRun raises the events of a new run, which may rewrite the request.
+func (s *Server) authorizeRun(r *http.Request, request *resources.NewRun, delivery runDelivery) (admitted runAccess, err error) {
+	if !callerOf(r).Restricted() {
+		return runAccess{caller: callerOf(r)}, nil
 	}
+	if admitted, err = s.raiseCreateRun(r, request); err != nil {
+		return admitted, err
+	}
+	if admitted.caller.Assistants, err = s.runnableAssistants(r, request.AssistantID); err != nil {
+		return admitted, err
+	}
+	if request.ThreadID == uuid.Nil {
+		err = s.admitStateless(r, request, &admitted)
+	} else {
+		err = s.admitThreadOfRun(r, request, delivery, &admitted)
+	}
+	request.Caller = &admitted.caller
+	return admitted, err
+}
+
+// kwargNames gives the body's name for each member of a handler's kwargs.
+var kwargNames = map[string]string{
+	"input": "input", "command": "command", "config": "config", "context": "context", "stream_mode": "stream_mode", "webhook": "webhook",
+	"durability": "durability", "interrupt_before": "interrupt_before", "interrupt_after": "interrupt_after",
+	"subgraphs": "stream_subgraphs", "resumable": "stream_resumable", "feedback_keys": "feedback_keys", "checkpoint_during": "checkpoint_during",
+}
+
+func (s *Server) raiseCreateRun(r *http.Request, request *resources.NewRun) (runAccess, error) {
 	assistant, err := s.options.Assistants.Resolve(request.AssistantID)
+	if err == nil {
+		err = callerOf(r).Actor.CheckUserID(request.Config, request.Context)
+	}
 	if err != nil {
-		return auth.Nobody, err
+		return runAccess{}, err
 	}
 	request.ID = uuid.Must(uuid.NewV7())
-	value := runValue(*request, assistant)
-	if caller.Threads, err = caller.Authorize(ctx, auth.ThreadsCreateRun, value); err != nil {
-		return auth.Nobody, err
-	}
-	request.Metadata = jsonx.AsObject(value["metadata"])
-	if caller.Assistants = auth.DefaultAssistants; !s.options.Assistants.IsDefault(request.AssistantID) {
-		caller.Assistants, err = caller.Authorize(ctx, auth.AssistantsRead, jsonx.Object{"assistant_id": jsonx.Encode(assistant)})
-	}
-	switch {
-	case err != nil:
-	case request.ThreadID == uuid.Nil:
-		caller.Threads = nil // its thread is new, and the only one that this caller is used for
-	case request.IfNotExists == "create":
-		err = s.admitThreadOfRun(r, request)
-	}
-	if err != nil {
-		return auth.Nobody, err
-	}
-	request.Caller = &caller
-	return caller, nil
-}
-
-// admitThreadOfRun raises threads.create if the run is to make its thread.
-func (s *Server) admitThreadOfRun(r *http.Request, request *resources.NewRun) error {
-	_, err := s.options.Threads.Get(r.Context(), auth.Caller{}, request.ThreadID)
-	if !fault.Is(err, fault.NotFound) {
-		request.IfNotExists = "reject" // or a deletion just now would let it be made unasked
-		return err
-	}
-	thread := resources.NewThread{ID: &request.ThreadID, Metadata: request.Metadata, IfExists: "do_nothing"}
-	_, err = callerForNewThread(r, &thread)
-	request.Metadata = thread.Metadata
-	return err
-}
-
-func runValue(request resources.NewRun, assistant uuid.UUID) jsonx.Object {
-	config := jsonx.Merge(request.Config, jsonx.Object{"configurable": jsonx.AsObject(request.Config["configurable"]).JSON()})
-	return jsonx.Object{
+	settings := resources.Settings{Config: request.Config, Context: request.Context}
+	kwargs := jsonx.Merge(settingsObject(settings.Mirrored()), jsonx.Object{
+		"input": request.Input, "command": jsonx.Encode(request.Command),
+		"stream_mode": jsonx.Encode(request.StreamMode), "webhook": jsonx.Encode(request.Webhook), "durability": jsonx.Encode(request.Durability),
+		"interrupt_before": jsonx.Encode(request.InterruptBefore), "interrupt_after": jsonx.Encode(request.InterruptAfter),
+		"subgraphs": jsonx.Encode(request.StreamSubgraphs), "resumable": jsonx.Encode(request.StreamResumable),
+		"temporary":     jsonx.Encode(request.ThreadID == uuid.Nil && request.OnCompletion == "delete"),
+		"feedback_keys": jsonx.Encode(request.FeedbackKeys), "checkpoint_during": jsonx.Encode(request.CheckpointDuring),
+	}).JSON()
+	got, err := authorize(r, auth.ThreadsCreateRun, jsonx.Object{
 		"assistant_id": jsonx.Encode(assistant), "thread_id": idOrNull(request.ThreadID), "run_id": jsonx.Encode(request.ID),
 		"status": jsonx.Encode("pending"), "metadata": request.Metadata.JSON(), "multitask_strategy": jsonx.Encode(request.MultitaskStrategy),
 		"prevent_insert_if_inflight": jsonx.Encode(request.MultitaskStrategy == "reject"),
-		"if_not_exists":              jsonx.Encode(request.IfNotExists), "after_seconds": jsonx.Encode(request.AfterSeconds),
-		"kwargs": jsonx.Object{
-			"input": request.Input, "command": jsonx.Encode(request.Command), "config": config.JSON(), "context": request.Context.JSON(),
-			"stream_mode": jsonx.Encode(request.StreamMode), "webhook": jsonx.Encode(request.Webhook), "durability": jsonx.Encode(request.Durability),
-			"interrupt_before": jsonx.Encode(request.InterruptBefore), "interrupt_after": jsonx.Encode(request.InterruptAfter),
-			"subgraphs": jsonx.Encode(request.StreamSubgraphs), "resumable": jsonx.Encode(request.StreamResumable),
-			"temporary": jsonx.Encode(request.ThreadID == uuid.Nil && request.OnCompletion == "delete"),
-		}.JSON(),
+		"if_not_exists":              jsonx.Encode(request.IfNotExists), "after_seconds": jsonx.Encode(request.AfterSeconds), "kwargs": kwargs,
+	}, "thread_id", "run_id", "status")
+	if err != nil {
+		return runAccess{}, err
 	}
+	admitted := runAccess{caller: callerOf(r).With(auth.ThreadsCreateRun, got.filter), edits: runEdits(kwargs, got.edits)}
+	admitted.caller.Actor.Headers = maps.Clone(admitted.caller.Actor.Headers)
+	for _, key := range pinSettings(settings, admitted.edits) {
+		delete(admitted.caller.Actor.Headers, key) // a forwarded header would take the setting's place
+	}
+	request.RunRequest, err = withEdits(request.RunRequest, admitted.edits)
+	return admitted, err
 }
 
-// admitNewCron also raises the events of the cron's runs, since nobody is there to ask when they fire.
-func admitNewCron(s *Server, r *http.Request) (auth.Caller, error) {
-	raw, err := readBody(r)
-	if err != nil {
-		return auth.Nobody, err
+// runEdits turns the edits to a create_run value into edits to a run's request.
+func runEdits(kwargs []byte, ofValue jsonx.Object) jsonx.Object {
+	edits := ofValue.Only([]string{"assistant_id", "metadata", "multitask_strategy", "if_not_exists", "after_seconds"})
+	if prevent := ofValue["prevent_insert_if_inflight"]; prevent != nil && edits["multitask_strategy"] == nil {
+		edits["multitask_strategy"] = choose(prevent, "reject", "enqueue")
 	}
-	request, err := crons.ParseRequest(raw)
-	if err != nil {
-		return auth.Nobody, err
+	edited, changed := ofValue["kwargs"]
+	if !changed {
+		return edits
 	}
-	body := jsonx.AsObject(raw)
-	if _, request.Metadata, err = raiseForCron(r, auth.CronsCreate, body); err != nil {
-		return auth.Nobody, err
-	}
-	run := resources.NewRun{RunRequest: request.RunRequest}
-	var readable auth.Filter
-	if run.ThreadID, _ = pathUUID(r, "thread_id"); run.ThreadID != uuid.Nil {
-		if readable, err = raise(r, auth.ThreadsRead, jsonx.Object{}); err != nil {
-			return auth.Nobody, err
+	for name, value := range jsonx.Changes(jsonx.Members(kwargs), jsonx.Members(edited)) {
+		if name == "temporary" {
+			edits["on_completion"] = choose(value, "delete", "keep")
+		} else if member, known := kwargNames[name]; known {
+			edits[member] = value
 		}
 	}
-	caller, err := s.callerForRun(r, &run)
-	caller.Threads = caller.Threads.And(readable)
-	body["metadata"] = run.Metadata.JSON()
-	setBody(r, body.JSON())
-	return caller, err
+	return edits
 }
 
-// admitCronPatch raises the events of the cron's runs again if the patch changes what they do.
-func admitCronPatch(s *Server, r *http.Request) (auth.Caller, error) {
-	body, err := bodyOf[jsonx.Object](r)
-	if err != nil {
-		return auth.Nobody, err
+func choose(condition []byte, ifTrue, otherwise string) []byte {
+	if string(condition) == "true" {
+		return jsonx.Encode(ifTrue)
 	}
-	if _, err := (crons.Cron{}).ParsePatch(body.JSON()); err != nil {
-		return auth.Nobody, err
-	}
-	filter, metadata, err := raiseForCron(r, auth.CronsUpdate, body)
-	if err != nil {
-		return auth.Nobody, err
-	}
-	body["metadata"] = metadata.JSON()
-	setBody(r, body.JSON())
-	caller := callerOf(r).With(auth.CronsUpdate, filter)
-	id, _ := pathUUID(r, "cron_id")
-	cron, err := s.options.Crons.Get(r.Context(), caller, id)
-	if err != nil {
-		return caller, err
-	}
-	next, changed, err := cron.RunAfter(body.JSON())
-	if err != nil || !changed {
-		return caller, err
-	}
-	if caller, err = s.callerForRun(r, &resources.NewRun{RunRequest: next, ThreadID: cron.Thread()}); err == nil {
-		_, err = s.options.Assistants.Get(r.Context(), caller, next.AssistantID)
-	}
-	if err == nil && cron.ThreadID != nil {
-		_, err = s.options.Threads.Get(r.Context(), caller, cron.Thread())
-	}
-	return caller.With(auth.CronsUpdate, filter), err
+	return jsonx.Encode(otherwise)
 }
 
-// raiseForCron returns the cron's metadata too, which a handler may change in the value or in its payload.
-func raiseForCron(r *http.Request, event auth.Event, body jsonx.Object) (auth.Filter, jsonx.Object, error) {
-	sent, value := jsonx.AsObject(body["metadata"]), event.ValueIn(body)
-	value["metadata"], value["payload"] = sent.JSON(), jsonx.Merge(body, jsonx.Object{"metadata": sent.JSON()}).JSON()
-	if event == auth.CronsCreate {
-		value["user_id"], value["cron_id"], value["thread_id"] = jsonx.Encode(callerOf(r).Identity), nil, nil
+// runnableAssistants lets anybody run a default assistant. Another must be readable.
+func (s *Server) runnableAssistants(r *http.Request, id string) (auth.Filter, error) {
+	if s.options.Assistants.IsDefault(id) {
+		return auth.DefaultAssistants, nil
 	}
-	filter, err := raise(r, event, value)
-	inPayload := jsonx.AsObject(jsonx.AsObject(value["payload"])["metadata"])
-	maps.DeleteFunc(inPayload, func(key string, now json.RawMessage) bool {
-		return bytes.Equal(now, sent[key]) || sent[key] != nil && jsonx.Contains(now, sent[key]) && jsonx.Contains(sent[key], now)
-	})
-	return filter, jsonx.Merge(jsonx.AsObject(value["metadata"]), inPayload), err
+	assistant, err := s.options.Assistants.Resolve(id)
+	if err != nil {
+		return nil, err
+	}
+	got, err := authorize(r, auth.AssistantsRead, jsonx.Object{"assistant_id": jsonx.Encode(assistant)}, "assistant_id")
+	return got.filter, err
+}
+
+// admitStateless needs no filter for the run's thread, which is new, unless the request repeats one whose thread was kept.
+func (s *Server) admitStateless(r *http.Request, request *resources.NewRun, admitted *runAccess) error {
+	admitted.caller.Threads, admitted.ownThread = nil, true
+	if request.OnCompletion == "delete" {
+		return nil
+	}
+	kept, err := s.options.Runs.ThreadOfKey(r.Context(), request.Once)
+	if err == nil && kept != uuid.Nil {
+		admitted.ownThread = false
+		admitted.caller.Threads, err = readableThreads(r, kept)
+	}
+	return err
+}
+
+// admitThreadOfRun raises threads.read, since a run's output shows the thread, and threads.create if the run is to make it.
+func (s *Server) admitThreadOfRun(r *http.Request, request *resources.NewRun, delivery runDelivery, admitted *runAccess) error {
+	makesThread, err := s.raiseCreateThread(r, request)
+	if err != nil {
+		return err
+	}
+	readable, err := readableThreads(r, request.ThreadID)
+	if err != nil {
+		return err
+	}
+	caller := &admitted.caller
+	// Only a filter of its own says that create_run means to let in somebody who may not read.
+	ownFilter := caller.Threads != nil && readable != nil && !bytes.Equal(jsonx.Encode(caller.Threads), jsonx.Encode(readable))
+	if ownFilter && !makesThread && delivery == inBackground && request.Webhook == nil {
+		visible, err := s.isVisible(r, readable, request.ThreadID)
+		if admitted.writeOnly = !visible; !visible {
+			return err
+		}
+	}
+	if ownFilter || caller.Threads == nil {
+		caller.Threads = caller.Threads.And(readable)
+	}
+	if admitted.ownThread = makesThread && !caller.Threads.Admits(request.Metadata); !admitted.ownThread {
+		caller.Actor.Threads = caller.Threads
+	}
+	return nil
+}
+
+// raiseCreateThread raises threads.create if the run is to make its thread, and reports that.
+func (s *Server) raiseCreateThread(r *http.Request, request *resources.NewRun) (bool, error) {
+	if request.IfNotExists != "create" {
+		return false, nil
+	}
+	if exists, err := s.isVisible(r, nil, request.ThreadID); exists || err != nil {
+		request.IfNotExists = "reject" // or a deletion just now would let it be made unasked
+		return false, err
+	}
+	thread := resources.NewThread{ID: &request.ThreadID, Metadata: request.Metadata}
+	_, err := callerForNewThread(r, &thread, "thread_id")
+	request.Metadata, request.ThreadTTL = thread.Metadata, thread.TTL
+	return true, err
+}
+
+// shown is a new run as its caller may see it. A run's metadata and config have its thread's metadata in them.
+func (a runAccess) shown(run resources.Run, request resources.NewRun) resources.Run {
+	if a.writeOnly {
+		run.Metadata, run.Error = request.Metadata, nil
+		run.Kwargs.Input, run.Kwargs.Config, run.Kwargs.Context, run.Kwargs.Webhook = request.Input, request.Config, request.Context, nil
+		run.Kwargs.Actor = a.caller.Actor
+	}
+	return run
 }

@@ -102,9 +102,13 @@ func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
 		},
 		Admit: func(request *resources.NewThread) error {
 			_, err := callerForNewThread(r, request)
+			visitOf(r).threadTTL = request.TTL
 			return err
 		},
 	})
+	if err == nil {
+		err = s.setHandlersTTL(r, thread)
+	}
 	if err != nil {
 		return err
 	}

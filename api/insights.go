@@ -13,9 +13,9 @@ import (
 
 // insightRoutes are Cairn's own. They change nothing.
 func (s *Server) insightRoutes(on routes) {
-	on(http.MethodGet, "/stats", s.getStats, needs(auth.ThreadsSearch))
-	on(http.MethodGet, "/stats/storage", s.getStorageStats, needs(auth.ThreadsSearch))
-	on(http.MethodPost, "/runs/search", s.searchRuns, needs(auth.ThreadsSearch))
+	on(http.MethodGet, "/stats", s.getStats, access{admit: admitStats})
+	on(http.MethodGet, "/stats/storage", s.getStorageStats, access{admit: admitStats})
+	on(http.MethodPost, "/runs/search", s.searchRuns, access{admit: admitRunSearch})
 	on(http.MethodPost, "/runs/crons/preview", s.previewSchedule, forUsers)
 	on(http.MethodGet, "/threads/{thread_id}/timeline", s.getTimeline, needs(auth.ThreadsRead))
 }

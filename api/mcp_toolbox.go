@@ -82,8 +82,10 @@ func (t toolbox) all() ([]tool, error) {
 	search := resources.AssistantSearch{SortBy: "created_at", SortOrder: "asc"}
 	search.Limit = 1000
 	value := auth.AssistantsSearch.ValueIn(jsonx.Object{"limit": jsonx.Encode(search.Limit), "offset": jsonx.Encode(0)})
-	caller, err := callerForValue(t.r, auth.AssistantsSearch, value)
-	search.Metadata = jsonx.AsObject(value["metadata"])
+	caller, edits, err := callerForValue(t.r, auth.AssistantsSearch, value)
+	if err == nil {
+		search.AssistantFilter, err = withEdits(search.AssistantFilter, edits)
+	}
 	var assistants, page []resources.Assistant
 	for more := true; more && err == nil; search.Offset += search.Limit {
 		page, more, err = t.server.options.Assistants.Search(t.r.Context(), caller, search)
@@ -109,7 +111,7 @@ func (t toolbox) find(name string) (tool, error) {
 func (t toolbox) parameters(of tool) (parameters, error) {
 	ctx, options, id := t.r.Context(), &t.server.options, of.assistant.ID
 	if callerOf(t.r).Restricted() && !options.Assistants.IsDefault(id.String()) {
-		caller, err := callerForValue(t.r, auth.AssistantsRead, jsonx.Object{"assistant_id": jsonx.Encode(id)})
+		caller, _, err := callerForValue(t.r, auth.AssistantsRead, jsonx.Object{"assistant_id": jsonx.Encode(id)})
 		if err == nil {
 			_, err = options.Assistants.Get(ctx, caller, id.String())
 		}
@@ -169,7 +171,7 @@ func (t toolbox) run(called tool, body jsonx.Object) ([]byte, error) {
 	if err := decode.JSON(body.JSON(), &request.RunRequest); err != nil {
 		return nil, err
 	}
-	if err := admitRun(t.r, &request); err != nil {
+	if err := admitRun(t.r, &request, withOutput); err != nil {
 		return nil, err
 	}
 	feed, err := t.server.options.Runner.CreateAndFollow(t.r.Context(), callerOf(t.r), request, events.Live)

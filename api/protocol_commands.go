@@ -144,7 +144,7 @@ func (s *Server) unlessRepeated(call commandCall, refusal error) error {
 	if refusal == nil {
 		return nil
 	}
-	if used, err := s.options.Runs.KeyIsUsed(call.r.Context(), call.once); used || err != nil {
+	if used, err := s.options.Runs.ThreadOfKey(call.r.Context(), call.once); used != uuid.Nil || err != nil {
 		return err
 	}
 	return refusal
@@ -246,11 +246,11 @@ func (s *Server) fork(call commandCall) (commandResult, error) {
 // createForCommand takes the thread as it was before, or the zero Thread.
 func (s *Server) createForCommand(call commandCall, before resources.Thread, body resources.RunRequest) (commandResult, error) {
 	request := resources.NewRun{RunRequest: body, ThreadID: call.thread, Once: call.once, Protocol: true}
-	caller, err := s.callerForRun(call.r, &request)
+	admitted, err := s.authorizeRun(call.r, &request, withOutput)
 	if err != nil {
 		return commandResult{}, err
 	}
-	created, err := s.options.Runner.CreateRuns(call.r.Context(), caller, request)
+	created, err := s.options.Runner.CreateRuns(call.r.Context(), admitted.caller, request)
 	if err != nil {
 		return commandResult{}, err
 	}

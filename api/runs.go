@@ -30,7 +30,7 @@ func (s *Server) runRoutes(on routes) {
 	on(http.MethodPost, "/threads/{thread_id}/runs/{run_id}/cancel", s.cancelRun)
 }
 
-func newRunOf(r *http.Request) (request resources.NewRun, err error) {
+func newRunOf(r *http.Request, delivery runDelivery) (request resources.NewRun, err error) {
 	if request.ThreadID, err = pathUUID(r, "thread_id"); err != nil {
 		return request, err
 	}
@@ -40,7 +40,7 @@ func newRunOf(r *http.Request) (request resources.NewRun, err error) {
 	}
 	request.Once = idempotencyOf(r, "runs "+request.ThreadID.String(), raw)
 	if err = decode.JSON(raw, &request.RunRequest); err == nil {
-		err = admitRun(r, &request)
+		err = admitRun(r, &request, delivery)
 	}
 	return request, err
 }
@@ -87,7 +87,7 @@ func setContentLocation(w http.ResponseWriter, run resources.Run) {
 // @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
 // @Router /threads/{thread_id}/runs [post]
 func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
-	request, err := newRunOf(r)
+	request, err := newRunOf(r, inBackground)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	setContentLocation(w, created[0].Run)
-	return reply(w, created[0].Run.Object().JSON(), nil)
+	return reply(w, visitOf(r).run.shown(created[0].Run, request).Object().JSON(), nil)
 }
 
 type batchedRun struct {
@@ -126,17 +126,17 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	if err := decode.JSON(jsonx.Object{"body": withSnakeCase(raw)}.JSON(), &batch); err != nil {
 		return err
 	}
-	requests := make([]resources.NewRun, len(batch.Runs))
+	requests, admitted := make([]resources.NewRun, len(batch.Runs)), make([]runAccess, len(batch.Runs))
 	for i, item := range batch.Runs {
 		requests[i] = resources.NewRun{RunRequest: item.RunRequest, ThreadID: item.ThreadID, Once: idempotencyOf(r, fmt.Sprint("batch ", i), raw)}
-		if _, err := s.callerForRun(r, &requests[i]); err != nil {
+		if admitted[i], err = s.authorizeRun(r, &requests[i], inBackground); err != nil {
 			return err
 		}
 	}
 	created, err := s.options.Runner.CreateRuns(r.Context(), callerOf(r), requests...)
 	runs := make([]json.RawMessage, len(created))
 	for i, c := range created {
-		runs[i] = c.Run.Object().JSON()
+		runs[i] = admitted[i].shown(c.Run, requests[i]).Object().JSON()
 	}
 	return reply(w, jsonx.Array(runs), err)
 }

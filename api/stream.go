@@ -90,7 +90,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err
 	}
-	request, err := newRunOf(r)
+	request, err := newRunOf(r, withOutput)
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err
 	}
-	request, err := newRunOf(r)
+	request, err := newRunOf(r, withOutput)
 	if err != nil {
 		return err
 	}

@@ -108,7 +108,11 @@ func (b *Builtin) callerOf(actor Actor, expiry time.Time) Caller {
 	if actor.Admin {
 		identity = actor.Identity()
 	}
-	return restricted(identity, actor.Admin, actor, ownership{b, identity, actor.Admin, expiry})
+	caller := restricted(identity, actor.Admin, actor, ownership{b, identity, actor.Admin})
+	if !expiry.IsZero() {
+		caller.Expiry = expiry.Add(clockSkew)
+	}
+	return caller
 }
 
 // ownership is the policy of built-in auth for one subject.
@@ -116,14 +120,9 @@ type ownership struct {
 	*Builtin
 	subject string
 	admin   bool
-	expiry  time.Time
 }
 
 func (o ownership) decide(_ context.Context, event Event, value jsonx.Object) (Filter, error) {
-	// A WebSocket outlasts the request that opened it.
-	if !o.expiry.IsZero() && time.Since(o.expiry) > clockSkew {
-		return nil, unauthorized("the token has expired")
-	}
 	own, metadata := jsonx.Object{OwnerKey: jsonx.Encode(o.subject)}, jsonx.AsObject(value["metadata"])
 	makes := event.Action == "create" || event == ThreadsCreateRun && jsonx.IsNull(value["thread_id"])
 	if o.admin {

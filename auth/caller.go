@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/store"
@@ -37,9 +38,13 @@ type Caller struct {
 	Assistants, Threads, Crons Filter
 	// Actor is what graphs learn of the caller.
 	Actor Actor
+	// Expiry is when the caller's credentials stop working, or zero if that is not known.
+	Expiry time.Time
 
 	admin  bool
 	policy policy
+	// storeView is set for the project's own code under custom auth, which has no policy.
+	storeView func(all store.Store) store.Store
 }
 
 // policy decides on an event. It may change value.
@@ -80,7 +85,7 @@ func (c Caller) Unfiltered() Caller {
 }
 
 // Authorize raises an event, and returns what the caller may reach by it, or a *Refusal.
-// The members metadata and namespace of value may have been rewritten afterwards.
+// Afterwards value has the policy's edits, with nil for a member that it removed.
 func (c Caller) Authorize(ctx context.Context, event Event, value jsonx.Object) (Filter, error) {
 	if !c.Restricted() {
 		return nil, nil
@@ -90,6 +95,9 @@ func (c Caller) Authorize(ctx context.Context, event Event, value jsonx.Object) 
 
 // Store is the part of a store that the caller may reach.
 func (c Caller) Store(all store.Store) store.Store {
+	if c.storeView != nil {
+		return c.storeView(all)
+	}
 	if !c.Restricted() {
 		return all
 	}

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -31,6 +32,9 @@ var errHandler = errors.New("a handler of auth.path failed")
 
 // Custom has the handlers that auth.path names decide.
 type Custom struct {
+	// Shared has the prefixes of the namespaces that handlers do not rewrite for graphs.
+	Shared [][]string
+
 	pool *workers.Pool
 	// cache is nil without auth.cache.
 	cache *userCache
@@ -128,15 +132,14 @@ func (c *Custom) authenticate(ctx context.Context, request Request) (Caller, err
 		return Nobody, fmt.Errorf("%w: authenticate must return a string, or a user whose identity is one", errHandler)
 	}
 	user = completed(user)
-	var permissions []any
-	_ = json.Unmarshal(user["permissions"], &permissions)
-	admin := slices.Contains(permissions, any(adminPermission))
-	return restricted(user.Text("identity"), admin, Actor{User: user}, handlers{c, user, got.Handle}), nil
+	actor := Actor{User: user}
+	return restricted(actor.Identity(), actor.IsAdmin(), actor, handlers{c, user, got.Handle}), nil
 }
 
-// actingAs lets graph code reach everything, as on the Agent Server.
-func (*Custom) actingAs(actor Actor) (Caller, error) {
-	return Caller{Identity: actor.Identity(), Actor: actor}, nil
+// actingAs lets graph code reach everything, as on the Agent Server. Only the store's namespaces are its user's.
+func (c *Custom) actingAs(actor Actor) (Caller, error) {
+	view := func(all store.Store) store.Store { return c.graphStore(all, actor, c.Shared) }
+	return Caller{Identity: actor.Identity(), Actor: actor, storeView: view}, nil
 }
 
 // handlers is the policy of custom auth for one user.
@@ -162,9 +165,10 @@ func (h handlers) decide(ctx context.Context, event Event, value jsonx.Object) (
 	if handler == "" {
 		return nil, nil
 	}
+	sent := jsonx.Merge(event.blankValue(), value)
 	got, err := h.ask(ctx, workers.Call{Op: "authorize", Args: map[string]any{
 		"handler": handler, "resource": event.Resource, "action": event.Action, "user": h.user, "handle": h.handle,
-		"value": jsonx.Merge(event.blankValue(), value),
+		"value": sent,
 	}}, func() []string { return secretsOfUser(h.user) })
 	if err != nil {
 		return nil, err
@@ -172,9 +176,10 @@ func (h handlers) decide(ctx context.Context, event Event, value jsonx.Object) (
 	if metadata := got.Value["metadata"]; !jsonx.IsNull(metadata) && metadata[0] != '{' {
 		return nil, fmt.Errorf("%w: for %s it made metadata something other than an object", errHandler, event)
 	}
-	for _, key := range []string{"metadata", "namespace", "payload"} {
-		if delete(value, key); got.Value[key] != nil {
-			value[key] = got.Value[key]
+	merger := editMerger{roundsNumbers: h.pool.RunsJavaScript()}
+	for key, left := range jsonx.Changes(sent, got.Value) {
+		if left = merger.merge(sent[key], left); !bytes.Equal(left, sent[key]) && (!jsonx.IsNull(left) || !jsonx.IsNull(sent[key])) {
+			value[key] = left
 		}
 	}
 	switch string(got.Result) {

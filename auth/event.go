@@ -9,6 +9,9 @@ type Event struct {
 
 func (e Event) String() string { return e.Resource + "." + e.Action }
 
+// Read is the event for reading the same kind of resource.
+func (e Event) Read() Event { return Event{e.Resource, "read"} }
+
 const (
 	assistants = "assistants"
 	threads    = "threads"

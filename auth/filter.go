@@ -83,6 +83,9 @@ func (t Term) and(other Term) (both Term, possible bool) {
 	return both, true
 }
 
+// Admits reports whether a resource with this metadata passes.
+func (f Filter) Admits(metadata jsonx.Object) bool { return f.admits(metadata) }
+
 func (f Filter) admits(document jsonx.Object) bool {
 	return f == nil || slices.ContainsFunc(f, func(term Term) bool {
 		for key, wanted := range term.Contains {

@@ -2,9 +2,11 @@
 
 import json
 import subprocess
+import time
 import uuid
 
 import httpx
+import jwt
 import pytest
 from langgraph_sdk import get_sync_client
 
@@ -128,13 +130,51 @@ def test_an_idempotency_key_gives_nothing_of_a_thread_that_changed_hands(alice, 
 
 
 def test_runs_have_their_users_store(alice, bob):
-    posing = {"configurable": {"user_id": "alice", "langgraph_auth_user_id": "alice", "langgraph_auth_user": {}}}
-    assert do(bob, "whoami", config=posing) == ["bob", [], True, "alice", "bob"]
+    posing = {"configurable": {"langgraph_auth_user_id": "alice", "langgraph_auth_user": {}}}
+    assert do(bob, "whoami", config=posing) == ["bob", [], True, "bob", "bob"]
     do(alice, "remember", "hers")
     do(bob, "remember", "his", config=posing)
     assert alice.store.get_item(["memories"], "note")["value"] == {"text": "hers"}
     assert [["memories"], {"text": "his"}] in do(bob, "recall")["items"]
     assert "hers" not in json.dumps(do(bob, "recall", config=posing))
+
+
+NAMING_ALICE = [
+    {"config": {"configurable": {"user_id": "alice"}}},
+    {"config": {"user_id": "alice"}},
+    {"context": {"user_id": "alice"}},
+    {"context": {"user_id": ["alice"]}},
+]
+
+
+@pytest.mark.parametrize("settings", NAMING_ALICE)
+def test_a_user_cannot_name_another_as_user_id(server, settings):
+    run, yearly = {"assistant_id": "agent", "input": {}}, {"schedule": "0 0 1 1 *"}
+    with http_as(server, bearer("bob")) as http:
+        thread = ok(http.post("/threads"))["thread_id"]
+        assistant = ok(http.post("/assistants", json={"graph_id": "agent"}))["assistant_id"]
+        cron = ok(http.post("/runs/crons", json=run | yearly))["cron_id"]
+        for route, body in [
+            ("POST /runs/wait", run | settings),
+            (f"POST /threads/{thread}/runs", run | settings),
+            ("POST /runs/batch", [run | settings]),
+            ("POST /runs/crons", run | yearly | settings),
+            (f"PATCH /runs/crons/{cron}", settings),
+            ("POST /assistants", {"graph_id": "agent"} | settings),
+            (f"PATCH /assistants/{assistant}", settings),
+        ]:
+            answer = http.request(*route.split(), json=body)
+            assert (answer.status_code, "cairn:act-as" in answer.text) == (403, True), route
+        command = {"id": 1, "method": "run.start", "params": run | settings}
+        assert "cairn:act-as" in http.post(f"/threads/{thread}/commands", json=command).text
+        assert ok(http.get(f"/threads/{thread}/runs")) == []
+
+
+def test_who_may_name_a_user_id(server, bob, root):
+    claims = {"sub": "backend", "exp": time.time() + 3600, "permissions": ["cairn:act-as"]}
+    backend = sdk_as(server, {"Authorization": "Bearer " + jwt.encode(claims, SECRET)})
+    assert [do(client, "whoami", **NAMING_ALICE[0])[3] for client in (root, backend)] == ["alice", "alice"]
+    assert do(bob, "whoami", context={"user_id": "bob"})[3] == "bob"
 
 
 def test_a_store_stays_its_users_in_the_background_and_in_a_factory(alice, bob):

@@ -12,6 +12,8 @@ from small_project import write_project
 RUN = {"assistant_id": "agent", "input": {}}
 YEARLY = {"schedule": "0 0 1 1 *"}
 ITEM = {"namespace": ["a", "b"], "key": "k"}
+# Marks a read that is raised for its filter. Refusing it hides the resource: see test_hidden_threads.py.
+STANDS_IN = {"stands in": True}
 
 
 class User:
@@ -106,16 +108,23 @@ def test_every_event_and_its_value(user):
             {"threads.create": {"thread_id": f"UUID:{new}", "if_exists": "raise"} | m},
         ),
         (f"GET /threads/{thread.upper()}", None, {"threads.read": t}),
-        (f"PATCH /threads/{thread}", m, {"threads.update": t | m}),
+        (f"PATCH /threads/{thread}", m, {"threads.update": t | m, "threads.read": t | STANDS_IN}),
         (f"POST /threads/{thread}/copy", None, {"threads.read": t, "threads.create": {"if_exists": "raise"}}),
         (
             "POST /threads/search",
             {"ids": [thread]},
-            {"threads.search": {"ids": [t["thread_id"]], "status": None, "values": {}} | page},
+            {
+                "threads.search": {"ids": [t["thread_id"]], "status": None, "values": {}} | page,
+                "threads.read": {} | STANDS_IN,
+            },
         ),
-        (f"GET /threads/{thread}/runs", None, {"threads.search": t}),
+        (f"GET /threads/{thread}/runs", None, {"threads.search": t, "threads.read": t | STANDS_IN}),
         (f"GET /threads/{thread}/runs/{run}", None, {"threads.read": t | r}),
-        (f"POST /threads/{thread}/runs/{run}/cancel?wait=1", None, {"threads.update": t | {"action": "interrupt"}}),
+        (
+            f"POST /threads/{thread}/runs/{run}/cancel?wait=1",
+            None,
+            {"threads.update": t | {"action": "interrupt"}, "threads.read": t | STANDS_IN},
+        ),
         (f"DELETE /threads/{thread}/runs/{run}", None, {"threads.delete": t | r}),
         (
             "POST /runs/wait",
@@ -125,12 +134,12 @@ def test_every_event_and_its_value(user):
         (
             f"POST /threads/{thread}/runs/wait",
             {"assistant_id": assistant, "input": {}},
-            {"threads.create_run": t | a, "assistants.read": a},
+            {"threads.create_run": t | a, "assistants.read": a, "threads.read": t | STANDS_IN},
         ),
         (
             f"POST /threads/{uuid.uuid4()}/runs/wait",
             RUN | {"if_not_exists": "create"},
-            {"threads.create_run": {}, "threads.create": {}},
+            {"threads.create_run": {}, "threads.create": {}, "threads.read": {} | STANDS_IN},
         ),
         (
             "POST /assistants",
@@ -138,8 +147,12 @@ def test_every_event_and_its_value(user):
             {"assistants.create": {"graph_id": "agent", "name": "n", "config": {}}},
         ),
         (f"GET /assistants/{assistant}/schemas", None, {"assistants.read": a}),
-        (f"PATCH /assistants/{assistant}", m, {"assistants.update": a | m}),
-        (f"POST /assistants/{assistant}/latest", {"version": 1}, {"assistants.update": a | {"version": 1}}),
+        (f"PATCH /assistants/{assistant}", m, {"assistants.update": a | m, "assistants.read": a | STANDS_IN}),
+        (
+            f"POST /assistants/{assistant}/latest",
+            {"version": 1},
+            {"assistants.update": a | {"version": 1}, "assistants.read": a | STANDS_IN},
+        ),
         ("POST /assistants/count", {"graph_id": "agent"}, {"assistants.search": {"graph_id": "agent"}}),
         (f"DELETE /assistants/{assistant}?delete_threads=false", None, {"assistants.delete": a}),
         (
@@ -147,13 +160,17 @@ def test_every_event_and_its_value(user):
             {"assistant_id": "agent", "end_time": "2099-01-01T00:00:00Z"} | YEARLY,
             {
                 "crons.create": t | YEARLY | {"user_id": "ada", "end_time": "datetime:2099-01-01 00:00:00+00:00"},
-                "threads.read": t,
                 "threads.create_run": t,
+                "threads.read": t | STANDS_IN,
             },
         ),
         (f"GET /runs/crons/{cron}", None, {"crons.read": c}),
-        (f"PATCH /runs/crons/{cron}", YEARLY, {"crons.update": c | YEARLY}),
-        (f"PATCH /runs/crons/{cron}", {"input": {}}, {"crons.update": c, "threads.create_run": {}}),
+        (f"PATCH /runs/crons/{cron}", YEARLY, {"crons.update": c | YEARLY, "crons.read": c | STANDS_IN}),
+        (
+            f"PATCH /runs/crons/{cron}",
+            {"input": {}},
+            {"crons.update": c, "crons.read": c | STANDS_IN, "threads.create_run": {}},
+        ),
         ("POST /runs/crons/search", {"thread_id": thread}, {"crons.search": t | page}),
         (f"DELETE /runs/crons/{cron}", None, {"crons.delete": c}),
         (
@@ -172,8 +189,9 @@ def test_every_event_and_its_value(user):
         ("POST /threads/prune", {"thread_ids": [new]}, {"threads.delete": {"thread_id": f"UUID:{new}"}}),
         (f"DELETE /threads/{thread}", None, {"threads.delete": t}),
     ]:
-        for event in expected:
-            assert user(route, body, **{event: {"return": False}}).status_code == 403, (route, event)
+        for event, value in expected.items():
+            if not value.pop("stands in", False):
+                assert user(route, body, **{event: {"return": False}}).status_code == 403, (route, event)
         ok(user(route, body))
         asked = user.asked[1:]
         assert [entry["event"] for entry in asked] == list(expected), route
@@ -403,7 +421,7 @@ def test_cache(user):
         return [entry["event"] for entry in user.asked].count("authenticate") == 1
 
     assert [authenticates(session) for session in "aabab"] == [True, False, True, False, False]
-    assert [entry["event"] for entry in user.asked] == ["threads.search"]
+    assert [entry["event"] for entry in user.asked] == ["threads.search", "threads.read"]
     assert [authenticates(session) for session in "ca"] == [True, True], "max_size is 2"
     assert [authenticates(""), authenticates("")] == [True, True]
     assert [authenticates("refused", ""), authenticates("refused", "")] == [True, True]

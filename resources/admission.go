@@ -6,6 +6,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -21,6 +22,17 @@ func (n NewRun) CallerOr(caller auth.Caller) auth.Caller {
 		return *n.Caller
 	}
 	return caller
+}
+
+// checkUserID also looks at an assistant that the user may have made. Only admins change a default one.
+func (n NewRun) checkUserID(actor auth.Actor, assistant Assistant) error {
+	if err := actor.CheckUserID(n.Config, n.Context); err != nil || assistant.ID == DefaultAssistantID(assistant.GraphID) {
+		return err
+	}
+	if err := actor.CheckUserID(assistant.Config, assistant.Context); err != nil {
+		return fault.New(fault.Forbidden, "assistant %s: %w", assistant.ID, err)
+	}
+	return nil
 }
 
 func idOrNew(id uuid.UUID) uuid.UUID {

@@ -60,12 +60,16 @@ func (i *Idempotency) claim(ctx context.Context, tx db.Querier, thread uuid.UUID
 	return nil, nil
 }
 
-// KeyIsUsed reports whether a request with the key has made something.
-func (r *Runs) KeyIsUsed(ctx context.Context, once *Idempotency) (bool, error) {
+// ThreadOfKey returns the thread that a request with the key has made or run on, or uuid.Nil if there was no such request.
+func (r *Runs) ThreadOfKey(ctx context.Context, once *Idempotency) (uuid.UUID, error) {
 	if once == nil {
-		return false, nil
+		return uuid.Nil, nil
 	}
-	return db.One(ctx, r.db, pgx.RowTo[bool], `SELECT EXISTS (SELECT FROM cairn.idempotency_keys WHERE key = $1)`, once.key[:])
+	id, err := db.One(ctx, r.db, pgx.RowTo[uuid.UUID], `SELECT thread_id FROM cairn.idempotency_keys WHERE key = $1`, once.key[:])
+	if errors.Is(err, pgx.ErrNoRows) {
+		return uuid.Nil, nil
+	}
+	return id, err
 }
 
 // pointAt makes the key stand for a run that already existed.

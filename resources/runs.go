@@ -144,7 +144,7 @@ func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, er
 	query := `SELECT ` + runColumns + ` FROM cairn.runs r WHERE thread_id = $1 ORDER BY created_at DESC LIMIT 1`
 	last, err := db.One(ctx, r.db, scanRun, query, thread.ID)
 	if err == nil && last.Kwargs.Configurable().Text("graph_id") == thread.GraphID() {
-		return last.Kwargs.FromHead(), nil
+		return withOwnUserID(last.Kwargs.FromHead(), auth.ActorOf(ctx)), nil
 	}
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, err
@@ -155,7 +155,16 @@ func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, er
 	}
 	config := assistant.GraphConfig()
 	config["configurable"] = jsonx.Merge(jsonx.AsObject(config["configurable"]), jsonx.Object{"thread_id": jsonx.Encode(thread.ID)}).JSON()
-	return config, nil
+	return withOwnUserID(config, auth.ActorOf(ctx)), nil
+}
+
+// withOwnUserID is for a stored config, which may be a former owner's or have come with an archive.
+func withOwnUserID(config jsonx.Object, actor auth.Actor) jsonx.Object {
+	if actor.CheckUserID(config, nil) == nil {
+		return config
+	}
+	configurable := jsonx.Merge(jsonx.AsObject(config["configurable"]), jsonx.Object{"user_id": jsonx.Encode(actor.Owner)})
+	return jsonx.Merge(config, jsonx.Object{"configurable": configurable.JSON()})
 }
 
 // StillActive returns those of the runs that have yet to end.

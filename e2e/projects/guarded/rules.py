@@ -1,0 +1,44 @@
+"""Everything is its maker's, unless the request's x-rules header says otherwise for an event.
+
+A rule has `return` for the handler's result, `set` for edits by dotted path, and `status` for a refusal.
+A user whose name is a file in GATES has been revoked.
+"""
+
+import json
+import os
+from pathlib import Path
+
+from langgraph_sdk import Auth
+
+auth = Auth()
+
+
+@auth.authenticate
+def authenticate(authorization, headers):
+    token = (authorization or "").removeprefix("Bearer ")
+    if not token or (Path(os.environ["GATES"]) / token).exists():
+        raise Auth.exceptions.HTTPException(detail="the token is not valid")
+    name = token.partition("-")[0]
+    rules = json.loads(headers.get(b"x-rules", b"{}"))
+    return {"identity": name, "permissions": ["cairn:admin"] * (name == "root"), "rules": rules, "key": f"vault-{name}"}
+
+
+@auth.on
+async def decide(ctx, value):
+    if ctx.user.identity == "root":
+        return True
+    rule, mine = ctx.user.rules.get(f"{ctx.resource}.{ctx.action}", {}), {"owner": ctx.user.identity}
+    if "status" in rule:
+        raise Auth.exceptions.HTTPException(rule["status"], "the handler says no")
+    if ctx.action.startswith("create"):
+        value["metadata"].update(mine)
+    for path, new in rule.get("set", {}).items():
+        *parents, last = path.split(".")
+        place = value
+        for parent in parents:
+            place = place[parent]
+        if new is None:
+            place.pop(last, None)
+        else:
+            place[last] = new
+    return rule.get("return", mine)
