@@ -13,6 +13,9 @@ import (
 // scanPage is how many items are fetched at a time to find those that a filter admits.
 const scanPage = 500
 
+// refreshBatch is how many items have their TTL restarted at a time. That reads their values.
+const refreshBatch = 20
+
 // handledStore puts each operation to the project's handlers.
 type handledStore struct {
 	all      store.Store
@@ -112,7 +115,7 @@ func (s handledStore) authorize(ctx context.Context, asked store.Op) (store.Op, 
 	if err != nil {
 		return asked, nil, err
 	}
-	op := store.Op{Kind: asked.Kind, IfMatch: asked.IfMatch, IfNoneMatch: asked.IfNoneMatch}
+	op := store.Op{Kind: asked.Kind, IfMatch: asked.IfMatch, IfNoneMatch: asked.IfNoneMatch, DeferValues: asked.DeferValues}
 	var prefix, suffix []string
 	err = readMembers(event, value, map[store.Kind]map[string]any{
 		store.Get:    {"namespace": &op.Namespace, "key": &op.Key, "refresh_ttl": &op.RefreshTTL},
@@ -163,13 +166,16 @@ func (s handledStore) scan(ctx context.Context, search store.Op, filter Filter, 
 	search.Filter, search.RefreshTTL, search.Limit = narrowed(search.Filter, filter), new(false), new(scanPage)
 	for search.Offset = 0; ; search.Offset += scanPage {
 		page, err := s.do(ctx, search)
-		for _, hit := range page.Items {
-			if filter.admitsItem(hit.Item) && !visit(hit) {
-				return nil
+		if err != nil {
+			return err
+		}
+		for hit, err := range store.WithValues(ctx, page.Items) {
+			if err != nil || filter.admitsItem(hit.Item) && !visit(hit.Unloaded(filter.admitsItem)) {
+				return err
 			}
 		}
-		if err != nil || len(page.Items) < scanPage {
-			return err
+		if len(page.Items) < scanPage {
+			return nil
 		}
 	}
 }
@@ -201,16 +207,21 @@ func (s handledStore) search(ctx context.Context, op store.Op, filter Filter) (h
 		}
 		return len(hits) < op.PageSize()
 	})
-	if err == nil && len(hits) > 0 && (op.RefreshTTL == nil || *op.RefreshTTL) {
-		_, err = s.all.Batch(ctx, refreshes)
+	if err != nil || op.RefreshTTL != nil && !*op.RefreshTTL {
+		return hits, err
 	}
-	return hits, err
+	for some := range slices.Chunk(refreshes, refreshBatch) {
+		if _, err := s.all.Batch(ctx, some); err != nil {
+			return nil, err
+		}
+	}
+	return hits, nil
 }
 
 // listNamespaces lists those that hold an item which the filter admits.
 func (s handledStore) listNamespaces(ctx context.Context, op store.Op, filter Filter) (found [][]string, err error) {
 	seen := map[string]bool{}
-	err = s.scan(ctx, store.Op{Kind: store.Search, NamespacePrefix: op.FixedPrefix()}, filter, func(hit store.Hit) bool {
+	err = s.scan(ctx, store.Op{Kind: store.Search, NamespacePrefix: op.FixedPrefix(), DeferValues: true}, filter, func(hit store.Hit) bool {
 		if name := string(jsonx.Encode(hit.Namespace)); !seen[name] {
 			seen[name], found = true, append(found, hit.Namespace)
 		}
