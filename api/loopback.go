@@ -4,6 +4,11 @@ import (
 	"context"
 	"crypto/subtle"
 	"net/http"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/runner"
 )
 
 // The headers of an SDK client that the project's code made without a URL.
@@ -11,6 +16,20 @@ const (
 	loopbackHeader  = "X-Cairn-Loopback"
 	actingForHeader = "X-Cairn-Acting-For"
 )
+
+// parentRunHeader names the run whose code makes a request to the public port. It grants no access: it only lets
+// what the request creates or joins start without an ordinary slot, and only while that run is running.
+const parentRunHeader = "X-Cairn-Parent-Run"
+
+// withParentRun ignores a header that is not a run's id, as it does the id of a run that this deployment does not have.
+func withParentRun(r *http.Request) *http.Request {
+	header := r.Header.Get(parentRunHeader)
+	if header == "" {
+		return r
+	}
+	run, _ := uuid.Parse(header)
+	return r.WithContext(runner.WithParent(r.Context(), run))
+}
 
 type loopbackKey struct{}
 
@@ -29,6 +48,7 @@ func (s *Server) Loopback(token string) http.Handler {
 			writeDetail(w, http.StatusForbidden, "this port is for the server's own workers")
 			return
 		}
-		routes.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), loopbackKey{}, true)))
+		ctx := runner.WithParent(r.Context(), auth.RunOf(r.Header.Get(actingForHeader)))
+		routes.ServeHTTP(w, r.WithContext(context.WithValue(ctx, loopbackKey{}, true)))
 	})
 }

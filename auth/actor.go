@@ -5,6 +5,8 @@ import (
 	"encoding/base64"
 	"encoding/json"
 
+	"github.com/google/uuid"
+
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -25,6 +27,8 @@ type Actor struct {
 	// Threads is what the user could read when they asked for the work. The thread may have changed
 	// hands by the time that a cron fires or a webhook is sent, and no handler is asked then.
 	Threads Filter `json:"threads,omitzero"`
+	// RunID is set while a run executes. It is not stored, and reaches the worker in the ticket.
+	RunID uuid.UUID `json:"-"`
 }
 
 // Named is a user of whom only the identity is known.
@@ -105,17 +109,29 @@ func (a Actor) Public() Actor {
 // It needs no signature: only workers are asked for one, and they run the operator's own code.
 func (a Actor) Ticket() string {
 	a.Headers, a.Threads = nil, nil
-	return base64.RawURLEncoding.EncodeToString(jsonx.Encode(a))
+	return base64.RawURLEncoding.EncodeToString(jsonx.Encode(ticketContent{a, a.RunID}))
 }
+
+type ticketContent struct {
+	Actor
+	Run uuid.UUID `json:"run,omitzero"`
+}
+
+// readTicket returns the zero content for what is not a ticket.
+func readTicket(ticket string) (content ticketContent) {
+	if raw, err := base64.RawURLEncoding.DecodeString(ticket); err != nil || json.Unmarshal(raw, &content) != nil {
+		return ticketContent{}
+	}
+	return content
+}
+
+// RunOf returns the run whose code holds the ticket, or uuid.Nil.
+func RunOf(ticket string) uuid.UUID { return readTicket(ticket).Run }
 
 // Redeem returns whom a worker acts for. guard is nil without auth.
 func Redeem(guard Guard, ticket string) (Caller, error) {
 	if guard == nil {
 		return Caller{}, nil
 	}
-	var actor Actor
-	if raw, err := base64.RawURLEncoding.DecodeString(ticket); err != nil || json.Unmarshal(raw, &actor) != nil {
-		actor = Actor{}
-	}
-	return guard.actingAs(actor)
+	return guard.actingAs(readTicket(ticket).Actor)
 }

@@ -109,7 +109,7 @@ func New(database *db.DB, notices *db.Notices, assistants *resources.Assistants,
 func (c *Crons) Create(ctx context.Context, caller auth.Caller, threadID uuid.UUID, request Request) (created Cron, err error) {
 	assistant, err := c.assistants.Get(ctx, caller, request.AssistantID)
 	if err == nil {
-		err = c.assistants.RequireGraph(assistant.GraphID)
+		err = c.assistants.RequireDeployedGraph(assistant.GraphID)
 	}
 	if err != nil {
 		return Cron{}, err

@@ -192,14 +192,16 @@ func TestACronOutlivesItsGraphButNotItsAssistant(t *testing.T) {
 	f.must(f.assistants.SetGraphs(t.Context(), []resources.Graph{{ID: "other"}}))
 	f.makeDue(time.Second)
 	f.fireAll()
-	f.wantSkip(ofDefault, "not found")
-	f.wantSkip(ofCustom, `graph "agent" not found`)
+	f.wantRuns(ofDefault, 0)
+	f.wantRuns(ofCustom, 0)
+	if pause, err := f.fireDue(t.Context()); err != nil || pause == lockedPause {
+		t.Errorf("pause = %v, %v; a tick that is left to others must not be polled for", pause, err)
+	}
 
 	f.must(f.assistants.SetGraphs(t.Context(), []resources.Graph{{ID: "agent"}}))
 	_, err = f.assistants.Delete(t.Context(), anyone, assistant.ID.String())
 	f.must(err)
-	f.makeDue(time.Second)
-	f.fireAll()
+	f.fireAll() // the tick is still due
 	f.wantRuns(ofDefault, 1)
 	if _, err := f.Get(t.Context(), anyone, ofCustom.ID); !fault.Is(err, fault.NotFound) {
 		t.Errorf("the deleted assistant's cron: error = %v", err)

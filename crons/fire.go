@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/resources"
 )
 
@@ -51,16 +52,20 @@ type dueCron struct {
 	ThreadID *uuid.UUID
 }
 
+// hasGraph leaves a tick due for a replica that has the cron's graph. $1 is this replica's graphs.
+const hasGraph = `NOT EXISTS (SELECT FROM cairn.assistants a WHERE a.assistant_id = crons.assistant_id AND a.graph_id <> ALL($1))`
+
 // fireDue tries each due cron once, whatever becomes of the others, and returns how long to wait.
 func (c *Crons) fireDue(ctx context.Context) (time.Duration, error) {
-	const query = `SELECT cron_id, thread_id FROM cairn.crons WHERE next_run_date <= now() ORDER BY next_run_date`
-	due, err := db.All(ctx, c.db, pgx.RowToStructByPos[dueCron], query)
+	const query = `SELECT cron_id, thread_id FROM cairn.crons WHERE next_run_date <= now() AND ` + hasGraph + ` ORDER BY next_run_date`
+	graphs := c.assistants.LocalGraphs()
+	due, err := db.All(ctx, c.db, pgx.RowToStructByPos[dueCron], query, graphs)
 	if err != nil {
 		return 0, err
 	}
 	var failure error
 	for _, cron := range due {
-		if err := c.fire(ctx, cron); ctx.Err() != nil || db.Transient(err) {
+		if err := panics.Catch("fire a cron", func() error { return c.fire(ctx, cron) }); ctx.Err() != nil || db.Transient(err) {
 			return 0, err
 		} else if err != nil {
 			failure = fmt.Errorf("cron %s: %w", cron.ID, err)
@@ -69,8 +74,9 @@ func (c *Crons) fireDue(ctx context.Context) (time.Duration, error) {
 	if failure != nil {
 		return 0, failure
 	}
-	const untilNext = `SELECT least(min(next_run_date) - now(), $1::interval) FROM cairn.crons`
-	pause, err := db.One(ctx, c.db, pgx.RowTo[time.Duration], untilNext, c.notices.PollInterval())
+	const untilNext = `
+		SELECT least((SELECT next_run_date FROM cairn.crons WHERE next_run_date IS NOT NULL AND ` + hasGraph + ` ORDER BY 1 LIMIT 1) - now(), $2::interval)`
+	pause, err := db.One(ctx, c.db, pgx.RowTo[time.Duration], untilNext, graphs, c.notices.PollInterval())
 	if pause <= 0 {
 		pause = lockedPause
 	}

@@ -63,7 +63,7 @@ func (p *AssistantPatch) applyTo(a Assistant) Assistant {
 // Update makes a new version, numbered after the highest so far.
 func (a *Assistants) Update(ctx context.Context, caller auth.Caller, id string, patch AssistantPatch) (updated Assistant, err error) {
 	if patch.GraphID != nil {
-		if err := a.RequireGraph(*patch.GraphID); err != nil {
+		if err := a.RequireDeployedGraph(*patch.GraphID); err != nil {
 			return updated, err
 		}
 	}

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -61,20 +59,24 @@ type Graph struct {
 
 // Assistants keeps assistants and their versions.
 type Assistants struct {
-	db     *db.DB
-	graphs atomic.Pointer[[]string]
+	db *db.DB
+	// graphs are this replica's, and remoteGraphs those that other replicas execute.
+	graphs, remoteGraphs atomic.Pointer[[]string]
 }
 
 // NewAssistants returns assistants that know no graph until SetGraphs.
 func NewAssistants(database *db.DB) *Assistants {
 	a := &Assistants{db: database}
 	a.graphs.Store(&[]string{})
+	a.remoteGraphs.Store(&[]string{})
 	return a
 }
 
-// SetGraphs gives each graph its default assistant, and removes those of graphs that are gone.
+// SetGraphs says which graphs this replica has, and gives each its default assistant.
+// Those of other graphs stay: another replica may have the graph, or a later deploy bring it back.
 func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
-	var ids, names, descriptions []string
+	ids := []string{}
+	var names, descriptions []string
 	var assistantIDs []uuid.UUID
 	for _, graph := range graphs {
 		ids, assistantIDs = append(ids, graph.ID), append(assistantIDs, DefaultAssistantID(graph.ID))
@@ -82,9 +84,7 @@ func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
 	}
 	// A default that somebody has edited keeps the name they gave it.
 	const query = `
-		WITH gone AS (
-			DELETE FROM cairn.assistants WHERE is_default AND assistant_id <> ALL($1)
-		), written AS (
+		WITH written AS (
 			INSERT INTO cairn.assistants AS a (assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index, is_default)
 			SELECT id, 1, graph_id, name, nullif(description, ''), '{}', '{}', '{"created_by":"system"}', '{"created_by":"system"}', true
 			FROM unnest($1::uuid[], $2::text[], $3::text[], $4::text[]) g (id, graph_id, name, description) ORDER BY id
@@ -113,17 +113,9 @@ func DefaultAssistantID(graphID string) uuid.UUID {
 	return uuid.NewSHA1(graphNamespace, []byte(graphID))
 }
 
-// RequireGraph fails unless langgraph.json has the graph.
-func (a *Assistants) RequireGraph(id string) error {
-	if graphs := *a.graphs.Load(); !slices.Contains(graphs, id) {
-		return fault.New(fault.NotFound, "graph %q not found; the graphs are: %s", id, strings.Join(graphs, ", "))
-	}
-	return nil
-}
-
 // Resolve turns an assistant's id, or a graph's, into the former.
 func (a *Assistants) Resolve(id string) (uuid.UUID, error) {
-	unknown := a.RequireGraph(id)
+	unknown := a.RequireDeployedGraph(id)
 	if unknown == nil {
 		return DefaultAssistantID(id), nil
 	}
@@ -173,7 +165,7 @@ func (n *NewAssistant) Check() error { return checkConfig(n.Config) }
 
 // Create makes an assistant and its first version.
 func (a *Assistants) Create(ctx context.Context, caller auth.Caller, request NewAssistant) (created Assistant, err error) {
-	if err := a.RequireGraph(request.GraphID); err != nil {
+	if err := a.RequireDeployedGraph(request.GraphID); err != nil {
 		return created, err
 	}
 	id := uuid.New()
@@ -227,8 +219,9 @@ type AssistantSearch struct {
 	Select    []string `json:"select" enums:"assistant_id,graph_id,name,description,version,config,context,metadata,created_at,updated_at"`
 }
 
-func (f AssistantFilter) conditions(caller auth.Caller) *listing.Conditions {
-	c := listing.VisibleTo(caller.Assistants).WithMetadata(f.Metadata)
+// conditions hides the default assistants of graphs that no replica has, because clients take those for the list of graphs.
+func (f AssistantFilter) conditions(caller auth.Caller, graphs []string) *listing.Conditions {
+	c := listing.VisibleTo(caller.Assistants).WithMetadata(f.Metadata).And("(NOT is_default OR graph_id = ANY(?))", graphs)
 	if f.GraphID != "" {
 		c.And("graph_id = ?", jsonx.CleanText(f.GraphID))
 	}
@@ -240,7 +233,7 @@ func (f AssistantFilter) conditions(caller auth.Caller) *listing.Conditions {
 
 // Search returns a page, and whether another follows.
 func (a *Assistants) Search(ctx context.Context, caller auth.Caller, search AssistantSearch) ([]Assistant, bool, error) {
-	rest, args := search.conditions(caller).Paged(search.Page, search.SortOrder, search.SortBy, "assistant_id")
+	rest, args := search.conditions(caller, a.DeployedGraphs()).Paged(search.Page, search.SortOrder, search.SortBy, "assistant_id")
 	found, err := db.All(ctx, a.db, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+rest, args...)
 	found, more := listing.Cut(found, search.Page)
 	return found, more, err
@@ -248,5 +241,5 @@ func (a *Assistants) Search(ctx context.Context, caller auth.Caller, search Assi
 
 // Count counts what Search would page through.
 func (a *Assistants) Count(ctx context.Context, caller auth.Caller, filter AssistantFilter) (int, error) {
-	return filter.conditions(caller).Count(ctx, a.db, "cairn.assistants")
+	return filter.conditions(caller, a.DeployedGraphs()).Count(ctx, a.db, "cairn.assistants")
 }

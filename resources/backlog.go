@@ -22,12 +22,14 @@ type Backlog struct {
 	OldestSeconds float64 `json:"oldest_seconds"`
 }
 
+// waitingSince is when a due run began to wait. One that has returned to the queue has waited since then, not since it was first due.
+const waitingSince = `greatest(due_at, updated_at)`
+
 // Backlog counts the active runs.
 func (r *Runs) Backlog(ctx context.Context) (Backlog, error) {
-	// A run that has returned to the queue has waited since then, not since it was first due.
 	const query = `
 		SELECT count(*) FILTER (WHERE due), count(*) FILTER (WHERE status = 'pending' AND NOT due), count(*) FILTER (WHERE status = 'running'),
-			coalesce(extract(epoch FROM now() - min(greatest(due_at, updated_at)) FILTER (WHERE due)), 0)::float8
+			coalesce(extract(epoch FROM now() - min(` + waitingSince + `) FILTER (WHERE due)), 0)::float8
 		FROM (SELECT status, due_at, updated_at, status = 'pending' AND due_at <= now() AS due FROM cairn.runs WHERE ` + isActive + `) active`
 	return db.One(ctx, r.db, pgx.RowToStructByPos[Backlog], query)
 }

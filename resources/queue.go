@@ -37,6 +37,10 @@ type Job struct {
 	Shared bool
 	// Unreadable is set if the run's kwargs do not decrypt.
 	Unreadable error
+	// SwitchesGraph says that the thread's metadata names another graph or assistant than the run's.
+	SwitchesGraph bool
+	// Depth is 0 unless the run is a child of another.
+	Depth int
 }
 
 // Queue hands out this replica's claims, and takes them back.
@@ -60,8 +64,26 @@ func isSharedBeyond(replica string) string {
 
 var isShared = isSharedBeyond("$1")
 
-// ClaimRuns claims up to limit runs: of each free thread the one that is due first.
-func (q *Queue) ClaimRuns(ctx context.Context, limit int) ([]Job, error) {
+// ClaimRequest says which runs a replica can take.
+type ClaimRequest struct {
+	Limit int
+	// Graphs are the replica's own, and RemoteGraphs those that other replicas execute.
+	Graphs, RemoteGraphs []string
+	// Depth, if above 0, takes only what stands between a running run and its children of that depth:
+	// those children, and the runs that are ahead of them on their threads.
+	Depth int
+	// Parents, if not nil, narrows Depth to the children of these runs.
+	Parents []uuid.UUID
+}
+
+// ClaimRuns claims runs: of each free thread the one that is due first.
+func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, error) {
+	args := []any{q.replica, request.Limit, q.lease, q.db.Keys().IDs(), request.Graphs, request.RemoteGraphs, request.Depth}
+	awaited := ""
+	if request.Depth > 0 {
+		awaited = `AND r.thread_id IN (SELECT c.thread_id ` + awaitedChildren + ` AND c.depth = $7 AND coalesce(c.parent_ids && $8::uuid[], true))`
+		args = append(args, request.Parents)
+	}
 	query := `
 		WITH next AS (
 			SELECT r.run_id, t.thread_id, t.run_epoch
@@ -71,29 +93,36 @@ func (q *Queue) ClaimRuns(ctx context.Context, limit int) ([]Job, error) {
 					AND (o.status = 'running' OR (o.due_at, o.run_id) < (r.due_at, r.run_id)))
 				-- A replica that lacks a key leaves the runs to those that have it.
 				AND NOT EXISTS (SELECT FROM cairn.encryption_keys WHERE key_id <> ALL($4))
+				-- The same goes for a graph. But somebody has to end a cancelled run whose graph no replica has.
+				AND coalesce(` + runGraph + ` = ANY($5) OR r.cancel_action IS NOT NULL AND ` + runGraph + ` <> ALL($6), true)
+				` + awaited + `
 			ORDER BY r.due_at, r.run_id LIMIT $2 FOR UPDATE OF t, r SKIP LOCKED
 		), t AS (
 			UPDATE cairn.threads t SET epoch = epoch + 1, run_epoch = epoch + 1, lease_until = now() + $3::interval
 			FROM next WHERE t.thread_id = next.thread_id
-			RETURNING t.thread_id, t.storage_key, t.epoch, t.state, next.run_epoch AS previous_epoch, next.run_id
+			RETURNING t.thread_id, t.storage_key, t.epoch, t.state, t.metadata_index, next.run_epoch AS previous_epoch, next.run_id
 		)
-		UPDATE cairn.runs r SET status = 'running', attempt = attempt + 1, started_at = coalesce(started_at, now()), updated_at = now()
+		UPDATE cairn.runs r SET status = 'running', attempt = attempt + 1, started_at = coalesce(started_at, now()), updated_at = now(),
+			depth = greatest(depth, $7)
 		FROM t WHERE r.run_id = t.run_id
-		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + runColumns + `, t.previous_epoch, NULL AS unreadable, ` + isShared
+		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + runColumns + `, t.previous_epoch, NULL AS unreadable, ` + isShared + `,
+			NOT t.metadata_index @> jsonb_build_object('graph_id', ` + runGraph + `, 'assistant_id', r.assistant_id), r.depth`
 	type row struct {
 		Claim
 		Run
 		PreviousEpoch int64
 		Unreadable    error
 		Shared        bool
+		SwitchesGraph bool
+		Depth         int
 	}
-	rows, err := q.db.Query(ctx, query, q.replica, limit, q.lease, q.db.Keys().IDs())
+	rows, err := q.db.Query(ctx, query, args...)
 	if err != nil {
 		return nil, fmt.Errorf("claim runs: %w", err)
 	}
 	return pgx.CollectRows(rows, func(scanned pgx.CollectableRow) (Job, error) {
 		r, err := pgx.RowToStructByPos[row](scanned)
-		return Job{r.Claim, r.Run, r.PreviousEpoch, r.Shared, r.Unreadable}, err
+		return Job{r.Claim, r.Run, r.PreviousEpoch, r.Shared, r.Unreadable, r.SwitchesGraph, r.Depth}, err
 	})
 }
 

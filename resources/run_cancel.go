@@ -62,6 +62,11 @@ func statusAtRest(resting string) string {
 
 // cancelRuns needs the thread's lock.
 func cancelRuns(ctx context.Context, tx db.Querier, threadID uuid.UUID, c Cancellation) ([]Run, error) {
+	if c.Action == CancelRollback {
+		if err := restoreGraphOfUnstarted(ctx, tx, threadID, c); err != nil {
+			return nil, err
+		}
+	}
 	const query = `
 		WITH removed AS (
 			DELETE FROM cairn.runs r WHERE thread_id = $1 AND ` + selects + ` AND attempt = 0 AND $5 = 'rollback' RETURNING ` + runColumns + `

@@ -30,6 +30,8 @@ type NewRun struct {
 	ThreadTTL *TTLRequest
 	// CronID is set for a run that a cron makes.
 	CronID uuid.UUID
+	// Parent is the run whose code asks for this one, if any.
+	Parent uuid.UUID
 	// Protocol says that a command of the thread protocol makes the run.
 	Protocol bool
 	// Head goes with IfCheckpointID. It is nil if the thread was claimed when its head was to be read.
@@ -52,6 +54,7 @@ type Created struct {
 	Result json.RawMessage
 
 	cancelled bool
+	lineage   lineage
 }
 
 // Create makes all of the runs or none.
@@ -100,16 +103,21 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 	}
 	assistant, err := r.assistants.get(ctx, tx, caller, request.AssistantID, "")
 	if err == nil {
-		err = r.assistants.RequireGraph(assistant.GraphID)
+		err = r.assistants.RequireDeployedGraph(assistant.GraphID)
 	}
 	if err != nil {
 		return Created{}, err
 	}
+	request.Claim = request.Claim && r.assistants.HasGraph(assistant.GraphID)
 	thread, err := threadForRun(ctx, tx, caller, run.ThreadID, request, assistant)
 	if err != nil {
 		return Created{}, err
 	}
 	created, err := r.prepare(ctx, tx, caller, request, run, assistant, thread)
+	if err == nil && created.cancelled {
+		// Rolling back the earlier runs may have changed the thread's graph.
+		thread, err = getThread(ctx, tx, auth.Caller{}, thread.ID, "")
+	}
 	if err == nil && !created.Repeated {
 		err = r.insert(ctx, tx, &created, assistant, thread, request, "")
 	}
@@ -124,7 +132,7 @@ func (n NewRun) claims(thread Thread) bool {
 	return n.Claim && n.AfterSeconds == 0 && !thread.Busy() && !thread.Claimed
 }
 
-// prepare does all that comes before a run's insertion. It uses tx only if the thread is busy.
+// prepare does all that comes before a run's insertion. It writes only if the thread is busy.
 func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, request NewRun, run Run, assistant Assistant, thread Thread) (_ Created, err error) {
 	if err := thread.RequireGraphState(); err != nil {
 		return Created{}, err
@@ -150,7 +158,8 @@ func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, r
 			return created, request.Once.pointAt(ctx, tx, created.Run.ID)
 		}
 	}
-	if request.Listen != nil {
+	created.lineage, err = lineageOf(ctx, tx, request.Parent, thread.ID)
+	if err == nil && request.Listen != nil {
 		err = request.Listen(thread.Key, run.ID)
 	}
 	return created, err
@@ -226,7 +235,10 @@ func applyStrategy(ctx context.Context, tx db.Querier, run Run) (Created, error)
 // insert needs the thread's lock, or else the version of its row. If that has changed it returns pgx.ErrNoRows.
 func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, assistant Assistant, thread Thread, request NewRun, version string) error {
 	run, claim := &created.Run, request.claims(thread)
-	thread.Metadata = jsonx.Merge(thread.Metadata, ownerMetadata(assistant))
+	var replacedGraph []byte
+	if claim || thread.GraphID() == "" {
+		thread.Metadata, replacedGraph = withGraph(thread.Metadata, ownerMetadata(assistant))
+	}
 	var listener *uuid.UUID
 	if request.Listen != nil {
 		listener = &r.queue.replica
@@ -242,17 +254,18 @@ func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, assi
 			RETURNING now, storage_key
 		), run AS (
 			INSERT INTO cairn.runs (run_id, thread_id, assistant_id, metadata, kwargs, multitask_strategy, listener,
-				due_at, created_at, updated_at, status, attempt, started_at)
+				due_at, created_at, updated_at, status, attempt, started_at, graph_id, replaced_graph, parent_ids, depth)
 			SELECT $1, $2, $3, $4, $5, $6, $7, now + $8::interval, now, now,
-				CASE WHEN $9 THEN 'running' ELSE 'pending' END, $9::int, CASE WHEN $9 THEN now END FROM thread
+				CASE WHEN $9 THEN 'running' ELSE 'pending' END, $9::int, CASE WHEN $9 THEN now END, $15, $16, $17, $18 FROM thread
 		)
 		SELECT now, (SELECT run_epoch FROM cairn.threads WHERE thread_id = $2),
 			EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)
 		FROM thread t`
-	job := Job{Claim: thread.Claim()}
+	job := Job{Claim: thread.Claim(), Depth: created.lineage.depth}
 	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), db.Secret(jsonx.Encode(run.Kwargs)),
 		run.MultitaskStrategy, listener, request.delay(), claim,
 		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), r.queue.lease, r.queue.replica, version,
+		assistant.GraphID, replacedGraph, created.lineage.parents, created.lineage.depth,
 	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)
 	run.UpdatedAt = run.CreatedAt
 	if claim {

@@ -37,11 +37,12 @@ func (r *Runs) createAtOnce(ctx context.Context, caller auth.Caller, request New
 		return Created{}, errNeedsLock
 	}
 	if err == nil {
-		err = r.assistants.RequireGraph(found.Assistant.GraphID)
+		err = r.assistants.RequireDeployedGraph(found.Assistant.GraphID)
 	}
 	if err != nil {
 		return Created{}, err
 	}
+	request.Claim = request.Claim && r.assistants.HasGraph(found.Assistant.GraphID)
 	created, err := r.prepare(ctx, r.db, caller, request, request.pendingRun(), found.Assistant, found.Thread)
 	if err == nil && !request.claims(found.Thread) {
 		err = r.limit.admit(ctx, r.db, 1, 0)

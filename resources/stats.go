@@ -51,7 +51,7 @@ type QueueStats struct {
 	// Waiting runs are due, and scheduled ones are not.
 	Waiting   int `json:"waiting"`
 	Scheduled int `json:"scheduled"`
-	// LongestWaitSeconds is how long ago the first of the waiting runs was due.
+	// LongestWaitSeconds is the longest that a waiting run has been in the queue, since it was due or returned there.
 	LongestWaitSeconds *float64 `json:"longest_wait_seconds"`
 }
 
@@ -70,7 +70,7 @@ func (r *Runs) Stats(ctx context.Context, caller auth.Caller, query StatsQuery) 
 	}
 	const queue = `
 		SELECT count(*) FILTER (WHERE status = 'running'), count(*) FILTER (WHERE waits), count(*) FILTER (WHERE status = 'pending' AND NOT waits),
-			extract(epoch FROM now() - min(due_at) FILTER (WHERE waits))::float8
+			extract(epoch FROM now() - min(` + waitingSince + `) FILTER (WHERE waits))::float8
 		FROM cairn.runs r, LATERAL (SELECT status = 'pending' AND due_at <= now() AS waits) due`
 	c := runsVisibleTo(caller).And(isActive)
 	if stats.Queue, err = db.One(ctx, r.db, pgx.RowToStructByPos[QueueStats], queue+c.Where(), c.Args...); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/resources"
 )
 
@@ -69,7 +70,11 @@ func (r *Runner) changeClaimed(thread resources.Thread, fn func(*claimedThread) 
 	ctx, done := r.leases.hold(ctx, thread.Claim(), func(resources.Standing) {})
 	defer done()
 
-	change, err := r.write(ctx, thread, fn)
+	var change resources.Change
+	err := panics.Catch("change a thread", func() (err error) {
+		change, err = r.write(ctx, thread, fn)
+		return err
+	})
 	if ahead, ok := errors.AsType[checkpoints.AheadError](err); ok {
 		err = cmp.Or(r.catchUp(ctx, resources.Job{Claim: thread.Claim()}, resources.Setback{Epoch: ahead.Epoch}), fault.New(fault.Conflict, outdatedAdvice))
 	} else if released := r.options.Queue.Release(ctx, thread, change); err == nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"time"
+
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 // queryPatience bounds a step of a loop that is one quick query, and batchPatience one that deletes a batch.
@@ -24,13 +26,13 @@ func (s signal) raise() {
 	}
 }
 
-// every calls step now, at each interval and whenever woken, until ctx ends.
+// every calls step now, at each interval and whenever woken, until ctx ends. A panic in step counts as a failure.
 // Of a series of failures it logs the first, so that an outage does not flood the log.
 func every(ctx context.Context, interval time.Duration, wake signal, action string, step func(context.Context) error) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for failing := false; ; {
-		err := step(ctx)
+		err := panics.Catch(action, func() error { return step(ctx) })
 		if err != nil && !failing && ctx.Err() == nil {
 			slog.Warn("cannot "+action+"; trying on", "error", err)
 		}

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 
 	"github.com/google/uuid"
 
@@ -13,8 +14,7 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
-// classStaleCheckpoint is the error of a run whose thread moved on between its creation and its start.
-const classStaleCheckpoint = "StaleCheckpointError"
+var errHeadMoved = errors.New("if_checkpoint_id: the thread moved on while the run waited to start, so the run did nothing")
 
 // isHead reports whether id names the thread's newest root checkpoint. "" stands for a thread without checkpoints.
 //
@@ -82,13 +82,13 @@ func (c *claimedThread) requireHead(id *string) error {
 	return err
 }
 
-// headMoved checks if_checkpoint_id again as the run starts. While it waited, a run that was due earlier may have gone first.
-func (a *attempt) headMoved(ctx context.Context) (moved bool, err error) {
+// requireHead checks if_checkpoint_id again as the run starts. While it waited, a run that was due earlier may have gone first.
+func (a *attempt) requireHead(ctx context.Context) error {
 	id := a.job.Run.Kwargs.IfCheckpointID
 	if id == nil {
-		return false, nil
+		return nil
 	}
-	err = db.Retry(ctx, func() error {
+	return db.Retry(ctx, func() error {
 		if a.job.Run.Attempt > 1 {
 			// An earlier attempt that has written anything passed this check, and moved the head itself.
 			progress, err := a.writer.Progress(ctx)
@@ -97,8 +97,9 @@ func (a *attempt) headMoved(ctx context.Context) (moved bool, err error) {
 			}
 		}
 		matches, err := isHead(ctx, a.options.Saver.Reader(a.job.Key), *id)
-		moved = err == nil && !matches
+		if err == nil && !matches {
+			return errHeadMoved
+		}
 		return err
 	})
-	return moved, err
 }

@@ -3,15 +3,19 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/store"
 	"github.com/cairn-server/cairn/webhooks"
@@ -37,7 +41,7 @@ type Options struct {
 	// Webhooks is nil if they are disabled.
 	Webhooks *webhooks.Outbox
 
-	// Slots is how many runs execute here at once. With 0 this replica only serves requests.
+	// Slots is how many runs execute here at once, apart from child runs. With 0 this replica only serves requests.
 	Slots      int
 	Lease      time.Duration
 	RunTimeout time.Duration
@@ -59,12 +63,18 @@ type Runner struct {
 	pulses    *pulses
 	queued    signal
 	deleted   signal
+	// graphsChanged is signalled when any replica's graphs have changed.
+	graphsChanged signal
 
 	mu       sync.Mutex
 	free     int
 	draining bool
 	// backlog says that runs may be waiting for a slot, so a new one must not jump the queue.
 	backlog bool
+	// childSlotsUsed counts, for each depth, the extra slots that child runs have taken.
+	childSlotsUsed map[int]int
+	// executing counts the attempts in progress of each run. One that has lost its claim may overlap with the next.
+	executing map[uuid.UUID]int
 	// vacated is signalled when a slot is freed.
 	vacated signal
 	// handover is closed when runs must return to the queue.
@@ -75,14 +85,22 @@ type Runner struct {
 func New(options Options) *Runner {
 	r := &Runner{
 		options: options, free: options.Slots, backlog: true, handover: make(chan struct{}),
-		queued: newSignal(), deleted: newSignal(), vacated: newSignal(),
+		queued: newSignal(), deleted: newSignal(), vacated: newSignal(), graphsChanged: newSignal(),
+		childSlotsUsed: map[int]int{}, executing: map[uuid.UUID]int{},
 		leases:    newLeases(options.Queue, options.Notices, options.Lease),
 		followers: newFollowers(options.Queue, options.Runs, options.Notices),
 		pulses:    newPulses(options.Threads, options.Notices),
 	}
 	r.life, r.end = context.WithCancel(context.Background())
 	options.Notices.Listen(resources.TopicQueue, func(string) { r.queued.raise() })
-	options.Workers.OnUnattended(func(request workers.Request) { go r.serveStore(r.life, request, nil) })
+	options.Notices.Listen(resources.TopicGraphs, func(string) { r.graphsChanged.raise() })
+	options.Workers.OnUnattended(func(request workers.Request) {
+		go func() {
+			if err := panics.Catch("serve the store", func() error { r.serveStore(r.life, request, nil); return nil }); err != nil {
+				request.Fail(err)
+			}
+		}()
+	})
 	return r
 }
 
@@ -98,6 +116,10 @@ func (r *Runner) Run(ctx context.Context) {
 	})
 	wg.Go(func() { every(ctx, time.Second, r.deleted, "delete checkpoints", db.Within(batchPatience, r.purgeDue)) })
 	wg.Go(func() { every(ctx, 10*time.Second, nil, "remove expired rows", db.Within(batchPatience, r.tidy)) })
+	wg.Go(func() { r.keepSharingGraphs(ctx) })
+	wg.Go(func() {
+		every(ctx, missingGraphInterval, nil, "look for work without a graph", db.Within(queryPatience, r.warnOfMissingGraphs))
+	})
 	wg.Wait()
 }
 
@@ -110,7 +132,7 @@ func (r *Runner) tidy(ctx context.Context) error {
 func (r *Runner) Drain(ctx context.Context) {
 	r.mu.Lock()
 	r.draining = true
-	running := r.options.Slots - r.free
+	running := len(r.executing)
 	r.mu.Unlock()
 	if running > 0 {
 		slog.Info("waiting for runs to finish; signal again to hand them over now", "runs", running)
@@ -138,6 +160,9 @@ func (r *Runner) waitUntilIdle(ctx context.Context) bool {
 	for {
 		r.mu.Lock()
 		idle := r.free == r.options.Slots
+		for _, used := range r.childSlotsUsed {
+			idle = idle && used == 0
+		}
 		r.mu.Unlock()
 		if idle {
 			return true
@@ -172,12 +197,25 @@ func (r *Runner) vacate(slots int) {
 	}
 }
 
-// claim fills the free slots from the queue.
+// claim takes from the queue what this replica has room for.
 func (r *Runner) claim(ctx context.Context) error {
+	// While checkpoints cannot be stored, runs are better off in the queue, where they can be cancelled.
+	paused := r.options.Saver.Reachable() != nil
+	if err := r.fillSlots(ctx, paused); err != nil || paused {
+		return err
+	}
+	return r.claimChildren(ctx)
+}
+
+func (r *Runner) claimRequest() resources.ClaimRequest {
+	return resources.ClaimRequest{Graphs: r.options.Assistants.LocalGraphs(), RemoteGraphs: r.options.Assistants.RemoteGraphs()}
+}
+
+// fillSlots claims runs for the ordinary slots that are free.
+func (r *Runner) fillSlots(ctx context.Context, paused bool) error {
 	r.mu.Lock()
 	slots := r.free
-	// While checkpoints cannot be stored, runs are better off in the queue, where they can be cancelled.
-	if r.draining || r.options.Saver.Reachable() != nil {
+	if r.draining || paused {
 		slots = 0
 	} else if slots > 1 && !r.backlog {
 		// Most looks find nothing. The other half stays free for runs created meanwhile.
@@ -189,9 +227,11 @@ func (r *Runner) claim(ctx context.Context) error {
 	if slots == 0 {
 		return nil
 	}
-	jobs, err := r.options.Queue.ClaimRuns(ctx, slots)
+	request := r.claimRequest()
+	request.Limit = slots
+	jobs, err := r.claimRuns(ctx, request)
 	for _, job := range jobs {
-		r.start(job)
+		r.start(job, 0)
 	}
 	r.mu.Lock()
 	r.backlog = len(jobs) == slots
@@ -202,10 +242,60 @@ func (r *Runner) claim(ctx context.Context) error {
 	return err
 }
 
-// start executes a job in a slot that is already reserved.
-func (r *Runner) start(job resources.Job) {
-	go func() {
-		defer r.vacate(1)
-		r.attempt(job)
-	}()
+// claimRuns returns even after a panic, so that its caller gives back the slots that it has reserved.
+func (r *Runner) claimRuns(ctx context.Context, request resources.ClaimRequest) (jobs []resources.Job, err error) {
+	err = panics.Catch("claim runs", func() error {
+		jobs, err = r.options.Queue.ClaimRuns(ctx, request)
+		return err
+	})
+	return jobs, err
+}
+
+// start executes a job in a slot that is already reserved: an ordinary one if slotDepth is 0, or else one for children of that depth.
+func (r *Runner) start(job resources.Job, slotDepth int) {
+	job.Run.Kwargs.Actor.RunID = job.Run.ID
+	r.countAttempt(job.Run.ID, 1)
+	panics.Go("recover a run", func() {
+		defer func() {
+			r.countAttempt(job.Run.ID, -1)
+			if slotDepth == 0 {
+				r.vacate(1)
+				return
+			}
+			r.vacateChildSlots(slotDepth, 1)
+			r.queued.raise()
+		}()
+		if job.SwitchesGraph && job.Unreadable == nil && job.Run.CancelAction == "" && job.Run.Kwargs.IfCheckpointID == nil {
+			if err := r.options.Queue.AssignGraph(r.life, job); err != nil {
+				slog.Warn("could not give a thread its run's graph", "run_id", job.Run.ID, "error", err)
+			}
+		}
+		if err := panics.Catch("execute a run", func() error { r.attempt(job); return nil }); err != nil {
+			r.endAfterPanic(job, err)
+		}
+	})
+}
+
+func (r *Runner) countAttempt(run uuid.UUID, change int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.executing[run] += change; r.executing[run] == 0 {
+		delete(r.executing, run)
+	}
+}
+
+// endAfterPanic returns a run to the queue at the cost of an attempt. Once those are used up, the next attempt only
+// ends the run. If that panics too, the run is ended here with as little code as possible, or it would come back for ever.
+func (r *Runner) endAfterPanic(job resources.Job, cause error) {
+	ctx, done := r.leases.hold(r.life, job.Claim, func(resources.Standing) {})
+	defer done()
+	var err error
+	if runError := describeError("ServerError", cause.Error()); job.Run.Failures <= r.options.MaxRetries {
+		err = r.options.Queue.Requeue(ctx, job, resources.Setback{Failure: true, Error: runError})
+	} else {
+		_, err = r.options.Queue.Finish(ctx, job, resources.Ending{Status: resources.RunError, Error: runError, Result: errorResult(runError), Unsettled: true})
+	}
+	if err != nil && !errors.Is(err, checkpoints.ErrFenced) {
+		slog.Error("could not end a run after a panic; it is retried when its lease runs out", "run_id", job.Run.ID, "error", err)
+	}
 }

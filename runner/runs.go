@@ -36,10 +36,11 @@ func (r *Runner) Check(ctx context.Context, caller auth.Caller, threadID uuid.UU
 
 // CreateRuns makes all of the runs or none. A single one starts here at once if its thread and a slot are free.
 func (r *Runner) CreateRuns(ctx context.Context, caller auth.Caller, requests ...resources.NewRun) ([]resources.Created, error) {
-	for _, request := range requests {
+	for i, request := range requests {
 		if err := r.Check(ctx, request.CallerOr(caller), request.ThreadID, request.RunRequest); err != nil {
 			return nil, err
 		}
+		requests[i].Parent = parentFor(ctx, request)
 	}
 	var created []resources.Created
 	err := r.retryWhileClaimed(ctx, func() (err error) {
@@ -51,6 +52,11 @@ func (r *Runner) CreateRuns(ctx context.Context, caller auth.Caller, requests ..
 		created, err = r.createAndStart(ctx, caller, requests)
 		return err
 	})
+	for i, run := range created {
+		if run.Repeated && err == nil {
+			err = r.noteWaiting(WithParent(ctx, requests[i].Parent), run.Run)
+		}
+	}
 	return created, err
 }
 
@@ -59,7 +65,7 @@ func (r *Runner) createAndStart(ctx context.Context, caller auth.Caller, request
 	requests[0].Claim = reserved
 	created, err := r.options.Runs.Create(ctx, caller, requests...)
 	if err == nil && created[0].Job != nil {
-		r.start(*created[0].Job)
+		r.start(*created[0].Job, 0)
 	} else if reserved {
 		r.vacate(1)
 	}
@@ -187,9 +193,12 @@ func (r *Runner) DeleteRun(ctx context.Context, caller auth.Caller, threadID, id
 	}
 	return r.change(ctx, caller, threadID, func(claimed *claimedThread) (resources.Change, error) {
 		if run.Attempt == 0 {
-			return resources.Change{DeletedRun: id, Untouched: true}, nil
+			return resources.Change{DeletedRun: id, Untouched: true}, claimed.restoreGraph(id)
 		}
 		if err := claimed.writer.DeleteRuns(claimed.ctx, []uuid.UUID{id}, claimed.stateRef); err != nil {
+			return resources.Change{}, err
+		}
+		if err := claimed.restoreGraph(id); err != nil {
 			return resources.Change{}, err
 		}
 		return resources.Change{DeletedRun: id, Rendering: claimed.rerender()}, nil

@@ -86,7 +86,8 @@ func (r *Runner) CreateThread(ctx context.Context, caller auth.Caller, request r
 		return resources.Thread{}, fault.New(fault.Invalid, "supersteps: they need a graph, named by metadata.graph_id")
 	}
 	if err := r.options.Assistants.RequireGraph(graphID); err != nil {
-		return resources.Thread{}, fault.New(fault.NotFound, "metadata.graph_id: %w", err)
+		kind, _ := fault.Of(err)
+		return resources.Thread{}, fault.New(kind, "metadata.graph_id: %w", err)
 	}
 	thread, made, err := r.options.Threads.Create(ctx, caller, request, r.options.Lease)
 	if err != nil || !made {

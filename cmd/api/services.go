@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/heap"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
@@ -44,8 +45,9 @@ type services struct {
 func newPool(settings config.Settings) *workers.Pool {
 	return workers.NewPool(workers.Options{
 		Size: settings.Workers, MemoryLimit: settings.WorkerMemory, IsolatedLoops: settings.IsolatedLoops,
-		// In the worst case every run blocks a worker, and requests need one more.
-		MostWorkers: settings.Workers*settings.JobsPerWorker + settings.Workers,
+		// In the worst case every run blocks a worker, and requests need one more. With fewer,
+		// parents that block their workers while they wait could leave none for their children.
+		MostWorkers: runner.MaxRuns(settings.Workers*settings.JobsPerWorker) + settings.Workers,
 	})
 }
 
@@ -177,7 +179,7 @@ func (s *services) start() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	for _, loop := range s.loops {
-		wg.Go(func() { loop(ctx) })
+		wg.Go(func() { panics.Loop(ctx, "run a background loop", loop) })
 	}
 	return func() {
 		cancel()
@@ -195,5 +197,8 @@ func (s *services) publish(ctx context.Context, project *config.Project) error {
 	if err := s.runner.SetRetention(ctx, project.ThreadTTL); err != nil {
 		return err
 	}
-	return s.assistants.SetGraphs(ctx, graphs)
+	if err := s.assistants.SetGraphs(ctx, graphs); err != nil {
+		return err
+	}
+	return s.runner.ShareGraphs(ctx)
 }

@@ -1,0 +1,71 @@
+package resources
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
+)
+
+// MaxDepth is how many levels of child runs there can be below a run that a client made.
+const MaxDepth = 20
+
+// awaitedChildren selects the due runs that a running run may be waiting for, as c.
+const awaitedChildren = `
+	FROM cairn.runs c WHERE c.status = 'pending' AND c.parent_ids IS NOT NULL AND c.due_at <= now() AND EXISTS (
+		SELECT FROM cairn.runs p WHERE p.run_id = ANY(c.parent_ids) AND p.status = 'running')`
+
+// lineage is where a new run stands among the runs that led to it. The zero lineage is that of a client's run.
+type lineage struct {
+	parents []uuid.UUID
+	depth   int
+}
+
+// lineageOf makes a run on the thread the child of parent, if that is running on another thread.
+func lineageOf(ctx context.Context, q db.Querier, parent, thread uuid.UUID) (lineage, error) {
+	if parent == uuid.Nil {
+		return lineage{}, nil
+	}
+	const query = `
+		WITH RECURSIVE ancestors AS (
+			SELECT depth, parent_ids, 1 AS generation FROM cairn.runs WHERE run_id = $1 AND thread_id <> $2 AND status = 'running'
+			UNION ALL
+			SELECT p.depth, p.parent_ids, generation + 1 FROM ancestors a JOIN cairn.runs p ON p.run_id = a.parent_ids[1]
+			WHERE p.` + isActive + ` AND generation <= $3
+		)
+		SELECT depth FROM ancestors ORDER BY generation`
+	depths, err := db.All(ctx, q, pgx.RowTo[int], query, parent, thread, MaxDepth)
+	switch {
+	case err != nil || len(depths) == 0:
+		return lineage{}, err
+	case len(depths) > MaxDepth:
+		return lineage{}, fault.New(fault.Invalid, "run %s cannot make another run: child runs may be nested only %d deep", parent, MaxDepth)
+	case depths[0] == MaxDepth:
+		// Runs that each start the next and then end form a chain, not a nest. It may be of any length, and starts at the top again.
+		return lineage{}, nil
+	default:
+		return lineage{[]uuid.UUID{parent}, depths[0] + 1}, nil
+	}
+}
+
+// AddParent records that the code of a running run waits for a run that existed already.
+func (r *Runs) AddParent(ctx context.Context, run, parent uuid.UUID) error {
+	const query = `
+		UPDATE cairn.runs c SET parent_ids = c.parent_ids || p.run_id, depth = greatest(c.depth, least(p.depth + 1, $3))
+		FROM cairn.runs p WHERE c.run_id = $1 AND c.` + isActive + ` AND array_position(c.parent_ids, p.run_id) IS NULL
+			AND p.run_id = $2 AND p.status = 'running' AND p.thread_id <> c.thread_id
+		RETURNING true`
+	added, err := db.All(ctx, r.db, pgx.RowTo[bool], query, run, parent, MaxDepth)
+	if len(added) > 0 {
+		r.notices.Send(TopicQueue, "")
+	}
+	return err
+}
+
+// AwaitedDepths returns the depths at which a running run may be waiting for a run in the queue.
+func (q *Queue) AwaitedDepths(ctx context.Context) ([]int, error) {
+	return db.All(ctx, q.db, pgx.RowTo[int], `SELECT DISTINCT c.depth `+awaitedChildren+` ORDER BY 1 DESC`)
+}
