@@ -56,12 +56,12 @@ func (s *Server) searchAssistants(w http.ResponseWriter, r *http.Request) error 
 	if err != nil {
 		return err
 	}
-	found, more, err := s.options.Assistants.Search(r.Context(), callerOf(r), search)
+	found, err := s.options.Assistants.List(r.Context(), callerOf(r), search)
 	if err != nil {
 		return err
 	}
-	setPagination(w, search.Page, len(found), more)
-	return reply(w, list(found, search.Select), nil)
+	setPagination(w, search.Page, found.Count, found.More)
+	return replyList(w, r, found.All, selecting[resources.Assistant](search.Select))
 }
 
 // @Summary Count assistants
@@ -200,7 +200,10 @@ func (s *Server) listVersions(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	found, err := s.options.Assistants.Versions(r.Context(), callerOf(r), pathText(r, "assistant_id"), search)
-	return reply(w, list(found, nil), err)
+	if err != nil {
+		return err
+	}
+	return replyList(w, r, found.All, selecting[resources.Assistant](nil))
 }
 
 type versionChoice struct {

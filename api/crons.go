@@ -70,12 +70,12 @@ func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, more, err := s.options.Crons.Search(r.Context(), callerOf(r), search)
+	found, err := s.options.Crons.Search(r.Context(), callerOf(r), search)
 	if err != nil {
 		return err
 	}
-	setPagination(w, search.Page, len(found), more)
-	return reply(w, list(found, search.Select), nil)
+	setPagination(w, search.Page, found.Count, found.More)
+	return replyList(w, r, found.All, selecting[crons.Cron](search.Select))
 }
 
 // @Summary Count crons

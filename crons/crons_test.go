@@ -257,7 +257,9 @@ func TestEveryQueryTakesTheCallersFilter(t *testing.T) {
 			t.Errorf("%s: error = %v, want not found", name, err)
 		}
 	}
-	found, _, err := f.Search(ctx, ada, Search{Page: listing.Page{Limit: 10}, SortBy: "created_at", SortOrder: "asc"})
+	rows, err := f.Search(ctx, ada, Search{Page: listing.Page{Limit: 10}, SortBy: "created_at", SortOrder: "asc"})
+	f.must(err)
+	found, err := rows.Collect()
 	f.must(err)
 	count, err := f.Count(ctx, ada, Filter{})
 	f.must(err)

@@ -6,7 +6,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
 )
@@ -28,12 +27,12 @@ type Search struct {
 	Select    []string `json:"select" enums:"cron_id,assistant_id,thread_id,user_id,schedule,timezone,end_time,enabled,on_run_completed,payload,metadata,next_run_date,last_run_date,last_skip,created_at,updated_at,now"`
 }
 
-// Search returns a page, and whether another follows.
-func (c *Crons) Search(ctx context.Context, caller auth.Caller, search Search) ([]Cron, bool, error) {
-	rest, args := c.conditions(caller, search.Filter).Paged(search.Page, search.SortOrder, search.SortBy, "cron_id")
-	found, err := db.All(ctx, c.db, scanCron, `SELECT `+columns+` FROM cairn.crons`+rest, args...)
-	found, more := listing.Cut(found, search.Page)
-	return found, more, err
+// Search returns a page, which is read as it is consumed.
+func (c *Crons) Search(ctx context.Context, caller auth.Caller, search Search) (listing.Rows[Cron], error) {
+	return listing.Query[Cron]{
+		Select: `SELECT ` + columns + ` FROM cairn.crons`, Scan: scanCron,
+		Conditions: c.conditions(caller, search.Filter), Direction: search.SortOrder, OrderBy: []string{search.SortBy, "cron_id"},
+	}.Page(ctx, c.db, search.Page)
 }
 
 // Count counts what Search would page through.

@@ -95,16 +95,17 @@ type VersionSearch struct {
 }
 
 // Versions lists them, highest first.
-func (a *Assistants) Versions(ctx context.Context, caller auth.Caller, id string, search VersionSearch) ([]Assistant, error) {
+func (a *Assistants) Versions(ctx context.Context, caller auth.Caller, id string, search VersionSearch) (listing.Rows[Assistant], error) {
 	assistant, err := a.Get(ctx, caller, id)
 	if err != nil {
-		return nil, err
+		return listing.Rows[Assistant]{}, err
 	}
-	rest, args := listing.VisibleTo(nil).And("assistant_id = ?", assistant.ID).WithMetadata(search.Metadata).Paged(search.Page, "desc", "version")
 	const versions = `(SELECT *, created_at AS updated_at FROM cairn.assistant_versions) v`
-	found, err := db.All(ctx, a.db, scanAssistant, `SELECT `+assistantColumns+` FROM `+versions+rest, args...)
-	found, _ = listing.Cut(found, search.Page)
-	return found, err
+	return listing.Query[Assistant]{
+		Select: `SELECT ` + assistantColumns + ` FROM ` + versions, Scan: scanAssistant,
+		Conditions: listing.VisibleTo(nil).And("assistant_id = ?", assistant.ID).WithMetadata(search.Metadata),
+		Direction:  "desc", OrderBy: []string{"version"},
+	}.Page(ctx, a.db, search.Page)
 }
 
 // SetLatest makes an earlier version the current one.

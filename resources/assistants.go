@@ -233,10 +233,20 @@ func (f AssistantFilter) conditions(caller auth.Caller, graphs []string) *listin
 
 // Search returns a page, and whether another follows.
 func (a *Assistants) Search(ctx context.Context, caller auth.Caller, search AssistantSearch) ([]Assistant, bool, error) {
-	rest, args := search.conditions(caller, a.DeployedGraphs()).Paged(search.Page, search.SortOrder, search.SortBy, "assistant_id")
-	found, err := db.All(ctx, a.db, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+rest, args...)
-	found, more := listing.Cut(found, search.Page)
-	return found, more, err
+	rows, err := a.List(ctx, caller, search)
+	if err != nil {
+		return nil, false, err
+	}
+	found, err := rows.Collect()
+	return found, rows.More, err
+}
+
+// List is Search for a page that is read as it is consumed.
+func (a *Assistants) List(ctx context.Context, caller auth.Caller, search AssistantSearch) (listing.Rows[Assistant], error) {
+	return listing.Query[Assistant]{
+		Select: `SELECT ` + assistantColumns + ` FROM cairn.assistants`, Scan: scanAssistant,
+		Conditions: search.conditions(caller, a.DeployedGraphs()), Direction: search.SortOrder, OrderBy: []string{search.SortBy, "assistant_id"},
+	}.Page(ctx, a.db, search.Page)
 }
 
 // Count counts what Search would page through.
