@@ -14,21 +14,13 @@ import (
 
 	"github.com/MicahParks/keyfunc/v3"
 	"github.com/golang-jwt/jwt/v5"
-	"golang.org/x/time/rate"
 
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
-const (
-	// clockSkew is how far the issuer's clock may differ from ours.
-	clockSkew = 5 * time.Second
-	// jwksRefresh bounds how long a withdrawn key is still trusted.
-	jwksRefresh = 5 * time.Minute
-	// jwksPace is the least time between fetches for keys that are not known yet.
-	jwksPace    = time.Second
-	jwksTimeout = 5 * time.Second
-)
+// clockSkew is how far the issuer's clock may differ from ours.
+const clockSkew = 5 * time.Second
 
 var (
 	hmacAlgorithms = []string{"HS256", "HS384", "HS512"}
@@ -101,19 +93,6 @@ func parsePublicKey(text []byte) (key any, algorithms []string, err error) {
 	return nil, nil, errors.New("CAIRN_JWT_PUBLIC_KEY: it is not an RSA, ECDSA or Ed25519 public key in PEM")
 }
 
-// fetchKeySet succeeds also if the issuer is down, so that its outage cannot keep a replica from starting.
-func fetchKeySet(ctx context.Context, url string) (keyfunc.Keyfunc, error) {
-	return keyfunc.NewDefaultOverrideCtx(ctx, []string{url}, keyfunc.Override{
-		HTTPTimeout: jwksTimeout, RateLimitWaitMax: jwksTimeout, RefreshInterval: jwksRefresh,
-		RefreshUnknownKID: rate.NewLimiter(rate.Every(jwksPace), 1),
-		RefreshErrorHandlerFunc: func(string) func(context.Context, error) {
-			return func(_ context.Context, err error) {
-				slog.Warn("could not fetch CAIRN_JWT_JWKS_URL; the keys fetched before still hold", "error", err)
-			}
-		},
-	})
-}
-
 func (c *tokenChecker) check(ctx context.Context, text string) (subject, error) {
 	find := func(*jwt.Token) (any, error) { return c.key, nil }
 	if c.keySet != nil {
@@ -148,7 +127,7 @@ func (c *tokenChecker) explain(ctx context.Context, token *jwt.Token, err error)
 		return unauthorized(err.Error())
 	case errors.Is(err, jwt.ErrTokenUnverifiable) && c.keySet != nil:
 		if keys, _ := c.keySet.Storage().KeyReadAll(ctx); len(keys) == 0 {
-			return fault.New(fault.Unavailable, "the keys at CAIRN_JWT_JWKS_URL could not be fetched; try again shortly")
+			return fault.New(fault.Unavailable, "the keys at CAIRN_JWT_JWKS_URL could not be fetched, or none can be used; try again shortly")
 		}
 		return unauthorized("the token's key is not among the issuer's")
 	default:

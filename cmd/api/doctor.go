@@ -9,8 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/MicahParks/keyfunc/v3"
-
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/tracing"
 	"github.com/cairn-server/cairn/workers"
@@ -97,7 +96,7 @@ func (d *doctor) checkAuth(ctx context.Context) *gate {
 	}
 	guard, err := entry.guard(ctx, d.settings.Auth, func(string) bool { return false })
 	if url := d.settings.Auth.JWT.JWKSURL; url != "" && err == nil {
-		err = checkKeySet(ctx, url)
+		err = auth.CheckKeySet(ctx, url)
 	}
 	switch {
 	case d.failed("auth", err, "correct the CAIRN_JWT_ variables"):
@@ -111,25 +110,6 @@ func (d *doctor) checkAuth(ctx context.Context) *gate {
 		d.ok("auth", "built in")
 	}
 	return entry
-}
-
-// checkKeySet is stricter than a server, which starts without keys and fetches on.
-func checkKeySet(ctx context.Context, url string) error {
-	ctx, cancel := patiently(ctx)
-	defer cancel()
-	set, err := keyfunc.NewDefaultOverrideCtx(ctx, []string{url}, keyfunc.Override{
-		HTTPTimeout: 10 * time.Second,
-		// The guard's own fetch has logged the cause.
-		RefreshErrorHandlerFunc: func(string) func(context.Context, error) { return func(context.Context, error) {} },
-	})
-	if err != nil {
-		return err
-	}
-	keys, err := set.Storage().KeyReadAll(ctx)
-	if err == nil && len(keys) == 0 {
-		err = errors.New("CAIRN_JWT_JWKS_URL gave no keys, so every token would be refused")
-	}
-	return err
 }
 
 func (d *doctor) checkTracing(ctx context.Context) {
