@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,11 +20,12 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
 	noticeTopic  = "webhooks"
-	concurrency  = 16
+	claimBatch   = 64
 	checkTimeout = 3 * time.Second
 	longestPause = time.Hour
 	giveUpAfter  = 24 * time.Hour
@@ -46,6 +48,7 @@ type Outbox struct {
 	notices *db.Notices
 	sender  *sender
 	timing  timing
+	load    *load
 	wakeup  chan struct{}
 }
 
@@ -56,11 +59,13 @@ type delivery struct {
 	Attempt         int
 	Age             time.Duration
 	Unreadable      error
+	// to is what the load has counted for it.
+	to destination
 }
 
 // New returns an outbox. With a secret, requests are signed; see CheckSecret.
 func New(database *db.DB, notices *db.Notices, config Config, secret string) *Outbox {
-	o := &Outbox{db: database, notices: notices, sender: newSender(config, secret), timing: defaultTiming, wakeup: make(chan struct{}, 1)}
+	o := &Outbox{db: database, notices: notices, sender: newSender(config, secret), timing: defaultTiming, load: newLoad(), wakeup: make(chan struct{}, 1)}
 	notices.Listen(noticeTopic, func(string) { o.look() })
 	return o
 }
@@ -112,20 +117,21 @@ func (o *Outbox) Run(ctx context.Context, local http.Handler) {
 	sending, interrupt := context.WithCancel(context.WithoutCancel(ctx))
 	defer interrupt()
 	var senders sync.WaitGroup
-	busy := make(chan struct{}, concurrency)
 	for failing := false; ctx.Err() == nil; {
-		claimed, err := o.claim(ctx, cap(busy)-len(busy), local != nil)
+		claimed, err := o.claim(ctx, local != nil)
 		if err != nil && !failing && ctx.Err() == nil {
 			slog.Warn("looking for webhooks to send failed", "error", err)
 		}
 		failing = err != nil
 		for _, d := range claimed {
-			busy <- struct{}{}
 			senders.Go(func() {
-				o.deliver(sending, d, local)
-				<-busy
-				o.look()
+				defer o.look()
+				defer o.load.release(d.to)
+				panics.Contain("deliver a webhook", func() { o.deliver(sending, d, local) })
 			})
+		}
+		if len(claimed) > 0 {
+			continue // others may be due behind these
 		}
 		select {
 		case <-ctx.Done():
@@ -138,20 +144,56 @@ func (o *Outbox) Run(ctx context.Context, local http.Handler) {
 	o.sender.transport.CloseIdleConnections()
 }
 
-// claim leases webhooks that are due. If this replica dies, they fall due again when the lease ends.
-func (o *Outbox) claim(ctx context.Context, limit int, relativeToo bool) ([]delivery, error) {
+// claim leases webhooks that are due and that the load admits. If this replica dies, they fall due again when the lease ends.
+func (o *Outbox) claim(ctx context.Context, relativeToo bool) ([]delivery, error) {
 	const query = `
 		UPDATE cairn.webhook_deliveries SET attempt = attempt + 1, due_at = now() + $2::interval
 		WHERE delivery_id = ANY (ARRAY (
-			SELECT delivery_id FROM cairn.webhook_deliveries
-			WHERE due_at <= now() AND ($3 OR url NOT LIKE '/%')
-			ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+			SELECT delivery_id FROM cairn.webhook_deliveries WHERE delivery_id = ANY ($1) AND due_at <= now() FOR UPDATE SKIP LOCKED))
 		RETURNING delivery_id, run_id, thread_id, url, payload AS secret_payload, attempt, now() - created_at, NULL AS unreadable`
 
-	if limit == 0 {
+	admitted, err := o.admitDue(ctx, relativeToo)
+	if len(admitted) == 0 {
+		return nil, err
+	}
+	// What is left in admitted has gone to another replica.
+	defer func() {
+		for _, to := range admitted {
+			o.load.release(to)
+		}
+	}()
+	claimed, err := db.All(ctx, o.db, pgx.RowToStructByPos[delivery], query, slices.Collect(maps.Keys(admitted)), o.timing.lease)
+	for i, d := range claimed {
+		claimed[i].to = admitted[d.ID]
+		delete(admitted, d.ID)
+	}
+	return claimed, err
+}
+
+// admitDue counts towards the load the webhooks that have been due longest, of receivers that have room.
+func (o *Outbox) admitDue(ctx context.Context, relativeToo bool) (map[uuid.UUID]destination, error) {
+	const query = `
+		SELECT delivery_id, host, endpoint, octet_length(payload)
+		FROM cairn.webhook_deliveries, LATERAL (SELECT split_part(url, '?', 1) AS endpoint) e,
+			LATERAL (SELECT CASE WHEN url LIKE '/%' THEN '' ELSE split_part(endpoint, '/', 3) END AS host) h
+		WHERE due_at <= now() AND ($1 OR url NOT LIKE '/%') AND host <> ALL ($2) AND endpoint <> ALL ($3)
+		ORDER BY due_at LIMIT $4`
+	type row struct {
+		ID uuid.UUID
+		destination
+	}
+	hosts, endpoints, room := o.load.full()
+	if !room {
 		return nil, nil
 	}
-	return db.All(ctx, o.db, pgx.RowToStructByPos[delivery], query, limit, o.timing.lease, relativeToo)
+	due, err := db.All(ctx, o.db, pgx.RowToStructByPos[row], query, relativeToo, hosts, endpoints, claimBatch)
+	admitted := map[uuid.UUID]destination{}
+	for _, d := range due {
+		if o.load.admit(d.destination) {
+			admitted[d.ID] = d.destination
+		}
+	}
+	return admitted, err
 }
 
 // deliver tries once and records the outcome.
@@ -161,7 +203,10 @@ func (o *Outbox) deliver(ctx context.Context, d delivery, local http.Handler) {
 		reschedule = `UPDATE cairn.webhook_deliveries SET due_at = now() + $3::interval WHERE delivery_id = $1 AND attempt = $2`
 	)
 	request, cancel := context.WithTimeout(ctx, o.timing.timeout)
-	result := o.sender.send(request, d, local)
+	var result outcome
+	if err := panics.Catch("send a webhook", func() error { result = o.sender.send(request, d, local); return nil }); err != nil {
+		result = outcome{err: err, retry: true}
+	}
 	cancel()
 
 	log := slog.With("run_id", d.Run, "thread_id", d.Thread, "to", origin(d.URL), "attempt", d.Attempt)

@@ -244,7 +244,7 @@ func TestUnfinishedDeliveryIsTakenOver(t *testing.T) {
 	for name, begin := range map[string]func(*testing.T, *Outbox, *receiver){
 		"crash": func(t *testing.T, o *Outbox, rec *receiver) {
 			o.timing.lease = 50 * time.Millisecond
-			if claimed, err := o.claim(t.Context(), 1, false); err != nil || len(claimed) != 1 {
+			if claimed, err := o.claim(t.Context(), false); err != nil || len(claimed) != 1 {
 				t.Fatalf("claim = %v, %v", claimed, err)
 			}
 		},
@@ -304,7 +304,7 @@ func TestReplicasShareTheWorkWithinTheirLimit(t *testing.T) {
 	run(t, newOutbox(t, o.db, onLoopback, ""), nil)
 	ids := map[string]bool{}
 	for i := range 50 {
-		if i == 2*concurrency {
+		if i == 2*maxPerEndpoint {
 			if claimed := count(t, o, "attempt > 0"); claimed != i {
 				t.Errorf("%d are under way, want %d", claimed, i)
 			}

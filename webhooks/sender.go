@@ -56,8 +56,8 @@ func newSender(config Config, secret string) *sender {
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,
 		TLSHandshakeTimeout:    2 * dialTimeout,
-		MaxIdleConns:           4 * concurrency,
-		MaxIdleConnsPerHost:    concurrency,
+		MaxIdleConns:           maxPerHost,
+		MaxIdleConnsPerHost:    maxPerEndpoint,
 		IdleConnTimeout:        30 * time.Second,
 		MaxResponseHeaderBytes: drainBytes,
 	}

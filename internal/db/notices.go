@@ -62,7 +62,7 @@ func (n *Notices) deliver(topic, key string) {
 	listeners := n.listeners[topic]
 	n.mu.RUnlock()
 	for _, fn := range listeners {
-		fn(key)
+		panics.Contain("handle a notice", func() { fn(key) })
 	}
 }
 
