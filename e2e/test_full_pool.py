@@ -22,7 +22,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(scope="module", params=["direct", "pgbouncer"])
+@pytest.fixture(scope="module", params=["direct", pytest.param("pgbouncer", marks=pytest.mark.long)])
 def pair(request, postgres):
     """The first replica executes the runs. The second would take them back from it."""
     with contextlib.ExitStack() as stack:
@@ -107,6 +107,7 @@ def test_a_full_pool_leaves_leases_and_cancels_alone(postgres, pair, tmp_path):
 
 
 @direct_only
+@pytest.mark.long
 def test_a_lock_that_blocks_renewals_costs_no_run_its_lease(postgres, pair, tmp_path):
     """CREATE INDEX takes this lock. It lets a replica read that the leases have run out, and nobody renew them."""
     busy, _ = pair
