@@ -33,5 +33,15 @@ export function connectClients({ url, token }: Loopback): void {
   Object.assign(globalThis, {
     [Symbol.for("langgraph_api:url")]: base,
     [Symbol.for("langgraph_api:fetch")]: unmarking,
+    [Symbol.for("lg:fetch_implementation")]: namingRun,
   });
+}
+
+/** For clients with a URL. That may lead to this deployment, which must not keep a child run waiting for its parent's slot. */
+function namingRun(target: string | URL, options?: RequestInit): Promise<Response> {
+  const run = scope.getStore()?.logIds?.run_id;
+  if (!run) return fetch(target, options);
+  const headers = new Headers(options?.headers);
+  headers.set("X-Cairn-Parent-Run", run);
+  return fetch(target, { ...options, headers });
 }

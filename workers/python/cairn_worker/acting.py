@@ -12,6 +12,7 @@ from .user import User
 
 # The server's ticket for the user of the current call. Tasks and threads that the call starts inherit it.
 acting_for: contextvars.ContextVar[str | None] = contextvars.ContextVar("acting_for", default=None)
+_run_id: contextvars.ContextVar[str | None] = contextvars.ContextVar("run_id", default=None)
 
 
 def begin(use: Json) -> None:
@@ -19,6 +20,7 @@ def begin(use: Json) -> None:
     acting_for.set(use.get("acting_for"))
     if credentials.PRIVATE_SETTING in use["config"].get("configurable", {}):
         credentials.guard_libraries()
+    _run_id.set(use.get("run_id"))
     if (user := user_of(use)) is not None:
         use["config"]["configurable"]["langgraph_auth_user"] = User(user)
 
@@ -34,7 +36,11 @@ def connect_clients(loopback: Json | None) -> None:
     import langgraph_sdk
 
     def mark(request: Any) -> None:
-        if (ticket := acting_for.get()) is not None:
+        if request.headers.get("X-Cairn-Loopback") != loopback["token"]:
+            # The URL may lead to this deployment, which must not keep a child run waiting for its parent's slot.
+            if (run_id := _run_id.get()) is not None:
+                request.headers["X-Cairn-Parent-Run"] = run_id
+        elif (ticket := acting_for.get()) is not None:
             request.headers["X-Cairn-Acting-For"] = ticket
 
     async def amark(request: Any) -> None:
@@ -51,12 +57,11 @@ def connect_clients(loopback: Json | None) -> None:
 def _connected(make: Callable[..., Any], loopback: Json, hook: Callable[[Any], Any]) -> Callable[..., Any]:
     @functools.wraps(make)
     def make_client(*, url: str | None = None, **options: Any) -> Any:
-        if url is not None:
-            return make(url=url, **options)
-        client = make(url=loopback["url"], **options)
+        client = make(url=loopback["url"] if url is None else url, **options)
         http = client.http.client
-        # A client may be shared by runs on several event loops, and a kept connection belongs to one.
-        http.headers.update({"X-Cairn-Loopback": loopback["token"], "Connection": "close"})
+        if url is None:
+            # A client may be shared by runs on several event loops, and a kept connection belongs to one.
+            http.headers.update({"X-Cairn-Loopback": loopback["token"], "Connection": "close"})
         http.event_hooks["request"].append(hook)
         return client
 
