@@ -57,6 +57,7 @@ func openGate(ctx context.Context, public net.Addr, project *config.Project, set
 	if custom {
 		g.handlers = workers.NewPool(workers.Options{Size: 1, MostWorkers: 4, MemoryLimit: settings.WorkerMemory})
 		g.custom = auth.NewCustom(g.handlers, project.Auth.Cache)
+		g.custom.Shared = settings.Auth.Shared
 	}
 	return g, nil
 }
