@@ -61,6 +61,7 @@ func (r *Runner) attempt(job resources.Job) {
 		Thread: job.Key, Epoch: job.Epoch, PreviousEpoch: job.PreviousEpoch, Run: run.ID,
 		First: run.Attempt == 1, Resumable: run.Kwargs.Resumable, Shared: job.Shared,
 	})
+	defer a.publisher.Abandon() // in case of a panic; it does nothing after Close
 	ctx, done := r.leases.hold(auth.WithActor(r.life, run.Kwargs.Actor), job.Claim, a.hear)
 	defer done()
 	if err := a.execute(ctx); err != nil {
@@ -150,6 +151,9 @@ func (a *attempt) execute(ctx context.Context) (err error) {
 func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	run := a.job.Run
 	a.publisher.Emit("metadata", jsonx.Encode(map[string]any{"run_id": run.ID, "thread_id": run.ThreadID, "attempt": run.Attempt}))
+	if err := a.begin(ctx); err != nil {
+		return nil, err
+	}
 	if ids := run.Kwargs.Command.AnsweredIDs(); len(ids) > 0 && run.Attempt == 1 {
 		a.publisher.Emit(EventAnswered, jsonx.Encode(map[string]any{"run_id": run.ID, "answered": ids}))
 	}
@@ -173,11 +177,14 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	host.beganEmpty = a.job.Epoch == 1 && a.job.StateRef == nil && a.Checkpointer().Hashes
 	reply, err := a.options.Workers.Do(ctx, workers.Call{
 		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.report.brief(a.withActor(ctx, a.workerArgs(plan))), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
+		Event: func(event workers.Request) {
+			if len(event.Blobs) == 2 {
+				a.publisher.Emit(string(event.Blobs[0]), event.Blobs[1])
+			}
+		},
 		Serve: func(request workers.Request) error {
 			switch {
 			case a.report.hear(request):
-			case request.Op == "event" && len(request.Blobs) == 2:
-				a.publisher.Emit(string(request.Blobs[0]), request.Blobs[1])
 			case request.Op == "pause_event" && len(request.Blobs) == 2:
 				a.pauseEvents = append(a.pauseEvents, events.Event{Name: string(request.Blobs[0]), Data: request.Blobs[1]})
 			default:
@@ -237,6 +244,9 @@ func failure(status, class, message string) outcome {
 func (a *attempt) outcomeOf(err error) outcome {
 	if err == nil {
 		return outcome{ending: resources.Ending{Status: resources.RunSuccess}}
+	}
+	if errors.Is(err, errHeadMoved) {
+		return staleOutcome()
 	}
 	if errors.Is(err, workers.ErrStopped) {
 		return a.stoppedOutcome()

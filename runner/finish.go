@@ -74,6 +74,10 @@ func (a *attempt) settle(ctx context.Context, state *renderedState, ending *reso
 	if state == nil && jsonx.AsObject(ending.Error).Text("error") != classMissingNode {
 		state = a.renderAfterFailure(ctx, ending)
 	}
+	state, err := a.restoreGraph(ctx, state, *ending)
+	if err != nil {
+		return resources.State{}, err
+	}
 	if state == nil {
 		return resources.State{}, ctx.Err()
 	}
