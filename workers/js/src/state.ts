@@ -7,6 +7,7 @@ import type { ChannelVersions, Checkpoint, CheckpointMetadata } from "@langchain
 import { describeError, encode } from "./encoding.ts";
 import { type Call, type Json, type Message, ServerError } from "./link.ts";
 import { recorded } from "./metadata.ts";
+import { requireNodes } from "./missing_nodes.ts";
 import type { Graph, Project, Use } from "./project.ts";
 import { Saver } from "./saver.ts";
 import { encodeState } from "./state_encoding.ts";
@@ -33,6 +34,7 @@ export function read(project: Project, call: Call, args: At & { subgraphs: boole
   return project.withGraph(call, args, "threads.read", async (graph) => {
     const config = configAt(args);
     const { subgraphs } = args;
+    if (args.require_nodes) await requireNodes(graph, { configurable: args.checkpoint }, graph.checkpointer as Saver);
     return {
       blobs: args.checkpoint.checkpoint_id
         ? render(await graph.getState(config, { subgraphs }))

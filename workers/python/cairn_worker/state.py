@@ -11,6 +11,7 @@ from .link import Call, Json, Message, ServerError
 from .missing_nodes import require_nodes
 from .project import Graph, Project, context_for
 from .saver import Saver
+from .state_schema import update_state
 
 
 async def read(project: Project, call: Call, args: Json) -> Message:
@@ -29,9 +30,7 @@ async def update(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.update", saver) as graph:
         configurable = {key: value for key, value in settings.items() if key != "run_id"} | config["configurable"]
         configurable["__pregel_runtime"] = Runtime(context=_context(graph, settings), store=graph.store)
-        written = await graph.abulk_update_state(
-            {"configurable": configurable, "metadata": args["metadata"]}, supersteps
-        )
+        written = await update_state(graph, {"configurable": configurable, "metadata": args["metadata"]}, supersteps)
         head = await graph.aget_state(root_of(config))
         return Message(coordinates(written), render(head, graph))
 
