@@ -151,6 +151,22 @@ def test_the_store_is_equal(source, target, imported):
     assert target.sql("SELECT key, ttl::text FROM store_items WHERE ttl IS NOT NULL") == [("lived", "01:30:00")]
 
 
+def test_an_item_past_its_ttl_is_imported_if_the_source_still_serves_it(serve):
+    server = serve("moving")
+    with stock() as source:
+        source.store.put(("memories",), "overdue", {"kept": True}, ttl=90)
+        source.sql("UPDATE store SET expires_at = now() - interval '1 day'")
+        assert source.store.get(("memories",), "overdue", refresh_ttl=False).value == {"kept": True}
+        assert counts(import_from(server, source.uri)) == (0, 0, 0, 1)
+        assert server.client.store.get_item(["memories"], "overdue")["value"] == {"kept": True}
+        assert server.sql("SELECT ttl::text FROM store_items") == [("01:30:00",)]
+
+        # These are the columns of the JavaScript store, which does not serve such an item.
+        source.sql("ALTER TABLE store RENAME prefix TO namespace_path; ALTER TABLE store DROP ttl_minutes")
+        source.sql("UPDATE store SET key = 'hidden'")
+        assert counts(import_from(server, source.uri)) == (0, 0, 0, 0)
+
+
 @pytest.mark.parametrize("mode", PAUSED)
 def test_a_paused_thread_resumes_as_it_would_have(source, target, imported, mode):
     for answer in PAUSED[mode]:

@@ -175,10 +175,14 @@ func (d *database) items(ctx context.Context, visit func([]item) error) error {
 	if !d.hasStore() {
 		return nil
 	}
-	// The JavaScript store names the column otherwise, and joins labels with colons.
-	path, separator := "prefix", "."
+	// Python's store goes on serving an item past its TTL, until a sweeper that many never start deletes it.
+	path, separator, served := "prefix", ".", "true"
+	// The JavaScript store names the column otherwise, joins labels with colons, and hides what has expired.
 	if !d.has("store.prefix") {
 		path, separator = "namespace_path", ":"
+		if d.has("store.expires_at") {
+			served = "coalesce(expires_at > now(), true)"
+		}
 	}
 	expires, minutes := "NULL::timestamptz", "NULL"
 	if d.has("store.ttl_minutes") {
@@ -189,9 +193,9 @@ func (d *database) items(ctx context.Context, visit func([]item) error) error {
 	}
 	query := fmt.Sprintf(`
 		SELECT %[1]s, key, value::text, coalesce(created_at, 'epoch'), coalesce(updated_at, 'epoch'),
-			CASE WHEN %[2]s IS NOT NULL THEN coalesce(%[3]s, extract(epoch FROM %[2]s - least(updated_at, now())) / 60)::float8 END
-		FROM store WHERE (%[1]s, key) >= ($1, $2) AND ($3 OR (%[1]s, key) <> ($1, $2)) AND coalesce(%[2]s > now(), true)
-		ORDER BY %[1]s, key LIMIT %[4]d`, path, expires, minutes, itemsPerPage)
+			CASE WHEN %[2]s IS NOT NULL THEN coalesce(%[3]s, nullif(greatest(extract(epoch FROM %[2]s - least(updated_at, now())) / 60, 0), 0), 1)::float8 END
+		FROM store WHERE (%[1]s, key) >= ($1, $2) AND ($3 OR (%[1]s, key) <> ($1, $2)) AND %[5]s
+		ORDER BY %[1]s, key LIMIT %[4]d`, path, expires, minutes, itemsPerPage, served)
 	var lastPath, lastKey string
 	scan := func(row pgx.CollectableRow) (it item, err error) {
 		var value string
