@@ -2,6 +2,7 @@ package api
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/google/uuid"
@@ -74,8 +75,8 @@ func (s *Server) pruneThreads(w http.ResponseWriter, r *http.Request) error {
 	}
 	selection := resources.Selection{Caller: callerOf(r), IDs: body.ThreadIDs}
 	outcome, err := s.options.Runner.Prune(r.Context(), runner.Pruning{Selection: selection, Policy: body.Policy})
-	if err == nil {
-		err = errors.Join(outcome.Damaged...)
+	if err == nil && len(outcome.Damaged) > 0 {
+		err = fmt.Errorf("%d threads were pruned, and %d could not be: %w", outcome.Count, len(outcome.Damaged), errors.Join(outcome.Damaged...))
 	}
 	return reply(w, jsonx.Encode(pruneReply{outcome.Count, outcome.Busy}), err)
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/cairn-server/cairn/runner"
 )
 
+// stateUnavailable is the class of a thread's error in the answer to a write whose state could not be read back.
+const stateUnavailable = "StateUnavailable"
+
 func (s *Server) threadRoutes(on routes) {
 	on(http.MethodPost, "/threads", s.createThread)
 	on(http.MethodPost, "/threads/search", s.searchThreads)
@@ -63,7 +66,12 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return s.replyThread(w, r, thread)
+	if len(supersteps) > 0 {
+		return s.replyThread(w, r, thread)
+	}
+	// A new thread has no state to read, so a failure here means that it existed and nothing was written.
+	object, err := s.options.Runner.Thread(r.Context(), thread)
+	return reply(w, s.presentThread(r, object).JSON(), err)
 }
 
 // presentThread makes a thread ready for the request's caller. Every thread that a client gets goes through it.
@@ -71,9 +79,15 @@ func (s *Server) presentThread(_ *http.Request, thread jsonx.Object) jsonx.Objec
 	return thread
 }
 
+// replyThread answers with a thread that the request has made. An error status would say that there is none, and
+// hide its id. So if its state cannot be read back just now, the thread is sent without, and its error says why.
 func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread resources.Thread) error {
 	object, err := s.options.Runner.Thread(r.Context(), thread)
-	return reply(w, s.presentThread(r, object).JSON(), err)
+	if err != nil {
+		_, detail := explain(w, r, err)
+		object["error"] = jsonx.Encode(map[string]string{"error": stateUnavailable, "message": "the thread is stored, but its state could not be read: " + detail})
+	}
+	return reply(w, s.presentThread(r, object).JSON(), nil)
 }
 
 // @Summary Search threads
@@ -159,11 +173,15 @@ func (s *Server) patchThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	thread, err := s.options.Threads.Update(r.Context(), callerOf(r), id, patch)
-	if err != nil || strings.Contains(r.Header.Get("Prefer"), "return=minimal") {
+	if strings.Contains(r.Header.Get("Prefer"), "return=minimal") {
+		_, err := s.options.Threads.Update(r.Context(), callerOf(r), id, patch)
 		return replyEmpty(w, err)
 	}
-	return s.replyThread(w, r, thread)
+	object, err := s.options.Runner.UpdateThread(r.Context(), callerOf(r), id, patch)
+	if err != nil {
+		return err
+	}
+	return reply(w, s.presentThread(r, object).JSON(), nil)
 }
 
 // @Summary Delete a thread

@@ -105,6 +105,8 @@ def test_an_outage_refuses_what_needs_mongodb_and_loses_nothing(mongo, server, t
         began = time.monotonic()
         for method, path, body in [
             ("GET", "", None),
+            ("PATCH", "", {"metadata": {"owner": "bob"}, "ttl": {"ttl": 5}}),
+            ("PATCH", "/state", {"metadata": {"owner": "bob"}}),
             ("GET", "/state", None),
             ("POST", "/state", {"values": {"log": ["edit"]}}),
             ("POST", "/history", {}),
@@ -115,7 +117,11 @@ def test_an_outage_refuses_what_needs_mongodb_and_loses_nothing(mongo, server, t
         ]:
             response = http.request(method, f"/threads/{thread}{path}", json=body)
             assert (response.status_code, "MongoDB" in response.text) == (503, True), path
-        print(f"eight refusals took {time.monotonic() - began:.2f} s")
+        print(f"ten refusals took {time.monotonic() - began:.2f} s")
+        unchanged = "SELECT metadata->>'owner', ttl FROM threads WHERE thread_id = %s"
+        assert server.sql(unchanged, thread) == [(None, None)]
+        minimal = http.patch(f"/threads/{thread}", json={"metadata": {"a": 1}}, headers={"Prefer": "return=minimal"})
+        assert minimal.status_code == 204
 
         assert http.get("/ok").status_code == 200
         readiness = http.get("/ready").json()

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -94,6 +96,9 @@ func (r *Runner) graphConfig(ctx context.Context, thread resources.Thread) (json
 		return nil, fault.New(fault.Unsuitable, "thread %s has no graph yet: run one on it, or set metadata.graph_id", thread.ID)
 	}
 	if err := r.options.Assistants.RequireGraph(thread.GraphID()); err != nil {
+		if fault.Is(err, fault.Unavailable) {
+			return nil, err // another replica has the graph
+		}
 		return nil, fault.New(fault.Unsuitable, "metadata.graph_id of thread %s: %w", thread.ID, err)
 	}
 	return r.options.Runs.GraphConfig(ctx, thread)
@@ -121,14 +126,42 @@ func emptyState(threadID uuid.UUID) resources.State {
 
 // Thread returns a thread as clients see it, with the values that its last run or update left.
 func (r *Runner) Thread(ctx context.Context, thread resources.Thread) (jsonx.Object, error) {
+	state, err := r.lastState(ctx, thread)
+	return thread.Object(state), err
+}
+
+func (r *Runner) lastState(ctx context.Context, thread resources.Thread) (resources.State, error) {
 	if !thread.StateIsCurrent() && !thread.Claimed && (thread.GraphID() != "" || thread.IsPlain()) {
 		// Whatever held it last could not store its state.
 		if state, err := r.State(ctx, thread, resources.Coordinates{}, false); err == nil && state.Summary().Checkpoint.ID != "" {
-			return thread.Object(state), nil
+			return state, nil
 		}
 	}
-	state, err := r.options.Threads.StoredState(ctx, thread)
-	return thread.Object(state), err
+	return r.options.Threads.StoredState(ctx, thread)
+}
+
+// UpdateThread applies a patch and returns the thread as clients see it.
+// It reads the state first, so that an error means that nothing has changed.
+func (r *Runner) UpdateThread(ctx context.Context, caller auth.Caller, id uuid.UUID, patch resources.ThreadPatch) (jsonx.Object, error) {
+	before, err := r.options.Threads.Get(ctx, caller, id)
+	if err != nil {
+		return nil, err
+	}
+	state, err := r.lastState(ctx, before)
+	if err != nil {
+		return nil, err
+	}
+	updated, err := r.options.Threads.Update(ctx, caller, id, patch)
+	if err != nil {
+		return nil, err
+	}
+	if !bytes.Equal(updated.StateRef, before.StateRef) || updated.GraphID() != before.GraphID() {
+		// If the newer state cannot be read, the one from a moment ago will do.
+		if newer, err := r.lastState(ctx, updated); err == nil {
+			state = newer
+		}
+	}
+	return updated.Object(state), nil
 }
 
 // State returns a thread's state at a checkpoint, or at its head.
