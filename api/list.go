@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"fmt"
 	"iter"
 	"log/slog"
 	"net/http"
@@ -19,38 +20,56 @@ func replyList[T any](w http.ResponseWriter, r *http.Request, items iter.Seq2[T,
 
 // replyListWithin is replyList for items that stand between other text.
 func replyListWithin[T any](w http.ResponseWriter, r *http.Request, opening, closing string, items iter.Seq2[T, error], encode func(T) json.RawMessage) error {
-	buffer, separator, begun := []byte(opening), "", false
+	out := listWriter{w: w, buffer: []byte(opening)}
+	var failure error
 	for item, err := range items {
-		if err != nil && begun {
-			abortList(w, r, err)
+		if failure = err; err == nil {
+			failure = out.add(jsonx.ForClients(encode(item)))
 		}
-		if err != nil {
-			w.Header().Del("X-Pagination-Next")
-			w.Header().Del("X-Pagination-Total")
-			return err
+		if failure != nil {
+			break
 		}
-		encoded := jsonx.ForClients(encode(item))
-		buffer = append(buffer, separator...)
-		separator = ","
-		if len(buffer)+len(encoded) <= listBufferBytes {
-			buffer = append(buffer, encoded...)
-			continue
-		}
-		w.Header().Set("Content-Type", "application/json")
-		begun = true
-		for _, part := range [][]byte{buffer, encoded} {
-			if _, err := w.Write(part); err != nil {
-				panic(http.ErrAbortHandler) // the client has left, or has stopped reading
-			}
-		}
-		buffer = buffer[:0]
 	}
-	buffer = append(buffer, closing...)
-	if begun {
-		_, _ = w.Write(buffer) // a client that has left needs no answer
-	} else {
-		write(w, http.StatusOK, buffer)
+	switch {
+	case failure != nil && out.begun:
+		abortList(w, r, failure)
+	case failure != nil:
+		w.Header().Del("X-Pagination-Next")
+		w.Header().Del("X-Pagination-Total")
+	case out.begun:
+		_, _ = w.Write(append(out.buffer, closing...)) // a client that has left needs no answer
+	default:
+		write(w, http.StatusOK, append(out.buffer, closing...))
 	}
+	return failure
+}
+
+// listWriter joins items, and sends them once they outgrow its buffer.
+type listWriter struct {
+	w      http.ResponseWriter
+	buffer []byte
+	count  int
+	// begun says that the status has been sent.
+	begun bool
+}
+
+func (l *listWriter) add(item []byte) error {
+	if l.count > 0 {
+		l.buffer = append(l.buffer, ',')
+	}
+	l.count++
+	if len(l.buffer)+len(item) <= listBufferBytes {
+		l.buffer = append(l.buffer, item...)
+		return nil
+	}
+	l.w.Header().Set("Content-Type", "application/json")
+	l.begun = true
+	for _, part := range [][]byte{l.buffer, item} {
+		if _, err := l.w.Write(part); err != nil {
+			return fmt.Errorf("send a list: %w", err)
+		}
+	}
+	l.buffer = l.buffer[:0]
 	return nil
 }
 

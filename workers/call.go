@@ -253,8 +253,9 @@ func (c *conversation) serve() (last *frame, err error) {
 		case c.Serve == nil:
 			c.worker.request(f).Fail(fmt.Errorf("%s is not available during %s", f.Op, c.Op))
 		default:
-			if err := c.Serve(c.worker.request(f)); err != nil {
-				c.worker.request(f).Fail(err)
+			request := c.worker.request(f)
+			if err := panics.Catch("serve a worker", func() error { return c.Serve(request) }); err != nil {
+				request.Fail(err)
 				return nil, err
 			}
 		}
