@@ -75,7 +75,7 @@ func readRestore(r *http.Request) (checkpointID string, err error) {
 }
 
 // @Summary Make an earlier checkpoint a thread's head
-// @Description Unlike other routes, it refuses unknown fields.
+// @Description It also sets damaged records aside, even if the head is intact. Unlike other routes, it refuses unknown fields.
 // @ID restoreThread
 // @Tags Maintenance
 // @Param body body restoreRequest false "body"

@@ -96,6 +96,8 @@ type Record struct {
 
 	// lost marks the stand-in for a record that a ledger lists, and that is gone.
 	lost bool
+	// setAsideAt is the sequence of the ledger that has set these task writes aside, or 0.
+	setAsideAt int64
 }
 
 // HasKeys reports whether Run, Namespace and Checkpoint are to be stored. A record whose kind is damaged keeps them.

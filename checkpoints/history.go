@@ -31,7 +31,9 @@ func (g groups) parentOf(s *sealer, child *entry) *ancestor {
 		return nil
 	}
 	for _, record := range at.writes {
-		if record.Seq < child.storedAt() && record.existedFor(child) {
+		// A fork that was made after these writes were set aside has not seen them.
+		hidden := record.setAsideAt != 0 && record.setAsideAt < child.storedAt()
+		if record.Seq < child.storedAt() && record.existedFor(child) && !hidden {
 			parent.records = append(parent.records, record)
 		}
 	}
@@ -116,8 +118,8 @@ func (r reader) fetchBefore(ctx context.Context, known groups, child *entry, cou
 	if err != nil {
 		return err
 	}
-	lost, err := r.lostAncestors(ctx, child, keys, records)
-	known.add(append(records, lost...))
+	records, err = r.completeAncestors(ctx, child, keys, records)
+	known.add(records)
 	return err
 }
 

@@ -80,10 +80,11 @@ func bySeq(a, b Record) int { return cmp.Compare(a.Seq, b.Seq) }
 type accounts struct {
 	from int64
 	// newest is the last ledger that there is or should be, or 0.
-	newest   int64
-	ledgers  []*ledger
-	gaps     []gap
-	setAside map[int64]bool
+	newest  int64
+	ledgers []*ledger
+	gaps    []gap
+	// setAside maps a record to the ledger that has set it aside.
+	setAside map[int64]int64
 }
 
 // gap is a ledger that cannot be read, so that nothing vouches for the records between after and it.
@@ -102,7 +103,7 @@ func (r reader) accounts(ctx context.Context, from int64) (*accounts, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &accounts{from: from, setAside: map[int64]bool{}}
+	a := &accounts{from: from, setAside: map[int64]int64{}}
 	for _, record := range slices.Backward(records) {
 		l, err := r.sealer.openLedger(record)
 		switch {
@@ -114,7 +115,7 @@ func (r reader) accounts(ctx context.Context, from int64) (*accounts, error) {
 			a.expect(l.previous)
 			a.ledgers = append(a.ledgers, l)
 			for _, seq := range l.setAside {
-				a.setAside[seq] = true
+				a.setAside[seq] = l.seq
 			}
 		}
 		a.newest = record.Seq

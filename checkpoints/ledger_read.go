@@ -51,7 +51,13 @@ func (r reader) complete(ctx context.Context, query Query, page Page, found []*g
 	// Only a listing may leave a checkpoint out. At the root, a restored one comes first.
 	if query.ID == "" && (page.Namespace == rootNamespace || !query.wantsHead()) {
 		for _, g := range found {
-			g.setAside = books.setAside[g.current().Seq]
+			g.setAside = books.isSetAside(g.current().Seq)
+		}
+	}
+	// A graph must not go on from a head as if its tasks had written nothing.
+	if !query.wantsHead() {
+		for _, g := range found {
+			books.markSetAside(g)
 		}
 	}
 	return found, nil
@@ -94,8 +100,9 @@ func (a *accounts) onPage(page Page, floor int64, read []Record) []Record {
 	})
 }
 
-// lostAncestors returns stand-ins for what is lost of the checkpoints with these keys, the first of which is child's parent.
-func (r reader) lostAncestors(ctx context.Context, child *entry, keys []Key, read []Record) ([]Record, error) {
+// completeAncestors adds stand-ins for what is lost of the checkpoints with these keys, the first
+// of which is child's parent, and marks what is set aside.
+func (r reader) completeAncestors(ctx context.Context, child *entry, keys []Key, read []Record) ([]Record, error) {
 	var from int64
 	if slices.ContainsFunc(read, func(r Record) bool { return r.Kind == KindCheckpoint && r.Checkpoint == keys[0] }) {
 		from = FirstSeq(EpochOf(slices.MinFunc(read, bySeq).Seq))
@@ -112,11 +119,15 @@ func (r reader) lostAncestors(ctx context.Context, child *entry, keys []Key, rea
 	if err == nil && from == 0 {
 		err = books.vouchForOrphan(child)
 	}
-	return lost, err
+	records := append(read, lost...)
+	for i := range records {
+		records[i].setAsideAt = books.setAside[records[i].Seq]
+	}
+	return records, err
 }
 
 // isSetAside reports whether a restore has gone past a damaged record.
 func (r reader) isSetAside(ctx context.Context, seq int64) bool {
 	books, err := r.accounts(ctx, 0)
-	return err == nil && books.setAside[seq]
+	return err == nil && books.isSetAside(seq)
 }

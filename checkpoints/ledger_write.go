@@ -2,7 +2,6 @@ package checkpoints
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/google/uuid"
@@ -48,7 +47,7 @@ func (w *writer) stageLedger(ctx context.Context, setAside []int64) (int64, erro
 		}
 		return err
 	})
-	if next.listed = append(next.listed, w.book.unlisted...); err != nil || len(next.listed) == 0 {
+	if next.listed = append(next.listed, w.book.unlisted...); err != nil || len(next.listed)+len(setAside) == 0 {
 		return next.previous, err
 	}
 	if next.seq, err = w.nextSeq(); err != nil {
@@ -101,7 +100,7 @@ func (r reader) wholeThread(ctx context.Context, below int64) (*marks, error) {
 	lost := lostAmong(books.listed(func(r Record) bool { return below == 0 || r.Seq < below }), records)
 	m := r.sealer.newMarks(append(records, lost...), books)
 	for _, g := range m.groups {
-		g.setAside = g.current() != nil && books.setAside[g.current().Seq]
+		g.setAside = g.current() != nil && books.isSetAside(g.current().Seq)
 	}
 	return m, nil
 }
@@ -156,9 +155,4 @@ func (m *marks) strike(out *outcome, runs []uuid.UUID) {
 			out.changed = append(out.changed, m.sealer.sealLedger(&next))
 		}
 	}
-}
-
-// newlySetAside returns those of the records that no ledger has set aside yet.
-func (a *accounts) newlySetAside(damaged map[int64]bool) []int64 {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(damaged)), func(seq int64) bool { return a.setAside[seq] })
 }

@@ -23,13 +23,17 @@ type marks struct {
 }
 
 func (s *sealer) newMarks(records []Record, accounts *accounts) *marks {
-	return &marks{sealer: s, groups: groups{}.add(records), accounts: accounts, kept: map[*entry]bool{}, needed: map[*entry][]string{}}
+	m := &marks{sealer: s, groups: groups{}.add(records), accounts: accounts, kept: map[*entry]bool{}, needed: map[*entry][]string{}}
+	for _, g := range m.groups {
+		accounts.markSetAside(g)
+	}
+	return m
 }
 
 func (m *marks) keep(g *group) {
 	m.kept[g.current()] = true
 	_ = m.sealer.decode(g.current()) // trace reports a failure
-	for _, record := range g.current().shows(g.writes) {
+	for _, record := range g.shownWrites() {
 		if record.Retired == 0 {
 			m.kept[record] = true
 		}
@@ -116,7 +120,7 @@ func (m *marks) keepOthers(runs []uuid.UUID) {
 // trace decodes the kept records, and marks the ancestors that their DeltaChannels need.
 func (m *marks) trace() error {
 	for e := range m.kept {
-		if err := m.sealer.decodeAll(e); m.accounts.setAside[e.Seq] {
+		if err := m.sealer.decodeAll(e); m.accounts.isSetAside(e.Seq) {
 			// It stays as it is, and must not stop a rollback.
 			e.payload = cmp.Or(e.payload, &payload{})
 			continue
@@ -211,7 +215,7 @@ func (m *marks) settle(now int64, state StateRef) (*outcome, error) {
 				out.unchanged = append(out.unchanged, e.Record)
 			} else {
 				if e.Retired == 0 {
-					e.Retired = now
+					e.Retired = cmp.Or(e.setAsideAt, now)
 				}
 				e.body, e.metadata, e.channels, e.writes = Value{}, nil, seeds, writes
 				out.changed = append(out.changed, m.sealer.seal(e.Record, e.encode()))

@@ -135,7 +135,7 @@ func (r reader) fit(ctx context.Context, selected []*group) (int, error) {
 	refs, sizes := map[*group][]ref{}, map[int64]int{}
 	for _, g := range selected {
 		// Damage to the writes is reported when the checkpoint is built.
-		writes, _ := r.writesThatCount(g.current().shows(g.writes))
+		writes, _ := r.writesThatCount(g.shownWrites())
 		refs[g] = (&payload{channels: g.current().channels, writes: writes}).refs()
 		for _, value := range refs[g] {
 			if value.seq != 0 {

@@ -192,7 +192,7 @@ func (r reader) tuples(ctx context.Context, selected []*group) ([]Tuple, error) 
 	writes := make([][]storedWrite, len(selected))
 	for i, g := range selected {
 		var err error
-		if writes[i], err = r.writesThatCount(g.current().shows(g.writes)); err != nil {
+		if writes[i], err = r.writesThatCount(g.shownWrites()); err != nil {
 			return nil, g.current().blame(err)
 		}
 		refs = append(refs, (&payload{channels: g.current().channels, writes: writes[i]}).refs()...)

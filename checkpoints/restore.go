@@ -40,7 +40,7 @@ type Restore struct {
 
 // Restored is the outcome of a Restore. An id is "" for a thread without state.
 type Restored struct {
-	// Changed is false if there was nothing to mend or undo.
+	// Changed is false if the head stays as it was.
 	Changed            bool
 	Head, PreviousHead string
 }
@@ -245,6 +245,9 @@ func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error)
 	}
 	previous := s.idOf(headOf(s.checkpoints))
 	head, plan, err := s.choose(ctx, restore, w.claim.Run)
+	if err == nil && plan == nil && restore.Reason == RestoreOnRequest {
+		err = w.setAsideOnly(ctx, s)
+	}
 	if err != nil || plan == nil {
 		return Restored{Head: previous, PreviousHead: previous}, err
 	}
@@ -261,24 +264,10 @@ func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error)
 				return err
 			}
 		}
-		_, err := w.stageLedger(ctx, s.accounts.newlySetAside(s.damaged()))
+		_, err := w.stageLedger(ctx, s.toSetAside())
 		return err
 	})
 	return Restored{Changed: true, Head: s.idOf(head), PreviousHead: previous}, err
-}
-
-// damaged has the entries that cannot be decoded, and the checkpoints that cannot be read.
-func (s *survey) damaged() map[int64]bool {
-	seqs := map[int64]bool{}
-	for _, e := range s.entries() {
-		if e.payload == nil {
-			seqs[e.Seq] = true
-		}
-	}
-	for _, checkpoint := range s.unreadable() {
-		seqs[checkpoint.Seq] = true
-	}
-	return seqs
 }
 
 func (w *writer) stageRepeat(step repeat, work uuid.UUID, note jsonx.Object) error {

@@ -88,7 +88,7 @@ type Writer interface {
 	// Prune keeps the newest keep root checkpoints, and what they and state need.
 	// With keep 0 it removes every checkpoint.
 	Prune(ctx context.Context, keep int, state StateRef) error
-	// Restore makes an earlier checkpoint the head, and deletes nothing. It flushes before, not after.
+	// Restore makes an earlier checkpoint the head if need be, sets damage aside, and deletes nothing. It flushes before, not after.
 	Restore(ctx context.Context, restore Restore) (Restored, error)
 	// Close drops what is not yet being committed, and frees the writer's memory.
 	Close()

@@ -150,7 +150,7 @@ func (r reader) outline(g *group, valueSizes map[int64]int) (Outline, error) {
 		return outlineOf(Tuple{Checkpoint: Checkpoint{ID: uuid.UUID(e.Checkpoint).String()}, Run: e.Run}, nil), err
 	}
 	tuple := Tuple{Checkpoint: e.outline(), Run: e.Run}
-	writes, err := r.writesThatCount(e.shows(g.writes))
+	writes, err := r.writesThatCount(g.shownWrites())
 	for _, write := range writes {
 		tuple.Writes = append(tuple.Writes, write.Write)
 	}

@@ -23,6 +23,9 @@ type Report struct {
 	Damage []Damage
 	// Unreadable has the checkpoints that the damage affects, newest first.
 	Unreadable []string
+	// SetAside and SetAsideCheckpoints are the same for damage that a restore has dealt with.
+	SetAside            []Damage
+	SetAsideCheckpoints []string
 }
 
 // Damage is one record that is altered or missing.
@@ -53,6 +56,8 @@ type survey struct {
 	// values is nil if they were not checked.
 	values map[int64]checkedValue
 	paths  map[channelAt]error
+	// stateDamaged says that the thread's rendered state cannot be read.
+	stateDamaged bool
 }
 
 type checkedValue struct {
@@ -283,6 +288,7 @@ func (s *survey) checkState(state StateRef) error {
 		return nil
 	}
 	s.checkRef(document.ref)
+	s.stateDamaged = s.refError(document.ref) != nil
 	return err
 }
 
@@ -353,7 +359,9 @@ func (s *survey) stepUp(child *entry, channel string) (*entry, error) {
 // unreadable returns the checkpoints that fail a read, newest first.
 func (s *survey) unreadable() (found []*entry) {
 	for _, g := range s.checkpoints {
-		if checkpoint := g.current(); s.checkpointError(checkpoint, s.writesAsOf(checkpoint, present)) != nil {
+		checkpoint := g.current()
+		writes := slices.DeleteFunc(s.writesAsOf(checkpoint, present), func(w *entry) bool { return w.setAsideAt != 0 })
+		if s.checkpointError(checkpoint, writes) != nil {
 			found = append(found, checkpoint)
 		}
 	}
@@ -368,14 +376,20 @@ func (s *survey) report() Report {
 	} else if checkpoint, _ := s.newestIntact(); checkpoint != nil {
 		report.NewestIntact = s.idOf(checkpoint)
 	}
+	harmed := s.stateDamaged || !report.HeadIntact
 	for _, checkpoint := range s.unreadable() {
+		ids := &report.SetAsideCheckpoints
+		if !s.accounts.isSetAside(checkpoint.Seq) {
+			ids, harmed = &report.Unreadable, true
+		}
 		if id := s.idOf(checkpoint); id != "" {
-			report.Unreadable = append(report.Unreadable, id)
+			*ids = append(*ids, id)
 		}
 	}
 	for _, seq := range slices.Sorted(maps.Keys(s.damage)) {
 		report.Damage = append(report.Damage, *s.damage[seq])
 	}
+	s.separateSetAside(&report, harmed)
 	report.Records = s.records
 	return report
 }

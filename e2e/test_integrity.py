@@ -135,10 +135,49 @@ def test_damage_is_found_never_served_and_restored(either, target, harm):
         assert state["values"] == truth.get(state["checkpoint"]["checkpoint_id"], state["values"])
 
     after = verify(server, thread, load=True)
-    assert (after["ok"], after["head_intact"], after["load"]["ok"]) == (False, True, True)
+    assert (after["ok"], after["head_intact"], after["load"]["ok"]) == (True, True, True)
+    assert after["set_aside"] == found["damage"]
     server.client.threads.prune([thread], strategy="keep_latest")
     assert verify(server, thread)["ok"]
     assert pay(server, thread, 5)["trail"] == [*values["trail"], "pay 5"]
+
+
+@pytest.mark.parametrize("harm", [flip, remove])
+@pytest.mark.parametrize("kind", [CHECKPOINT, WRITES, LEDGER], ids=["checkpoint", "writes", "ledger"])
+def test_a_restore_sets_old_damage_aside_and_keeps_every_intact_checkpoint(either, kind, harm):
+    server, thread = either, either.client.threads.create()["thread_id"]
+    for topic in "abc":
+        server.client.runs.wait(thread, "remodelled", input={"topic": topic})
+        answer(server, thread, "yes", "remodelled")
+
+    def values_by_id(of=thread):
+        return [(state["checkpoint"]["checkpoint_id"], state["values"]) for state in history(server, of)]
+
+    truth, before = values_by_id(), server.client.threads.get(thread)
+    harm(server, victim := records(server, thread, kind)[1])
+    stored, found = records(server, thread), verify(server, thread)
+    assert (found["ok"], found["head_intact"]) == (False, True)
+    if kind != LEDGER:
+        refusal = server.http.get(f"/threads/{thread}/history", params={"limit": 100})
+        assert refusal.status_code == 500 and f"POST /threads/{thread}/restore" in refusal.json()["detail"]
+
+    assert not restore(server, thread)["restored"]
+    assert records(server, thread)[: len(stored)] == stored
+    assert server.client.threads.get(thread) == before
+    lost = [victim.checkpoint] if kind == CHECKPOINT else []
+    kept = [state for state in truth if state[0] not in lost]
+    copy = server.client.threads.copy(thread)["thread_id"]
+    for each in (thread, copy):
+        after = verify(server, each)
+        assert (after["ok"], after["damage"], after["damaged_checkpoint_ids"]) == (True, [], [])
+        assert (after["set_aside"], after.get("set_aside_checkpoint_ids", [])) == (found["damage"], lost)
+        assert values_by_id(each) == kept
+
+    archive = server.http.get(f"/threads/{thread}/export").raise_for_status().content
+    server.client.threads.delete(thread)
+    server.http.post("/threads/import", content=archive).raise_for_status()
+    assert verify(server, thread)["ok"] and values_by_id() == kept
+    assert server.client.runs.wait(thread, "remodelled", input={"topic": "d"})["topic"] == "d"
 
 
 @pytest.mark.parametrize("bit", [33, 60], ids=["into the restore's claim", "beyond all claims"])
@@ -248,6 +287,23 @@ def test_a_damaged_rendered_state_is_made_again(server, part):
     )
     assert not restore(server, thread)["restored"]
     assert server.client.threads.get_state(thread) == state
+
+
+def test_the_status_of_a_write_is_true_even_if_the_state_cannot_be_read(server):
+    thread = paid_thread(server, 1)
+    flip(server, records(server, thread, VALUE)[-1])
+    assert server.http.patch(f"/threads/{thread}", json={"metadata": {"owner": "bob"}}).status_code == 500
+    assert server.client.threads.count(metadata={"owner": "bob"}) == 0
+
+    # This stands for a backend that fails just after a commit: the new thread's state cannot be read back.
+    server.sql("""
+        CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.state = ''x''; RETURN NEW; END';
+        CREATE TRIGGER spoil BEFORE UPDATE ON threads FOR EACH ROW
+        WHEN (NEW.metadata_index->>'spoil' = 'yes') EXECUTE FUNCTION spoil()""")
+    supersteps = [{"updates": [{"values": {"pay": 1}, "as_node": "book"}]}]
+    made = server.client.threads.create(graph_id="bank", metadata={"spoil": "yes"}, supersteps=supersteps)
+    assert (made["values"], made["error"]["error"]) == (None, "StateUnavailable")
+    assert history(server, made["thread_id"])[0]["values"]["pay"] == 1
 
 
 def test_any_checkpoint_can_be_restored_and_so_undone(server):
@@ -408,6 +464,8 @@ def test_the_command_checks_every_thread(serve):
     assert run(sound).returncode == 0
     assert (done := run(str(unknown := uuid.uuid4()))).returncode == 1
     assert f"thread {unknown} not found" in done.stderr
+    restore(server, damaged)
+    assert run().returncode == 0
 
 
 @pytest.mark.parametrize("command", [["verify"], ["export", "-"], ["reencrypt"]], ids=lambda words: words[0])

@@ -39,9 +39,17 @@ func (r *Runner) States(ctx context.Context, thread resources.Thread, query Hist
 		}
 		read := historyRead{host: r.reading(ctx, thread), yield: yield}
 		if err := read.run(thread, query); err != nil && !errors.Is(err, errEnoughStates) {
-			yield(resources.State{}, blameGraph(err, fault.Unsuitable, "the graph could not read the history"))
+			yield(resources.State{}, withRestoreAdvice(blameGraph(err, fault.Unsuitable, "the graph could not read the history"), thread))
 		}
 	}
+}
+
+// withRestoreAdvice names the way out, since damage does not pass by itself.
+func withRestoreAdvice(err error, thread resources.Thread) error {
+	if errors.Is(err, checkpoints.ErrDamaged) {
+		return fmt.Errorf("%w; POST /threads/%s/restore sets the damage aside and keeps every intact checkpoint", err, thread.ID)
+	}
+	return err
 }
 
 // History collects States.

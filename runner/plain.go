@@ -216,7 +216,7 @@ func (r *Runner) plainHistory(ctx context.Context, thread resources.Thread, quer
 	return func(yield func(resources.State, error) bool) {
 		for tuple, err := range tuples {
 			if err != nil {
-				yield(resources.State{}, err)
+				yield(resources.State{}, withRestoreAdvice(err, thread))
 				return
 			}
 			if tuple.Body.Type == resources.PlainJSON && !yield(plainState(thread.ID, tuple.Checkpoint), nil) {

@@ -32,6 +32,7 @@ type Restoration struct {
 }
 
 // Restore makes a root checkpoint the thread's head: the named one, or with "" the newest that is intact.
+// It also sets all damage aside, so that the rest of the history can be read.
 func (r *Runner) Restore(ctx context.Context, caller auth.Caller, id uuid.UUID, checkpointID string) (Restoration, error) {
 	if err := checkpoints.RequireRecords(r.options.Saver, "restore"); err != nil {
 		return Restoration{}, err

@@ -30,6 +30,9 @@ type Verification struct {
 	NewestIntactCheckpointID *string              `json:"newest_intact_checkpoint_id"`
 	Damage                   []checkpoints.Damage `json:"damage"`
 	DamagedCheckpointIDs     []string             `json:"damaged_checkpoint_ids"`
+	// SetAside is the damage that a restore has dealt with, which does not count against OK. Both are absent if empty.
+	SetAside              []checkpoints.Damage `json:"set_aside,omitempty"`
+	SetAsideCheckpointIDs []string             `json:"set_aside_checkpoint_ids,omitempty"`
 	// Load is null unless it was asked for, and the thread has a graph.
 	Load *LoadCheck `json:"load"`
 }
@@ -67,6 +70,7 @@ func (r *Runner) Verify(ctx context.Context, caller auth.Caller, id uuid.UUID, l
 		OK: len(report.Damage) == 0, ThreadID: id, HashesChecked: unhashed == nil, Records: report.Records, Checkpoints: report.Checkpoints,
 		HeadCheckpointID: optional(report.Head), HeadIntact: report.HeadIntact, NewestIntactCheckpointID: optional(report.NewestIntact),
 		Damage: append([]checkpoints.Damage{}, report.Damage...), DamagedCheckpointIDs: append([]string{}, report.Unreadable...),
+		SetAside: report.SetAside, SetAsideCheckpointIDs: report.SetAsideCheckpoints,
 	}
 	if load && thread.GraphID() != "" && !thread.IsPlain() {
 		if found.Load, err = r.checkLoad(ctx, thread); err != nil {

@@ -161,11 +161,17 @@ func (t *thread) outlivesDamage(victim checkpoints.Record, state checkpoints.Sta
 	s.turn("next", restored.Head, t.noise(50))
 	state = s.render([]byte("{}"), state)
 	s.end()
-	t.equal("the head is intact again", t.verify(state).HeadIntact, true)
-	if !restored.Changed {
-		return
+	t.intact(state)
+	listed := t.ids(checkpoints.Query{Namespace: new("")})
+	t.equal("newest listed", listed[0], "next")
+	for id := range truth {
+		if !slices.Contains(listed, id) && !slices.Contains(report.Unreadable, id) {
+			t.Fatalf("checkpoint %s is intact, and no longer listed", id)
+		}
 	}
-	t.equal("newest listed", t.ids(checkpoints.Query{})[0], "next")
+	if !restored.Changed {
+		want.Log = append(want.Log, text("after "+head))
+	}
 	t.ok(t.begin().Prune(t.Context(), 1, state))
 	t.intact(state)
 	seen, err = t.view(t.reader(), "")
@@ -222,7 +228,8 @@ func restoredThreadCanRollBack(t *thread) {
 	s.turn("3", "1", nil)
 	t.ok(s.DeleteRuns(t.Context(), []uuid.UUID{s.run}, state))
 	t.equal("checkpoints", t.ids(checkpoints.Query{}), []string{"1"})
-	t.equal("damaged records", len(t.verify(state).Damage), 1)
+	t.intact(state)
+	t.equal("records set aside", len(t.verify(state).SetAside), 1)
 }
 
 // restoreAny ends a random history: whichever checkpoint is restored, none reads differently, even after a prune.

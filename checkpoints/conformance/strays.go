@@ -34,7 +34,7 @@ func straysAreKeptOutOfARestoresWay(t *thread) {
 	t.equal("records, with the restore's checkpoint and ledger", len(t.records()), before+2)
 	report := t.verify(state)
 	t.equal("the head is intact", report.HeadIntact, true)
-	t.equal("both are still reported, where they are and where they were", len(report.Damage), 4)
+	t.equal("both are still reported, where they are and where they were", len(report.SetAside), 4)
 }
 
 func soundRecordsAheadOfAClaimStay(t *thread) {

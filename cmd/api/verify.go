@@ -58,6 +58,9 @@ func (c *verifyCommand) verify(ctx context.Context) (damaged int, err error) {
 			}
 		})
 		fmt.Fprintf(os.Stderr, "Threads checked: %d. Damaged: %d.\n", checked, damaged)
+		if damaged > 0 {
+			fmt.Fprintln(os.Stderr, "POST /threads/{id}/restore sets a thread's damage aside, and keeps every intact checkpoint.")
+		}
 		if err == nil && len(unseen) > 0 {
 			return fmt.Errorf("thread %s not found", unseen[0])
 		}

@@ -82,6 +82,8 @@ export interface Verdict {
   newest_intact_checkpoint_id: string | null;
   damage: { record: string; kind: string; problem: string; checkpoint_id: string | null; detail: string }[];
   damaged_checkpoint_ids: string[];
+  set_aside?: Verdict["damage"];
+  set_aside_checkpoint_ids?: string[];
   load: { ok: boolean; error: unknown } | null;
 }
 

@@ -143,7 +143,10 @@ function OpenThread({ thread }: { thread: ThreadRow }): ReactNode {
   const exact = useStateAt(thread.thread_id, namespace, headWillDo ? null : (checkpoint ?? selected?.checkpoint_id));
   const state = isHead ? head : exact;
   const { data: verdict } = useVerdict(thread.thread_id, false);
-  const damaged = useMemo(() => new Set(verdict?.damaged_checkpoint_ids), [verdict]);
+  const damaged = useMemo(
+    () => new Set(verdict?.damaged_checkpoint_ids.concat(verdict.set_aside_checkpoint_ids ?? [])),
+    [verdict],
+  );
   return (
     <View
       fill

@@ -36,7 +36,7 @@ export function RestoreButton({ thread, checkpointId }: { thread: ThreadRow; che
     toast(
       done.restored
         ? `Restored checkpoint ${shortId(done.checkpoint_id)}`
-        : "The head is intact, so nothing was restored",
+        : "The head is intact, and any damage is set aside",
     );
   };
   return (
@@ -45,7 +45,7 @@ export function RestoreButton({ thread, checkpointId }: { thread: ThreadRow; che
       tone={checkpointId ? undefined : "primary"}
       disabled={thread.status === "busy"}
       question={checkpointId ? "Restore this checkpoint?" : "Restore the newest intact checkpoint?"}
-      consequence="It becomes the thread's head, and the next run goes on from it. Later checkpoints stay in the timeline."
+      consequence="It becomes the thread's head, and the next run goes on from it. Damage is set aside, and every intact checkpoint stays in the timeline."
       confirm="Restore"
       harmless
       onConfirm={restore}
@@ -56,9 +56,9 @@ export function RestoreButton({ thread, checkpointId }: { thread: ThreadRow; che
 }
 
 function Findings({ thread, verdict }: { thread: ThreadRow; verdict: Verdict }): ReactNode {
-  const { damage, load } = verdict;
+  const { damage, load, set_aside: setAside = [] } = verdict;
   const checked = `${plural(verdict.records, "record")} in ${plural(verdict.checkpoints, "checkpoint")}`;
-  const canRestore = !verdict.head_intact && verdict.newest_intact_checkpoint_id;
+  const canRestore = verdict.newest_intact_checkpoint_id;
   const headless = canRestore
     ? "The head cannot be read."
     : "No checkpoint is intact. Import an export, or delete the thread.";
@@ -66,7 +66,11 @@ function Findings({ thread, verdict }: { thread: ThreadRow; verdict: Verdict }):
     <>
       {!verdict.hashes_checked && <Notice>This checkpointer keeps no hashes, so only loading was checked.</Notice>}
       {verdict.hashes_checked && damage.length === 0 && (
-        <Notice tone="good">Intact: all {checked} match their hashes.</Notice>
+        <Notice tone="good">
+          {setAside.length === 0
+            ? `Intact: all ${checked} match their hashes.`
+            : `Intact, apart from ${plural(setAside.length, "damaged record")} that a restore has set aside.`}
+        </Notice>
       )}
       {damage.length > 0 && (
         <Notice tone={verdict.head_intact ? "warn" : "bad"} action={canRestore && <RestoreButton thread={thread} />}>

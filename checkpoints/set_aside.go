@@ -1,0 +1,75 @@
+package checkpoints
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+)
+
+// A restore sets damage aside by naming its records in a ledger. Nothing is deleted: lists
+// pass over what is set aside, and Verify reports it apart from damage that is still to be dealt with.
+
+// toSetAside returns the records that are damaged or of no use without those, and that no ledger has set aside yet.
+//
+// A checkpoint that is itself intact stays, and loses all its task writes if one is damaged. Keeping
+// the others could leave a question without the answer to the one before it.
+func (s *survey) toSetAside() []int64 {
+	seqs := map[int64]bool{}
+	for seq := range s.damage {
+		seqs[seq] = true
+	}
+	for _, checkpoint := range s.unreadable() {
+		if s.checkpointError(checkpoint, nil) != nil {
+			seqs[checkpoint.Seq] = true
+			continue
+		}
+		for _, writes := range s.writesAsOf(checkpoint, present) {
+			seqs[writes.Seq] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(seqs)), s.accounts.isSetAside)
+}
+
+// setAsideOnly deals with damage that leaves the head intact.
+func (w *writer) setAsideOnly(ctx context.Context, s *survey) error {
+	seqs := s.toSetAside()
+	if len(seqs) == 0 {
+		return nil
+	}
+	slog.Warn("a restore sets damaged records aside, and leaves the head as it is", "storage_key", w.thread, "records", len(seqs))
+	return w.write(ctx, func() error {
+		_, err := w.stageLedger(ctx, seqs)
+		return err
+	})
+}
+
+func (a *accounts) isSetAside(seq int64) bool { return a.setAside[seq] != 0 }
+
+// markSetAside notes on each of a checkpoint's task writes when it was set aside, if it was.
+func (a *accounts) markSetAside(g *group) {
+	for _, writes := range g.writes {
+		writes.setAsideAt = a.setAside[writes.Seq]
+	}
+}
+
+// shownWrites returns the task writes that a read of the group's current checkpoint gives.
+func (g *group) shownWrites() []*entry {
+	return slices.DeleteFunc(slices.Clone(g.current().shows(g.writes)), func(w *entry) bool { return w.setAsideAt != 0 })
+}
+
+// separateSetAside moves out of a report's damage what a restore has dealt with.
+// If the thread is still harmed and nothing newer explains that, none of it counts as dealt with.
+func (s *survey) separateSetAside(report *Report, harmed bool) {
+	var open, setAside []Damage
+	for _, found := range report.Damage {
+		if s.accounts.isSetAside(found.Record) {
+			setAside = append(setAside, found)
+		} else {
+			open = append(open, found)
+		}
+	}
+	if len(open) > 0 || !harmed {
+		report.Damage, report.SetAside = open, setAside
+	}
+}
