@@ -45,6 +45,8 @@ func needs(events ...auth.Event) access {
 type visit struct {
 	server *Server
 	caller auth.Caller
+	// credentials are kept for a stream, which presents them again. They are nil if no Guard was asked.
+	credentials *auth.Request
 	// copyMetadata is what the handlers gave the copy of a thread.
 	copyMetadata jsonx.Object
 	// threadTTL is what the handlers gave a thread that is copied or imported.
@@ -90,42 +92,47 @@ func (s *Server) guarded(method, pattern string, h handler, declared []access) h
 		if asked.public {
 			return admitted(w, r)
 		}
-		caller, err := s.identify(r)
+		r, err := s.identify(r)
 		if err != nil {
 			return err
 		}
-		ctx := context.WithValue(auth.WithActor(r.Context(), caller.Actor), visitKey{}, &visit{server: s, caller: caller})
-		return admitted(w, r.WithContext(ctx))
+		return forClient(r, admitted(w, r))
 	}
 }
 
-// identify authenticates a request, whose body it may replace.
-func (s *Server) identify(r *http.Request) (caller auth.Caller, err error) {
+// identify authenticates a request, and returns it with its visit. It may replace the body.
+func (s *Server) identify(r *http.Request) (_ *http.Request, err error) {
+	v := &visit{server: s}
 	switch {
 	case isLoopback(r):
-		caller, err = auth.Redeem(s.options.Guard, r.Header.Get(actingForHeader))
+		v.caller, err = auth.Redeem(s.options.Guard, r.Header.Get(actingForHeader))
 	case s.options.Guard != nil:
-		caller, err = s.options.Guard.Authenticate(r.Context(), s.toJudge(r))
+		v.caller, err = v.authenticate(r)
 	}
-	caller.Actor.Headers = s.forwardedHeaders(r)
-	return caller, err
+	v.caller.Actor.Headers = s.forwardedHeaders(r)
+	return r.WithContext(context.WithValue(auth.WithActor(r.Context(), v.caller.Actor), visitKey{}, v)), err
 }
 
-func (s *Server) toJudge(r *http.Request) auth.Request {
-	request := auth.Request{Request: r, Path: s.options.Routes.MountPrefix + r.URL.Path, PathParams: map[string]string{}}
-	for _, name := range chi.RouteContext(r.Context()).URLParams.Keys {
-		request.PathParams[name] = pathText(r, name)
-	}
-	request.ReadBody = func() ([]byte, error) {
-		body, err := bufferBody(r)
-		setBody(r, body)
-		return body, err
-	}
+func (v *visit) authenticate(r *http.Request) (auth.Caller, error) {
 	// A browser's WebSocket can send no header. Elsewhere a token has no business in a URL.
 	if token := r.URL.Query().Get("access_token"); token != "" && isWebSocket(r) && r.Header.Get("Authorization") == "" {
 		r.Header.Set("Authorization", "Bearer "+token)
 	}
-	return request
+	options := &v.server.options
+	request := auth.Request{Request: r, Path: options.Routes.MountPrefix + r.URL.Path, PathParams: map[string]string{}}
+	for _, name := range chi.RouteContext(r.Context()).URLParams.Keys {
+		request.PathParams[name] = pathText(r, name)
+	}
+	var body []byte
+	request.ReadBody = func() (_ []byte, err error) {
+		body, err = bufferBody(r)
+		setBody(r, body)
+		return body, err
+	}
+	caller, err := options.Guard.Authenticate(r.Context(), request)
+	request.ReadBody = func() ([]byte, error) { return body, nil }
+	v.credentials = &request
+	return caller, err
 }
 
 func setBody(r *http.Request, body []byte) { r.Body = io.NopCloser(bytes.NewReader(body)) }

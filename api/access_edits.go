@@ -42,8 +42,8 @@ func withEdits[T any](request T, edits jsonx.Object) (edited T, err error) {
 	}
 	members := jsonx.Members(jsonx.Encode(request))
 	// An option that was left out is encoded as "", which is none of its choices.
-	for name, member := range members {
-		if string(member) == `""` {
+	for _, name := range []string{"durability", "if_exists"} {
+		if string(members[name]) == `""` {
 			delete(members, name)
 		}
 	}

@@ -126,7 +126,9 @@ func (s *Server) callApp(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) askApp(r *http.Request, op string, serve func(workers.Request) error) error {
-	_, err := s.options.App.Do(r.Context(), workers.Call{Op: op, Args: s.appRequestOf(r), Serve: serve, Patient: true})
+	granted := s.grant(r, scope{})
+	defer granted.release()
+	_, err := s.options.App.Do(granted.ctx, workers.Call{Op: op, Args: s.appRequestOf(r), Serve: serve, Patient: true})
 	if raised, ok := errors.AsType[*workers.Exception](err); ok {
 		slog.Error("http.app raised "+raised.Class, "path", clip(r.URL.Path), "traceback", raised.Traceback)
 		return errApp

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,24 +25,37 @@ type format struct {
 	contentType string
 	heartbeat   string
 	encode      func(out io.Writer, event events.Event) error
+	// resultOnly says that encode writes nothing but a run's last event.
+	resultOnly bool
 }
+
+func (f format) shows(event events.Event) bool { return event.Closing || !f.resultOnly }
 
 // source is a run's feed or a thread's.
 type source interface {
 	Next(context.Context) ([]events.Event, error)
 }
 
-// follow sends a feed until it ends or the client leaves. It reports whether the client left.
-func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed source, f format) (left bool) {
+// follow sends a feed until it ends, the client leaves or its grant ends. It reports whether the client left.
+func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed source, f format, granted *grant) (left bool) {
+	defer granted.release()
 	w.Header().Set("Content-Type", f.contentType)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Accel-Buffering", "no")
 	control := http.NewResponseController(w)
 	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	// batch outlasts a round if the grant could not be confirmed before a heartbeat was due.
+	var batch []events.Event
 	// Heartbeats keep their pace while events flow, because the JS SDK judges a link by it.
 	for due := time.Now().Add(s.options.Heartbeat); control.Flush() == nil; {
-		ctx, cancel := context.WithDeadline(r.Context(), due)
-		batch, err := feed.Next(ctx)
+		ctx, cancel := context.WithDeadline(granted.ctx, due)
+		var err error
+		if batch == nil {
+			batch, err = feed.Next(ctx)
+		}
+		if err == nil && slices.ContainsFunc(batch, f.shows) {
+			err = granted.confirm(ctx, batch)
+		}
 		waited := ctx.Err() != nil
 		cancel()
 		switch {
@@ -49,14 +63,19 @@ func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed source, f f
 			return false
 		case r.Context().Err() != nil:
 			return true
+		case granted.ctx.Err() != nil:
+			abort(r, context.Cause(granted.ctx))
 		case err != nil && !waited:
 			abort(r, err)
 		}
 		_ = control.SetWriteDeadline(time.Now().Add(writePatience))
-		for _, event := range batch {
-			if err := f.encode(w, event); err != nil {
-				abort(r, err)
+		if err == nil {
+			for _, event := range batch {
+				if err := f.encode(w, presentEvent(r, event)); err != nil {
+					abort(r, err)
+				}
 			}
+			batch = nil
 		}
 		if !time.Now().Before(due) {
 			_, _ = io.WriteString(w, f.heartbeat)
@@ -78,7 +97,7 @@ func abort(r *http.Request, err error) {
 func (s *Server) followRun(w http.ResponseWriter, r *http.Request, feed *runner.Feed, f format, cancelOnLeaving bool) {
 	defer feed.Close()
 	setContentLocation(w, feed.Run)
-	if s.follow(w, r, feed, f) && cancelOnLeaving {
+	if s.follow(w, r, feed, f, s.grantRun(r, feed.Run)) && cancelOnLeaving {
 		s.cancelAbandoned(r, feed.Run)
 	}
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"net/http"
 
 	"github.com/cairn-server/cairn/auth"
@@ -74,18 +75,12 @@ func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, more, err := s.options.Runs.Reports(r.Context(), callerOf(r), search)
+	found, err := s.options.Runs.Reports(r.Context(), callerOf(r), search)
 	if err != nil {
 		return err
 	}
-	// A traceback quotes the project's source.
-	if !callerOf(r).IsAdmin() {
-		for i := range found {
-			found[i].Traceback = nil
-		}
-	}
-	setPagination(w, search.Page, len(found), more)
-	return reply(w, jsonx.Encode(found), nil)
+	setPagination(w, search.Page, found.Count, found.More)
+	return replyList(w, r, found.All, func(report resources.RunReport) json.RawMessage { return jsonx.Encode(presentReport(r, report)) })
 }
 
 // @Summary List a schedule's next ticks

@@ -38,6 +38,9 @@ func (s *Server) mcpRoutes(on routes) {
 // @Success 202 "A notification was taken"
 // @Router /mcp [post]
 func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) error {
+	if err := s.checkMCPOrigin(r); err != nil {
+		return err
+	}
 	raw, err := readBody(r)
 	if err != nil {
 		return err
@@ -60,6 +63,18 @@ func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) error {
 	}
 	tools := toolbox{server: s, w: w, r: r}
 	mcp.NewStreamableHTTPHandler(tools.mcpServer, options).ServeHTTP(&detailWriter{ResponseWriter: w}, r)
+	return nil
+}
+
+// checkMCPOrigin refuses a page that nobody has allowed, as the protocol requires. The default of any origin is for the REST routes only.
+func (s *Server) checkMCPOrigin(r *http.Request) error {
+	allowed := s.options.CORS
+	if s.options.DefaultCORS {
+		allowed = LocalCORS
+	}
+	if origin := foreignOrigin(r); origin != "" && !allowsOrigin(allowed, origin) {
+		return refusedOrigin(origin)
+	}
 	return nil
 }
 

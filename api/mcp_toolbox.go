@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,7 @@ func (t toolbox) explain(err error) (status int, detail string) {
 	if t.r.Context().Err() != nil {
 		return statusClientLeft, "the client left"
 	}
-	return explain(t.w, t.r, err)
+	return explain(t.w, t.r, forClient(t.r, err))
 }
 
 func (t toolbox) rpcError(err error) error {
@@ -180,16 +181,18 @@ func (t toolbox) run(called tool, body jsonx.Object) ([]byte, error) {
 	}
 	defer feed.Close()
 	feed.ResultOnly()
+	granted := t.server.grantRun(t.r, feed.Run)
+	defer granted.release()
 	for {
-		batch, err := feed.Next(t.r.Context())
-		if err != nil {
+		batch, err := feed.Next(granted.ctx)
+		if err = cmp.Or(granted.err(), err); err != nil {
 			// Nobody can come back for the result.
 			t.server.cancelAbandoned(t.r, feed.Run)
 			return nil, fmt.Errorf("wait for run %s: %w", feed.Run.ID, err)
 		}
 		for _, event := range batch {
 			if event.Closing {
-				_, values := runner.SplitEnd(event.Data)
+				_, values := runner.SplitEnd(presentEvent(t.r, event).Data)
 				return values, nil
 			}
 		}

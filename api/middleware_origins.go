@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/config"
 )
 
@@ -37,6 +38,10 @@ func foreignOrigin(r *http.Request) string {
 	return origin
 }
 
+func refusedOrigin(origin string) error {
+	return auth.Forbidden("Origin: pages from %.100q may not call this server; list it in http.cors or CORS_ALLOW_ORIGINS", origin)
+}
+
 // isLocalName reports whether no stranger's DNS can have made the Host header lead here.
 func (s *Server) isLocalName(hostPort string) bool {
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostPort}).Hostname()), ".")
@@ -60,8 +65,7 @@ func (s *Server) fromAllowedPages(next http.Handler) http.Handler {
 			return
 		case origin == "" || !s.options.LocalOnly && !isWebSocket(r):
 		case !allowsOrigin(settings, origin):
-			writeDetail(w, http.StatusForbidden, fmt.Sprintf(
-				"Origin: pages from %.100q may not call this server; list it in http.cors or CORS_ALLOW_ORIGINS", origin))
+			refused(w, refusedOrigin(origin))
 			return
 		case isWebSocket(r) && !settings.AllowCredentials:
 			r.Header.Del("Cookie") // the browser adds it for any page

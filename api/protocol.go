@@ -86,7 +86,7 @@ func explainToClient(w http.ResponseWriter, r *http.Request, err error) (status 
 	if refusal, ok := errors.AsType[*protocol.Error](err); ok {
 		return http.StatusBadRequest, refusal.Message
 	}
-	return explain(w, r, err)
+	return explain(w, r, forClient(r, err))
 }
 
 func codeOf(err error) protocol.Code {
@@ -150,7 +150,7 @@ func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request) error {
 			writeEvent(out, 0, event.Method, event.JSON())
 		}
 		return nil
-	}))
+	}), s.grant(r, scope{thread: feed.ThreadID(), everyRun: true}))
 	return nil
 }
 

@@ -97,14 +97,17 @@ func (s *Server) commandCheckpoints(call commandCall) (result checkpointsResult,
 	if err := s.requireNamespace(call, thread, query.At); err != nil {
 		return result, err
 	}
-	states, err := s.options.Runner.History(call.r.Context(), thread, query)
-	result.Checkpoints = make([]checkpointSummary, len(states))
-	for i, state := range states {
+	result.Checkpoints = []checkpointSummary{}
+	for state, err := range s.options.Runner.States(call.r.Context(), thread, query) {
+		if err != nil {
+			return result, err
+		}
+		// The metadata is copied, so that the rest of the state, with its tasks' results, can be freed.
 		fields := jsonx.Members(state.Rest)
-		metadata := jsonx.Members(fields["metadata"])
-		result.Checkpoints[i] = checkpointSummary{state.Summary().Checkpoint.ID, fields.Text("created_at"), metadata["step"], metadata}
+		metadata := jsonx.AsObject(fields["metadata"])
+		result.Checkpoints = append(result.Checkpoints, checkpointSummary{state.Summary().Checkpoint.ID, fields.Text("created_at"), metadata["step"], metadata})
 	}
-	return result, err
+	return result, nil
 }
 
 type treeParams struct {
@@ -137,7 +140,7 @@ func (s *Server) commandTree(call commandCall) (result treeResult, err error) {
 	result.Tree = protocol.NewTree(run.Kwargs.Configurable().Text("graph_id"), run.Status, run.CheckpointID == summary.Checkpoint.ID && len(summary.Interrupts) > 0)
 	var translator protocol.Translator
 	return result, s.options.Runner.ReplayRun(ctx, thread, run.ID, func(logged events.Event) error {
-		for _, event := range translator.Translate(logged) {
+		for _, event := range translator.Translate(presentEvent(call.r, logged)) {
 			result.Tree.Add(event)
 		}
 		return nil
@@ -148,15 +151,21 @@ func (s *Server) namedOrLatestRun(call commandCall, id uuid.UUID) (resources.Run
 	ctx := call.r.Context()
 	caller, err := callerFor(call.r, auth.ThreadsRead)
 	if err == nil && id == uuid.Nil {
-		var latest []resources.Run
-		if latest, err = s.options.Runs.List(ctx, caller, call.thread, resources.RunSearch{Page: listing.Page{Limit: 1}}); len(latest) > 0 {
-			id = latest[0].ID
-		} else if err == nil {
-			err = fault.New(fault.NotFound, "thread %s has had no run", call.thread)
-		}
+		id, err = s.latestRunID(call, caller)
 	}
 	if err != nil {
 		return resources.Run{}, resources.Thread{}, err
 	}
 	return s.options.Runs.Get(ctx, caller, call.thread, id)
+}
+
+func (s *Server) latestRunID(call commandCall, caller auth.Caller) (uuid.UUID, error) {
+	latest, err := s.options.Runs.List(call.r.Context(), caller, call.thread, resources.RunSearch{Page: listing.Page{Limit: 1}})
+	if err != nil {
+		return uuid.Nil, err
+	}
+	for run, err := range latest.All {
+		return run.ID, err
+	}
+	return uuid.Nil, fault.New(fault.NotFound, "thread %s has had no run", call.thread)
 }

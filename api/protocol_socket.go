@@ -18,6 +18,7 @@ import (
 	"github.com/cairn-server/cairn/events"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/protocol"
 	"github.com/cairn-server/cairn/runner"
 )
@@ -44,6 +45,7 @@ type socket struct {
 	w      http.ResponseWriter
 	r      *http.Request
 	thread uuid.UUID
+	grant  *grant
 
 	// feed is nil until the first subscription.
 	feed          *runner.ThreadFeed
@@ -101,12 +103,14 @@ func (s *Server) openSocket(w http.ResponseWriter, r *http.Request) error {
 	conn.SetReadLimit(s.options.MaxBodyBytes)
 	ctx, cancel := context.WithCancel(r.Context())
 	c := &socket{server: s, conn: conn, w: w, r: r.WithContext(ctx), thread: id}
+	c.grant = s.grant(c.r, scope{})
+	defer func() { c.grant.release() }()
 	frames := make(chan frame)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer cancel()
-	wg.Go(func() { defer cancel(); c.read(frames) })
-	wg.Go(func() { defer cancel(); c.ping() })
+	wg.Go(func() { defer cancel(); panics.Contain("read a WebSocket", func() { c.read(frames) }) })
+	wg.Go(func() { defer cancel(); panics.Contain("ping a WebSocket", c.ping) })
 	c.close(c.serve(frames))
 	return nil
 }
@@ -177,8 +181,8 @@ func (c *socket) serve(frames <-chan frame) (err error) {
 			err = c.answer(f)
 		case <-replay:
 			err = c.replay()
-		case <-c.r.Context().Done():
-			err = errSocketGone
+		case <-c.grant.ctx.Done():
+			err = context.Cause(c.grant.ctx)
 		}
 	}
 	return err
@@ -186,7 +190,7 @@ func (c *socket) serve(frames <-chan frame) (err error) {
 
 // forwardUntilFrame sends events until the client sends something, and answers that.
 func (c *socket) forwardUntilFrame(frames <-chan frame) error {
-	ctx, stop := context.WithCancel(c.r.Context())
+	ctx, stop := context.WithCancel(c.grant.ctx)
 	defer stop()
 	arrived := make(chan frame, 1)
 	go func() {
@@ -203,6 +207,9 @@ func (c *socket) forwardUntilFrame(frames <-chan frame) error {
 		if err != nil && ctx.Err() == nil {
 			return err
 		}
+		if err := c.grant.confirm(c.grant.ctx, batch); err != nil {
+			return err
+		}
 		for _, logged := range batch {
 			if err := c.forward(&c.translator, logged, c.subscriptions); err != nil {
 				return err
@@ -212,7 +219,7 @@ func (c *socket) forwardUntilFrame(frames <-chan frame) error {
 	if f, ok := <-arrived; ok {
 		return c.answer(f)
 	}
-	return errSocketGone
+	return context.Cause(c.grant.ctx)
 }
 
 // replay brings new subscriptions up to where the socket's feed stands.
@@ -231,7 +238,7 @@ func (c *socket) replay() error {
 }
 
 func (c *socket) forward(translator *protocol.Translator, logged events.Event, to []*subscription) error {
-	for _, event := range translator.Translate(logged) {
+	for _, event := range translator.Translate(presentEvent(c.r, logged)) {
 		if slices.ContainsFunc(to, func(s *subscription) bool { return s.Admits(event) }) {
 			if err := c.send(event.JSON()); err != nil {
 				return err
@@ -275,12 +282,10 @@ func (c *socket) answer(f frame) error {
 
 func (c *socket) carryOut(command protocol.Command) (result commandResult, err error) {
 	// Credentials expire and are revoked, and a socket can stay open for days.
-	r := c.r.WithContext(c.r.Context())
-	caller, err := c.server.identify(r)
+	r, err := c.server.identify(c.r.WithContext(c.r.Context()))
 	if err != nil {
 		return result, err
 	}
-	r = r.WithContext(context.WithValue(auth.WithActor(r.Context(), caller.Actor), visitKey{}, &visit{server: c.server, caller: caller}))
 	switch command.Method {
 	case "subscription.subscribe":
 		result.body, err = c.subscribe(r, command.Params)
@@ -302,7 +307,11 @@ func (c *socket) subscribe(r *http.Request, params jsonx.Object) (result subscri
 	}
 	caller, err := callerFor(r, auth.ThreadsRead)
 	if err == nil && c.feed == nil {
-		c.feed, err = c.server.subscribe(r, caller, filter)
+		if c.feed, err = c.server.subscribe(r, caller, filter); err == nil {
+			c.grant.release()
+			visitOf(r).caller = caller
+			c.grant = c.server.grant(r, scope{thread: c.thread, everyRun: true})
+		}
 	} else if err == nil {
 		err = c.feed.Confirm(c.r.Context(), caller)
 	}

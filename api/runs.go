@@ -96,7 +96,7 @@ func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	setContentLocation(w, created[0].Run)
-	return reply(w, visitOf(r).run.shown(created[0].Run, request).Object().JSON(), nil)
+	return reply(w, presentRun(r, visitOf(r).run.shown(created[0].Run, request)).Object().JSON(), nil)
 }
 
 type batchedRun struct {
@@ -136,7 +136,7 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	created, err := s.options.Runner.CreateRuns(r.Context(), callerOf(r), requests...)
 	runs := make([]json.RawMessage, len(created))
 	for i, c := range created {
-		runs[i] = admitted[i].shown(c.Run, requests[i]).Object().JSON()
+		runs[i] = presentRun(r, admitted[i].shown(c.Run, requests[i])).Object().JSON()
 	}
 	return reply(w, jsonx.Array(runs), err)
 }
@@ -157,7 +157,11 @@ func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	found, err := s.options.Runs.List(r.Context(), callerOf(r), thread, search)
-	return reply(w, list(found, search.Select), err)
+	if err != nil {
+		return err
+	}
+	encode := selecting[resources.Run](search.Select)
+	return replyList(w, r, found.All, func(run resources.Run) json.RawMessage { return encode(presentRun(r, run)) })
 }
 
 // @Summary Get a run
@@ -171,7 +175,7 @@ func (s *Server) getRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	run, _, err := s.options.Runs.Get(r.Context(), callerOf(r), thread, id)
-	return reply(w, run.Object().JSON(), err)
+	return reply(w, presentRun(r, run).Object().JSON(), err)
 }
 
 // @Summary Delete a run

@@ -41,7 +41,9 @@ type Options struct {
 	Heartbeat    time.Duration
 	MaxBodyBytes int64
 	CORS         config.CORS
-	Routes       config.Routes
+	// DefaultCORS says that the operator has not chosen the origins in CORS.
+	DefaultCORS bool
+	Routes      config.Routes
 	// App serves http.app, and is nil without it. AppAuthenticated puts it behind Guard.
 	App              *workers.Pool
 	AppAuthenticated bool

@@ -17,7 +17,7 @@ import (
 )
 
 func eventStream(encode func(io.Writer, events.Event) error) format {
-	return format{"text/event-stream; charset=utf-8", ": heartbeat\n\n", encode}
+	return format{contentType: "text/event-stream; charset=utf-8", heartbeat: ": heartbeat\n\n", encode: encode}
 }
 
 // Node names reach event names, and must not start a field of their own.
@@ -223,7 +223,7 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 			writeEvent(out, event.ID, event.Name, event.Data)
 		}
 		return nil
-	}))
+	}), s.grant(r, scope{thread: thread.ID, key: thread.Key, everyRun: true}))
 	return nil
 }
 
@@ -236,7 +236,7 @@ func (s *Server) writeRunDone(out io.Writer, r *http.Request, thread uuid.UUID, 
 			id = 0
 		}
 		if err == nil {
-			writeEvent(out, id, "state_update", after.Object().JSON())
+			writeEvent(out, id, "state_update", s.presentState(r, after).Object().JSON())
 		} else if !fault.Is(err, fault.NotFound) {
 			return err
 		}

@@ -9,7 +9,7 @@ import (
 )
 
 // resultFormat pads with newlines, which JSON allows, until the run's result follows.
-var resultFormat = format{"application/json", "\n", func(out io.Writer, event events.Event) error {
+var resultFormat = format{contentType: "application/json", heartbeat: "\n", resultOnly: true, encode: func(out io.Writer, event events.Event) error {
 	if event.Closing {
 		_, result := runner.SplitEnd(event.Data)
 		_, _ = out.Write(result) // a failed write shows at the next flush

@@ -33,7 +33,8 @@ func (s *Server) whoami(w http.ResponseWriter, r *http.Request) error {
 	if s.options.Guard != nil {
 		who.Auth = s.options.Guard.Kind()
 	}
-	caller, err := s.identify(r)
+	r, err := s.identify(r)
+	caller := callerOf(r)
 	if refusal, ok := errors.AsType[*auth.Refusal](err); ok && refusal.Status < http.StatusInternalServerError {
 		who.Detail, err = refusal.Detail, nil
 	} else if who.Authenticated, who.Admin = true, caller.IsAdmin(); caller.Identity != "" {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -64,7 +65,7 @@ func (r *Recorder) message(namespace []string, pair gjson.Result) {
 	case "":
 		r.addChunk(m, payload)
 		if string(payload["last"]) == "true" {
-			r.endMessages(func(other *message) bool { return other == m }, statusCompleted, "")
+			r.endMessages(func(other *message) bool { return other == m }, statusCompleted, reason{})
 		}
 	case "message-finish", "error":
 		r.messages = slices.Delete(r.messages, at, at+1)
@@ -151,12 +152,13 @@ func (b *block) whole() jsonx.Object {
 }
 
 // endMessages finishes those that were put together here, if all went well. Any other was broken off.
-func (r *Recorder) endMessages(which func(*message) bool, status, reason string) {
+func (r *Recorder) endMessages(which func(*message) bool, status string, why reason) {
+	why = cmp.Or(why, serverReason("the model did not finish"))
 	for _, m := range r.messages {
 		switch {
 		case !which(m):
 		case status != statusCompleted || !m.chunked:
-			r.tell(m, jsonx.Object{"event": jsonx.Encode("error"), "message": jsonx.Encode(cmp.Or(reason, "the model did not finish"))})
+			r.tell(m, jsonx.Object{"event": jsonx.Encode("error"), "message": jsonx.Encode(why.text), errortext.ClassKey: jsonx.Encode(why.class)})
 		default:
 			for index, b := range m.blocks {
 				r.tellOfBlock(m, "finish", index, "content", b.whole())

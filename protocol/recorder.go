@@ -7,6 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -50,6 +51,17 @@ type lifecycle struct {
 	Namespace []string `json:"namespace"`
 	Cause     *cause   `json:"cause,omitempty"`
 	Error     string   `json:"error,omitempty"`
+	Class     string   `json:"error_class,omitempty"`
+}
+
+// reason is why something did not complete. Its class decides who may read its text: see errortext.ClassKey.
+type reason struct{ class, text string }
+
+// serverReason is one that anybody may read.
+func serverReason(text string) reason { return reason{"RunCancelled", text} }
+
+func reasonOf(described gjson.Result) reason {
+	return reason{described.Get("error").Str, described.Get("message").Str}
 }
 
 type cause struct {
@@ -86,20 +98,25 @@ func (r *Recorder) Record(name string, data []byte) {
 func (r *Recorder) Close(data []byte) []byte {
 	shown, result, ended := bytes.Cut(data, []byte("\n"))
 	run := r.named(shown)
-	status, reason := statusOfRun(run.Text("status"), false), "the run was stopped"
+	status, why := statusOfRun(run.Text("status"), false), serverReason("the run was stopped")
 	if !ended {
-		reason = "the run is to be retried"
+		why = serverReason("the run is to be retried")
 	} else if status == statusFailed {
-		reason = gjson.GetBytes(result, "__error__.message").Str
+		why = reasonOf(gjson.GetBytes(result, "__error__"))
 	}
-	r.endMessages(func(*message) bool { return true }, status, reason)
+	r.endMessages(func(*message) bool { return true }, status, why)
 	// A tool that waits for a person is started again, under its id, by the run that answers.
 	if status != statusCompleted {
 		for _, call := range r.tools {
-			r.emit(joinName("tools", call.namespace), jsonx.Encode(map[string]string{"event": "tool-error", "tool_call_id": call.id, "message": reason}))
+			event := map[string]string{"event": "tool-error", "tool_call_id": call.id, "message": why.text}
+			// Without a class, an exception's text is for admins, as in a tool's own events.
+			if status != statusFailed {
+				event[errortext.ClassKey] = why.class
+			}
+			r.emit(joinName("tools", call.namespace), jsonx.Encode(event))
 		}
 	}
-	r.endSubgraphs(func([]string) bool { return true }, status, reason)
+	r.endSubgraphs(func([]string) bool { return true }, status, why)
 	if !ended {
 		return data
 	}
@@ -147,34 +164,34 @@ func (r *Recorder) taskStarted(namespace []string, task jsonx.Object) {
 // taskEnded ends the subgraphs that the task called, and the messages that it left open.
 func (r *Recorder) taskEnded(namespace []string, task jsonx.Object) {
 	id, name := task.Text("id"), task.Text("name")
-	status, reason := statusCompleted, ""
+	status, why := statusCompleted, reason{}
 	for _, interrupt := range gjson.GetBytes(task["interrupts"], "#.id").Array() {
-		status, reason = statusInterrupted, "the run has paused"
+		status, why = statusInterrupted, serverReason("the run has paused")
 		// The task that asked reports it before its callers do.
 		if _, known := r.places[interrupt.Str]; !known {
 			r.places[interrupt.Str] = namespace
 		}
 	}
 	if failure := gjson.ParseBytes(task["error"]); failure.Type != gjson.Null && status == statusCompleted {
-		status, reason = statusFailed, cmp.Or(failure.Get("message").Str, failure.String())
+		status, why = statusFailed, cmp.Or(reasonOf(failure), reason{task.Text(errortext.ClassKey), failure.String()})
 	}
 	delete(r.callOfTask, id)
-	r.endMessages(func(m *message) bool { return m.task == id }, status, reason)
+	r.endMessages(func(m *message) bool { return m.task == id }, status, why)
 	r.endSubgraphs(func(inner []string) bool {
 		// A subgraph with a memory of its own has no task's id in its name.
 		return len(inner) > len(namespace) && slices.Equal(inner[:len(namespace)], namespace) &&
 			(inner[len(namespace)] == name+":"+id || inner[len(namespace)] == name)
-	}, status, reason)
+	}, status, why)
 }
 
 // endSubgraphs goes from the innermost outwards.
-func (r *Recorder) endSubgraphs(which func(namespace []string) bool, status, reason string) {
+func (r *Recorder) endSubgraphs(which func(namespace []string) bool, status string, why reason) {
 	if status != statusFailed {
-		reason = ""
+		why = reason{}
 	}
 	for _, s := range slices.Backward(r.subgraphs) {
 		if which(s.namespace) {
-			r.emit(joinName(methodLifecycle, s.namespace), jsonx.Encode(lifecycle{Event: status, GraphName: s.name, Namespace: s.namespace, Error: reason}))
+			r.emit(joinName(methodLifecycle, s.namespace), jsonx.Encode(lifecycle{Event: status, GraphName: s.name, Namespace: s.namespace, Error: why.text, Class: why.class}))
 		}
 	}
 	r.subgraphs = slices.DeleteFunc(r.subgraphs, func(s subgraph) bool { return which(s.namespace) })

@@ -34,22 +34,27 @@ func chooseProtocol(ctx context.Context, tx db.Querier, run *Run, request NewRun
 // Busy reports whether the thread has a run that has yet to end.
 func (t Thread) Busy() bool { return t.Status == threadBusy }
 
-// Pulse changes when a thread is made, claimed, comes to rest or is deleted.
+// Pulse changes when a thread is made, claimed, patched, comes to rest or is deleted.
 type Pulse struct {
 	Key, Epoch int64
 	Status     string
+	// Updated is in microseconds, so that two pulses can be compared with ==.
+	Updated int64
 }
 
 // Pulses leaves out the threads that do not exist.
 func (t *Threads) Pulses(ctx context.Context, ids []uuid.UUID) (map[uuid.UUID]Pulse, error) {
-	rows, err := t.db.Query(ctx, `SELECT thread_id, storage_key, epoch, status FROM cairn.threads WHERE thread_id = ANY($1)`, ids)
+	const query = `SELECT thread_id, storage_key, epoch, status, updated_at FROM cairn.threads WHERE thread_id = ANY($1)`
+	rows, err := t.db.Query(ctx, query, ids)
 	if err != nil {
 		return nil, err
 	}
 	pulses := map[uuid.UUID]Pulse{}
 	var id uuid.UUID
 	var pulse Pulse
-	_, err = pgx.ForEachRow(rows, []any{&id, &pulse.Key, &pulse.Epoch, &pulse.Status}, func() error {
+	var updated time.Time
+	_, err = pgx.ForEachRow(rows, []any{&id, &pulse.Key, &pulse.Epoch, &pulse.Status, &updated}, func() error {
+		pulse.Updated = updated.UnixMicro()
 		pulses[id] = pulse
 		return nil
 	})

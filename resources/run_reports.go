@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
@@ -69,8 +68,8 @@ func runsVisibleTo(caller auth.Caller) *listing.Conditions {
 	return c
 }
 
-// Reports returns a page of runs, newest first, and whether another follows.
-func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReportSearch) ([]RunReport, bool, error) {
+// Reports returns a page of runs, newest first.
+func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReportSearch) (listing.Rows[RunReport], error) {
 	const query = `
 		SELECT run_id, thread_id, assistant_id, status, metadata, attempt, array_to_json(setbacks),
 			error::text AS secret_error, traceback::text AS secret_traceback, cancel_reason,
@@ -89,8 +88,7 @@ func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReport
 	if search.RunID != nil {
 		c.And("run_id = ?", search.RunID)
 	}
-	rest, args := c.Paged(search.Page, "desc", "created_at", "run_id")
-	found, err := db.All(ctx, r.db, pgx.RowToStructByPos[RunReport], query+rest, args...)
-	found, more := listing.Cut(append([]RunReport{}, found...), search.Page)
-	return found, more, err
+	return listing.Query[RunReport]{
+		Select: query, Scan: pgx.RowToStructByPos[RunReport], Conditions: c, Direction: "desc", OrderBy: []string{"created_at", "run_id"},
+	}.Page(ctx, r.db, search.Page)
 }

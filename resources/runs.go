@@ -124,18 +124,18 @@ type RunSearch struct {
 }
 
 // List returns a thread's runs, newest first.
-func (r *Runs) List(ctx context.Context, caller auth.Caller, threadID uuid.UUID, search RunSearch) ([]Run, error) {
+func (r *Runs) List(ctx context.Context, caller auth.Caller, threadID uuid.UUID, search RunSearch) (listing.Rows[Run], error) {
 	if _, err := getThread(ctx, r.db, caller, threadID, ""); err != nil {
-		return nil, err
+		return listing.Rows[Run]{}, err
 	}
 	c := listing.VisibleTo(nil).And("thread_id = ?", threadID)
 	if search.Status != "" {
 		c.And("status = ?", search.Status)
 	}
-	rest, args := c.Paged(search.Page, "desc", "created_at", "run_id")
-	found, err := db.All(ctx, r.db, scanRun, `SELECT `+runColumns+` FROM cairn.runs r`+rest, args...)
-	found, _ = listing.Cut(found, search.Page)
-	return found, err
+	return listing.Query[Run]{
+		Select: `SELECT ` + runColumns + ` FROM cairn.runs r`, Scan: scanRun,
+		Conditions: c, Direction: "desc", OrderBy: []string{"created_at", "run_id"},
+	}.Page(ctx, r.db, search.Page)
 }
 
 // GraphConfig is the config that a thread's graph is made with outside runs: its

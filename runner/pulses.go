@@ -97,5 +97,10 @@ func (p *pulses) poll(ctx context.Context) error {
 	return nil
 }
 
+// WatchThread lasts until done is called. next returns a context that ends soon after the thread's next change.
+func (r *Runner) WatchThread(id uuid.UUID) (next func() context.Context, done func()) {
+	return r.pulses.watch(id)
+}
+
 // AnnounceThread wakes the subscriptions that wait for a thread to exist.
 func (r *Runner) AnnounceThread(id uuid.UUID) { r.options.Notices.Send(topicNewThread, id.String()) }

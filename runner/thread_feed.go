@@ -80,6 +80,9 @@ func standInEnd(run uuid.UUID, epoch int64, status string, result []byte) events
 	return events.Event{ID: events.LastID(epoch), Run: run, Name: EventEnd, Data: endData(run, status, result), Closing: true}
 }
 
+// ThreadID names the thread, which need not exist.
+func (f *ThreadFeed) ThreadID() uuid.UUID { return f.id }
+
 // Close frees the feed.
 func (f *ThreadFeed) Close() {
 	f.unwatch()

@@ -30,6 +30,12 @@ export function describeError(error: unknown): Json & { error: string; message: 
     : described;
 }
 
+/** For an event that gives only an error's text. The server goes by the class, and then removes it. */
+export function errorFields(error: unknown): Json {
+  const described = describeError(error);
+  return { error: described.message, error_class: described.error };
+}
+
 /** The same value in JSON's own types. */
 export function plain(value: unknown, ancestors: unknown[] = []): unknown {
   if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);

@@ -3,7 +3,7 @@
 import { type AIMessage, type BaseMessage, isBaseMessageChunk } from "@langchain/core/messages";
 
 import { bypassing, type Options } from "./bypass.ts";
-import { describeError } from "./encoding.ts";
+import { describeError, errorFields } from "./encoding.ts";
 import type { Call, Json } from "./link.ts";
 import type { Graph } from "./project.ts";
 import { encodeState, stateDepthOf } from "./state_encoding.ts";
@@ -65,10 +65,9 @@ class Sender {
     if ((mode === "values" || mode === "updates") && INTERRUPT in fields) return;
     if (mode === "messages") return this.#message(namespace, ...(data as [BaseMessage, Json]));
     if (mode === "tasks") this.#subgraphs.add(namespace.join("|"));
-    const told =
-      (mode === "tasks" || mode === "tools") && fields.error
-        ? { ...fields, error: describeError(fields.error).message }
-        : data;
+    let told = data;
+    if (mode === "tasks" && fields.error) told = { ...fields, ...errorFields(fields.error) };
+    if (mode === "tools" && fields.error) told = { ...fields, error: describeError(fields.error).message };
     this.#tell(
       mode,
       namespace,

@@ -3,7 +3,7 @@
 import { type BaseMessage, type BaseMessageChunk, isBaseMessageChunk } from "@langchain/core/messages";
 import type { RunnableConfig } from "@langchain/core/runnables";
 
-import { describeError, plain } from "./encoding.ts";
+import { describeError, errorFields, plain } from "./encoding.ts";
 import type { Call, Json } from "./link.ts";
 import { coordinates, errorText } from "./state.ts";
 import { encodeState, stateDepthOf } from "./state_encoding.ts";
@@ -133,7 +133,7 @@ export class Stream {
       this.#openSubgraphs.delete(open);
       const ended = open.split("|");
       const outcome = task.error
-        ? { event: "failed", error: describeError(task.error).message }
+        ? { event: "failed", ...errorFields(task.error) }
         : { event: pausesAt(task) ? "interrupted" : "completed" };
       this.#emit("lifecycle", ended, { ...outcome, namespace: ended }, pausesAt(task));
     }

@@ -62,6 +62,11 @@ def describe_error(error: BaseException) -> dict[str, Any]:
     return described
 
 
+def error_fields(error: BaseException) -> dict[str, str]:
+    """For an event that gives only an error's text. The server goes by the class, and then removes it."""
+    return {"error": text_of(error), "error_class": type(error).__name__}
+
+
 def _plain(value: Any) -> Any:
     """One step from an object towards JSON's own types."""
     if isinstance(value, BaseModel):

@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessageChunk
 from langchain_core.runnables import RunnableConfig
 
-from .encoding import describe_error, encode, encode_state
+from .encoding import encode, encode_state, error_fields
 from .link import Call, Json
 from .project import Graph
 
@@ -81,7 +81,7 @@ class _Sender:
         elif mode == "messages":
             self._message(namespace, *data)
         elif mode == "tasks" and isinstance(data.get("error"), BaseException):
-            self._tell(mode, namespace, encode({**data, "error": describe_error(data["error"])["message"]}))
+            self._tell(mode, namespace, encode(data | error_fields(data["error"])))
         elif mode != "checkpoints":
             self._tell(mode, namespace, encode(data), pauses=mode == "tasks" and bool(data.get("interrupts")))
 

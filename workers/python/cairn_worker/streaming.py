@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 
-from .encoding import describe_error, encode_state
+from .encoding import encode_state, error_fields
 from .link import Call, Json
 from .state import coordinates
 
@@ -113,7 +113,7 @@ class Stream:
             del self._open_subgraphs[ended]
             event: Json = {"event": "interrupted" if task["interrupts"] else "completed", "namespace": ended}
             if task["error"] is not None:
-                event |= {"event": "failed", "error": describe_error(task["error"])["message"]}
+                event |= {"event": "failed"} | error_fields(task["error"])
             self._emit("lifecycle", ended, event, pauses=bool(task["interrupts"]))
 
     def _checkpoint(self, payload: Json) -> Json:

@@ -1,0 +1,111 @@
+// Package errortext decides how much of an exception's text a reader sees.
+//
+// Errors are stored whole, for operators. A driver's or a client library's text often names
+// hosts, users and queries, so it is filtered on the way out, by who is reading.
+package errortext
+
+import (
+	"encoding/json"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// Hidden stands in for a text that the reader may not see. It is the Agent Server's wording.
+const Hidden = "An internal error occurred"
+
+// publicClasses are those whose text is written for whoever sent the input.
+var publicClasses = []string{
+	// Python's, as on the Agent Server, with their usual subclasses for the places that know only a name.
+	"ValueError", "RuntimeError", "KeyError", "TypeError", "AttributeError", "TimeoutError",
+	"NotImplementedError", "RecursionError", "ValidationError", "CancelledError",
+	// JavaScript's.
+	"Error", "RangeError", "AbortError", "ZodError", "$ZodError",
+	// LangGraph's.
+	"GraphRecursionError", "GraphValueError", "InvalidUpdateError", "EmptyInputError", "UnknownInterruptError", "NodeTimeoutError",
+	// Cairn's, but for ServerError and RetriesExhausted, which quote the database's errors.
+	"RunCancelled", "RunGone", "ServerLost", "MissingNodeError", "StaleCheckpointError", "DamagedState", "OutdatedState",
+	"UnreadableRun", "CheckpointerError",
+}
+
+// basesKey lists an exception's base classes, in the form that is stored. No reader gets it.
+const basesKey = "bases"
+
+// IsPublic reports whether anybody may read the message of a stored {"error", "message"}.
+func IsPublic(described jsonx.Object) bool {
+	var classes []string
+	_ = json.Unmarshal(described[basesKey], &classes)
+	return slices.ContainsFunc(append(classes, described.Text("error")), isPublicClass)
+}
+
+func isPublicClass(class string) bool { return slices.Contains(publicClasses, class) }
+
+// View is how one reader sees errors. The zero View is that of somebody who is no admin.
+type View struct {
+	// Full shows every text, but for the credentials in it.
+	Full bool
+}
+
+func (v View) text(public bool, text string) string {
+	if v.Full || public {
+		return StrikeCredentials(text)
+	}
+	return Hidden
+}
+
+// Error filters an {"error", "message"}, which may be null.
+func (v View) Error(stored json.RawMessage) json.RawMessage {
+	described := jsonx.Members(stored)
+	if described == nil {
+		return stored
+	}
+	described["message"] = jsonx.Encode(v.text(IsPublic(described), described.Text("message")))
+	delete(described, basesKey)
+	return described.JSON()
+}
+
+// pythonRepr finds the class in what Python's repr makes of an exception.
+var pythonRepr = regexp.MustCompile(`^(\w+)\(`)
+
+// taskError filters a task's error: an object in an event, and text in a state. There Python
+// gives the exception's repr, and JavaScript the JSON of {"message", "name"}.
+func (v View) taskError(stored json.RawMessage) json.RawMessage {
+	var text string
+	if jsonx.IsNull(stored) || json.Unmarshal(stored, &text) != nil {
+		return v.Error(stored)
+	}
+	if fields := jsonx.AsObject([]byte(text)); fields != nil {
+		message := v.text(isPublicClass(fields.Text("name")), fields.Text("message"))
+		return jsonx.Encode(string(jsonx.Object{"message": jsonx.Encode(message), "name": fields["name"]}.JSON()))
+	}
+	class := pythonRepr.FindStringSubmatch(text)
+	if class != nil && !v.Full && !isPublicClass(class[1]) {
+		return jsonx.Encode(class[1] + "('" + Hidden + "')")
+	}
+	return jsonx.Encode(v.text(class != nil, text))
+}
+
+// Quoting is an error that quotes a text which only admins may read. That may be "".
+type Quoting interface {
+	error
+	PrivateText() string
+}
+
+// Private is such a text as an error, for wrapping.
+type Private string
+
+func (p Private) Error() string { return string(p) }
+
+// PrivateText implements Quoting.
+func (p Private) PrivateText() string { return string(p) }
+
+// Detail filters detail, which is what a client is to be told of err.
+func (v View) Detail(err error, detail string) string {
+	if quoting, ok := errors.AsType[Quoting](err); ok && !v.Full && quoting.PrivateText() != "" {
+		detail = strings.ReplaceAll(detail, quoting.PrivateText(), Hidden)
+	}
+	return StrikeCredentials(detail)
+}
