@@ -26,8 +26,10 @@ type pulses struct {
 }
 
 type watchedThread struct {
-	feeds   int
-	last    resources.Pulse
+	feeds int
+	last  resources.Pulse
+	// joined says that a feed has come since the last poll. It may have seen a thread that no poll did.
+	joined  bool
 	changed context.Context //nolint:containedctx // it is a signal that other contexts are joined to
 	change  context.CancelFunc
 }
@@ -60,6 +62,7 @@ func (p *pulses) watch(id uuid.UUID) (next func() context.Context, done func()) 
 		p.watched[id] = w
 	}
 	w.feeds++
+	w.joined = true
 	next = func() context.Context {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -77,24 +80,27 @@ func (p *pulses) watch(id uuid.UUID) (next func() context.Context, done func()) 
 func (p *pulses) poll(ctx context.Context) error {
 	p.mu.Lock()
 	asked := maps.Clone(p.watched)
+	joined := map[uuid.UUID]bool{}
+	for id, w := range asked {
+		joined[id], w.joined = w.joined, false
+	}
 	p.mu.Unlock()
 	if len(asked) == 0 {
 		return nil
 	}
 	found, err := p.threads.Pulses(ctx, slices.Collect(maps.Keys(asked)))
-	if err != nil {
-		return err
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for id, w := range asked {
-		if found[id] != w.last {
+		if err != nil {
+			w.joined = w.joined || joined[id]
+		} else if found[id] != w.last || joined[id] && found[id] == (resources.Pulse{}) {
 			w.change()
 			w.last = found[id]
 			w.changed, w.change = context.WithCancel(context.Background())
 		}
 	}
-	return nil
+	return err
 }
 
 // WatchThread lasts until done is called. next returns a context that ends soon after the thread's next change.
