@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
@@ -74,7 +75,9 @@ func NewHub(log Log, retention, pollInterval time.Duration) *Hub {
 // Run listens, polls and expires until ctx ends. It then ends all reads and writes, and closes the log.
 func (h *Hub) Run(ctx context.Context) {
 	upkeep := min(h.retention/3, upkeepInterval)
-	h.start(func() { h.log.listen(h.life, h.wake) })
+	h.start(func() {
+		panics.Loop(h.life, "listen for events", func(ctx context.Context) { h.log.listen(ctx, h.wake) })
+	})
 	h.start(func() { h.every(h.pollInterval, "polling for events", h.poll) })
 	h.start(func() { h.every(upkeep, "renewing events", h.renew) })
 	h.start(func() { h.every(upkeep, "expiring events", h.expire) })
@@ -107,7 +110,7 @@ func (h *Hub) start(task func()) bool {
 	if h.life.Err() != nil {
 		return false
 	}
-	h.tasks.Go(task)
+	h.tasks.Go(func() { panics.Contain("move events", task) })
 	return true
 }
 
@@ -116,7 +119,7 @@ func (h *Hub) every(interval time.Duration, what string, job func(context.Contex
 	failing := false
 	for pause(h.life, interval, nil) {
 		ctx, cancel := context.WithTimeout(h.life, logTimeout)
-		err := job(ctx)
+		err := panics.Catch("maintain the event log", func() error { return job(ctx) })
 		cancel()
 		if err != nil && !failing && h.life.Err() == nil {
 			slog.Warn(what+" failed", "error", err)
@@ -214,7 +217,7 @@ func (s slots) do(ctx context.Context, call func(context.Context) error) error {
 	select {
 	case s <- struct{}{}:
 		defer func() { <-s }()
-		return call(ctx)
+		return panics.Catch("use the event log", func() error { return call(ctx) })
 	case <-ctx.Done():
 		return ctx.Err()
 	}

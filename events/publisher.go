@@ -212,7 +212,7 @@ func (p *Publisher) startWriting() {
 
 // writeOut appends batches until none is left, through any outage.
 func (p *Publisher) writeOut() {
-	t, h := p.thread, p.thread.hub
+	h := p.thread.hub
 	var err error
 	for more, backlog := true, false; more; {
 		failing := err != nil
@@ -235,25 +235,30 @@ func (p *Publisher) writeOut() {
 		} else if err != nil && !failing && h.life.Err() == nil {
 			slog.Warn("writing out events failed; retrying", "run_id", p.attempt.Run, "error", err)
 		}
-
-		t.mu.Lock()
-		switch {
-		case fenced:
-			// The run may just have ended. If so, Close writes the rest.
-			p.fenced = !p.closed()
-			t.wakeAll()
-		case err == nil:
-			p.written = max(p.written, b.lastID)
-		case p.closed() && time.Since(p.closedAt) > closedPatience:
-			p.abandoned = true
-		}
-		t.trim()
-		more, backlog = len(p.unwritten()) > 0 && h.life.Err() == nil, b.size >= batchBytes
-		p.writing = more
-		close(p.progress)
-		p.progress = make(chan struct{})
-		t.mu.Unlock()
+		more, backlog = p.noteWrite(b, fenced, err), b.size >= batchBytes
 	}
+}
+
+// noteWrite takes the result of appending a batch, and reports whether another is to follow.
+func (p *Publisher) noteWrite(b batch, fenced bool, err error) (more bool) {
+	t := p.thread
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case fenced:
+		// The run may just have ended. If so, Close writes the rest.
+		p.fenced = !p.closed()
+		t.wakeAll()
+	case err == nil:
+		p.written = max(p.written, b.lastID)
+	case p.closed() && time.Since(p.closedAt) > closedPatience:
+		p.abandoned = true
+	}
+	t.trim()
+	p.writing = len(p.unwritten()) > 0 && t.hub.life.Err() == nil
+	close(p.progress)
+	p.progress = make(chan struct{})
+	return p.writing
 }
 
 func (p *Publisher) linger() time.Duration {

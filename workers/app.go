@@ -7,6 +7,7 @@ import (
 
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 // lifespanGrace is how long the app's background tasks and the end of its lifespan may take.
@@ -78,10 +79,10 @@ func (w *worker) retire() {
 		w.kill()
 	default:
 		w.retiring = true
-		go func() {
+		panics.Go("end the app's lifespan", func() {
 			defer w.kill()
 			w.endLifespan()
-		}()
+		})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/workers/js"
 )
 
@@ -21,7 +22,7 @@ func attachCompiler(cmd *exec.Cmd) (compiler *js.Compiler, release func(), err e
 		return nil, nil, err
 	}
 	compiler = js.NewCompiler(cmd.Dir)
-	go compiler.Serve(ours)
+	panics.Go("compile TypeScript", func() { compiler.Serve(ours) })
 	cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
 	return compiler, func() { _ = theirs.Close() }, nil
 }

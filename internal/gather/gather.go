@@ -3,9 +3,12 @@ package gather
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
@@ -99,7 +102,13 @@ func (c *Calls[In, Out]) answer(group []*call[In, Out]) {
 	for i, member := range group {
 		ins[i] = member.in
 	}
-	outs, err := c.Together(ctx, ins)
+	var outs []Out
+	err := panics.Catch("answer gathered calls", func() (err error) {
+		if outs, err = c.Together(ctx, ins); err == nil && len(outs) != len(ins) {
+			return fmt.Errorf("%d answers for %d calls", len(outs), len(ins))
+		}
+		return err
+	})
 	for i, member := range group {
 		if err == nil {
 			member.out <- outs[i]
