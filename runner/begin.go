@@ -11,7 +11,9 @@ func (a *attempt) begin(ctx context.Context) error {
 	if err := a.requireHead(ctx); err != nil || !a.job.SwitchesGraph {
 		return err
 	}
-	return a.options.Queue.AssignGraph(ctx, a.job)
+	err := a.options.Queue.AssignGraph(ctx, a.job)
+	a.job.SwitchesGraph = err != nil
+	return err
 }
 
 // staleOutcome ends a run whose if_checkpoint_id no longer holds.

@@ -265,11 +265,6 @@ func (r *Runner) start(job resources.Job, slotDepth int) {
 			r.vacateChildSlots(slotDepth, 1)
 			r.queued.raise()
 		}()
-		if job.SwitchesGraph && job.Unreadable == nil && job.Run.CancelAction == "" && job.Run.Kwargs.IfCheckpointID == nil {
-			if err := r.options.Queue.AssignGraph(r.life, job); err != nil {
-				slog.Warn("could not give a thread its run's graph", "run_id", job.Run.ID, "error", err)
-			}
-		}
 		if err := panics.Catch("execute a run", func() error { r.attempt(job); return nil }); err != nil {
 			r.endAfterPanic(job, err)
 		}

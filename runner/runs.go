@@ -195,6 +195,10 @@ func (r *Runner) DeleteRun(ctx context.Context, caller auth.Caller, threadID, id
 		if run.Attempt == 0 {
 			return resources.Change{DeletedRun: id, Untouched: true}, claimed.restoreGraph(id)
 		}
+		// Only the graph can say what state that leaves. If no replica has it, the stored state is marked as out of date.
+		if err := r.options.Assistants.RequireGraph(claimed.thread.GraphID()); fault.Is(err, fault.Unavailable) {
+			return resources.Change{Untouched: true}, err
+		}
 		if err := claimed.writer.DeleteRuns(claimed.ctx, []uuid.UUID{id}, claimed.stateRef); err != nil {
 			return resources.Change{}, err
 		}

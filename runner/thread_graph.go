@@ -13,7 +13,8 @@ import (
 // to store, which is then the one that the earlier graph reads, or nil if that graph cannot be asked here.
 func (a *attempt) restoreGraph(ctx context.Context, state *renderedState, ending resources.Ending) (*renderedState, error) {
 	run, rolledBack := a.job.Run, ending.Status == resources.RunRollback
-	if !rolledBack && !ending.Harmless || run.Kwargs.Temporary {
+	// A run that ends before begin has switched the graph has not touched the thread either.
+	if !rolledBack && !ending.Harmless && !a.job.SwitchesGraph || run.Kwargs.Temporary {
 		return state, nil
 	}
 	thread, err := a.options.Queue.RestoreGraph(ctx, a.job.Claim, run.ID, resources.GraphRestore{RunStays: !rolledBack})

@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,9 +25,9 @@ type Update struct {
 
 // UpdateState writes a checkpoint after at, or after the head, and returns its coordinates.
 // ifCheckpointID, unless it is nil, must be the head.
-func (r *Runner) UpdateState(ctx context.Context, caller auth.Caller, id uuid.UUID, at resources.Coordinates, update Update, ifCheckpointID ...*string) (written json.RawMessage, err error) {
+func (r *Runner) UpdateState(ctx context.Context, caller auth.Caller, id uuid.UUID, at resources.Coordinates, update Update, ifCheckpointID *string) (written json.RawMessage, err error) {
 	err = r.change(ctx, caller, id, func(claimed *claimedThread) (change resources.Change, err error) {
-		if err := claimed.requireHead(cmp.Or(ifCheckpointID...)); err != nil {
+		if err := claimed.requireHead(ifCheckpointID); err != nil {
 			return resources.Change{Untouched: true}, err
 		}
 		if err := requireCheckpoint(claimed.ctx, claimed.reader, id, at); err != nil {
