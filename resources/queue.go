@@ -41,6 +41,8 @@ type Job struct {
 	SwitchesGraph bool
 	// Depth is 0 unless the run is a child of another.
 	Depth int
+	// Partial says that the run's kwargs are large, and left out until LoadKwargs.
+	Partial bool
 }
 
 // Queue hands out this replica's claims, and takes them back.
@@ -105,8 +107,8 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 		UPDATE cairn.runs r SET status = 'running', attempt = attempt + 1, started_at = coalesce(started_at, now()), updated_at = now(),
 			depth = greatest(depth, $7)
 		FROM t WHERE r.run_id = t.run_id
-		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + runColumns + `, t.previous_epoch, NULL AS unreadable, ` + isShared + `,
-			NOT t.metadata_index @> jsonb_build_object('graph_id', ` + runGraph + `, 'assistant_id', r.assistant_id), r.depth`
+		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + claimedRunColumns + `, t.previous_epoch, NULL AS unreadable, ` + isShared + `,
+			NOT t.metadata_index @> jsonb_build_object('graph_id', ` + runGraph + `, 'assistant_id', r.assistant_id), r.depth, ` + isLarge
 	type row struct {
 		Claim
 		Run
@@ -115,6 +117,7 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 		Shared        bool
 		SwitchesGraph bool
 		Depth         int
+		Partial       bool
 	}
 	rows, err := q.db.Query(ctx, query, args...)
 	if err != nil {
@@ -122,7 +125,7 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 	}
 	return pgx.CollectRows(rows, func(scanned pgx.CollectableRow) (Job, error) {
 		r, err := pgx.RowToStructByPos[row](scanned)
-		return Job{r.Claim, r.Run, r.PreviousEpoch, r.Shared, r.Unreadable, r.SwitchesGraph, r.Depth}, err
+		return Job{r.Claim, r.Run, r.PreviousEpoch, r.Shared, r.Unreadable, r.SwitchesGraph, r.Depth, r.Partial}, err
 	})
 }
 

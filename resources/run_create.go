@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -262,9 +263,12 @@ func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, assi
 			EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)
 		FROM thread t`
 	job := Job{Claim: thread.Claim(), Depth: created.lineage.depth}
-	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), db.Secret(jsonx.Encode(run.Kwargs)),
+	// The lease begins before the input is stored, and nobody renews it until then. Each MiB adds a second.
+	kwargs := jsonx.Encode(run.Kwargs)
+	lease := r.queue.lease + time.Duration(len(kwargs)>>20)*time.Second
+	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), db.Secret(kwargs),
 		run.MultitaskStrategy, listener, request.delay(), claim,
-		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), r.queue.lease, r.queue.replica, version,
+		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), lease, r.queue.replica, version,
 		assistant.GraphID, replacedGraph, created.lineage.parents, created.lineage.depth,
 	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)
 	run.UpdatedAt = run.CreatedAt

@@ -253,7 +253,6 @@ func (r *Runner) claimRuns(ctx context.Context, request resources.ClaimRequest) 
 
 // start executes a job in a slot that is already reserved: an ordinary one if slotDepth is 0, or else one for children of that depth.
 func (r *Runner) start(job resources.Job, slotDepth int) {
-	job.Run.Kwargs.Actor.RunID = job.Run.ID
 	r.countAttempt(job.Run.ID, 1)
 	panics.Go("recover a run", func() {
 		defer func() {
@@ -265,7 +264,14 @@ func (r *Runner) start(job resources.Job, slotDepth int) {
 			r.vacateChildSlots(slotDepth, 1)
 			r.queued.raise()
 		}()
-		if err := panics.Catch("execute a run", func() error { r.attempt(job); return nil }); err != nil {
+		err := panics.Catch("execute a run", func() error {
+			if r.complete(&job) {
+				job.Run.Kwargs.Actor.RunID = job.Run.ID
+				r.attempt(job)
+			}
+			return nil
+		})
+		if err != nil {
 			r.endAfterPanic(job, err)
 		}
 	})
