@@ -153,6 +153,12 @@ func endTemporary(ctx context.Context, tx db.Querier, run Run, result json.RawMe
 	return err
 }
 
+// WasPaused reports whether the thread was interrupted when the claim's run began.
+func (q *Queue) WasPaused(ctx context.Context, claim Claim) (bool, error) {
+	const query = `SELECT resting_status = $2 FROM cairn.threads WHERE storage_key = $1`
+	return db.One(ctx, q.db, pgx.RowTo[bool], query, claim.Key, threadInterrupted)
+}
+
 // threadStatus is the status that the thread rests in after the run, "" for the one it had, and its error.
 func (e Ending) threadStatus() (string, json.RawMessage) {
 	switch {

@@ -37,6 +37,9 @@ type attempt struct {
 	writer    checkpoints.Writer
 	// pauseEvents are held back until the pause that they tell of is committed.
 	pauseEvents []events.Event
+	// refusal is set if the worker says that the graph may have refused the run's input or command.
+	refusal     *possibleRefusal
+	answersOnce sync.Once
 
 	stopOnce sync.Once
 	// stopped is closed once stopFor and stopReason are set.
@@ -130,10 +133,15 @@ func (a *attempt) execute(ctx context.Context) (err error) {
 		}
 		result = a.outcomeOf(err)
 		result.state = state
+		a.undoIfRefused(ctx, &result.ending)
+		if !result.ending.Harmless {
+			a.announceAnswers()
+		}
 	}
 	if result = a.restoreAfter(ctx, result); result.setback != nil {
 		return a.requeue(ctx, *result.setback)
 	}
+	a.reportMissingNode(ctx, &result.ending)
 	if err = a.finish(ctx, result); err == nil || ctx.Err() != nil || errors.Is(err, checkpoints.ErrFenced) {
 		return err
 	}
@@ -153,9 +161,6 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 	a.publisher.Emit("metadata", jsonx.Encode(map[string]any{"run_id": run.ID, "thread_id": run.ThreadID, "attempt": run.Attempt}))
 	if err := a.begin(ctx); err != nil {
 		return nil, err
-	}
-	if ids := run.Kwargs.Command.AnsweredIDs(); len(ids) > 0 && run.Attempt == 1 {
-		a.publisher.Emit(EventAnswered, jsonx.Encode(map[string]any{"run_id": run.ID, "answered": ids}))
 	}
 	plan, err := a.plan(ctx)
 	if err != nil {
@@ -179,6 +184,7 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 		Op: "run", Graph: run.Kwargs.Configurable().Text("graph_id"), Args: a.report.brief(a.withActor(ctx, a.workerArgs(plan))), Stop: a.stopped, Alone: run.SharedCrashes >= suspectAfter,
 		Event: func(event workers.Request) {
 			if len(event.Blobs) == 2 {
+				a.announceAnswers()
 				a.publisher.Emit(string(event.Blobs[0]), event.Blobs[1])
 			}
 		},
@@ -187,6 +193,13 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 			case a.report.hear(request):
 			case request.Op == "pause_event" && len(request.Blobs) == 2:
 				a.pauseEvents = append(a.pauseEvents, events.Event{Name: string(request.Blobs[0]), Data: request.Blobs[1]})
+			case request.Op == "answers_checked":
+				// An update that comes with the answers may yet be refused.
+				if run.Kwargs.Command != nil && run.Kwargs.Command.Update == nil {
+					a.announceAnswers()
+				}
+			case request.Op == "possible_refusal":
+				return json.Unmarshal(request.Args, &a.refusal)
 			default:
 				return host.serve(request)
 			}
@@ -197,6 +210,17 @@ func (a *attempt) runGraph(ctx context.Context) (*renderedState, error) {
 		return nil, err
 	}
 	return stateIn(reply)
+}
+
+// announceAnswers tells the thread's followers which questions are closed. It waits until the graph has taken
+// the answers, because a client that hears of it hides the questions, and a refused run leaves them open.
+func (a *attempt) announceAnswers() {
+	a.answersOnce.Do(func() {
+		run := a.job.Run
+		if ids := run.Kwargs.Command.AnsweredIDs(); len(ids) > 0 && run.Attempt == 1 {
+			a.publisher.Emit(EventAnswered, jsonx.Encode(map[string]any{"run_id": run.ID, "answered": ids}))
+		}
+	})
 }
 
 func (a *attempt) stopWhenDue(ctx context.Context) {

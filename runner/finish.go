@@ -70,8 +70,7 @@ func (a *attempt) settle(ctx context.Context, state *renderedState, ending *reso
 			return resources.State{}, err
 		}
 	}
-	// A graph that has lost the node would render the thread as finished.
-	if state == nil && jsonx.AsObject(ending.Error).Text("error") != classMissingNode {
+	if state == nil {
 		state = a.renderAfterFailure(ctx, ending)
 	}
 	state, err := a.restoreGraph(ctx, state, *ending)

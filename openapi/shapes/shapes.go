@@ -19,6 +19,12 @@ type Failure struct {
 	Message string `json:"message" example:"no such order"`
 	// Set if the thread was restored automatically after the failure; null if it is empty again.
 	RestoredCheckpointID *string `json:"restored_checkpoint_id,omitempty" nullable:"true"`
+	// Why an answer was refused, for an UnknownInterruptError.
+	Reason string `json:"reason,omitempty" example:"not_pending"`
+	// The interrupts that were answered and are not pending, for an UnknownInterruptError.
+	InterruptIDs []string `json:"interrupt_ids,omitempty"`
+	// The interrupts that still wait for an answer, for an UnknownInterruptError.
+	PendingIDs []string `json:"pending_ids,omitempty"`
 }
 
 // Health answers a probe.

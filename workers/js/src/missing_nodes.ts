@@ -7,26 +7,47 @@ import type { Json } from "./link.ts";
 import type { Graph } from "./project.ts";
 import { addressOf, COMMAND_TASK, configOf, type Saver, SENDS } from "./saver.ts";
 
-const TRIGGER = "branch:to:";
+export const TRIGGER = "branch:to:";
 
-/** The server knows this by its name, and leaves the thread as it was. */
+/** The server knows this by its name, and leaves a paused thread as it was. */
 class MissingNodeError extends Error {
   override name = "MissingNodeError";
 }
 
 /** Checks the root checkpoint that a run with this config goes on from, and the subgraphs that wait there. */
 export function requireNodes(graph: Graph, config: { configurable: Json }, saver: Saver): Promise<void> {
+  return requireAt(graph, startOf(config), saver);
+}
+
+/** The root checkpoint that a run with this config goes on from. */
+export function startOf(config: { configurable: Json }): RunnableConfig {
   const { thread, namespace, id } = addressOf(config);
   const pinned = namespace ? (config.configurable.checkpoint_map as Record<string, string> | undefined)?.[""] : id;
-  return requireAt(graph, configOf({ thread, namespace: "", id: pinned ?? "" }), saver);
+  return configOf({ thread, namespace: "", id: pinned ?? "" });
+}
+
+/** The nodes that a checkpoint waits at and the graph lacks. Once a goto has led elsewhere, only its targets count. */
+export function lostNodes(graph: Graph, saved: CheckpointTuple): string[] {
+  const targets = waitingIn(gotosOf(saved));
+  const has = (node: string): boolean => Object.hasOwn(graph.nodes, node);
+  if (targets.some(has)) return [];
+  const waiting = targets.length > 0 ? targets : waitingIn(saved.checkpoint.channel_values);
+  return [...new Set(waiting)].filter((node) => node !== "__end__" && !has(node)).sort();
+}
+
+/** A command's goto stays among the checkpoint's writes until the step ends. These are its writes, by channel. */
+export function gotosOf({ pendingWrites = [] }: CheckpointTuple): Record<string, unknown[]> {
+  const found: Record<string, unknown[]> = {};
+  for (const [task, name, value] of pendingWrites)
+    if (task === COMMAND_TASK && (name === SENDS || name.startsWith(TRIGGER))) (found[name] ??= []).push(value);
+  return found;
 }
 
 async function requireAt(graph: Graph, config: RunnableConfig, saver: Saver): Promise<void> {
   const saved = await saver.getTuple(config);
-  if (saved === undefined || isRedirected(saved)) return;
+  if (saved === undefined) return;
   const at = addressOf(saved.config);
-  const waiting = Object.entries(saved.checkpoint.channel_values).flatMap(([name, value]) => triggeredBy(name, value));
-  const [missing] = waiting.filter((node) => node !== "__end__" && !Object.hasOwn(graph.nodes, node)).sort();
+  const [missing] = lostNodes(graph, saved);
   if (missing !== undefined) {
     const where = at.namespace ? `the subgraph '${at.namespace}'` : "the graph";
     throw new MissingNodeError(
@@ -34,6 +55,8 @@ async function requireAt(graph: Graph, config: RunnableConfig, saver: Saver): Pr
         " bring the node back, send new input or a command with goto, or restore an earlier checkpoint",
     );
   }
+  if (Object.keys(gotosOf(saved)).length > 0) return;
+  const waiting = waitingIn(saved.checkpoint.channel_values);
   const subgraphs = new Map<string, Graph>();
   for await (const [name, inner] of graph.getSubgraphsAsync())
     if (waiting.includes(name) && !subgraphs.has(name)) subgraphs.set(name, inner as Graph);
@@ -56,9 +79,8 @@ async function requireAt(graph: Graph, config: RunnableConfig, saver: Saver): Pr
   }
 }
 
-/** An earlier command's goto stays among the checkpoint's writes until the step ends. */
-function isRedirected({ pendingWrites = [] }: CheckpointTuple): boolean {
-  return pendingWrites.some(([task, name]) => task === COMMAND_TASK && (name === SENDS || name.startsWith(TRIGGER)));
+function waitingIn(channels: Json): string[] {
+  return Object.entries(channels).flatMap(([name, value]) => triggeredBy(name, value));
 }
 
 function triggeredBy(channel: string, value: unknown): string[] {

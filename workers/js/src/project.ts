@@ -11,6 +11,7 @@ import type { Loopback } from "./loopback.ts";
 import { Saver } from "./saver.ts";
 import { Store } from "./store.ts";
 import { withGuardedUser } from "./user.ts";
+import { view } from "./views.ts";
 
 export type Graph = Pregel<Record<string, PregelNode>, Record<string, BaseChannel>, Json, unknown, unknown>;
 type Factory = (config: LangGraphRunnableConfig, runtime: Json) => unknown;
@@ -101,7 +102,8 @@ export class Project {
         );
       this.#warnOfOwn(use.graph_id, "checkpointer", graph.checkpointer);
       this.#warnOfOwn(use.graph_id, "store", graph.store !== store && !(graph.store instanceof Store) && graph.store);
-      return work(Object.assign(copyOf(graph), { checkpointer: saver, store }));
+      const lent = Object.assign(copyOf(graph), { checkpointer: saver, store });
+      return work(access === "threads.read" && !use.require_nodes ? view(lent) : lent);
     };
     const made = typeof source === "function" ? await callFactory(source, use, access, store) : source;
     const result = await (isGenerator(made) ? whileYielded(made, lend) : lend(made));

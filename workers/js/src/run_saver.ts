@@ -31,6 +31,8 @@ const UNPASSED = "__cairn_unpassed";
 export class RunSaver extends Saver {
   /** The checkpoints that earlier attempts of this run committed. */
   readonly recovered: Set<string>;
+  /** Fits each checkpoint that is read to the run's answer. */
+  prepare?: (saved: CheckpointTuple) => CheckpointTuple;
   readonly #run: Run;
   readonly #places = new Map<string, unknown[]>();
   readonly #withWrites = new Set<string>();
@@ -63,6 +65,7 @@ export class RunSaver extends Saver {
 
   /** After a clean end, reads the last root checkpoint from memory, if no task ran (and may have mutated it). */
   settle(): void {
+    this.prepare = undefined;
     if (this.#last && !this.#withWrites.has(this.#last.checkpoint.id)) this.#settled = this.#last;
   }
 
@@ -75,7 +78,8 @@ export class RunSaver extends Saver {
     const configurable = (config.configurable ?? {}) as Json;
     if (this.#settled && this.#isRoot(config) && !configurable.checkpoint_id) return this.#settled;
     this.#notePlace(config);
-    const saved = await super.getTuple(config);
+    let saved = await super.getTuple(config);
+    if (saved && this.prepare) saved = this.prepare(saved);
     if (saved && this.#hidesCommands) {
       this.#hidesCommands = false;
       saved.pendingWrites = saved.pendingWrites?.filter(([task]) => task !== COMMAND_TASK);

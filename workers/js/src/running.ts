@@ -5,20 +5,20 @@ import { randomUUID } from "node:crypto";
 import { LangChainTracer } from "@langchain/core/tracers/tracer_langchain";
 import * as library from "@langchain/langgraph";
 
+import { checkedAnswer } from "./answers.ts";
 import { bypassing, type Options } from "./bypass.ts";
 import { withTokensInOrder } from "./callbacks.ts";
-import { type Call, type Json, type Message, ValueError } from "./link.ts";
+import { type Call, type Message, ValueError } from "./link.ts";
 import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
 import { streamForProtocol } from "./protocol.ts";
-import { answeredIds, type Breakpoints, pauseIsCommitted, type Recovery } from "./recovery.ts";
+import { type Breakpoints, pauseIsCommitted, type Recovery } from "./recovery.ts";
+import { reportRefusal } from "./refusals.ts";
 import { RunSaver } from "./run_saver.ts";
 import { reporters, withinTrace } from "./spans.ts";
-import { type CommandFields, pendingInterrupts, renderHead, rootOf, toCommand } from "./state.ts";
+import { type CommandFields, renderHead, rootOf, toCommand } from "./state.ts";
 import { Stream } from "./streaming.ts";
-
-/** The library takes an empty resume map for a bare answer. This one answers nothing, as no interrupt has its id. */
-const NO_ANSWERS = { ["0".repeat(32)]: null };
+import { view } from "./views.ts";
 
 export interface Run extends Use {
   run_id: string;
@@ -44,11 +44,18 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
   const saver = new RunSaver(call, args);
   const root = rootOf(args.config);
   const attempt = async (graph: Graph): Promise<Message> => {
-    if (!args.recovery || !(await pauseIsCommitted(graph, root, args.recovery, args.interrupt_after, saver))) {
-      await execute(graph, call, await inputOf(graph, args, saver), optionsOf(call, args, saver), args);
+    if (!args.recovery || !(await pauseIsCommitted(view(graph), root, args.recovery, args.interrupt_after, saver))) {
+      try {
+        const input = await inputOf(graph, args, saver);
+        if (args.answers_by_id) call.tell("answers_checked", {});
+        await execute(graph, call, input, optionsOf(call, args, saver), args);
+      } catch (error) {
+        await reportRefusal(graph, call, root, error);
+        throw error;
+      }
       saver.settle();
     }
-    return { blobs: await renderHead(graph, root) };
+    return { blobs: await renderHead(view(graph), root) };
   };
   return withinTrace(project.fileOf(args.graph_id), args.traceparent, () =>
     project.withGraph(call, args, "threads.create_run", attempt, saver),
@@ -72,7 +79,10 @@ function optionsOf(call: Call, args: Run, saver: RunSaver): Options {
   const config = libraryConfig(args.config);
   config.configurable.__cairn_task_key = saver.taskKey;
   const handlers = [...tracersOf(args.tracer), ...reporters(call, args.traceparent)];
-  if (args.strict_resume) config.configurable.__pregel_strict_resume = true;
+  if (args.strict_resume) {
+    if (!("UnknownInterruptError" in library)) throw new ValueError("strict_resume needs a newer @langchain/langgraph");
+    config.configurable.__pregel_strict_resume = true;
+  }
   return {
     ...config,
     // A trace's id is its run's, and cannot be used twice.
@@ -109,36 +119,10 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
   const resumes = fields === null ? args.input == null : [fields.goto ?? []].flat().length === 0;
   if (resumes) await requireNodes(graph, args.config, saver);
   if (fields === null) return args.input ?? null;
-  const command = toCommand({ ...fields, resume: await answersOf(graph, args, fields.resume, saver) });
+  const resume = fields.resume == null ? null : await checkedAnswer(graph, args, fields.resume, saver);
+  const command = toCommand({ ...fields, resume });
   for (const target of [command.goto ?? []].flat())
     requireNode("command.goto", typeof target === "string" ? target : target.node);
-  if (args.strict_resume && command.resume != null) await requireAPendingInterrupt(graph, args, command.resume);
   if (args.recovery?.stored_command) saver.hideStoredCommands();
   return command;
-}
-
-/** Leaves only the answers that are still awaited. */
-async function answersOf(graph: Graph, args: Run, resume: unknown, saver: RunSaver): Promise<unknown> {
-  if (args.strict_resume || resume == null) return resume;
-  if (!args.answers_by_id) return args.recovery?.answer_used ? NO_ANSWERS : resume;
-  const used = args.recovery && (await answeredIds(args.recovery, saver));
-  // The library lets the id of a node's first question answer its later ones, so a late click would.
-  const head = await graph.getState(rootOf(args.config));
-  const pinned = args.config.configurable.checkpoint_id;
-  const atHead = pinned === undefined || pinned === head.config.configurable?.checkpoint_id;
-  const pending = new Set(pendingInterrupts(graph, head).map((interrupt) => interrupt.id));
-  const answers = Object.entries(resume as Json).filter(([id]) => !used?.has(id) && (!atHead || pending.has(id)));
-  return answers.length > 0 ? Object.fromEntries(answers) : NO_ANSWERS;
-}
-
-/** The library checks the ids of a resume map, but lets a bare answer through when nothing waits. */
-async function requireAPendingInterrupt(graph: Graph, args: Run, resume: unknown): Promise<void> {
-  if (!("UnknownInterruptError" in library)) throw new ValueError("strict_resume needs a newer @langchain/langgraph");
-  if (
-    "checkpoint_id" in args.config.configurable ||
-    pendingInterrupts(graph, await graph.getState(rootOf(args.config))).length > 0
-  )
-    return;
-  const interruptIds = args.answers_by_id ? Object.keys(resume as Json).sort() : [];
-  throw new library.UnknownInterruptError("No interrupt is pending", { reason: "not_pending", interruptIds });
 }

@@ -8,36 +8,62 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
 from langgraph.types import Send
 
-from .recovery import SENDS
+from .state_schema import without_validation
 
+SENDS = "__pregel_tasks"
 TRIGGER = "branch:to:"
 COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 class MissingNodeError(Exception):
-    """The server knows this by its name, and leaves the thread as it was."""
+    """The server knows this by its name, and leaves a paused thread as it was."""
 
 
 async def require_nodes(graph: Any, config: RunnableConfig) -> None:
     """Checks the root checkpoint that a run with this config goes on from, and the subgraphs that wait there."""
+    await _require(without_validation(graph), start_of(config), graph.checkpointer)
+
+
+def start_of(config: RunnableConfig) -> RunnableConfig:
+    """The root checkpoint that a run with this config goes on from."""
     start = config["configurable"]
     pinned = start.get("checkpoint_map", {}).get("") if start.get("checkpoint_ns") else start.get("checkpoint_id")
     root = {"thread_id": start["thread_id"], "checkpoint_ns": ""} | ({"checkpoint_id": pinned} if pinned else {})
-    await _require(graph, {"configurable": root}, graph.checkpointer)
+    return {"configurable": root}
+
+
+def lost_nodes(graph: Any, saved: CheckpointTuple) -> list[str]:
+    """The nodes that a checkpoint waits at and the graph lacks. After a goto, only its targets count."""
+    if not (targets := gotos(saved)):
+        return sorted(set(_waiting(saved.checkpoint["channel_values"])) - graph.nodes.keys() - {"__end__"})
+    # Commands pile up on a checkpoint, so a later goto may have replaced one whose node is gone too.
+    nodes = set(_waiting(targets))
+    return sorted(nodes - {"__end__"}) if nodes.isdisjoint(graph.nodes) else []
+
+
+def gotos(saved: CheckpointTuple) -> dict[str, list[Any]]:
+    """A command's goto stays among the checkpoint's writes until the step ends. These are its writes, by channel."""
+    found: dict[str, list[Any]] = {}
+    for task, name, value in saved.pending_writes or ():
+        if task == COMMAND_TASK and (name == SENDS or name.startswith(TRIGGER)):
+            found.setdefault(name, []).append(value)
+    return found
 
 
 async def _require(graph: Any, config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> None:
     saved = await saver.aget_tuple(config)
-    if saved is None or _redirected(saved):
+    if saved is None:
         return
     at = saved.config["configurable"]
-    waiting = set(_waiting(saved.checkpoint["channel_values"]))
-    if missing := sorted(waiting - graph.nodes.keys() - {"__end__"}):
+    if missing := lost_nodes(graph, saved):
         where = f"the subgraph {at['checkpoint_ns']!r}" if at.get("checkpoint_ns") else "the graph"
         raise MissingNodeError(
             f"checkpoint {at['checkpoint_id']} waits at node {missing[0]!r}, which {where} no longer has:"
             " bring the node back, send new input or a command with goto, or restore an earlier checkpoint"
         )
+    if gotos(saved):
+        return
+    waiting = set(_waiting(saved.checkpoint["channel_values"]))
     subgraphs = {name: inner for name in waiting & graph.nodes.keys() for inner in graph.nodes[name].subgraphs[:1]}
     if not subgraphs:
         return
@@ -51,12 +77,6 @@ async def _require(graph: Any, config: RunnableConfig, saver: BaseCheckpointSave
                 parts = address["checkpoint_ns"].split("|")
                 address["checkpoint_ns"] = "|".join(part.partition(":")[0] for part in parts)
             await _require(inner, {"configurable": address}, saver)
-
-
-def _redirected(saved: CheckpointTuple) -> bool:
-    """An earlier command's goto stays among the checkpoint's writes until the step ends."""
-    writes = saved.pending_writes or ()
-    return any(task == COMMAND_TASK and (name == SENDS or name.startswith(TRIGGER)) for task, name, _ in writes)
 
 
 def _waiting(channels: dict[str, Any]) -> Iterator[str]:

@@ -29,6 +29,7 @@ from .saver import Saver
 from .saver_host import SaverHost
 from .serializer import make_serializer
 from .store import Store
+from .views import view
 
 log = logging.getLogger("cairn")
 Graph = Pregel[Any, Any, Any, Any]
@@ -141,7 +142,8 @@ class Project:
             graph.store = store
             if graph.name == "LangGraph":
                 graph.name = graph_id  # for traces, callback events and the titles of schemas
-            yield graph
+            # require_nodes asks whether a run could go on, so it gets the graph as a run does.
+            yield view(graph) if access == "threads.read" and not use.get("require_nodes") else graph
         # Not after a failure or a cancel: what those leave running must not write on.
         served.outlive_call()
 

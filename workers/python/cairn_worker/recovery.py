@@ -8,10 +8,9 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from .link import Json
+from .missing_nodes import SENDS
 from .project import Graph
-from .run_saver import RunSaver
-
-SENDS = "__pregel_tasks"
+from .run_saver import RunSaver, interrupt_ids
 
 
 def without_used_answers(command: Json, recovery: Json, saver: RunSaver) -> Json:
@@ -19,7 +18,7 @@ def without_used_answers(command: Json, recovery: Json, saver: RunSaver) -> Json
     used: set[str] = set()
     for value in recovery["answered"]:
         interrupts = saver.serde.loads_typed((value["type"], base64.b64decode(value["data"])))
-        used.update(item.id for item in (interrupts if isinstance(interrupts, list | tuple) else [interrupts]))
+        used |= interrupt_ids(interrupts)
     if not used or not isinstance(command.get("resume"), dict):
         return command
     return command | {"resume": {key: answer for key, answer in command["resume"].items() if key not in used}}

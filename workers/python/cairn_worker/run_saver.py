@@ -9,12 +9,15 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.config import get_config
+from langgraph.types import Interrupt
 
 from .encoding import encode
 from .link import Call, Json, Message
+from .missing_nodes import gotos
 from .saver import Saver
 
 INTERRUPT = "__interrupt__"
+RESUME = "__resume__"
 RESUMING = "__pregel_resuming"
 
 
@@ -36,6 +39,8 @@ class RunSaver(Saver):
         self._last: dict[str, CheckpointTuple] = {}
         self._with_writes: set[str] = set()
         self._settled: CheckpointTuple | None = None
+        self._reopened: dict[str, str] = {}
+        self._asked: set[str] | None = None
 
     def task_key(self) -> str:
         """The same on every retry of the calling task, even if the checkpoint that started it was lost."""
@@ -50,9 +55,21 @@ class RunSaver(Saver):
 
     def settle(self) -> None:
         """After a clean end, reads the last root checkpoint from memory, if no task ran (and may have mutated it)."""
+        self._asked = None
         last = self._last.get(self._thread_id)
         if last is not None and last.checkpoint["id"] not in self._with_writes:
             self._settled = last
+
+    def reopen(self, tasks: dict[str, str]) -> None:
+        """Lets this run answer again the questions of failed tasks, given by id with their namespaces.
+
+        Such a task keeps the answer that it failed on. The library would use that one, and ignore the new one.
+        """
+        self._reopened = tasks
+
+    def hide_abandoned(self, asked: set[str]) -> None:
+        """After a goto, hides all root interrupts but these. The library would count a lost node's as pending."""
+        self._asked = asked
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         configurable = config["configurable"]
@@ -69,6 +86,8 @@ class RunSaver(Saver):
 
     def _got(self, config: RunnableConfig, reply: Message) -> CheckpointTuple | None:
         saved = super()._got(config, reply)
+        if saved is not None and self._asked is not None:
+            saved = self._ready_for_answers(saved)
         if saved is None or not self.recovered:
             return saved
         parents = config["configurable"].get("checkpoint_map") or {}
@@ -79,6 +98,19 @@ class RunSaver(Saver):
             seen = saved.checkpoint["versions_seen"]
             seen[INTERRUPT] = _Unpassed(seen.get(INTERRUPT, {}))
         return saved
+
+    def _ready_for_answers(self, saved: CheckpointTuple) -> CheckpointTuple:
+        stored = saved.pending_writes or []
+        asked = {task: interrupt_ids(value) for task, channel, value in stored if channel == INTERRUPT}
+        redirected = bool(gotos(saved)) and not saved.config["configurable"]["checkpoint_ns"]
+        writes = []
+        for task, channel, value in stored:
+            if channel == INTERRUPT and redirected and asked[task].isdisjoint(self._asked or ()):
+                continue
+            reopened = channel == RESUME and task in self._reopened and isinstance(value, list)
+            kept = _before_question(value, self._reopened[task], asked.get(task, set())) if reopened else value
+            writes.append((task, channel, kept))
+        return saved._replace(pending_writes=writes)
 
     def _put(
         self,
@@ -97,6 +129,18 @@ class RunSaver(Saver):
     ) -> Future[Message]:
         self._with_writes.add(config["configurable"]["checkpoint_id"])
         return super()._put_writes(config, writes, task_id, task_path)
+
+
+def interrupt_ids(interrupts: Any) -> set[str]:
+    return {item.id for item in (interrupts if isinstance(interrupts, list | tuple) else [interrupts])}
+
+
+def _before_question(answers: list[Any], namespace: str, asked: set[str]) -> list[Any]:
+    """A task's answers, up to its last question. An interrupt's id is made of the number of answers before it."""
+    for count in range(len(answers)):
+        if Interrupt.from_ns(None, f"{namespace}|{count}" if count else namespace).id in asked:
+            return answers[:count]
+    return answers
 
 
 def _place(metadata: Json) -> tuple[Any, Any]:

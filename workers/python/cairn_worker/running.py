@@ -10,13 +10,14 @@ from langgraph import errors
 from langgraph.types import Command, Send
 from langsmith.utils import tracing_is_enabled
 
-from . import protocol, recovery, state
+from . import answers, protocol, recovery, refusals, state, state_schema
 from .link import Call, Json, Message
-from .missing_nodes import require_nodes
+from .missing_nodes import require_nodes, start_of
 from .project import Graph, Project, context_for
 from .run_saver import RunSaver
 from .spans import traced
 from .streaming import Stream
+from .views import view
 
 
 async def run(project: Project, call: Call, args: Json) -> Message:
@@ -24,11 +25,24 @@ async def run(project: Project, call: Call, args: Json) -> Message:
     saver = RunSaver(call, project.serde, args)
     root = state.root_of(args["config"])
     async with project.graph(call, args, "threads.create_run", saver) as graph:
-        if "recovery" not in args or not await recovery.pause_is_committed(graph, root, args, saver):
-            with _tracing(args["tracer"]):
-                await _stream(graph, call, await _input(graph, args, saver), _config(args, saver), args)
+        if "recovery" not in args or not await recovery.pause_is_committed(view(graph), root, args, saver):
+            try:
+                await _execute(graph, call, args, saver)
+            except Exception as error:
+                await refusals.report(graph, call, root, error)
+                raise
             saver.settle()
-        return Message(None, state.render(await state.snapshot_at(graph, root), graph))
+        return Message(None, state.render(await state.snapshot_at(view(graph), root), graph))
+
+
+async def _execute(graph: Graph, call: Call, args: Json, saver: RunSaver) -> None:
+    graph_input = await _input(graph, args, saver)
+    if args["answers_by_id"]:
+        call.tell("answers_checked")
+    if args["command"] is None and graph_input is not None:
+        graph = state_schema.validating_after_input(graph)
+    with _tracing(args["tracer"]):
+        await _stream(graph, call, graph_input, _config(args, saver), args)
 
 
 async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json) -> None:
@@ -65,6 +79,8 @@ def _config(args: Json, saver: RunSaver) -> RunnableConfig:
     nobody: Json = {"langgraph_auth_user": None, "langgraph_auth_user_id": "", "langgraph_auth_permissions": []}
     configurable = {**nobody, **config["configurable"], "__cairn_task_key": saver.task_key}
     if args["strict_resume"]:
+        if not hasattr(errors, "UnknownInterruptError"):
+            raise ValueError("strict_resume needs a newer langgraph")
         configurable["__pregel_strict_resume"] = True
     # A trace's id is its run's, and cannot be used twice.
     trace_id = uuid.uuid4() if args["attempt"] > 1 else uuid.UUID(args["run_id"])
@@ -81,39 +97,24 @@ async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | An
     if not fields.get("goto") if fields else args["input"] is None:
         await require_nodes(graph, args["config"])
     if fields is None:
+        if "resume" in args.get("recovery", {}).get("stored_command", {}):
+            # The library finds a bare answer on the checkpoint by itself, but the saver must be ready for it.
+            await answers.checked(graph, args, None, saver)
         return args["input"]
     if "recovery" in args:
         fields = recovery.without_used_answers(fields, args["recovery"], saver)
-    if args["answers_by_id"] and not args["strict_resume"]:
-        fields = await _without_stale_answers(graph, args["config"], fields)
+    if fields.get("resume") is not None:
+        fields = fields | {"resume": await answers.checked(graph, args, fields["resume"], saver)}
     command = state.to_command(fields)
     for target in command.goto:  # type: ignore[union-attr]
         node = target.node if isinstance(target, Send) else target
         if node not in graph.nodes and node != "__end__":
             raise ValueError(f"command.goto: the graph has no node {node!r}")
-    if args["strict_resume"] and command.resume is not None:
-        await _require_a_pending_interrupt(graph, args["config"], command.resume)
+    if command.update and state_schema.is_validated(graph):
+        # The library would store and stream the update first, and validate it only if a node comes next.
+        values = (await view(graph).aget_state(start_of(args["config"]))).values
+        state_schema.check_changes(graph, values, command.update)
     return command
-
-
-async def _without_stale_answers(graph: Graph, config: RunnableConfig, command: Json) -> Json:
-    """The library lets the id of a node's first question answer its later ones, so a late click would."""
-    head = await graph.aget_state(state.root_of(config))
-    head_id = head.config["configurable"].get("checkpoint_id")
-    if config["configurable"].get("checkpoint_id", head_id) != head_id:
-        return command
-    pending = {interrupt.id for interrupt in head.interrupts}
-    return command | {"resume": {key: answer for key, answer in command["resume"].items() if key in pending}}
-
-
-async def _require_a_pending_interrupt(graph: Graph, config: RunnableConfig, resume: Any) -> None:
-    """The library checks the ids of a resume map, but lets a bare answer through when nothing waits."""
-    if not hasattr(errors, "UnknownInterruptError"):
-        raise ValueError("strict_resume needs a newer langgraph")
-    if "checkpoint_id" in config["configurable"] or (await graph.aget_state(state.root_of(config))).interrupts:
-        return
-    named = sorted(resume) if isinstance(resume, dict) and all(len(key) == 32 for key in resume) else []
-    raise errors.UnknownInterruptError("No interrupt is pending", reason="not_pending", interrupt_ids=named)
 
 
 def _tracing(tracer: Json | None) -> contextlib.AbstractContextManager[Any]:

@@ -56,35 +56,48 @@ def validating_after_input(graph: Any) -> Any:
 async def update_state(graph: Any, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> Any:
     """Applies updates to any state, even one that the schema refuses, and raises if the schema refuses the result."""
     written = await without_validation(graph).abulk_update_state(config, supersteps)
-    keys = {key for superstep in supersteps for update in superstep for key in keys_of(update.values)}
-    await require_valid(graph, written, keys)
+    keys = {key for superstep in supersteps for update in superstep for key in _keys_of(update.values)}
+    # This read validates the input of the nodes that come next. There may be none, so the changed keys are checked too.
+    values = (await graph.aget_state(written)).values
+    if namespace := written["configurable"].get("checkpoint_ns"):
+        path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
+        graph = dict(graph.get_subgraphs(namespace=path, recurse=True)).get(path)
+    _check(graph, values, keys)
     return written
 
 
-async def require_valid(graph: Any, config: RunnableConfig, keys: Collection[str]) -> None:
-    """Checks the keys that a client has changed. The library checks nothing unless a node comes next."""
-    values = (await graph.aget_state(config)).values
-    if namespace := config["configurable"].get("checkpoint_ns"):
-        path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
-        graph = dict(graph.get_subgraphs(namespace=path, recurse=True)).get(path)
-    check(graph, values, keys)
+def is_validated(graph: Any) -> bool:
+    return hasattr(getattr(getattr(graph, "builder", None), "state_schema", None), "__pydantic_validator__")
 
 
-def check(graph: Any, values: Any, keys: Collection[str]) -> None:
+def check_changes(graph: Any, values: dict[str, Any], changes: Any, *, whole: bool = False) -> None:
+    """Raises what a reducer or the schema would, if an input or an update were applied to these values.
+
+    With `whole`, the schema's complaints about keys that do not change count too.
+    """
+    values = dict(values)
+    for key, change in changes.items() if isinstance(changes, dict) else changes:
+        if key in graph.builder.channels:
+            channel = graph.channels[key].from_checkpoint(values[key]) if key in values else graph.channels[key].copy()
+            # A reducer may alter what it is given.
+            channel.update([copy.deepcopy(change)])
+            values[key] = channel.get()
+    _check(graph, values, graph.channels if whole else dict(changes))
+
+
+def _check(graph: Any, values: Any, keys: Collection[str]) -> None:
     """Raises the schema's error if it is about one of the keys. A state may still lack fields that nodes will fill."""
-    builder = getattr(graph, "builder", None)
-    if builder is None or not keys or not hasattr(builder.state_schema, "__pydantic_validator__"):
+    if not keys or not is_validated(graph):
         return
-    fields = builder.schemas[builder.state_schema]
+    schema = graph.builder.state_schema
     try:
-        builder.state_schema(**{key: value for key, value in values.items() if key in fields})
+        schema(**{key: value for key, value in values.items() if key in graph.builder.schemas[schema]})
     except ValidationError as error:
         if any(not problem["loc"] or problem["loc"][0] in keys for problem in error.errors()):
             raise
 
 
-def keys_of(change: Any) -> set[str]:
-    """The keys of the state that an input, an update or a command sets."""
+def _keys_of(change: Any) -> set[str]:
     if isinstance(change, Command):
         return set(dict(change.update or {}))
     return set(change) if isinstance(change, dict) else set()

@@ -1,0 +1,83 @@
+// The twin of graphs.py.
+
+import { existsSync, writeFileSync } from "node:fs";
+
+import { interrupt, ReducedValue, START, StateGraph, StateSchema } from "@langchain/langgraph";
+import { z } from "zod";
+
+import { ValueError } from "../shared.ts";
+
+const State = new StateSchema({
+  count: z.number().default(0),
+  topic: z.string().default(""),
+  log: new ReducedValue(
+    z.array(z.string()).default(() => []),
+    { reducer: (log, more) => [...log, ...more] },
+  ),
+  notes: new ReducedValue(z.any(), { reducer: (notes, more) => [...(notes ?? []), ...more] }),
+});
+
+const probe = (name, config) => `${process.env.PROBE_DIR}/${config.configurable.thread_id}.${name}`;
+const flag = (name, config) => existsSync(probe(name, config));
+
+function add(state) {
+  if (state.topic === "raise") throw new ValueError("no luck");
+  return { count: state.topic === "spoil" ? "many" : state.count + 1 };
+}
+
+function route(state) {
+  if (state.topic === "lost") throw new ValueError("no route");
+  return "add";
+}
+
+function asking(name, questions = 1) {
+  return () => {
+    const answers = [];
+    for (let number = 0; number < questions; number++) {
+      answers.push(interrupt(`${name}?${number}`));
+      if (answers.at(-1) === "raise") throw new ValueError("no such answer");
+    }
+    return { log: [[name, ...answers].join(":")] };
+  };
+}
+
+function pay(_, config) {
+  if (flag("broke", config)) throw new ValueError("no money");
+  return { log: ["pay"] };
+}
+
+async function hold(state, config) {
+  if (state.topic === "hold") {
+    writeFileSync(probe("held", config), "");
+    await new Promise((_, reject) => config.signal.addEventListener("abort", () => reject(config.signal.reason)));
+  }
+  return { log: ["work"] };
+}
+
+function line(nodes) {
+  const builder = new StateGraph(State);
+  let previous = START;
+  for (const [name, node] of Object.entries(nodes)) {
+    builder.addNode(name, node).addEdge(previous, name);
+    previous = name;
+  }
+  return builder;
+}
+
+export const counter = line({ add, done: () => ({ log: ["done"] }) });
+export const routed = new StateGraph(State).addNode("add", add).addConditionalEdges(START, route);
+export const approval = line({ ask: asking("ask", 2), pay });
+export const nested = line({ inner: approval.compile() });
+// The library cannot find this subgraph, as with one that a tool calls.
+const tools = { approval: approval.compile() };
+export const hidden = line({ inner: (state) => tools.approval.invoke(state) });
+export const nested_counter = line({ inner: counter.compile() });
+export const parallel = line({ left: asking("left") })
+  .addNode("right", asking("right"))
+  .addEdge(START, "right");
+
+export function deployed(config) {
+  const suffix = flag("v3", config) ? "_v3" : flag("v2", config) ? "_v2" : "";
+  const nodes = { first: asking("first"), work: hold, second: asking("second", 2) };
+  return line(Object.fromEntries(Object.entries(nodes).map(([name, node]) => [name + suffix, node])));
+}

@@ -1,0 +1,141 @@
+"""Sees to it that a run's answer reaches the question that it was meant for, or that the run fails."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.pregel import Pregel
+from langgraph.types import PregelTask, StateSnapshot
+
+from .link import Json
+from .missing_nodes import start_of
+from .run_saver import INTERRUPT, RESUME, RunSaver, interrupt_ids
+from .views import view
+
+PAGE = 10
+# A task that has written only these has not finished.
+NOT_OUTPUT = (INTERRUPT, RESUME, "__error__", "__error_source_node__")
+
+
+class UnknownInterruptError(Exception):
+    """The library's error of this name, which older versions lack."""
+
+    def __init__(self, message: str, interrupt_ids: list[str], pending_ids: list[str]) -> None:
+        super().__init__(message)
+        self.reason, self.interrupt_ids, self.pending_ids = "not_pending", interrupt_ids, pending_ids
+
+
+async def checked(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
+    """Returns the resume value to give the graph, and prepares the saver for it. Nothing has been written yet."""
+    start, viewed = start_of(run["config"]), view(graph)
+    at_head = await _is_head(start, saver)
+    if at_head:
+        start["configurable"].pop("checkpoint_id", None)
+    snapshot = await _with_asking_subgraphs(viewed, start, viewed.checkpointer)
+    if not run.get("recovery", {}).get("answered"):
+        saver.reopen(dict(_failed_tasks(snapshot)))
+    # A goto abandons the questions of nodes that are gone.
+    tasks = [task for task in snapshot.tasks if task.name in graph.nodes]
+    saver.hide_abandoned({item.id for task in tasks for item in task.interrupts})
+    waiting = {item.id for task in tasks if task.result is None for item in task.interrupts}
+    if waiting and run["answers_by_id"]:
+        if not at_head and await _was_passed(snapshot, saver):
+            waiting = set()
+        elif any(map(_may_have_moved_on, tasks)):
+            waiting -= await _left_behind(snapshot, saver)
+    pending = sorted(waiting)
+
+    if not run["answers_by_id"]:
+        if run["strict_resume"] and at_head and not pending:
+            raise UnknownInterruptError("No interrupt is pending", [], [])
+        return resume
+    if "recovery" in run:
+        # The first attempt was checked. The library would give an answer that it has used to the node's next question.
+        return {name: answer for name, answer in resume.items() if name in pending or not at_head}
+    if unknown := sorted(resume.keys() - waiting):
+        raise UnknownInterruptError(
+            f"interrupt {unknown[0]} is not pending: it has been answered, or was never asked. No answer was applied",
+            unknown,
+            pending,
+        )
+    return resume
+
+
+async def _with_asking_subgraphs(graph: Any, config: Any, saver: Any) -> StateSnapshot:
+    """Unlike the library's subgraphs=True, this reads no subgraph that asks nothing, and calls no remote one."""
+    snapshot: StateSnapshot = await graph.aget_state(
+        {"configurable": {**config["configurable"], "__pregel_checkpointer": saver}}
+    )
+    tasks = list(snapshot.tasks)
+    for number, task in enumerate(tasks):
+        if task.interrupts and task.state and isinstance(inner := graph.nodes[task.name].subgraphs[0], Pregel):
+            tasks[number] = task._replace(state=await _with_asking_subgraphs(inner, task.state, saver))
+    return snapshot._replace(tasks=tuple(tasks))
+
+
+def _may_have_moved_on(task: PregelTask) -> bool:
+    """A task repeats the question of its subgraph or @task. If that fails later or is updated, the copy stays."""
+    if task.error or not isinstance(inner := task.state, StateSnapshot):
+        return bool(task.error)
+    return (inner.metadata or {}).get("source") == "update" or any(map(_may_have_moved_on, inner.tasks))
+
+
+async def _left_behind(root: StateSnapshot, saver: RunSaver) -> set[str]:
+    """The interrupts within the root's step whose own task has finished, or whose subgraph has a newer checkpoint."""
+    found: set[str] = set()
+    namespaces: set[str] = set()
+
+    def note(saved: Any) -> None:
+        namespace = saved.config["configurable"]["checkpoint_ns"]
+        finished = {task for task, channel, _ in saved.pending_writes if channel not in NOT_OUTPUT}
+        for task, channel, value in saved.pending_writes:
+            if channel == INTERRUPT and (task in finished or namespace in namespaces):
+                found.update(interrupt_ids(value))
+        namespaces.add(namespace)
+
+    note(await saver.aget_tuple(root.config))
+    at = root.config["configurable"]
+    async for saved in _newest_first(saver, {"thread_id": at["thread_id"]}, {"parents": {"": at["checkpoint_id"]}}):
+        note(saved)
+    return found
+
+
+def _failed_tasks(snapshot: StateSnapshot) -> Iterator[tuple[str, str]]:
+    """The ids and namespaces of the tasks that have asked a question and have failed or been cancelled."""
+    parent = snapshot.config["configurable"].get("checkpoint_ns")
+    for task in snapshot.tasks:
+        if task.error and task.interrupts:
+            yield task.id, "|".join(filter(None, [parent, f"{task.name}:{task.id}"]))
+        if isinstance(task.state, StateSnapshot):
+            yield from _failed_tasks(task.state)
+
+
+async def _is_head(start: RunnableConfig, saver: RunSaver) -> bool:
+    at = start["configurable"]
+    if "checkpoint_id" not in at:
+        return True
+    head = await saver.aget_tuple({"configurable": {"thread_id": at["thread_id"], "checkpoint_ns": ""}})
+    return head is None or head.checkpoint["id"] == at["checkpoint_id"]
+
+
+async def _was_passed(start: StateSnapshot, saver: RunSaver) -> bool:
+    """Whether a run has finished the checkpoint's step. With exit durability, only the next checkpoint shows that."""
+    at = start.config["configurable"]
+    async for saved in _newest_first(saver, {"thread_id": at["thread_id"], "checkpoint_ns": ""}):
+        if saved.checkpoint["id"] == at["checkpoint_id"]:
+            break
+        parent = saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"]
+        if parent == at["checkpoint_id"] and saved.metadata.get("source") == "loop":
+            return True
+    return False
+
+
+async def _newest_first(saver: RunSaver, within: Json, metadata: Json | None = None) -> AsyncIterator[CheckpointTuple]:
+    """Lists in pages, since each checkpoint comes with the whole state."""
+    config: RunnableConfig = {"configurable": within}
+    before = None
+    while page := [saved async for saved in saver.alist(config, filter=metadata, before=before, limit=PAGE)]:
+        for saved in page:
+            yield saved
+        before = page[-1].config
