@@ -75,12 +75,7 @@ func (p *Pool) spawnEach(ctx context.Context, program Program) ([]*worker, error
 	}
 	loading.Wait()
 	if err := errors.Join(errs...); err != nil {
-		for _, w := range started {
-			if w != nil {
-				w.kill()
-				<-w.ended
-			}
-		}
+		killAll(started)
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	if slices.Contains(languages, config.JavaScript) {

@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 )
 
 const (
@@ -50,6 +51,8 @@ type worker struct {
 	idleSince time.Time
 	// alone marks a worker that is lent to one call. A draining one ends with its last call.
 	alone, draining, defiant bool
+	// standby marks a worker of the old program while a new one is on trial.
+	standby bool
 	// used keeps a project that is over the memory limit from the start from being restarted for ever.
 	used bool
 	// retiring says that its app's lifespan is ending.
@@ -57,7 +60,7 @@ type worker struct {
 }
 
 func (w *worker) available() bool {
-	return !w.alone && !w.draining && w.silence() < stuckAfter && !w.hasEnded()
+	return !w.alone && !w.draining && !w.standby && w.silence() < stuckAfter && !w.hasEnded()
 }
 
 // Pool keeps workers running.
@@ -74,6 +77,8 @@ type Pool struct {
 	program *Program
 	workers []*worker
 	crews   map[config.Language]*crew
+	// sourceChanged says that the project on the disk is not the one that is loaded.
+	sourceChanged bool
 	// changed is closed and replaced whenever a waiting call should look again.
 	changed chan struct{}
 }
@@ -82,33 +87,8 @@ type Pool struct {
 func NewPool(options Options) *Pool {
 	p := &Pool{options: options, changed: make(chan struct{}), crews: map[config.Language]*crew{config.Python: {}, config.JavaScript: {}}}
 	p.life, p.close = context.WithCancel(context.Background())
-	p.background.Go(p.monitor)
+	p.background.Go(func() { panics.Loop(p.life, "monitor the workers", p.monitor) })
 	return p
-}
-
-// Load starts a worker of each language on program. If they load, new calls go to that program
-// and calls in progress finish on the old one; if not, nothing changes.
-func (p *Pool) Load(ctx context.Context, program Program) (Loaded, error) {
-	if err := p.loadSaver(ctx, &program); err != nil {
-		return Loaded{}, err
-	}
-	start := time.Now()
-	started, err := p.spawnEach(ctx, program)
-	if err != nil {
-		return Loaded{}, err
-	}
-	p.mu.Lock()
-	for _, old := range p.workers {
-		old.draining = true
-	}
-	for _, w := range started {
-		crew := p.crews[w.language]
-		crew.loaded, crew.loadError, crew.loadLimit = w.loaded, nil, max(loadPatience, 5*time.Since(start))
-	}
-	p.program, p.workers = &program, append(p.workers, started...)
-	p.announce()
-	p.mu.Unlock()
-	return p.Loaded(), nil
 }
 
 // Close ends every worker and waits until they are gone.
@@ -130,7 +110,15 @@ func (p *Pool) Close() {
 	}
 }
 
-func (p *Pool) spawn(ctx context.Context, program Program, language config.Language) (*worker, error) {
+func (p *Pool) spawn(ctx context.Context, program Program, language config.Language) (w *worker, err error) {
+	err = panics.Catch("start a worker", func() (err error) {
+		w, err = p.startWorker(ctx, program, language)
+		return err
+	})
+	return w, err
+}
+
+func (p *Pool) startWorker(ctx context.Context, program Program, language config.Language) (*worker, error) {
 	started, err := startProcess(program, language, p.serveUnattended)
 	if err != nil {
 		return nil, err
@@ -225,7 +213,7 @@ func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
 		p.mu.Lock()
 		language := p.program.languageOf(call)
 		best, available := p.leastBusy(language)
-		if best == nil || best.calls > 0 && (call.Alone || available < p.options.Size) {
+		if best == nil || best.calls > 0 && (call.Alone || available < p.options.Size && !p.sourceChanged) {
 			p.grow(language)
 		}
 		if best != nil && (!call.Alone || best.calls == 0) {
@@ -285,12 +273,12 @@ func (p *Pool) replaceIfWorkingOn(w *worker, call int64) {
 	}
 }
 
-func (p *Pool) monitor() {
+func (p *Pool) monitor(ctx context.Context) {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
 	for {
 		select {
-		case <-p.life.Done():
+		case <-ctx.Done():
 			return
 		case <-ticker.C:
 			p.inspect()

@@ -26,22 +26,28 @@ func (p *Pool) SaverAbilities() SaverAbilities {
 	return p.crews[config.Python].loaded.Saver
 }
 
-// loadSaver starts the host of the program's checkpointer, if it has one. The host imports the graphs too, for their classes.
-func (p *Pool) loadSaver(ctx context.Context, program *Program) error {
+// stageSaver starts the host of the program's checkpointer, if it has one. The host imports the graphs too, for their classes.
+func (p *Pool) stageSaver(ctx context.Context, program *Program) (staged *Staged, err error) {
 	if program.saver != nil || program.Auth != nil {
-		return nil
+		return nil, nil
 	}
-	if hosted := *program; hosted.Project.Checkpointer.Path != nil {
-		if p.SaverHost() == nil {
-			p.saverHost.Store(NewPool(Options{Size: 1, MostWorkers: 1}))
+	hosted := *program
+	if hosted.Project.Checkpointer.Path == nil {
+		// The server keeps the checkpointer that it started with, even if an edit has removed it.
+		if host := p.SaverHost(); host != nil {
+			program.textVersions = host.SaverAbilities().TextVersions
 		}
-		hosted.saver, hosted.Node = hosted.Project.Checkpointer.Path, ""
-		if _, err := p.SaverHost().Load(ctx, hosted); err != nil {
-			return err
-		}
+		return nil, nil
 	}
-	if host := p.SaverHost(); host != nil {
-		program.textVersions = host.SaverAbilities().TextVersions
+	if p.SaverHost() == nil {
+		p.saverHost.Store(NewPool(Options{Size: 1, MostWorkers: 1}))
 	}
-	return nil
+	hosted.saver, hosted.Node = hosted.Project.Checkpointer.Path, ""
+	if staged, err = p.SaverHost().Stage(ctx, hosted); err != nil {
+		return nil, err
+	}
+	for _, w := range staged.workers {
+		program.textVersions = program.textVersions || w.loaded.Saver.TextVersions
+	}
+	return staged, nil
 }

@@ -19,12 +19,11 @@ func newAppPool(project *config.Project) *workers.Pool {
 	return workers.NewPool(workers.Options{Size: 1, MostWorkers: 1})
 }
 
-func (g *gate) loadApp(ctx context.Context, program workers.Program) error {
+func (g *gate) stageApp(ctx context.Context, program workers.Program) (*workers.Staged, error) {
 	if g.app == nil || program.Project.App.Code == nil {
-		return nil
+		return nil, nil
 	}
-	_, err := g.app.Load(ctx, program.CustomRoutes(api.CheckMiddleware))
-	return err
+	return g.app.Stage(ctx, program.CustomRoutes(api.CheckMiddleware))
 }
 
 // startApp begins the app's lifespan, which may call the server.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/internal/watch"
 	"github.com/cairn-server/cairn/workers"
 )
@@ -29,6 +31,8 @@ type devCommand struct {
 	NoBrowser     bool `hidden:""`
 	AllowBlocking bool `hidden:""`
 
+	// serving is the project that was last loaded whole.
+	serving *config.Project
 	watched []string
 	unwatch context.CancelFunc
 	edits   chan string
@@ -43,12 +47,13 @@ func (c *devCommand) Run(signals signals) error {
 	if program.Project.Getenv("BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS") == "" {
 		settings.ShutdownGrace = devGrace
 	}
+	c.serving = program.Project
 	return c.serve(signals, program, settings, "all", func(s *services, url string) {
 		greet(url+program.Project.Routes.MountPrefix, program.Project, settings, c.dataDir(program.Project.Dir))
 		for {
 			select {
 			case edited := <-c.edits:
-				c.reload(signals.stop, s, program.Project, edited)
+				panics.Contain("reload the project", func() { c.reload(signals.stop, s, program.Project, edited) })
 			case <-signals.stop.Done():
 				return
 			}
@@ -105,17 +110,10 @@ func (c *devCommand) watch(ctx context.Context, project *config.Project) error {
 // reload leaves the last good code serving if the new does not load.
 func (c *devCommand) reload(ctx context.Context, s *services, first *config.Project, edited string) {
 	slog.Info("reloading", "edited", edited)
+	s.workers.SourceChanged()
 	program, _, err := c.prepare(ctx)
 	if err == nil {
-		err = s.gate.load(ctx, s.workers, program)
-	}
-	if err == nil {
-		err = s.publish(ctx, program.Project)
-	}
-	if err == nil {
-		if err := s.gate.startApp(ctx, program.Project); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-		}
+		err = c.apply(ctx, s, program)
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -127,6 +125,25 @@ func (c *devCommand) reload(ctx context.Context, s *services, first *config.Proj
 	default:
 		slog.Info("reloaded")
 	}
+}
+
+// apply replaces the graphs, auth handlers, app, checkpointer and default assistants, or none of them.
+func (c *devCommand) apply(ctx context.Context, s *services, program workers.Program) error {
+	published := false
+	err := s.gate.replace(ctx, s.workers, program, func() error {
+		published = true
+		if err := s.publish(ctx, program.Project); err != nil {
+			return err
+		}
+		// Last, because the app's lifespan may use a graph that the edit added.
+		return s.gate.startApp(ctx, program.Project)
+	})
+	if err == nil {
+		c.serving = program.Project
+	} else if published {
+		err = errors.Join(err, s.publish(ctx, c.serving))
+	}
+	return err
 }
 
 // serverSide is what a reload cannot change.

@@ -8,12 +8,14 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/workers"
 )
 
@@ -98,21 +100,50 @@ func (g *gate) endWorkers() {
 
 // load starts the program's graphs in pool, and meanwhile its auth handlers and its app.
 func (g *gate) load(ctx context.Context, pool *workers.Pool, program workers.Program) error {
-	program.Loopback = &g.loopback
-	handlers, app := make(chan error, 1), make(chan error, 1)
-	go func() { app <- g.loadApp(ctx, program) }()
-	go func() { handlers <- g.loadHandlers(ctx, program) }()
-	_, err := pool.Load(ctx, program)
-	return cmp.Or(err, <-handlers, <-app) // the first only, since all three may import the same file
+	return g.replace(ctx, pool, program, func() error { return nil })
 }
 
-func (g *gate) loadHandlers(ctx context.Context, program workers.Program) error {
-	if g.handlers == nil || program.Project.Auth.Path == nil {
-		return nil
+// replace loads the program in every pool or in none. try runs once the new code serves, and its failure brings the old back.
+func (g *gate) replace(ctx context.Context, pool *workers.Pool, program workers.Program, try func() error) error {
+	program.Loopback = &g.loopback
+	stages := []func(context.Context, workers.Program) (*workers.Staged, error){pool.Stage, g.stageHandlers, g.stageApp}
+	staged, errs := make([]*workers.Staged, len(stages)), make([]error, len(stages))
+	var loading sync.WaitGroup
+	for i, stage := range stages {
+		loading.Go(func() {
+			errs[i] = panics.Catch("load the project", func() (err error) {
+				staged[i], err = stage(ctx, program)
+				return err
+			})
+		})
 	}
-	defer g.custom.Forget()
-	_, err := g.handlers.Load(ctx, program.AuthHandlers())
-	return err
+	loading.Wait()
+	each := func(step func(*workers.Staged)) {
+		for _, part := range staged {
+			step(part)
+		}
+		if g.custom != nil {
+			g.custom.Forget()
+		}
+	}
+	err := cmp.Or(errs...) // the first only, since all three may import the same file
+	if err == nil {
+		each((*workers.Staged).Activate)
+		err = panics.Catch("start the project", try)
+	}
+	if err != nil {
+		each((*workers.Staged).Rollback)
+		return err
+	}
+	each((*workers.Staged).Commit)
+	return nil
+}
+
+func (g *gate) stageHandlers(ctx context.Context, program workers.Program) (*workers.Staged, error) {
+	if g.handlers == nil || program.Project.Auth.Path == nil {
+		return nil, nil
+	}
+	return g.handlers.Stage(ctx, program.AuthHandlers())
 }
 
 // guard is nil without auth.
