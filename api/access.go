@@ -89,6 +89,7 @@ func (s *Server) guarded(method, pattern string, h handler, declared []access) h
 		if disabled && !isLoopback(r) {
 			return noRoute(r)
 		}
+		r = withParentRun(r)
 		if asked.public {
 			return admitted(w, r)
 		}

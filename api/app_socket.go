@@ -13,6 +13,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/workers"
 )
 
@@ -77,7 +78,11 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 			return err
 		}
 		c.conn.SetReadLimit(c.server.options.MaxBodyBytes)
-		c.reading.Go(func() { c.read(hangUp) })
+		c.reading.Go(func() {
+			if panics.Contain("read an app's WebSocket", func() { c.read(hangUp) }) {
+				hangUp()
+			}
+		})
 	case c.conn == nil && asked.Op == "close":
 	case c.conn == nil:
 		return fmt.Errorf("%w: it used a WebSocket that it had not accepted", errApp)

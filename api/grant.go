@@ -98,7 +98,7 @@ func (g *grant) watch() error {
 		case <-g.ctx.Done():
 			return nil
 		case <-expired:
-			return &auth.Refusal{Status: http.StatusUnauthorized, Detail: "the token has expired"}
+			return auth.ErrExpired
 		case <-changed.Done():
 			changed = nextChange()
 			err = g.checkThread(g.ctx)

@@ -193,7 +193,7 @@ func (c *socket) forwardUntilFrame(frames <-chan frame) error {
 	ctx, stop := context.WithCancel(c.grant.ctx)
 	defer stop()
 	arrived := make(chan frame, 1)
-	go func() {
+	panics.Go("wait for a WebSocket's frame", func() {
 		defer stop()
 		defer close(arrived)
 		select {
@@ -201,7 +201,7 @@ func (c *socket) forwardUntilFrame(frames <-chan frame) error {
 			arrived <- f
 		case <-ctx.Done():
 		}
-	}()
+	})
 	for ctx.Err() == nil {
 		batch, err := c.feed.Next(ctx)
 		if err != nil && ctx.Err() == nil {

@@ -53,6 +53,9 @@ type policy interface {
 	confine(all store.Store) store.Store
 }
 
+// ErrExpired refuses a caller who has outlasted their Expiry.
+var ErrExpired = unauthorized("the token has expired")
+
 // Nobody sees nothing and may do nothing.
 var Nobody = restricted("", false, Actor{}, closed{})
 
@@ -89,6 +92,9 @@ func (c Caller) Unfiltered() Caller {
 func (c Caller) Authorize(ctx context.Context, event Event, value jsonx.Object) (Filter, error) {
 	if !c.Restricted() {
 		return nil, nil
+	}
+	if !c.Expiry.IsZero() && time.Now().After(c.Expiry) {
+		return nil, ErrExpired
 	}
 	return c.policy.decide(ctx, event, value)
 }

@@ -13,7 +13,7 @@ import (
 // IsDefault takes an assistant's id or a graph's, and reports whether it is that of a graph's default assistant.
 func (a *Assistants) IsDefault(id string) bool {
 	resolved, err := a.Resolve(id)
-	return err == nil && slices.ContainsFunc(*a.graphs.Load(), func(graph string) bool { return DefaultAssistantID(graph) == resolved })
+	return err == nil && slices.ContainsFunc(a.DeployedGraphs(), func(graph string) bool { return DefaultAssistantID(graph) == resolved })
 }
 
 // CallerOr is the run's own caller, if it has one.

@@ -141,8 +141,10 @@ func (r *Runs) List(ctx context.Context, caller auth.Caller, threadID uuid.UUID,
 // GraphConfig is the config that a thread's graph is made with outside runs: its
 // last run's, so that a factory builds the same graph again, or else its assistant's.
 func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, error) {
-	query := `SELECT ` + runColumns + ` FROM cairn.runs r WHERE thread_id = $1 ORDER BY created_at DESC LIMIT 1`
-	last, err := db.One(ctx, r.db, scanRun, query, thread.ID)
+	// A run that never started, or one of another graph, has written none of what this graph reads.
+	query := `SELECT ` + runColumns + ` FROM cairn.runs r
+		WHERE thread_id = $1 AND started_at IS NOT NULL AND ` + runGraph + ` = $2 ORDER BY created_at DESC LIMIT 1`
+	last, err := db.One(ctx, r.db, scanRun, query, thread.ID, jsonx.CleanText(thread.GraphID()))
 	if err == nil && last.Kwargs.Configurable().Text("graph_id") == thread.GraphID() {
 		return withOwnUserID(last.Kwargs.FromHead(), auth.ActorOf(ctx)), nil
 	}

@@ -87,6 +87,9 @@ func (f *Feed) follow(run resources.Run, live, expectsTail bool) {
 // Follow joins a run after the given event. With uuid.Nil for threadID the run may be of any thread.
 func (r *Runner) Follow(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID, after int64) (*Feed, error) {
 	run, thread, _, err := r.findRun(ctx, caller, threadID, id)
+	if err == nil {
+		err = r.noteWaiting(ctx, run)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -109,7 +109,7 @@ func (v View) failure(key string) filter {
 		if event[key][0] == '"' {
 			event[key] = jsonx.Encode(v.text(isPublicClass(event.Text(ClassKey)), event.Text(key)))
 		} else {
-			event[key] = v.Error(event[key])
+			event[key] = v.described(event[key], isPublicForTask)
 		}
 		delete(event, ClassKey)
 		return event.JSON()

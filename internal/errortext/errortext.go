@@ -22,8 +22,8 @@ var publicClasses = []string{
 	// Python's, as on the Agent Server, with their usual subclasses for the places that know only a name.
 	"ValueError", "RuntimeError", "KeyError", "TypeError", "AttributeError", "TimeoutError",
 	"NotImplementedError", "RecursionError", "ValidationError", "CancelledError",
-	// JavaScript's.
-	"Error", "RangeError", "AbortError", "ZodError", "$ZodError",
+	// JavaScript's. Error itself is a case for IsPublic.
+	"RangeError", "AbortError", "ZodError", "$ZodError",
 	// LangGraph's.
 	"GraphRecursionError", "GraphValueError", "InvalidUpdateError", "EmptyInputError", "UnknownInterruptError", "NodeTimeoutError",
 	// Cairn's, but for ServerError and RetriesExhausted, which quote the database's errors.
@@ -34,11 +34,12 @@ var publicClasses = []string{
 // basesKey lists an exception's base classes, in the form that is stored. No reader gets it.
 const basesKey = "bases"
 
-// IsPublic reports whether anybody may read the message of a stored {"error", "message"}.
+// IsPublic reports whether anybody may read the message of the {"error", "message"} that a worker's call ended with.
+// Only there is "Error" known to be JavaScript's own class: for a task, the library also gives that name to its subclasses.
 func IsPublic(described jsonx.Object) bool {
 	var classes []string
 	_ = json.Unmarshal(described[basesKey], &classes)
-	return slices.ContainsFunc(append(classes, described.Text("error")), isPublicClass)
+	return described.Text("error") == "Error" || slices.ContainsFunc(append(classes, described.Text("error")), isPublicClass)
 }
 
 func isPublicClass(class string) bool { return slices.Contains(publicClasses, class) }
@@ -57,12 +58,16 @@ func (v View) text(public bool, text string) string {
 }
 
 // Error filters an {"error", "message"}, which may be null.
-func (v View) Error(stored json.RawMessage) json.RawMessage {
+func (v View) Error(stored json.RawMessage) json.RawMessage { return v.described(stored, IsPublic) }
+
+func isPublicForTask(described jsonx.Object) bool { return isPublicClass(described.Text("error")) }
+
+func (v View) described(stored json.RawMessage, isPublic func(jsonx.Object) bool) json.RawMessage {
 	described := jsonx.Members(stored)
 	if described == nil {
 		return stored
 	}
-	described["message"] = jsonx.Encode(v.text(IsPublic(described), described.Text("message")))
+	described["message"] = jsonx.Encode(v.text(isPublic(described), described.Text("message")))
 	delete(described, basesKey)
 	return described.JSON()
 }
@@ -75,7 +80,7 @@ var pythonRepr = regexp.MustCompile(`^(\w+)\(`)
 func (v View) taskError(stored json.RawMessage) json.RawMessage {
 	var text string
 	if jsonx.IsNull(stored) || json.Unmarshal(stored, &text) != nil {
-		return v.Error(stored)
+		return v.described(stored, isPublicForTask)
 	}
 	if fields := jsonx.AsObject([]byte(text)); fields != nil {
 		message := v.text(isPublicClass(fields.Text("name")), fields.Text("message"))
