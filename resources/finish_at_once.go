@@ -51,10 +51,11 @@ var finishStatement = `
 			AND xmin = (SELECT xmin FROM cairn.threads WHERE thread_id = $1)
 		FOR NO KEY UPDATE
 	), held AS (
-		UPDATE cairn.runs r SET status = $11, error = $12, checkpoint_id = $13, traceback = $14, updated_at = clock_timestamp()
+		UPDATE cairn.runs r SET status = $11, error = $12, checkpoint_id = $13, traceback = $14, updated_at = clock_timestamp(),
+			kwargs = coalesce($16::json, kwargs), credentials_erased = true
 		FROM locked t WHERE run_id = $10 AND cancel_action IS DISTINCT FROM 'rollback'
 		RETURNING t.storage_key, t.epoch, ` + isSharedBeyond("$15") + ` AS shared
-	), stored AS (` + postgres.InsertHeld(16) + `)
+	), stored AS (` + postgres.InsertHeld(17) + `)
 	UPDATE cairn.threads t SET ` + comeToRest + `, ` + storeRendering + `,
 		status = CASE WHEN EXISTS (SELECT FROM cairn.runs WHERE thread_id = $1 AND run_id <> $10 AND ` + isActive + `) THEN 'busy' ELSE ` + restingNow + ` END
 	FROM held WHERE thread_id = $1 RETURNING held.shared, status = 'busy'`
@@ -63,6 +64,7 @@ var finishStatement = `
 func (q *Queue) finishAtOnce(ctx context.Context, job Job, ending Ending, last checkpoints.Batch, f *finishing) error {
 	resting, threadFault := ending.threadStatus()
 	args := append(releaseArgs(job.Claim, ending.Rendering, resting, threadFault), job.Key, job.Epoch,
-		job.Run.ID, ending.Status, db.Secret(ending.Error), ending.Rendering.Summary().Checkpoint.ID, db.Secret(ending.Traceback), q.replica)
+		job.Run.ID, ending.Status, db.Secret(ending.Error), ending.Rendering.Summary().Checkpoint.ID, db.Secret(ending.Traceback), q.replica,
+		job.Run.Kwargs.erased())
 	return q.db.QueryRow(ctx, finishStatement, append(args, postgres.Rows(last)...)...).Scan(&f.shared, &f.queued)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/workers"
@@ -31,8 +30,8 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 		ending.Result = errorResult(ending.Error)
 	}
 	if run.Kwargs.Webhook != nil && a.options.Webhooks != nil {
-		ending.Also = func(ctx context.Context, tx db.Querier, ended resources.Run) error {
-			return a.options.Webhooks.Add(ctx, tx, run.ID, run.ThreadID, *run.Kwargs.Webhook, webhookPayload(ended, state))
+		if ending.Also, err = a.queueWebhook(ctx, state); err != nil {
+			return err
 		}
 	}
 	if err := a.flushEvents(ctx); err != nil {
@@ -160,18 +159,4 @@ func (a *attempt) closeEvents(name string, data []byte) {
 	ctx, cancel := context.WithTimeout(a.life, eventPatience)
 	defer cancel()
 	a.publisher.Close(ctx, name, data)
-}
-
-func webhookPayload(run resources.Run, state resources.State) jsonx.Object {
-	payload := jsonx.Merge(run.Object(), jsonx.Object{"run_started_at": jsonx.Time(*run.StartedAt), "run_ended_at": jsonx.Time(run.UpdatedAt)})
-	if run.Status == resources.RunSuccess {
-		delete(payload, "error")
-	}
-	if !run.Kwargs.Temporary {
-		payload["values"] = state.Values
-	}
-	if run.Status == resources.RunRollback {
-		payload["values"] = nil
-	}
-	return payload
 }

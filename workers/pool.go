@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
@@ -227,7 +228,7 @@ func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
 		if loadError == nil || failingSince.IsZero() {
 			failingSince = time.Now()
 		} else if time.Since(failingSince) > loadPatience {
-			return nil, fault.New(fault.Unavailable, "no worker can start: %w", loadError)
+			return nil, fault.New(fault.Unavailable, "no worker can start: %s", errortext.Private(loadError.Error()))
 		}
 		select {
 		case <-changed:
