@@ -74,7 +74,10 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 		config.MaxConns = defaultMaxConns
 	}
 	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = defaultConnectTimeout(config.ConnConfig)
+		config.ConnConfig.ConnectTimeout = requestTimeout
+		if hasSeveralHosts(config.ConnConfig) {
+			config.ConnConfig.ConnectTimeout = nextHostTimeout
+		}
 	}
 	if config.ConnConfig.RuntimeParams["application_name"] == "" {
 		config.ConnConfig.RuntimeParams["application_name"] = "cairn"
@@ -141,7 +144,11 @@ func (d *DB) Ping(ctx context.Context) error { return d.pools.choose(ctx).Ping(c
 func (d *DB) Schema() string { return d.schema }
 
 // ConnConfig is a copy of the settings, for a connection outside the pool.
-func (d *DB) ConnConfig() *pgx.ConnConfig { return d.pools.all[general].Config().ConnConfig }
+func (d *DB) ConnConfig() *pgx.ConnConfig {
+	config := d.pools.all[general].Config().ConnConfig
+	d.pools.hosts.currentFirst(config)
+	return config
+}
 
 // Qualify points sql at the configured schema.
 func (d *DB) Qualify(sql string) string { return d.qualify(sql) }

@@ -36,6 +36,7 @@ type pools struct {
 	all          map[Pool]*pgxpool.Pool
 	behindPooler bool
 	disk         diskState
+	hosts        hostTracker
 
 	mu sync.Mutex
 	// wasReset is closed and replaced by each reset.
@@ -49,6 +50,17 @@ func newPools(ctx context.Context, config *pgxpool.Config, behindPooler bool) (*
 		p.observe(err)
 		return keepsConnection(conn, err)
 	}
+	if hasSeveralHosts(config.ConnConfig) {
+		// Connections to the former host may never answer again, and each would take seconds to find that out.
+		p.hosts.track(config.ConnConfig, p.reset)
+		config.BeforeConnect = func(_ context.Context, config *pgx.ConnConfig) error {
+			p.hosts.currentFirst(config)
+			return nil
+		}
+	}
+	// With pool_min_conns a pool connects at once, and may cause a reset before the others exist.
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for name, size := range map[Pool]int32{general: config.MaxConns, Leases: 1, Control: controlConns} {
 		own := config.Copy()
 		if own.MaxConns = size; name != general {
@@ -56,7 +68,7 @@ func newPools(ctx context.Context, config *pgxpool.Config, behindPooler bool) (*
 		}
 		pool, err := pgxpool.NewWithConfig(ctx, own)
 		if err != nil {
-			p.close()
+			go p.close() // it waits for connections, which may be waiting for the lock
 			return nil, err
 		}
 		p.all[name] = pool
@@ -75,18 +87,18 @@ func (p *pools) observe(err *pgconn.PgError) {
 	switch {
 	case err.Code == readOnlyTransaction:
 		p.reset()
-	case diskFull(err):
+	case DiskFull(err):
 		p.disk.noteFull(err)
 	}
 }
 
 // reset closes every connection, those in use as they come back. New ones look up the host again.
 func (p *pools) reset() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, pool := range p.all {
 		pool.Reset()
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	close(p.wasReset)
 	p.wasReset = make(chan struct{})
 }

@@ -47,7 +47,7 @@ func Transient(err error) bool {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return false
 	}
-	if diskFull(err) || errors.Is(err, errLocked) {
+	if DiskFull(err) || errors.Is(err, errLocked) {
 		return true
 	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
@@ -97,7 +97,7 @@ func Retry(ctx context.Context, fn func() error) error {
 func retryBriefly(ctx context.Context, fn func() error) error {
 	start := time.Now()
 	return retry(ctx, fn, func(err error) bool {
-		return errors.Is(err, errLocked) || !diskFull(err) && time.Since(start) < requestTimeout
+		return errors.Is(err, errLocked) || !DiskFull(err) && time.Since(start) < requestTimeout
 	})
 }
 

@@ -61,7 +61,7 @@ func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
 
 // connectionLost is how an idle timeout shows. PostgreSQL's own message is often lost with the connection.
 func connectionLost(err error) bool {
-	return Transient(err) && !diskFull(err) && !hasCode(err, deadlockDetected, serializationFailure)
+	return Transient(err) && !DiskFull(err) && !hasCode(err, deadlockDetected, serializationFailure)
 }
 
 // transaction is a Querier that pings its connection while it is idle.

@@ -4,18 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
-	// nextHostTimeout is how long a host may take to answer when the URI names others.
-	nextHostTimeout = 5 * time.Second
-
 	// diskFullFor is how long the disk counts as full after a statement has found it so.
 	// Small writes may still fit meanwhile, and runs that wait keep trying theirs.
 	diskFullFor = 2 * time.Second
@@ -33,22 +28,13 @@ var errReadOnly = errors.New("the server is read-only: Cairn needs the primary")
 // WhyUnwritable names the cause, in words for a client, if err means that the database answers but takes no writes.
 func WhyUnwritable(err error) string {
 	switch {
-	case diskFull(err):
+	case DiskFull(err):
 		return ErrDiskFull.Error()
 	case hasCode(err, readOnlyTransaction), errors.Is(err, errReadOnly):
 		return "the database is read-only, as during a failover"
 	default:
 		return ""
 	}
-}
-
-func defaultConnectTimeout(config *pgx.ConnConfig) time.Duration {
-	// With sslmode=prefer a single host is its own fallback.
-	isAnother := func(f *pgconn.FallbackConfig) bool { return f.Host != config.Host || f.Port != config.Port }
-	if slices.ContainsFunc(config.Fallbacks, isAnother) {
-		return nextHostTimeout
-	}
-	return requestTimeout
 }
 
 // onlyWritable makes a new connection pass over read-only servers, among the URI's hosts and their addresses.
@@ -66,7 +52,8 @@ func onlyWritable(asked pgconn.ValidateConnectFunc) pgconn.ValidateConnectFunc {
 	}
 }
 
-func diskFull(err error) bool {
+// DiskFull reports whether err is a write that PostgreSQL refused for lack of space.
+func DiskFull(err error) bool {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// A file system's quota has no code of its own, but it stops the same routines.
 		return refusal.Code == noSpaceLeft || refusal.Routine == "mdextend" || refusal.Routine == "mdzeroextend"
@@ -110,7 +97,7 @@ func (d *DB) CheckWritable(ctx context.Context) error {
 	due := !isRecent(d.pools.disk.probed.Load(), probeInterval)
 	var size int64
 	err := d.QueryRow(ctx, query, due).Scan(&size)
-	if Transient(err) && !diskFull(err) && ctx.Err() == nil {
+	if Transient(err) && !DiskFull(err) && ctx.Err() == nil {
 		// The connection may have been to a server that is gone.
 		err = d.QueryRow(ctx, query, due).Scan(&size)
 	}
