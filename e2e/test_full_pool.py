@@ -117,3 +117,19 @@ def test_a_lock_that_blocks_renewals_costs_no_run_its_lease(postgres, pair, tmp_
     lapsed = f"SELECT count(*) FROM {busy.schema}.threads WHERE lease_until < now()"
     eventually(lambda: postgres.sql(lapsed) == [(0,)], "the leases to be renewed")
     assert_executed_once(busy, jobs, runs)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("pair", ["pgbouncer"], indirect=True)
+def test_a_full_pooler_costs_no_run_its_lease(postgres, pair, tmp_path):
+    """No replica can renew a lease, so none may take one back until the others have had their turn."""
+    busy, _ = pair
+    jobs, runs = held_runs(busy, tmp_path, 3)
+    with ThreadPoolExecutor(READS) as clients:
+        with locked(postgres, busy, "assistants"):
+            reads = [clients.submit(busy.client.assistants.search) for _ in range(READS)]
+            eventually(lambda: blocked(postgres) >= 8, "the pooler to fill")
+            time.sleep(LEASE * 2)
+        assert all(read.result() for read in reads)
+    time.sleep(LEASE)
+    assert_executed_once(busy, jobs, runs)
