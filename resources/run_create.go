@@ -141,6 +141,9 @@ func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, r
 	if err := request.requireHead(ctx, tx, thread); err != nil {
 		return Created{}, err
 	}
+	if err := request.checkUserID(caller.Actor, assistant); err != nil {
+		return Created{}, err
+	}
 	run.AssistantID = assistant.ID
 	request.freeze(&run, assistant, thread.Metadata, caller.Identity, r.durability)
 	run.Kwargs.Origin = tracing.OriginOf(ctx)

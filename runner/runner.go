@@ -49,6 +49,8 @@ type Options struct {
 	// Version is the server's.
 	Version   string
 	Integrity config.Integrity
+	// LocalOnly says that the server has no auth and listens on loopback, so that webhooks get exceptions' whole text.
+	LocalOnly bool
 }
 
 // Runner is one replica's share of the work.

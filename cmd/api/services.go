@@ -107,7 +107,7 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		Assistants: assistants, Threads: threads, Runs: runs, Queue: queue, Saver: saver, Store: memory,
 		Workers: pool, Events: hub, Notices: notices, Webhooks: outbox, Guard: guard,
 		Slots: slots, Lease: settings.Lease, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries,
-		Version: version, Integrity: settings.Integrity,
+		Version: version, Integrity: settings.Integrity, LocalOnly: g.localOnly,
 	})
 	s.addCoreDependencies(settings, database, hub)
 	s.archives = newArchives(project, settings, database, threads, saver)
@@ -119,8 +119,9 @@ func (g *gate) wire(ctx context.Context, project *config.Project, settings confi
 		App: g.app, AppAuthenticated: project.App.Authenticated,
 		Guard: guard, Security: security, Routes: project.Routes, LocalOnly: g.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: corsOf(project, settings, g.localOnly), Tracing: settings.Tracing, HealthOnly: role == roleWorker,
+		DefaultCORS: project.CORS == nil && settings.CORSAllowOrigins == nil,
 	})
-	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, s.runner.Scrub, schedules.Run, heap.Pace)
+	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, s.runner.Scrub, s.runner.EraseCredentials, schedules.Run, heap.Pace)
 	s.loops = append(s.loops, func(ctx context.Context) { encryption.KeepInUse(ctx, database, settings.Lease) })
 	if outbox != nil && role == roleWorker {
 		s.loops = append(s.loops, func(ctx context.Context) { outbox.Run(ctx, nil) })
