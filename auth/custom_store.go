@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/store"
 )
@@ -143,22 +144,48 @@ func (s handledStore) useItem(ctx context.Context, op store.Op, filter Filter) (
 	if op.Kind == store.Put && !filter.admitsItem(store.Item{Namespace: op.Namespace, Key: op.Key, Value: op.Value}) {
 		return store.Result{}, Forbidden("value: the item would not match the filter that the server's auth handler sets for you")
 	}
-	// A look at somebody else's item must not prolong its life.
-	present, err := s.do(ctx, store.Op{Kind: store.Get, Namespace: op.Namespace, Key: op.Key, RefreshTTL: new(false)})
-	switch {
-	case err != nil:
-		return store.Result{}, err
-	case present.Item != nil && filter.admitsItem(*present.Item), present.Item == nil && op.Kind == store.Put:
-		result, err := s.do(ctx, op)
+	for {
+		// A look at somebody else's item must not prolong its life.
+		present, err := s.do(ctx, store.Op{Kind: store.Get, Namespace: op.Namespace, Key: op.Key, RefreshTTL: new(false)})
+		admitted := present.Item != nil && filter.admitsItem(*present.Item)
+		switch {
+		case err != nil:
+			return store.Result{}, err
+		case op.Kind == store.Put && present.Item != nil && !admitted:
+			return store.Result{}, Forbidden("key: it is taken by an item that you may not change")
+		case op.Kind != store.Put && !admitted:
+			return store.Result{}, nil
+		case present.Item == nil && slices.Contains(op.IfMatch, "*") && s.hasETags():
+			return store.Result{}, fault.New(fault.Precondition, "If-Match: item %q does not exist", op.Key)
+		}
+		pinned, isPinned := s.pinnedTo(present.Item, op)
+		result, err := s.do(ctx, pinned)
+		if isPinned && fault.Is(err, fault.Precondition) {
+			continue // the item changed after it was checked, and may be another user's now
+		}
 		if result.Item != nil && !filter.admitsItem(*result.Item) {
 			result.Item = nil
 		}
 		return result, err
-	case op.Kind == store.Put:
-		return store.Result{}, Forbidden("key: it is taken by an item that you may not change")
-	default:
-		return store.Result{}, nil
 	}
+}
+
+func (s handledStore) hasETags() bool {
+	_, lacks := s.all.(interface{ LacksETags() })
+	return !lacks
+}
+
+// pinnedTo makes a write hold only while the item is as it was checked. checked is nil if there was none.
+// A client's own condition is left alone if it cannot hold for any later item.
+func (s handledStore) pinnedTo(checked *store.Item, op store.Op) (pinned store.Op, isPinned bool) {
+	switch {
+	case op.Kind == store.Get || op.IfNoneMatch != "" || !s.hasETags():
+	case checked == nil && op.IfMatch == nil:
+		op.IfNoneMatch, isPinned = "*", true
+	case checked != nil && (op.IfMatch == nil || slices.Contains(op.IfMatch, "*") || slices.Contains(op.IfMatch, checked.ETag)):
+		op.IfMatch, isPinned = []string{checked.ETag}, true
+	}
+	return op, isPinned
 }
 
 // scan gives visit the items of a search that the filter admits, until it returns false.

@@ -130,6 +130,8 @@ def test_a_projects_own_store_is_divided_too(language, tmp_path):
         assert alice.batch(["search"], ["list"]) == [[[MEMORIES, "of alice"]], [MEMORIES]]
         assert al.batch(["list"], ["search"], ["search", ["al"]], ["get", MEMORIES]) == [[], [], [], None]
         assert al.stored() == []
+        filtered = User(server, "filter")
+        ok(filtered.http.put("/store/items", json={"namespace": ["a"], "key": "k", "value": {"owner": filtered.name}}))
         assert "store.path" in cairn(server, "move-items", "memories", "al.memories").said
 
 

@@ -76,6 +76,9 @@ type CustomStore struct {
 	Workers *workers.Pool
 }
 
+// LacksETags tells auth that it cannot make a write conditional.
+func (CustomStore) LacksETags() {}
+
 // Batch implements store.Store.
 func (c CustomStore) Batch(ctx context.Context, ops []store.Op) ([]store.Result, error) {
 	if err := store.Validate(ops); err != nil {
