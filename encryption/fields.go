@@ -20,7 +20,7 @@ var fields = []field{
 	{"assistant_versions", "config", "json"}, {"assistant_versions", "context", "json"},
 	{"crons", "payload", "json"},
 	{"runs", "kwargs", "json"}, {"runs", "error", "json"}, {"runs", "traceback", "json"},
-	{"threads", "error", "json"}, {"threads", "values_index", "jsonb"},
+	{"threads", "error", "json"}, {"threads", "values_index", "jsonb"}, {"threads", "copied_config", "json"},
 	{"stateless_endings", "run", "json"}, {"stateless_endings", "result", "json"},
 	{"idempotency_keys", "request", "bytea"}, {"idempotency_keys", "run", "json"}, {"idempotency_keys", "result", "json"},
 	{"webhook_deliveries", "payload", "bytea"},

@@ -103,18 +103,22 @@ func (t *Threads) copyOf(ctx context.Context, source original, request CopyReque
 // insertCopy fails if the original is gone, because its records may then have been half deleted while they were read.
 // The epoch starts above the original's present one, which a sweep may have written into the records.
 func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUID, key int64, lease time.Duration) (Copy, error) {
+	config, err := configForCopy(ctx, tx, source.Thread)
+	if err != nil {
+		return Copy{}, err
+	}
 	query := `
 		WITH source AS (SELECT * FROM cairn.threads WHERE storage_key = $1)
 		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
-			metadata, metadata_index, state, state_code, values_index, large_keys, ttl, expires_at)
+			metadata, metadata_index, state, state_code, values_index, large_keys, copied_config, ttl, expires_at)
 		SELECT $2, $3, epoch + 1, epoch, now() + $4::interval, $5, $5, $6::json,
-			$9, $10, $7, state_code, values_index, large_keys,
+			$9, $10, $7, state_code, values_index, large_keys, $11::json,
 			coalesce(ttl, ` + defaultToKeep + `), ` + expiryOf("coalesce(ttl, default_ttl)") + `
 		FROM source, cairn.retention
 		RETURNING ` + threadColumns + `, (SELECT settled_epoch = $8 FROM source)`
 	made, err := db.One(ctx, tx, pgx.RowToStructByPos[Copy], query,
 		source.Key, id, key, lease, source.RestingStatus, db.Secret(source.Error), []byte(source.StateRef), source.SettledEpoch,
-		listing.Stored(source.Metadata), listing.Indexed(source.Metadata))
+		listing.Stored(source.Metadata), listing.Indexed(source.Metadata), config)
 	made.StateHolds = made.StateHolds && source.StateEpoch == source.upTo()
 	return made, orNotFound(err, "thread", source.ID)
 }
