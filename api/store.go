@@ -174,7 +174,7 @@ func (s *Server) searchItems(w http.ResponseWriter, r *http.Request) error {
 	}
 	result, err := s.useStore(r, store.Op{
 		Kind: store.Search, NamespacePrefix: body.Prefix, Filter: body.Filter, Query: body.Query,
-		RefreshTTL: body.RefreshTTL, Limit: body.Limit, Offset: body.Offset,
+		RefreshTTL: body.RefreshTTL, Limit: body.Limit, Offset: body.Offset, DeferValues: true,
 	})
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ BILINGUAL = {
     "test_stream_modes",
     "test_subgraphs",
     "test_threads",
+    "test_worker_backlog",
     "test_workers",
 }
 

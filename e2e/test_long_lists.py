@@ -1,4 +1,4 @@
-"""Lists that are larger than what the server keeps in memory at a time. bench/test_list_memory.py has larger ones."""
+"""Lists that are larger than what the server keeps in memory at a time. bench/test_lists_scale.py has larger ones."""
 
 import contextlib
 import json
@@ -132,3 +132,38 @@ def test_a_search_leaves_out_a_thread_that_stops_matching_before_its_turn(server
     with half_read(server, "POST", "/threads/search", json=search) as rest:
         server.client.threads.update(made[21], metadata={"owner": "bob"})
         assert [thread["thread_id"] for thread in rest()] == [*made[:21], made[22]]
+
+
+@no_worker
+def test_long_lists_of_runs_assistants_and_crons(server):
+    client, metadata = server.client, {"kind": "large", "text": noise(MIB)}
+    thread, wanted = client.threads.create()["thread_id"], {"metadata": {"kind": "large"}, "limit": 7}
+    runs = [client.runs.create(thread, "chat", metadata=metadata, after_seconds=3600)["run_id"] for _ in range(8)]
+    assistants = [client.assistants.create("chat", metadata=metadata)["assistant_id"] for _ in range(8)]
+    crons = [client.crons.create("chat", schedule="0 0 1 1 *", metadata=metadata)["cron_id"] for _ in range(8)]
+    for number in range(7):
+        client.assistants.update(assistants[0], name=str(number))
+    for response, field, made in [
+        (server.http.get(f"/threads/{thread}/runs", params={"limit": 7}), "run_id", runs),
+        (server.http.post("/runs/search", json={"thread_id": thread, "limit": 7}), "run_id", runs),
+        (server.http.post("/assistants/search", json=wanted), "assistant_id", assistants),
+        (server.http.post(f"/assistants/{assistants[0]}/versions", json=wanted), "version", range(1, 9)),
+        (server.http.post("/runs/crons/search", json=wanted), "cron_id", crons),
+    ]:
+        assert "Content-Length" not in response.headers, response.url
+        assert [item[field] for item in response.json()] == [*made[:0:-1]]
+        assert all(item["metadata"]["text"] == metadata["text"] for item in response.json())
+
+
+@no_worker
+def test_a_long_store_search_shows_each_item_as_it_is_at_its_turn(server):
+    store, value = server.client.store, {"kind": "large", "text": noise(MIB)}
+    for key in range(24):
+        store.put_item(["large"], str(key), value)
+    search = {"namespace_prefix": ["large"], "filter": {"kind": "large"}, "limit": 100}
+    with half_read(server, "POST", "/store/items/search", json=search) as rest:
+        store.delete_item(["large"], "0")
+        store.put_item(["large"], "1", {"kind": "other"})
+        store.put_item(["large"], "2", {"kind": "large"})
+        found = [(item["key"], item["value"]) for item in rest()["items"]]
+    assert found == [*((str(key), value) for key in range(23, 2, -1)), ("2", {"kind": "large"})]

@@ -52,18 +52,6 @@ func withRestoreAdvice(err error, thread resources.Thread) error {
 	return err
 }
 
-// History collects States.
-func (r *Runner) History(ctx context.Context, thread resources.Thread, query HistoryQuery) ([]resources.State, error) {
-	var states []resources.State
-	for state, err := range r.States(ctx, thread, query) {
-		if err != nil {
-			return nil, err
-		}
-		states = append(states, state)
-	}
-	return states, nil
-}
-
 // historyRead is one call in which a worker takes checkpoints a page at a time, and hands back their states.
 type historyRead struct {
 	*host

@@ -1,7 +1,7 @@
 // Reads and updates a thread's state, which only the graph can work out from checkpoints.
 
 import type { RunnableConfig } from "@langchain/core/runnables";
-import { Command, type Interrupt, Send, type StateSnapshot } from "@langchain/langgraph";
+import { Command, Send, type StateSnapshot } from "@langchain/langgraph";
 import type { ChannelVersions, Checkpoint, CheckpointMetadata } from "@langchain/langgraph-checkpoint";
 
 import { describeError, encode } from "./encoding.ts";
@@ -96,13 +96,6 @@ export async function renderHead(graph: Graph, config: RunnableConfig, subgraphs
 /** A ThreadState in two parts, so that the server can use the values without parsing them. */
 export function render(snapshot: StateSnapshot, finished?: Set<string>): Buffer[] {
   return [encodeState(snapshot.values), encode(withoutValues(snapshot, finished))];
-}
-
-/** Of a thread's head. The library goes on listing the interrupts of a task that has finished. */
-export function pendingInterrupts(graph: Graph, head: StateSnapshot): Interrupt[] {
-  return head.tasks
-    .filter((task) => !(graph.checkpointer as Saver).finishedTasks.has(task.id))
-    .flatMap((task) => task.interrupts);
 }
 
 export function toCommand({ update, resume, goto }: CommandFields): Command {

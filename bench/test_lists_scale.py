@@ -1,4 +1,4 @@
-"""The peak memory of each process while a list of a gigabyte or more is read."""
+"""The peak memory of each process while a list of half a gigabyte or more is read."""
 
 import contextlib
 
@@ -19,17 +19,18 @@ def measure(server, what, method, path, **request):
         size = drain(server, method, path, **request)
     peaks = ", ".join(f"{name} {before} to {peak} MiB" for name, (before, peak) in usage.items())
     print(f"\n{what}: {size / MIB:,.0f} MiB sent; {peaks}")
-    assert size > 900 * MIB
+    assert size > 1.5 * LIMIT_MIB * MIB
     assert all(peak < LIMIT_MIB for _, peak in usage.values())
 
 
 @pytest.mark.parametrize("graph", ["chat", "delta_chat"])
 @pytest.mark.parametrize("language", ["python", "js"])
-def test_a_history_of_1000_states_of_a_long_chat(language, graph):
+def test_the_whole_history_of_a_long_chat(language, graph):
     with contextlib.closing(Server("lists", language=language)) as server:
-        thread = long_chat(server.start(), graph, messages=200, steps=1000)
-        stored = server.http.get(f"/threads/{thread}/storage").json()
-        measure(server, f"{language} {graph} {stored}", "GET", f"/threads/{thread}/history", params={"limit": 1000})
+        thread = long_chat(server.start(), graph, messages=800, steps=400)
+        stored = server.http.get(f"/threads/{thread}/storage").json()["total_bytes"]
+        what = f"{language} {graph}, {stored / 1e6:.1f} MB stored"
+        measure(server, what, "GET", f"/threads/{thread}/history", params={"limit": 1000})
 
 
 def test_a_search_over_1000_threads_of_a_megabyte():
@@ -41,3 +42,11 @@ def test_a_search_over_1000_threads_of_a_megabyte():
             thread = server.client.threads.create()["thread_id"]
             server.http.post(f"/threads/{thread}/checkpoints", json={"values": values}).raise_for_status()
         measure(server, "threads", "POST", "/threads/search", json={"limit": 1000})
+
+
+def test_a_search_over_1000_store_items_of_a_megabyte():
+    with contextlib.closing(Server("lists")) as server:
+        server.start()
+        for key in range(1000):
+            server.client.store.put_item(["large"], str(key), {"text": "x" * MIB})
+        measure(server, "store items", "POST", "/store/items/search", json={"limit": 1000})
