@@ -1,7 +1,7 @@
 """The parts of `make compat` that need no server: that it notices differences, and that its lists agree."""
 
 import contract
-from compat import listed
+from compat import auth, listed
 from compat.differences import differences
 
 
@@ -40,3 +40,16 @@ def test_unlisted_and_outdated_differences_are_complaints():
 def test_the_manual_has_every_reason_and_the_right_routes():
     assert list(listed.unexplained()) == []
     assert list(listed.route_mistakes(["PUT /new"], contract.operations())) == ["not in the route table: PUT /new"]
+
+
+def test_a_second_user_may_see_no_more_than_on_the_official_server():
+    def shapes(without_handlers, guarded):
+        return {auth.OPEN: {"seen": without_handlers, "missing": ["cron"]}, "guarded": {"seen": guarded}}
+
+    theirs = shapes({"get": ["state"], "wait": ["state"], "new": []}, {"get": ["state"], "wait": [], "new": []})
+    ours = shapes({"get": ["state"], "wait": []}, {"get": ["cron"], "wait": ["state"], "new": ["state", "token"]})
+    assert list(auth.leaks(theirs, ours)) == [
+        "with guarded, 'wait' shows Alice's state only on Cairn",
+        "with guarded, 'new' shows Alice's token only on Cairn",
+    ]
+    assert list(auth.blind_ways(ours)) == ["'wait' shows nothing with no_handlers, so it checks nothing"]

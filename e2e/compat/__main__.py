@@ -9,7 +9,7 @@ import httpx
 
 import compat.scenarios  # noqa: F401
 import contract
-from compat import listed, servers
+from compat import auth, listed, servers
 from compat.differences import differences
 from compat.player import SCENARIOS, Player
 
@@ -54,11 +54,15 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m compat", description=__doc__)
     parser.add_argument("--language", choices=LANGUAGES, help="compare only this one")
     parser.add_argument("--reuse", nargs="+", choices=["official", "cairn"], default=[], help="take its last answers")
+    parser.add_argument("--only", choices=["scenarios", "auth"], help="compare only this part")
     options = parser.parse_args()
     complaints = list(listed.unexplained())
     for language in [options.language] if options.language else LANGUAGES:
-        complaints += complaints_about(language, options.reuse)
-    print("\n".join(complaints) or "Every difference is listed, and every listed one occurs.")
+        if options.only != "auth":
+            complaints += complaints_about(language, options.reuse)
+        if options.only != "scenarios":
+            complaints += auth.complaints_about(language, options.reuse)
+    print("\n".join(complaints) or "Every difference is listed, every listed one occurs, and nothing leaks.")
     return 1 if complaints else 0
 
 

@@ -47,6 +47,16 @@ def install(language):
     stamp.write_text(pins.read_text())
 
 
+def write_config(language, folder, config):
+    config = {"dependencies": ["."]} | config
+    if language == "js":
+        config["node_version"] = "20"
+        for file in ("shared.ts", "package.json"):
+            shutil.copy(PROJECTS / file, folder)
+        (folder / "node_modules").symlink_to(INSTALLED / "js" / "node_modules")
+    (folder / "langgraph.json").write_text(json.dumps(config))
+
+
 @contextlib.contextmanager
 def project(language):
     """A copy, because the official servers write their data beside the config."""
@@ -56,13 +66,7 @@ def project(language):
             (folder / source).mkdir()
             shutil.copy(PROJECTS / source / file, folder / source)
             graphs |= {graph: f"./{source}/{file}:{graph}" for graph in names.split()}
-        config = {"dependencies": ["."], "graphs": graphs}
-        if language == "js":
-            config["node_version"] = "20"
-            for file in ("shared.ts", "package.json"):
-                shutil.copy(PROJECTS / file, folder)
-            (folder / "node_modules").symlink_to(INSTALLED / "js" / "node_modules")
-        (folder / "langgraph.json").write_text(json.dumps(config))
+        write_config(language, folder, {"graphs": graphs})
         yield folder
 
 
@@ -101,7 +105,8 @@ def launched(command, folder, env, port, log, probe="/ok"):
                 return client.get(probe).is_success
 
         try:
-            with httpx.Client(base_url=url, trust_env=False) as client:
+            # With custom auth, the JS server asks for credentials here too.
+            with httpx.Client(base_url=url, headers={"Authorization": "Bearer probe"}, trust_env=False) as client:
                 eventually(ready, f"the server that logs to {log}", 300)
             yield url, process
         finally:
