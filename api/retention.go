@@ -107,6 +107,9 @@ func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	thread, err := s.options.Runner.CopyThread(r.Context(), callerOf(r), id, visitOf(r).copyMetadata, body.LatestOnly || query.LatestOnly)
+	if err == nil {
+		err = s.setHandlersTTL(r, thread)
+	}
 	if err != nil {
 		return err
 	}

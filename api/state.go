@@ -50,7 +50,8 @@ func (s *stateSelection) wantsValues() bool {
 }
 
 // presentState makes a state ready for the request's caller. Every state that a client gets goes through it.
-func (s *Server) presentState(_ *http.Request, state resources.State) resources.State {
+func (s *Server) presentState(r *http.Request, state resources.State) resources.State {
+	state.Rest = errorView(r).State(state.Rest)
 	return state
 }
 

@@ -75,7 +75,10 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 }
 
 // presentThread makes a thread ready for the request's caller. Every thread that a client gets goes through it.
-func (s *Server) presentThread(_ *http.Request, thread jsonx.Object) jsonx.Object {
+func (s *Server) presentThread(r *http.Request, thread jsonx.Object) jsonx.Object {
+	if stored := thread["error"]; stored != nil {
+		thread["error"] = errorView(r).Error(stored)
+	}
 	return thread
 }
 

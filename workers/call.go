@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
@@ -101,6 +102,10 @@ func (e *Exception) Error() string { return e.Class + ": " + e.Message }
 
 func exceptionOf(raw json.RawMessage) *Exception {
 	fields := jsonx.AsObject(raw)
+	// Here, so that they are neither stored nor logged.
+	for name := range fields.Only([]string{"message", "traceback"}) {
+		fields[name] = jsonx.Encode(errortext.StrikeCredentials(fields.Text(name)))
+	}
 	e := &Exception{Class: fields.Text("error"), Message: fields.Text("message"), Traceback: fields.Text("traceback"), Fields: fields}
 	delete(fields, "traceback")
 	return e

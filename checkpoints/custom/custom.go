@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/workers"
 )
@@ -84,7 +85,11 @@ func (s *saver) call(ctx context.Context, method string, with args, answer any) 
 		}
 	}
 	// As text, or it would pass for a failure of the graph or of its worker.
-	return fault.New(kind, "the project's checkpointer (checkpointer.path) failed: %s", err.Error())
+	text := errors.New(err.Error())
+	if kind == fault.Unavailable {
+		text = errortext.Private(err.Error())
+	}
+	return fault.New(kind, "the project's checkpointer (checkpointer.path) failed: %w", text)
 }
 
 func (s *saver) erase(ctx context.Context, thread fmt.Stringer) error {

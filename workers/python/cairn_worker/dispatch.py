@@ -78,7 +78,10 @@ class Dispatcher:
             await threads.wait_for_tracked()
             raise
         except BaseException as error:  # even a node's sys.exit() must only fail its run
-            described = parse_json(encode(describe_error(error) | {"traceback": traceback.format_exc()}))
+            # The server shows a client the text of some classes and their subclasses.
+            bases = [kind.__name__ for kind in type(error).__mro__[1:] if kind not in Exception.__mro__]
+            extras = {"traceback": traceback.format_exc()} | ({"bases": bases} if bases else {})
+            described = parse_json(encode(describe_error(error) | extras))
             self._link.send({"re": request["id"], "error": described})
 
 
