@@ -16,6 +16,7 @@ import (
 
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
 )
 
 const (
@@ -94,6 +95,9 @@ func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]boo
 	holding, err := pgx.CollectRows(result, pgx.RowToStructByPos[claim])
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.ColumnName == "data" {
 		return nil, checkpoints.ErrSecondWriter
+	} else if db.DiskFull(err) && !slices.ContainsFunc(batches, func(batch checkpoints.Batch) bool { return !batch.Claim.Hold }) {
+		// A run waits for space. A held claim serves a request, which is told the cause instead.
+		return nil, fault.New(fault.Unavailable, "%v; try again shortly", db.ErrDiskFull)
 	} else if err != nil {
 		return nil, err
 	}
