@@ -26,6 +26,8 @@ var (
 		"status", "run_started_at", "run_ended_at", sentAtField, "values", "error",
 	}
 	reservedHeaders = []string{"host", "content-length", "transfer-encoding", "connection", "webhook-id", "webhook-timestamp", "webhook-signature"}
+	// credentialHeaders hold a secret even if it is written out in the configuration.
+	credentialHeaders = []string{"authorization", "cookie", "x-api-key"}
 
 	headerName    = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
 	headerValue   = regexp.MustCompile(`^[^\x00-\x08\x0a-\x1f\x7f]*$`)
@@ -37,8 +39,10 @@ var (
 // Config is the "webhooks" object of langgraph.json. The zero value holds the defaults.
 type Config struct {
 	headers http.Header
-	fields  []string // nil allows all
-	policy  policy
+	// secretHeader names one of the headers that hold a secret, if any does.
+	secretHeader string
+	fields       []string // nil allows all
+	policy       policy
 }
 
 // ParseConfig reads the object, which may be absent, and fills its headers from the environment.
@@ -68,6 +72,9 @@ func ParseConfig(raw json.RawMessage, getenv func(string) string) (Config, error
 			return Config{}, fmt.Errorf("webhooks.headers.%s: %w", name, err)
 		}
 		config.headers.Set(name, value)
+		if placeholder.MatchString(headers[name]) || slices.Contains(credentialHeaders, strings.ToLower(name)) {
+			config.secretHeader = name
+		}
 	}
 	if !jsonx.IsNull(rules) {
 		if config.policy, err = parsePolicy(rules); err != nil {
@@ -75,6 +82,21 @@ func ParseConfig(raw json.RawMessage, getenv func(string) string) (Config, error
 		}
 	}
 	return config, nil
+}
+
+// ProtectSecrets is for a server with users, any of whom can choose a webhook's URL and would be sent the headers.
+// If a header holds a secret, the configuration must say where webhooks may go, and an empty list allows no host.
+func (c *Config) ProtectSecrets() error {
+	switch {
+	case c.secretHeader == "" || len(c.policy.domains) > 0:
+	case c.policy.domains != nil && c.policy.allowLoopback:
+		c.policy.relativeOnly = true
+	default:
+		return fmt.Errorf("webhooks.headers.%s holds a secret, which any user could have sent to a URL of their own: "+
+			"list the receivers' hosts in webhooks.url.allowed_domains, "+
+			"or allow only relative URLs by setting it to [] and webhooks.url.disable_loopback to false", c.secretHeader)
+	}
+	return nil
 }
 
 func (c Config) allows(field string) bool { return c.fields == nil || slices.Contains(c.fields, field) }

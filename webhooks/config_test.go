@@ -59,3 +59,35 @@ func TestConfigErrorsNameTheKey(t *testing.T) {
 		}
 	}
 }
+
+func TestSecretHeadersGoOnlyWhereTheConfigurationSays(t *testing.T) {
+	t.Parallel()
+	const secret = `"headers": {"a": "plain", "X-Token": "${{ env.LG_WEBHOOK_TOKEN }}"}`
+	for _, text := range []string{
+		`{` + secret + `}`,
+		`{` + secret + `, "url": {"disable_loopback": false, "allowed_domains": null}}`,
+		`{` + secret + `, "url": {"allowed_domains": []}}`,
+		`{"headers": {"Authorization": "Bearer s3cret"}}`,
+	} {
+		config := parse(t, text)
+		err := config.ProtectSecrets()
+		if err == nil || !strings.Contains(err.Error(), "webhooks.url.allowed_domains") || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%s: error = %v, want a refusal without the secret", text, err)
+		}
+	}
+	for text, allowed := range map[string]map[string]bool{
+		`{"headers": {"X-Source": "cairn"}, "url": {"allowed_domains": []}}`:          {"https://any.test": true},
+		`{` + secret + `, "url": {"allowed_domains": ["ours.test"]}}`:                 {"https://ours.test": true, "https://any.test": false},
+		`{` + secret + `, "url": {"allowed_domains": [], "disable_loopback": false}}`: {"/hook": true, "https://any.test": false, "http://127.0.0.1": false},
+	} {
+		config := parse(t, text)
+		if err := config.ProtectSecrets(); err != nil {
+			t.Errorf("%s: %v", text, err)
+		}
+		for url, want := range allowed {
+			if _, err := config.policy.checkURL(url); (err == nil) != want {
+				t.Errorf("%s: %s: error = %v, want allowed = %v", text, url, err, want)
+			}
+		}
+	}
+}

@@ -25,6 +25,8 @@ type policy struct {
 	requireHTTPS  bool
 	allowLoopback bool
 	refusePrivate bool
+	// relativeOnly makes an empty list of domains allow no host, instead of any.
+	relativeOnly bool
 }
 
 type resolver func(ctx context.Context, host string) ([]netip.Addr, error)
@@ -92,7 +94,7 @@ func (p policy) checkHost(host string) error {
 		return refusal("%q is not a valid host; write an international name in its xn-- form", host)
 	case p.lists(host):
 		return nil
-	case len(p.domains) > 0:
+	case len(p.domains) > 0 || p.relativeOnly:
 		return refusal("%s is not in webhooks.url.allowed_domains", host)
 	case literal:
 		return p.checkAddress(host, address)
