@@ -17,4 +17,4 @@ ALTER TABLE cairn.runs
     -- 0 for a run that a client made, and for a child more than its parent's.
     ADD COLUMN depth integer NOT NULL DEFAULT 0;
 
-CREATE INDEX runs_pending_children ON cairn.runs (depth) WHERE status = 'pending' AND parent_ids IS NOT NULL;
+CREATE INDEX runs_pending_children ON cairn.runs (depth, due_at) WHERE status = 'pending' AND parent_ids IS NOT NULL;

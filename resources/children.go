@@ -13,10 +13,19 @@ import (
 // MaxDepth is how many levels of child runs there can be below a run that a client made.
 const MaxDepth = 20
 
-// awaitedChildren selects the due runs that a running run may be waiting for, as c.
-const awaitedChildren = `
-	FROM cairn.runs c WHERE c.status = 'pending' AND c.parent_ids IS NOT NULL AND c.due_at <= now() AND EXISTS (
-		SELECT FROM cairn.runs p WHERE p.run_id = ANY(c.parent_ids) AND p.status = 'running')`
+// isAwaited says that run c is due, and that a running run may be waiting for it.
+//
+// This file's subqueries are scalar, so that they stay one index lookup for each row. The planner would
+// turn an EXISTS into a join, and its estimates for a queue's statuses are too far off to choose one well.
+const isAwaited = `c.status = 'pending' AND c.parent_ids IS NOT NULL AND c.due_at <= now()
+	AND (SELECT bool_or(p.status = 'running') FROM cairn.runs p WHERE p.run_id = ANY(c.parent_ids))`
+
+// onAwaitedThread narrows ClaimRuns, whose parameters it uses, to the first threads on which a child of one depth is awaited.
+const onAwaitedThread = `AND r.thread_id = ANY(ARRAY(
+	SELECT c.thread_id FROM cairn.runs c WHERE c.depth = $7 AND coalesce(c.parent_ids && $8::uuid[], true) AND ` + isAwaited + `
+		AND (SELECT lease_until IS NULL FROM cairn.threads WHERE thread_id = c.thread_id)
+		AND (SELECT ` + canExecute + ` FROM cairn.runs r WHERE thread_id = c.thread_id AND ` + isActive + ` ORDER BY due_at, run_id LIMIT 1)
+	ORDER BY c.due_at LIMIT $2))`
 
 // lineage is where a new run stands among the runs that led to it. The zero lineage is that of a client's run.
 type lineage struct {
@@ -67,5 +76,19 @@ func (r *Runs) AddParent(ctx context.Context, run, parent uuid.UUID) error {
 
 // AwaitedDepths returns the depths at which a running run may be waiting for a run in the queue.
 func (q *Queue) AwaitedDepths(ctx context.Context) ([]int, error) {
-	return db.All(ctx, q.db, pgx.RowTo[int], `SELECT DISTINCT c.depth `+awaitedChildren+` ORDER BY 1 DESC`)
+	const query = `
+		SELECT level FROM generate_series($1::int, 1, -1) level
+		WHERE (SELECT true FROM cairn.runs c WHERE c.depth = level AND ` + isAwaited + ` ORDER BY c.due_at LIMIT 1)`
+	return db.All(ctx, q.db, pgx.RowTo[int], query, MaxDepth)
+}
+
+// ForgetEndedParents makes a batch of queued children whose parents have all ended ordinary runs, so that claims need not look at them again.
+func (q *Queue) ForgetEndedParents(ctx context.Context) error {
+	const query = `
+		UPDATE cairn.runs SET parent_ids = NULL, depth = 0 WHERE run_id = ANY(ARRAY(
+			SELECT run_id FROM cairn.runs c WHERE status = 'pending' AND parent_ids IS NOT NULL AND attempt = 0
+				AND (SELECT count(*) FROM cairn.runs p WHERE p.run_id = ANY(c.parent_ids) AND p.` + isActive + `) = 0
+			LIMIT 10000 FOR NO KEY UPDATE SKIP LOCKED))`
+	_, err := q.db.Exec(ctx, query)
+	return err
 }

@@ -78,12 +78,16 @@ type ClaimRequest struct {
 	Parents []uuid.UUID
 }
 
+// canExecute says that a replica with the graphs $5 may take run r. Somebody has to end a cancelled
+// run whose graph no replica has, so that is allowed too if the graph is not among the others', $6.
+const canExecute = `coalesce(` + runGraph + ` = ANY($5) OR r.cancel_action IS NOT NULL AND ` + runGraph + ` <> ALL($6), true)`
+
 // ClaimRuns claims runs: of each free thread the one that is due first.
 func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, error) {
 	args := []any{q.replica, request.Limit, q.lease, q.db.Keys().IDs(), request.Graphs, request.RemoteGraphs, request.Depth}
 	awaited := ""
 	if request.Depth > 0 {
-		awaited = `AND r.thread_id IN (SELECT c.thread_id ` + awaitedChildren + ` AND c.depth = $7 AND coalesce(c.parent_ids && $8::uuid[], true))`
+		awaited = onAwaitedThread
 		args = append(args, request.Parents)
 	}
 	query := `
@@ -95,9 +99,7 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 					AND (o.status = 'running' OR (o.due_at, o.run_id) < (r.due_at, r.run_id)))
 				-- A replica that lacks a key leaves the runs to those that have it.
 				AND NOT EXISTS (SELECT FROM cairn.encryption_keys WHERE key_id <> ALL($4))
-				-- The same goes for a graph. But somebody has to end a cancelled run whose graph no replica has.
-				AND coalesce(` + runGraph + ` = ANY($5) OR r.cancel_action IS NOT NULL AND ` + runGraph + ` <> ALL($6), true)
-				` + awaited + `
+				AND ` + canExecute + ` ` + awaited + `
 			ORDER BY r.due_at, r.run_id LIMIT $2 FOR UPDATE OF t, r SKIP LOCKED
 		), t AS (
 			UPDATE cairn.threads t SET epoch = epoch + 1, run_epoch = epoch + 1, lease_until = now() + $3::interval

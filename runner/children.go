@@ -73,6 +73,9 @@ func (r *Runner) claimChildren(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if len(jobs) > 0 {
+			r.queued.raise() // children that share a thread may have filled the claim's limit
+		}
 	}
 	return err
 }

@@ -126,7 +126,7 @@ func (r *Runner) Run(ctx context.Context) {
 }
 
 func (r *Runner) tidy(ctx context.Context) error {
-	return r.options.Queue.Tidy(ctx, r.options.Events.Retention())
+	return errors.Join(r.options.Queue.Tidy(ctx, r.options.Events.Retention()), r.options.Queue.ForgetEndedParents(ctx))
 }
 
 // Drain stops claiming and waits for the runs in progress. When ctx ends first,
