@@ -2,19 +2,15 @@ package runner
 
 import (
 	"context"
-	"errors"
 
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
-
-var errHeadMoved = errors.New("if_checkpoint_id: the thread moved on while the run waited to start, so the run did nothing")
 
 // isHead reports whether id names the thread's newest root checkpoint. "" stands for a thread without checkpoints.
 //
@@ -80,26 +76,4 @@ func (c *claimedThread) requireHead(id *string) error {
 		return resources.StaleHead(c.thread.ID)
 	}
 	return err
-}
-
-// requireHead checks if_checkpoint_id again as the run starts. While it waited, a run that was due earlier may have gone first.
-func (a *attempt) requireHead(ctx context.Context) error {
-	id := a.job.Run.Kwargs.IfCheckpointID
-	if id == nil {
-		return nil
-	}
-	return db.Retry(ctx, func() error {
-		if a.job.Run.Attempt > 1 {
-			// An earlier attempt that has written anything passed this check, and moved the head itself.
-			progress, err := a.writer.Progress(ctx)
-			if err != nil || len(progress.Checkpoints) > 0 || len(progress.Writes) > 0 {
-				return err
-			}
-		}
-		matches, err := isHead(ctx, a.options.Saver.Reader(a.job.Key), *id)
-		if err == nil && !matches {
-			return errHeadMoved
-		}
-		return err
-	})
 }
