@@ -1,6 +1,8 @@
 package api
 
 import (
+	"context"
+	"errors"
 	"net/http"
 
 	"github.com/google/uuid"
@@ -88,11 +90,17 @@ func admitCopy(s *Server, r *http.Request) (auth.Caller, error) {
 }
 
 // setHandlersTTL gives a thread that was just copied or imported the TTL that threads.create set, if any.
-func (s *Server) setHandlersTTL(r *http.Request, thread resources.Thread) (err error) {
-	if ttl := visitOf(r).threadTTL; ttl != nil {
-		_, err = s.options.Threads.Update(r.Context(), auth.Caller{}, thread.ID, resources.ThreadPatch{TTL: ttl})
+// If that fails it removes the thread, whose id the client would never learn.
+func (s *Server) setHandlersTTL(r *http.Request, thread resources.Thread) error {
+	ttl, ctx := visitOf(r).threadTTL, context.WithoutCancel(r.Context())
+	if ttl == nil {
+		return nil
 	}
-	return err
+	_, err := s.options.Threads.Update(ctx, auth.Caller{}, thread.ID, resources.ThreadPatch{TTL: ttl})
+	if err != nil {
+		return errors.Join(err, s.options.Runner.DeleteThread(ctx, auth.Caller{}, thread.ID))
+	}
+	return nil
 }
 
 // admitThreadPatch keeps the thread out of the answer for a caller who may change it but not read it.

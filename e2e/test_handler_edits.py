@@ -91,6 +91,17 @@ def test_an_edit_that_cannot_take_effect_fails_the_request(server):
     assert (refusal.status_code, refusal.json()["detail"][:11]) == (422, "durability:")
 
 
+def test_a_ttl_holds_however_the_thread_is_made(server):
+    ada = editing(server, threads_create={"ttl": {"ttl": 90}})
+    original, by_run = User(server, "ada").thread("a note"), f"/threads/{uuid.uuid4()}"
+    ok(ada(f"POST {by_run}/runs/wait", run_of({"if_not_exists": "create"})))
+    archive = ada(f"GET {original}/export").content
+    imported = server.http.post(f"/threads/import?thread_id={uuid.uuid4()}", content=archive, headers=ada.headers)
+    made = [f"/threads/{ok(answer)['thread_id']}" for answer in (ada(f"POST {original}/copy"), imported)]
+    for thread in (ada.thread(), by_run, *made):
+        assert ok(ada(f"GET {thread}?include=ttl"))["ttl"]["ttl_minutes"] == 90
+
+
 def test_assistants(server):
     edits = {"name": "pinned", "config.configurable.tenant": "pinned"}
     ada = editing(server, assistants_create=edits, assistants_update={"context.tenant": "pinned again"})

@@ -8,6 +8,7 @@ from auth_support import ok
 from guarded_support import NO_FILTER, YEARLY, User, guarded_project, run_of  # noqa: F401
 from harness import eventually
 from protocol_support import Thread
+from test_webhooks import Receiver
 
 SECRET = "for alice only"
 ANY_THREAD = {"return": {}}
@@ -94,6 +95,17 @@ def test_a_repeated_key_shows_nothing_of_a_thread_that_has_changed_hands(server)
         thread = first.headers.get("Content-Location", "").partition("/runs")[0] or f"/threads/{ok(first)['thread_id']}"
         root.hand_over(thread, "alice")
         assert bob(f"POST {route}", body, key).status_code == 404, route
+
+
+def test_a_webhook_has_nothing_of_a_thread_that_has_changed_hands(server):
+    bob, gate = User(server, "bob", threads_create_run=NO_FILTER), uuid.uuid4().hex
+    thread = bob.thread()
+    with Receiver() as receiver:
+        receiver.listen()
+        ok(bob(f"POST {thread}/runs", run_of({"webhook": receiver.url}, do="wait", args=gate)))
+        User(server, "root").hand_over(thread, "alice")
+        (server.gates / gate).touch()
+        assert (receiver.payload()["status"], receiver.payload()["values"]) == ("success", None)
 
 
 def test_a_cron_stops_running_on_a_thread_that_has_changed_hands(server):

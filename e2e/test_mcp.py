@@ -118,3 +118,16 @@ def test_plain_http(server):
     for broken in (call("shout", [1]), call(None, {}), {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}):
         answer = alice.post("/mcp", json=broken)
         assert answer.status_code == 400 or "error" in answer.json(), (broken, answer.text)
+
+
+def test_a_page_must_be_allowed_to_call_tools(server):
+    listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+
+    def status_from(target, origin):
+        return target.http.post("/mcp", json=listing, headers=bearer("alice") | {"Origin": origin}).status_code
+
+    origins = ["https://app.example", "https://other.example", "http://localhost:6274"]
+    assert [status_from(server, origin) for origin in [*origins, server.url]] == [403, 403, 200, 200]
+    env = {"CAIRN_API_KEYS": f"alice:{key_of('alice')}", "CORS_ALLOW_ORIGINS": origins[0]}
+    with Server("mcp", env=env) as chosen:
+        assert [status_from(chosen, origin) for origin in origins] == [200, 403, 403]

@@ -2,7 +2,6 @@ package resources
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/google/uuid"
@@ -141,15 +140,10 @@ func (r *Runs) List(ctx context.Context, caller auth.Caller, threadID uuid.UUID,
 // GraphConfig is the config that a thread's graph is made with outside runs: its
 // last run's, so that a factory builds the same graph again, or else its assistant's.
 func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, error) {
-	// A run that never started, or one of another graph, has written none of what this graph reads.
-	query := `SELECT ` + runColumns + ` FROM cairn.runs r
-		WHERE thread_id = $1 AND started_at IS NOT NULL AND ` + runGraph + ` = $2 ORDER BY created_at DESC LIMIT 1`
-	last, err := db.One(ctx, r.db, scanRun, query, thread.ID, jsonx.CleanText(thread.GraphID()))
-	if err == nil && last.Kwargs.Configurable().Text("graph_id") == thread.GraphID() {
-		return withOwnUserID(last.Kwargs.FromHead(), auth.ActorOf(ctx)), nil
-	}
-	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+	if last, err := lastConfig(ctx, r.db, thread); err != nil {
 		return nil, err
+	} else if last != nil {
+		return withOwnUserID(last, auth.ActorOf(ctx)), nil
 	}
 	assistant, err := r.assistants.Get(ctx, auth.Caller{Assistants: auth.ActorOf(ctx).Assistants()}, thread.Metadata.Text("assistant_id"))
 	if err != nil || assistant.GraphID != thread.GraphID() {

@@ -16,7 +16,7 @@ import (
 func (a *attempt) queueWebhook(ctx context.Context, state resources.State) (func(context.Context, db.Querier, resources.Run) error, error) {
 	run := a.job.Run
 	readable, err := a.creatorCanRead(ctx)
-	view := errortext.View{Full: run.Kwargs.Actor.IsAdmin()}
+	view := errortext.View{Full: a.options.LocalOnly || run.Kwargs.Actor.IsAdmin()}
 	return func(ctx context.Context, tx db.Querier, ended resources.Run) error {
 		ended.Error = view.Error(ended.Error)
 		payload := jsonx.Merge(ended.Object(), jsonx.Object{"run_started_at": jsonx.Time(*ended.StartedAt), "run_ended_at": jsonx.Time(ended.UpdatedAt)})

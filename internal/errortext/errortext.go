@@ -28,7 +28,7 @@ var publicClasses = []string{
 	"GraphRecursionError", "GraphValueError", "InvalidUpdateError", "EmptyInputError", "UnknownInterruptError", "NodeTimeoutError",
 	// Cairn's, but for ServerError and RetriesExhausted, which quote the database's errors.
 	"RunCancelled", "RunGone", "ServerLost", "MissingNodeError", "StaleCheckpointError", "DamagedState", "OutdatedState",
-	"UnreadableRun", "CheckpointerError",
+	"UnreadableRun", "CheckpointerError", "StateUnavailable",
 }
 
 // basesKey lists an exception's base classes, in the form that is stored. No reader gets it.

@@ -35,7 +35,7 @@ def checked(current, update):
 
 class State(TypedDict, total=False):
     notes: Annotated[list, operator.add]
-    refuse: Annotated[str | None, checked]
+    refuse: Annotated[str, checked]
     do: str
     args: Any
     result: Any
