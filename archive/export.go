@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/vet"
@@ -70,6 +71,8 @@ type export struct {
 	Exported
 	records checkpoints.Portable
 	out     *writer
+	// view is nil if errors are exported as they are stored.
+	view *errortext.View
 }
 
 func (a *Archives) begin(out io.Writer, keys *keyring.Keyring) (*export, error) {
@@ -81,10 +84,18 @@ func (a *Archives) begin(out io.Writer, keys *keyring.Keyring) (*export, error) 
 	return e, e.out.writeJSON(kindHeader, header{a.Version, time.Now().UTC()})
 }
 
-// Download writes an archive of one thread, unencrypted.
+// Download writes an archive of one thread, unencrypted and whole.
 func (a *Archives) Download(ctx context.Context, out io.Writer, thread resources.Thread) error {
+	return a.DownloadFor(ctx, out, thread, errortext.View{Full: true})
+}
+
+// DownloadFor writes an archive of one thread, unencrypted. It has no more of exceptions' text than the view shows.
+func (a *Archives) DownloadFor(ctx context.Context, out io.Writer, thread resources.Thread, view errortext.View) error {
 	e, err := a.begin(out, nil)
 	if err == nil {
+		if !view.Full {
+			e.view = &view
+		}
 		err = e.thread(ctx, nil, thread.Key)
 	}
 	if fault.Is(err, fault.NotFound) {
@@ -176,7 +187,11 @@ func (e *export) thread(ctx context.Context, moment db.Querier, key int64) error
 		return err
 	}
 	for tries := 1; ; tries++ {
-		if err := e.out.writeJSON(kindThread, snapshot.Archived()); err != nil {
+		row := snapshot.Archived()
+		if e.view != nil {
+			row.Error = e.view.Error(row.Error)
+		}
+		if err := e.out.writeJSON(kindThread, row); err != nil {
 			return err
 		}
 		altered, err := e.contents(ctx, snapshot)
@@ -206,6 +221,9 @@ func (e *export) thread(ctx context.Context, moment db.Querier, key int64) error
 
 func (e *export) contents(ctx context.Context, snapshot resources.Snapshot) (altered int, err error) {
 	source := snapshot.Source()
+	if e.view != nil {
+		source.Redaction = redactionFor(*e.view)
+	}
 	if snapshot.Archived().StateIsCurrent {
 		state, err := e.Threads.StoredState(ctx, snapshot.Thread)
 		if err != nil {
@@ -217,5 +235,10 @@ func (e *export) contents(ctx context.Context, snapshot resources.Snapshot) (alt
 	if err != nil {
 		return 0, err
 	}
-	return altered, e.Threads.EachRun(ctx, snapshot.Runs, func(run resources.ArchivedRun) error { return e.out.writeJSON(kindRun, run) })
+	return altered, e.Threads.EachRun(ctx, snapshot.Runs, func(run resources.ArchivedRun) error {
+		if e.view != nil {
+			run.Error, run.Traceback = e.view.Error(run.Error), nil
+		}
+		return e.out.writeJSON(kindRun, run)
+	})
 }

@@ -23,12 +23,20 @@ type Source struct {
 	State StateRef
 	// Head, if known, is the id of the newest root checkpoint.
 	Head string
+	// Redaction, if set, is applied to the records.
+	Redaction *Redaction
 }
 
 func (s *storage) Export(ctx context.Context, source Source, emit func(Record) error) (altered int, err error) {
 	state, err := s.sealer.openState(source.State)
 	if err != nil {
 		return 0, err
+	}
+	r := reader{storage: s, thread: source.Thread, expected: state.ledger}
+	if source.Redaction != nil {
+		if emit, err = r.redacting(ctx, *source.Redaction, source.State, emit); err != nil {
+			return 0, err
+		}
 	}
 	emitted, baseless := map[int64]bool{0: true}, false
 	emitPlain := func(records []Record) error {
@@ -47,7 +55,6 @@ func (s *storage) Export(ctx context.Context, source Source, emit func(Record) e
 		}
 		return nil
 	}
-	r := reader{storage: s, thread: source.Thread, expected: state.ledger}
 	if err := r.walk(ctx, FirstSeq(source.Epoch+1), emitPlain); err != nil {
 		return 0, err
 	}

@@ -180,7 +180,7 @@ func outlineOf(tuple Tuple, channels []string) Outline {
 	}
 	for _, write := range tuple.Writes {
 		outline.Interrupted = outline.Interrupted || write.Channel == interruptChannel
-		outline.Failed = outline.Failed || write.Channel == "__error__"
+		outline.Failed = outline.Failed || write.Channel == errorChannel
 	}
 	return outline
 }

@@ -56,6 +56,7 @@ func Run(t *testing.T, open func(testing.TB) Fixture) {
 		"OldDamageIsSetAside":                   oldDamageIsSetAside,
 		"AForkIgnoresWritesThatWereSetAside":    aForkIgnoresWritesThatWereSetAside,
 		"NewDamageShowsBesideOld":               newDamageShowsBesideOld,
+		"ARedactedExportHasNoTraceOfAnError":    aRedactedExportHasNoTraceOfAnError,
 		"PagesAddUpToTheList":                   pagesAddUpToTheList,
 		"StraysAreKeptOutOfARestoresWay":        straysAreKeptOutOfARestoresWay,
 		"SoundRecordsAheadOfAClaimStay":         soundRecordsAheadOfAClaimStay,
