@@ -150,6 +150,9 @@ func eventLog(ctx context.Context, settings config.Settings, database *db.DB, no
 // webhookOutbox returns nil if webhooks are disabled.
 func webhookOutbox(project *config.Project, settings config.Settings, database *db.DB, notices *db.Notices) (outbox *webhooks.Outbox, err error) {
 	policy, err := webhooks.ParseConfig(project.Webhooks, project.Getenv)
+	if err == nil && !project.DisableWebhooks && (settings.Auth.Builtin() || project.Auth.Path != nil) {
+		err = policy.ProtectSecrets()
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", project.File, err)
 	}
