@@ -89,15 +89,6 @@ func replyEmpty(w http.ResponseWriter, err error) error {
 	return err
 }
 
-// list encodes resources with only the selected fields.
-func list[T interface{ Object() jsonx.Object }](found []T, selected []string) json.RawMessage {
-	items := make([]json.RawMessage, len(found))
-	for i, item := range found {
-		items[i] = item.Object().Only(selected).JSON()
-	}
-	return jsonx.Array(items)
-}
-
 // setPagination tells where the next page starts. Only the last page knows the total.
 func setPagination(w http.ResponseWriter, page listing.Page, shown int, more bool) {
 	total := page.Offset + shown
