@@ -135,3 +135,10 @@ def test_a_stale_answer_fails_on_a_retry_too(server, thread):
     server.sql("UPDATE runs SET attempt = 1, failures = 1, due_at = now() WHERE run_id = %s", run)
     assert thread.join(run)["__error__"]["error"] == "UnknownInterruptError"
     assert [*questions(thread)] == ["ask?1"]
+
+
+def test_a_bare_answer_reaches_one_question(thread):
+    thread.wait("confirming", input={})
+    thread.wait("confirming", command={"resume": "yes", "update": {"log": ["note"]}})
+    assert [*questions(thread)] == ["outer?0"]
+    assert thread.wait("confirming", command={"resume": "no"})["log"] == ["note", "ask:yes", "no"]

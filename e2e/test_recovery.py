@@ -97,8 +97,6 @@ OFTEN = {("root", "async"), ("nested", "exit")}
 
 def marked(*case):
     marks = []
-    if case[0] == "tasks":
-        marks.append(pytest.mark.python_only("there, a task's bare answer goes to its caller too"))
     if case not in ALWAYS:
         marks.append(pytest.mark.long_twin if case[1:] in OFTEN else pytest.mark.long)
     return pytest.param(case, marks=marks)

@@ -3,7 +3,7 @@
 import pytest
 
 import strict_support
-from strict_support import DURABILITIES, answer, everything, history, questions, row
+from strict_support import DURABILITIES, answer, everything, flag, history, questions, row
 
 server, thread = strict_support.FIXTURES
 
@@ -111,3 +111,18 @@ def test_a_subgraph_that_holds_a_wrong_type_can_be_read(thread):
     assert task["state"]["values"]["topic"] == "spoil"
     assert thread.server.client.threads.get_history(thread.id, checkpoint=task["checkpoint"])
     assert thread.wait("nested_counter", input={"topic": ""})["count"] == 1
+
+
+def test_a_subgraph_with_its_own_memory_takes_new_input_after_a_wrong_type(thread):
+    assert "__error__" in thread.wait("remembering", input={"topic": "spoil"})
+    assert thread.wait("remembering", input={"topic": "", "count": 1})["count"] == 2
+
+
+def test_an_input_is_refused_on_a_retry_too(server, thread):
+    """The first attempt stores the input and dies before the graph applies it."""
+    thread.wait("approval", input={"notes": ["a"]})
+    before = everything(thread)
+    flag(thread, "crash").touch()
+    run = thread.start("approval", input={"notes": {"crash": str(flag(thread, "crash"))}}, durability="sync")
+    assert "__error__" in thread.join(run)
+    assert (server.sql("SELECT attempt FROM runs WHERE run_id = %s", run), everything(thread)) == ([(2,)], before)

@@ -105,3 +105,9 @@ def test_a_goto_on_a_finished_thread_keeps_its_question(thread):
     thread.wait("parallel", command={"goto": "left"})
     assert thread.status() == "interrupted"
     assert answer(thread, "parallel", {"left?0": "c"})["log"] == ["left:a", "right:b", "left:c"]
+
+
+def test_a_goto_on_a_new_thread_keeps_its_question(thread):
+    thread.wait("parallel", command={"goto": "left"})
+    assert thread.status() == "interrupted"
+    assert answer(thread, "parallel", {"left?0": "c"})["log"] == ["left:c"]

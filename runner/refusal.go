@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
@@ -27,21 +28,24 @@ func (a *attempt) undoIfRefused(ctx context.Context, ending *resources.Ending) {
 	if a.refusal == nil || ending.Status != resources.RunError || ending.Harmless || kwargs.Temporary || !newInput && kwargs.Command == nil {
 		return
 	}
-	progress, err := a.writer.Progress(ctx)
-	from := emptyStep
-	if err == nil {
-		from, err = a.firstStep(ctx, progress)
-	}
-	if err == nil && ranNode(progress, from, newInput, a.refusal.StartNode) {
-		return
-	}
-	if err == nil && !wroteNothing(progress) {
-		err = a.undo(ctx)
-	}
+	err := db.Retry(ctx, func() error {
+		progress, err := a.writer.Progress(ctx)
+		if err != nil {
+			return err
+		}
+		from, err := a.firstStep(ctx, progress)
+		if err != nil || ranNode(progress, from, newInput, a.refusal.StartNode) {
+			return err
+		}
+		if len(progress.Checkpoints)+len(progress.Writes) > 0 {
+			err = a.undo(ctx)
+		}
+		ending.Harmless = err == nil
+		return err
+	})
 	if err != nil {
 		a.log.Warn("could not undo a run whose input may have been refused", "error", err)
 	}
-	ending.Harmless = err == nil
 }
 
 // firstStep returns the step of the checkpoint that the run's own root checkpoints descend from.
@@ -93,21 +97,23 @@ func ranNode(progress checkpoints.Progress, from int, newInput, startNode bool) 
 	})
 }
 
-func wroteNothing(progress checkpoints.Progress) bool {
-	return len(progress.Checkpoints)+len(progress.Writes) == 0
-}
-
 // reportMissingNode puts a MissingNodeError on the thread, unless the thread still waits where it was paused.
 // Otherwise a run that a deploy cut short would leave its thread idle, as if it had finished.
 func (a *attempt) reportMissingNode(ctx context.Context, ending *resources.Ending) {
 	if jsonx.AsObject(ending.Error).Text("error") != classMissingNode {
 		return
 	}
-	paused, err := a.options.Queue.WasPaused(ctx, a.job.Claim)
-	if err != nil || !paused {
-		ending.Harmless = false
-		return
+	ending.Harmless = false
+	err := db.Retry(ctx, func() error {
+		paused, err := a.options.Queue.WasPaused(ctx, a.job.Claim)
+		if err != nil || !paused {
+			return err
+		}
+		progress, err := a.writer.Progress(ctx)
+		ending.Harmless = err == nil && !hasRootCheckpoint(progress)
+		return err
+	})
+	if err != nil {
+		a.log.Warn("could not tell whether the run's thread is still paused", "error", err)
 	}
-	progress, err := a.writer.Progress(ctx)
-	ending.Harmless = err == nil && !hasRootCheckpoint(progress)
 }

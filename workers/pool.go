@@ -228,7 +228,7 @@ func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
 		if loadError == nil || failingSince.IsZero() {
 			failingSince = time.Now()
 		} else if time.Since(failingSince) > loadPatience {
-			return nil, fault.New(fault.Unavailable, "no worker can start: %s", errortext.Private(loadError.Error()))
+			return nil, fault.New(fault.Unavailable, "no worker can start: %w", errortext.Private(loadError.Error()))
 		}
 		select {
 		case <-changed:

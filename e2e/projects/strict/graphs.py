@@ -12,12 +12,21 @@ from langgraph.types import interrupt
 from pydantic import BaseModel
 
 
+def add_notes(old: Any, new: Any) -> Any:
+    if isinstance(new, dict) and (crash := Path(new["crash"])).exists():
+        crash.unlink()
+        os._exit(1)
+    if not isinstance(new, list):
+        raise TypeError("notes must be a list")
+    return [*(old or []), *new]
+
+
 class State(BaseModel):
     count: int = 0
     topic: str = ""
     log: Annotated[list[str], operator.add] = []
     # The schema takes any value here, so only the reducer can refuse one.
-    notes: Annotated[Any, lambda old, new: [*(old or []), *new]] = None
+    notes: Annotated[Any, add_notes] = None
 
 
 def flag(name: str, config: RunnableConfig) -> bool:
@@ -61,6 +70,11 @@ async def hold(state: State, config: RunnableConfig) -> Any:
     return {"log": ["work"]}
 
 
+def confirm(_: State) -> Any:
+    inner = tools["once"].invoke({})
+    return {"log": [*inner["log"], interrupt("outer?0")]}
+
+
 def line(**nodes: Any) -> Any:
     return StateGraph(State).add_sequence(list(nodes.items())).add_edge(START, next(iter(nodes)))
 
@@ -70,9 +84,11 @@ routed = StateGraph(State).add_node(add).add_conditional_edges(START, route)
 approval = line(ask=asking("ask", 2), pay=pay)
 nested = line(inner=approval.compile())
 # The library cannot find this subgraph, as with one that a tool calls.
-tools = {"approval": approval.compile()}
+tools = {"approval": approval.compile(), "once": line(ask=asking("ask")).compile()}
 hidden = line(inner=lambda state: tools["approval"].invoke(state))
 nested_counter = line(inner=counter.compile())
+remembering = line(inner=counter.compile(checkpointer=True))
+confirming = line(outer=confirm)
 parallel = line(left=asking("left")).add_node("right", asking("right")).add_edge(START, "right")
 
 

@@ -1,11 +1,20 @@
 // The twin of graphs.py.
 
-import { existsSync, writeFileSync } from "node:fs";
+import { existsSync, unlinkSync, writeFileSync } from "node:fs";
 
 import { interrupt, ReducedValue, START, StateGraph, StateSchema } from "@langchain/langgraph";
 import { z } from "zod";
 
 import { ValueError } from "../shared.ts";
+
+function addNotes(old, more) {
+  if (more.crash && existsSync(more.crash)) {
+    unlinkSync(more.crash);
+    process.kill(process.pid, "SIGKILL");
+  }
+  if (!Array.isArray(more)) throw new TypeError("notes must be a list");
+  return [...(old ?? []), ...more];
+}
 
 const State = new StateSchema({
   count: z.number().default(0),
@@ -14,7 +23,7 @@ const State = new StateSchema({
     z.array(z.string()).default(() => []),
     { reducer: (log, more) => [...log, ...more] },
   ),
-  notes: new ReducedValue(z.any(), { reducer: (notes, more) => [...(notes ?? []), ...more] }),
+  notes: new ReducedValue(z.any(), { reducer: addNotes }),
 });
 
 const probe = (name, config) => `${process.env.PROBE_DIR}/${config.configurable.thread_id}.${name}`;
@@ -54,6 +63,11 @@ async function hold(state, config) {
   return { log: ["work"] };
 }
 
+async function confirm() {
+  const inner = await tools.once.invoke({});
+  return { log: [...inner.log, interrupt("outer?0")] };
+}
+
 function line(nodes) {
   const builder = new StateGraph(State);
   let previous = START;
@@ -69,9 +83,11 @@ export const routed = new StateGraph(State).addNode("add", add).addConditionalEd
 export const approval = line({ ask: asking("ask", 2), pay });
 export const nested = line({ inner: approval.compile() });
 // The library cannot find this subgraph, as with one that a tool calls.
-const tools = { approval: approval.compile() };
+const tools = { approval: approval.compile(), once: line({ ask: asking("ask") }).compile() };
 export const hidden = line({ inner: (state) => tools.approval.invoke(state) });
 export const nested_counter = line({ inner: counter.compile() });
+export const remembering = line({ inner: counter.compile({ checkpointer: true }) });
+export const confirming = line({ outer: confirm });
 export const parallel = line({ left: asking("left") })
   .addNode("right", asking("right"))
   .addEdge(START, "right");

@@ -50,7 +50,7 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
   // The library goes on listing the interrupts of a task that has finished.
   const waiting = tasks.filter((task) => !saver.finishedTasks.has(task.id)).flatMap((task) => task.interrupts);
   let pending = [...new Set(waiting.flatMap((item) => item.id ?? []))].sort();
-  if (pending.length > 0 && run.answers_by_id) {
+  if (pending.length > 0 && (atHead || run.answers_by_id)) {
     if (!atHead && (await wasPassed(root, id, saver))) pending = [];
     else if (tasks.some(mayHaveMovedOn)) {
       const left = await leftBehind(snapshot, saver);
@@ -61,6 +61,11 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
   if (!run.answers_by_id) {
     if (run.strict_resume && atHead && pending.length === 0)
       throw new UnknownInterruptError("No interrupt is pending", [], []);
+    if (run.recovery?.answered.length) return NO_ANSWERS;
+    // The library would give a bare answer to the next question too, after a subgraph or a task() has taken it.
+    const [only] = pending;
+    const redirects = (run.recovery?.stored_command ?? run.command)?.goto != null;
+    if (only !== undefined && pending.length === 1 && atHead && !redirects) return { [only]: resume };
     return run.recovery?.answer_used ? NO_ANSWERS : resume;
   }
   if (run.recovery) {

@@ -26,10 +26,18 @@ def without_validation(graph: Any) -> Any:
     return _with(graph, nodes=graph.nodes | nodes)
 
 
-def validating_after_input(graph: Any) -> Any:
-    """A copy of the graph that enforces its schema only once new input has arrived, which may mend the state."""
+def validating_after_input(graph: Any, *, keeps_state: bool = True) -> Any:
+    """A copy of the graph that enforces its schema only once new input has arrived, which may mend the state.
+
+    The same goes for subgraphs that keep their state between calls.
+    """
+    for name, node in graph.nodes.items():
+        if isinstance(node.bound, Pregel):
+            inner = validating_after_input(node.bound, keeps_state=node.bound.checkpointer is True)
+            if inner is not node.bound:
+                graph = _with(graph, nodes=graph.nodes | {name: node.copy({"bound": inner, "subgraphs": [inner]})})
     validating = {name: node for name, node in graph.nodes.items() if node.mapper is not None}
-    if not validating or START not in graph.nodes:
+    if not keeps_state or not validating or START not in graph.nodes:
         return graph
     arrived = False
 
