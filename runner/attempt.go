@@ -269,8 +269,8 @@ func (a *attempt) outcomeOf(err error) outcome {
 	if err == nil {
 		return outcome{ending: resources.Ending{Status: resources.RunSuccess}}
 	}
-	if errors.Is(err, errHeadMoved) {
-		return staleOutcome()
+	if refusal, ok := errors.AsType[startRefusal](err); ok {
+		return refusal.outcome()
 	}
 	if errors.Is(err, workers.ErrStopped) {
 		return a.stoppedOutcome()
