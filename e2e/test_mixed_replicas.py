@@ -16,7 +16,7 @@ def lacking_job(full, folder):
     config = folder / "langgraph.json"
     project = {"dependencies": [str(PROJECTS / "runs")], "graphs": {"line": f"{PROJECTS}/runs/shapes.py:graph"}}
     config.write_text(json.dumps(project))
-    return Server(config, beside=full, env={"PROBE_DIR": full.probes, **KEY})
+    return Server(config, beside=full, env={"PROBE_DIR": full.probes, "LOG_JSON": "true", **KEY})
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_runs_wait_for_the_replica_that_has_their_graph(replicas, graph_column):
     assert thread.status(run) == "pending"
     holder.open()
     assert thread.join(run)["log"] == ["A", *DONE]
-    assert [record for record in lacking.logged("run ended") if record["graph"] == "job"] == []
+    assert eventually(lambda: {record["graph"] for record in lacking.logged("run ended")}) == {"line"}
 
 
 def test_the_lacking_replica_serves_what_needs_no_graph(replicas):
