@@ -24,8 +24,6 @@ func (r startRefusal) outcome() outcome {
 	return result
 }
 
-func staleOutcome() outcome { return errHeadMoved.outcome() }
-
 // begin comes before the graph is called. It returns a startRefusal if the run must not go on.
 func (a *attempt) begin(ctx context.Context) error {
 	if err := db.Retry(ctx, func() error { return a.checkAfterWaiting(ctx) }); err != nil || !a.job.SwitchesGraph {
