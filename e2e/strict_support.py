@@ -4,7 +4,7 @@ import pytest
 
 from probed import Probed
 
-DURABILITIES = ["sync", "async", "exit"]
+DURABILITIES = [pytest.param("sync", marks=pytest.mark.long), "async", "exit"]
 
 
 @pytest.fixture(scope="module", params=["python", "js"])

@@ -1,5 +1,7 @@
 """The quickstart as a new user meets it: a copied binary, and no database but the private one."""
 
+import json
+import re
 import shutil
 import subprocess
 
@@ -42,9 +44,21 @@ def test_an_approval_survives_kill_9_and_no_process_is_left(serve, tmp_path, mon
 
     server.start()
     assert server.client.threads.get(thread)["status"] == "interrupted"
-    result = server.client.runs.wait(thread, "agent", command={"resume": {"decisions": [{"type": "approve"}]}})
+    approval = {paused["__interrupt__"][0]["id"]: {"decisions": [{"type": "approve"}]}}
+    result = server.client.runs.wait(thread, "agent", command={"resume": approval})
     assert result["messages"][-1]["content"] == "[scripted model] Refunded $39 for order 1001, a desk lamp."
 
     family = descendants(server)
     assert server.stop() == 0
     eventually(lambda: not family & processes().keys(), "the stopped server's processes to end")
+
+
+def test_the_readmes_requests_work_and_approve_once(serve):
+    server = serve(ROOT / "examples" / "quickstart")
+    script = re.search(r"```sh\n(THREAD=.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    script = script.replace("http://127.0.0.1:8123", server.url)
+    twice = f"{script}\necho\n{script[script.rindex('curl') :]}"
+    printed = subprocess.run(["sh", "-c", twice], env={**server.env, "no_proxy": "*"}, capture_output=True, check=True)
+    first, second = (json.loads(line) for line in printed.stdout.splitlines() if line.strip())
+    assert first["messages"][-1]["content"] == "[scripted model] Refunded $39 for order 1001, a desk lamp."
+    assert second["__error__"]["error"] == "UnknownInterruptError"

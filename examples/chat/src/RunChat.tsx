@@ -26,7 +26,11 @@ export function RunChat(connection: Connection) {
       onEdit={(index, text) =>
         stream.submit(inputOf(text), { checkpoint: metadataOf(index)?.firstSeenState?.parent_checkpoint })
       }
-      onDecide={(resume) => stream.submit(null, { command: { resume } })}
+      onDecide={(response) => {
+        // With the interrupt's id, a late click fails instead of answering whatever is asked by then.
+        const id = stream.interrupt?.id;
+        if (id) void stream.submit(null, { command: { resume: { [id]: response } } });
+      }}
       onStop={() => stream.stop()}
       branchesOf={(index) => {
         const { branch, branchOptions = [] } = metadataOf(index) ?? {};
