@@ -43,7 +43,10 @@ def watching_memory(server):
         Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
     before, usage = {name: _status(pid, "VmRSS") for name, pid in pids.items()}, {}
     yield usage
-    usage.update({name: (round(before[name]), round(_status(pid, "VmHWM"))) for name, pid in pids.items()})
+    living = [server.process.pid, *server.worker_pids()]  # a spare worker may have been retired meanwhile
+    for name, pid in pids.items():
+        if pid in living:
+            usage[name] = round(before[name]), round(_status(pid, "VmHWM"))
 
 
 def drain(server, method, path, **request):

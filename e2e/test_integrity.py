@@ -502,6 +502,17 @@ def test_every_checkpoint_says_what_made_it(server):
     assert "run_id" not in updated
 
 
+def test_a_copy_is_read_by_the_graph_that_wrote_its_original(server):
+    thread = server.client.threads.create()["thread_id"]
+    server.client.runs.wait(thread, "remodelled", input={"topic": "a"}, config={"configurable": {"node": "sign_off"}})
+    copy = server.client.threads.copy(thread)["thread_id"]
+    server.client.threads.delete(thread)
+    for each in (copy, server.client.threads.copy(copy)["thread_id"]):
+        assert history(server, each)[0]["next"] == ["sign_off"]
+        assert verify(server, each, load=True)["ok"]
+    assert not server.sql("SELECT 1 FROM threads WHERE copied_config::text LIKE %s", f"%{thread}%")
+
+
 @pytest.mark.parametrize("route", ["edge", "send", "join", "subgraph", "persistent"])
 def test_resuming_at_a_node_that_is_gone_is_an_error(server, route):
     old, new = ({"configurable": {"route": route, "node": node}} for node in ("approve", "sign_off"))

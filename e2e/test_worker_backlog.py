@@ -50,4 +50,4 @@ def test_a_cancel_reaches_the_node_meanwhile(server, tmp_path):
         server.client.runs.cancel(thread, run)
         eventually((tmp_path / "cancelled").exists, "the node to be cancelled", timeout=20)
     assert final_status(server, thread, run) == "interrupted"
-    assert server.worker_pids() == workers
+    assert set(workers) & set(server.worker_pids()), "the worker was replaced for waiting"
