@@ -29,7 +29,8 @@ def test_an_answer_that_was_used_answers_nothing_else(thread, graph):
     (first,) = thread.wait(graph, input={"topic": ""})["__interrupt__"]
     second = thread.wait(graph, command={"resume": "yes"})["__interrupt__"]
     assert thread.wait(graph)["__interrupt__"] == second
-    assert thread.wait(graph, command={"resume": {first["id"]: "late"}})["__interrupt__"] == second
+    late = thread.wait(graph, command={"resume": {first["id"]: "late"}})
+    assert (late["__error__"]["error"], thread.state()["interrupts"]) == ("UnknownInterruptError", second)
     log = " ".join(thread.wait(graph, command={"resume": {second[0]["id"]: "no"}})["log"])
     assert (log.count("yes"), log.count("no"), log.count("late")) == (1, 1, 0)
 
@@ -52,9 +53,10 @@ def test_a_repeat_of_a_stateless_run_that_was_replaced_is_answered(server):
 
 def test_a_late_second_click_that_names_its_interrupt_approves_nothing(thread):
     (pending,) = thread.wait("approvals", input={"topic": ""})["__interrupt__"]
-    for _ in range(2):
-        result = thread.wait("approvals", command={"resume": {pending["id"]: "yes"}})
-        assert [item["value"] for item in result["__interrupt__"]] == ["second?0"]
+    first, late = (thread.wait("approvals", command={"resume": {pending["id"]: "yes"}}) for _ in range(2))
+    assert [item["value"] for item in first["__interrupt__"]] == ["second?0"]
+    assert late["__error__"]["error"] == "UnknownInterruptError"
+    assert thread.state()["interrupts"] == first["__interrupt__"]
     assert thread.events() == ["first:yes", "pay"]
 
 
