@@ -62,6 +62,7 @@ type Assistants struct {
 	db *db.DB
 	// graphs are this replica's, and remoteGraphs those that other replicas execute.
 	graphs, remoteGraphs atomic.Pointer[[]string]
+	outages              outageClock
 }
 
 // NewAssistants returns assistants that know no graph until SetGraphs.

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -57,6 +58,42 @@ func (a *Assistants) RequireGraph(id string) error {
 	return fault.New(fault.Unavailable, "this replica does not have graph %q, but another does; try again", id)
 }
 
+// graphGrace is how long a replica's graphs are remembered after its row has expired. Queueing a run for a
+// replica that is frozen or restarting is harmless, whereas a client takes a 404 as final.
+const graphGrace = time.Minute
+
+// outageClock keeps the time in which this replica could not reach the database from counting against the others.
+type outageClock struct {
+	mu sync.Mutex
+	// outageBegan is the last success before a gap, and resumed the first after it.
+	lastSuccess, outageBegan, resumed time.Time
+}
+
+// tolerance is how long ago another replica's row may have expired. After a gap, the others get graphGrace to renew.
+func (c *outageClock) tolerance(now time.Time, gap time.Duration) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if now.Sub(c.resumed) >= graphGrace {
+		c.outageBegan = time.Time{}
+	}
+	if !c.lastSuccess.IsZero() && now.Sub(c.lastSuccess) > gap {
+		if c.outageBegan.IsZero() {
+			c.outageBegan = c.lastSuccess
+		}
+		c.resumed = now
+	}
+	if c.outageBegan.IsZero() {
+		return graphGrace
+	}
+	return graphGrace + now.Sub(c.outageBegan)
+}
+
+func (c *outageClock) succeeded(now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastSuccess = now
+}
+
 // ShareGraphs records for the length of a lease which graphs this replica executes, and learns those of the others.
 func (r *Runs) ShareGraphs(ctx context.Context, executed []string) error {
 	const query = `
@@ -68,18 +105,20 @@ func (r *Runs) ShareGraphs(ctx context.Context, executed []string) error {
 		), removed AS (
 			DELETE FROM cairn.replicas WHERE replica_id IN (
 				SELECT replica_id FROM cairn.replicas
-				WHERE CASE WHEN replica_id = $1 THEN cardinality($2) = 0 ELSE expires_at < now() - interval '1 hour' END FOR UPDATE SKIP LOCKED)
+				WHERE CASE WHEN replica_id = $1 THEN cardinality($2) = 0 ELSE expires_at < now() - $4::interval - interval '1 day' END FOR UPDATE SKIP LOCKED)
 		)
 		SELECT coalesce((SELECT graph_ids FROM earlier), '{}') <> $2,
-			array(SELECT DISTINCT unnest(graph_ids) FROM cairn.replicas WHERE replica_id <> $1 AND expires_at > now() ORDER BY 1)`
+			array(SELECT DISTINCT unnest(graph_ids) FROM cairn.replicas WHERE replica_id <> $1 AND expires_at > now() - $4 ORDER BY 1)`
 	type row struct {
 		Changed bool
 		Remote  []string
 	}
-	shared, err := db.One(ctx, r.db, pgx.RowToStructByPos[row], query, r.queue.replica, append([]string{}, executed...), r.queue.lease)
+	tolerance := r.assistants.outages.tolerance(time.Now(), r.queue.lease)
+	shared, err := db.One(ctx, r.db, pgx.RowToStructByPos[row], query, r.queue.replica, append([]string{}, executed...), r.queue.lease, tolerance)
 	if err != nil {
 		return err
 	}
+	r.assistants.outages.succeeded(time.Now())
 	r.assistants.remoteGraphs.Store(&shared.Remote)
 	if shared.Changed {
 		r.notices.Send(TopicGraphs, "")
