@@ -10,8 +10,41 @@ import pytest
 from harness import Server, eventually
 from infrastructure import Mongo, Postgres, unprivileged
 from replicas import Job, new_thread
+from small_project import write_project
 
 LEASE = 2
+
+# It takes a Job, as the graph `steps` does. Each step stores more new bytes than the room that is left in a page.
+GRAPH = """
+import operator, os, time
+from pathlib import Path
+from typing import Annotated, TypedDict
+from langgraph.graph import START, StateGraph
+
+class State(TypedDict):
+    job: dict
+    log: Annotated[list, operator.add]
+    noise: str
+
+def step(name):
+    def node(state):
+        folder = Path(state["job"]["folder"])
+        with (folder / "journal").open("a") as journal:
+            print(name, file=journal)
+        while name == "second" and not (folder / "gate").exists():
+            time.sleep(0.02)
+        return {"log": [f"a:{name}"], "noise": os.urandom(100_000).hex()}
+    return name, node
+
+graph = StateGraph(State).add_sequence([step("first"), step("second"), step("third")]).add_edge(START, "first")
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    write_project(tmp_path, graphs={"steps": "./agent.py:graph"})
+    (tmp_path / "agent.py").write_text(GRAPH)
+    return tmp_path
 
 
 class SimulatedDisk(Postgres):
@@ -61,17 +94,12 @@ class SmallDisk(Postgres):
         self.sql(f"COPY (SELECT) TO PROGRAM 'cat > {self.folder}/small/filler'")
 
 
-def large_job(folder, **options):
-    """Each of its steps stores more than the room that is left in a page."""
-    return Job(folder, name=os.urandom(20_000).hex(), **options)
-
-
 def assert_names_the_disk(response):
     assert (response.status_code, "disk is full" in response.text) == (503, True), response.text[:500]
 
 
 def assert_waits_for_space(server, full_disk, folder, while_full):
-    jobs = [large_job(folder) for _ in range(2)]
+    jobs = [Job(folder) for _ in range(2)]
     runs = [job.create(server, durability=mode) for job, mode in zip(jobs, ["sync", "async"], strict=True)]
     thread = new_thread(server)
     for job in jobs:
@@ -80,7 +108,7 @@ def assert_waits_for_space(server, full_disk, folder, while_full):
         for job in jobs:
             job.release()
         while_full()
-        body = large_job(folder, held=False).body()
+        body = Job(folder, held=False).body(metadata={"text": os.urandom(100_000).hex()})
         assert_names_the_disk(server.http.post(f"/threads/{thread}/runs/wait", json=body))
         time.sleep(LEASE * 2)
         assert [server.http.get(run).json()["status"] for run in runs] == ["running"] * 2
@@ -95,9 +123,17 @@ def services(server):
 
 
 @pytest.mark.parametrize("disk", [SimulatedDisk, pytest.param(SmallDisk, marks=pytest.mark.long)])
-def test_runs_wait_for_space_in_postgresql(disk, tmp_path):
+def test_runs_wait_for_space_in_postgresql(disk, project, tmp_path):
     env = {"CAIRN_LEASE_SECONDS": LEASE, "BG_JOB_MAX_RETRIES": 0}
-    with disk() as postgres, Server("replicas", database=postgres.uri, env=env, backend="postgres") as server:
+    with disk() as postgres, Server(project, database=postgres.uri, env=env, backend="postgres") as server:
+        thread = new_thread(server)
+        server.client.runs.wait(thread, "steps", input=Job(tmp_path, held=False).input)
+        with postgres.full(server):
+            update = {"values": {"log": [os.urandom(100_000).hex()]}}
+            assert_names_the_disk(server.http.post(f"/threads/{thread}/state", json=update, timeout=30))
+        eventually(lambda: server.http.get("/ready").status_code == 200, "readiness to return")
+        assert len(server.client.threads.get_state(thread)["values"]["log"]) == 3
+
         # An idle replica must find out by itself.
         with postgres.full(server):
             eventually(lambda: server.http.get("/ready").status_code == 503, "readiness to fail", timeout=20)
@@ -110,18 +146,18 @@ def test_runs_wait_for_space_in_postgresql(disk, tmp_path):
             assert_names_the_disk(server.http.post("/threads", json={"metadata": {"text": text}}))
             item = {"namespace": ["notes"], "key": "key", "value": {"text": text}}
             assert_names_the_disk(server.http.put("/store/items", json=item))
-            assert len(server.client.threads.search()) == 3
+            assert len(server.client.threads.search()) == 4
 
         assert_waits_for_space(server, postgres.full(server), tmp_path, while_full)
 
 
 @pytest.mark.long
-def test_runs_wait_for_space_in_mongodb(tmp_path):
+def test_runs_wait_for_space_in_mongodb(project, tmp_path):
     """A fail point gives MongoDB's error for a disk that is nearly full."""
     mongo = Mongo()
     mongo.command += ["--setParameter", "enableTestCommands=1"]
     env = {"CAIRN_LEASE_SECONDS": LEASE, "BG_JOB_MAX_RETRIES": 0}
-    with mongo, Server("replicas", backend="mongo", mongo=mongo.uri, env=env) as server:
+    with mongo, Server(project, backend="mongo", mongo=mongo.uri, env=env) as server:
 
         @contextlib.contextmanager
         def full():

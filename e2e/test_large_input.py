@@ -34,14 +34,14 @@ graph = StateGraph(State, output_schema=Output).add_node(measure).add_edge(START
 
 
 @contextlib.contextmanager
-def starved(server):
-    """The server gets the processor for half of the time at most, and never waits for it for long."""
+def starved(server, share):
+    """The server gets the processor for that share of the time at most, and never waits for it for long."""
     done = threading.Event()
 
     def throttle():
-        while not done.wait(0.05):
+        while not done.wait(share / 10):
             server.process.send_signal(signal.SIGSTOP)
-            done.wait(0.05)
+            done.wait((1 - share) / 10)
             server.process.send_signal(signal.SIGCONT)
 
     throttling = threading.Thread(target=throttle)
@@ -53,8 +53,8 @@ def starved(server):
         throttling.join()
 
 
-@pytest.mark.parametrize("way", ["at once", "in a transaction", "from the queue"])
-def test_100_megabytes_are_stored_and_run_once(tmp_path, way):
+@pytest.mark.parametrize(("way", "share"), [("at once", 0.5), ("in a transaction", 0.12), ("from the queue", 0.5)])
+def test_100_megabytes_are_stored_and_run_once(tmp_path, way, share):
     write_project(tmp_path)
     (tmp_path / "agent.py").write_text(MEASURE)
     length = 100_000_000
@@ -65,7 +65,7 @@ def test_100_megabytes_are_stored_and_run_once(tmp_path, way):
     env = {"CAIRN_LEASE_SECONDS": 3, "BG_JOB_MAX_RETRIES": 0, "LANGGRAPH_AES_KEY": "k" * 32}
     with Postgres() as postgres, Server(tmp_path, database=postgres.uri, env=env) as server:
         thread = new_thread(server)
-        with starved(server):
+        with starved(server, share):
             path = f"/threads/{thread}/runs"
             with server.http.stream("POST", path, content=json.dumps(body), headers=headers, timeout=300) as response:
                 assert response.status_code == 200, response.read()
