@@ -188,8 +188,10 @@ class ReplicatedPostgres:
         With "turns_read_only" it keeps its connections, and refuses writes on them.
         """
         assert old_primary in ("dies", "rejoins", "turns_read_only"), old_primary
+        assert self.standby.answers(), "there is no standby: call rejoin first"
         old, new = self.primary, self.standby
-        self._wait_for_standby()
+        if self.synchronous:
+            self._wait_for_standby()
         if old_primary == "turns_read_only":
             old.configure("default_transaction_read_only", "on")
             writers = "SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL"
@@ -202,9 +204,15 @@ class ReplicatedPostgres:
             old.start()
         new.configure("synchronous_standby_names", "")
         assert new.sql("SELECT pg_promote()") == [(True,)]
-        self.primary, self.standby = new, old
+        self.primary, self.standby, self.synchronous = new, old, False
         if old_primary == "rejoins":
             self._synchronize()
+
+    def disconnect_standby(self):
+        """The primary goes on alone, so a failover loses all that is committed from now on."""
+        self.primary.configure("synchronous_standby_names", "")
+        self.standby.configure("primary_conninfo", "")
+        self.synchronous = False
 
     def rejoin(self):
         """Makes the old primary a standby of the new one, which allows another failover."""
@@ -221,6 +229,7 @@ class ReplicatedPostgres:
         ((position,),) = self.sql("SELECT pg_current_wal_flush_lsn()::text")
         caught_up = "SELECT 1 FROM pg_stat_replication WHERE flush_lsn >= %s::pg_lsn"
         eventually(lambda: self.sql(caught_up, position), "the standby to catch up")
+        self.synchronous = True
 
     def _wait_for_standby(self):
         streaming = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming'"

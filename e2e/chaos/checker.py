@@ -6,48 +6,99 @@ from itertools import chain, cycle, groupby, pairwise
 
 import httpx
 
-from chaos.load import STEPS
+from chaos.load import STEPS, other_user
 
 EVERYTHING = 1000
 CUSTOM_EVENTS = [f"{step}.{part}" for step in STEPS for part in range(3)]
 
 
-def violations(clients, conversations):
-    def check(client, conversation):
-        try:
-            found = list(check_conversation(client, conversation))
-        except httpx.HTTPStatusError as error:
-            found = [f"it cannot be read: {error.response.text}"]
-        return [f"thread {conversation.thread}: {text}" for text in found]
+def violations(replicas, conversations):
+    """`replicas` has, for each replica to read through, a client for each user."""
 
-    with ThreadPoolExecutor(len(clients)) as pool:
-        return list(chain.from_iterable(pool.map(check, cycle(clients), conversations)))
+    def check(clients, conversation):
+        found = []
+        try:
+            for text in check_conversation(clients[conversation.user], conversation):
+                found.append(text)
+        except httpx.HTTPStatusError as error:
+            found.append(f"it cannot be read: {error.response.text}")
+        return [f"{'child ' * conversation.is_child}thread {conversation.thread}: {text}" for text in found]
+
+    with ThreadPoolExecutor(len(replicas)) as pool:
+        return list(chain.from_iterable(pool.map(check, cycle(replicas), conversations)))
 
 
 def check_conversation(client, conversation):
     if conversation.complaint:
         yield f"its client gave up: {conversation.complaint}"
+    yield from check_privacy(conversation)
     if not conversation.thread:
         return
     runs = client.runs.list(conversation.thread, limit=EVERYTHING)
     history = client.threads.get_history(conversation.thread, limit=EVERYTHING)[::-1]
     thread = client.threads.get(conversation.thread)
-    yield from check_runs(conversation.accepted, runs, thread["status"])
+    yield from check_runs(conversation.accepted, runs, thread["status"], conversation.refused)
+    yield from check_attempts(conversation.attempts, runs)
     yield from check_history(history)
     yield from check_turns(conversation.expected, (thread["values"] or {}).get("log", []))
     for events in conversation.streams:
         yield from check_stream(events)
+    if conversation.items:
+        stored = client.store.search_items(["notes", conversation.thread], limit=EVERYTHING)["items"]
+        yield from check_items(conversation.items, stored)
 
 
-def check_runs(accepted, runs, thread_status):
+def check_privacy(conversation):
+    user, other = conversation.user, other_user(conversation.user)
+    for answer in conversation.trespasses:
+        if answer.status != 404:
+            yield f"{user} got {answer.status} for a thread of {other}: {answer.request}"
+    for answer in conversation.answers + conversation.trespasses:
+        if other in answer.text:
+            yield f"{user} saw data of {other} in the answer to {answer.request}"
+    if other in repr(conversation.streams):
+        yield f"{user} saw data of {other} in a stream"
+
+
+def check_items(acknowledged, stored):
+    values = {item["key"]: item["value"] for item in stored}
+    for key, value in acknowledged.items():
+        if values.get(key) != value:
+            yield f"acknowledged item {key} is lost"
+
+
+def check_attempts(attempts, runs):
+    for run in runs:
+        if run["run_id"] in attempts and run["attempt"] > attempts[run["run_id"]]:
+            yield f"run {run['run_id']} was executed again because the pool was full"
+
+
+def check_versions(written, versions):
+    if lost := sorted(set(written) - {version["version"] for version in versions}):
+        yield f"the edited assistant has lost versions {lost}"
+
+
+def check_cron(cron, runs):
+    if cron["last_skip"]:
+        yield f"the cron skipped a tick: {cron['last_skip']}"
+    elif not runs:
+        yield "the cron never fired"
+    for run in runs:
+        if run["status"] != "success":
+            yield f"the cron's run {run['run_id']} is {run['status']}: {run['error']}"
+
+
+def check_runs(accepted, runs, thread_status, refused=()):
     statuses = {run["run_id"]: run["status"] for run in runs}
     for run in accepted - statuses.keys():
         yield f"accepted run {run} is lost"
     for run in statuses.keys() - accepted:
         yield f"run {run} exists, and no client was told of it"
-    for run, status in statuses.items():
-        if status != "success":
-            yield f"run {run} is {status}"
+    for run in runs:
+        if run["status"] in ("pending", "running"):
+            yield f"run {run['run_id']} never ended: it is {run['status']}"
+        elif run["status"] != ("error" if run["run_id"] in refused else "success"):
+            yield f"run {run['run_id']} is {run['status']}: {run['error']}"
     if thread_status != "idle":
         yield f"the thread is {thread_status}"
 

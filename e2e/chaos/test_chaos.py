@@ -1,6 +1,7 @@
-"""Three replicas under load, while their workers, they themselves and PostgreSQL are broken.
+"""Three replicas serve two users, while their workers, they themselves and PostgreSQL are broken.
 
-CHAOS_SEED picks another order of faults and other conversations. docs/guarantees.md describes the method.
+CHAOS_SEED picks another order of faults and other conversations, and CHAOS_ROUNDS the length of the long form.
+docs/guarantees.md describes the method.
 """
 
 import contextlib
@@ -13,18 +14,23 @@ from collections import Counter
 import pytest
 
 import harness
+from auth_support import sdk_as
 from chaos import checker
-from chaos.faults import Faults
-from chaos.load import PATIENCE, Load
+from chaos.extra import Extra
+from chaos.faults import LEASE_SECONDS, POOL_SIZE, SLOTS_PER_REPLICA, Faults
+from chaos.load import TIMEOUT, USERS, Client, Load, credentials
 from harness import ROOT, Server, eventually
-from infrastructure import Mongo, Postgres
-from integrity_support import verify
+from infrastructure import Mongo, ReplicatedPostgres
+from portable_support import cairn
 from replicas import start_together
 
 SEED = os.environ.get("CHAOS_SEED", "1")
+ROUNDS = int(os.environ.get("CHAOS_ROUNDS", "12"))
 CLIENTS = 24
 SETTINGS = {
-    "CAIRN_LEASE_SECONDS": 2,
+    "CAIRN_LEASE_SECONDS": LEASE_SECONDS,
+    "LANGGRAPH_POSTGRES_POOL_MAX_SIZE": POOL_SIZE,
+    "N_JOBS_PER_WORKER": SLOTS_PER_REPLICA,
     "CAIRN_HEARTBEAT_SECONDS": 0.5,
     # Shorter than a run, so that SIGTERM hands runs over.
     "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS": 0.05,
@@ -33,38 +39,47 @@ SETTINGS = {
 }
 
 
-def run_chaos(*, runs, faults, kinds=Faults.KINDS, fsync=False):
-    """Prints a summary and returns the violations."""
+def start_replicas(stack, postgres, mongo):
+    """Two replicas have the graph `extra`. The third lacks it, and starts once that graph is in use."""
+    first = Server("chaos", database=postgres.uri, mongo=mongo and mongo.uri, env=SETTINGS)
+    complete = start_together(stack, first, Server("chaos", beside=first, env=SETTINGS))
+    extra = Extra(sdk_as(first, credentials(USERS[0])))
+    return complete, stack.enter_context(Server("chaos/langgraph.older.json", beside=first, env=SETTINGS)), extra
+
+
+def run_chaos(*, runs, rounds, kinds=Faults.KINDS, activities=Client.ACTIVITIES, fsync=False):
+    """Prints a summary and returns the violations. Each round has every kind of fault once."""
     with contextlib.ExitStack() as stack:
-        postgres = stack.enter_context(Postgres(fsync=fsync))
+        postgres = stack.enter_context(ReplicatedPostgres(fsync=fsync))
         mongo = stack.enter_context(Mongo()) if harness.BACKEND == "mongo" else None
         if mongo and kinds is Faults.KINDS:
-            kinds, faults = kinds + Faults.MONGO_KINDS, faults + faults // len(kinds) * len(Faults.MONGO_KINDS)
-        first = Server("replicas", database=postgres.uri, mongo=mongo and mongo.uri, env=SETTINGS)
-        serving = start_together(stack, first, *(Server("replicas", beside=first, env=SETTINGS) for _ in range(2)))
-        injector = Faults(postgres, serving, random.Random(SEED), mongo)
-        schedule = injector.schedule(kinds, faults)
+            kinds += Faults.MONGO_KINDS
+        complete, older, extra = start_replicas(stack, postgres, mongo)
         began = time.monotonic()
-        with Load(serving, SEED, CLIENTS) as load:
+        with Load([*complete, older], SEED, CLIENTS, ["turns", "turns", *extra.assistants], activities) as load:
+            injector = Faults(postgres, load, random.Random(SEED), mongo)
+            schedule = injector.schedule(kinds, rounds)
 
             def reach(target):
-                eventually(lambda: load.runs >= target or load.complained, f"{target} runs", 2 * PATIENCE)
+                eventually(lambda: load.runs >= target or load.complained, f"{target} runs", 2 * TIMEOUT)
 
             # Faults are paced by runs, so that each meets work in flight on a machine of any speed.
             for number, kind in enumerate(schedule, 1):
-                reach(max(runs * number // (faults + 1), load.runs + CLIENTS))
+                reach(max(runs * number // (len(schedule) + 1), load.runs + CLIENTS))
                 if load.complained:
                     del schedule[number - 1 :]
                     break
                 injector.inject(kind)
             reach(runs)
         elapsed = time.monotonic() - began
-        found = checker.violations([replica.client for replica in serving], load.conversations)
-        for (thread,) in first.sql("SELECT thread_id FROM threads"):
-            found += [f"thread {thread}: {damage['detail']}" for damage in verify(serving[0], thread)["damage"]]
-        (retried,) = first.sql("SELECT count(*) FROM runs WHERE attempt > 1")[0]
+        readers = [{user: sdk_as(replica, credentials(user)) for user in USERS} for replica in complete]
+        found = checker.violations(readers, load.conversations)
+        found += extra.violations(readers[0][USERS[0]])
+        verified = cairn(older, "verify")
+        found += [f"verify failed: {verified.said}"] if verified.returncode else []
+        ((retried,),) = postgres.sql(f"SELECT count(*) FROM {older.schema}.runs WHERE attempt > 1")
     print(summary(load, schedule, retried, elapsed, found))
-    assert retried, "no fault hit a run"
+    assert retried or found, "no fault hit a run"
     return found
 
 
@@ -76,6 +91,8 @@ def summary(load, schedule, retried, elapsed, found):
         "threads": len(load.conversations),
         "runs accepted": load.runs,
         "runs that took several attempts": retried,
+        "child runs": sum(conversation.is_child for conversation in load.conversations),
+        "requests for the other's threads": sum(len(conversation.trespasses) for conversation in load.conversations),
         "double clicks": sum(conversation.double_clicks for conversation in load.conversations),
         "streams": len(streams),
         "stream reconnections": sum(conversation.reconnections for conversation in load.conversations),
@@ -87,14 +104,15 @@ def summary(load, schedule, retried, elapsed, found):
     return "\n".join(["", *(f"{name:<34}{value:>7}" for name, value in rows.items()), *found[:20]])
 
 
+@pytest.mark.timeout(600)
 def test_short():
-    assert run_chaos(runs=300, faults=6) == []
+    assert run_chaos(runs=300, rounds=1) == []
 
 
 @pytest.mark.long
-@pytest.mark.timeout(3600)
+@pytest.mark.timeout(600 * ROUNDS)
 def test_long():
-    assert run_chaos(runs=10_000, faults=102, fsync=True) == []
+    assert run_chaos(runs=850 * ROUNDS, rounds=ROUNDS, fsync=True) == []
 
 
 @pytest.mark.long
@@ -104,5 +122,13 @@ def test_the_checker_rejects_a_build_without_fencing(tmp_path, monkeypatch):
     build = ["go", "build", "-trimpath", "-tags", "nofencing", "-o", binary, "./cmd/api"]
     subprocess.run(build, cwd=ROOT, env=os.environ | {"CGO_ENABLED": "0"}, check=True)
     monkeypatch.setattr(harness, "BINARY", str(binary))
-    found = run_chaos(runs=300, faults=8, kinds=["freeze_replica"])
+    found = run_chaos(runs=300, rounds=8, kinds=["freeze_replica"])
     assert any("its history is forked" in violation for violation in found)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_the_checker_rejects_a_failover_that_loses_commits():
+    found = run_chaos(runs=100, rounds=1, kinds=["lose_commits"], activities=["remember"])
+    for loss in ("accepted run", "acknowledged item"):
+        assert any(loss in violation and "is lost" in violation for violation in found)
