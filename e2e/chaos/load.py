@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import random
 import threading
 import time
@@ -86,6 +87,7 @@ class Load:
 
     def __init__(self, serving, seed, clients, assistants, activities):
         self.serving, self.seed, self.assistants, self.activities = serving, seed, assistants, activities
+        self._max_runs = math.inf
         self._numbers = itertools.count()
         self.conversations = []
         # A frozen replica shows as silence, which heartbeats tell from a slow run.
@@ -105,6 +107,21 @@ class Load:
     @property
     def complained(self):
         return any(conversation.complaint for conversation in self.conversations)
+
+    @contextlib.contextmanager
+    def limited(self, more_runs):
+        """Once so many more runs are accepted, clients begin nothing new until the block ends."""
+        self._max_runs = self.runs + more_runs
+        try:
+            yield
+        finally:
+            self._max_runs = math.inf
+
+    def goes_on(self):
+        """Waits while the load is at its limit, and returns whether clients are to go on."""
+        while self.runs >= self._max_runs:
+            time.sleep(0.2)
+        return not self.stopping.is_set()
 
     def __enter__(self):
         for client in self._clients:
@@ -131,7 +148,7 @@ class Client:
         while not self.load.stopping.is_set():
             with self.complaining():
                 self.begin()
-                while self.turn < TURNS_PER_THREAD and not self.load.stopping.is_set():
+                while self.turn < TURNS_PER_THREAD and self.load.goes_on():
                     getattr(self, self.random.choice(self.load.activities))()
             if self.record.complaint:
                 return

@@ -5,6 +5,7 @@ docs/guarantees.md describes the method.
 """
 
 import contextlib
+import math
 import os
 import random
 import subprocess
@@ -47,7 +48,7 @@ def start_replicas(stack, postgres, mongo):
     return complete, stack.enter_context(Server("chaos/langgraph.older.json", beside=first, env=SETTINGS)), extra
 
 
-def run_chaos(*, runs, rounds, kinds=Faults.KINDS, activities=Client.ACTIVITIES, fsync=False):
+def run_chaos(*, runs, rounds, kinds=Faults.KINDS, activities=Client.ACTIVITIES, fsync=False, runs_in_a_fault=math.inf):
     """Prints a summary and returns the violations. Each round has every kind of fault once."""
     with contextlib.ExitStack() as stack:
         postgres = stack.enter_context(ReplicatedPostgres(fsync=fsync))
@@ -69,7 +70,8 @@ def run_chaos(*, runs, rounds, kinds=Faults.KINDS, activities=Client.ACTIVITIES,
                 if load.complained:
                     del schedule[number - 1 :]
                     break
-                injector.inject(kind)
+                with load.limited(runs_in_a_fault):
+                    injector.inject(kind)
             reach(runs)
         elapsed = time.monotonic() - began
         readers = [{user: sdk_as(replica, credentials(user)) for user in USERS} for replica in complete]
@@ -106,7 +108,8 @@ def summary(load, schedule, retried, elapsed, found):
 
 @pytest.mark.timeout(600)
 def test_short():
-    assert run_chaos(runs=300, rounds=1) == []
+    # Unlimited, the clients would take the CPU from a replica that is starting.
+    assert run_chaos(runs=300, rounds=1, runs_in_a_fault=CLIENTS) == []
 
 
 @pytest.mark.long
