@@ -1,4 +1,4 @@
-"""An exception's text is for admins, unless its class is one that speaks to the sender. Credentials in URLs are for nobody."""
+"""An exception's text is for admins, unless its class speaks to the sender. Credentials in URLs are for nobody."""
 
 import json
 import uuid
