@@ -60,7 +60,7 @@ func (s *Server) exportThread(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	out := &download{w: w, thread: thread.ID}
-	if err = s.options.Archives.Download(r.Context(), out, thread); err != nil && out.begun {
+	if err = s.options.Archives.Download(r.Context(), out, thread, errorView(r)); err != nil && out.begun {
 		// A broken connection, and an archive without its end, tell the client.
 		slog.Warn("an export was cut off", "thread_id", thread.ID, "error", err)
 		panic(http.ErrAbortHandler)

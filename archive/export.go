@@ -84,13 +84,8 @@ func (a *Archives) begin(out io.Writer, keys *keyring.Keyring) (*export, error) 
 	return e, e.out.writeJSON(kindHeader, header{a.Version, time.Now().UTC()})
 }
 
-// Download writes an archive of one thread, unencrypted and whole.
-func (a *Archives) Download(ctx context.Context, out io.Writer, thread resources.Thread) error {
-	return a.DownloadFor(ctx, out, thread, errortext.View{Full: true})
-}
-
-// DownloadFor writes an archive of one thread, unencrypted. It has no more of exceptions' text than the view shows.
-func (a *Archives) DownloadFor(ctx context.Context, out io.Writer, thread resources.Thread, view errortext.View) error {
+// Download writes an archive of one thread, unencrypted. It has no more of exceptions' text than the view shows.
+func (a *Archives) Download(ctx context.Context, out io.Writer, thread resources.Thread, view errortext.View) error {
 	e, err := a.begin(out, nil)
 	if err == nil {
 		if !view.Full {
