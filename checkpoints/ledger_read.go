@@ -119,7 +119,7 @@ func (r reader) completeAncestors(ctx context.Context, child *entry, keys []Key,
 	if err == nil && from == 0 {
 		err = books.vouchForOrphan(child)
 	}
-	records := append(read, lost...)
+	records := slices.Concat(read, lost)
 	for i := range records {
 		records[i].setAsideAt = books.setAside[records[i].Seq]
 	}

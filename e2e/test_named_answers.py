@@ -142,3 +142,20 @@ def test_a_bare_answer_reaches_one_question(thread):
     thread.wait("confirming", command={"resume": "yes", "update": {"log": ["note"]}})
     assert [*questions(thread)] == ["outer?0"]
     assert thread.wait("confirming", command={"resume": "no"})["log"] == ["note", "ask:yes", "no"]
+
+
+def test_a_bare_answer_to_several_questions_is_refused(thread):
+    thread.wait("parallel", input={})
+    before = everything(thread)
+    assert "interrupt" in thread.wait("parallel", command={"resume": "yes"})["__error__"]["message"]
+    assert everything(thread) == before
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("named", [True, False], ids=["named", "bare"])
+def test_each_update_on_one_paused_step_is_kept(thread, durability, named):
+    thread.wait("approval", input={}, durability=durability)
+    for question, note in (("ask?0", "one"), ("ask?1", "two")):
+        resume = {questions(thread)[question]: "yes"} if named else "yes"
+        thread.wait("approval", command={"resume": resume, "update": {"log": [note]}}, durability=durability)
+    assert thread.log() == ["one", "two", "ask:yes:yes", "pay"]

@@ -55,6 +55,11 @@ CONVERSATIONS = {
         [BEGIN, at_head(resume("yes", **NOTE)), at_head(resume("no"))],
         "note first:yes pay second:no",
     ),
+    "two updates in one step": (
+        "twice",
+        [BEGIN, resume("yes", **NOTE), resume("no", update={"log": ["more"]})],
+        "note more ask:yes:no",
+    ),
     "two questions in a node": ("twice", [BEGIN, resume("yes"), resume("no")], "ask:yes:no"),
     "resume map": (
         "parallel",

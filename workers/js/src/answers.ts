@@ -5,7 +5,7 @@ import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { interrupt, isGraphInterrupt, type StateSnapshot } from "@langchain/langgraph";
 import type { CheckpointPendingWrite, CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
-import type { Json } from "./link.ts";
+import { type Json, ValueError } from "./link.ts";
 import { gotosOf, startOf } from "./missing_nodes.ts";
 import type { Graph } from "./project.ts";
 import { answeredIds } from "./recovery.ts";
@@ -62,6 +62,9 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
     if (run.strict_resume && atHead && pending.length === 0)
       throw new UnknownInterruptError("No interrupt is pending", [], []);
     if (run.recovery?.answered.length) return NO_ANSWERS;
+    // The library would give it to them all. Python's refuses it too.
+    if (pending.length > 1 && !run.recovery)
+      throw new ValueError(`${pending.length} interrupts are pending, so name the one that you answer by its id`);
     // The library would give a bare answer to the next question too, after a subgraph or a task() has taken it.
     const [only] = pending;
     const redirects = (run.recovery?.stored_command ?? run.command)?.goto != null;

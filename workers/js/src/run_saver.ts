@@ -33,6 +33,8 @@ export class RunSaver extends Saver {
   readonly recovered: Set<string>;
   /** Fits each checkpoint that is read to the run's answer. */
   prepare?: (saved: CheckpointTuple) => CheckpointTuple;
+  /** The stored updates that the run's command repeats, and that must not be stored again. */
+  repeatedUpdates: PendingWrite[] = [];
   readonly #run: Run;
   readonly #places = new Map<string, unknown[]>();
   readonly #withWrites = new Set<string>();
@@ -128,7 +130,15 @@ export class RunSaver extends Saver {
     this.#withWrites.add(config.configurable?.checkpoint_id as string);
     // A command that is given again is stored already. Without its answer its writes have other numbers, and would be kept twice.
     if (task === COMMAND_TASK && this.#run.recovery?.stored_command && this.#isRoot(config)) return Promise.resolve();
-    return super.putWrites(config, writes, task, path);
+    const repeated = task === COMMAND_TASK && this.#isRoot(config) ? [...this.repeatedUpdates] : [];
+    const isRepeated = ([channel, value]: PendingWrite): boolean =>
+      repeated[0]?.[0] === channel && Object.is(repeated[0][1], value) && repeated.shift() !== undefined;
+    return super.putWrites(
+      config,
+      writes.filter((write) => !isRepeated(write)),
+      task,
+      path,
+    );
   }
 
   #isRoot({ configurable }: RunnableConfig): boolean {

@@ -18,6 +18,7 @@ import { RunSaver } from "./run_saver.ts";
 import { reporters, withinTrace } from "./spans.ts";
 import { type CommandFields, renderHead, rootOf, toCommand } from "./state.ts";
 import { Stream } from "./streaming.ts";
+import { keepEarlierUpdates } from "./updates.ts";
 import { view } from "./views.ts";
 
 export interface Run extends Use {
@@ -114,13 +115,14 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
     for (const node of Array.isArray(args[option]) ? args[option] : [])
       if (!node.includes(":")) requireNode(option, node);
   }
-  // A command replaces those that its checkpoint has stored, so giving it again applies it once.
+  // The library puts a command in place of those that its checkpoint has stored, so giving it again applies it once.
   const fields = args.recovery?.stored_command ?? args.command;
   const resumes = fields === null ? args.input == null : [fields.goto ?? []].flat().length === 0;
   if (resumes) await requireNodes(graph, args.config, saver);
   if (fields === null) return args.input ?? null;
   const resume = fields.resume == null ? null : await checkedAnswer(graph, args, fields.resume, saver);
   const command = toCommand({ ...fields, resume });
+  await keepEarlierUpdates(graph, args, saver);
   for (const target of [command.goto ?? []].flat())
     requireNode("command.goto", typeof target === "string" ? target : target.node);
   if (args.recovery?.stored_command) saver.hideStoredCommands();
