@@ -13,15 +13,22 @@ import (
 
 // raiseForAssistant raises an event about a body that may have settings.
 func raiseForAssistant(r *http.Request, event auth.Event, body jsonx.Object) (auth.Caller, jsonx.Object, error) {
-	sent := settingsIn(body)
-	if err := callerOf(r).Actor.CheckUserID(sent.Config, sent.Context); err != nil {
+	sent, err := settingsFor(r, event, settingsIn(body))
+	if err == nil {
+		err = callerOf(r).Actor.CheckUserID(sent.Config, sent.Context)
+	}
+	if err != nil {
 		return auth.Nobody, nil, err
 	}
 	value := event.ValueIn(body)
 	if shown := sent.Mirrored(); len(shown.Context) > 0 {
 		value = jsonx.Merge(value, settingsObject(shown))
 	}
-	return callerForValue(r, event, value)
+	caller, edits, err := callerForValue(r, event, value)
+	if err == nil {
+		sent.pin(edits)
+	}
+	return caller, edits, err
 }
 
 // admitNewAssistant gives it its id first, for the handlers to see.
@@ -36,7 +43,6 @@ func admitNewAssistant(_ *Server, r *http.Request) (auth.Caller, error) {
 	if err != nil {
 		return auth.Nobody, err
 	}
-	pinSettings(settingsIn(body), edits)
 	body = jsonx.Merge(body, edits)
 	setBody(r, body.JSON())
 	if body.Text("if_exists") != "do_nothing" {
@@ -57,7 +63,7 @@ func admitAssistantPatch(s *Server, r *http.Request) (auth.Caller, error) {
 	if err != nil {
 		return auth.Nobody, err
 	}
-	if len(pinSettings(settingsIn(body), edits)) > 0 {
+	if edits["config"] != nil {
 		current, err := s.options.Assistants.Get(r.Context(), caller, pathText(r, "assistant_id"))
 		if err != nil {
 			return auth.Nobody, err

@@ -57,8 +57,16 @@ func admitCronPatch(s *Server, r *http.Request) (auth.Caller, error) {
 	if err != nil {
 		return caller, err
 	}
-	keepOtherSettings(settingsIn(cron.Payload), body, got.edits)
+	stored := settingsIn(cron.Payload)
+	keepOtherSettings(stored, body, got.edits)
 	body = jsonx.Merge(body, got.edits)
+	// A pin leaves the stored settings in both places. A patch of one would then disagree with the other.
+	if named := settingsIn(body).Mirrored(); stored.IsDoubled() && len(named.Context) > 0 && caller.HasHandler(auth.ThreadsCreateRun) {
+		if jsonx.IsNull(body["config"]) {
+			named.Config = jsonx.Merge(stored.Mirrored().Config, named.Config)
+		}
+		body = jsonx.Merge(body, settingsObject(named))
+	}
 	setBody(r, body.JSON())
 	next, changed, err := cron.RunAfter(body.JSON())
 	if err != nil || !changed {
@@ -90,7 +98,11 @@ func cronEdits(ofRun jsonx.Object) jsonx.Object {
 
 // raiseForCron returns edits to the body. A handler may make them in the value itself or in its payload.
 func raiseForCron(r *http.Request, event auth.Event, body jsonx.Object) (verdict, error) {
-	settings, metadata := settingsIn(body), jsonx.AsObject(body["metadata"])
+	settings, err := settingsFor(r, event, settingsIn(body))
+	if err != nil {
+		return verdict{}, err
+	}
+	metadata := jsonx.AsObject(body["metadata"])
 	payload := jsonx.Merge(body, settingsObject(settings.Mirrored()), jsonx.Object{"metadata": metadata.JSON()})
 	value := jsonx.Merge(event.ValueIn(body), jsonx.Object{"metadata": metadata.JSON(), "payload": payload.JSON()})
 	if event == auth.CronsCreate {
@@ -107,7 +119,7 @@ func raiseForCron(r *http.Request, event auth.Event, body jsonx.Object) (verdict
 	}
 	left := jsonx.Merge(value, got.edits)
 	inPayload := jsonx.Changes(payload, jsonx.AsObject(left["payload"]))
-	pinSettings(settings, inPayload)
+	settings.pin(inPayload)
 	if edited, changed := inPayload["metadata"]; changed {
 		got.edits["metadata"] = jsonx.Patched(jsonx.AsObject(left["metadata"]), jsonx.Changes(metadata, jsonx.AsObject(edited))).JSON()
 	}

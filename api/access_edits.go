@@ -73,14 +73,27 @@ func settingsObject(settings resources.Settings) jsonx.Object {
 	return object
 }
 
-// pinSettings takes a handler's edits to the mirrored form of sent, and makes them edits to sent itself.
+// judgedSettings are a request's settings on their way through an event's handler.
+type judgedSettings struct {
+	resources.Settings
+	// unite says that the request is to go on with what the handler saw, even if that changes nothing.
+	unite bool
+}
+
+func settingsFor(r *http.Request, event auth.Event, sent resources.Settings) (judgedSettings, error) {
+	if !callerOf(r).HasHandler(event) {
+		return judgedSettings{Settings: sent}, nil
+	}
+	return judgedSettings{sent, sent.HasBoth()}, sent.CheckAgreement(callerOf(r).Actor.Headers)
+}
+
+// pin takes a handler's edits to the mirrored settings, and makes them edits to those that were sent.
 // It returns the keys of the settings that changed.
-func pinSettings(sent resources.Settings, edits jsonx.Object) (keys []string) {
-	if len(edits.Only([]string{"config", "context"})) == 0 {
+func (s judgedSettings) pin(edits jsonx.Object) (keys []string) {
+	if !s.unite && len(edits.Only([]string{"config", "context"})) == 0 {
 		return nil
 	}
-	left := settingsIn(jsonx.Merge(settingsObject(sent.Mirrored()), edits))
-	pinned, keys := sent.Edited(left)
+	pinned, keys := s.Edited(settingsIn(jsonx.Merge(settingsObject(s.Mirrored()), edits)))
 	maps.Copy(edits, settingsObject(pinned))
 	return keys
 }

@@ -2,15 +2,16 @@ package api
 
 import (
 	"encoding/json"
-	"errors"
 	"maps"
 	"net/http"
 	"slices"
 
+	"github.com/go-chi/chi/v5"
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/decode"
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -22,10 +23,18 @@ func raise(r *http.Request, event auth.Event, value jsonx.Object) (verdict, erro
 		return verdict{}, err
 	}
 	maps.Copy(value, ids)
-	got, err := authorize(r, event, value, slices.Collect(maps.Keys(ids))...)
-	// These answer with the resource, or could make it the caller's, so without a filter of their own they take that of a read.
-	if err == nil && got.filter == nil && (event.Action == "update" || event == auth.ThreadsSearch) {
-		got.filter, err = readFilter(r, event.Read(), value.Only([]string{"thread_id", "assistant_id", "cron_id"}))
+	fixed := slices.Collect(maps.Keys(ids))
+	if event == auth.ThreadsDelete {
+		fixed = append(fixed, "thread_id") // a prune names its threads in the body
+	}
+	got, err := authorize(r, event, value, fixed...)
+	// An event about what exists already reaches no further than a read, unless it has a filter of its own.
+	if err != nil || got.filter != nil || event == event.Read() || event.Action == "create" {
+		return got, err
+	}
+	got.filter, err = readFilter(r, event.Read(), value.Only([]string{event.IDKey()}))
+	if got.filter != nil && event == auth.AssistantsSearch {
+		got.filter = append(got.filter, auth.DefaultAssistants...) // anybody may run them
 	}
 	return got, err
 }
@@ -54,7 +63,7 @@ func pathIDs(r *http.Request) (jsonx.Object, error) {
 // readFilter raises a read that the caller did not ask for. If that is refused, the filter admits nothing.
 func readFilter(r *http.Request, read auth.Event, ids jsonx.Object) (auth.Filter, error) {
 	got, err := authorize(r, read, ids)
-	if refusal, ok := errors.AsType[*auth.Refusal](err); ok && refusal.Status < http.StatusInternalServerError {
+	if auth.IsDenial(err) {
 		return auth.Filter{}, nil
 	}
 	return got.filter, err
@@ -109,8 +118,11 @@ func needsBody[T any](event auth.Event) access {
 }
 
 // admitJoin also needs leave to cancel, if the client asks for that to happen when it leaves.
-func admitJoin(_ *Server, r *http.Request) (auth.Caller, error) {
+func admitJoin(s *Server, r *http.Request) (auth.Caller, error) {
 	query, err := queryOf[joinQuery](r)
+	if err == nil && !hasParameter(r, "thread_id") {
+		err = s.nameThreadOfRun(r)
+	}
 	if err != nil {
 		return auth.Nobody, err
 	}
@@ -118,6 +130,22 @@ func admitJoin(_ *Server, r *http.Request) (auth.Caller, error) {
 		return callerFor(r, auth.ThreadsRead, auth.ThreadsUpdate)
 	}
 	return callerFor(r, auth.ThreadsRead)
+}
+
+// nameThreadOfRun adds the run's thread to the path's parameters, for a handler that decides by a thread's id.
+func (s *Server) nameThreadOfRun(r *http.Request) error {
+	id, err := pathUUID(r, "run_id")
+	if err != nil {
+		return err
+	}
+	run, _, err := s.options.Runs.Get(r.Context(), auth.Caller{}, uuid.Nil, id)
+	if fault.Is(err, fault.NotFound) {
+		return nil // it may be a stateless run that has ended
+	}
+	if err == nil && !run.Kwargs.Temporary {
+		chi.RouteContext(r.Context()).URLParams.Add("thread_id", run.ThreadID.String())
+	}
+	return err
 }
 
 func admitCancel(_ *Server, r *http.Request) (auth.Caller, error) {

@@ -78,7 +78,10 @@ func (s *Server) raiseCreateRun(r *http.Request, request *resources.NewRun) (run
 		return runAccess{}, err
 	}
 	request.ID = uuid.Must(uuid.NewV7())
-	settings := resources.Settings{Config: request.Config, Context: request.Context}
+	settings, err := settingsFor(r, auth.ThreadsCreateRun, resources.Settings{Config: request.Config, Context: request.Context})
+	if err != nil {
+		return runAccess{}, err
+	}
 	kwargs := jsonx.Merge(settingsObject(settings.Mirrored()), jsonx.Object{
 		"input": request.Input, "command": jsonx.Encode(request.Command),
 		"stream_mode": jsonx.Encode(request.StreamMode), "webhook": jsonx.Encode(request.Webhook), "durability": jsonx.Encode(request.Durability),
@@ -98,7 +101,7 @@ func (s *Server) raiseCreateRun(r *http.Request, request *resources.NewRun) (run
 	}
 	admitted := runAccess{caller: callerOf(r).With(auth.ThreadsCreateRun, got.filter), edits: runEdits(kwargs, got.edits)}
 	admitted.caller.Actor.Headers = maps.Clone(admitted.caller.Actor.Headers)
-	for _, key := range pinSettings(settings, admitted.edits) {
+	for _, key := range settings.pin(admitted.edits) {
 		delete(admitted.caller.Actor.Headers, key) // a forwarded header would take the setting's place
 	}
 	request.RunRequest, err = withEdits(request.RunRequest, admitted.edits)
@@ -145,16 +148,19 @@ func (s *Server) runnableAssistants(r *http.Request, id string) (auth.Filter, er
 	return got.filter, err
 }
 
-// admitStateless needs no filter for the run's thread, which is new, unless the request repeats one whose thread was kept.
+// admitStateless needs no filter for the run's thread, unless that is kept and so can change hands.
 func (s *Server) admitStateless(r *http.Request, request *resources.NewRun, admitted *runAccess) error {
 	admitted.caller.Threads, admitted.ownThread = nil, true
 	if request.OnCompletion == "delete" {
 		return nil
 	}
 	kept, err := s.options.Runs.ThreadOfKey(r.Context(), request.Once)
-	if err == nil && kept != uuid.Nil {
-		admitted.ownThread = false
-		admitted.caller.Threads, err = readableThreads(r, kept)
+	if err != nil {
+		return err
+	}
+	readable, err := readFilter(r, auth.ThreadsRead, jsonx.Object{"thread_id": idOrNull(kept)})
+	if kept != uuid.Nil || readable.Admits(request.Metadata) {
+		admitted.watch(readable)
 	}
 	return err
 }
@@ -182,9 +188,17 @@ func (s *Server) admitThreadOfRun(r *http.Request, request *resources.NewRun, de
 		caller.Threads = caller.Threads.And(readable)
 	}
 	if admitted.ownThread = makesThread && !caller.Threads.Admits(request.Metadata); !admitted.ownThread {
-		caller.Actor.Threads = caller.Threads
+		admitted.watch(caller.Threads)
 	}
 	return nil
+}
+
+// watch has the run's stream and webhook depend on the thread's staying readable.
+func (a *runAccess) watch(readable auth.Filter) {
+	a.ownThread, a.caller.Threads, a.caller.Actor.Threads = false, readable, readable
+	if readable == nil && a.caller.HasHandler(auth.ThreadsRead) {
+		a.caller.Actor.Threads = auth.Filter{{}} // it admits all, but says that the handler is to be asked again
+	}
 }
 
 // raiseCreateThread raises threads.create if the run is to make its thread, and reports that.

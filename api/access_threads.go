@@ -1,8 +1,10 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"iter"
 	"net/http"
 
 	"github.com/google/uuid"
@@ -135,7 +137,7 @@ func admitPrune(_ *Server, r *http.Request) (auth.Caller, error) {
 	var all auth.Filter
 	seen := map[string]bool{}
 	for _, id := range body.ThreadIDs {
-		got, err := authorize(r, auth.ThreadsDelete, jsonx.Object{"thread_id": jsonx.Encode(id)}, "thread_id")
+		got, err := raise(r, auth.ThreadsDelete, jsonx.Object{"thread_id": jsonx.Encode(id)})
 		if err != nil {
 			return auth.Nobody, err
 		}
@@ -154,6 +156,33 @@ func callerForSearch(r *http.Request, value jsonx.Object) (auth.Caller, jsonx.Ob
 		caller.Threads = caller.Threads.And(auth.Filter{{Contains: wanted}})
 	}
 	return caller, edits, err
+}
+
+// onlyReadable leaves out of a search's results those of threads that threads.read refuses.
+// A search's own filter may be wider, and a read's handler may decide by a thread's id.
+func onlyReadable[T any](s *Server, r *http.Request, found iter.Seq2[T, error], threadOf func(T) uuid.UUID) iter.Seq2[T, error] {
+	if !callerOf(r).HasHandler(auth.ThreadsRead) {
+		return found
+	}
+	searched, known := jsonx.Encode(callerOf(r).Threads), map[uuid.UUID]bool{}
+	mayRead := func(id uuid.UUID) (bool, error) {
+		readable, err := readableThreads(r, id)
+		if err != nil || readable == nil || bytes.Equal(jsonx.Encode(readable), searched) {
+			return err == nil, err
+		}
+		return s.isVisible(r, readable, id)
+	}
+	return func(yield func(T, error) bool) {
+		for item, err := range found {
+			id := threadOf(item)
+			if _, asked := known[id]; !asked && err == nil {
+				known[id], err = mayRead(id)
+			}
+			if (known[id] || err != nil) && !yield(item, err) {
+				return
+			}
+		}
+	}
 }
 
 var pageMembers = []string{"limit", "offset"}

@@ -41,7 +41,7 @@ func presentEvent(r *http.Request, event events.Event) events.Event {
 }
 
 func presentRun(r *http.Request, run resources.Run) resources.Run {
-	run.Error = errorView(r).Error(run.Error)
+	run.Error, run.Kwargs = errorView(r).Error(run.Error), run.Kwargs.ShownTo(callerOf(r).Actor)
 	return run
 }
 

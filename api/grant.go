@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -107,11 +108,17 @@ func (g *grant) watch() error {
 				err = g.checkThread(g.ctx)
 			}
 		}
-		// An outage takes nobody's right away. Nothing is sent meanwhile that confirm would have to look at.
-		if err != nil && !db.Transient(err) && !fault.Is(err, fault.Unavailable) {
+		if err != nil && !isOutage(err) {
 			return err
 		}
 	}
+}
+
+// isOutage reports whether a right could not be looked at, which does not take it away.
+// A handler that raises is no outage, since many let the error of an expired token through.
+func isOutage(err error) bool {
+	_, refused := errors.AsType[*auth.Refusal](err)
+	return refused && !auth.IsDenial(err) || db.Transient(err) || fault.Is(err, fault.Unavailable)
 }
 
 // confirm comes between fetching events and sending them, so that none is sent that was made after a thread changed hands.

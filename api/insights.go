@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"net/http"
 
+	"github.com/google/uuid"
+
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/crons"
@@ -80,7 +82,8 @@ func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	setPagination(w, search.Page, found.Count, found.More)
-	return replyList(w, r, found.All, func(report resources.RunReport) json.RawMessage { return jsonx.Encode(presentReport(r, report)) })
+	readable := onlyReadable(s, r, found.All, func(report resources.RunReport) uuid.UUID { return report.ThreadID })
+	return replyList(w, r, readable, func(report resources.RunReport) json.RawMessage { return jsonx.Encode(presentReport(r, report)) })
 }
 
 // @Summary List a schedule's next ticks

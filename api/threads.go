@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/google/uuid"
+
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
@@ -111,7 +113,11 @@ func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	setPagination(w, search.Page, found.Count, found.More)
-	return replyList(w, r, found.All, func(thread jsonx.Object) json.RawMessage { return search.Project(s.presentThread(r, thread)).JSON() })
+	readable := onlyReadable(s, r, found.All, func(thread jsonx.Object) (id uuid.UUID) {
+		_ = json.Unmarshal(thread["thread_id"], &id)
+		return id
+	})
+	return replyList(w, r, readable, func(thread jsonx.Object) json.RawMessage { return search.Project(s.presentThread(r, thread)).JSON() })
 }
 
 // @Summary Count threads

@@ -25,7 +25,7 @@ type Actor struct {
 	// Headers are those that http.configurable_headers forwards.
 	Headers map[string]string `json:"headers,omitempty"`
 	// Threads is what the user could read when they asked for the work. The thread may have changed
-	// hands by the time that a cron fires or a webhook is sent, and no handler is asked then.
+	// hands by the time that a cron fires or a webhook is sent.
 	Threads Filter `json:"threads,omitzero"`
 	// RunID is set while a run executes. It is not stored, and reaches the worker in the ticket.
 	RunID uuid.UUID `json:"-"`

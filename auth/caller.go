@@ -3,6 +3,7 @@ package auth
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -78,6 +79,12 @@ func restricted(identity string, admin bool, actor Actor, rules policy) Caller {
 // Restricted reports whether events need authorizing at all.
 func (c Caller) Restricted() bool { return c.policy != nil }
 
+// HasHandler reports whether a handler of the project's decides on an event.
+func (c Caller) HasHandler(event Event) bool {
+	custom, ok := c.policy.(handlers)
+	return ok && custom.handlerFor(event) != ""
+}
+
 // IsAdmin reports whether the caller may use the routes that span all users.
 func (c Caller) IsAdmin() bool { return c.admin || !c.Restricted() }
 
@@ -131,6 +138,12 @@ type Refusal struct {
 }
 
 func (r *Refusal) Error() string { return r.Detail }
+
+// IsDenial reports whether err refuses the caller, as opposed to asking them to try again later.
+func IsDenial(err error) bool {
+	refusal, ok := errors.AsType[*Refusal](err)
+	return ok && refusal.Status < http.StatusInternalServerError && refusal.Status != http.StatusTooManyRequests
+}
 
 // Forbidden is the refusal of a caller who is known.
 func Forbidden(format string, args ...any) error {

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -140,6 +142,24 @@ func (c *Custom) authenticate(ctx context.Context, request Request) (Caller, err
 func (c *Custom) actingAs(actor Actor) (Caller, error) {
 	view := func(all store.Store) store.Store { return c.graphStore(all, actor, c.Shared) }
 	return Caller{Identity: actor.Identity(), Actor: actor, storeView: view}, nil
+}
+
+// ReadableNow is the filter of threads.read for the user of a stored run, which the project's handler is asked for again.
+// Where there is no handler to ask, or it fails, the filter is the one that the user had when the run was made.
+func ReadableNow(ctx context.Context, guard Guard, actor Actor, threadID uuid.UUID) Filter {
+	custom, ok := guard.(*Custom)
+	if !ok || actor.Threads == nil {
+		return actor.Threads
+	}
+	filter, err := handlers{Custom: custom, user: actor.User}.decide(ctx, ThreadsRead, jsonx.Object{"thread_id": jsonx.Encode(threadID)})
+	switch {
+	case IsDenial(err):
+		return Filter{}
+	case err != nil:
+		return actor.Threads
+	default:
+		return filter
+	}
 }
 
 // handlers is the policy of custom auth for one user.

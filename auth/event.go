@@ -1,6 +1,10 @@
 package auth
 
-import "github.com/cairn-server/cairn/internal/jsonx"
+import (
+	"strings"
+
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
 
 // Event is something that a caller asks to do, by the Agent Server's names.
 type Event struct {
@@ -11,6 +15,9 @@ func (e Event) String() string { return e.Resource + "." + e.Action }
 
 // Read is the event for reading the same kind of resource.
 func (e Event) Read() Event { return Event{e.Resource, "read"} }
+
+// IDKey is the member of the event's value that names its resource.
+func (e Event) IDKey() string { return strings.TrimSuffix(e.Resource, "s") + "_id" }
 
 const (
 	assistants = "assistants"

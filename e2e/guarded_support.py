@@ -48,5 +48,9 @@ class User:
     def hand_over(self, thread, owner):
         ok(self(f"PATCH {thread}", {"metadata": {"owner": owner}}))
 
+    def shut_out_of(self, thread):
+        """Has the handler refuse this user's reads of a thread, by its id."""
+        (self.server.gates / f"{self.token.partition('-')[0]}.{thread.removeprefix('/threads/')}").touch()
+
     def revoke(self):
         (self.server.gates / self.token).touch()

@@ -125,7 +125,7 @@ def test_every_event_and_its_value(user):
             None,
             {"threads.update": t | {"action": "interrupt"}, "threads.read": t | STANDS_IN},
         ),
-        (f"DELETE /threads/{thread}/runs/{run}", None, {"threads.delete": t | r}),
+        (f"DELETE /threads/{thread}/runs/{run}", None, {"threads.delete": t | r, "threads.read": t | STANDS_IN}),
         (
             "POST /runs/wait",
             RUN | m,
@@ -153,8 +153,16 @@ def test_every_event_and_its_value(user):
             {"version": 1},
             {"assistants.update": a | {"version": 1}, "assistants.read": a | STANDS_IN},
         ),
-        ("POST /assistants/count", {"graph_id": "agent"}, {"assistants.search": {"graph_id": "agent"}}),
-        (f"DELETE /assistants/{assistant}?delete_threads=false", None, {"assistants.delete": a}),
+        (
+            "POST /assistants/count",
+            {"graph_id": "agent"},
+            {"assistants.search": {"graph_id": "agent"}, "assistants.read": {} | STANDS_IN},
+        ),
+        (
+            f"DELETE /assistants/{assistant}?delete_threads=false",
+            None,
+            {"assistants.delete": a, "assistants.read": a | STANDS_IN},
+        ),
         (
             f"POST /threads/{thread}/runs/crons",
             {"assistant_id": "agent", "end_time": "2099-01-01T00:00:00Z"} | YEARLY,
@@ -171,8 +179,8 @@ def test_every_event_and_its_value(user):
             {"input": {}},
             {"crons.update": c, "crons.read": c | STANDS_IN, "threads.create_run": {}},
         ),
-        ("POST /runs/crons/search", {"thread_id": thread}, {"crons.search": t | page}),
-        (f"DELETE /runs/crons/{cron}", None, {"crons.delete": c}),
+        ("POST /runs/crons/search", {"thread_id": thread}, {"crons.search": t | page, "crons.read": {} | STANDS_IN}),
+        (f"DELETE /runs/crons/{cron}", None, {"crons.delete": c, "crons.read": c | STANDS_IN}),
         (
             "PUT /store/items",
             ITEM | {"value": {"v": 1}, "index": False},
@@ -186,14 +194,20 @@ def test_every_event_and_its_value(user):
             {"store.list_namespaces": {"namespace": None, "suffix": ["b"], "limit": 100}},
         ),
         ("DELETE /store/items", ITEM, {"store.delete": ITEM}),
-        ("POST /threads/prune", {"thread_ids": [new]}, {"threads.delete": {"thread_id": f"UUID:{new}"}}),
-        (f"DELETE /threads/{thread}", None, {"threads.delete": t}),
+        (
+            "POST /threads/prune",
+            {"thread_ids": [new]},
+            {"threads.delete": {"thread_id": f"UUID:{new}"}, "threads.read": {} | STANDS_IN},
+        ),
+        (f"DELETE /threads/{thread}", None, {"threads.delete": t, "threads.read": t | STANDS_IN}),
     ]:
         for event, value in expected.items():
             if not value.pop("stands in", False):
                 assert user(route, body, **{event: {"return": False}}).status_code == 403, (route, event)
         ok(user(route, body))
         asked = user.asked[1:]
+        if route == "POST /threads/search":
+            assert asked.pop()["value"] == t, "each thread that is found is read too"
         assert [entry["event"] for entry in asked] == list(expected), route
         for entry, value in zip(asked, expected.values(), strict=True):
             assert {key: entry["value"][key] for key in value} == value, route

@@ -33,9 +33,19 @@ def test_a_pinned_setting_beats_the_clients_wherever_that_was_put(server, place)
         assert ok(ada("POST /runs/wait", run_of(options, **TENANT)))["result"] == ["pinned", "pinned"], options
 
 
+def test_a_client_cannot_hide_a_pin_by_sending_its_value(server):
+    ada = editing(server, threads_create_run={"kwargs.config.configurable.tenant": "pinned"})
+    assistant = ok(ada("POST /assistants", {"graph_id": "agent", "context": THEIRS}))["assistant_id"]
+    same = {"config": {"configurable": {"tenant": "pinned"}}}
+    assert ada("POST /runs/wait", run_of(same | {"context": THEIRS}, **TENANT)).status_code == 422
+    assert ada("POST /runs/wait", run_of({"context": {"x-org": "a"}}), {"x-org": "b"}).status_code == 422
+    beside = same | {"context": {"other": 1}, "assistant_id": assistant}
+    assert ok(ada("POST /runs/wait", run_of(beside, **TENANT)))["result"] == ["pinned", "pinned"]
+
+
 def test_a_removed_setting_is_gone_wherever_it_was_put(server):
     ada = editing(server, threads_create_run={"kwargs.config.configurable.tenant": None})
-    for options in WAYS_TO_SEND[:4]:
+    for options in WAYS_TO_SEND:
         assert ok(ada("POST /runs/wait", run_of(options, **TENANT)))["result"] == [None, None], options
 
 

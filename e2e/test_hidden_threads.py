@@ -75,6 +75,42 @@ def test_updates_and_searches_without_a_filter_take_that_of_a_read(server):
         assert thread not in found
 
 
+def test_deletions_and_other_searches_without_a_filter_take_that_of_a_read(server):
+    events = [f"{kind}_{action}" for kind in ("threads", "assistants", "crons") for action in ("delete", "search")]
+    alice, bob = User(server, "alice"), User(server, "bob", **dict.fromkeys(events, NO_FILTER))
+    thread = alice.thread()
+    assistant = ok(alice("POST /assistants", {"graph_id": "agent", "name": SECRET}))["assistant_id"]
+    cron = ok(alice(f"POST {thread}/runs/crons", run_of(YEARLY, notes=[SECRET])))["cron_id"]
+    assert SECRET not in bob("POST /runs/crons/search", {"limit": 1000}).text
+    assert {found["name"] for found in ok(bob("POST /assistants/search", {"limit": 1000}))} == {"agent"}
+    assert ok(bob("POST /threads/prune", {"thread_ids": [thread.removeprefix("/threads/")]}))["pruned_count"] == 0
+    for place in (f"/runs/crons/{cron}", f"/assistants/{assistant}", thread):
+        assert (bob(f"DELETE {place}").status_code, alice(f"GET {place}").status_code) == (404, 200)
+
+
+def test_a_search_with_a_wider_filter_shows_only_what_can_be_read(server):
+    team = uuid.uuid4().hex
+    bob = User(server, "bob", threads_search={"return": {"team": team}})
+    _, own = User(server, "alice").thread(SECRET, team=team), bob.thread("his own", team=team)
+    for route in ("/threads/search", "/runs/search"):
+        assert [f"/threads/{found['thread_id']}" for found in ok(bob(f"POST {route}", {}))] == [own]
+
+
+def test_a_handler_that_decides_by_id_is_asked_about_that_id(server):
+    bob, gate = User(server, "bob", threads_read=NO_FILTER), uuid.uuid4().hex
+    thread = bob.thread(SECRET)
+    with Receiver() as receiver:
+        receiver.listen()
+        options = {"webhook": receiver.url, "stream_resumable": True}
+        run = ok(bob(f"POST {thread}/runs", run_of(options, do="wait", args=gate)))["run_id"]
+        bob.shut_out_of(thread)
+        (server.gates / gate).touch()
+        assert receiver.payload()["values"] is None
+    assert bob(f"GET /runs/{run}/stream", headers={"Last-Event-ID": "-1"}).status_code == 403
+    for route in ("/threads/search", "/runs/search"):
+        assert thread.removeprefix("/threads/") not in bob(f"POST {route}", {"limit": 1000}).text
+
+
 def test_a_search_that_a_handler_narrows_by_metadata_is_narrowed_on_every_route(server):
     thread, name = User(server, "alice").thread(SECRET), uuid.uuid4().hex
     narrowed = User(server, name, threads_search={"set": {"metadata.owner": name}} | NO_FILTER, threads_read=NO_FILTER)
@@ -97,13 +133,14 @@ def test_a_repeated_key_shows_nothing_of_a_thread_that_has_changed_hands(server)
         assert bob(f"POST {route}", body, key).status_code == 404, route
 
 
-def test_a_webhook_has_nothing_of_a_thread_that_has_changed_hands(server):
+@pytest.mark.parametrize("stateless", [False, True])
+def test_a_webhook_has_nothing_of_a_thread_that_has_changed_hands(server, stateless):
     bob, gate = User(server, "bob", threads_create_run=NO_FILTER), uuid.uuid4().hex
-    thread = bob.thread()
     with Receiver() as receiver:
         receiver.listen()
-        ok(bob(f"POST {thread}/runs", run_of({"webhook": receiver.url}, do="wait", args=gate)))
-        User(server, "root").hand_over(thread, "alice")
+        request = run_of({"webhook": receiver.url, "on_completion": "keep"}, do="wait", args=gate)
+        run = ok(bob(f"POST {'' if stateless else bob.thread()}/runs", request))
+        User(server, "root").hand_over(f"/threads/{run['thread_id']}", "alice")
         (server.gates / gate).touch()
         assert (receiver.payload()["status"], receiver.payload()["values"]) == ("success", None)
 

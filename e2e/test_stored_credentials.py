@@ -48,3 +48,16 @@ def test_they_are_taken_out_of_the_runs_that_an_earlier_release_ended(server):
     server.sql("UPDATE runs SET status = 'success' WHERE run_id = %s", run["run_id"])
     eventually(lambda: not tables_with(server, f"vault-{name}"))
     assert ok(user(f"GET {thread}/runs/{run['run_id']}"))["kwargs"] == run["kwargs"]
+
+
+def test_a_runs_context_is_shown_only_to_its_sender_and_to_admins(server):
+    ada, bob, root = (User(server, name) for name in ("ada", "bob", "root"))
+    thread = ada.thread()
+    ok(ada(f"POST {thread}/runs/wait", run_of({"context": {"token": "from ada"}})))
+
+    def shown_to(user):
+        return [b"from ada" in user(f"GET {thread}/{part}").raise_for_status().content for part in ("runs", "export")]
+
+    assert shown_to(ada) == [True, True]
+    root.hand_over(thread, "bob")
+    assert (shown_to(bob), shown_to(root)) == ([False, False], [True, True])

@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosedError
 
 from auth_support import SECRET, ok
 from guarded_support import User, run_of
-from harness import Server
+from harness import Server, eventually
 from protocol_support import CHANNELS, Thread
 from replicas import start_together
 
@@ -149,6 +149,19 @@ def test_a_revoked_token_ends_streams_that_are_idle(replicas):
         assert until_closed(unsubscribed)[1] == 401
         assert "the token is not valid" in tool.read().decode()
     release()
+
+
+@pytest.mark.long
+def test_an_outage_of_the_identity_provider_ends_no_stream(replicas):
+    bob, gates = User(replicas[1], "bob"), replicas[1].gates
+    run, release = waiting_run(bob, bob.thread())
+    with bob.stream(f"GET {run}/join") as waiting:
+        (gates / f"{bob.token}.outage").touch()
+        for _ in range(2):
+            eventually((gates / f"{bob.token}.asked").exists, "the credentials to be presented again")
+            (gates / f"{bob.token}.asked").unlink()
+        release()
+        assert b"after the gate" in waiting.read()
 
 
 def test_streams_end_with_their_token_and_a_fresh_one_resumes_them(builtin):

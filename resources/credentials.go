@@ -31,6 +31,25 @@ func (k Kwargs) erased() db.Secret {
 	return db.Secret(jsonx.Encode(k))
 }
 
+// hidesContext reports whether a run's context, which is where a client puts tokens, is kept from a reader.
+// Only the user who sent it and admins see it, also on a thread that is shared or has changed hands.
+func hidesContext(sender, reader auth.Actor) bool {
+	return sender.User != nil && reader.User != nil && !reader.IsAdmin() && reader.Identity() != sender.Identity()
+}
+
+// ShownTo returns the kwargs without what hidesContext keeps from the reader.
+func (k Kwargs) ShownTo(reader auth.Actor) Kwargs {
+	if !hidesContext(k.Actor, reader) {
+		return k
+	}
+	configurable := k.Configurable()
+	for _, key := range k.ContextKeys {
+		delete(configurable, key)
+	}
+	k.Config, k.Context, k.ContextKeys = jsonx.Merge(k.Config, jsonx.Object{"configurable": configurable.JSON()}), nil, nil
+	return k
+}
+
 // EraseCredentials is for the runs that did not end with an attempt, or that an earlier release ended.
 // It does a batch of those with an id above after, and returns where to go on: uuid.Nil after the last.
 // A run that cannot be read is passed over, and its error returned.

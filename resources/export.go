@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -104,6 +105,10 @@ func (t *Threads) EachRun(ctx context.Context, ids []uuid.UUID, visit func(Archi
 			return err
 		}
 		for _, run := range runs {
+			var kwargs Kwargs
+			if reader := auth.ActorOf(ctx); reader.User != nil && json.Unmarshal(run.Kwargs.JSON(), &kwargs) == nil && hidesContext(kwargs.Actor, reader) {
+				run.Kwargs = jsonx.Members(jsonx.Encode(kwargs.ShownTo(reader)))
+			}
 			delete(run.Kwargs, actorKwarg)
 			if err := visit(run); err != nil {
 				return err

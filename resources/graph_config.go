@@ -13,9 +13,9 @@ import (
 // lastConfig returns the config with which a thread's graph last wrote to it, or to the thread that it is a copy of.
 // It is nil if there is none.
 func lastConfig(ctx context.Context, q db.Querier, thread Thread) (jsonx.Object, error) {
-	// A run that never started, or one of another graph, has written none of what this graph reads.
+	// A run that never started, one that was refused, or one of another graph, has written none of what this graph reads.
 	query := `SELECT ` + runColumns + ` FROM cairn.runs r
-		WHERE thread_id = $1 AND started_at IS NOT NULL AND ` + runGraph + ` = $2 ORDER BY created_at DESC LIMIT 1`
+		WHERE thread_id = $1 AND started_at IS NOT NULL AND NOT untouched AND ` + runGraph + ` = $2 ORDER BY created_at DESC LIMIT 1`
 	last, err := db.One(ctx, q, scanRun, query, thread.ID, jsonx.CleanText(thread.GraphID()))
 	if err == nil && last.Kwargs.Configurable().Text("graph_id") == thread.GraphID() {
 		return last.Kwargs.FromHead(), nil

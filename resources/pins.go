@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -16,8 +17,32 @@ type Settings struct {
 // Mirrored has each setting wherever a graph would find it, so that an auth handler
 // which checks configurable also sees what was sent as context, and the other way round.
 func (s Settings) Mirrored() Settings {
-	both := mirror(s.configurable(), s.Context)
-	return Settings{s.withConfigurable(both.configurable), jsonx.Merge(both.context)}
+	configurable := s.configurable()
+	return Settings{s.withConfigurable(jsonx.Merge(s.Context, configurable)), jsonx.Merge(withoutReserved(configurable), s.Context)}
+}
+
+// HasBoth reports whether there are settings in configurable and in the context, which a graph would otherwise get apart.
+func (s Settings) HasBoth() bool {
+	return len(s.Context) > 0 && len(withoutReserved(s.configurable())) > 0
+}
+
+// IsDoubled reports whether configurable and the context have the same settings.
+func (s Settings) IsDoubled() bool {
+	return s.HasBoth() && standsForBoth(withoutReserved(s.configurable()), s.Context)
+}
+
+// CheckAgreement refuses a key with two values. A handler that pins it to one of them would seem to have changed nothing.
+func (s Settings) CheckAgreement(headers map[string]string) error {
+	configurable := s.configurable()
+	for key, value := range jsonx.Merge(configurable, s.Context) {
+		if other := configurable[key]; other != nil && (!jsonx.Contains(other, value) || !jsonx.Contains(value, other)) {
+			return fault.New(fault.Invalid, "context.%s: it differs from config.configurable.%[1]s, and the server's auth handler takes one value for a setting", key)
+		}
+		if header, forwarded := headers[key]; forwarded && !sameJSON(jsonx.Encode(header), value) {
+			return fault.New(fault.Invalid, "%s: the setting differs from the header of that name, and the server's auth handler takes one value for a setting", key)
+		}
+	}
+	return nil
 }
 
 // Edited returns the settings after a handler made edited out of Mirrored, and the keys that it set or removed.

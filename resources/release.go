@@ -117,13 +117,13 @@ func (q *Queue) finishInSteps(ctx context.Context, job Job, ending Ending, f *fi
 func (q *Queue) endRun(ctx context.Context, tx db.Querier, run Run, ending Ending) (ended Run, shared bool, err error) {
 	query := `
 		UPDATE cairn.runs r SET status = replace($3, 'rollback', 'interrupted'), error = $4, checkpoint_id = $5, updated_at = clock_timestamp(),
-			traceback = $6, kwargs = coalesce($7::json, kwargs), credentials_erased = true
+			traceback = $6, kwargs = coalesce($7::json, kwargs), credentials_erased = true, untouched = $8
 		FROM cairn.threads t WHERE run_id = $2 AND t.thread_id = r.thread_id
 		RETURNING r.updated_at, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), ` + isShared
 	if run.Status, run.Error = ending.Status, ending.Error; ending.Rendering != nil {
 		run.CheckpointID = ending.Rendering.Summary().Checkpoint.ID
 	}
-	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, db.Secret(run.Error), run.CheckpointID, db.Secret(ending.Traceback), run.Kwargs.erased()).
+	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, db.Secret(run.Error), run.CheckpointID, db.Secret(ending.Traceback), run.Kwargs.erased(), ending.Harmless).
 		Scan(&run.UpdatedAt, &run.CancelAction, &run.CancelReason, &shared)
 	if err == nil && run.CancelAction == CancelRollback && ending.Status != RunRollback && !ending.Unsettled {
 		err = ErrRollbackAsked

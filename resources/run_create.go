@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -223,9 +224,8 @@ func applyStrategy(ctx context.Context, tx db.Querier, run Run) (Created, error)
 			}
 		}
 		for _, other := range active {
-			if other.Kwargs.Command != nil && other.Kwargs.Command.Resume != nil && len(command.AnsweredIDs()) == 0 && run.MultitaskStrategy == "enqueue" {
-				return Created{}, fault.New(fault.Conflict,
-					"command.resume: run %s is already answering, so this would answer a question that nobody has seen; name the interrupt's id", other.ID)
+			if err := checkBesideAnswer(run, other); err != nil {
+				return Created{}, err
 			}
 		}
 	}
@@ -234,6 +234,25 @@ func applyStrategy(ctx context.Context, tx db.Querier, run Run) (Created, error)
 	}
 	_, err := cancelRuns(ctx, tx, run.ThreadID, Cancellation{Action: run.MultitaskStrategy, Reason: "replaced by run " + run.ID.String()})
 	return Created{Run: run, cancelled: true}, err
+}
+
+// checkBesideAnswer refuses a run with a resume that could only do harm while another run is answering.
+func checkBesideAnswer(run, other Run) error {
+	if other.Kwargs.Command == nil || other.Kwargs.Command.Resume == nil {
+		return nil
+	}
+	named, answered := run.Kwargs.Command.AnsweredIDs(), other.Kwargs.Command.AnsweredIDs()
+	replacesAnswer := slices.ContainsFunc(named, func(id string) bool { return slices.Contains(answered, id) })
+	switch {
+	case len(named) == 0 && run.MultitaskStrategy == "enqueue":
+		return fault.New(fault.Conflict,
+			"command.resume: run %s is already answering, so this would answer a question that nobody has seen; name the interrupt's id", other.ID)
+	case len(named) > 0 && run.MultitaskStrategy != "enqueue" && !replacesAnswer:
+		// Whether its interrupt is still pending would be known only after the other run had been stopped.
+		return fault.New(fault.Conflict, "command.resume: run %s is answering another interrupt, and a late answer must not stop it; use the strategy enqueue", other.ID)
+	default:
+		return nil
+	}
 }
 
 // insert needs the thread's lock, or else the version of its row. If that has changed it returns pgx.ErrNoRows.

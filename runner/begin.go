@@ -51,7 +51,7 @@ func (a *attempt) checkAfterWaiting(ctx context.Context) error {
 		}
 	}
 	if checkOwner {
-		readable, err := a.creatorCanRead(ctx)
+		readable, err := a.threadPasses(ctx, run.Kwargs.Actor.Threads)
 		if err != nil {
 			return err
 		}

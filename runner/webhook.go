@@ -15,7 +15,7 @@ import (
 // The receiver is told no more than whoever started the run could read now.
 func (a *attempt) queueWebhook(ctx context.Context, state resources.State) (func(context.Context, db.Querier, resources.Run) error, error) {
 	run := a.job.Run
-	readable, err := a.creatorCanRead(ctx)
+	readable, err := a.threadPasses(ctx, auth.ReadableNow(ctx, a.options.Guard, run.Kwargs.Actor, run.ThreadID))
 	view := errortext.View{Full: a.options.LocalOnly || run.Kwargs.Actor.IsAdmin()}
 	return func(ctx context.Context, tx db.Querier, ended resources.Run) error {
 		ended.Error = view.Error(ended.Error)
@@ -32,9 +32,8 @@ func (a *attempt) queueWebhook(ctx context.Context, state resources.State) (func
 	}, err
 }
 
-// creatorCanRead is false if the run's thread has changed hands since the run was made.
-func (a *attempt) creatorCanRead(ctx context.Context) (bool, error) {
-	filter := a.job.Run.Kwargs.Actor.Threads
+// threadPasses reports whether a filter admits the run's thread as it is now.
+func (a *attempt) threadPasses(ctx context.Context, filter auth.Filter) (bool, error) {
 	if filter == nil {
 		return true, nil
 	}

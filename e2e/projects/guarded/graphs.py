@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypedDict
 
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 
 # In parts, so that no traceback has it by quoting this file.
@@ -69,4 +69,5 @@ async def act(state, config, runtime):
     return {}
 
 
-graph = StateGraph(State).add_node(act).add_edge(START, "act")
+graph = StateGraph(State).add_node(act).add_node("aside", lambda _: {}).add_edge(START, "act")
+graph.add_conditional_edges("act", lambda _, config: config["configurable"].get("then_go", END), ["aside", END])

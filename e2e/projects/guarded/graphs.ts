@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { AIMessage } from "@langchain/core/messages";
 import { tool } from "@langchain/core/tools";
-import { Annotation, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
+import { Annotation, END, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
 import { ToolNode } from "@langchain/langgraph/prebuilt";
 import { z } from "zod";
 
@@ -55,4 +55,8 @@ async function act({ do: what, args }, config) {
   return {};
 }
 
-export const graph = new StateGraph(State).addNode("act", act).addEdge(START, "act");
+export const graph = new StateGraph(State)
+  .addNode("act", act)
+  .addNode("aside", () => ({}))
+  .addEdge(START, "act")
+  .addConditionalEdges("act", (_, config) => config.configurable.then_go ?? END, ["aside", END]);

@@ -1,7 +1,7 @@
 """Everything is its maker's, unless the request's x-rules header says otherwise for an event.
 
 A rule has `return` for the handler's result, `set` for edits by dotted path, and `status` for a refusal.
-A user whose name is a file in GATES has been revoked.
+A token that is a file in GATES has been revoked, and a file NAME.THREAD_ID there refuses that read.
 """
 
 import json
@@ -16,6 +16,9 @@ auth = Auth()
 @auth.authenticate
 def authenticate(authorization, headers):
     token = (authorization or "").removeprefix("Bearer ")
+    if (Path(os.environ["GATES"]) / f"{token}.outage").exists():
+        (Path(os.environ["GATES"]) / f"{token}.asked").touch()
+        raise Auth.exceptions.HTTPException(503, "the identity provider is down")
     if not token or (Path(os.environ["GATES"]) / token).exists():
         raise Auth.exceptions.HTTPException(detail="the token is not valid")
     name = token.partition("-")[0]
@@ -28,6 +31,8 @@ async def decide(ctx, value):
     if ctx.user.identity == "root":
         return True
     rule, mine = ctx.user.rules.get(f"{ctx.resource}.{ctx.action}", {}), {"owner": ctx.user.identity}
+    if ctx.action == "read" and (Path(os.environ["GATES"]) / f"{ctx.user.identity}.{value.get('thread_id')}").exists():
+        return False
     if "status" in rule:
         raise Auth.exceptions.HTTPException(rule["status"], "the handler says no")
     if ctx.action.startswith("create"):

@@ -17,6 +17,7 @@ export const auth = new Auth()
     if (user.identity === "root") return true;
     const rule = user.rules[`${resource}.${action}`] ?? {};
     const mine = { owner: user.identity };
+    if (action === "read" && existsSync(`${process.env.GATES}/${user.identity}.${value.thread_id}`)) return false;
     if (rule.status) throw new HTTPException(rule.status, { message: "the handler says no" });
     if (action.startsWith("create")) Object.assign(value.metadata, mine);
     for (const [path, next] of Object.entries(rule.set ?? {})) {
