@@ -250,3 +250,11 @@ def test_what_is_refused_leaves_the_deployment_as_it_was(memory, tmp_path):
         # A key on record would stop the replicas that lack it, and none can have it.
         assert not memory.sql("SELECT key_id FROM encryption_keys"), command
     assert thread.wait(input=say("A"))["log"][0] == "A"
+
+
+def test_a_node_that_fails_again_keeps_the_commands_update(memory):
+    """The saver holds the same error as before, so nothing in it shows that the node ran."""
+    thread = memory.thread()
+    assert "__error__" in thread.wait("job", input={"topic": "raise"})
+    assert "__error__" in thread.wait("job", command={"update": {"log": ["edit"]}})
+    assert "edit" in thread.log()

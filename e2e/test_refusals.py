@@ -89,6 +89,18 @@ def test_the_failure_of_a_node_or_a_router_is_no_refusal(thread, graph, topic, d
 
 
 @pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("resumes", [False, True], ids=["input", "resume"])
+def test_a_timeout_in_the_first_step_is_no_refusal(thread, resumes, durability):
+    thread.wait("hurried", input={"topic": "ask" if resumes else ""})
+    flag(thread, "slow").touch()
+    change = {"notes": ["kept"]}
+    request = {"command": {"resume": "yes", "update": change}} if resumes else {"input": change}
+    error = thread.wait("hurried", durability=durability, **request)["__error__"]
+    assert (row(thread)["status"], row(thread)["error"]) == ("error", error)
+    assert thread.state()["values"]["notes"] == ["kept"]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
 @pytest.mark.parametrize("way_back", ["input", "update", "command"])
 def test_a_nodes_output_of_the_wrong_type_leaves_a_thread_that_can_be_mended(thread, way_back, durability):
     """In Python this stores what earlier releases stored for a refused input: a head that the schema refuses."""

@@ -14,7 +14,8 @@ import (
 // emptyStep is the step of a thread that has no checkpoint yet.
 const emptyStep = -2
 
-// possibleRefusal is a worker's word that a run's exception came neither from the server nor from a router.
+// possibleRefusal is a worker's word that an attempt failed before any node began,
+// and that its exception came neither from the server nor from a router.
 type possibleRefusal struct {
 	// StartNode says that the graph spends a step on applying its input, as a StateGraph does.
 	StartNode bool `json:"start_node"`
@@ -72,7 +73,7 @@ func stepOf(checkpoint checkpoints.Checkpoint) (step checkpointStep) {
 }
 
 // ranNode reports whether a failed run, which began after the step from, got as far as a node.
-// A node that fails leaves a write, and one that succeeds a write or, with exit durability, a later step.
+// The worker has ruled that out for its own attempt, but an earlier one may have left a node's write or a later step.
 func ranNode(progress checkpoints.Progress, from int, newInput, startNode bool) bool {
 	// New input takes one step to be stored, and one more if a start node applies it. Nodes run from that checkpoint.
 	ready := from + 1

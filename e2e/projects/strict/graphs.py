@@ -92,6 +92,21 @@ confirming = line(outer=confirm)
 parallel = line(left=asking("left")).add_node("right", asking("right")).add_edge(START, "right")
 
 
+def hurried(config: RunnableConfig) -> Any:
+    """Its one node asks if the topic is "ask", and then outlasts the step's timeout if there is a flag."""
+
+    async def work(state: State) -> Any:
+        if state.topic == "ask":
+            interrupt("work?0")
+        if flag("slow", config):
+            await asyncio.Event().wait()
+        return {"log": ["work"]}
+
+    graph = line(work=work).compile()
+    graph.step_timeout = 1 if flag("slow", config) else None
+    return graph
+
+
 def deployed(config: RunnableConfig) -> Any:
     suffix = "_v3" if flag("v3", config) else "_v2" if flag("v2", config) else ""
     nodes = {"first": asking("first"), "work": hold, "second": asking("second", 2)}

@@ -92,6 +92,17 @@ export const parallel = line({ left: asking("left") })
   .addNode("right", asking("right"))
   .addEdge(START, "right");
 
+export function hurried(config) {
+  async function work(state, { signal }) {
+    if (state.topic === "ask") interrupt("work?0");
+    if (flag("slow", config)) await new Promise((resolve) => signal.addEventListener("abort", resolve));
+    return { log: ["work"] };
+  }
+  const graph = line({ work }).compile();
+  if (flag("slow", config)) graph.stepTimeout = 1000;
+  return graph;
+}
+
 export function deployed(config) {
   const suffix = flag("v3", config) ? "_v3" : flag("v2", config) ? "_v2" : "";
   const nodes = { first: asking("first"), work: hold, second: asking("second", 2) };

@@ -1,14 +1,44 @@
 // Tells the server when a run's failure may be the graph's refusal of what the client sent.
 
 import type { RunnableConfig } from "@langchain/core/runnables";
-import { isGraphBubbleUp } from "@langchain/langgraph";
+import { isGraphBubbleUp, type PregelNode } from "@langchain/langgraph";
 
 import { type Call, type Json, ServerError } from "./link.ts";
 import type { Graph } from "./project.ts";
 import type { Saver } from "./saver.ts";
 import { START } from "./views.ts";
 
-/** The server undoes the run if its records show that no node has run. */
+/**
+ * Returns a function that tells whether a node has begun. `graph` is the run's own copy.
+ * The records cannot always tell: a step that times out may leave no write.
+ */
+export function watchNodes(graph: Graph): () => boolean {
+  let began = false;
+  // A callback handler would do, but the library is slower with any than with none.
+  const watched = (node: PregelNode): PregelNode =>
+    overriding(node, {
+      getNode() {
+        const runnable = node.getNode();
+        if (runnable === undefined || began) return runnable;
+        return overriding(runnable, {
+          invoke(...args) {
+            began = true;
+            return runnable.invoke(...args);
+          },
+        });
+      },
+    });
+  graph.nodes = Object.fromEntries(
+    Object.entries(graph.nodes).map(([name, node]) => [name, name === START ? node : watched(node)]),
+  );
+  return () => began;
+}
+
+function overriding<T extends object>(original: T, members: Partial<T>): T {
+  return Object.assign(Object.create(original) as T, members);
+}
+
+/** For an attempt that began no node. The server undoes the run unless an earlier attempt got further. */
 export async function reportRefusal(graph: Graph, call: Call, root: RunnableConfig, error: unknown): Promise<void> {
   if (call.signal.aborted || error instanceof ServerError || isGraphBubbleUp(error as Error)) return;
   if (!(await routerFailed(graph, root)))

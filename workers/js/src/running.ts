@@ -13,7 +13,7 @@ import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
 import { streamForProtocol } from "./protocol.ts";
 import { type Breakpoints, pauseIsCommitted, type Recovery } from "./recovery.ts";
-import { reportRefusal } from "./refusals.ts";
+import { reportRefusal, watchNodes } from "./refusals.ts";
 import { RunSaver } from "./run_saver.ts";
 import { reporters, withinTrace } from "./spans.ts";
 import { type CommandFields, renderHead, rootOf, toCommand } from "./state.ts";
@@ -46,12 +46,13 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
   const root = rootOf(args.config);
   const attempt = async (graph: Graph): Promise<Message> => {
     if (!args.recovery || !(await pauseIsCommitted(view(graph), root, args.recovery, args.interrupt_after, saver))) {
+      const nodeBegan = watchNodes(graph);
       try {
         const input = await inputOf(graph, args, saver);
         if (args.answers_by_id) call.tell("answers_checked", {});
         await execute(graph, call, input, optionsOf(call, args, saver), args);
       } catch (error) {
-        await reportRefusal(graph, call, root, error);
+        if (!nodeBegan()) await reportRefusal(graph, call, root, error);
         throw error;
       }
       saver.settle();

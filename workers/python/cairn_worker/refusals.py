@@ -1,7 +1,9 @@
 """Tells the server when a run's failure may be the graph's refusal of what the client sent."""
 
 from typing import Any
+from uuid import UUID
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp
@@ -11,8 +13,27 @@ from .link import Call, ServerError
 from .views import view
 
 
+class NodeWatcher(BaseCallbackHandler):
+    """Notes whether a node has begun. The records cannot always tell: a step that times out may leave no write."""
+
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+    began = False
+
+    @property
+    def ignore_chain(self) -> bool:
+        return self.began
+
+    def on_chain_start(
+        self, *_: Any, parent_run_id: UUID | None = None, metadata: dict[str, Any] | None = None, **__: Any
+    ) -> None:
+        # The graph's own metadata may name the node of a remote graph that called it.
+        if parent_run_id is not None and (metadata or {}).get("langgraph_node", START) != START:
+            self.began = True
+
+
 async def report(graph: Any, call: Call, root: RunnableConfig, error: Exception) -> None:
-    """The server undoes the run if its records show that no node has run."""
+    """For an attempt that began no node. The server undoes the run unless an earlier attempt got further."""
     if isinstance(error, ServerError | GraphBubbleUp) or await _router_failed(graph, root):
         return
     call.tell("possible_refusal", {"start_node": START in graph.nodes})

@@ -4,7 +4,9 @@ import contextlib
 import uuid
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
 from langchain_core.tracers.context import tracing_v2_enabled
 from langgraph import errors
 from langgraph.types import Command, Send
@@ -15,7 +17,7 @@ from .link import Call, Json, Message
 from .missing_nodes import require_nodes, start_of
 from .project import Graph, Project, context_for
 from .run_saver import RunSaver
-from .spans import traced
+from .spans import reporters
 from .streaming import Stream
 from .views import view
 
@@ -26,27 +28,30 @@ async def run(project: Project, call: Call, args: Json) -> Message:
     root = state.root_of(args["config"])
     async with project.graph(call, args, "threads.create_run", saver) as graph:
         if "recovery" not in args or not await recovery.pause_is_committed(view(graph), root, args, saver):
+            nodes = refusals.NodeWatcher()
             try:
-                await _execute(graph, call, args, saver)
+                await _execute(graph, call, args, saver, nodes)
             except Exception as error:
-                await refusals.report(graph, call, root, error)
+                if not nodes.began:
+                    await refusals.report(graph, call, root, error)
                 raise
             saver.settle()
         return Message(None, state.render(await state.snapshot_at(view(graph), root), graph))
 
 
-async def _execute(graph: Graph, call: Call, args: Json, saver: RunSaver) -> None:
+async def _execute(graph: Graph, call: Call, args: Json, saver: RunSaver, nodes: refusals.NodeWatcher) -> None:
     graph_input = await _input(graph, args, saver)
     if args["answers_by_id"]:
         call.tell("answers_checked")
     if args["command"] is None and graph_input is not None:
         graph = state_schema.validating_after_input(graph)
     with _tracing(args["tracer"]):
-        await _stream(graph, call, graph_input, _config(args, saver), args)
+        config = _config(args, saver)
+        _add_callbacks(graph, config, [nodes, *reporters(call, args.get("traceparent"))])
+        await _stream(graph, call, graph_input, config, args)
 
 
 async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json) -> None:
-    config = traced(config, call, args.get("traceparent"))
     stream = Stream(call, args["stream_mode"], subgraphs=args["subgraphs"], secret_keys=args["secret_keys"])
     options: Json = stream.library_options() | {
         "context": context_for(graph.context_schema, args["context"]),
@@ -71,6 +76,13 @@ async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCo
                 stream.chunk(event["data"]["chunk"])
             elif "langsmith:hidden" not in event.get("tags", ()):
                 stream.callback_event(event)
+
+
+def _add_callbacks(graph: Graph, config: RunnableConfig, handlers: list[BaseCallbackHandler]) -> None:
+    """Moves the graph's own callbacks to the run's config too, as older libraries would drop them for the run's."""
+    graph.config = RunnableConfig(**(graph.config or {}))
+    own = graph.config.pop("callbacks", None)
+    config["callbacks"] = merge_configs({"callbacks": own}, {"callbacks": handlers})["callbacks"]
 
 
 def _config(args: Json, saver: RunSaver) -> RunnableConfig:

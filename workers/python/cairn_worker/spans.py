@@ -11,19 +11,19 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
 from .link import Call, Json
 
 
-def traced(config: RunnableConfig, call: Call, traceparent: str | None) -> RunnableConfig:
+def reporters(call: Call, traceparent: str | None) -> list[BaseCallbackHandler]:
+    """Joins the run's trace, and returns the handler that reports its spans if the trace is sampled."""
     if traceparent is None:
-        return config
+        return []
     _, trace_id, span_id, flags = traceparent.split("-")
     _make_current(trace_id, span_id, flags)
     sampled = int(flags, 16) & 1
-    return {**config, "callbacks": [_Reporter(call, trace_id, span_id, flags)]} if sampled else config
+    return [_Reporter(call, trace_id, span_id, flags)] if sampled else []
 
 
 @functools.cache
