@@ -43,6 +43,8 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
   const atHead = !id || id === (await saver.getTuple(root))?.checkpoint.id;
   const snapshot = await withAskingSubgraphs(viewed, atHead ? root : pinned, viewed.checkpointer);
   const reopened = new Map(run.recovery?.answered.length ? [] : failedTasks(snapshot));
+  // Older libraries give all of a task's questions one id. They store no failed answer, so there is none to drop.
+  if (reopened.size > 0 && interruptId("probe", 0) === interruptId("probe", 1)) reopened.clear();
   // A goto abandons the questions of nodes that are gone.
   const tasks = snapshot.tasks.filter((task) => Object.hasOwn(graph.nodes, task.name));
   const asked = new Set(tasks.flatMap((task) => task.interrupts.map((item) => item.id)));

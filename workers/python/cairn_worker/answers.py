@@ -9,13 +9,11 @@ from langgraph.pregel import Pregel
 from langgraph.types import PregelTask, StateSnapshot
 
 from .link import Json
-from .missing_nodes import start_of
-from .run_saver import INTERRUPT, RESUME, RunSaver, interrupt_ids
+from .missing_nodes import finished_tasks, start_of
+from .run_saver import INTERRUPT, RunSaver, interrupt_ids
 from .views import view
 
 PAGE = 10
-# A task that has written only these has not finished.
-NOT_OUTPUT = (INTERRUPT, RESUME, "__error__", "__error_source_node__")
 
 
 class UnknownInterruptError(Exception):
@@ -38,7 +36,7 @@ async def checked(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
     # A goto abandons the questions of nodes that are gone.
     tasks = [task for task in snapshot.tasks if task.name in graph.nodes]
     saver.hide_abandoned({item.id for task in tasks for item in task.interrupts})
-    waiting = {item.id for task in tasks if task.result is None for item in task.interrupts}
+    waiting = {item.id for task in tasks if task.id not in saver.finished_tasks for item in task.interrupts}
     if waiting and run["answers_by_id"]:
         if not at_head and await _was_passed(snapshot, saver):
             waiting = set()
@@ -88,7 +86,7 @@ async def _left_behind(root: StateSnapshot, saver: RunSaver) -> set[str]:
 
     def note(saved: Any) -> None:
         namespace = saved.config["configurable"]["checkpoint_ns"]
-        finished = {task for task, channel, _ in saved.pending_writes if channel not in NOT_OUTPUT}
+        finished = finished_tasks(saved)
         for task, channel, value in saved.pending_writes:
             if channel == INTERRUPT and (task in finished or namespace in namespaces):
                 found.update(interrupt_ids(value))

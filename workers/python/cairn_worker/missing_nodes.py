@@ -13,6 +13,8 @@ from .state_schema import without_validation
 SENDS = "__pregel_tasks"
 TRIGGER = "branch:to:"
 COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
+# A task that has written only these has not finished.
+NOT_OUTPUT = ("__interrupt__", "__resume__", "__error__", "__error_source_node__")
 
 
 class MissingNodeError(Exception):
@@ -50,6 +52,11 @@ def gotos(saved: CheckpointTuple) -> dict[str, list[Any]]:
     return found
 
 
+def finished_tasks(saved: CheckpointTuple) -> set[str]:
+    """A task's `result` cannot tell, because older libraries give one to a task that has only taken an answer."""
+    return {task for task, channel, _ in saved.pending_writes or () if channel not in NOT_OUTPUT}
+
+
 async def _require(graph: Any, config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> None:
     saved = await saver.aget_tuple(config)
     if saved is None:
@@ -70,7 +77,7 @@ async def _require(graph: Any, config: RunnableConfig, saver: BaseCheckpointSave
     state = await graph.aget_state({"configurable": {**at, "__pregel_checkpointer": saver}})
     for task in state.tasks:
         inner = subgraphs.get(task.name)
-        if isinstance(inner, Pregel) and isinstance(task.state, dict) and task.result is None:
+        if isinstance(inner, Pregel) and isinstance(task.state, dict) and task.id not in finished_tasks(saved):
             address = dict(task.state["configurable"])
             if inner.checkpointer is True:
                 # A subgraph that keeps its state between calls has no task ids in its namespace.

@@ -26,7 +26,7 @@ def without_used_answers(command: Json, recovery: Json, saver: RunSaver) -> Json
 
 async def pause_is_committed(graph: Graph, root: RunnableConfig, run: Json, saver: RunSaver) -> bool:
     head = await graph.aget_state(root, subgraphs=True)
-    waiting = [task for task in head.tasks if task.name in head.next and task.result is None]
+    waiting = [task for task in head.tasks if task.id not in saver.finished_tasks]
     if waiting and all(task.id in run["recovery"]["paused_tasks"] for task in waiting):
         return True
     return await _stopped_after_a_node(graph, head, run["interrupt_after"], saver)
@@ -43,9 +43,9 @@ async def _stopped_after_a_node(graph: Any, head: StateSnapshot, requested: Any,
     subgraphs = dict(graph.get_subgraphs())
     for task in head.tasks:
         inner = subgraphs.get(task.name)
-        if not isinstance(inner, Pregel) or not isinstance(task.state, StateSnapshot) or task.result is not None:
+        if not isinstance(inner, Pregel) or not isinstance(task.state, StateSnapshot):
             continue
-        if await _stopped_after_a_node(inner, task.state, None, saver):
+        if task.id not in saver.finished_tasks and await _stopped_after_a_node(inner, task.state, None, saver):
             return True
     return False
 

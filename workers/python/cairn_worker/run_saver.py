@@ -1,5 +1,7 @@
 """What a run's checkpointer knows beyond storage: its earlier attempts, its tasks' places and its last step."""
 
+import contextvars
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -7,15 +9,19 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.config import get_config
-from langgraph.types import Interrupt
+from langgraph.func import entrypoint
+from langgraph.types import Command, Interrupt, interrupt
+from langsmith import tracing_context
 
 from .encoding import encode
 from .link import Call, Json, Message
-from .missing_nodes import gotos
+from .missing_nodes import finished_tasks, gotos
 from .saver import Saver
 
+ERROR = "__error__"
 INTERRUPT = "__interrupt__"
 RESUME = "__resume__"
 RESUMING = "__pregel_resuming"
@@ -35,6 +41,8 @@ class RunSaver(Saver):
         self._thread_id: str = run["config"]["configurable"]["thread_id"]
         # The checkpoints that earlier attempts of this run committed.
         self.recovered = frozenset(run.get("recovery", {}).get("checkpoints", ()))
+        # The tasks whose output was among what has been read.
+        self.finished_tasks: set[str] = set()
         self._places: dict[str, tuple[Any, Any]] = {}
         self._last: dict[str, CheckpointTuple] = {}
         self._with_writes: set[str] = set()
@@ -65,7 +73,8 @@ class RunSaver(Saver):
 
         Such a task keeps the answer that it failed on. The library would use that one, and ignore the new one.
         """
-        self._reopened = tasks
+        if tasks and _ids_count_answers():
+            self._reopened = tasks
 
     def hide_abandoned(self, asked: set[str]) -> None:
         """After a goto, hides all root interrupts but these. The library would count a lost node's as pending."""
@@ -82,7 +91,9 @@ class RunSaver(Saver):
         metadata = config.get("metadata", {})
         if "langgraph_checkpoint_ns" in metadata:
             self._places[metadata["langgraph_checkpoint_ns"]] = _place(metadata)
-        return super()._tuples(config, reply)
+        for saved in super()._tuples(config, reply):
+            self.finished_tasks |= finished_tasks(saved)
+            yield saved
 
     def _got(self, config: RunnableConfig, reply: Message) -> CheckpointTuple | None:
         saved = super()._got(config, reply)
@@ -128,6 +139,9 @@ class RunSaver(Saver):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> Future[Message]:
         self._with_writes.add(config["configurable"]["checkpoint_id"])
+        if {ERROR, RESUME} <= {channel for channel, _ in writes} and not _ids_count_answers():
+            # Nothing could later tell the answer that the task failed on from its earlier ones, which are stored.
+            writes = [write for write in writes if write[0] != RESUME]
         return super()._put_writes(config, writes, task_id, task_path)
 
 
@@ -141,6 +155,25 @@ def _before_question(answers: list[Any], namespace: str, asked: set[str]) -> lis
         if Interrupt.from_ns(None, f"{namespace}|{count}" if count else namespace).id in asked:
             return answers[:count]
     return answers
+
+
+@functools.cache
+def _ids_count_answers() -> bool:
+    """Older libraries give all of a task's questions one id. This asks two questions to find out."""
+
+    def ask_twice(_: Any) -> None:
+        interrupt(1)
+        interrupt(2)
+
+    def probe() -> bool:
+        graph = entrypoint(checkpointer=InMemorySaver())(ask_twice)
+        config: RunnableConfig = {"configurable": {"thread_id": "probe"}}
+        with tracing_context(enabled=False):
+            first, second = (graph.invoke(given, config)[INTERRUPT] for given in (True, Command(resume=True)))
+        return interrupt_ids(first) != interrupt_ids(second)
+
+    # In the caller's context it would be a subgraph of the run.
+    return contextvars.Context().run(probe)
 
 
 def _place(metadata: Json) -> tuple[Any, Any]:
