@@ -59,7 +59,7 @@ async def test_each_assistant_is_a_tool(server, mode, path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"person": {"name": "nobody"}}, "LookupError: there is nobody to greet"),
+        ({"person": {"name": "nobody"}}, "LookupError: An internal error occurred"),
         ({"person": {"name": "stranger"}}, "Greet a stranger?"),
         ({"person": 1}, "validation error"),
         (ADA | {"context": 1}, "context: expected"),

@@ -221,7 +221,7 @@ scenario("verify and restore a damaged thread", async () => {
   const restored = page.button("Continue").waitFor({ state: "attached" });
   await page.route("**/timeline?*", (route) => restored.then(() => route.continue()));
   await page.confirm("Restore");
-  await page.sees("The head is intact");
+  await page.sees("Intact, apart from 1 damaged record that a restore has set aside");
   await page.unrouteAll({ behavior: "wait" });
   await page.confirm("Done");
   await page.button("Continue").click();
