@@ -154,8 +154,13 @@ def test_a_bare_answer_to_several_questions_is_refused(thread):
 @pytest.mark.parametrize("durability", ["async", "exit"])
 @pytest.mark.parametrize("named", [True, False], ids=["named", "bare"])
 def test_each_update_on_one_paused_step_is_kept(thread, durability, named):
-    thread.wait("approval", input={}, durability=durability)
-    for question, note in (("ask?0", "one"), ("ask?1", "two")):
-        resume = {questions(thread)[question]: "yes"} if named else "yes"
-        thread.wait("approval", command={"resume": resume, "update": {"log": [note]}}, durability=durability)
-    assert thread.log() == ["one", "two", "ask:yes:yes", "pay"]
+    thread.wait("survey", input={}, durability=durability)
+    notes = []
+    for number, note in enumerate(["one", "two", None, "three", "four"]):
+        resume = {questions(thread)[f"ask?{number}"]: "yes"} if named else "yes"
+        thread.wait("survey", command={"resume": resume, "update": note and {"log": [note]}}, durability=durability)
+        notes += [note] if note else []
+        if number < 4:
+            thread.wait("survey", durability=durability)
+            assert thread.log() == notes
+    assert thread.log() == [*notes, "ask" + ":yes" * 5]

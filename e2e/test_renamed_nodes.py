@@ -111,3 +111,34 @@ def test_a_goto_on_a_new_thread_keeps_its_question(thread):
     thread.wait("parallel", command={"goto": "left"})
     assert thread.status() == "interrupted"
     assert answer(thread, "parallel", {"left?0": "c"})["log"] == ["left:c"]
+
+
+@pytest.mark.parametrize("resume", [None, "yes"])
+@pytest.mark.parametrize("goto", ["inner", "aside"])
+def test_a_goto_never_skips_a_subgraphs_lost_question(server, thread, goto, resume):
+    thread.wait("deployed_inside", input={})
+    before = everything(thread)
+    flag(thread, "v2").touch()
+    result = thread.wait("deployed_inside", command={"goto": goto, "resume": resume})
+    if server.language == "js" and resume is None:
+        # The JavaScript library starts the subgraph again.
+        assert ([*questions(thread)], thread.log()) == (["ask?0"], [])
+    else:
+        assert result["__error__"]["error"] == "MissingNodeError"
+        assert "goto" not in result["__error__"]["message"]
+        flag(thread, "v2").unlink()
+        assert everything(thread) == before
+        flag(thread, "v2").touch()
+        thread.wait("deployed_inside", input={})
+    assert answer(thread, "deployed_inside", {"ask?0": "ok"})["log"] == ["ask:ok", "pay"]
+
+
+@pytest.mark.parametrize("resume", [None, "yes"])
+def test_a_subgraph_that_a_goto_led_to_can_lose_its_node(thread, resume):
+    thread.wait("deployed_inside", input={})
+    answer(thread, "deployed_inside", {"ask?0": "yes"})
+    thread.wait("deployed_inside", command={"goto": "inner"})
+    flag(thread, "v2").touch()
+    request = {"command": {"resume": resume}} if resume else {}
+    assert thread.wait("deployed_inside", **request)["__error__"]["error"] == "MissingNodeError"
+    assert (thread.status(), thread.log()) == ("interrupted", ["ask:yes", "pay"])

@@ -88,6 +88,7 @@ tools = {"approval": approval.compile(), "once": line(ask=asking("ask")).compile
 hidden = line(inner=lambda state: tools["approval"].invoke(state))
 nested_counter = line(inner=counter.compile())
 remembering = line(inner=counter.compile(checkpointer=True))
+survey = line(ask=asking("ask", 5))
 confirming = line(outer=confirm)
 parallel = line(left=asking("left")).add_node("right", asking("right")).add_edge(START, "right")
 
@@ -105,6 +106,11 @@ def hurried(config: RunnableConfig) -> Any:
     graph = line(work=work).compile()
     graph.step_timeout = 1 if flag("slow", config) else None
     return graph
+
+
+def deployed_inside(config: RunnableConfig) -> Any:
+    inner = line(**{"draft": lambda _: {}, "ask_v2" if flag("v2", config) else "ask": asking("ask")})
+    return line(inner=inner.compile(), pay=pay).add_node("aside", lambda _: {})
 
 
 def deployed(config: RunnableConfig) -> Any:

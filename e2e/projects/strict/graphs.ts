@@ -87,6 +87,7 @@ const tools = { approval: approval.compile(), once: line({ ask: asking("ask") })
 export const hidden = line({ inner: (state) => tools.approval.invoke(state) });
 export const nested_counter = line({ inner: counter.compile() });
 export const remembering = line({ inner: counter.compile({ checkpointer: true }) });
+export const survey = line({ ask: asking("ask", 5) });
 export const confirming = line({ outer: confirm });
 export const parallel = line({ left: asking("left") })
   .addNode("right", asking("right"))
@@ -101,6 +102,13 @@ export function hurried(config) {
   const graph = line({ work }).compile();
   if (flag("slow", config)) graph.stepTimeout = 1000;
   return graph;
+}
+
+export function deployed_inside(config) {
+  const inner = line({ draft: () => ({}), [flag("v2", config) ? "ask_v2" : "ask"]: asking("ask") });
+  return line({ inner: inner.compile(), pay })
+    .addNode("aside", () => ({}))
+    .addConditionalEdges("pay", () => [], ["aside"]);
 }
 
 export function deployed(config) {

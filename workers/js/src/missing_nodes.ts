@@ -14,9 +14,17 @@ class MissingNodeError extends Error {
   override name = "MissingNodeError";
 }
 
-/** Checks the root checkpoint that a run with this config goes on from, and the subgraphs that wait there. */
-export function requireNodes(graph: Graph, config: { configurable: Json }, saver: Saver): Promise<void> {
-  return requireAt(graph, startOf(config), saver);
+/**
+ * Checks the root checkpoint that a run with this config goes on from, and the subgraphs that wait there.
+ * `viewed` is the graph's view. A run that redirects with a goto abandons the root's lost nodes, but not a subgraph's.
+ */
+export function requireNodes(
+  graph: Graph,
+  viewed: Graph,
+  config: { configurable: Json },
+  redirects = false,
+): Promise<void> {
+  return requireAt(graph, viewed, startOf(config), viewed.checkpointer as Saver, redirects);
 }
 
 /** The root checkpoint that a run with this config goes on from. */
@@ -43,31 +51,38 @@ export function gotosOf({ pendingWrites = [] }: CheckpointTuple): Record<string,
   return found;
 }
 
-async function requireAt(graph: Graph, config: RunnableConfig, saver: Saver): Promise<void> {
+async function requireAt(
+  graph: Graph,
+  viewed: Graph,
+  config: RunnableConfig,
+  saver: Saver,
+  redirects = false,
+): Promise<void> {
   const saved = await saver.getTuple(config);
   if (saved === undefined) return;
   const at = addressOf(saved.config);
   const [missing] = lostNodes(graph, saved);
-  if (missing !== undefined) {
+  if (missing !== undefined && !redirects) {
     const where = at.namespace ? `the subgraph '${at.namespace}'` : "the graph";
+    const goto = at.namespace ? "" : " or a command with goto";
     throw new MissingNodeError(
       `checkpoint ${at.id} waits at node '${missing}', which ${where} no longer has:` +
-        " bring the node back, send new input or a command with goto, or restore an earlier checkpoint",
+        ` bring the node back, send new input${goto}, or restore an earlier checkpoint`,
     );
   }
-  if (Object.keys(gotosOf(saved)).length > 0) return;
   const waiting = waitingIn(saved.checkpoint.channel_values);
   const subgraphs = new Map<string, Graph>();
   for await (const [name, inner] of graph.getSubgraphsAsync())
     if (waiting.includes(name) && !subgraphs.has(name)) subgraphs.set(name, inner as Graph);
   if (subgraphs.size === 0) return;
-  const state = await graph.getState({ configurable: { ...saved.config.configurable, __pregel_checkpointer: saver } });
+  const state = await viewed.getState({ configurable: { ...saved.config.configurable, __pregel_checkpointer: saver } });
   for (const task of state.tasks) {
     const inner = subgraphs.get(task.name);
     if (!inner?.nodes || task.state === undefined || saver.finishedTasks.has(task.id)) continue;
     const { namespace } = addressOf(task.state as RunnableConfig);
     // A subgraph that keeps its state between calls has no task ids in its namespace.
     await requireAt(
+      inner,
       inner,
       configOf({
         ...at,

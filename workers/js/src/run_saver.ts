@@ -21,6 +21,7 @@ import type { Run } from "./running.ts";
 import { addressOf, COMMAND_TASK, configOf, Saver } from "./saver.ts";
 
 const INTERRUPT = "__interrupt__";
+const RESUME = "__resume__";
 const RESUMING = "__pregel_resuming";
 /**
  * Resuming marks every channel as seen, which passes the breakpoints. A retry is no approval,
@@ -38,6 +39,8 @@ export class RunSaver extends Saver {
   readonly #run: Run;
   readonly #places = new Map<string, unknown[]>();
   readonly #withWrites = new Set<string>();
+  /** How many writes of earlier commands each root checkpoint held when it was first read. */
+  readonly #commandWrites = new Map<string, number>();
   #last?: CheckpointTuple;
   #settled?: CheckpointTuple;
   #hidesCommands = false;
@@ -81,6 +84,10 @@ export class RunSaver extends Saver {
     if (this.#settled && this.#isRoot(config) && !configurable.checkpoint_id) return this.#settled;
     this.#notePlace(config);
     let saved = await super.getTuple(config);
+    if (saved && this.#isRoot(config) && !this.#commandWrites.has(saved.checkpoint.id)) {
+      const stored = saved.pendingWrites?.filter(([task]) => task === COMMAND_TASK);
+      this.#commandWrites.set(saved.checkpoint.id, stored?.length ?? 0);
+    }
     if (saved && this.prepare) saved = this.prepare(saved);
     if (saved && this.#hidesCommands) {
       this.#hidesCommands = false;
@@ -128,17 +135,26 @@ export class RunSaver extends Saver {
 
   override putWrites(config: RunnableConfig, writes: PendingWrite[], task: string, path?: string): Promise<void> {
     this.#withWrites.add(config.configurable?.checkpoint_id as string);
-    // A command that is given again is stored already. Without its answer its writes have other numbers, and would be kept twice.
-    if (task === COMMAND_TASK && this.#run.recovery?.stored_command && this.#isRoot(config)) return Promise.resolve();
-    const repeated = task === COMMAND_TASK && this.#isRoot(config) ? [...this.repeatedUpdates] : [];
+    if (task !== COMMAND_TASK || !this.#isRoot(config)) return super.putWrites(config, writes, task, path);
+    // A command that is given again is stored already.
+    if (this.#run.recovery?.stored_command) return Promise.resolve();
+    const stored = this.#commandWrites.get(addressOf(config).id) ?? 0;
+    if (stored === 0) return super.putWrites(config, writes, task, path);
+    // A bare answer has a number of its own. It goes last, so that no number reaches the count of stored writes.
+    const answers = writes.filter(([channel]) => channel === RESUME);
+    const added = [...this.#newChanges(writes.filter(([channel]) => channel !== RESUME)), ...answers];
+    return added.length > 0 ? super.putWrites(config, added, task, path, stored) : Promise.resolve();
+  }
+
+  /** The updates and gotos that no earlier command has stored. */
+  #newChanges(writes: PendingWrite[]): PendingWrite[] {
+    const { goto, update } = this.#run.command ?? {};
+    // With exit durability, the library may write again what it has read.
+    if ([goto ?? []].flat().length + Object.keys(update ?? {}).length === 0) return [];
+    const repeated = [...this.repeatedUpdates];
     const isRepeated = ([channel, value]: PendingWrite): boolean =>
       repeated[0]?.[0] === channel && Object.is(repeated[0][1], value) && repeated.shift() !== undefined;
-    return super.putWrites(
-      config,
-      writes.filter((write) => !isRepeated(write)),
-      task,
-      path,
-    );
+    return writes.filter((write) => !isRepeated(write));
   }
 
   #isRoot({ configurable }: RunnableConfig): boolean {

@@ -118,8 +118,10 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
   }
   // The library puts a command in place of those that its checkpoint has stored, so giving it again applies it once.
   const fields = args.recovery?.stored_command ?? args.command;
-  const resumes = fields === null ? args.input == null : [fields.goto ?? []].flat().length === 0;
-  if (resumes) await requireNodes(graph, args.config, saver);
+  const redirects = [fields?.goto ?? []].flat().length > 0;
+  // After a goto without an answer, the library starts subgraphs again.
+  const resumes = fields === null ? args.input == null : !redirects || fields.resume != null;
+  if (resumes) await requireNodes(graph, view(graph), args.config, redirects);
   if (fields === null) return args.input ?? null;
   const resume = fields.resume == null ? null : await checkedAnswer(graph, args, fields.resume, saver);
   const command = toCommand({ ...fields, resume });

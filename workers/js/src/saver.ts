@@ -209,7 +209,14 @@ export class Saver extends BaseCheckpointSaver {
     return configOf({ ...at, id: checkpoint.id });
   }
 
-  async putWrites(config: RunnableConfig, writes: PendingWrite[], task: string, ownPath = ""): Promise<void> {
+  /** The writes are numbered from `first`. Of a task's writes with one number, only the earliest counts. */
+  async putWrites(
+    config: RunnableConfig,
+    writes: PendingWrite[],
+    task: string,
+    ownPath = "",
+    first = 0,
+  ): Promise<void> {
     const at = addressOf(config);
     if (!at.id) throw new ValueError("a task's writes need a config with a checkpoint_id");
     // A timeline names nodes by their tasks' paths, and the library gives a Send's only a number.
@@ -222,7 +229,7 @@ export class Saver extends BaseCheckpointSaver {
         task,
         path,
         channel,
-        index: WRITES_IDX_MAP[channel] ?? index,
+        index: WRITES_IDX_MAP[channel] ?? first + index,
         value: stored[index],
       })),
     }));

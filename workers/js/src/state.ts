@@ -11,6 +11,7 @@ import { requireNodes } from "./missing_nodes.ts";
 import type { Graph, Project, Use } from "./project.ts";
 import { Saver } from "./saver.ts";
 import { encodeState } from "./state_encoding.ts";
+import { view } from "./views.ts";
 
 type Task = StateSnapshot["tasks"][number];
 type Target = string | { node: string; input?: unknown; arg?: unknown; args?: unknown };
@@ -34,7 +35,7 @@ export function read(project: Project, call: Call, args: At & { subgraphs: boole
   return project.withGraph(call, args, "threads.read", async (graph) => {
     const config = configAt(args);
     const { subgraphs } = args;
-    if (args.require_nodes) await requireNodes(graph, { configurable: args.checkpoint }, graph.checkpointer as Saver);
+    if (args.require_nodes) await requireNodes(graph, view(graph), { configurable: args.checkpoint });
     return {
       blobs: args.checkpoint.checkpoint_id
         ? render(await graph.getState(config, { subgraphs }))

@@ -8,8 +8,6 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
 from langgraph.types import Send
 
-from .state_schema import without_validation
-
 SENDS = "__pregel_tasks"
 TRIGGER = "branch:to:"
 COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
@@ -21,9 +19,13 @@ class MissingNodeError(Exception):
     """The server knows this by its name, and leaves a paused thread as it was."""
 
 
-async def require_nodes(graph: Any, config: RunnableConfig) -> None:
-    """Checks the root checkpoint that a run with this config goes on from, and the subgraphs that wait there."""
-    await _require(without_validation(graph), start_of(config), graph.checkpointer)
+async def require_nodes(graph: Any, viewed: Any, config: RunnableConfig, *, redirects: bool = False) -> None:
+    """Checks the root checkpoint that a run with this config goes on from, and the subgraphs that wait there.
+
+    `viewed` is the graph's view. A run that redirects with a goto abandons the root's lost nodes. But the library
+    still resumes each waiting subgraph, which would finish without its lost node and let the graph go on.
+    """
+    await _require(graph, viewed, start_of(config), viewed.checkpointer, redirects=redirects)
 
 
 def start_of(config: RunnableConfig) -> RunnableConfig:
@@ -57,24 +59,25 @@ def finished_tasks(saved: CheckpointTuple) -> set[str]:
     return {task for task, channel, _ in saved.pending_writes or () if channel not in NOT_OUTPUT}
 
 
-async def _require(graph: Any, config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> None:
+async def _require(
+    graph: Any, viewed: Any, config: RunnableConfig, saver: BaseCheckpointSaver[Any], *, redirects: bool = False
+) -> None:
     saved = await saver.aget_tuple(config)
     if saved is None:
         return
     at = saved.config["configurable"]
-    if missing := lost_nodes(graph, saved):
+    if not redirects and (missing := lost_nodes(graph, saved)):
         where = f"the subgraph {at['checkpoint_ns']!r}" if at.get("checkpoint_ns") else "the graph"
+        goto = "" if at.get("checkpoint_ns") else " or a command with goto"
         raise MissingNodeError(
             f"checkpoint {at['checkpoint_id']} waits at node {missing[0]!r}, which {where} no longer has:"
-            " bring the node back, send new input or a command with goto, or restore an earlier checkpoint"
+            f" bring the node back, send new input{goto}, or restore an earlier checkpoint"
         )
-    if gotos(saved):
-        return
     waiting = set(_waiting(saved.checkpoint["channel_values"]))
-    subgraphs = {name: inner for name in waiting & graph.nodes.keys() for inner in graph.nodes[name].subgraphs[:1]}
+    subgraphs = {name: inner for name in waiting & graph.nodes.keys() for inner in viewed.nodes[name].subgraphs[:1]}
     if not subgraphs:
         return
-    state = await graph.aget_state({"configurable": {**at, "__pregel_checkpointer": saver}})
+    state = await viewed.aget_state({"configurable": {**at, "__pregel_checkpointer": saver}})
     for task in state.tasks:
         inner = subgraphs.get(task.name)
         if isinstance(inner, Pregel) and isinstance(task.state, dict) and task.id not in finished_tasks(saved):
@@ -83,7 +86,7 @@ async def _require(graph: Any, config: RunnableConfig, saver: BaseCheckpointSave
                 # A subgraph that keeps its state between calls has no task ids in its namespace.
                 parts = address["checkpoint_ns"].split("|")
                 address["checkpoint_ns"] = "|".join(part.partition(":")[0] for part in parts)
-            await _require(inner, {"configurable": address}, saver)
+            await _require(inner, inner, {"configurable": address}, saver)
 
 
 def _waiting(channels: dict[str, Any]) -> Iterator[str]:

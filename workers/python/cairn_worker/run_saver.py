@@ -169,8 +169,9 @@ def _ids_count_answers() -> bool:
         graph = entrypoint(checkpointer=InMemorySaver())(ask_twice)
         config: RunnableConfig = {"configurable": {"thread_id": "probe"}}
         with tracing_context(enabled=False):
-            first, second = (graph.invoke(given, config)[INTERRUPT] for given in (True, Command(resume=True)))
-        return interrupt_ids(first) != interrupt_ids(second)
+            first = graph.invoke(True, config)
+            second = graph.invoke(Command(resume=True), config)
+        return interrupt_ids(first[INTERRUPT]) != interrupt_ids(second[INTERRUPT])
 
     # In the caller's context it would be a subgraph of the run.
     return contextvars.Context().run(probe)

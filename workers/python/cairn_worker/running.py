@@ -106,8 +106,8 @@ async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | An
             if node not in graph.nodes and node != "__end__" and ":" not in node:
                 raise ValueError(f"{option}: the graph has no node {node!r}")
     fields = args["command"]
-    if not fields.get("goto") if fields else args["input"] is None:
-        await require_nodes(graph, args["config"])
+    if fields or args["input"] is None:
+        await require_nodes(graph, view(graph), args["config"], redirects=bool(fields and fields.get("goto")))
     if fields is None:
         if "resume" in args.get("recovery", {}).get("stored_command", {}):
             # The library finds a bare answer on the checkpoint by itself, but the saver must be ready for it.

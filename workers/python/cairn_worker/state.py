@@ -12,12 +12,13 @@ from .missing_nodes import require_nodes
 from .project import Graph, Project, context_for
 from .saver import Saver
 from .state_schema import update_state
+from .views import view
 
 
 async def read(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.read") as graph:
         if args.get("require_nodes"):
-            await require_nodes(graph, config_at(args))
+            await require_nodes(graph, view(graph), config_at(args))
         return Message(None, render(await snapshot_at(graph, config_at(args), subgraphs=args["subgraphs"]), graph))
 
 
