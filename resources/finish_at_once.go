@@ -25,7 +25,7 @@ func (q *Queue) flushAndTry(ctx context.Context, job Job, ending Ending) (f fini
 	switch {
 	case ending.Writer == nil:
 		return f, nil
-	case ending.Also != nil || ending.Status == RunRollback || ending.Harmless:
+	case ending.Also != nil || ending.Status == RunRollback || ending.Refused:
 		return f, ending.Writer.Flush(ctx)
 	}
 	err = checkpoints.FlushWith(ctx, ending.Writer, func(last checkpoints.Batch) bool {

@@ -30,6 +30,8 @@ type Ending struct {
 	Traceback json.RawMessage
 	// Harmless says that the run failed before it touched the thread, which keeps its status.
 	Harmless bool
+	// Refused says that the run's config is not the one to read the thread with from now on.
+	Refused bool
 	// Unsettled says that the thread's checkpoints could not be put in order, even if a rollback was asked for.
 	Unsettled bool
 	// Rendering is the thread's state now, or nil if the graph could not say.
@@ -123,7 +125,7 @@ func (q *Queue) endRun(ctx context.Context, tx db.Querier, run Run, ending Endin
 	if run.Status, run.Error = ending.Status, ending.Error; ending.Rendering != nil {
 		run.CheckpointID = ending.Rendering.Summary().Checkpoint.ID
 	}
-	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, db.Secret(run.Error), run.CheckpointID, db.Secret(ending.Traceback), run.Kwargs.erased(), ending.Harmless).
+	err = tx.QueryRow(ctx, query, q.replica, run.ID, run.Status, db.Secret(run.Error), run.CheckpointID, db.Secret(ending.Traceback), run.Kwargs.erased(), ending.Refused).
 		Scan(&run.UpdatedAt, &run.CancelAction, &run.CancelReason, &shared)
 	if err == nil && run.CancelAction == CancelRollback && ending.Status != RunRollback && !ending.Unsettled {
 		err = ErrRollbackAsked

@@ -24,6 +24,8 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 	if err != nil {
 		return err
 	}
+	// A config that lacks the thread's node is kept, so that verify shows what the next run would meet.
+	ending.Refused = ending.Harmless && jsonx.AsObject(ending.Error).Text("error") != classMissingNode
 	ending.Result = resultOf(ending.Status, ending.Error, state.Output(run.Kwargs))
 	if state.Rest == nil && ending.Error != nil {
 		// The state could not be read, and must not pass for an empty one.
