@@ -1,6 +1,7 @@
 """An answer that names its interrupt reaches that question, or its run fails and changes nothing."""
 
 import json
+import uuid
 
 import pytest
 
@@ -48,6 +49,32 @@ def test_a_partly_stale_map_applies_none_of_its_answers(thread):
     error = refused(thread, "parallel", {left: "no", right: "no"})
     assert (error["interrupt_ids"], error["pending_ids"]) == ([left], [right])
     assert answer(thread, "parallel", {"right?0": "ok"})["log"] == ["left:yes", "right:ok"]
+
+
+MISCOPIED = {
+    "upper case": lambda name: {name.upper(): "no"},
+    "dashes": lambda name: {str(uuid.UUID(name)): "no"},
+    "cut short": lambda name: {name[:8]: "no"},
+    "a line break": lambda name: {name + "\n": "no"},
+    "beside another key": lambda name: {name: "no", "comment": "too much"},
+    "undefined": lambda _: {"undefined": "no"},
+    "null": lambda _: {"null": "no"},
+}
+
+
+def test_a_miscopied_id_is_not_taken_for_an_answer(thread):
+    thread.wait("approval", input={})
+    name = questions(thread)["ask?0"]
+    for mistake, resume in MISCOPIED.items():
+        error = refused(thread, "approval", resume(name))
+        assert (error["interrupt_ids"], error["pending_ids"]) == ([[*resume(name)][-1]], [name]), mistake
+
+
+def test_a_map_that_names_no_interrupt_is_an_answer(thread):
+    thread.wait("approval", input={})
+    for keys in ([str(uuid.uuid4()), "a", "", "-"], ["approved"]):
+        assert "__error__" not in thread.wait("approval", command={"resume": dict.fromkeys(keys, True)})
+    assert (thread.status(), thread.log()[-1]) == ("idle", "pay")
 
 
 def test_followers_hear_only_of_answers_that_were_taken(server, thread):

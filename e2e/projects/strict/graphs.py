@@ -52,7 +52,7 @@ def asking(name: str, questions: int = 1) -> Any:
             answers.append(interrupt(f"{name}?{number}"))
             if answers[-1] == "raise":
                 raise ValueError("no such answer")
-        return {"log": [":".join([name, *answers])]}
+        return {"log": [":".join([name, *map(str, answers)])]}
 
     return ask
 

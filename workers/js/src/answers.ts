@@ -21,6 +21,10 @@ type Task = StateSnapshot["tasks"][number];
 const NO_ANSWERS = { ["0".repeat(32)]: null };
 const INTERRUPT = "__interrupt__";
 const PAGE = 10;
+/** The keys that a JavaScript client makes of an id that it does not have. */
+const MISSING_IDS = ["undefined", "null"];
+/** A shorter key could begin an id by chance. */
+const SHORTEST_ID = 8;
 
 /** The library's error of this name, which older versions lack. */
 class UnknownInterruptError extends Error {
@@ -64,6 +68,12 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
     if (run.strict_resume && atHead && pending.length === 0)
       throw new UnknownInterruptError("No interrupt is pending", [], []);
     if (run.recovery?.answered.length) return NO_ANSWERS;
+    const keys = resume !== null && typeof resume === "object" && !run.recovery ? Object.keys(resume) : [];
+    if (keys.some((key) => standsForId(key, pending))) {
+      const wrong = keys.filter((key) => !pending.includes(key)).sort();
+      const message = `${JSON.stringify(wrong[0])} is not the id of an interrupt: copy ids exactly, and put no other key beside them. No answer was applied`;
+      throw new UnknownInterruptError(message, wrong, pending);
+    }
     // The library would give it to them all. Python's refuses it too.
     if (pending.length > 1 && !run.recovery)
       throw new ValueError(`${pending.length} interrupts are pending, so name the one that you answer by its id`);
@@ -85,6 +95,12 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
     throw new UnknownInterruptError(message, unknown, pending);
   }
   return resume;
+}
+
+/** The library would take a map with a miscopied id for a bare answer, and hand all of it to the waiting node. */
+function standsForId(key: string, pending: string[]): boolean {
+  const digits = key.toLowerCase().replace(/[-\s]/g, "");
+  return MISSING_IDS.includes(key) || (digits.length >= SHORTEST_ID && pending.some((id) => id.startsWith(digits)));
 }
 
 /** Unlike the library's option subgraphs, this reads no subgraph that asks nothing, and calls no remote one. */

@@ -1,5 +1,6 @@
 """Sees to it that a run's answer reaches the question that it was meant for, or that the run fails."""
 
+import json
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -14,6 +15,10 @@ from .run_saver import INTERRUPT, RunSaver, interrupt_ids
 from .views import view
 
 PAGE = 10
+# The keys that a JavaScript client makes of an id that it does not have.
+MISSING_IDS = ("undefined", "null")
+# A shorter key could begin an id by chance.
+SHORTEST_ID = 8
 
 
 class UnknownInterruptError(Exception):
@@ -47,6 +52,14 @@ async def checked(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
     if not run["answers_by_id"]:
         if run["strict_resume"] and at_head and not pending:
             raise UnknownInterruptError("No interrupt is pending", [], [])
+        if "recovery" not in run and isinstance(resume, dict) and any(_stands_for_id(key, pending) for key in resume):
+            wrong = sorted(resume.keys() - waiting)
+            raise UnknownInterruptError(
+                f"{json.dumps(wrong[0])} is not the id of an interrupt: copy ids exactly, and put no other key"
+                " beside them. No answer was applied",
+                wrong,
+                pending,
+            )
         return resume
     if "recovery" in run:
         # The first attempt was checked. The library would give an answer that it has used to the node's next question.
@@ -58,6 +71,12 @@ async def checked(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
             pending,
         )
     return resume
+
+
+def _stands_for_id(key: str, pending: list[str]) -> bool:
+    """The library would take a map with a miscopied id for a bare answer, and hand all of it to the waiting node."""
+    digits = "".join(key.lower().replace("-", "").split())
+    return key in MISSING_IDS or (len(digits) >= SHORTEST_ID and any(name.startswith(digits) for name in pending))
 
 
 async def _with_asking_subgraphs(graph: Any, config: Any, saver: Any) -> StateSnapshot:
