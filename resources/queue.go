@@ -203,6 +203,20 @@ func (q *Queue) Standings(ctx context.Context, claims []Claim) ([]Standing, erro
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[Standing])
 }
 
+// ConfirmClaims returns checkpoints.ErrFenced if there are claims, and all have been lost.
+func ConfirmClaims(ctx context.Context, q db.Querier, claims []Claim) error {
+	if len(claims) == 0 {
+		return nil
+	}
+	const query = `SELECT EXISTS (SELECT FROM cairn.threads JOIN unnest($1::bigint[], $2::bigint[]) c (storage_key, epoch) USING (storage_key, epoch))`
+	keys, epochs := splitClaims(claims)
+	held, err := db.One(ctx, q, pgx.RowTo[bool], query, keys, epochs)
+	if err == nil && !held {
+		return checkpoints.ErrFenced
+	}
+	return err
+}
+
 // AnyExpired reports whether Reap has something to do.
 func (q *Queue) AnyExpired(ctx context.Context) (expired bool, err error) {
 	err = q.db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM cairn.threads WHERE lease_until < now())`).Scan(&expired)

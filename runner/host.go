@@ -65,15 +65,19 @@ func (h *host) claims() []resources.Claim {
 }
 
 // confirm guards writes that no epoch fences. A replica that wakes after a takeover must not make them.
-func (r *Runner) confirm(ctx context.Context, claims []resources.Claim) error {
-	if len(claims) == 0 {
-		return nil
-	}
-	standings, err := r.options.Queue.Standings(ctx, claims)
-	if err == nil && len(standings) == 0 {
-		return checkpoints.ErrFenced
-	}
-	return err
+func (h *host) confirm() error {
+	return db.Retry(h.ctx, func() error { return resources.ConfirmClaims(h.ctx, h.runner.options.Notices.DB(), h.claims()) })
+}
+
+// changeOther changes another thread than the call's own. It confirms the call's claim once it has that thread,
+// so that whoever takes the call's own thread over can only write there afterwards.
+func (h *host) changeOther(threadID uuid.UUID, fn func(*claimedThread) (resources.Change, error)) error {
+	return h.runner.change(h.ctx, auth.Caller{}, threadID, func(claimed *claimedThread) (resources.Change, error) {
+		if err := h.confirm(); err != nil {
+			return untouched, err
+		}
+		return fn(claimed)
+	})
 }
 
 func (h *host) serve(request workers.Request) error {
@@ -182,7 +186,7 @@ func (h *host) write(request workers.Request, threadID uuid.UUID, call *saverCal
 
 // writeElsewhere serves graph code that uses its checkpointer with another thread_id, claiming that thread for each write.
 func (h *host) writeElsewhere(op string, threadID uuid.UUID, call *saverCall) error {
-	if err := db.Retry(h.ctx, func() error { return h.runner.confirm(h.ctx, h.claims()) }); err != nil {
+	if err := h.confirm(); err != nil {
 		return err
 	}
 	if op != "prune" {
@@ -191,7 +195,7 @@ func (h *host) writeElsewhere(op string, threadID uuid.UUID, call *saverCall) er
 			return err
 		}
 	}
-	err := h.runner.change(h.ctx, auth.Caller{}, threadID, func(claimed *claimedThread) (resources.Change, error) {
+	err := h.changeOther(threadID, func(claimed *claimedThread) (resources.Change, error) {
 		if err := claimed.attribute(op, call); err != nil {
 			return untouched, err
 		}

@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
+	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -31,22 +33,37 @@ func (r *Runner) serveStore(ctx context.Context, request workers.Request, claims
 		request.Fail(err)
 		return
 	}
-	writes := slices.ContainsFunc(ops, isWrite)
+	for i := range ops {
+		ops[i].Fence = fence(request, claims)
+	}
 	var results []store.Result
 	err = db.Retry(ctx, func() (err error) {
-		if writes {
-			if err := r.confirm(ctx, claims); err != nil {
-				return err
-			}
-		}
 		results, err = memory.Batch(ctx, ops)
 		return err
 	})
+	if errors.Is(err, checkpoints.ErrFenced) {
+		slog.Info("dropped a write to the store, because its thread was deleted or taken over meanwhile")
+	}
 	if err != nil {
 		request.Fail(err)
 		return
 	}
 	request.Answer(nil, [][]byte{jsonx.Encode(append([]store.Result{}, results...))})
+}
+
+// fence keeps a slow write from landing on top of what the thread's next run has stored.
+func fence(request workers.Request, claims []resources.Claim) store.Fence {
+	if len(claims) == 0 {
+		return nil
+	}
+	return func(ctx context.Context, q db.Querier) error {
+		err := resources.ConfirmClaims(ctx, q, claims)
+		if errors.Is(err, checkpoints.ErrFenced) && request.CallSucceeded() {
+			// The work did not wait for this write, so it is a background task's, which may outlive the claim.
+			return nil
+		}
+		return err
+	}
 }
 
 func isWrite(op store.Op) bool { return op.Kind == store.Put || op.Kind == store.Delete }
@@ -74,6 +91,8 @@ func Embedder(pool *workers.Pool) func(ctx context.Context, texts []string, quer
 // CustomStore is the project's own store, which store.path names.
 type CustomStore struct {
 	Workers *workers.Pool
+	// DB is where a write's fence is checked.
+	DB *db.DB
 }
 
 // LacksETags tells auth that it cannot make a write conditional.
@@ -108,6 +127,9 @@ func (c CustomStore) send(ctx context.Context, ops []store.Op) (results []store.
 		if request.Op != "begin_write" {
 			request.Fail(fmt.Errorf("%s is not available to the project's store", request.Op))
 			return nil
+		}
+		if err := store.FenceOf(ops).Check(ctx, c.DB); err != nil {
+			return err
 		}
 		writing = true
 		request.Answer(nil, nil)

@@ -22,7 +22,7 @@ func idOf(name string) uuid.UUID {
 
 // serveWholeThreads lets the graph catch a refusal, which has changed nothing of its own thread.
 func (h *host) serveWholeThreads(request workers.Request, call *saverCall) error {
-	err := h.runner.confirm(h.ctx, h.claims())
+	err := h.confirm()
 	if err == nil && request.Op == "copy_thread" {
 		err = h.copyThread(idOf(call.Thread), idOf(call.Target))
 	} else if err == nil {
@@ -66,7 +66,7 @@ func (h *host) deleteForRuns(names []string) error {
 		if place.Thread == h.threadID && h.writer != nil {
 			err = h.writer.DeleteRuns(h.ctx, place.Marks, h.stateRef)
 		} else {
-			err = h.runner.change(h.ctx, auth.Caller{}, place.Thread, func(claimed *claimedThread) (resources.Change, error) {
+			err = h.changeOther(place.Thread, func(claimed *claimedThread) (resources.Change, error) {
 				if err := claimed.writer.DeleteRuns(claimed.ctx, place.Marks, claimed.stateRef); err != nil {
 					return resources.Change{}, err
 				}

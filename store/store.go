@@ -48,6 +48,8 @@ type Op struct {
 	// IfNoneMatch can only be "*", for no item.
 	IfMatch     []string `json:"if_match,omitzero"`
 	IfNoneMatch string   `json:"if_none_match,omitzero"`
+	// Fence, if set, is asked at the last moment before the batch's writes hold. An error refuses them all.
+	Fence Fence `json:"-"`
 
 	// Get and search. Nil means the configured behaviour.
 	RefreshTTL *bool `json:"refresh_ttl,omitzero"`

@@ -49,8 +49,8 @@ func (p *Postgres) prepareWrites(ctx context.Context, ops []Op, results []Result
 	return changes, p.embedChanges(ctx, changes)
 }
 
-func (p *Postgres) write(ctx context.Context, changes []change) error {
-	if len(changes) == 1 && changes[0].gathers() {
+func (p *Postgres) write(ctx context.Context, changes []change, fence Fence) error {
+	if fence == nil && len(changes) == 1 && changes[0].gathers() {
 		_, err := p.puts.Do(ctx, changes[0])
 		return err
 	}
@@ -64,10 +64,11 @@ func (p *Postgres) write(ctx context.Context, changes []change) error {
 				return err
 			}
 		}
-		return nil
+		// The items are locked by now, so whoever succeeds the writer after this check also writes them after it.
+		return fence.Check(ctx, q)
 	}
 	// On the pool a statement may be repeated, which a conditional delete would not pass.
-	if len(changes) > 1 || len(changes) == 1 && changes[0].Kind == Delete && changes[0].conditional() {
+	if fence != nil || len(changes) > 1 || len(changes) == 1 && changes[0].Kind == Delete && changes[0].conditional() {
 		return p.db.Tx(ctx, apply)
 	}
 	return apply(p.db)

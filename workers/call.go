@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/cairn-server/cairn/internal/errortext"
@@ -64,6 +65,8 @@ type Request struct {
 
 	id     int64
 	outbox *mailbox
+	// succeeded belongs to the request's call, and is nil if there is none.
+	succeeded *atomic.Bool
 }
 
 func (p *process) request(f frame) Request {
@@ -72,6 +75,9 @@ func (p *process) request(f frame) Request {
 
 // Awaited reports whether the worker waits for an answer.
 func (r Request) Awaited() bool { return r.id != 0 }
+
+// CallSucceeded reports whether the call during which the request came has since ended without an error.
+func (r Request) CallSucceeded() bool { return r.succeeded != nil && r.succeeded.Load() }
 
 // Answer replies, from any goroutine, if the worker waits.
 func (r Request) Answer(args any, blobs [][]byte) {
@@ -152,9 +158,10 @@ func (p *Pool) Do(ctx context.Context, call Call) (Reply, error) {
 // conversation is a call in progress on one worker.
 type conversation struct {
 	Call
-	worker  *worker
-	inbox   *mailbox
-	started bool
+	worker    *worker
+	inbox     *mailbox
+	started   bool
+	succeeded atomic.Bool
 }
 
 func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.RawMessage) (Reply, error) {
@@ -259,6 +266,7 @@ func (c *conversation) serve() (last *frame, err error) {
 			c.worker.request(f).Fail(fmt.Errorf("%s is not available during %s", f.Op, c.Op))
 		default:
 			request := c.worker.request(f)
+			request.succeeded = &c.succeeded
 			if err := panics.Catch("serve a worker", func() error { return c.Serve(request) }); err != nil {
 				request.Fail(err)
 				return nil, err
@@ -271,6 +279,7 @@ func (c *conversation) serve() (last *frame, err error) {
 func (c *conversation) result(last frame) (Reply, error) {
 	switch {
 	case last.Error == nil:
+		c.succeeded.Store(true)
 		return Reply{Args: last.Args, Blobs: last.blobs, Code: c.worker.loaded.Fingerprint}, nil
 	case c.stopping():
 		return Reply{}, ErrStopped

@@ -18,7 +18,7 @@ func (s *services) openStore(ctx context.Context, project *config.Project, datab
 		if settings.Index != nil || settings.TTL.Default > 0 {
 			slog.Warn("store.index and store.ttl do not apply to the store that store.path names; configure them in its code")
 		}
-		return runner.CustomStore{Workers: s.workers}, nil
+		return runner.CustomStore{Workers: s.workers, DB: database}, nil
 	}
 	memory, err := store.NewPostgres(ctx, database, store.Options{
 		TTL:   store.TTLOptions{Default: settings.TTL.Default, NoRefreshOnRead: !settings.TTL.RefreshOnRead, SweepInterval: settings.TTL.SweepInterval},
