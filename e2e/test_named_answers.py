@@ -55,6 +55,7 @@ MISCOPIED = {
     "upper case": lambda name: {name.upper(): "no"},
     "dashes": lambda name: {str(uuid.UUID(name)): "no"},
     "cut short": lambda name: {name[:8]: "no"},
+    "without its start": lambda name: {name[1:]: "no"},
     "a line break": lambda name: {name + "\n": "no"},
     "beside another key": lambda name: {name: "no", "comment": "too much"},
     "undefined": lambda _: {"undefined": "no"},
@@ -68,6 +69,14 @@ def test_a_miscopied_id_is_not_taken_for_an_answer(thread):
     for mistake, resume in MISCOPIED.items():
         error = refused(thread, "approval", resume(name))
         assert (error["interrupt_ids"], error["pending_ids"]) == ([[*resume(name)][-1]], [name]), mistake
+
+
+def test_a_miscopied_id_that_is_stale_does_not_answer_the_next_question(thread):
+    thread.wait("approval", input={})
+    old = questions(thread)["ask?0"]
+    answer(thread, "approval", {"ask?0": "yes"})
+    for mistake in ("upper case", "a line break", "beside another key"):
+        refused(thread, "approval", MISCOPIED[mistake](old))
 
 
 def test_a_map_that_names_no_interrupt_is_an_answer(thread):

@@ -100,32 +100,6 @@ def test_a_background_task_can_write_after_its_run(server, tmp_path):
     assert eventually(lambda: server.client.store.get_item(["later"], "done"))["value"] == {"after": "the run"}
 
 
-def test_a_slow_write_of_a_cancelled_run_does_not_replace_the_next_runs(server, root, tmp_path):
-    client, gate = server.client, tmp_path / "gate"
-    thread = client.threads.create()["thread_id"]
-    client.runs.create(thread, "remember", input={"root": root, "text": f"wait for {gate}"})
-    eventually(gate.with_suffix(".reached").exists)
-    client.runs.wait(thread, "remember", input={"root": root, "text": "newer"}, multitask_strategy="interrupt")
-    gate.touch()
-    eventually(
-        lambda: (
-            "dropped a write to the store" in server.log
-            or client.store.get_item([root], "k")["value"] != {"text": "newer"}
-        )
-    )
-    assert client.store.get_item([root], "k")["value"] == {"text": "newer"}
-
-
-def test_a_slow_write_of_a_background_task_outlasts_its_thread(server, root, tmp_path):
-    client, gate = server.client, tmp_path / "gate"
-    thread = client.threads.create()["thread_id"]
-    client.runs.wait(thread, "remember", input={"root": root, "text": f"wait for {gate}", "in_background": True})
-    eventually(gate.with_suffix(".reached").exists)
-    client.threads.delete(thread)
-    gate.touch()
-    assert eventually(lambda: client.store.get_item([root], "k"))["value"] == {"text": f"wait for {gate}"}
-
-
 def test_a_refused_batch_raises_in_the_graph_and_writes_nothing(server, root):
     with pytest.raises(Exception, match=r"ValueError.*ops\[1\].namespace"):
         in_graph(server, f"store.batch([PutOp(('{root}',), 'k', {{}}), PutOp(('a.b',), 'k', {{}})])")

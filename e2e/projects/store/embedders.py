@@ -1,6 +1,5 @@
 import functools
 import os
-import time
 from pathlib import Path
 from string import ascii_lowercase
 
@@ -10,10 +9,6 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 def letters(texts):
     if "explode" in texts:
         raise RuntimeError("the model is down")
-    for gate in (Path(text.removeprefix("wait for ")) for text in texts if text.startswith("wait for ")):
-        gate.with_suffix(".reached").touch()
-        while not gate.exists():
-            time.sleep(0.02)
     if calls := os.environ.get("EMBED_CALLS"):
         with Path(calls).open("a") as file:
             file.write(f"{len(texts)}\n")

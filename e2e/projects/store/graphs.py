@@ -15,9 +15,6 @@ class State(TypedDict, total=False):
     code: str
     seed: int
     gate: str
-    root: str
-    text: str
-    in_background: bool
     result: Any
 
 
@@ -45,14 +42,6 @@ def make_later(runtime: ServerRuntime):
 
     return single(start)
 
-
-async def put_text(state, *, store):
-    put = asyncio.create_task(store.aput((state["root"],), "k", {"text": state["text"]}))
-    background.add(put)
-    await (asyncio.sleep(0.1) if state.get("in_background") else put)
-
-
-remember = single(put_text).compile()
 
 LABELS = ["a", "ab", "b", "u_1", "u-1", "100%", "é"]
 

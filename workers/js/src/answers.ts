@@ -21,9 +21,10 @@ type Task = StateSnapshot["tasks"][number];
 const NO_ANSWERS = { ["0".repeat(32)]: null };
 const INTERRUPT = "__interrupt__";
 const PAGE = 10;
+const ANY_ID = /^[0-9a-f]{32}$/;
 /** The keys that a JavaScript client makes of an id that it does not have. */
 const MISSING_IDS = ["undefined", "null"];
-/** A shorter key could begin an id by chance. */
+/** A shorter key could be part of an id by chance. */
 const SHORTEST_ID = 8;
 
 /** The library's error of this name, which older versions lack. */
@@ -71,7 +72,7 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
     const keys = resume !== null && typeof resume === "object" && !run.recovery ? Object.keys(resume) : [];
     if (keys.some((key) => standsForId(key, pending))) {
       const wrong = keys.filter((key) => !pending.includes(key)).sort();
-      const message = `${JSON.stringify(wrong[0])} is not the id of an interrupt: copy ids exactly, and put no other key beside them. No answer was applied`;
+      const message = `no interrupt with the id ${JSON.stringify(wrong[0])} is pending: copy ids exactly, and put no other key beside them. No answer was applied`;
       throw new UnknownInterruptError(message, wrong, pending);
     }
     // The library would give it to them all. Python's refuses it too.
@@ -99,8 +100,11 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
 
 /** The library would take a map with a miscopied id for a bare answer, and hand all of it to the waiting node. */
 function standsForId(key: string, pending: string[]): boolean {
-  const digits = key.toLowerCase().replace(/[-\s]/g, "");
-  return MISSING_IDS.includes(key) || (digits.length >= SHORTEST_ID && pending.some((id) => id.startsWith(digits)));
+  const text = key.trim().toLowerCase();
+  if (MISSING_IDS.includes(text) || ANY_ID.test(text)) return true;
+  // A UUID has as many digits as an id, so dashes are overlooked only for an id that is pending.
+  const digits = text.replaceAll("-", "");
+  return digits.length >= SHORTEST_ID && pending.some((id) => id.includes(digits));
 }
 
 /** Unlike the library's option subgraphs, this reads no subgraph that asks nothing, and calls no remote one. */

@@ -1,6 +1,7 @@
 """Sees to it that a run's answer reaches the question that it was meant for, or that the run fails."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -15,9 +16,10 @@ from .run_saver import INTERRUPT, RunSaver, interrupt_ids
 from .views import view
 
 PAGE = 10
+ANY_ID = re.compile("[0-9a-f]{32}")
 # The keys that a JavaScript client makes of an id that it does not have.
 MISSING_IDS = ("undefined", "null")
-# A shorter key could begin an id by chance.
+# A shorter key could be part of an id by chance.
 SHORTEST_ID = 8
 
 
@@ -55,8 +57,8 @@ async def checked(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
         if "recovery" not in run and isinstance(resume, dict) and any(_stands_for_id(key, pending) for key in resume):
             wrong = sorted(resume.keys() - waiting)
             raise UnknownInterruptError(
-                f"{json.dumps(wrong[0])} is not the id of an interrupt: copy ids exactly, and put no other key"
-                " beside them. No answer was applied",
+                f"no interrupt with the id {json.dumps(wrong[0])} is pending: copy ids exactly, and put no other"
+                " key beside them. No answer was applied",
                 wrong,
                 pending,
             )
@@ -75,8 +77,12 @@ async def checked(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
 
 def _stands_for_id(key: str, pending: list[str]) -> bool:
     """The library would take a map with a miscopied id for a bare answer, and hand all of it to the waiting node."""
-    digits = "".join(key.lower().replace("-", "").split())
-    return key in MISSING_IDS or (len(digits) >= SHORTEST_ID and any(name.startswith(digits) for name in pending))
+    text = key.strip().lower()
+    if text in MISSING_IDS or ANY_ID.fullmatch(text):
+        return True
+    # A UUID has as many digits as an id, so dashes are overlooked only for an id that is pending.
+    digits = text.replace("-", "")
+    return len(digits) >= SHORTEST_ID and any(digits in name for name in pending)
 
 
 async def _with_asking_subgraphs(graph: Any, config: Any, saver: Any) -> StateSnapshot:
