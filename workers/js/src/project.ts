@@ -105,11 +105,10 @@ export class Project {
       const lent = Object.assign(copyOf(graph), { checkpointer: saver, store });
       return work(access === "threads.read" && !use.require_nodes ? view(lent) : lent);
     };
-    const made = typeof source === "function" ? await callFactory(source, use, access, store) : source;
-    const result = await (isGenerator(made) ? whileYielded(made, lend) : lend(made));
-    // Not after a failure or a cancel: what those leave running must not write on.
-    served.outliveCall();
-    return result;
+    return served.servingCall(async () => {
+      const made = typeof source === "function" ? await callFactory(source, use, access, store) : source;
+      return isGenerator(made) ? whileYielded(made, lend) : lend(made);
+    });
   }
 
   #warnOfOwn(graphId: string, part: string, own: unknown): void {

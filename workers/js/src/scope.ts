@@ -3,12 +3,16 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
 
+import type { Call } from "./link.ts";
+
 export interface Scope {
   logIds?: Record<string, string>;
   /** The line that is being written to a standard stream. Absent once the call has ended. */
   unfinished?: string;
   /** Names the user to the server. */
   actingFor?: string;
+  /** The call under which any store asks the server. Absent once its graph has ended. */
+  lentCall?: Call;
   /** The nodes that have started and not returned. */
   working: Set<Promise<unknown>>;
 }

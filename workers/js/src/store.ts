@@ -4,7 +4,7 @@ import { BaseStore, type Item, type Operation, type OperationResults } from "@la
 
 import { encode } from "./encoding.ts";
 import { type Call, type Json, jsonAt } from "./link.ts";
-import { scope } from "./scope.ts";
+import { type Scope, scope } from "./scope.ts";
 
 export interface WireItem extends Pick<Item, "namespace" | "key" | "value"> {
   created_at: string;
@@ -27,14 +27,26 @@ export class Store extends BaseStore {
     this.#call = call;
   }
 
-  /** Keeps the store usable for background tasks, and for graphs that a factory has cached. */
-  outliveCall(): void {
-    this.#call = this.#call.detached();
+  /** The work asks under this store's call, also through a store that a factory has kept. */
+  async servingCall<T>(work: () => Promise<T>): Promise<T> {
+    const within = scope.getStore() as Scope;
+    within.lentCall = this.#call;
+    try {
+      const result = await work();
+      // For background tasks. Not after a failure or a cancel: what those leave running must not write on.
+      this.#call = this.#call.detached();
+      return result;
+    } finally {
+      delete within.lentCall;
+    }
   }
 
   async batch<Op extends Operation[]>(ops: Op): Promise<OperationResults<Op>> {
     const requests = ops.map(requestOf);
-    const reply = await this.#call.ask("store", scope.getStore()?.actingFor ?? this.#madeFor, [encode(requests)]);
+    // A factory may have kept this store from another run, and another user's.
+    const within = scope.getStore();
+    const call = within?.lentCall ?? this.#call;
+    const reply = await call.ask("store", within?.actingFor ?? this.#madeFor, [encode(requests)]);
     return (jsonAt(reply, 0) as WireResult[]).map((result, number) =>
       resultOf(requests[number]?.op, result),
     ) as OperationResults<Op>;

@@ -125,6 +125,7 @@ class Project:
         served = Store(call, self._store_settings["ttl"])
         store = served if use.get("served_store") else self.custom_store or served
         async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(served.serving_call())
             made = self._sources[graph_id]
             if not isinstance(made, Pregel):
                 made = await _enter(_call_factory(made, use, access, store), stack)
@@ -144,8 +145,6 @@ class Project:
                 graph.name = graph_id  # for traces, callback events and the titles of schemas
             # require_nodes asks whether a run could go on, so it gets the graph as a run does.
             yield view(graph) if access == "threads.read" and not use.get("require_nodes") else graph
-        # Not after a failure or a cancel: what those leave running must not write on.
-        served.outlive_call()
 
 
 def context_for(schema: Any, context: Json) -> Any:

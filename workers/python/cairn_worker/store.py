@@ -1,7 +1,9 @@
 """The store that graphs are given. The server's package `store` defines the JSON of its operations."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import contextlib
+import contextvars
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, cast
 
@@ -22,6 +24,9 @@ from .acting import acting_for
 from .encoding import encode
 from .link import Call, Json, Message, parse_json
 
+# The call that the current task works for. It is emptied when that ends, for the tasks that have inherited it too.
+_lent_call: contextvars.ContextVar[Sequence[Call]] = contextvars.ContextVar("lent_call", default=())
+
 
 class Store(BaseStore):
     supports_ttl = True
@@ -34,8 +39,16 @@ class Store(BaseStore):
     def __deepcopy__(self, memo: object) -> "Store":
         return self
 
-    def outlive_call(self) -> None:
-        """Keeps the store usable for background tasks, and for graphs that a factory has cached."""
+    @contextlib.contextmanager
+    def serving_call(self) -> Iterator[None]:
+        """Meanwhile the current task asks under this store's call, also through a store that a factory has kept."""
+        lent = [self._call]
+        _lent_call.set(lent)
+        try:
+            yield
+        finally:
+            lent.clear()
+        # For background tasks. Not after a failure or a cancel: what those leave running must not write on.
         self._call = self._call.detached()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -47,8 +60,9 @@ class Store(BaseStore):
         return _results(ops, await asyncio.wrap_future(self._ask(ops)))
 
     def _ask(self, ops: Sequence[Op]) -> Future[Message]:
-        # A factory may have kept this store from another user's run.
-        return self._call.ask("store", acting_for.get() or self._made_for, [encode([_request(op) for op in ops])])
+        # A factory may have kept this store from another run, and another user's.
+        call = next(iter(_lent_call.get()), self._call)
+        return call.ask("store", acting_for.get() or self._made_for, [encode([_request(op) for op in ops])])
 
 
 def _request(op: Op) -> Json:
