@@ -13,6 +13,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from auth_support import bearer, guarded_server, http_as, ok
+from harness import eventually
 from route_cases import ANYTHING, CASES, COMMANDS, HERS, ITEM, REFUSED, SECRET, YEARLY
 
 STRANGERS = [
@@ -34,6 +35,7 @@ ALICES_ROWS = """
     UNION ALL SELECT i::text FROM store_items i WHERE namespace[1] IN ('alice', '~alice')
     ORDER BY 1
 """
+UNERASED_RUNS = "SELECT run_id FROM runs WHERE NOT credentials_erased AND status NOT IN ('pending', 'running')"
 
 
 @pytest.fixture(scope="module", params=["builtin", "custom"])
@@ -42,7 +44,13 @@ def server(request):
         server.home = "~alice" if request.param == "builtin" else "alice"
         server.alice, server.bob, server.root = (http_as(server, bearer(name)) for name in ("alice", "bob", "root"))
         with psycopg.connect(server.database, autocommit=True, options=f"-c search_path={server.schema}") as database:
-            server.alices_rows = lambda: database.execute(ALICES_ROWS).fetchall()
+
+            def alices_rows():
+                # The server itself rewrites a cancelled run's row a moment later.
+                eventually(lambda: not database.execute(UNERASED_RUNS).fetchall(), "ended runs to lose credentials")
+                return database.execute(ALICES_ROWS).fetchall()
+
+            server.alices_rows = alices_rows
             yield server
 
 
