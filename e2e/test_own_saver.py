@@ -187,7 +187,7 @@ def converse(server, case, failing_after=None):
 
 
 CASES = list(itertools.product(CONVERSATIONS, ("root", "nested"), ("async", "exit")))
-SAMPLE = [("resume and update", "root", "async"), ("two questions in a node", "nested", "async")]
+SAMPLE = [("two updates in one step", "root", "async"), ("two questions in a node", "nested", "async")]
 
 
 @pytest.mark.parametrize(

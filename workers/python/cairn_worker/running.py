@@ -106,6 +106,8 @@ async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | An
             if node not in graph.nodes and node != "__end__" and ":" not in node:
                 raise ValueError(f"{option}: the graph has no node {node!r}")
     fields = args["command"]
+    if "recovery" in args:
+        fields = await recovery.unstored_answer(args, saver) or fields
     if fields or args["input"] is None:
         await require_nodes(graph, view(graph), args["config"], redirects=bool(fields and fields.get("goto")))
     if fields is None:
