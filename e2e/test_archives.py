@@ -55,6 +55,7 @@ def timeless(seen):
 
 
 @pytest.mark.parametrize("then", ["", "ask", "fail"])
+@pytest.mark.long
 def test_a_thread_moves_to_the_other_backend_and_back(source, target, then):
     thread = diary(source, "one", "nul \0", "three", then=then, metadata={"plan": "free\0"}, ttl=60)
     seen = timeless(everything_of(source, thread))

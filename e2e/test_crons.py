@@ -268,6 +268,7 @@ WITNESS = """
 """
 
 
+@pytest.mark.long
 def test_each_tick_fires_once_across_replicas_and_crashes(serve):
     first = serve("crons")
     second, third = (serve("crons", beside=first) for _ in range(2))

@@ -25,6 +25,7 @@ def findings(topic):
     return random.Random(topic).randbytes(1000).hex()
 
 
+@pytest.mark.long
 def test_it_survives_a_kill_inside_its_subagent(server):
     thread = new_thread(server.client)
     server.hold.touch()

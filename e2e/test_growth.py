@@ -59,6 +59,7 @@ def test_two_hundred_turns_of_chat_take_at_most_5_mb(serve):
         pytest.param("delta_chat", 2, marks=pytest.mark.long_twin),
     ],
 )
+@pytest.mark.long
 def test_later_turns_cost_no_more_than_earlier_ones(serve, graph, per_turn):
     # A schema of its own: space that another test's rows had freed would hide part of the first half.
     server = serve("growth")

@@ -182,6 +182,7 @@ def test_a_restore_sets_old_damage_aside_and_keeps_every_intact_checkpoint(eithe
 
 @pytest.mark.parametrize("bit", [33, 60], ids=["into the restore's claim", "beyond all claims"])
 @pytest.mark.parametrize("target", ["writes", "ledger"])
+@pytest.mark.long
 def test_a_record_whose_sequence_has_jumped_ahead_does_not_outlast_a_restore(either, target, bit):
     server, thread = either, paid_thread(either, 1, 2, 3, 4)
     victim, _ = victims(server, thread, target)

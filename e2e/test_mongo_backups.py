@@ -32,6 +32,7 @@ def documents(server):
     return list(server.mongo.cairn_records.find())
 
 
+@pytest.mark.long
 def test_threads_go_on_from_the_newer_checkpoints(server):
     one_behind, far_behind, updated, deleted = (paid_thread(server, 1) for _ in range(4))
     paused = paid_thread(server)

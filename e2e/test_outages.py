@@ -98,6 +98,7 @@ def test_a_replica_whose_connections_go_quiet_runs_on(postgres, tmp_path):
         assert front.client.runs.wait(new_thread(front), "steps", input=job.input)["log"] == job.log
 
 
+@pytest.mark.long
 def test_losing_valkey_loses_events_and_says_so_but_fails_no_run(postgres, tmp_path):
     with contextlib.ExitStack() as stack:
         valkey = stack.enter_context(Valkey())

@@ -200,6 +200,7 @@ def test_a_stateless_run_whose_client_left_leaves_no_trace(server, tmp_path, on_
     assert tables_with(server, signs) == set()
 
 
+@pytest.mark.long
 def test_the_default_follows_the_config(serve, tmp_path):
     server = serve(project_with(tmp_path))
     older = thread_after(server, "a", graph="echo")
