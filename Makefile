@@ -76,7 +76,7 @@ lint-python:
 	@scripts/install python
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
-	$(VENV)/mypy --strict workers/python/cairn_worker
+	$(VENV)/mypy --strict engines/langgraph/python/cairn_worker
 	@# One by one, because examples may share module names.
 	for example in examples/*/; do \
 		[ -z "$$(find "$$example" -name node_modules -prune -o -name "*.py" -print)" ] || $(VENV)/mypy --strict "$$example" || exit; \
@@ -87,7 +87,7 @@ lint-js:
 	npm --prefix e2e/js run lint
 	npm --prefix web run lint
 	npm --prefix examples/chat run lint
-	npm --prefix workers/js run lint
+	npm --prefix engines/langgraph/js run lint
 
 lint-docker:
 	scripts/lint-docker

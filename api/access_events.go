@@ -138,7 +138,7 @@ func (s *Server) nameThreadOfRun(r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	run, _, err := s.options.Runs.Get(r.Context(), auth.Caller{}, uuid.Nil, id)
+	run, _, err := s.options.Runs.Get(r.Context(), auth.System, uuid.Nil, id)
 	if fault.Is(err, fault.NotFound) {
 		return nil // it may be a stateless run that has ended
 	}

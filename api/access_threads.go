@@ -98,9 +98,9 @@ func (s *Server) setHandlersTTL(r *http.Request, thread resources.Thread) error 
 	if ttl == nil {
 		return nil
 	}
-	_, err := s.options.Threads.Update(ctx, auth.Caller{}, thread.ID, resources.ThreadPatch{TTL: ttl})
+	_, err := s.options.Threads.Update(ctx, auth.System, thread.ID, resources.ThreadPatch{TTL: ttl})
 	if err != nil {
-		return errors.Join(err, s.options.Runner.DeleteThread(ctx, auth.Caller{}, thread.ID))
+		return errors.Join(err, s.options.Runner.DeleteThread(ctx, auth.System, thread.ID))
 	}
 	return nil
 }

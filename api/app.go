@@ -8,8 +8,8 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // appRoute stands for every custom route in metrics and traces.

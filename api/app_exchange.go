@@ -13,9 +13,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // errApp keeps the app's mistake, and whatever it quotes, from the client.

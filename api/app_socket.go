@@ -13,8 +13,8 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // longestCloseReason is what a WebSocket's close frame has room for.

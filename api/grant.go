@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -169,7 +169,7 @@ func (g *grant) checkThread(ctx context.Context) error {
 	if g.thread == uuid.Nil || readable == nil && g.key == 0 {
 		return nil
 	}
-	thread, err := g.server.options.Threads.Get(ctx, auth.Caller{}, g.thread)
+	thread, err := g.server.options.Threads.Get(ctx, auth.System, g.thread)
 	switch {
 	case fault.Is(err, fault.NotFound) && g.key == 0:
 		return nil

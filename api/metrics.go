@@ -4,8 +4,8 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/metrics"
-	"github.com/cairn-server/cairn/workers"
 )
 
 var (

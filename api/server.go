@@ -8,16 +8,16 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
-	"github.com/cairn-server/cairn/archive"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/crons"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // Options is what the routes work with.

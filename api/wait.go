@@ -4,7 +4,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/runner"
 )
 

@@ -54,6 +54,9 @@ type policy interface {
 	confine(all store.Store) store.Store
 }
 
+// System is the server itself, or anyone at all if there is no auth. It sees everything.
+var System = Caller{}
+
 // ErrExpired refuses a caller who has outlasted their Expiry.
 var ErrExpired = unauthorized("the token has expired")
 

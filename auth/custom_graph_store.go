@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/store"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // sampleLabel stands in for a namespace, to learn what a handler puts before one.

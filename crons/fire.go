@@ -98,7 +98,7 @@ func (c *Crons) fire(ctx context.Context, due dueCron) error {
 	err := c.db.Tx(ctx, func(tx db.Querier) (err error) {
 		taken = false
 		if due.ThreadID != nil {
-			if err := lockThread(ctx, tx, auth.Caller{}, *due.ThreadID, "FOR NO KEY UPDATE SKIP LOCKED"); err != nil {
+			if err := lockThread(ctx, tx, auth.System, *due.ThreadID, "FOR NO KEY UPDATE SKIP LOCKED"); err != nil {
 				return err
 			}
 		}

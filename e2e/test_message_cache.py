@@ -30,7 +30,7 @@ def library_copy():
     return module
 
 
-with mock.patch.object(sys, "path", [str(Path(__file__).parents[1] / "workers" / "python"), *sys.path]):
+with mock.patch.object(sys, "path", [str(Path(__file__).parents[1] / "engines" / "langgraph" / "python"), *sys.path]):
     from cairn_worker import encoding, history, memo, message_cache, serializer, state
 
 # The worker alters the module that it is given, and other tests run in this process.

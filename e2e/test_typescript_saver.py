@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import ROOT, clean_environment, eventually
 
-WORKER = ROOT / "workers" / "js"
+WORKER = ROOT / "engines" / "langgraph" / "js"
 VITEST = ["node_modules/.bin/vitest", "run"]
 
 

@@ -276,5 +276,5 @@ child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,
 child.start(), child.terminate(), child.join()
 print(child.exitcode)
 """
-    source = Path(__file__).parents[1] / "workers/python"
+    source = Path(__file__).parents[1] / "engines/langgraph/python"
     assert int(subprocess.check_output([sys.executable, "-B", "-c", script], cwd=source)) == -signal.SIGTERM

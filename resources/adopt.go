@@ -83,7 +83,7 @@ var errInUse = fault.New(fault.Conflict, "it was made or changed in Cairn meanwh
 
 // vacate deletes an untouched arrival, if there is one. It returns the thread's crons, which it has let go of.
 func vacate(ctx context.Context, tx db.Querier, id uuid.UUID) ([]uuid.UUID, error) {
-	if _, err := getThread(ctx, tx, auth.Caller{}, id, " FOR UPDATE"); fault.Is(err, fault.NotFound) {
+	if _, err := getThread(ctx, tx, auth.System, id, " FOR UPDATE"); fault.Is(err, fault.NotFound) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func vacate(ctx context.Context, tx db.Querier, id uuid.UUID) ([]uuid.UUID, erro
 	}
 	crons, err := db.All(ctx, tx, pgx.RowTo[uuid.UUID], `UPDATE cairn.crons SET thread_id = NULL WHERE thread_id = $1 RETURNING cron_id`, id)
 	if err == nil {
-		_, err = deleteThreads(ctx, tx, listing.VisibleTo(auth.Caller{}.Threads).And("thread_id = ?", id), false)
+		_, err = deleteThreads(ctx, tx, listing.VisibleTo(auth.System.Threads).And("thread_id = ?", id), false)
 	}
 	return crons, err
 }

@@ -38,7 +38,7 @@ func newScene(t *testing.T, database *db.DB) *scene {
 	s := &scene{T: t, db: database, saver: checkpoints.New(postgres.New(database)), queue: resources.NewQueue(database, notices, time.Hour)}
 	s.threads, s.runs = resources.NewThreads(database, notices, s.saver), resources.NewRuns(assistants, s.queue, "async")
 	s.ok(assistants.SetGraphs(t.Context(), []resources.Graph{{ID: "agent"}}))
-	thread, _, err := s.threads.Create(t.Context(), auth.Caller{}, resources.NewThread{}, 0)
+	thread, _, err := s.threads.Create(t.Context(), auth.System, resources.NewThread{}, 0)
 	s.ok(err)
 	s.thread = thread.ID
 	return s
@@ -70,7 +70,7 @@ func (s *scene) request() resources.NewRun {
 
 func (s *scene) create(request resources.NewRun) resources.Created {
 	s.Helper()
-	created, err := s.runs.Create(s.Context(), auth.Caller{}, request)
+	created, err := s.runs.Create(s.Context(), auth.System, request)
 	s.ok(err)
 	return created[0]
 }
@@ -121,7 +121,7 @@ func (s *scene) racing(work func() error, change func(db.Querier) error) error {
 }
 
 func (s *scene) creating(tx db.Querier) error {
-	_, err := s.runs.CreateIn(s.Context(), tx, auth.Caller{}, s.request())
+	_, err := s.runs.CreateIn(s.Context(), tx, auth.System, s.request())
 	return err
 }
 
@@ -178,7 +178,7 @@ func TestANewRunSeesWhatItWaitedFor(t *testing.T) {
 	request := s.request()
 	request.MultitaskStrategy = "reject"
 	create := func() error {
-		_, err := s.runs.Create(t.Context(), auth.Caller{}, request)
+		_, err := s.runs.Create(t.Context(), auth.System, request)
 		return err
 	}
 	if err := s.racing(create, s.creating); !fault.Is(err, fault.Conflict) {
@@ -198,7 +198,7 @@ func TestABrokenConnectionNeitherLosesNorRepeats(t *testing.T) {
 	marked := jsonx.Object{"note": jsonx.Encode(marker)}
 	for name, test := range map[string]func(*scene, *testdb.Cut){
 		"a thread": func(s *scene, _ *testdb.Cut) {
-			thread, made, err := s.threads.Create(s.Context(), auth.Caller{}, resources.NewThread{Metadata: marked}, 0)
+			thread, made, err := s.threads.Create(s.Context(), auth.System, resources.NewThread{Metadata: marked}, 0)
 			s.ok(err)
 			s.expect(fmt.Sprint(made), `SELECT array_agg(thread_id) = '{`+thread.ID.String()+`}' FROM cairn.threads WHERE metadata_index ? 'note'`)
 		},
@@ -214,7 +214,7 @@ func TestABrokenConnectionNeitherLosesNorRepeats(t *testing.T) {
 		},
 		"its end, with the next run under way": func(s *scene, cut *testdb.Cut) {
 			finish := s.nearItsEnd()
-			cut.Meanwhile.Store(new(func() { _, _ = s.runs.Create(s.Context(), auth.Caller{}, s.request()) }))
+			cut.Meanwhile.Store(new(func() { _, _ = s.runs.Create(s.Context(), auth.System, s.request()) }))
 			s.ok(finish())
 			s.expect(map[bool]string{true: "{success,running}", false: "{success,pending}"}[cut.Delivered], runStatuses)
 			s.expect("2", recordCount)

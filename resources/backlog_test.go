@@ -25,7 +25,7 @@ func TestStatsAndMetricsAgreeOnTheQueuesAge(t *testing.T) {
 			s.ok(s.executing(`UPDATE cairn.runs SET ` + times)(s.db))
 			backlog, err := s.runs.Backlog(t.Context())
 			s.ok(err)
-			stats, err := s.runs.Stats(t.Context(), auth.Caller{}, resources.StatsQuery{PeriodSeconds: 60, Periods: 1})
+			stats, err := s.runs.Stats(t.Context(), auth.System, resources.StatsQuery{PeriodSeconds: 60, Periods: 1})
 			s.ok(err)
 			for view, seconds := range map[string]float64{"metrics": backlog.OldestSeconds, "stats": *stats.Queue.LongestWaitSeconds} {
 				if math.Round(seconds/hour) != 1 {

@@ -62,7 +62,7 @@ func (o original) upTo() int64 {
 // Copy makes a thread with the metadata, status, TTL and checkpoints of another, which it neither claims nor holds up.
 func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, request CopyRequest, lease time.Duration) (made Copy, err error) {
 	if request.Target != uuid.Nil {
-		if _, err := t.Get(ctx, auth.Caller{}, request.Target); !fault.Is(err, fault.NotFound) {
+		if _, err := t.Get(ctx, auth.System, request.Target); !fault.Is(err, fault.NotFound) {
 			return Copy{}, cmp.Or(err, fault.New(fault.Conflict, "thread %s already exists", request.Target))
 		}
 	}

@@ -16,7 +16,7 @@ func TestRenewWaitsForAThreadThatARequestHasLocked(t *testing.T) {
 	t.Parallel()
 	ctx, database := t.Context(), testdb.New(t)
 	notices := db.NewNotices(database)
-	thread, _, err := resources.NewThreads(database, notices, nil).Create(ctx, auth.Caller{}, resources.NewThread{}, time.Second)
+	thread, _, err := resources.NewThreads(database, notices, nil).Create(ctx, auth.System, resources.NewThread{}, time.Second)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -118,7 +118,7 @@ func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, 
 	created, err := r.prepare(ctx, tx, caller, request, run, assistant, thread)
 	if err == nil && created.cancelled {
 		// Rolling back the earlier runs may have changed the thread's graph.
-		thread, err = getThread(ctx, tx, auth.Caller{}, thread.ID, "")
+		thread, err = getThread(ctx, tx, auth.System, thread.ID, "")
 	}
 	if err == nil && !created.Repeated {
 		err = r.insert(ctx, tx, &created, assistant, thread, request, "")

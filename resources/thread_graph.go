@@ -44,7 +44,7 @@ func setThreadMetadata(ctx context.Context, tx db.Querier, id uuid.UUID, metadat
 // AssignGraph gives a thread the graph and the assistant of a run that is about to start on it.
 func (q *Queue) AssignGraph(ctx context.Context, job Job) error {
 	return q.withClaim(ctx, job.Claim, false, func(ctx context.Context, tx db.Querier) error {
-		thread, err := getThread(ctx, tx, auth.Caller{}, job.ThreadID, "")
+		thread, err := getThread(ctx, tx, auth.System, job.ThreadID, "")
 		if err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ func (q *Queue) RestoreGraph(ctx context.Context, claim Claim, run uuid.UUID, re
 		if err := restoreGraph(ctx, tx, run, restore); err != nil {
 			return err
 		}
-		thread, err = getThread(ctx, tx, auth.Caller{}, claim.ThreadID, "")
+		thread, err = getThread(ctx, tx, auth.System, claim.ThreadID, "")
 		return err
 	}, assumeLanded)
 	return thread, err

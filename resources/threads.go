@@ -93,7 +93,7 @@ func getThread(ctx context.Context, q db.Querier, caller auth.Caller, id uuid.UU
 
 // StoredState returns the state as of the thread's last run or update.
 func (t *Threads) StoredState(ctx context.Context, thread Thread) (State, error) {
-	state, err := t.storedState(ctx, auth.Caller{}, thread)
+	state, err := t.storedState(ctx, auth.System, thread)
 	if errors.Is(err, errThreadGone) {
 		return State{}, nil
 	}
@@ -148,7 +148,7 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 	if request.ID == nil && request.Once == nil && request.TTL == nil && lease == 0 {
 		// One statement will do. A thread that has the new id is from a try whose answer was lost.
 		if thread, made, err = insertThread(ctx, t.db, id, request.Metadata, 0); err == nil && !made {
-			thread, err = getThread(ctx, t.db, auth.Caller{}, id, "")
+			thread, err = getThread(ctx, t.db, auth.System, id, "")
 		}
 		return thread, err == nil, err
 	}

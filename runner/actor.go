@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/store"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // withActor tells a worker whom the call under ctx works for.

@@ -9,10 +9,10 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // IDOf is the id for what another deployment calls by a name. It is the one that graph code reaches by that name.

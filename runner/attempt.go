@@ -11,11 +11,11 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // suspectAfter is how many workers a run may see die, among other runs, before it is run alone to find the culprit.

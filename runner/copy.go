@@ -42,5 +42,5 @@ func (r *Runner) copyThread(ctx context.Context, caller auth.Caller, id uuid.UUI
 		// The copy is whole all the same: until its state is stored, the graph is asked for it.
 		slog.Warn("could not store the state of a thread's copy", "thread_id", made.ID, "error", err)
 	}
-	return r.options.Threads.Get(ctx, auth.Caller{}, made.ID)
+	return r.options.Threads.Get(ctx, auth.System, made.ID)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -224,7 +224,7 @@ func (f *Feed) pending(ctx context.Context) ([]events.Event, error) {
 
 // afterTail makes the run's last events from the tables, once the real ones cannot be expected any more.
 func (f *Feed) afterTail(ctx context.Context) ([]events.Event, error) {
-	run, thread, result, err := f.runner.findRun(ctx, auth.Caller{}, f.Run.ThreadID, f.Run.ID)
+	run, thread, result, err := f.runner.findRun(ctx, auth.System, f.Run.ThreadID, f.Run.ID)
 	gone := fault.Is(err, fault.NotFound)
 	if err != nil && !gone {
 		return nil, err
@@ -241,7 +241,7 @@ func (f *Feed) afterTail(ctx context.Context) ([]events.Event, error) {
 	if gone {
 		run = f.Run
 		run.Status = resources.RunRollback
-		if thread, err = f.runner.options.Threads.Get(ctx, auth.Caller{}, run.ThreadID); fault.Is(err, fault.NotFound) {
+		if thread, err = f.runner.options.Threads.Get(ctx, auth.System, run.ThreadID); fault.Is(err, fault.NotFound) {
 			run.Status, run.Error = resources.RunError, describeError("RunGone", "the run's thread was deleted before its result could be read")
 		} else if err != nil {
 			return nil, err

@@ -9,9 +9,9 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // eventPatience bounds how long a run's end waits for its events to be written out.

@@ -10,12 +10,12 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // threadNamespace derives an id for a thread that graph code calls by a name that is not a UUID.
@@ -72,7 +72,7 @@ func (h *host) confirm() error {
 // changeOther changes another thread than the call's own. It confirms the call's claim once it has that thread,
 // so that whoever takes the call's own thread over can only write there afterwards.
 func (h *host) changeOther(threadID uuid.UUID, fn func(*claimedThread) (resources.Change, error)) error {
-	return h.runner.change(h.ctx, auth.Caller{}, threadID, func(claimed *claimedThread) (resources.Change, error) {
+	return h.runner.change(h.ctx, auth.System, threadID, func(claimed *claimedThread) (resources.Change, error) {
 		if err := h.confirm(); err != nil {
 			return untouched, err
 		}
@@ -124,7 +124,7 @@ func (h *host) read(request workers.Request, threadID uuid.UUID, call *saverCall
 	}
 	if threadID != h.threadID {
 		// A thread that does not exist has the key 0, under which nothing is stored.
-		thread, err := h.runner.options.Threads.Get(h.ctx, auth.Caller{}, threadID)
+		thread, err := h.runner.options.Threads.Get(h.ctx, auth.System, threadID)
 		if err != nil && !fault.Is(err, fault.NotFound) {
 			return err
 		}
@@ -191,7 +191,7 @@ func (h *host) writeElsewhere(op string, threadID uuid.UUID, call *saverCall) er
 	}
 	if op != "prune" {
 		create := resources.NewThread{ID: &threadID, IfExists: "do_nothing"}
-		if _, _, err := h.runner.options.Threads.Create(h.ctx, auth.Caller{}, create, 0); err != nil {
+		if _, _, err := h.runner.options.Threads.Create(h.ctx, auth.System, create, 0); err != nil {
 			return err
 		}
 	}

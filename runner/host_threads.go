@@ -4,7 +4,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/tidwall/gjson"
 
-	"github.com/cairn-server/cairn/workers"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 )
 
 const threadsPerPage = 200

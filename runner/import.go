@@ -4,8 +4,8 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/cairn-server/cairn/archive"
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/resources"
 )
 
@@ -36,5 +36,5 @@ func (r *Runner) ImportThread(ctx context.Context, caller auth.Caller, archives 
 	if err != nil {
 		slog.Warn("could not store the state of an imported thread", "thread_id", made.ID, "error", err)
 	}
-	return r.options.Threads.Get(ctx, auth.Caller{}, made.ID)
+	return r.options.Threads.Get(ctx, auth.System, made.ID)
 }

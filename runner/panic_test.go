@@ -13,11 +13,11 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/checkpoints/postgres"
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/testdb"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // panickingSaver stands for a bug that the first attempts of a run meet.
@@ -63,17 +63,17 @@ func startPanicking(t *testing.T, attempts int) *Runner {
 func TestARunWhoseAttemptsPanicFailsWithinItsRetries(t *testing.T) {
 	t.Parallel()
 	r := startPanicking(t, 100)
-	thread, err := r.CreateThread(t.Context(), auth.Caller{}, resources.NewThread{}, nil)
+	thread, err := r.CreateThread(t.Context(), auth.System, resources.NewThread{}, nil)
 	must(t, err)
 	// The second run shows that the slot and the thread are free again.
 	for range 2 {
 		request := resources.NewRun{ThreadID: thread.ID, RunRequest: resources.RunRequest{AssistantID: "agent", MultitaskStrategy: "enqueue"}}
-		created, err := r.CreateRuns(t.Context(), auth.Caller{}, request)
+		created, err := r.CreateRuns(t.Context(), auth.System, request)
 		must(t, err)
 		over, done := r.followers.await(created[0].Run.ID)
 		<-over.Done()
 		done()
-		run, _, err := r.options.Runs.Get(t.Context(), auth.Caller{}, uuid.Nil, created[0].Run.ID)
+		run, _, err := r.options.Runs.Get(t.Context(), auth.System, uuid.Nil, created[0].Run.ID)
 		must(t, err)
 		if run.Status != resources.RunError || run.Failures != 2 || !strings.Contains(string(run.Error), "ServerError") {
 			t.Errorf("the run is %s after %d failures, with %s; want a ServerError after 2", run.Status, run.Failures, run.Error)
@@ -84,12 +84,12 @@ func TestARunWhoseAttemptsPanicFailsWithinItsRetries(t *testing.T) {
 func TestAChangeThatPanicsReleasesItsThread(t *testing.T) {
 	t.Parallel()
 	r := startPanicking(t, 0) // work that is not a run has attempt 0
-	thread, err := r.CreateThread(t.Context(), auth.Caller{}, resources.NewThread{}, nil)
+	thread, err := r.CreateThread(t.Context(), auth.System, resources.NewThread{}, nil)
 	must(t, err)
-	if _, err := r.PutCheckpoint(t.Context(), auth.Caller{}, thread.ID, NewCheckpoint{}); err == nil {
+	if _, err := r.PutCheckpoint(t.Context(), auth.System, thread.ID, NewCheckpoint{}); err == nil {
 		t.Error("the change succeeded")
 	}
-	thread, err = r.options.Threads.Get(t.Context(), auth.Caller{}, thread.ID)
+	thread, err = r.options.Threads.Get(t.Context(), auth.System, thread.ID)
 	if must(t, err); thread.Claimed {
 		t.Error("the thread is still claimed")
 	}

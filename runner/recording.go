@@ -3,8 +3,8 @@ package runner
 import (
 	"context"
 
-	"github.com/cairn-server/cairn/events"
-	"github.com/cairn-server/cairn/protocol"
+	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/resources"
 )
 

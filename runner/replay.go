@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/resources"
 )
 

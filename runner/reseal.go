@@ -8,8 +8,8 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/encryption"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/maintenance/encryption"
 	"github.com/cairn-server/cairn/resources"
 )
 
@@ -62,7 +62,7 @@ func (r *Runner) reseal(ctx context.Context, resealer checkpoints.Resealer, thre
 	if pass.Unreadable += found.Unreadable; err != nil || found.Stale == 0 {
 		return err
 	}
-	err = r.change(ctx, auth.Caller{}, thread.ID, func(claimed *claimedThread) (resources.Change, error) {
+	err = r.change(ctx, auth.System, thread.ID, func(claimed *claimedThread) (resources.Change, error) {
 		claim := checkpoints.Claim{Thread: claimed.thread.Key, Epoch: claimed.thread.Epoch}
 		state, err := resealer.Reseal(claimed.ctx, claim, claimed.stateRef)
 		if err == nil {

@@ -89,7 +89,7 @@ func restAfter(ctx context.Context, began time.Time) {
 
 // pruneExpired reads the TTL under the claim, because a run may have restarted it since the thread was listed.
 func (r *Runner) pruneExpired(ctx context.Context, id uuid.UUID) (done bool, err error) {
-	err = r.change(ctx, auth.Caller{}, id, func(claimed *claimedThread) (resources.Change, error) {
+	err = r.change(ctx, auth.System, id, func(claimed *claimedThread) (resources.Change, error) {
 		expiry, err := r.options.Threads.Expiry(claimed.ctx, claimed.thread)
 		if err != nil || !expiry.Due || expiry.TTL.Strategy == resources.StrategyDelete {
 			return untouched, err

@@ -12,14 +12,14 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/webhooks"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/store"
-	"github.com/cairn-server/cairn/webhooks"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // handoverPatience bounds how long stopping runs may take to return to the queue. After it their leases just run out.

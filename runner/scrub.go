@@ -55,7 +55,7 @@ func (r *Runner) Scrub(ctx context.Context) {
 }
 
 func (r *Runner) scrubThread(ctx context.Context, id uuid.UUID) error {
-	found, err := r.Verify(ctx, auth.Caller{}, id, false)
+	found, err := r.Verify(ctx, auth.System, id, false)
 	switch {
 	case fault.Is(err, fault.NotFound):
 	case err != nil:

@@ -9,12 +9,12 @@ import (
 	"slices"
 
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/store"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // serveStore answers a graph's batch. It waits out an outage, since a failure here would fail the node.

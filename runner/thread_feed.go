@@ -8,7 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/resources"
@@ -102,7 +102,7 @@ func (f *ThreadFeed) look(ctx context.Context) error {
 	changed := f.nextChange()
 	thread, err := f.runner.options.Threads.Get(ctx, f.caller, f.id)
 	if fault.Is(err, fault.NotFound) && f.feed == nil {
-		if _, err = f.runner.options.Threads.Get(ctx, auth.Caller{}, f.id); fault.Is(err, fault.NotFound) {
+		if _, err = f.runner.options.Threads.Get(ctx, auth.System, f.id); fault.Is(err, fault.NotFound) {
 			f.changed = changed
 			return nil
 		} else if err == nil {

@@ -97,7 +97,7 @@ func (r *Runner) CreateThread(ctx context.Context, caller auth.Caller, request r
 		claimed.actFor(caller)
 		if _, change, refused = claimed.update(resources.Coordinates{}, supersteps, "supersteps"); refused != nil {
 			// While it is still claimed, so that no run can have started on it.
-			return change, errors.Join(refused, r.DeleteThread(r.life, auth.Caller{}, thread.ID))
+			return change, errors.Join(refused, r.DeleteThread(r.life, auth.System, thread.ID))
 		}
 		return change, nil
 	})
@@ -107,7 +107,7 @@ func (r *Runner) CreateThread(ctx context.Context, caller auth.Caller, request r
 	if err != nil {
 		return resources.Thread{}, err
 	}
-	return r.options.Threads.Get(ctx, auth.Caller{}, thread.ID)
+	return r.options.Threads.Get(ctx, auth.System, thread.ID)
 }
 
 // DeleteThread removes a thread and all that it stored. What a failure leaves is deleted in the background.
@@ -142,7 +142,7 @@ func (r *Runner) DeleteAssistant(ctx context.Context, caller auth.Caller, id str
 	// The assistant is gone, so a client that hangs up could not ask again.
 	ctx = context.WithoutCancel(ctx)
 	cancellation := resources.Cancellation{Action: resources.CancelInterrupt, Reason: "its assistant was deleted", Assistant: assistant.ID}
-	if err := r.options.Runs.CancelEverywhere(ctx, auth.Caller{}, cancellation); err != nil || !threadsToo {
+	if err := r.options.Runs.CancelEverywhere(ctx, auth.System, cancellation); err != nil || !threadsToo {
 		return err
 	}
 	defer r.deleted.raise()

@@ -24,11 +24,11 @@ var errReadBack = errors.New("what was read back is not what was written")
 // A project's own checkpointer takes only its library's encoding, so that one is only read.
 func (r *Runner) TryCheckpoints(ctx context.Context) (wrote bool, err error) {
 	request := resources.NewThread{Metadata: jsonx.Object{trialName: jsonx.Encode(true)}}
-	thread, _, err := r.options.Threads.Create(ctx, auth.Caller{}, request, r.options.Lease)
+	thread, _, err := r.options.Threads.Create(ctx, auth.System, request, r.options.Lease)
 	if err != nil {
 		return false, err
 	}
-	defer func() { err = errors.Join(err, r.DeleteThread(r.life, auth.Caller{}, thread.ID)) }()
+	defer func() { err = errors.Join(err, r.DeleteThread(r.life, auth.System, thread.ID)) }()
 	value := checkpoints.Value{Type: "json", Data: jsonx.Encode(rand.Text())}
 	wrote = r.options.Saver.Capabilities().Hashes
 	err = r.changeClaimed(thread, func(claimed *claimedThread) (resources.Change, error) {

@@ -10,10 +10,10 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // Verification is what a check of one thread found.
@@ -91,7 +91,7 @@ func (r *Runner) verifyRecords(ctx context.Context, thread resources.Thread) (ch
 		if err != nil || len(report.Damage) == 0 || looks == 3 {
 			return report, thread, err
 		}
-		now, err := r.options.Threads.Get(ctx, auth.Caller{}, thread.ID)
+		now, err := r.options.Threads.Get(ctx, auth.System, thread.ID)
 		if err != nil {
 			return report, thread, err
 		}

@@ -4,10 +4,10 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // The optional methods of the checkpointer that graphs are given.
@@ -47,7 +47,7 @@ func (h *host) copyThread(source, target uuid.UUID) error {
 		}
 		request.WithWorkInProgress = true
 	}
-	if _, err := h.runner.copyThread(h.ctx, auth.Caller{}, source, request); !fault.Is(err, fault.NotFound) {
+	if _, err := h.runner.copyThread(h.ctx, auth.System, source, request); !fault.Is(err, fault.NotFound) {
 		return err
 	}
 	return nil

@@ -16,7 +16,7 @@ from harness import BINARY, PYTHON, ROOT, free_port
 from infrastructure import Mongo, Postgres, Valkey
 
 YARDSTICK = ROOT / "bench" / "yardstick"
-WORKER_MODULES = ROOT / "workers" / "js" / "node_modules"
+WORKER_MODULES = ROOT / "engines" / "langgraph" / "js" / "node_modules"
 AEGRA = ROOT / ".tools" / "aegra"
 AEGRA_PINS = Path(__file__).parent / "aegra-requirements.txt"
 NO_ACCESS_LOG = {"LOG_LEVEL": "WARNING"}

@@ -7,8 +7,8 @@ import (
 	"log/slog"
 
 	"github.com/cairn-server/cairn/api"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // newAppPool returns nil without http.app. One process means that all requests see the same globals, and that no node can block them.

@@ -4,10 +4,10 @@ import (
 	"context"
 
 	"github.com/cairn-server/cairn/api"
-	"github.com/cairn-server/cairn/encryption"
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/maintenance/encryption"
 )
 
 // addCoreDependencies lists what readiness checks in every deployment.

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/internal/watch"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // devGrace replaces the usual wait for runs at shutdown. They carry on at the next start.

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/tracing"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // doctorPatience bounds a check that could wait for ever, such as an import that blocks.

@@ -12,11 +12,11 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/cairn-server/cairn/checkpoints/mongo"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/localpg"
 	"github.com/cairn-server/cairn/migrations"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // mendsByState are keyed by PostgreSQL's error codes.

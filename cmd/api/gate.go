@@ -14,9 +14,9 @@ import (
 
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // gate is what decides who gets in, from before the workers start.

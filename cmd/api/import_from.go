@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cairn-server/cairn/archive"
-	"github.com/cairn-server/cairn/importer"
 	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/maintenance/archive"
+	"github.com/cairn-server/cairn/maintenance/importer"
 	"github.com/cairn-server/cairn/store"
 )
 

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/cairn-server/cairn/encryption"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/localpg"
-	"github.com/cairn-server/cairn/workers"
+	"github.com/cairn-server/cairn/maintenance/encryption"
 )
 
 // offline is a project's data, opened by a command that serves no clients and takes no runs.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cairn-server/cairn/encryption"
+	"github.com/cairn-server/cairn/maintenance/encryption"
 )
 
 type reencryptCommand struct {

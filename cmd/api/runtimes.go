@@ -4,10 +4,10 @@ import (
 	"context"
 	"os"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/nodeenv"
 	"github.com/cairn-server/cairn/internal/pyenv"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // runtimeFlags name what runs the project's code. A language that it does not use needs nothing.

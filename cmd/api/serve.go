@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
-	"github.com/cairn-server/cairn/workers"
 )
 
 type addressFlags struct {

@@ -7,19 +7,19 @@ import (
 	"sync"
 
 	"github.com/cairn-server/cairn/api"
-	"github.com/cairn-server/cairn/archive"
 	"github.com/cairn-server/cairn/crons"
-	"github.com/cairn-server/cairn/encryption"
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/webhooks"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/heap"
 	"github.com/cairn-server/cairn/internal/panics"
+	"github.com/cairn-server/cairn/maintenance/archive"
+	"github.com/cairn-server/cairn/maintenance/encryption"
 	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
-	"github.com/cairn-server/cairn/webhooks"
-	"github.com/cairn-server/cairn/workers"
 )
 
 // The roles of a replica.

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
-	"github.com/cairn-server/cairn/workers"
 )
 
 func (s *services) openStore(ctx context.Context, project *config.Project, database *db.DB) (store.Store, error) {

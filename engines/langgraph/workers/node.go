@@ -4,9 +4,9 @@ import (
 	"os/exec"
 	"sync"
 
+	"github.com/cairn-server/cairn/engines/langgraph/js"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/workers/js"
 )
 
 // nodeArgs starts the loader, which asks the compiler for the rest of the worker.

@@ -15,9 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cairn-server/cairn/engines/langgraph/js"
+	"github.com/cairn-server/cairn/engines/langgraph/python"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/workers/js"
 )
 
 // process is one worker and its socket.
@@ -52,7 +53,7 @@ func startProcess(program Program, language config.Language, unattended func(Req
 		return nil, err
 	}
 	defer func() { _ = theirs.Close() }()
-	args, preamble := pythonArgs(), pythonPreamble()
+	args, preamble := python.Args(), python.Preamble()
 	if language == config.JavaScript {
 		args, preamble = nodeArgs(), nil
 	}

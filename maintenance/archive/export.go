@@ -105,7 +105,7 @@ func (a *Archives) Download(ctx context.Context, out io.Writer, thread resources
 // It holds up no run. Keys that encrypt make the archive encrypted.
 func (a *Archives) Export(ctx context.Context, out io.Writer, keys *keyring.Keyring, only []uuid.UUID) (Exported, error) {
 	for _, id := range only {
-		if _, err := a.Threads.Get(ctx, auth.Caller{}, id); err != nil {
+		if _, err := a.Threads.Get(ctx, auth.System, id); err != nil {
 			return Exported{}, err
 		}
 	}

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cairn-server/cairn/archive"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 )

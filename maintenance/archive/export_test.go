@@ -60,9 +60,9 @@ func (d *deployment) ok(err error) {
 // step adds a checkpoint to a thread, which it makes if need be, and then keeps that many, or with 0 all.
 func (d *deployment) step(id uuid.UUID, checkpoint string, keep int) {
 	ctx := d.Context()
-	_, _, err := d.Threads.Create(ctx, auth.Caller{}, resources.NewThread{ID: &id, IfExists: "do_nothing"}, 0)
+	_, _, err := d.Threads.Create(ctx, auth.System, resources.NewThread{ID: &id, IfExists: "do_nothing"}, 0)
 	d.ok(err)
-	thread, err := d.queue.ClaimThread(ctx, auth.Caller{}, id)
+	thread, err := d.queue.ClaimThread(ctx, auth.System, id)
 	d.ok(err)
 	writer, err := d.Saver.Writer(ctx, checkpoints.Claim{Thread: thread.Key, Epoch: thread.Epoch, Run: uuid.New()})
 	d.ok(err)
@@ -110,7 +110,7 @@ func TestExportBesideChanges(t *testing.T) {
 		},
 		"a deleted thread is left out": {
 			func(d *deployment) {
-				key, err := d.Threads.Delete(d.Context(), auth.Caller{}, first)
+				key, err := d.Threads.Delete(d.Context(), auth.System, first)
 				d.ok(errors.Join(err, d.Saver.Delete(d.Context(), []int64{key})))
 			}, []string{"x:x"},
 		},

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/cairn-server/cairn/events"
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 

@@ -10,11 +10,11 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/archive"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
@@ -139,7 +139,7 @@ func (i *Importer) cronOf(ctx context.Context, c cron) (archive.Cron, error) {
 			return archive.Cron{}, errNotSelected
 		}
 		adopted.ThreadID = new(runner.IDOf(*c.ThreadID))
-		if _, err := i.Threads.Get(ctx, auth.Caller{}, *adopted.ThreadID); fault.Is(err, fault.NotFound) {
+		if _, err := i.Threads.Get(ctx, auth.System, *adopted.ThreadID); fault.Is(err, fault.NotFound) {
 			return archive.Cron{}, fault.New(fault.Unsuitable, "its thread %.200q was not imported", *c.ThreadID)
 		} else if err != nil {
 			return archive.Cron{}, err
