@@ -33,9 +33,7 @@ func (r *Runner) serveStore(ctx context.Context, request workers.Request, claims
 		request.Fail(err)
 		return
 	}
-	for i := range ops {
-		ops[i].Fence = fence(request, claims)
-	}
+	ctx = store.WithFence(ctx, fence(request, claims))
 	var results []store.Result
 	err = db.Retry(ctx, func() (err error) {
 		results, err = memory.Batch(ctx, ops)
@@ -65,8 +63,6 @@ func fence(request workers.Request, claims []resources.Claim) store.Fence {
 		return err
 	}
 }
-
-func isWrite(op store.Op) bool { return op.Kind == store.Put || op.Kind == store.Delete }
 
 // askForJSON has a worker do something that may be repeated, and decodes its answer.
 func askForJSON[T any](ctx context.Context, pool *workers.Pool, op string, args map[string]any) (answer T, err error) {
@@ -122,13 +118,13 @@ func (c CustomStore) Batch(ctx context.Context, ops []store.Op) ([]store.Result,
 // and that worker may still wake up. So a worker asks before it writes, and one that was given up on is refused.
 func (c CustomStore) send(ctx context.Context, ops []store.Op) (results []store.Result, err error) {
 	writing := false
-	call := workers.Call{Op: "store", Args: map[string]any{"ops": ops, "writes": slices.ContainsFunc(ops, isWrite)}}
+	call := workers.Call{Op: "store", Args: map[string]any{"ops": ops, "writes": slices.ContainsFunc(ops, store.Op.Writes)}}
 	call.Serve = func(request workers.Request) error {
 		if request.Op != "begin_write" {
 			request.Fail(fmt.Errorf("%s is not available to the project's store", request.Op))
 			return nil
 		}
-		if err := store.FenceOf(ops).Check(ctx, c.DB); err != nil {
+		if err := store.FenceOf(ctx).Check(ctx, c.DB); err != nil {
 			return err
 		}
 		writing = true

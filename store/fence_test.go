@@ -23,17 +23,18 @@ func TestAFenceRefusesWritesThatAreAlreadyLocked(t *testing.T) {
 	}
 	view := OwnedBy(p, "ada", Sharing{})
 	for _, op := range []Op{putOp("a", "k", `{"n":2}`), deleteOp("a", "k")} {
-		op.Fence = lost
-		if _, err := view.Batch(t.Context(), []Op{op}); !errors.Is(err, errLost) {
+		if _, err := view.Batch(WithFence(t.Context(), lost), []Op{op}); !errors.Is(err, errLost) {
 			t.Errorf("%s: error = %v, want the fence's", op.Kind, err)
 		}
 	}
-	read := searchOp("~ada", `{"n":1}`, "")
-	read.Fence = lost
-	wantKeys(t, p, read, "k")
+	found, err := p.Batch(WithFence(t.Context(), lost), []Op{searchOp("~ada", `{"n":1}`, "")})
+	if err != nil || len(found[0].Items) != 1 || found[0].Items[0].Key != "k" {
+		t.Fatalf("a read behind a lost fence = %+v, %v, want the unchanged item", found, err)
+	}
 
-	put := putOp("~ada.a", "k", `{"n":3}`)
-	put.Fence = func(context.Context, db.Querier) error { return nil }
-	run(t, p, put)
+	held := WithFence(t.Context(), func(context.Context, db.Querier) error { return nil })
+	if _, err := p.Batch(held, []Op{putOp("~ada.a", "k", `{"n":3}`)}); err != nil {
+		t.Fatal(err)
+	}
 	wantKeys(t, p, searchOp("~ada", `{"n":3}`, ""), "k")
 }

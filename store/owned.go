@@ -81,7 +81,7 @@ func (o owned) Batch(ctx context.Context, ops []Op) ([]Result, error) {
 	var stored []Op
 	counts := make([]int, len(ops))
 	for i, op := range ops {
-		if op.writes() && underAny(op.Namespace, o.readOnly) {
+		if op.Writes() && underAny(op.Namespace, o.readOnly) {
 			return nil, fault.New(fault.Forbidden, "namespace: %.80q is shared for reading, and only an admin may write there", strings.Join(op.Namespace, "."))
 		}
 		parts := o.split(op)

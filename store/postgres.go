@@ -124,7 +124,7 @@ func (p *Postgres) Batch(ctx context.Context, ops []Op) ([]Result, error) {
 	if err := p.refresh(ctx, ops, results); err != nil {
 		return nil, fmt.Errorf("refresh store items: %w", err)
 	}
-	if err := p.write(ctx, writes, FenceOf(ops)); err != nil {
+	if err := p.write(ctx, writes); err != nil {
 		return nil, fmt.Errorf("write to the store: %w", err)
 	}
 	return results, nil

@@ -23,7 +23,7 @@ const (
 func (p *Postgres) read(ctx context.Context, ops []Op, queries map[string][]float32, results []Result) error {
 	reads := 0
 	for _, op := range ops {
-		if !op.writes() {
+		if !op.Writes() {
 			reads++
 		}
 	}

@@ -48,8 +48,6 @@ type Op struct {
 	// IfNoneMatch can only be "*", for no item.
 	IfMatch     []string `json:"if_match,omitzero"`
 	IfNoneMatch string   `json:"if_none_match,omitzero"`
-	// Fence, if set, is asked at the last moment before the batch's writes hold. An error refuses them all.
-	Fence Fence `json:"-"`
 
 	// Get and search. Nil means the configured behaviour.
 	RefreshTTL *bool `json:"refresh_ttl,omitzero"`
@@ -82,7 +80,8 @@ func (op Op) PageSize() int {
 	}
 }
 
-func (op Op) writes() bool { return op.Kind == Put || op.Kind == Delete }
+// Writes reports whether the operation is a put or a delete.
+func (op Op) Writes() bool { return op.Kind == Put || op.Kind == Delete }
 
 func (op Op) conditional() bool { return op.IfMatch != nil || op.IfNoneMatch != "" }
 

@@ -27,7 +27,7 @@ func Validate(ops []Op) error {
 	conditional := map[string]bool{}
 	for i, op := range ops {
 		err := op.validate()
-		if err == nil && op.writes() {
+		if err == nil && op.Writes() {
 			// Only an item's last write is made, so a condition would go unchecked.
 			earlier, repeated := conditional[op.name()]
 			if repeated && (earlier || op.conditional()) {
@@ -82,7 +82,7 @@ func (op Op) validate() error {
 }
 
 func (op Op) checkUnused() error {
-	named := op.Kind == Get || op.writes()
+	named := op.Kind == Get || op.Writes()
 	paged := op.Kind == Search || op.Kind == ListNamespaces
 	for _, field := range []struct {
 		name      string
@@ -94,8 +94,8 @@ func (op Op) checkUnused() error {
 		{"index", op.Index != nil, op.Kind == Put},
 		{"ttl", op.TTL != nil, op.Kind == Put},
 		{"no_expiry", op.NoExpiry, op.Kind == Put},
-		{"if_match", op.IfMatch != nil, op.writes()},
-		{"if_none_match", op.IfNoneMatch != "", op.writes()},
+		{"if_match", op.IfMatch != nil, op.Writes()},
+		{"if_none_match", op.IfNoneMatch != "", op.Writes()},
 		{"refresh_ttl", op.RefreshTTL != nil, op.Kind == Get || op.Kind == Search},
 		{"namespace_prefix", op.NamespacePrefix != nil, op.Kind == Search},
 		{"filter", !jsonx.IsNull(op.Filter), op.Kind == Search},

@@ -37,7 +37,7 @@ func (p *Postgres) prepareWrites(ctx context.Context, ops []Op, results []Result
 		if op.Kind == Put {
 			results[i].ETag = uuid.Must(uuid.NewV7()).String()
 		}
-		if op.writes() {
+		if op.Writes() {
 			last[op.name()] = i
 		}
 	}
@@ -49,7 +49,11 @@ func (p *Postgres) prepareWrites(ctx context.Context, ops []Op, results []Result
 	return changes, p.embedChanges(ctx, changes)
 }
 
-func (p *Postgres) write(ctx context.Context, changes []change, fence Fence) error {
+func (p *Postgres) write(ctx context.Context, changes []change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	fence := FenceOf(ctx)
 	if fence == nil && len(changes) == 1 && changes[0].gathers() {
 		_, err := p.puts.Do(ctx, changes[0])
 		return err
@@ -68,7 +72,7 @@ func (p *Postgres) write(ctx context.Context, changes []change, fence Fence) err
 		return fence.Check(ctx, q)
 	}
 	// On the pool a statement may be repeated, which a conditional delete would not pass.
-	if fence != nil || len(changes) > 1 || len(changes) == 1 && changes[0].Kind == Delete && changes[0].conditional() {
+	if fence != nil || len(changes) > 1 || changes[0].Kind == Delete && changes[0].conditional() {
 		return p.db.Tx(ctx, apply)
 	}
 	return apply(p.db)
