@@ -47,6 +47,28 @@ func (f Filter) Plain() bool {
 	return !slices.ContainsFunc(f, func(term Term) bool { return term.Default || len(term.Equals) > 0 })
 }
 
+// SQL returns the filter as a condition on a table's metadata_index column, with
+// a ? for each of args. It implements listing.Filter.
+func (f Filter) SQL() (clause string, args []any) {
+	if f == nil {
+		return "", nil
+	}
+	if f.Plain() {
+		return "metadata_index @> ANY(?::jsonb[])", []any{f.Arg()}
+	}
+	var terms []string
+	for _, term := range f {
+		if term.Default {
+			terms = append(terms, "is_default")
+			continue
+		}
+		// Merging members into an object leaves it unchanged only if it already has exactly those values.
+		terms = append(terms, "metadata_index @> ?::jsonb AND metadata_index || ?::jsonb = metadata_index")
+		args = append(args, string(jsonx.ForIndex(term.Contains.JSON())), string(jsonx.ForIndex(term.Equals.JSON())))
+	}
+	return "(" + strings.Join(terms, " OR ") + ")", args
+}
+
 // And admits what both admit.
 func (f Filter) And(other Filter) Filter {
 	if f == nil {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -36,30 +35,25 @@ type Conditions struct {
 	Args    []any
 }
 
+// Filter limits a query to the rows that a caller may see. auth.Filter implements it.
+type Filter interface {
+	// SQL returns a clause in the form that And takes, or "" to admit every row.
+	SQL() (clause string, args []any)
+}
+
 // VisibleTo starts the conditions of every query that a caller causes.
-func VisibleTo(filter auth.Filter) *Conditions { return new(Conditions).Next(filter) }
+func VisibleTo(filter Filter) *Conditions { return new(Conditions).Next(filter) }
 
 // Next starts the conditions on another table of the same statement. Its Args include those so far.
-func (c *Conditions) Next(filter auth.Filter) *Conditions {
+func (c *Conditions) Next(filter Filter) *Conditions {
 	c = &Conditions{clauses: []string{"true"}, Args: slices.Clip(c.Args)}
 	if filter == nil {
 		return c
 	}
-	if filter.Plain() {
-		return c.And("metadata_index @> ANY(?::jsonb[])", filter.Arg())
+	if clause, args := filter.SQL(); clause != "" {
+		c.And(clause, args...)
 	}
-	var terms []string
-	var args []any
-	for _, term := range filter {
-		if term.Default {
-			terms = append(terms, "is_default")
-			continue
-		}
-		// Laying members over an object changes nothing only if it has exactly those.
-		terms = append(terms, "metadata_index @> ?::jsonb AND metadata_index || ?::jsonb = metadata_index")
-		args = append(args, Indexed(term.Contains), Indexed(term.Equals))
-	}
-	return c.And("("+strings.Join(terms, " OR ")+")", args...)
+	return c
 }
 
 // And adds a clause in which each ? stands for the next of args.
