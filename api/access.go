@@ -30,7 +30,7 @@ var (
 	forUsers  = access{admit: func(_ *Server, r *http.Request) (auth.Caller, error) { return callerOf(r), nil }}
 	forAdmins = access{admit: func(_ *Server, r *http.Request) (auth.Caller, error) {
 		if !callerOf(r).IsAdmin() {
-			return auth.Nobody, auth.Forbidden("only an admin may use %s %s", r.Method, r.URL.Path)
+			return auth.Caller{}, auth.Forbidden("only an admin may use %s %s", r.Method, r.URL.Path)
 		}
 		return callerOf(r).Unfiltered(), nil
 	}}
@@ -61,7 +61,7 @@ func visitOf(r *http.Request) *visit {
 	if v, ok := r.Context().Value(visitKey{}).(*visit); ok {
 		return v
 	}
-	return &visit{caller: auth.Nobody}
+	return &visit{}
 }
 
 // callerOf is whom the request acts for. Without authentication that is someone who sees everything.
@@ -109,6 +109,8 @@ func (s *Server) identify(r *http.Request) (_ *http.Request, err error) {
 		v.caller, err = auth.Redeem(s.options.Guard, r.Header.Get(actingForHeader))
 	case s.options.Guard != nil:
 		v.caller, err = v.authenticate(r)
+	default:
+		v.caller = auth.System
 	}
 	v.caller.Actor.Headers = s.forwardedHeaders(r)
 	return r.WithContext(context.WithValue(auth.WithActor(r.Context(), v.caller.Actor), visitKey{}, v)), err

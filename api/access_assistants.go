@@ -18,7 +18,7 @@ func raiseForAssistant(r *http.Request, event auth.Event, body jsonx.Object) (au
 		err = callerOf(r).Actor.CheckUserID(sent.Config, sent.Context)
 	}
 	if err != nil {
-		return auth.Nobody, nil, err
+		return auth.Caller{}, nil, err
 	}
 	value := event.ValueIn(body)
 	if shown := sent.Mirrored(); len(shown.Context) > 0 {
@@ -36,12 +36,12 @@ func admitNewAssistant(_ *Server, r *http.Request) (auth.Caller, error) {
 	var request resources.NewAssistant
 	raw, err := peekBody(r, &request)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	body := jsonx.Merge(jsonx.AsObject(raw), jsonx.Object{"assistant_id": jsonx.Encode(cmp.Or(request.ID, new(uuid.New())))})
 	caller, edits, err := raiseForAssistant(r, auth.AssistantsCreate, body)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	body = jsonx.Merge(body, edits)
 	setBody(r, body.JSON())
@@ -50,23 +50,23 @@ func admitNewAssistant(_ *Server, r *http.Request) (auth.Caller, error) {
 	}
 	// The answer may be an assistant that exists already, which a handler that only stamps metadata would hand out.
 	readable, err := readFilter(r, auth.AssistantsRead, body.Only([]string{"assistant_id"}))
-	return caller.With(auth.AssistantsRead, caller.Assistants.And(readable)), err
+	return caller.With(auth.AssistantsRead, caller.Assistants().And(readable)), err
 }
 
 func admitAssistantPatch(s *Server, r *http.Request) (auth.Caller, error) {
 	raw, err := peekBody(r, new(resources.AssistantPatch))
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	body := jsonx.AsObject(raw)
 	caller, edits, err := raiseForAssistant(r, auth.AssistantsUpdate, body)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	if edits["config"] != nil {
 		current, err := s.options.Assistants.Get(r.Context(), caller, pathText(r, "assistant_id"))
 		if err != nil {
-			return auth.Nobody, err
+			return auth.Caller{}, err
 		}
 		keepOtherSettings(resources.Settings{Config: current.Config, Context: current.Context}, body, edits)
 	}
@@ -79,7 +79,7 @@ func admitAssistantDeletion(_ *Server, r *http.Request) (auth.Caller, error) {
 		DeleteThreads bool `json:"delete_threads"`
 	}](r)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	if query.DeleteThreads {
 		return callerFor(r, auth.AssistantsDelete, auth.ThreadsDelete)
@@ -93,7 +93,7 @@ func admitLatestVersion(_ *Server, r *http.Request) (auth.Caller, error) {
 		_, err = peekBody(r, &choice)
 	}
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	caller, edits, err := callerForValue(r, auth.AssistantsUpdate, jsonx.Object{"version": jsonx.Encode(choice.Version)})
 	editQuery(r, edits, "version")

@@ -16,17 +16,17 @@ func admitNewCron(s *Server, r *http.Request) (auth.Caller, error) {
 		_, err = crons.ParseRequest(raw)
 	}
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	body := jsonx.AsObject(raw)
 	got, err := raiseForCron(r, auth.CronsCreate, body)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	body = jsonx.Merge(body, got.edits)
 	request, err := crons.ParseRequest(body.JSON())
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	run := resources.NewRun{RunRequest: request.RunRequest}
 	run.ThreadID, _ = pathUUID(r, "thread_id")
@@ -45,11 +45,11 @@ func admitCronPatch(s *Server, r *http.Request) (auth.Caller, error) {
 		_, err = (crons.Cron{}).ParsePatch(body.JSON())
 	}
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	got, err := raiseForCron(r, auth.CronsUpdate, body)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	caller := callerOf(r).With(auth.CronsUpdate, got.filter)
 	id, _ := pathUUID(r, "cron_id")

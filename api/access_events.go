@@ -76,7 +76,7 @@ func callerFor(r *http.Request, events ...auth.Event) (auth.Caller, error) {
 	for _, event := range events {
 		got, err := raise(r, event, jsonx.Object{})
 		if err != nil {
-			return auth.Nobody, err
+			return auth.Caller{}, err
 		}
 		filters[event.Resource] = filters[event.Resource].And(got.filter)
 		caller = caller.With(event, filters[event.Resource])
@@ -88,7 +88,7 @@ func callerFor(r *http.Request, events ...auth.Event) (auth.Caller, error) {
 func callerForValue(r *http.Request, event auth.Event, value jsonx.Object) (auth.Caller, jsonx.Object, error) {
 	got, err := raise(r, event, value)
 	if err != nil {
-		return auth.Nobody, nil, err
+		return auth.Caller{}, nil, err
 	}
 	return callerOf(r).With(event, got.filter), got.edits, nil
 }
@@ -108,7 +108,7 @@ func needsBody[T any](event auth.Event) access {
 		// First, so that handlers get only what their types promise.
 		raw, err := peekBody(r, new(T))
 		if err != nil {
-			return auth.Nobody, err
+			return auth.Caller{}, err
 		}
 		body := jsonx.AsObject(raw)
 		caller, edits, err := callerForValue(r, event, event.ValueIn(body))
@@ -124,7 +124,7 @@ func admitJoin(s *Server, r *http.Request) (auth.Caller, error) {
 		err = s.nameThreadOfRun(r)
 	}
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	if query.CancelOnDisconnect {
 		return callerFor(r, auth.ThreadsRead, auth.ThreadsUpdate)
@@ -155,7 +155,7 @@ func admitCancel(_ *Server, r *http.Request) (auth.Caller, error) {
 		_, err = peekBody(r, &choice)
 	}
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	caller, edits, err := callerForValue(r, auth.ThreadsUpdate, jsonx.Object{"action": jsonx.Encode(query.Action), "thread_id": idOrNull(choice.ThreadID)})
 	editQuery(r, edits, "action")

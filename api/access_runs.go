@@ -50,9 +50,11 @@ func (s *Server) authorizeRun(r *http.Request, request *resources.NewRun, delive
 	if admitted, err = s.raiseCreateRun(r, request); err != nil {
 		return admitted, err
 	}
-	if admitted.caller.Assistants, err = s.runnableAssistants(r, request.AssistantID); err != nil {
+	runnable, err := s.runnableAssistants(r, request.AssistantID)
+	if err != nil {
 		return admitted, err
 	}
+	admitted.caller = admitted.caller.With(auth.AssistantsRead, runnable)
 	if request.ThreadID == uuid.Nil {
 		err = s.admitStateless(r, request, &admitted)
 	} else {
@@ -150,7 +152,7 @@ func (s *Server) runnableAssistants(r *http.Request, id string) (auth.Filter, er
 
 // admitStateless needs no filter for the run's thread, unless that is kept and so can change hands.
 func (s *Server) admitStateless(r *http.Request, request *resources.NewRun, admitted *runAccess) error {
-	admitted.caller.Threads, admitted.ownThread = nil, true
+	admitted.caller, admitted.ownThread = admitted.caller.With(auth.ThreadsRead, nil), true
 	if request.OnCompletion == "delete" {
 		return nil
 	}
@@ -177,25 +179,26 @@ func (s *Server) admitThreadOfRun(r *http.Request, request *resources.NewRun, de
 	}
 	caller := &admitted.caller
 	// Only a filter of its own says that create_run means to let in somebody who may not read.
-	ownFilter := caller.Threads != nil && readable != nil && !bytes.Equal(jsonx.Encode(caller.Threads), jsonx.Encode(readable))
+	ownFilter := caller.Threads() != nil && readable != nil && !bytes.Equal(jsonx.Encode(caller.Threads()), jsonx.Encode(readable))
 	if ownFilter && !makesThread && delivery == inBackground && request.Webhook == nil {
 		visible, err := s.isVisible(r, readable, request.ThreadID)
 		if admitted.writeOnly = !visible; !visible {
 			return err
 		}
 	}
-	if ownFilter || caller.Threads == nil {
-		caller.Threads = caller.Threads.And(readable)
+	if ownFilter || caller.Threads() == nil {
+		*caller = caller.With(auth.ThreadsRead, caller.Threads().And(readable))
 	}
-	if admitted.ownThread = makesThread && !caller.Threads.Admits(request.Metadata); !admitted.ownThread {
-		admitted.watch(caller.Threads)
+	if admitted.ownThread = makesThread && !caller.Threads().Admits(request.Metadata); !admitted.ownThread {
+		admitted.watch(caller.Threads())
 	}
 	return nil
 }
 
 // watch has the run's stream and webhook depend on the thread's staying readable.
 func (a *runAccess) watch(readable auth.Filter) {
-	a.ownThread, a.caller.Threads, a.caller.Actor.Threads = false, readable, readable
+	a.caller = a.caller.With(auth.ThreadsRead, readable)
+	a.ownThread, a.caller.Actor.Threads = false, readable
 	if readable == nil && a.caller.HasHandler(auth.ThreadsRead) {
 		a.caller.Actor.Threads = auth.Filter{{}} // it admits all, but says that the handler is to be asked again
 	}

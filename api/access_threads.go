@@ -23,7 +23,7 @@ func readableThreads(r *http.Request, id uuid.UUID) (auth.Filter, error) {
 
 // isVisible reports whether a thread exists and passes a filter.
 func (s *Server) isVisible(r *http.Request, filter auth.Filter, id uuid.UUID) (bool, error) {
-	_, err := s.options.Threads.Get(r.Context(), auth.Caller{Threads: filter}, id)
+	_, err := s.options.Threads.Get(r.Context(), auth.System.With(auth.ThreadsRead, filter), id)
 	if fault.Is(err, fault.NotFound) {
 		return false, nil
 	}
@@ -47,14 +47,14 @@ func callerForNewThread(r *http.Request, request *resources.NewThread, fixed ...
 	}
 	got, err := authorize(r, auth.ThreadsCreate, value, fixed...)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	edited, err := withEdits(*request, got.edits)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	if edited.ID == nil {
-		return auth.Nobody, auth.RefusedEdit(auth.ThreadsCreate, "thread_id to none")
+		return auth.Caller{}, auth.RefusedEdit(auth.ThreadsCreate, "thread_id to none")
 	}
 	edited.Once = request.Once
 	*request = edited
@@ -69,7 +69,7 @@ func callerForNewThread(r *http.Request, request *resources.NewThread, fixed ...
 		readable, err = readableThreads(r, existing)
 	}
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	return callerOf(r).With(auth.ThreadsCreate, got.filter.And(readable)), nil
 }
@@ -108,13 +108,13 @@ func (s *Server) setHandlersTTL(r *http.Request, thread resources.Thread) error 
 // admitThreadPatch keeps the thread out of the answer for a caller who may change it but not read it.
 func admitThreadPatch(s *Server, r *http.Request) (auth.Caller, error) {
 	caller, err := needsBody[resources.ThreadPatch](auth.ThreadsUpdate).admit(s, r)
-	if err != nil || caller.Threads == nil {
+	if err != nil || caller.Threads() == nil {
 		return caller, err
 	}
 	id, _ := pathUUID(r, "thread_id")
 	readable, err := readableThreads(r, id)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	visible, err := s.isVisible(r, readable, id)
 	if !visible {
@@ -127,11 +127,11 @@ func admitThreadPatch(s *Server, r *http.Request) (auth.Caller, error) {
 func admitPrune(_ *Server, r *http.Request) (auth.Caller, error) {
 	raw, err := peekBody(r, new(jsonx.Object))
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	body, err := readPrune(r)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	setBody(r, raw)
 	var all auth.Filter
@@ -139,7 +139,7 @@ func admitPrune(_ *Server, r *http.Request) (auth.Caller, error) {
 	for _, id := range body.ThreadIDs {
 		got, err := raise(r, auth.ThreadsDelete, jsonx.Object{"thread_id": jsonx.Encode(id)})
 		if err != nil {
-			return auth.Nobody, err
+			return auth.Caller{}, err
 		}
 		if name := string(jsonx.Encode(got.filter)); !seen[name] {
 			seen[name], all = true, all.And(got.filter)
@@ -153,7 +153,7 @@ func admitPrune(_ *Server, r *http.Request) (auth.Caller, error) {
 func callerForSearch(r *http.Request, value jsonx.Object) (auth.Caller, jsonx.Object, error) {
 	caller, edits, err := callerForValue(r, auth.ThreadsSearch, value)
 	if wanted := jsonx.AsObject(edits["metadata"]); len(wanted) > 0 {
-		caller.Threads = caller.Threads.And(auth.Filter{{Contains: wanted}})
+		caller = caller.With(auth.ThreadsSearch, caller.Threads().And(auth.Filter{{Contains: wanted}}))
 	}
 	return caller, edits, err
 }
@@ -164,7 +164,7 @@ func onlyReadable[T any](s *Server, r *http.Request, found iter.Seq2[T, error], 
 	if !callerOf(r).HasHandler(auth.ThreadsRead) {
 		return found
 	}
-	searched, known := jsonx.Encode(callerOf(r).Threads), map[uuid.UUID]bool{}
+	searched, known := jsonx.Encode(callerOf(r).Threads()), map[uuid.UUID]bool{}
 	mayRead := func(id uuid.UUID) (bool, error) {
 		readable, err := readableThreads(r, id)
 		if err != nil || readable == nil || bytes.Equal(jsonx.Encode(readable), searched) {
@@ -200,7 +200,7 @@ func admitRunSearch(_ *Server, r *http.Request) (auth.Caller, error) {
 	var search resources.RunReportSearch
 	raw, err := peekBody(r, &search)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	caller, edits, err := callerForSearch(r, pageValue(search.Page))
 	setBody(r, jsonx.Merge(jsonx.AsObject(raw), edits.Only(pageMembers)).JSON())
@@ -211,13 +211,13 @@ func admitRunSearch(_ *Server, r *http.Request) (auth.Caller, error) {
 func admitRunList(_ *Server, r *http.Request) (auth.Caller, error) {
 	search, err := queryOf[resources.RunSearch](r)
 	if err != nil {
-		return auth.Nobody, err
+		return auth.Caller{}, err
 	}
 	caller, edits, err := callerForSearch(r, pageValue(search.Page))
-	if editQuery(r, edits, pageMembers...); err != nil || caller.Threads == nil {
+	if editQuery(r, edits, pageMembers...); err != nil || caller.Threads() == nil {
 		return caller, err
 	}
 	id, _ := pathUUID(r, "thread_id")
 	readable, err := readableThreads(r, id)
-	return caller.With(auth.ThreadsRead, caller.Threads.And(readable)), err
+	return caller.With(auth.ThreadsRead, caller.Threads().And(readable)), err
 }

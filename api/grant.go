@@ -52,7 +52,7 @@ type grant struct {
 // grant takes a request that has been admitted to the scope. Call release when the stream has ended.
 func (s *Server) grant(r *http.Request, shown scope) *grant {
 	v := visitOf(r)
-	g := &grant{scope: shown, server: s, expiry: v.caller.Expiry, readable: v.caller.Threads}
+	g := &grant{scope: shown, server: s, expiry: v.caller.Expiry, readable: v.caller.Threads()}
 	if v.credentials != nil {
 		g.credentials = new(*v.credentials)
 		g.credentials.Request = v.credentials.Clone(r.Context())

@@ -131,7 +131,7 @@ func RunOf(ticket string) uuid.UUID { return readTicket(ticket).Run }
 // Redeem returns whom a worker acts for. guard is nil without auth.
 func Redeem(guard Guard, ticket string) (Caller, error) {
 	if guard == nil {
-		return Caller{}, nil
+		return System, nil
 	}
 	return guard.actingAs(readTicket(ticket).Actor)
 }

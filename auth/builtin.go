@@ -63,11 +63,11 @@ func (b *Builtin) Authenticate(ctx context.Context, request Request) (Caller, er
 	}
 	who, err := b.subjectOf(ctx, credential)
 	if err != nil {
-		return Nobody, err
+		return Caller{}, err
 	}
 	// Text that storing would change could pass for another subject's.
 	if who.id == "" || len(who.id) > longestSubject || strings.ContainsFunc(who.id, func(r rune) bool { return unicode.IsControl(r) || r == utf8.RuneError }) {
-		return Nobody, unauthorized("the token's sub must be plain text of 1 to 255 bytes")
+		return Caller{}, unauthorized("the token's sub must be plain text of 1 to 255 bytes")
 	}
 	actor := Actor{User: completed(jsonx.Object{
 		"identity": jsonx.Encode(who.id), "display_name": jsonx.Encode(who.name), "permissions": jsonx.Encode(who.permissions),
@@ -98,7 +98,7 @@ func unauthorized(detail string) error {
 
 func (b *Builtin) actingAs(actor Actor) (Caller, error) {
 	if actor.Owner == "" && !actor.Admin {
-		return Nobody, Forbidden("this code works for no user: with built-in auth, the server and its Store are reached from inside a user's run")
+		return Caller{}, Forbidden("this code works for no user: with built-in auth, the server and its Store are reached from inside a user's run")
 	}
 	return b.callerOf(actor, time.Time{}), nil
 }
@@ -108,7 +108,7 @@ func (b *Builtin) callerOf(actor Actor, expiry time.Time) Caller {
 	if actor.Admin {
 		identity = actor.Identity()
 	}
-	caller := restricted(identity, actor.Admin, actor, ownership{b, identity, actor.Admin})
+	caller := Caller{Identity: identity, Actor: actor, admin: actor.Admin, policy: ownership{b, identity, actor.Admin}}
 	if !expiry.IsZero() {
 		caller.Expiry = expiry.Add(clockSkew)
 	}

@@ -27,7 +27,7 @@ func TestCachedUsersExpireAndDoNotMix(t *testing.T) {
 			cached := true
 			must(cache.caller(step.header, func() (Caller, error) {
 				cached = false
-				return Nobody, nil
+				return Caller{}, nil
 			}))
 			if cached != step.cached {
 				t.Errorf("step %d: cached = %v", i, cached)

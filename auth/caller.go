@@ -32,20 +32,37 @@ type Request struct {
 	ReadBody func() ([]byte, error)
 }
 
-// Caller is whom a request acts for. The zero Caller sees everything.
+// Caller is whom a request acts for. The zero Caller sees nothing and may do nothing.
 type Caller struct {
 	Identity string
-	// Runs are judged by their thread.
-	Assistants, Threads, Crons Filter
 	// Actor is what graphs learn of the caller.
 	Actor Actor
 	// Expiry is when the caller's credentials stop working, or zero if that is not known.
 	Expiry time.Time
 
-	admin  bool
+	assistants, threads, crons visibility
+	// trusted callers raise no events. They are the server itself and the project's own code.
+	trusted bool
+	admin   bool
+	// policy is nil for the zero Caller and for trusted ones.
 	policy policy
-	// storeView is set for the project's own code under custom auth, which has no policy.
+	// storeView is set for the project's own code under custom auth.
 	storeView func(all store.Store) store.Store
+}
+
+// visibility is what a caller sees of one kind of resource. Unlike a Filter, its zero value admits nothing.
+type visibility struct {
+	granted bool
+	filter  Filter
+}
+
+var everything = visibility{granted: true}
+
+func (v visibility) asFilter() Filter {
+	if !v.granted {
+		return Filter{}
+	}
+	return v.filter
 }
 
 // policy decides on an event. It may change value.
@@ -55,32 +72,37 @@ type policy interface {
 }
 
 // System is the server itself, or anyone at all if there is no auth. It sees everything.
-var System = Caller{}
+var System = Caller{trusted: true}.Unfiltered()
 
 // ErrExpired refuses a caller who has outlasted their Expiry.
 var ErrExpired = unauthorized("the token has expired")
 
-// Nobody sees nothing and may do nothing.
-var Nobody = restricted("", false, Actor{}, closed{})
+// SystemFor is the server when it works for a user whose events were authorized earlier, as a cron does.
+// Like System it sees everything, until With narrows that.
+func SystemFor(identity string, actor Actor) Caller {
+	caller := System
+	caller.Identity, caller.Actor = identity, actor
+	return caller
+}
 
-type closed struct{}
+// closedStore is the store of the zero Caller.
+type closedStore struct{}
 
-func (closed) decide(context.Context, Event, jsonx.Object) (Filter, error) {
+func (closedStore) Batch(context.Context, []store.Op) ([]store.Result, error) {
 	return nil, Forbidden("Forbidden")
 }
 
-func (c closed) confine(store.Store) store.Store { return c }
+// Assistants admits the assistants that the caller sees. It is nil for all of them.
+func (c Caller) Assistants() Filter { return c.assistants.asFilter() }
 
-func (closed) Batch(context.Context, []store.Op) ([]store.Result, error) {
-	return nil, Forbidden("Forbidden")
-}
+// Threads admits the threads that the caller sees, and so their runs. It is nil for all of them.
+func (c Caller) Threads() Filter { return c.threads.asFilter() }
 
-func restricted(identity string, admin bool, actor Actor, rules policy) Caller {
-	return Caller{Identity: identity, Assistants: Filter{}, Threads: Filter{}, Crons: Filter{}, Actor: actor, admin: admin, policy: rules}
-}
+// Crons admits the crons that the caller sees. It is nil for all of them.
+func (c Caller) Crons() Filter { return c.crons.asFilter() }
 
 // Restricted reports whether events need authorizing at all.
-func (c Caller) Restricted() bool { return c.policy != nil }
+func (c Caller) Restricted() bool { return !c.trusted }
 
 // HasHandler reports whether a handler of the project's decides on an event.
 func (c Caller) HasHandler(event Event) bool {
@@ -89,21 +111,23 @@ func (c Caller) HasHandler(event Event) bool {
 }
 
 // IsAdmin reports whether the caller may use the routes that span all users.
-func (c Caller) IsAdmin() bool { return c.admin || !c.Restricted() }
+func (c Caller) IsAdmin() bool { return c.admin || c.trusted }
 
 // Unfiltered is the same caller, seeing everything.
 func (c Caller) Unfiltered() Caller {
-	c.Assistants, c.Threads, c.Crons = nil, nil, nil
+	c.assistants, c.threads, c.crons = everything, everything, everything
 	return c
 }
 
 // Authorize raises an event, and returns what the caller may reach by it, or a *Refusal.
 // Afterwards value has the policy's edits, with nil for a member that it removed.
 func (c Caller) Authorize(ctx context.Context, event Event, value jsonx.Object) (Filter, error) {
-	if !c.Restricted() {
+	switch {
+	case c.trusted:
 		return nil, nil
-	}
-	if !c.Expiry.IsZero() && time.Now().After(c.Expiry) {
+	case c.policy == nil:
+		return nil, Forbidden("Forbidden")
+	case !c.Expiry.IsZero() && time.Now().After(c.Expiry):
 		return nil, ErrExpired
 	}
 	return c.policy.decide(ctx, event, value)
@@ -111,24 +135,27 @@ func (c Caller) Authorize(ctx context.Context, event Event, value jsonx.Object) 
 
 // Store is the part of a store that the caller may reach.
 func (c Caller) Store(all store.Store) store.Store {
-	if c.storeView != nil {
+	switch {
+	case c.storeView != nil:
 		return c.storeView(all)
-	}
-	if !c.Restricted() {
+	case c.trusted:
 		return all
+	case c.policy == nil:
+		return closedStore{}
 	}
 	return c.policy.confine(all)
 }
 
-// With is the same caller with the filter for an event's resource.
+// With is the same caller with the filter for an event's resource. A nil filter admits everything.
 func (c Caller) With(event Event, filter Filter) Caller {
+	seen := visibility{granted: true, filter: filter}
 	switch event.Resource {
 	case assistants:
-		c.Assistants = filter
+		c.assistants = seen
 	case threads:
-		c.Threads = filter
+		c.threads = seen
 	case crons:
-		c.Crons = filter
+		c.crons = seen
 	}
 	return c
 }

@@ -124,24 +124,25 @@ func (c *Custom) authenticate(ctx context.Context, request Request) (Caller, err
 		},
 	}, func() []string { return secretsOfRequest(request.Request) })
 	if err != nil {
-		return Nobody, err
+		return Caller{}, err
 	}
 	user := jsonx.AsObject(got.User)
 	if user == nil {
 		user = jsonx.Object{"identity": got.User}
 	}
 	if user.Text("identity") == "" {
-		return Nobody, fmt.Errorf("%w: authenticate must return a string, or a user whose identity is one", errHandler)
+		return Caller{}, fmt.Errorf("%w: authenticate must return a string, or a user whose identity is one", errHandler)
 	}
 	user = completed(user)
 	actor := Actor{User: user}
-	return restricted(actor.Identity(), actor.IsAdmin(), actor, handlers{c, user, got.Handle}), nil
+	return Caller{Identity: actor.Identity(), Actor: actor, admin: actor.IsAdmin(), policy: handlers{c, user, got.Handle}}, nil
 }
 
 // actingAs lets graph code reach everything, as on the Agent Server. Only the store's namespaces are its user's.
 func (c *Custom) actingAs(actor Actor) (Caller, error) {
-	view := func(all store.Store) store.Store { return c.graphStore(all, actor, c.Shared) }
-	return Caller{Identity: actor.Identity(), Actor: actor, storeView: view}, nil
+	caller := SystemFor(actor.Identity(), actor)
+	caller.storeView = func(all store.Store) store.Store { return c.graphStore(all, actor, c.Shared) }
+	return caller, nil
 }
 
 // ReadableNow is the filter of threads.read for the user of a stored run, which the project's handler is asked for again.

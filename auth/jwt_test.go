@@ -184,8 +184,8 @@ func TestAnOpenConnectionCanDoNothingOnceItsTokenHasExpired(t *testing.T) {
 func TestCodeThatWorksForNobodyReachesNothing(t *testing.T) {
 	t.Parallel()
 	for _, ticket := range []string{"", "?", Actor{}.Ticket()} {
-		if caller, err := Redeem(guardOf(t, config.JWT{Secret: testSecret}), ticket); err == nil || caller.Threads == nil {
-			t.Errorf("ticket %q: error = %v, filter = %v", ticket, err, caller.Threads)
+		if caller, err := Redeem(guardOf(t, config.JWT{Secret: testSecret}), ticket); err == nil || caller.Threads() == nil {
+			t.Errorf("ticket %q: error = %v, filter = %v", ticket, err, caller.Threads())
 		}
 	}
 }

@@ -25,19 +25,17 @@ func (c *Cron) actFor(caller auth.Caller, request Request) {
 // caller has the filter that a custom handler gave for the cron's thread when the cron was made.
 // Under built-in auth, an admin may since have handed the cron or its thread to another owner.
 func (c Cron) caller() auth.Caller {
-	caller := auth.Caller{Identity: c.UserID}
-	_ = json.Unmarshal(c.Payload[actorKey], &caller.Actor)
-	if caller.Actor.Owner == "" {
-		caller.Threads = caller.Actor.Threads
-		return caller
+	var actor auth.Actor
+	_ = json.Unmarshal(c.Payload[actorKey], &actor)
+	identity := c.UserID
+	if actor.Owner != "" {
+		if owner := c.Metadata.Text(auth.OwnerKey); owner != "" && owner != actor.Owner {
+			identity, actor = owner, auth.Named(owner)
+			actor.Owner = owner
+		}
+		actor.Threads = auth.Filter{{Contains: jsonx.Object{auth.OwnerKey: jsonx.Encode(actor.Owner)}}}
 	}
-	if owner := c.Metadata.Text(auth.OwnerKey); owner != "" && owner != caller.Actor.Owner {
-		caller = auth.Caller{Identity: owner, Actor: auth.Named(owner)}
-		caller.Actor.Owner = owner
-	}
-	caller.Threads = auth.Filter{{Contains: jsonx.Object{auth.OwnerKey: jsonx.Encode(caller.Actor.Owner)}}}
-	caller.Actor.Threads = caller.Threads
-	return caller
+	return auth.SystemFor(identity, actor).With(auth.ThreadsRead, actor.Threads)
 }
 
 // RunAfter is what the cron's runs would be after a patch, and whether that names any option of theirs.

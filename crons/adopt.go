@@ -24,6 +24,6 @@ func (c *Cron) Adopt(actor auth.Actor, now time.Time) error {
 		c.OnRunCompleted = deleteThread
 	}
 	c.Payload = jsonx.Object{}
-	c.actFor(auth.Caller{Actor: actor}, request)
+	c.actFor(auth.SystemFor("", actor), request)
 	return c.apply(request, now)
 }

@@ -148,7 +148,7 @@ func (c *Crons) Get(ctx context.Context, caller auth.Caller, id uuid.UUID) (Cron
 }
 
 func get(ctx context.Context, q db.Querier, caller auth.Caller, id uuid.UUID, lock string) (Cron, error) {
-	visible := listing.VisibleTo(caller.Crons).And("cron_id = ?", id)
+	visible := listing.VisibleTo(caller.Crons()).And("cron_id = ?", id)
 	cron, err := db.One(ctx, q, scanCron, `SELECT `+columns+` FROM cairn.crons`+visible.Where()+lock, visible.Args...)
 	return cron, orNotFound(err, "cron", id)
 }
@@ -199,7 +199,7 @@ func (c Cron) settings() []any {
 
 // Delete removes a cron. The runs that it has made go on.
 func (c *Crons) Delete(ctx context.Context, caller auth.Caller, id uuid.UUID) error {
-	visible := listing.VisibleTo(caller.Crons).And("cron_id = ?", id)
+	visible := listing.VisibleTo(caller.Crons()).And("cron_id = ?", id)
 	return c.db.Tx(ctx, func(tx db.Querier) error {
 		_, err := db.One(ctx, tx, pgx.RowTo[uuid.UUID], `DELETE FROM cairn.crons`+visible.Where()+` RETURNING cron_id`, visible.Args...)
 		return orNotFound(err, "cron", id)
@@ -208,7 +208,7 @@ func (c *Crons) Delete(ctx context.Context, caller auth.Caller, id uuid.UUID) er
 
 // lockThread comes before any lock on the thread's crons, because deleting the thread takes them in that order.
 func lockThread(ctx context.Context, tx db.Querier, caller auth.Caller, id uuid.UUID, lock string) error {
-	visible := listing.VisibleTo(caller.Threads).And("thread_id = ?", id)
+	visible := listing.VisibleTo(caller.Threads()).And("thread_id = ?", id)
 	_, err := db.One(ctx, tx, pgx.RowTo[uuid.UUID], `SELECT thread_id FROM cairn.threads`+visible.Where()+" "+lock, visible.Args...)
 	return err
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
-var anyone auth.Caller
+var anyone = auth.System
 
 // fixture has no loop: its crons tick only when a test makes them due and fires them.
 type fixture struct {
@@ -243,15 +243,15 @@ func TestAPatchKeepsADueTickAndEnablingFiresNoPastOne(t *testing.T) {
 func TestEveryQueryTakesTheCallersFilter(t *testing.T) {
 	f := newFixture(t)
 	ctx, own := t.Context(), auth.Filter{{Contains: jsonx.Object{"owner": json.RawMessage(`"ada"`)}}}
-	ada := auth.Caller{Identity: "ada", Crons: own}
+	ada := auth.SystemFor("ada", auth.Actor{}).With(auth.CronsRead, own)
 	hidden := f.create(uuid.Nil, `{"metadata":{"owner":"bob"}}`)
 	hers, err := f.createAs(ada, uuid.Nil, `{"metadata":{"owner":"ada"}}`)
 	f.must(err)
 
 	_, get := f.Get(ctx, ada, hidden.ID)
 	_, update := f.Update(ctx, ada, hidden.ID, Request{})
-	_, onThread := f.createAs(auth.Caller{Threads: own}, f.thread(), `{}`)
-	_, ofAssistant := f.createAs(auth.Caller{Assistants: own}, uuid.Nil, `{}`)
+	_, onThread := f.createAs(auth.System.With(auth.ThreadsRead, own), f.thread(), `{}`)
+	_, ofAssistant := f.createAs(auth.System.With(auth.AssistantsRead, own), uuid.Nil, `{}`)
 	for name, err := range map[string]error{"get": get, "update": update, "delete": f.Delete(ctx, ada, hidden.ID), "thread": onThread, "assistant": ofAssistant} {
 		if !fault.Is(err, fault.NotFound) {
 			t.Errorf("%s: error = %v, want not found", name, err)

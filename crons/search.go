@@ -41,7 +41,7 @@ func (c *Crons) Count(ctx context.Context, caller auth.Caller, filter Filter) (i
 }
 
 func (c *Crons) conditions(caller auth.Caller, filter Filter) *listing.Conditions {
-	wanted := listing.VisibleTo(caller.Crons).WithMetadata(filter.Metadata)
+	wanted := listing.VisibleTo(caller.Crons()).WithMetadata(filter.Metadata)
 	if filter.AssistantID != "" {
 		if id, err := c.assistants.Resolve(filter.AssistantID); err == nil {
 			wanted.And("assistant_id = ?", id)

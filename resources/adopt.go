@@ -95,7 +95,7 @@ func vacate(ctx context.Context, tx db.Querier, id uuid.UUID) ([]uuid.UUID, erro
 	}
 	crons, err := db.All(ctx, tx, pgx.RowTo[uuid.UUID], `UPDATE cairn.crons SET thread_id = NULL WHERE thread_id = $1 RETURNING cron_id`, id)
 	if err == nil {
-		_, err = deleteThreads(ctx, tx, listing.VisibleTo(auth.System.Threads).And("thread_id = ?", id), false)
+		_, err = deleteThreads(ctx, tx, listing.VisibleTo(auth.System.Threads()).And("thread_id = ?", id), false)
 	}
 	return crons, err
 }

@@ -137,7 +137,7 @@ func (a *Assistants) get(ctx context.Context, q db.Querier, caller auth.Caller, 
 	if err != nil {
 		return Assistant{}, err
 	}
-	c := listing.VisibleTo(caller.Assistants).And("assistant_id = ?", resolved)
+	c := listing.VisibleTo(caller.Assistants()).And("assistant_id = ?", resolved)
 	assistant, err := db.One(ctx, q, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+c.Where()+lock, c.Args...)
 	return assistant, orNotFound(err, "assistant", id)
 }
@@ -222,7 +222,7 @@ type AssistantSearch struct {
 
 // conditions hides the default assistants of graphs that no replica has, because clients take those for the list of graphs.
 func (f AssistantFilter) conditions(caller auth.Caller, graphs []string) *listing.Conditions {
-	c := listing.VisibleTo(caller.Assistants).WithMetadata(f.Metadata).And("(NOT is_default OR graph_id = ANY(?))", graphs)
+	c := listing.VisibleTo(caller.Assistants()).WithMetadata(f.Metadata).And("(NOT is_default OR graph_id = ANY(?))", graphs)
 	if f.GraphID != "" {
 		c.And("graph_id = ?", jsonx.CleanText(f.GraphID))
 	}

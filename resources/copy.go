@@ -68,7 +68,7 @@ func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, re
 	}
 	ctx, cancel := context.WithTimeout(ctx, copyPatience)
 	defer cancel()
-	c := listing.VisibleTo(caller.Threads).And("thread_id = ?", id)
+	c := listing.VisibleTo(caller.Threads()).And("thread_id = ?", id)
 	query := `SELECT ` + threadColumns + `, resting_status, settled_epoch FROM cairn.threads` + c.Where()
 	for range copyTries {
 		var source original

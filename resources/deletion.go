@@ -16,7 +16,7 @@ import (
 // Delete removes a thread and its runs, which ends any claim on it. It returns
 // the storage key whose checkpoints and events are now due for deletion.
 func (t *Threads) Delete(ctx context.Context, caller auth.Caller, id uuid.UUID) (int64, error) {
-	keys, err := t.delete(ctx, listing.VisibleTo(caller.Threads).And("thread_id = ?", id))
+	keys, err := t.delete(ctx, listing.VisibleTo(caller.Threads()).And("thread_id = ?", id))
 	if err == nil && len(keys) == 0 {
 		err = orNotFound(pgx.ErrNoRows, "thread", id)
 	}
@@ -29,7 +29,7 @@ func (t *Threads) Delete(ctx context.Context, caller auth.Caller, id uuid.UUID) 
 // DeleteOfAssistant removes the threads whose metadata names the assistant.
 func (t *Threads) DeleteOfAssistant(ctx context.Context, caller auth.Caller, assistant uuid.UUID) error {
 	for {
-		keys, err := t.delete(ctx, listing.VisibleTo(caller.Threads).WithMetadata(jsonx.Object{"assistant_id": jsonx.Encode(assistant)}))
+		keys, err := t.delete(ctx, listing.VisibleTo(caller.Threads()).WithMetadata(jsonx.Object{"assistant_id": jsonx.Encode(assistant)}))
 		if err != nil || len(keys) == 0 {
 			return err
 		}

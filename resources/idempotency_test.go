@@ -31,7 +31,7 @@ func (q *interleaved) Query(ctx context.Context, sql string, args ...any) (pgx.R
 func TestARepeatFindsAStatelessRunWheneverItEnds(t *testing.T) {
 	t.Parallel()
 	owned := jsonx.Object{"owner": jsonx.Encode("ada")}
-	owner := auth.Caller{Threads: auth.Filter{{Contains: owned}}}
+	owner := auth.System.With(auth.ThreadsRead, auth.Filter{{Contains: owned}})
 	for reads, name := range []string{"before the key is read", "before the run is read", "before its owner is read"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -15,7 +15,7 @@ import (
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
-// Selection picks the threads that a Policy is applied to. Zero fields select all.
+// Selection picks the threads that a Policy is applied to, among those that Caller sees. The other fields select all if they are zero.
 type Selection struct {
 	Caller                       auth.Caller
 	IDs                          []uuid.UUID

@@ -87,7 +87,7 @@ func (r *Runs) CancelEverywhere(ctx context.Context, caller auth.Caller, c Cance
 			AND thread_id IN (SELECT thread_id FROM cairn.runs WHERE ` + selects + `)
 		-- Waiting runs first, or they would start in the slots that the others free.
 		ORDER BY lease_until NULLS FIRST`
-	threads, err := db.All(ctx, r.db, pgx.RowTo[uuid.UUID], query, caller.Threads.Arg(), c.Runs, c.Status, c.Assistant)
+	threads, err := db.All(ctx, r.db, pgx.RowTo[uuid.UUID], query, caller.Threads().Arg(), c.Runs, c.Status, c.Assistant)
 	if err != nil {
 		return err
 	}

@@ -181,7 +181,7 @@ func repeatOf(ctx context.Context, tx db.Querier, caller auth.Caller, earlier *e
 	repeat.Run, err = getRun(ctx, tx, *earlier.RunID)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = fault.New(fault.Conflict, "Idempotency-Key: its run %s has since been deleted or rolled back", earlier.RunID)
-	} else if err == nil && caller.Threads != nil {
+	} else if err == nil && caller.Threads() != nil {
 		// The thread may have changed hands since.
 		_, err = getThread(ctx, tx, caller, repeat.Run.ThreadID, "")
 	}

@@ -23,8 +23,8 @@ func (r *Runs) createAtOnce(ctx context.Context, caller auth.Caller, request New
 	if err != nil || request.Once != nil || request.ThreadID == uuid.Nil {
 		return Created{}, errNeedsLock
 	}
-	assistants := listing.VisibleTo(caller.Assistants).And("assistant_id = ?", assistantID)
-	threads := assistants.Next(caller.Threads).And("thread_id = ?", request.ThreadID)
+	assistants := listing.VisibleTo(caller.Assistants()).And("assistant_id = ?", assistantID)
+	threads := assistants.Next(caller.Threads()).And("thread_id = ?", request.ThreadID)
 	type row struct {
 		Assistant
 		Thread

@@ -59,9 +59,9 @@ type RunReportSearch struct {
 // runsVisibleTo admits the runs, named r, of the threads that the caller sees.
 func runsVisibleTo(caller auth.Caller) *listing.Conditions {
 	c := listing.VisibleTo(nil)
-	if caller.Threads != nil {
+	if caller.Threads() != nil {
 		// The conditions of threads take the first parameters, and those of runs follow.
-		threads := listing.VisibleTo(caller.Threads)
+		threads := listing.VisibleTo(caller.Threads())
 		c.Args = threads.Args
 		c.And(`r.thread_id IN (SELECT thread_id FROM cairn.threads` + threads.Where() + `)`)
 	}

@@ -103,7 +103,7 @@ func (r *Runs) Get(ctx context.Context, caller auth.Caller, threadID, id uuid.UU
 	if err != nil {
 		return Run{}, Thread{}, orNotFound(err, "run", id)
 	}
-	c := listing.VisibleTo(caller.Threads).And("thread_id = ?", run.ThreadID)
+	c := listing.VisibleTo(caller.Threads()).And("thread_id = ?", run.ThreadID)
 	thread, err := db.One(ctx, r.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.Where(), c.Args...)
 	if err != nil {
 		return Run{}, Thread{}, orNotFound(err, "run", id)
@@ -145,7 +145,7 @@ func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, er
 	} else if last != nil {
 		return withOwnUserID(last, auth.ActorOf(ctx)), nil
 	}
-	assistant, err := r.assistants.Get(ctx, auth.Caller{Assistants: auth.ActorOf(ctx).Assistants()}, thread.Metadata.Text("assistant_id"))
+	assistant, err := r.assistants.Get(ctx, auth.System.With(auth.AssistantsRead, auth.ActorOf(ctx).Assistants()), thread.Metadata.Text("assistant_id"))
 	if err != nil || assistant.GraphID != thread.GraphID() {
 		assistant = Assistant{ID: DefaultAssistantID(thread.GraphID()), GraphID: thread.GraphID()}
 	}

@@ -32,7 +32,7 @@ func keepEnding(ctx context.Context, tx db.Querier, run Run, result json.RawMess
 
 // StatelessEnding finds one for a caller who could see the run's thread. With uuid.Nil that may be any thread.
 func (r *Runs) StatelessEnding(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (StatelessEnding, error) {
-	c := listing.VisibleTo(caller.Threads).And("run_id = ?", id)
+	c := listing.VisibleTo(caller.Threads()).And("run_id = ?", id)
 	query := `SELECT storage_key, epoch, run::text AS secret_run, result::text AS secret_result FROM cairn.stateless_endings` + c.Where()
 	ending, err := db.One(ctx, r.db, func(row pgx.CollectableRow) (e StatelessEnding, err error) {
 		err = row.Scan(&e.Thread.Key, &e.Thread.Epoch, &e.Run, (*[]byte)(&e.Result))

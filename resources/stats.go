@@ -76,7 +76,7 @@ func (r *Runs) Stats(ctx context.Context, caller auth.Caller, query StatsQuery) 
 	if stats.Queue, err = db.One(ctx, r.db, pgx.RowToStructByPos[QueueStats], queue+c.Where(), c.Args...); err != nil {
 		return stats, err
 	}
-	c = listing.VisibleTo(caller.Threads)
+	c = listing.VisibleTo(caller.Threads())
 	threads := `SELECT ` + countsByStatus(threadIdle, threadBusy, threadInterrupted, threadError) + ` FROM cairn.threads`
 	stats.Threads, err = db.One(ctx, r.db, pgx.RowToStructByPos[ThreadCounts], threads+c.Where(), c.Args...)
 	return stats, err
@@ -137,7 +137,7 @@ type StorageStats struct {
 // StorageStats measures thread by thread, which every backend can do.
 func (t *Threads) StorageStats(ctx context.Context, caller auth.Caller, query StorageQuery) (StorageStats, error) {
 	page := listing.Page{Limit: query.Threads}
-	rest, args := listing.VisibleTo(caller.Threads).Paged(page, "desc", "updated_at")
+	rest, args := listing.VisibleTo(caller.Threads()).Paged(page, "desc", "updated_at")
 	keys, err := db.All(ctx, t.db, pgx.RowTo[int64], `SELECT storage_key FROM cairn.threads`+rest, args...)
 	if err != nil {
 		return StorageStats{}, err

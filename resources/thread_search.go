@@ -67,7 +67,7 @@ func (s *ThreadSearch) needsState() bool {
 
 // conditions admits every match, and also threads that SQL cannot judge: a filtered key is too large, or they are encrypted.
 func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
-	c := listing.VisibleTo(caller.Threads).WithMetadata(f.Metadata)
+	c := listing.VisibleTo(caller.Threads()).WithMetadata(f.Metadata)
 	if f.IDs != nil {
 		c.And("thread_id = ANY(?)", f.IDs)
 	}

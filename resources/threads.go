@@ -86,7 +86,7 @@ func lockThread(ctx context.Context, tx db.Querier, caller auth.Caller, id uuid.
 }
 
 func getThread(ctx context.Context, q db.Querier, caller auth.Caller, id uuid.UUID, lock string) (Thread, error) {
-	c := listing.VisibleTo(caller.Threads).And("thread_id = ?", id)
+	c := listing.VisibleTo(caller.Threads()).And("thread_id = ?", id)
 	thread, err := db.One(ctx, q, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.Where()+lock, c.Args...)
 	return thread, orNotFound(err, "thread", id)
 }

@@ -38,7 +38,7 @@ func (a *attempt) threadPasses(ctx context.Context, filter auth.Filter) (bool, e
 		return true, nil
 	}
 	err := db.Retry(ctx, func() error {
-		_, err := a.options.Threads.Get(ctx, auth.Caller{Threads: filter}, a.job.Run.ThreadID)
+		_, err := a.options.Threads.Get(ctx, auth.System.With(auth.ThreadsRead, filter), a.job.Run.ThreadID)
 		return err
 	})
 	if fault.Is(err, fault.NotFound) {

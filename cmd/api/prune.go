@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
@@ -57,7 +58,7 @@ func (a age) before(now time.Time) time.Time {
 }
 
 func (c *pruneCommand) pruning() (runner.Pruning, error) {
-	pruning := runner.Pruning{Policy: resources.Policy{Strategy: c.Strategy}, Paced: !c.DryRun}
+	pruning := runner.Pruning{Selection: resources.Selection{Caller: auth.System}, Policy: resources.Policy{Strategy: c.Strategy}, Paced: !c.DryRun}
 	if c.KeepLast != nil {
 		if pruning.Policy.KeepLast = *c.KeepLast; *c.KeepLast < 1 || c.Strategy != resources.StrategyKeepLatest {
 			return pruning, errors.New("--keep-last: it needs a number from 1 up, and --strategy keep_latest")

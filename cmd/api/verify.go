@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -40,7 +41,7 @@ func (c *verifyCommand) verify(ctx context.Context) (damaged int, err error) {
 	}
 	defer opened.database.close()
 	err = opened.readOnly().with(ctx, func(s *services) error {
-		selection := resources.Selection{IDs: c.Threads}
+		selection := resources.Selection{Caller: auth.System, IDs: c.Threads}
 		total, err := s.runner.CountSelected(ctx, selection)
 		if err != nil {
 			return err
