@@ -9,7 +9,7 @@ RUN go mod download
 COPY . .
 ARG TARGETARCH
 ARG VERSION=dev
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags "-X main.version=$VERSION" -o /out/cairn ./cmd/api
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags "-X github.com/cairn-server/cairn.version=$VERSION" -o /out/cairn ./cmd/cairn
 
 FROM node:${NODE_VERSION}-bookworm-slim AS node
 

@@ -9,7 +9,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/cairn
-	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/cairn ./cmd/api
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/cairn-server/cairn.version=$(VERSION)" -o bin/cairn ./cmd/cairn
 
 generate: ## Rewrite openapi/openapi.json from the handlers' annotations
 	go -C openapi/generate run .

@@ -122,7 +122,7 @@ def test_long():
 @pytest.mark.timeout(900)
 def test_the_checker_rejects_a_build_without_fencing(tmp_path, monkeypatch):
     binary = tmp_path / "cairn"
-    build = ["go", "build", "-trimpath", "-tags", "nofencing", "-o", binary, "./cmd/api"]
+    build = ["go", "build", "-trimpath", "-tags", "nofencing", "-o", binary, "./cmd/cairn"]
     subprocess.run(build, cwd=ROOT, env=os.environ | {"CGO_ENABLED": "0"}, check=True)
     monkeypatch.setattr(harness, "BINARY", str(binary))
     found = run_chaos(runs=300, rounds=8, kinds=["freeze_replica"])

@@ -10,9 +10,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/offline"
+	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 )
@@ -26,8 +26,8 @@ type verifyCommand struct {
 	JSON    bool        `name:"json" help:"Print each damaged thread's report as a line of JSON."`
 }
 
-func (c *verifyCommand) Run(signals signals) error {
-	damaged, err := c.verify(signals.stop)
+func (c *verifyCommand) Run(signals process.Signals) error {
+	damaged, err := c.verify(signals.Stop)
 	if err == nil && damaged > 0 {
 		os.Exit(exitDamaged)
 	}
@@ -35,19 +35,19 @@ func (c *verifyCommand) Run(signals signals) error {
 }
 
 func (c *verifyCommand) verify(ctx context.Context) (damaged int, err error) {
-	opened, err := c.openOffline(ctx, false)
+	data, err := c.openData(ctx, false)
 	if err != nil {
 		return 0, err
 	}
-	defer opened.database.close()
-	err = opened.readOnly().with(ctx, func(s *services) error {
+	defer data.Close()
+	err = data.ReadOnly().With(ctx, func(s offline.Services) error {
 		selection := resources.Selection{Caller: auth.System, IDs: c.Threads}
-		total, err := s.runner.CountSelected(ctx, selection)
+		total, err := s.Runner.CountSelected(ctx, selection)
 		if err != nil {
 			return err
 		}
 		checked, reported, unseen := 0, time.Now(), slices.Clone(c.Threads)
-		err = s.runner.VerifyEach(ctx, selection, func(found runner.Verification) {
+		err = s.Runner.VerifyEach(ctx, selection, func(found runner.Verification) {
 			unseen = slices.DeleteFunc(unseen, func(id uuid.UUID) bool { return id == found.ThreadID })
 			if checked++; !found.OK {
 				damaged++
@@ -88,17 +88,5 @@ func (c *verifyCommand) print(found runner.Verification) {
 		} else {
 			fmt.Printf("  checkpoint %q: %s\n", *damage.CheckpointID, damage.Detail)
 		}
-	}
-}
-
-// checkIntegrity refuses the settings that the saver cannot honour.
-func checkIntegrity(integrity config.Integrity, saver checkpoints.Saver) error {
-	switch {
-	case integrity.RestoreOnDamage || integrity.RestoreOnFailure:
-		return checkpoints.RequireRecords(saver, "CAIRN_AUTO_RESTORE")
-	case integrity.ScrubInterval > 0:
-		return checkpoints.RequireRecords(saver, "CAIRN_SCRUB_INTERVAL_SECONDS")
-	default:
-		return nil
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package project
 
 import (
 	"context"
@@ -11,21 +11,23 @@ import (
 	"github.com/cairn-server/cairn/migrations"
 )
 
-// database is an open, migrated PostgreSQL.
-type database struct {
+// Database is an open, migrated PostgreSQL.
+type Database struct {
 	*db.DB
 	// private is nil if the operator named a database.
 	private *localpg.Server
-	applied int
+	// Applied counts the migrations that opening applied.
+	Applied int
 }
 
-// openDatabase makes Cairn's schema only with create, so that a check or a backup of the wrong database cannot succeed.
+// OpenDatabase starts the private PostgreSQL in dataDir if the settings name no database.
+// It makes Cairn's schema only with create, so that a check or a backup of the wrong database cannot succeed.
 // With create it also needs a server that takes writes.
-func openDatabase(ctx context.Context, settings config.Settings, dataDir string, create bool) (_ *database, err error) {
-	d, uri := &database{}, settings.DatabaseURI
+func OpenDatabase(ctx context.Context, settings config.Settings, dataDir string, create bool) (_ *Database, err error) {
+	d, uri := &Database{}, settings.DatabaseURI
 	defer func() {
 		if err != nil {
-			d.close()
+			d.Close()
 		}
 	}()
 	if uri == "" {
@@ -45,15 +47,16 @@ func openDatabase(ctx context.Context, settings config.Settings, dataDir string,
 			return nil, fmt.Errorf("the database has no Cairn data in the schema %q: check DATABASE_URI and CAIRN_SCHEMA", d.Schema())
 		}
 	}
-	if d.applied, err = migrations.Apply(ctx, d.DB); err != nil {
+	if d.Applied, err = migrations.Apply(ctx, d.DB); err != nil {
 		return nil, err
 	}
 	return d, nil
 }
 
-func (d *database) close() {
+// Close also stops the private PostgreSQL, if OpenDatabase started it.
+func (d *Database) Close() {
 	if d.DB != nil {
-		d.Close()
+		d.DB.Close()
 	}
 	if d.private != nil {
 		if err := d.private.Stop(); err != nil {

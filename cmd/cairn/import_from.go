@@ -10,7 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/offline"
+	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/maintenance/importer"
 	"github.com/cairn-server/cairn/store"
@@ -31,11 +32,11 @@ func (f sourceFlags) given() bool {
 	return f.From+f.Graph+f.ThreadPrefix+f.Owner+f.OwnerKey+f.Python+f.Node != "" || f.Header != nil
 }
 
-func (f sourceFlags) open(ctx context.Context, project *config.Project) (importer.Source, error) {
+func (f sourceFlags) open(ctx context.Context, p *project.Project) (importer.Source, error) {
 	switch scheme, rest, _ := strings.Cut(f.From, "://"); {
 	case scheme == "http", scheme == "https":
 		headers := http.Header{}
-		if key := project.Getenv("CAIRN_IMPORT_API_KEY"); key != "" {
+		if key := p.Getenv("CAIRN_IMPORT_API_KEY"); key != "" {
 			headers.Set("X-Api-Key", key)
 		}
 		for _, header := range f.Header {
@@ -49,22 +50,22 @@ func (f sourceFlags) open(ctx context.Context, project *config.Project) (importe
 	case f.Header != nil:
 		return nil, errors.New("--header is for a URL, not for a database")
 	case scheme == "postgres", scheme == "postgresql", strings.HasPrefix(scheme, "postgresql+"): // SQLAlchemy names its driver there
-		key := cmp.Or(project.Getenv("CAIRN_IMPORT_AES_KEY"), project.Getenv("LANGGRAPH_AES_KEY"))
+		key := cmp.Or(p.Getenv("CAIRN_IMPORT_AES_KEY"), p.Getenv("LANGGRAPH_AES_KEY"))
 		return importer.OpenDatabase(ctx, "postgres://"+rest, []byte(key))
 	}
 	return nil, errors.New("expected a URI that begins with postgres://, http:// or https://")
 }
 
 // graphs returns the project's, and the one for threads that name none.
-func (f sourceFlags) graphs(project *config.Project) (all []string, chosen string, err error) {
-	for _, graph := range project.Graphs {
+func (f sourceFlags) graphs(p *project.Project) (all []string, chosen string, err error) {
+	for _, graph := range p.Graphs {
 		all = append(all, graph.ID)
 	}
 	switch {
 	case f.Graph == "" && len(all) == 1:
 		return all, all[0], nil
 	case f.Graph != "" && !slices.Contains(all, f.Graph):
-		return nil, "", fmt.Errorf("--graph: %s has no graph %q, only %s", project.File, f.Graph, strings.Join(all, ", "))
+		return nil, "", fmt.Errorf("--graph: %s has no graph %q, only %s", p.File, f.Graph, strings.Join(all, ", "))
 	}
 	return all, f.Graph, nil
 }
@@ -75,40 +76,40 @@ func (c *importCommand) fromSource(ctx context.Context) error {
 	} else if c.File != standardStream {
 		return errors.New("give an archive or --from, not both")
 	}
-	project, settings, err := c.load()
+	p, err := c.load()
 	if err != nil {
 		return err
 	}
-	if project.Checkpointer.Path != nil {
-		return fmt.Errorf("%s: checkpointer.path: the project keeps its checkpoints itself, so there is nowhere to import them to", project.File)
+	if p.Checkpointer.Path != nil {
+		return fmt.Errorf("%s: checkpointer.path: the project keeps its checkpoints itself, so there is nowhere to import them to", p.File)
 	}
-	job := &importer.Importer{ThreadPrefix: c.ThreadPrefix, OwnStore: project.Store.Path != nil, ItemTTL: project.Store.TTL.Default, Log: os.Stderr}
+	job := &importer.Importer{ThreadPrefix: c.ThreadPrefix, OwnStore: p.Store.Path != nil, ItemTTL: p.Store.TTL.Default, Log: os.Stderr}
 	job.Owners = importer.Owners{
-		Key: c.OwnerKey, Default: c.Owner, Builtin: settings.Auth.Builtin(), Custom: project.Auth.Path != nil,
-		Sharing: store.Sharing{Writable: settings.Auth.Shared, ReadOnly: settings.Auth.SharedReadOnly},
+		Key: c.OwnerKey, Default: c.Owner, Builtin: p.Settings.Auth.Builtin(), Custom: p.Auth.Path != nil,
+		Sharing: store.Sharing{Writable: p.Settings.Auth.Shared, ReadOnly: p.Settings.Auth.SharedReadOnly},
 	}
-	if job.Graphs, job.Graph, err = c.graphs(project); err != nil {
+	if job.Graphs, job.Graph, err = c.graphs(p); err != nil {
 		return err
 	}
-	source, err := c.open(ctx, project)
+	source, err := c.open(ctx, p)
 	if err != nil {
 		return fmt.Errorf("--from: %w", err)
 	}
 	defer source.Close()
-	program, err := c.find(project, c.dataDir(project.Dir))
+	program, err := p.FindProgram(ctx, c.runtimes())
 	if err != nil {
 		return err
 	}
-	o, err := c.openData(ctx, project, settings, true)
+	data, err := offline.Open(ctx, p, true)
 	if err != nil {
 		return err
 	}
-	defer o.database.close()
-	return o.withGraphs(ctx, program, func(s *services) error {
-		job.Runner, job.Threads, job.Archives = s.runner, s.archives.Threads, s.archives
+	defer data.Close()
+	return data.WithGraphs(ctx, &program, func(s offline.Services) error {
+		job.Runner, job.Threads, job.Archives = s.Runner, s.Archives.Threads, s.Archives
 		fmt.Fprintln(os.Stderr, source.Limits())
 		done, err := job.Run(ctx, source)
-		describeImport(done, project)
+		describeImport(done, p)
 		switch {
 		case ctx.Err() != nil:
 			return errors.New("stopped; run it again to go on")
@@ -121,7 +122,7 @@ func (c *importCommand) fromSource(ctx context.Context) error {
 	})
 }
 
-func describeImport(done importer.Outcome, project *config.Project) {
+func describeImport(done importer.Outcome, p *project.Project) {
 	fmt.Fprintf(os.Stderr, "Imported and verified %s.\n", describeCounts(done.Imported))
 	if done.Skipped != (archive.Counts{}) {
 		fmt.Fprintf(os.Stderr, "Up to date already: %s.\n", describeCounts(done.Skipped))
@@ -130,7 +131,7 @@ func describeImport(done importer.Outcome, project *config.Project) {
 	if done.Imported.Crons > 0 {
 		fmt.Fprintln(os.Stderr, "Enabled crons fire once Cairn serves. Stop the old server first, or both will fire them.")
 	}
-	if done.Imported.Items > 0 && project.Store.Index != nil {
+	if done.Imported.Items > 0 && p.Store.Index != nil {
 		fmt.Fprintln(os.Stderr, "Run `cairn reindex` to embed the Store's items.")
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"context"
@@ -12,15 +12,16 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/cairn-server/cairn/checkpoints/mongo"
-	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/localpg"
+	"github.com/cairn-server/cairn/internal/offline"
+	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/migrations"
 )
 
-// mendsByState are keyed by PostgreSQL's error codes.
-var mendsByState = map[string]string{
+// adviceByCode is keyed by PostgreSQL's error codes.
+var adviceByCode = map[string]string{
 	"28P01": "correct the user and the password in DATABASE_URI; percent-encode characters such as @ and /",
 	"28000": "correct the user in DATABASE_URI, or admit it in pg_hba.conf; the server may need ?sslmode=require",
 	"3D000": "create the database, or correct its name in DATABASE_URI",
@@ -29,9 +30,9 @@ var mendsByState = map[string]string{
 	"53300": "raise max_connections, or lower LANGGRAPH_POSTGRES_POOL_MAX_SIZE",
 }
 
-func postgresMend(err error) string {
+func postgresAdvice(err error) string {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return mendsByState[refusal.Code]
+		return adviceByCode[refusal.Code]
 	}
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
 		return "check the host and the port in DATABASE_URI, and that PostgreSQL runs there"
@@ -39,23 +40,23 @@ func postgresMend(err error) string {
 	return ""
 }
 
-func (d *doctor) checkData(ctx context.Context, pool *workers.Pool, graphsLoaded bool) {
-	dataDir := d.dataDir(d.project.Dir)
-	if d.settings.DatabaseURI == "" {
-		d.settings.DatabaseURI = localpg.Running(dataDir)
+func (d *doctor) checkData(ctx context.Context, processes *project.Workers, graphsLoaded bool) {
+	dataDir := d.project.DataDir
+	if d.project.Settings.DatabaseURI == "" {
+		d.project.Settings.DatabaseURI = localpg.Running(dataDir)
 	}
-	if d.settings.DatabaseURI == "" {
+	if d.project.Settings.DatabaseURI == "" {
 		private, err := localpg.Start(ctx, dataDir)
 		if d.failed("postgres", err, "") {
 			return
 		}
-		defer (&database{private: private}).close()
-		d.settings.DatabaseURI = private.URI()
+		defer func() { d.failed("clean-up", private.Stop(), "") }()
+		d.project.Settings.DatabaseURI = private.URI()
 	}
-	ctx, cancel := patiently(ctx)
+	ctx, cancel := withCheckTimeout(ctx)
 	defer cancel()
-	deployed, err := db.Open(ctx, db.Options{URI: d.settings.DatabaseURI, Schema: d.settings.Schema, MaxConns: d.settings.PoolSize, Keys: d.settings.Keys})
-	if d.failed("postgres", err, postgresMend(err)) {
+	deployed, err := db.Open(ctx, db.Options{URI: d.project.Settings.DatabaseURI, Schema: d.project.Settings.Schema, MaxConns: d.project.Settings.PoolSize, Keys: d.project.Settings.Keys})
+	if d.failed("postgres", err, postgresAdvice(err)) {
 		return
 	}
 	defer deployed.Close()
@@ -68,9 +69,9 @@ func (d *doctor) checkData(ctx context.Context, pool *workers.Pool, graphsLoaded
 	case !graphsLoaded:
 		d.warn("write, read", "not tried, because the project's code does not load")
 	case usable:
-		d.tryOut(ctx, deployed, pool)
+		d.checkWrites(ctx, deployed, processes)
 	default:
-		d.tryOutOnScratch(ctx, deployed, pool)
+		d.checkWritesOnScratch(ctx, deployed, processes)
 	}
 }
 
@@ -78,7 +79,7 @@ func (d *doctor) checkServerSettings(ctx context.Context, deployed *db.DB) {
 	const query = `SELECT current_setting('server_version'), current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off'`
 	var version string
 	var durable bool
-	if err := deployed.QueryRow(ctx, query).Scan(&version, &durable); d.failed("postgres", err, postgresMend(err)) {
+	if err := deployed.QueryRow(ctx, query).Scan(&version, &durable); d.failed("postgres", err, postgresAdvice(err)) {
 		return
 	}
 	d.ok("postgres", "version %s", version)
@@ -94,7 +95,7 @@ func (d *doctor) checkSchema(ctx context.Context, deployed *db.DB) (usable, ok b
 		err = fmt.Errorf("%s was migrated by a newer Cairn than this one; upgrade Cairn", deployed.Schema())
 	}
 	switch {
-	case d.failed("schema", err, postgresMend(err)):
+	case d.failed("schema", err, postgresAdvice(err)):
 		return false, false
 	case standing.Applied == 0:
 		d.ok("schema", "%s is made at the first start", deployed.Schema())
@@ -105,7 +106,7 @@ func (d *doctor) checkSchema(ctx context.Context, deployed *db.DB) (usable, ok b
 	}
 	d.ok("schema", "%s is up to date", deployed.Schema())
 
-	keys := d.settings.Keys
+	keys := d.project.Settings.Keys
 	inUse, err := db.All(ctx, deployed, pgx.RowTo[string], `SELECT key_id FROM cairn.encryption_keys`)
 	if missing := slices.DeleteFunc(slices.Clone(inUse), func(id string) bool { return slices.Contains(keys.IDs(), id) }); len(missing) > 0 {
 		err = keys.Missing(missing...)
@@ -130,8 +131,8 @@ func (d *doctor) checkMongo(ctx context.Context) bool {
 	return true
 }
 
-func (d *doctor) tryOutOnScratch(ctx context.Context, deployed *db.DB, pool *workers.Pool) {
-	settings := d.settings
+func (d *doctor) checkWritesOnScratch(ctx context.Context, deployed *db.DB, processes *project.Workers) {
+	settings := d.project.Settings
 	settings.Schema = "cairn_doctor_" + strings.ToLower(rand.Text())
 	_, err := deployed.Exec(ctx, "CREATE SCHEMA "+settings.Schema)
 	if err != nil {
@@ -139,7 +140,7 @@ func (d *doctor) tryOutOnScratch(ctx context.Context, deployed *db.DB, pool *wor
 		if ownsSchema, _ := db.One(ctx, deployed, pgx.RowTo[bool], query, deployed.Schema()); ownsSchema {
 			d.warn("write, read", "not tried, because the user may not make a scratch schema; run this again after the first start")
 		} else {
-			d.failed("write, read", err, postgresMend(err))
+			d.failed("write, read", err, postgresAdvice(err))
 		}
 		return
 	}
@@ -147,37 +148,40 @@ func (d *doctor) tryOutOnScratch(ctx context.Context, deployed *db.DB, pool *wor
 		_, err := deployed.Exec(context.WithoutCancel(ctx), "DROP SCHEMA "+settings.Schema+" CASCADE")
 		d.failed("clean-up", err, "drop the schema "+settings.Schema)
 	}()
-	scratch, err := openDatabase(ctx, settings, "", true)
-	if d.failed("migrations", err, postgresMend(err)) {
+	scratch, err := project.OpenDatabase(ctx, settings, "", true)
+	if d.failed("migrations", err, postgresAdvice(err)) {
 		return
 	}
-	defer scratch.close()
+	defer scratch.Close()
 	d.ok("migrations", "they apply to a scratch schema, in which the next checks write")
 	if d.project.Checkpointer.Backend == config.BackendMongo {
 		// A MongoDB database belongs for good to the first schema that uses it.
 		d.project.Checkpointer = config.Checkpointer{Backend: config.BackendPostgres}
 		d.warn("mongodb", "not written to; run this again after the first start")
 	}
-	d.tryOut(ctx, scratch.DB, pool)
+	d.checkWrites(ctx, scratch.DB, processes)
 }
 
-func (d *doctor) tryOut(ctx context.Context, database *db.DB, pool *workers.Pool) {
-	s, err := wire(ctx, d.project, d.settings, roleAPI, database, pool)
-	if d.failed("services", err, postgresMend(err)) {
-		return
-	}
-	defer s.runner.Alone()()
-	if d.settings.RedisURI != "" {
+func (d *doctor) checkWrites(ctx context.Context, database *db.DB, processes *project.Workers) {
+	err := offline.Run(ctx, offline.Options{Project: d.project, Database: database, Workers: processes}, func(s offline.Services) error {
+		d.checkServices(ctx, s)
+		return nil
+	})
+	d.failed("services", err, postgresAdvice(err))
+}
+
+func (d *doctor) checkServices(ctx context.Context, s offline.Services) {
+	if d.project.Settings.RedisURI != "" {
 		d.ok("redis", "it runs Cairn's scripts")
 	}
-	switch wrote, err := s.runner.TryCheckpoints(ctx); {
-	case d.failed("checkpoints", err, postgresMend(err)):
+	switch wrote, err := s.Runner.TryCheckpoints(ctx); {
+	case d.failed("checkpoints", err, postgresAdvice(err)):
 	case wrote:
 		d.ok("checkpoints", "wrote one to %s, read it back and deleted it", d.project.Checkpointer.Backend)
 	default:
 		d.ok("checkpoints", "the project's own checkpointer answers a read")
 	}
-	if !d.failed("store", s.runner.TryStore(ctx), "check the key store in langgraph.json, and what its embedding model needs") {
+	if !d.failed("store", s.Runner.TryStore(ctx), "check the key store in langgraph.json, and what its embedding model needs") {
 		d.ok("store", "wrote an item, read it back, searched and deleted it")
 	}
 }

@@ -9,23 +9,13 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/internal/config"
-	"github.com/cairn-server/cairn/internal/db"
-	"github.com/cairn-server/cairn/internal/vet"
+	"github.com/cairn-server/cairn/internal/offline"
+	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/maintenance/archive"
-	"github.com/cairn-server/cairn/resources"
 )
 
 // standardStream is the file name for standard input or output.
 const standardStream = "-"
-
-func newArchives(project *config.Project, settings config.Settings, database *db.DB, threads *resources.Threads, saver checkpoints.Saver) *archive.Archives {
-	return &archive.Archives{
-		DB: database, Threads: threads, Saver: saver, Version: version, UploadLimit: settings.MaxBodyBytes,
-		Rules: vet.New(project.Serde.AllowedMsgpackModules, project.Serde.AllowedJSONModules),
-	}
-}
 
 func describeCounts(c archive.Counts) string {
 	return fmt.Sprintf("threads: %d, assistants: %d, crons: %d, Store items: %d", c.Threads, c.Assistants, c.Crons, c.Items)
@@ -38,23 +28,23 @@ type exportCommand struct {
 	Plain  bool        `help:"Do not encrypt the archive with LANGGRAPH_AES_KEY."`
 }
 
-func (c *exportCommand) Run(signals signals) error {
+func (c *exportCommand) Run(signals process.Signals) error {
 	if c.File == standardStream && isTerminal(os.Stdout) {
 		return errors.New("name the archive to write, or redirect standard output")
 	}
-	o, err := c.openOffline(signals.stop, false)
+	data, err := c.openData(signals.Stop, false)
 	if err != nil {
 		return err
 	}
-	defer o.database.close()
-	keys := o.settings.Keys
+	defer data.Close()
+	keys := data.Project.Settings.Keys
 	if c.Plain {
 		keys = nil
 	}
 	var done archive.Exported
-	err = o.readOnly().with(signals.stop, func(s *services) error {
+	err = data.ReadOnly().With(signals.Stop, func(s offline.Services) error {
 		return writeWhole(c.File, func(out io.Writer) (err error) {
-			done, err = s.archives.Export(signals.stop, out, keys, c.Thread)
+			done, err = s.Archives.Export(signals.Stop, out, keys, c.Thread)
 			return err
 		})
 	})
@@ -115,9 +105,9 @@ type importCommand struct {
 	File string `arg:"" optional:"" default:"-" help:"The archive to read, or - for standard input."`
 }
 
-func (c *importCommand) Run(signals signals) (err error) {
+func (c *importCommand) Run(signals process.Signals) (err error) {
 	if c.given() {
-		return c.fromSource(signals.stop)
+		return c.fromSource(signals.Stop)
 	}
 	in := os.Stdin
 	if c.File != standardStream {
@@ -128,27 +118,27 @@ func (c *importCommand) Run(signals signals) (err error) {
 	} else if isTerminal(in) {
 		return errors.New("name the archive to read, or redirect standard input")
 	}
-	o, err := c.openOffline(signals.stop, true)
+	data, err := c.openData(signals.Stop, true)
 	if err != nil {
 		return err
 	}
-	defer o.database.close()
+	defer data.Close()
 	// What can be read twice is checked first, so that a bad file imports nothing at all.
 	if start, err := in.Seek(0, io.SeekCurrent); err == nil {
-		if err := archive.Check(in, o.settings.Keys); err != nil {
+		if err := archive.Check(in, data.Project.Settings.Keys); err != nil {
 			return fmt.Errorf("%w; nothing was imported", err)
 		}
 		if _, err := in.Seek(start, io.SeekStart); err != nil {
 			return err
 		}
 	}
-	return o.with(signals.stop, func(s *services) error {
-		done, err := s.archives.Import(signals.stop, in)
+	return data.With(signals.Stop, func(s offline.Services) error {
+		done, err := s.Archives.Import(signals.Stop, in)
 		fmt.Fprintf(os.Stderr, "Imported %s.\n", describeCounts(done.Counts))
 		if done.Skipped != (archive.Counts{}) {
 			fmt.Fprintf(os.Stderr, "Already there and left alone: %s.\n", describeCounts(done.Skipped))
 		}
-		if done.Items > 0 && o.project.Store.Index != nil {
+		if done.Items > 0 && data.Project.Store.Index != nil {
 			fmt.Fprintln(os.Stderr, "Run `cairn reindex` to embed the Store's items.")
 		}
 		return err

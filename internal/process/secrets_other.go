@@ -1,6 +1,6 @@
 //go:build !linux
 
-package main
+package process
 
 // hideSecrets has no way to hide a process's first environment outside Linux.
 func hideSecrets() error { return nil }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn-server/cairn/internal/offline"
+	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/maintenance/encryption"
 )
 
@@ -13,16 +15,16 @@ type reencryptCommand struct {
 	AbandonKey string `help:"Only let servers start without this lost key. What it encrypted stays unreadable." placeholder:"ID"`
 }
 
-func (c *reencryptCommand) Run(signals signals) error {
-	ctx := signals.stop
-	o, err := c.openOffline(ctx, false)
+func (c *reencryptCommand) Run(signals process.Signals) error {
+	ctx := signals.Stop
+	data, err := c.openData(ctx, false)
 	if err != nil {
 		return err
 	}
-	defer o.database.close()
-	switch keys := o.settings.Keys; {
+	defer data.Close()
+	switch keys := data.Project.Settings.Keys; {
 	case c.AbandonKey != "":
-		if err := encryption.Abandon(ctx, o.database.DB, c.AbandonKey); err != nil {
+		if err := encryption.Abandon(ctx, data.Database.DB, c.AbandonKey); err != nil {
 			return err
 		}
 		fmt.Printf("Key %s is abandoned. In CAIRN_AES_READ_KEYS it would still read its data.\n", c.AbandonKey)
@@ -33,12 +35,12 @@ func (c *reencryptCommand) Run(signals signals) error {
 		return errors.New("LANGGRAPH_AES_KEY is not set: set it, or pass --decrypt to store everything unencrypted")
 	}
 	// First, because what follows puts the new key on record.
-	old, err := encryption.UnusedKeys(ctx, o.database.DB)
+	old, err := encryption.UnusedKeys(ctx, data.Database.DB)
 	if err != nil {
 		return err
 	}
-	return o.with(ctx, func(s *services) error {
-		outcome, err := encryption.Reencrypt(ctx, o.database.DB, old, s.runner.ResealThreads)
+	return data.With(ctx, func(s offline.Services) error {
+		outcome, err := encryption.Reencrypt(ctx, data.Database.DB, old, s.Runner.ResealThreads)
 		fmt.Printf("Rewrote %d checkpoint records, %d fields and %d batches of events.\n", outcome.Records, outcome.Fields, outcome.EventBatches)
 		if outcome.Unreadable > 0 {
 			fmt.Printf("Left %d records and fields as they are: they are damaged, or under an abandoned key.\n", outcome.Unreadable)
@@ -47,7 +49,7 @@ func (c *reencryptCommand) Run(signals signals) error {
 			fmt.Printf("Key %s is retired: remove it from CAIRN_AES_READ_KEYS.\n", id)
 		}
 		if err == nil && !c.Decrypt {
-			fmt.Printf("Everything is encrypted with key %s.\n", o.settings.Keys.CurrentID())
+			fmt.Printf("Everything is encrypted with key %s.\n", data.Project.Settings.Keys.CurrentID())
 		}
 		return err
 	})

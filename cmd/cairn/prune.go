@@ -16,6 +16,8 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/offline"
+	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 )
@@ -81,27 +83,27 @@ func (c *pruneCommand) pruning() (runner.Pruning, error) {
 	return pruning, nil
 }
 
-func (c *pruneCommand) Run(signals signals) error {
-	ctx := signals.stop
+func (c *pruneCommand) Run(signals process.Signals) error {
+	ctx := signals.Stop
 	pruning, err := c.pruning()
 	if err != nil {
 		return err
 	}
-	o, err := c.openOffline(ctx, false)
+	data, err := c.openData(ctx, false)
 	if err != nil {
 		return err
 	}
-	defer o.database.close()
+	defer data.Close()
 	if c.DryRun {
-		o = o.readOnly()
+		data = data.ReadOnly()
 	}
-	return o.with(ctx, func(s *services) error { return c.prune(ctx, s, pruning) })
+	return data.With(ctx, func(s offline.Services) error { return c.prune(ctx, s, pruning) })
 }
 
-func (c *pruneCommand) prune(ctx context.Context, s *services, pruning runner.Pruning) error {
+func (c *pruneCommand) prune(ctx context.Context, s offline.Services, pruning runner.Pruning) error {
 	now := time.Now()
 	pruning.Selection.CreatedBefore, pruning.Selection.UpdatedBefore = cmp.Or(c.OlderThan.before(now), now), c.InactiveFor.before(now)
-	total, err := s.runner.CountSelected(ctx, pruning.Selection)
+	total, err := s.Runner.CountSelected(ctx, pruning.Selection)
 	if err != nil {
 		return err
 	}
@@ -112,7 +114,7 @@ func (c *pruneCommand) prune(ctx context.Context, s *services, pruning runner.Pr
 			fmt.Fprintf(os.Stderr, "%d of %d threads\n", soFar.Count+len(soFar.Busy)+len(soFar.Damaged), total)
 		}
 	}
-	outcome, err := s.runner.PruneAlone(ctx, pruning)
+	outcome, err := s.Runner.PruneAlone(ctx, pruning)
 	fmt.Fprintf(os.Stderr, "Threads %s: %d. In use and left alone: %d.\n", c.verb(), outcome.Count, len(outcome.Busy))
 	return errors.Join(append(outcome.Damaged, err)...)
 }
