@@ -2,7 +2,7 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-suites test-long test-mongo chaos fuzz-api compat
+.PHONY: help build generate web run test test-suites test-all test-all-suites test-long test-mongo chaos fuzz-api compat
 .PHONY: measure bench bench-scale bench-features lint lint-go lint-python lint-js lint-docker
 
 help: ## List the targets
@@ -22,17 +22,32 @@ run: build ## Serve the quickstart (PORT=8123)
 	@[ -n "$$DATABASE_URI$$POSTGRES_URI$$POSTGRES_URI_CUSTOM$$DATABASE_URL" ] || scripts/install postgres
 	bin/cairn dev --config examples/quickstart/langgraph.json --port $(PORT)
 
-test: ## Run the Go tests and the end-to-end tests
+test: ## Run the Go tests, the engine suite, and each official SDK end to end
 	@scripts/install compiler
-	scripts/with-services $(MAKE) --no-print-directory test-suites
+	scripts/with-services --only postgres,python,worker-modules,node-modules $(MAKE) --no-print-directory test-suites
 
-# The race detector makes the bulky storage tests ten times as slow, so -short leaves them to the second line.
 test-suites:
 	go test -race -short ./...
-	CGO_ENABLED=0 go test -trimpath -run Conformance ./checkpoints/...
-	pytest e2e -n 4
+	pytest e2e -n 2 -m "sdk and not long"
 
-test-long: ## Run the end-to-end tests that take too long for make test
+test-all: ## Run what make test leaves out: MongoDB, Valkey, pgvector, the browser, chaos and outages
+	@scripts/install compiler
+	scripts/with-services $(MAKE) --no-print-directory test-all-suites
+
+# These lines run what -short skips. The race detector would make the bulk tests ten times as slow.
+# A package that uses -short and has no line of its own is run whole, so that no test is skipped by both targets.
+BULK_TESTS := Conformance/(Bulk|MatchesModel)
+SHORT_FILES = $(shell grep -rlF 'testing.Short()' --include='*_test.go' --exclude-dir=node_modules --exclude-dir=.tools .)
+OTHER_SHORT_PACKAGES = $(filter-out ./checkpoints/mongo/ ./execution/events/ ./store/,$(sort $(dir $(SHORT_FILES))))
+test-all-suites:
+	go test -race -skip '$(BULK_TESTS)' ./checkpoints/mongo
+	go test -race -skip '/^postgres$$' ./execution/events
+	go test -race -run '^TestPgvector' ./store
+	CGO_ENABLED=0 go test -trimpath -run '$(BULK_TESTS)' ./checkpoints/...
+	$(if $(OTHER_SHORT_PACKAGES),go test -race $(OTHER_SHORT_PACKAGES))
+	pytest e2e -n 4 -m "not sdk and not long"
+
+test-long: ## Run the end-to-end tests that take too long for make test-all
 	scripts/with-services pytest e2e -n 4 -m long --ignore e2e/chaos --ignore e2e/test_schemathesis.py
 
 test-mongo: ## Run the end-to-end tests with the checkpoints in MongoDB

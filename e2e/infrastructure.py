@@ -32,7 +32,7 @@ def unprivileged():
 
 def program(*names):
     path = next(filter(None, map(shutil.which, names)), None)
-    assert path, f"{names[0]} is not on PATH: run the tests with `make test` or scripts/with-services"
+    assert path, f"{names[0]} is not on PATH: run the tests with `make test-all` or scripts/with-services"
     return Path(path)
 
 

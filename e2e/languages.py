@@ -1,7 +1,7 @@
 """Runs the tests of some modules a second time, on the TypeScript twins of their projects.
 
 Such a module's servers take the fixture `language`. A case that cannot have a twin is marked `python_only`,
-and one whose twin is too slow for `make test` is marked `long_twin`: `make test-long` runs it.
+and one whose twin is too slow for `make test-all` is marked `long_twin`: `make test-long` runs it.
 """
 
 import pytest

@@ -10,6 +10,8 @@ from harness import PROJECTS
 from projects.flows import graphs
 from sdk_support import FIXTURES, history, new_thread
 
+pytestmark = pytest.mark.sdk
+
 server, client, thread = FIXTURES
 
 

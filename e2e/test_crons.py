@@ -52,6 +52,7 @@ def fire_once(server, cron):
     eventually(lambda: any(read(server, cron)[key] != before[key] for key in ("last_run_date", "last_skip")), "a tick")
 
 
+@pytest.mark.sdk
 def test_a_cron_is_created_read_changed_and_deleted(server):
     crons, end = server.client.crons, datetime(2999, 1, 1, tzinfo=UTC)
     odd = {"text": "a\x00b", "big": 2**62}
@@ -82,6 +83,7 @@ def test_a_cron_is_created_read_changed_and_deleted(server):
     assert server.http.get("/info").json()["flags"]["crons"] is True
 
 
+@pytest.mark.sdk
 async def test_the_async_client_searches_and_counts(server):
     async with server.async_client() as client:
         crons, thread = client.crons, new_thread(server)

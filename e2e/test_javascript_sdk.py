@@ -8,6 +8,8 @@ import pytest
 import contract
 from harness import ROOT, Server, clean_environment
 
+pytestmark = pytest.mark.sdk
+
 FOLDER = ROOT / "e2e" / "js"
 
 

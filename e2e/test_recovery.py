@@ -96,7 +96,7 @@ ALWAYS = {
     ("old checkpoint", "root", "async"),
     ("delta channel", "root", "async"),
 }
-# In Python, `make test` also has every conversation in each place and each durability, though not in each pair.
+# In Python, `make test-all` also has every conversation in each place and each durability, though not in each pair.
 OFTEN = {("root", "async"), ("nested", "exit")}
 
 

@@ -49,6 +49,7 @@ def unavailable(what):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"NOT TESTED: {what}")
 
 
+@pytest.mark.sdk
 def test_the_five_routes(server, root):
     store = server.client.store
     store.put_item([root, "u_1"], "tea", {"stars": 5, "by": {"age": 40}})
@@ -74,6 +75,7 @@ def test_the_five_routes(server, root):
     assert store.get_item([root, "u_1"], "tea") is None
 
 
+@pytest.mark.sdk
 async def test_the_async_sdk_and_graphs_share_one_store(server, root):
     store = server.async_client().store
     await store.put_item([root], "from client", {"text": "a\0b", "n": 1})

@@ -10,6 +10,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from projects.flows import graphs
 from sdk_support import FIXTURES, history, say
 
+pytestmark = pytest.mark.sdk
+
 server, client, thread = FIXTURES
 
 

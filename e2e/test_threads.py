@@ -10,6 +10,8 @@ from harness import eventually
 from projects.flows import graphs
 from sdk_support import FIXTURES, checkpoint_id, history, new_thread, say, stored_records
 
+pytestmark = pytest.mark.sdk
+
 server, client, thread = FIXTURES
 
 

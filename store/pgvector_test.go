@@ -17,6 +17,12 @@ import (
 // vectorDatabase makes a whole database, because an extension belongs to one.
 func vectorDatabase(t *testing.T) *db.DB {
 	t.Helper()
+	if !strings.HasPrefix(t.Name(), "TestPgvector") {
+		t.Fatal("`make test-all` finds the tests that need pgvector by the prefix TestPgvector")
+	}
+	if testing.Short() {
+		t.Skip("needs pgvector: `make test-all` runs it")
+	}
 	const variable = "CAIRN_TEST_VECTOR_DATABASE_URI"
 	uri, err := url.Parse(os.Getenv(variable))
 	switch {
@@ -84,7 +90,7 @@ func TestPgvectorComesAndGoes(t *testing.T) {
 	checkRanking(t, p)
 }
 
-func TestHNSWLosesNoMatches(t *testing.T) {
+func TestPgvectorHNSWLosesNoMatches(t *testing.T) {
 	t.Parallel()
 	p := open(t, vectorDatabase(t), Options{Index: literalModel("m", 2)})
 	// Items lie on a half circle, ever further from the query.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/uuid"
@@ -62,26 +63,20 @@ func Run(t *testing.T, open func(testing.TB) Fixture) {
 		"SoundRecordsAheadOfAClaimStay":         soundRecordsAheadOfAClaimStay,
 		"AStrayLedgerJoinsNoChain":              aStrayLedgerJoinsNoChain,
 		"APruneOfEverythingRemovesAStrayLedger": aPruneOfEverythingRemovesAStrayLedger,
-		"GrowthIsLinear":                        bulky(growthIsLinear),
+		"BulkGrowthIsLinear":                    growthIsLinear,
 		"ChainsOfTinyDeltasStayBounded":         chainsOfTinyDeltasStayBounded,
 		"IdenticalContentIsStoredOnce":          identicalContentIsStoredOnce,
 		"SampleOfFormatOneStillOpens":           sampleStillOpens,
-		"ChatOfTwoHundredTurnsFitsIn3MB":        bulky(chatFitsBudget),
+		"BulkChatOfTwoHundredTurnsFitsIn3MB":    chatFitsBudget,
 	} {
 		t.Run(name, func(t *testing.T) {
+			// The Bulk tests store much and have no race to show, so they run without the race detector.
+			if testing.Short() && strings.HasPrefix(name, "Bulk") {
+				t.Skip("stores much: `make test-all` runs it")
+			}
 			t.Parallel()
 			test(newThread(t, open(t)))
 		})
-	}
-}
-
-// bulky marks a test that stores much and has no race to show.
-func bulky(test func(*thread)) func(*thread) {
-	return func(t *thread) {
-		if testing.Short() {
-			t.Skip("left to the run without -short")
-		}
-		test(t)
 	}
 }
 

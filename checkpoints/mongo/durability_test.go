@@ -19,6 +19,9 @@ import (
 
 // withFailPoints starts a server of the test's own, and returns a URI for it.
 func withFailPoints(t *testing.T, flags ...string) string {
+	if testing.Short() {
+		t.Skip("needs MongoDB: `make test-all` runs it")
+	}
 	if _, err := exec.LookPath("mongod"); err != nil && os.Getenv("CI") != "true" {
 		t.Skip("mongod is not on PATH")
 	}

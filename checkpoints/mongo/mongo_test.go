@@ -19,6 +19,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // newBackend opens a database of the test's own.
 func newBackend(tb testing.TB) *Backend {
 	tb.Helper()
+	if testing.Short() {
+		tb.Skip("needs MongoDB: `make test-all` runs it")
+	}
 	uri, err := url.Parse(os.Getenv("CAIRN_TEST_MONGODB_URI"))
 	if err != nil || uri.Host == "" {
 		if os.Getenv("CI") == "true" {

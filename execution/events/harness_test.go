@@ -307,6 +307,9 @@ type redisServer struct {
 
 // startRedis uses a Unix socket, which no other process can take during a restart.
 func startRedis(t testing.TB) *redisServer {
+	if testing.Short() {
+		t.Skip("needs Valkey: `make test-all` runs it")
+	}
 	dir, err := os.MkdirTemp("", "redis") // t.TempDir is too long for a socket's name
 	if err != nil {
 		t.Fatal(err)
