@@ -11,8 +11,10 @@ help: ## List the targets
 build: ## Build bin/cairn
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/cairn-server/cairn.version=$(VERSION)" -o bin/cairn ./cmd/cairn
 
-generate: ## Rewrite openapi/openapi.json from the handlers' annotations
+generate: ## Rewrite openapi/openapi.json from the handlers' annotations, and the console's types from that
 	go -C openapi/generate run .
+	@# The types are not committed, and make lint generates them itself.
+	[ ! -x web/node_modules/.bin/openapi-typescript ] || npm --prefix web run types
 
 web: ## Rebuild the console into web/dist, which is committed
 	@scripts/install web-modules

@@ -3,6 +3,7 @@ import cronstrue from "cronstrue";
 import type { ReactNode } from "react";
 
 import { request } from "../../api/client";
+import type { Schemas } from "../../api/types";
 import { plural } from "../../lib/format";
 import { Time } from "../../ui/values";
 
@@ -42,7 +43,7 @@ export function Firings({ schedule, timezone, first, end, limit }: FiringsProps)
   const { data, error } = useQuery({
     queryKey: ["firings", schedule, timezone, first, limit],
     queryFn: async () => {
-      const { ticks } = await request<{ ticks: string[] }>("POST", "/runs/crons/preview", {
+      const { ticks } = await request<Schemas["SchedulePreview"]>("POST", "/runs/crons/preview", {
         schedule,
         timezone,
         after: first,

@@ -1,9 +1,9 @@
-import type { Interrupt } from "@langchain/langgraph-sdk";
 import { Check, MessageSquareReply, Pencil, Play, Wrench, X } from "lucide-react";
 import { useState, type ReactNode } from "react";
 
 import { useAction } from "../../api/queries";
 import type { RunOptions } from "../../api/runs";
+import type { Interrupt } from "../../api/types";
 import { isObject, parseField, parseObjectField, pretty } from "../../lib/json";
 import { Button } from "../../ui/Button";
 import { ConfirmButton } from "../../ui/Dialog";
@@ -136,7 +136,8 @@ function ReviewQuestion({ review, onAnswer }: { review: Review; onAnswer: Answer
 }
 
 function OpenQuestion({ interrupt, onAnswer }: { interrupt: Interrupt; onAnswer: Answer<unknown> }): ReactNode {
-  const { value, response_schema: schema } = interrupt;
+  const { value, response_schema } = interrupt;
+  const schema = isObject(response_schema) ? response_schema : undefined;
   const { question, ...rest } = isObject(value) ? value : { question: value };
   const details = typeof question === "string" ? rest : value;
   const takesYesOrNo = !schema || schema.type === "boolean";

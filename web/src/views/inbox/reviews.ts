@@ -1,6 +1,5 @@
 // The ways in which LangChain's agents ask a person to review tool calls, and how each wants its answer.
-import type { Interrupt } from "@langchain/langgraph-sdk";
-
+import type { Interrupt } from "../../api/types";
 import { asText, isObject, type JsonObject } from "../../lib/json";
 
 export type Decision =

@@ -4,7 +4,8 @@ import { Link } from "wouter";
 
 import { hasStatus, request } from "../../api/client";
 import { POLL, searchRuns, useAssistantName } from "../../api/queries";
-import type { Readiness, Stats, StorageStats } from "../../api/types";
+import { failureOf } from "../../api/runs";
+import type { Readiness, Schemas, Stats, StorageStats } from "../../api/types";
 import { bytes, count, duration, plural } from "../../lib/format";
 import { isObject } from "../../lib/json";
 import { Card } from "../../ui/layout";
@@ -24,7 +25,7 @@ async function readReadiness(): Promise<Readiness> {
 
 export function HealthCard(): ReactNode {
   const query = useQuery({ queryKey: ["ready"], queryFn: readReadiness, refetchInterval: POLL });
-  const { data: info } = useQuery({ queryKey: ["info"], queryFn: () => request<{ version: string }>("GET", "/info") });
+  const { data: info } = useQuery({ queryKey: ["info"], queryFn: () => request<Schemas["Info"]>("GET", "/info") });
   return (
     <Card title="Health" aside={info && <small>Cairn {info.version}</small>} flush>
       <Loaded query={query}>
@@ -146,8 +147,8 @@ export function FailuresCard(): ReactNode {
                   kind: "wide",
                   cell: ({ run_id, error }) => (
                     <>
-                      <Link href={`/runs/${run_id}`}>{error?.error ?? "Error"}</Link>{" "}
-                      <span className="muted">{error?.message}</span>
+                      <Link href={`/runs/${run_id}`}>{failureOf(error)?.error ?? "Error"}</Link>{" "}
+                      <span className="muted">{failureOf(error)?.message}</span>
                     </>
                   ),
                 },

@@ -4,10 +4,10 @@ import { Link } from "wouter";
 
 import { ApiError, client, threadPath } from "../../api/client";
 import { checkId, QUICK_POLL, searchRuns, useAssistantName, useWhoami } from "../../api/queries";
-import { isActive } from "../../api/runs";
+import { failureOf, isActive } from "../../api/runs";
 import type { RunReport } from "../../api/types";
 import { duration, moment, NONE, secondsBetween, shortId } from "../../lib/format";
-import { isEmpty } from "../../lib/json";
+import { isEmpty, isObject } from "../../lib/json";
 import { Json } from "../../ui/Json";
 import { Card, View } from "../../ui/layout";
 import { Loaded, Notice } from "../../ui/states";
@@ -20,10 +20,10 @@ function Attempts({ run }: { run: RunReport }): ReactNode {
     attempt,
     ended_at: ended_at as string | null,
     outcome: <Badge tone={error ? "warn" : "plain"}>{error ? "Lost" : "Handed over"}</Badge>,
-    reason: error?.message ?? "Its server was stopping",
+    reason: failureOf(error)?.message ?? "Its server was stopping",
   }));
   if (run.attempt > (attempts.at(-1)?.attempt ?? 0)) {
-    const reason = (run.ended_at && run.error?.error) ?? "";
+    const reason = (run.ended_at && failureOf(run.error)?.error) ?? "";
     attempts.push({ attempt: run.attempt, ended_at: run.ended_at, outcome: <Status of={run.status} />, reason });
   }
   if (attempts.length === 0) return <p className="card-body muted">It has not started.</p>;
@@ -66,11 +66,13 @@ function Report({ run }: { run: RunReport }): ReactNode {
   const nameOf = useAssistantName();
   const isAdmin = useWhoami().data?.admin;
   const { traceback, checkpoint_id: checkpoint } = run;
+  const failure = failureOf(run.error);
+  const cronId = isObject(run.metadata) && run.metadata.cron_id;
   return (
     <>
-      {run.error && run.ended_at && (
+      {failure && run.ended_at && (
         <Notice tone={run.status === "interrupted" ? "warn" : "bad"}>
-          <strong>{run.error.error}</strong> {run.error.message}
+          <strong>{failure.error}</strong> {failure.message}
           {run.status === "error" && !isAdmin && <p>Only an admin sees tracebacks.</p>}
         </Notice>
       )}
@@ -81,7 +83,7 @@ function Report({ run }: { run: RunReport }): ReactNode {
               Id: <Id of={run.run_id} />,
               Thread: <IdLink kind="threads" id={run.thread_id} />,
               Assistant: <Link href={`/assistants/${run.assistant_id}`}>{nameOf(run.assistant_id)}</Link>,
-              Cron: typeof run.metadata.cron_id === "string" && <IdLink kind="crons" id={run.metadata.cron_id} />,
+              Cron: typeof cronId === "string" && <IdLink kind="crons" id={cronId} />,
               Created: moment(run.created_at),
               Due: !run.started_at && moment(run.due_at),
               Waited: run.started_at && duration(secondsBetween(run.due_at, run.started_at)),

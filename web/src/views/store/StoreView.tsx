@@ -4,7 +4,7 @@ import type { ReactNode } from "react";
 import { Link } from "wouter";
 
 import { request, type Page } from "../../api/client";
-import type { StoreItem } from "../../api/types";
+import type { Schemas, StoreItem } from "../../api/types";
 import { clip, plural } from "../../lib/format";
 import { parseObjectField } from "../../lib/json";
 import { useParameters } from "../../lib/url";
@@ -34,7 +34,7 @@ async function findItems(prefix: string[], text: string, offset: number): Promis
   const size = query ? SCAN_SIZE : PAGE_SIZE;
   // Looking at an item must not keep it alive.
   const search = { namespace_prefix: prefix, filter, query, offset, limit: size + 1, refresh_ttl: false };
-  const found = (await request<{ items: StoreItem[] }>("POST", "/store/items/search", search)).items;
+  const found = (await request<Schemas["FoundItems"]>("POST", "/store/items/search", search)).items;
   const items = found.slice(0, size);
   const scanned = query !== "" && items.every(({ score }) => score == null);
   const hasWords = ({ key, value }: StoreItem): boolean => {

@@ -2,23 +2,17 @@ import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 
 import { request, threadPath } from "../../api/client";
-import type { ThreadRow } from "../../api/types";
+import type { Schemas, ThreadRow } from "../../api/types";
 import { bytes, moment, plural } from "../../lib/format";
 import { Json } from "../../ui/Json";
 import { Facts, Id } from "../../ui/values";
 import { describeExpiry, useExpiry } from "./expiry";
 
-interface Storage {
-  total_bytes: number;
-  checkpoints: { count: number };
-  channel_values: { bytes: number; content_bytes: number };
-}
-
 export function ThreadDetails({ thread }: { thread: ThreadRow }): ReactNode {
   const expiry = useExpiry(thread.thread_id);
   const { data: storage, error } = useQuery({
     queryKey: ["storage", thread.thread_id, thread.updated_at],
-    queryFn: () => request<Storage>("GET", threadPath(thread.thread_id, "/storage")),
+    queryFn: () => request<Schemas["ThreadStorage"]>("GET", threadPath(thread.thread_id, "/storage")),
   });
   return (
     <>

@@ -2,7 +2,7 @@ import { useQuery, type UseQueryResult } from "@tanstack/react-query";
 import { useState, type ReactNode } from "react";
 
 import { request, send, threadPath } from "../../api/client";
-import type { Expiry } from "../../api/types";
+import type { Expiry, Schemas } from "../../api/types";
 import { duration, moment, plural } from "../../lib/format";
 import { FormDialog, type Closable } from "../../ui/Dialog";
 import { Checkbox, Field, fieldText } from "../../ui/fields";
@@ -11,7 +11,7 @@ import { toast } from "../../ui/Toasts";
 export function useExpiry(threadId: string): UseQueryResult<Expiry | null> {
   return useQuery({
     queryKey: ["expiry", threadId],
-    queryFn: async () => (await request<{ ttl: Expiry | null }>("GET", threadPath(threadId, "?include=ttl"))).ttl,
+    queryFn: async () => (await request<Schemas["Thread"]>("GET", threadPath(threadId, "?include=ttl"))).ttl,
   });
 }
 

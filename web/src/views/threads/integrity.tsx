@@ -3,7 +3,7 @@ import { History, ShieldCheck } from "lucide-react";
 import type { ReactNode } from "react";
 
 import { request, threadPath } from "../../api/client";
-import type { ThreadRow, Verdict } from "../../api/types";
+import type { Schemas, ThreadRow, Verdict } from "../../api/types";
 import { plural, shortId } from "../../lib/format";
 import { asText } from "../../lib/json";
 import { useParameters } from "../../lib/url";
@@ -29,12 +29,12 @@ export function RestoreButton({ thread, checkpointId }: { thread: ThreadRow; che
   const [, change] = useParameters();
   const restore = async (): Promise<void> => {
     const path = threadPath(thread.thread_id, "/restore");
-    const done = await request<{ restored: boolean; checkpoint_id: string }>("POST", path, {
+    const done = await request<Schemas["Restoration"]>("POST", path, {
       checkpoint_id: checkpointId,
     });
     change({ checkpoint: null });
     toast(
-      done.restored
+      done.restored && done.checkpoint_id
         ? `Restored checkpoint ${shortId(done.checkpoint_id)}`
         : "The head is intact, and any damage is set aside",
     );
