@@ -5,40 +5,127 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"net/http"
 	"strings"
 
 	"github.com/go-chi/chi/v5"
 
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/auth/access"
 )
 
-// access is what a route asks of its caller.
-type access struct {
-	// public routes ask for no credentials, and get no caller.
+// requirement is what a route asks of its caller before its handler is called.
+type requirement struct {
+	// public routes ask for no credentials, and get the zero caller.
 	public bool
-	// admit returns the caller with the filters that the route works with. It may replace the body.
-	admit func(s *Server, r *http.Request) (auth.Caller, error)
+	// authorize, if set, returns the caller with the filters that the handler works with.
+	authorize func(s *Server, r *http.Request) (auth.Caller, error)
 }
 
 var (
-	forAnyone = access{public: true}
-	// forUsers leaves it to the handler to raise events. Until it does, the caller sees nothing.
-	forUsers  = access{admit: func(_ *Server, r *http.Request) (auth.Caller, error) { return callerOf(r), nil }}
-	forAdmins = access{admit: func(_ *Server, r *http.Request) (auth.Caller, error) {
+	forAnyone = requirement{public: true}
+	// forUsers asks only for credentials. The caller sees nothing.
+	forUsers = requirement{}
+	// byRequest is forUsers for a route whose events depend on its body or its query. The handler decodes
+	// the request and has package access authorize it, which gives the caller their filters.
+	byRequest = forUsers
+	forAdmins = requirement{authorize: func(_ *Server, r *http.Request) (auth.Caller, error) {
 		if !callerOf(r).IsAdmin() {
 			return auth.Caller{}, auth.Forbidden("only an admin may use %s %s", r.Method, r.URL.Path)
 		}
 		return callerOf(r).Unfiltered(), nil
 	}}
+	readsAssistant = requirement{authorize: func(s *Server, r *http.Request) (auth.Caller, error) {
+		return s.access.ReadAssistant(r.Context(), callerOf(r), pathText(r, "assistant_id"))
+	}}
 )
 
-// needs raises events about the resources that the path names.
-func needs(events ...auth.Event) access {
-	return access{admit: func(_ *Server, r *http.Request) (auth.Caller, error) { return callerFor(r, events...) }}
+// needs raises an event about the thread, run or cron that the path names.
+func needs(event auth.Event) requirement {
+	return requirement{authorize: func(_ *Server, r *http.Request) (auth.Caller, error) {
+		target, err := pathTarget(r)
+		if err != nil {
+			return auth.Caller{}, err
+		}
+		return access.Require(r.Context(), callerOf(r), target, event)
+	}}
+}
+
+func pathTarget(r *http.Request) (target access.Target, err error) {
+	if target.Thread, err = pathUUID(r, "thread_id"); err != nil {
+		return target, err
+	}
+	if target.Run, err = pathUUID(r, "run_id"); err != nil {
+		return target, err
+	}
+	target.Cron, err = pathUUID(r, "cron_id")
+	return target, err
+}
+
+// bodyToAuthorize is bodyOf for a body that the project's handlers are shown and may edit.
+func bodyToAuthorize[T any](r *http.Request) (*access.Body[T], error) {
+	raw, err := readBody(r)
+	if err != nil {
+		return nil, err
+	}
+	return access.Decode[T](raw)
+}
+
+// authorizedSearch decodes and authorizes the body of a search or a count.
+func authorizedSearch[T any](r *http.Request, event auth.Event) (search T, _ auth.Caller, err error) {
+	body, err := bodyToAuthorize[T](r)
+	if err != nil {
+		return search, auth.Caller{}, err
+	}
+	caller, err := access.Search(r.Context(), callerOf(r), event, body)
+	return body.Value, caller, err
+}
+
+// guard calls a route's handler if the route is switched on and the caller meets its requirement.
+func (s *Server) guard(route route, w http.ResponseWriter, r *http.Request) error {
+	if s.isOff(route.switches) && !isLoopback(r) {
+		return noRoute(r)
+	}
+	r = withParentRun(r)
+	if route.access.public {
+		return s.admitAndHandle(route, w, r)
+	}
+	r, err := s.identify(r)
+	if err != nil {
+		return err
+	}
+	return forClient(r, s.admitAndHandle(route, w, r))
+}
+
+func (s *Server) admitAndHandle(route route, w http.ResponseWriter, r *http.Request) (err error) {
+	// The rate limit comes after authentication, whose identity it needs, and before the project's handlers, to spare them.
+	if err := s.admit(r); err != nil {
+		return err
+	}
+	if v := visitOf(r); route.access.authorize != nil && v.caller.Restricted() {
+		if v.caller, err = route.access.authorize(s, r); err != nil {
+			return err
+		}
+	}
+	return route.handler(w, r)
+}
+
+// credentialsOf lets a stream present its request's credentials again.
+func credentialsOf(r *http.Request) access.Credentials {
+	v := visitOf(r)
+	if v.credentials == nil {
+		return nil
+	}
+	request := *v.credentials
+	request.Request = request.Clone(r.Context())
+	return func(ctx context.Context) (auth.Caller, error) {
+		return v.server.options.Guard.Authenticate(ctx, request)
+	}
+}
+
+// grant takes a caller who has been authorized for the scope.
+func (s *Server) grant(r *http.Request, caller auth.Caller, scope access.Scope) *access.Grant {
+	return s.access.Grant(r.Context(), caller, credentialsOf(r), scope)
 }
 
 // visit is what is known of a request that was let in.
@@ -47,12 +134,6 @@ type visit struct {
 	caller auth.Caller
 	// credentials are kept for a stream, which presents them again. They are nil if no Guard was asked.
 	credentials *auth.Request
-	// copyMetadata is what the handlers gave the copy of a thread.
-	copyMetadata jsonx.Object
-	// threadTTL is what the handlers gave a thread that is copied or imported.
-	threadTTL *resources.TTLRequest
-	// run is set for a request that makes one run.
-	run runAccess
 }
 
 type visitKey struct{}
@@ -66,40 +147,6 @@ func visitOf(r *http.Request) *visit {
 
 // callerOf is whom the request acts for. Without authentication that is someone who sees everything.
 func callerOf(r *http.Request) auth.Caller { return visitOf(r).caller }
-
-// guarded puts a route's access before its handler. A route that has declared none is for admins.
-func (s *Server) guarded(method, pattern string, h handler, declared []access) handler {
-	asked, known := agentServerAccess[method+" "+pattern]
-	if len(declared) > 0 {
-		asked = declared[0]
-	} else if !known {
-		asked = forAdmins
-	}
-	// The rate limit needs the caller's name, and should spare the project's handlers.
-	admitted := s.paced(func(w http.ResponseWriter, r *http.Request) (err error) {
-		if v := visitOf(r); !asked.public && v.caller.Restricted() {
-			if v.caller, err = asked.admit(s, r); err != nil {
-				return err
-			}
-		}
-		return h(w, r)
-	})
-	disabled := s.disables(pattern)
-	return func(w http.ResponseWriter, r *http.Request) error {
-		if disabled && !isLoopback(r) {
-			return noRoute(r)
-		}
-		r = withParentRun(r)
-		if asked.public {
-			return admitted(w, r)
-		}
-		r, err := s.identify(r)
-		if err != nil {
-			return err
-		}
-		return forClient(r, admitted(w, r))
-	}
-}
 
 // identify authenticates a request, and returns it with its visit. It may replace the body.
 func (s *Server) identify(r *http.Request) (_ *http.Request, err error) {
@@ -164,12 +211,4 @@ func refused(w http.ResponseWriter, err error) bool {
 		writeDetail(w, refusal.Status, refusal.Detail)
 	}
 	return ok
-}
-
-// logRoutes lists what the router serves, for the operator and for the test that tries each route as a stranger.
-func logRoutes(router chi.Routes) {
-	_ = chi.Walk(router, func(method, pattern string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
-		slog.Debug("route", "method", method, "pattern", pattern)
-		return nil
-	})
 }

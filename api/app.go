@@ -24,15 +24,6 @@ func rootOf(path string) string {
 	return root
 }
 
-func rootsOf(router chi.Routes) map[string]bool {
-	roots := map[string]bool{}
-	_ = chi.Walk(router, func(_, pattern string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
-		roots[rootOf(pattern)] = true
-		return nil
-	})
-	return roots
-}
-
 // CheckMiddleware refuses an app whose middleware the Agent Server would run for built-in routes, since it may be their auth.
 func CheckMiddleware(project *config.Project, app workers.App) error {
 	if project.App.MiddlewareConsent || len(app.Middleware) == 0 {
@@ -62,7 +53,7 @@ func (s *Server) withApp(builtIn http.Handler) http.Handler {
 	if s.options.AppAuthenticated {
 		asked = forUsers
 	}
-	app := s.serve(s.guarded("", appRoute, s.callApp, []access{asked}))
+	app := s.serve(route{handler: s.callApp, access: asked})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !s.isForApp(r) {
 			builtIn.ServeHTTP(w, r)

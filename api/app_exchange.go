@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -126,9 +127,9 @@ func (s *Server) callApp(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) askApp(r *http.Request, op string, serve func(workers.Request) error) error {
-	granted := s.grant(r, scope{})
-	defer granted.release()
-	_, err := s.options.App.Do(granted.ctx, workers.Call{Op: op, Args: s.appRequestOf(r), Serve: serve, Patient: true})
+	granted := access.GrantConnection(r.Context(), callerOf(r), credentialsOf(r))
+	defer granted.Release()
+	_, err := s.options.App.Do(granted.Context(), workers.Call{Op: op, Args: s.appRequestOf(r), Serve: serve, Patient: true})
 	if raised, ok := errors.AsType[*workers.Exception](err); ok {
 		slog.Error("http.app raised "+raised.Class, "path", clip(r.URL.Path), "traceback", raised.Traceback)
 		return errApp

@@ -8,17 +8,11 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/resources"
 )
-
-func (s *Server) archiveRoutes(on routes) {
-	on(http.MethodGet, "/threads/{thread_id}/export", s.exportThread, needs(auth.ThreadsRead))
-	on(http.MethodPost, "/threads/import", s.importThread, forUsers)
-}
 
 // download sets its headers with the first bytes, so that until then an error can take its place.
 type download struct {
@@ -91,6 +85,7 @@ func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	var ttl *resources.TTLRequest
 	thread, err := s.options.Runner.ImportThread(r.Context(), callerOf(r), s.options.Archives, archive.Upload{
 		Body: r.Body, As: query.ThreadID,
 		CheckJSON: func(part []byte) error {
@@ -101,13 +96,13 @@ func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
 			return checkValues(r, part)
 		},
 		Admit: func(request *resources.NewThread) error {
-			_, err := callerForNewThread(r, request)
-			visitOf(r).threadTTL = request.TTL
+			_, err := s.access.CreateThread(r.Context(), callerOf(r), request)
+			ttl = request.TTL
 			return err
 		},
 	})
 	if err == nil {
-		err = s.setHandlersTTL(r, thread)
+		err = s.setNewThreadTTL(r, thread, ttl)
 	}
 	if err != nil {
 		return err

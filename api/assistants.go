@@ -5,25 +5,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
-
-func (s *Server) assistantRoutes(on routes) {
-	on(http.MethodPost, "/assistants", s.createAssistant)
-	on(http.MethodPost, "/assistants/search", s.searchAssistants)
-	on(http.MethodPost, "/assistants/count", s.countAssistants)
-	on(http.MethodGet, "/assistants/{assistant_id}", s.getAssistant)
-	on(http.MethodPatch, "/assistants/{assistant_id}", s.patchAssistant)
-	on(http.MethodDelete, "/assistants/{assistant_id}", s.deleteAssistant)
-	on(http.MethodGet, "/assistants/{assistant_id}/graph", s.drawGraph)
-	on(http.MethodGet, "/assistants/{assistant_id}/schemas", s.getSchemas)
-	on(http.MethodGet, "/assistants/{assistant_id}/subgraphs", s.getSubgraphs)
-	on(http.MethodGet, "/assistants/{assistant_id}/subgraphs/{namespace}", s.getSubgraphs)
-	on(http.MethodPost, "/assistants/{assistant_id}/versions", s.listVersions)
-	on(http.MethodPost, "/assistants/{assistant_id}/latest", s.setLatestVersion)
-}
 
 // @Summary Create an assistant
 // @ID createAssistant
@@ -35,11 +22,15 @@ func (s *Server) assistantRoutes(on routes) {
 // @Failure 409 "The id is taken, and `if_exists` is `raise`"
 // @Router /assistants [post]
 func (s *Server) createAssistant(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[resources.NewAssistant](r)
+	body, err := bodyToAuthorize[resources.NewAssistant](r)
 	if err != nil {
 		return err
 	}
-	assistant, err := s.options.Assistants.Create(r.Context(), callerOf(r), body)
+	caller, err := access.CreateAssistant(r.Context(), callerOf(r), body)
+	if err != nil {
+		return err
+	}
+	assistant, err := s.options.Assistants.Create(r.Context(), caller, body.Value)
 	return reply(w, assistant.Object().JSON(), err)
 }
 
@@ -52,11 +43,11 @@ func (s *Server) createAssistant(w http.ResponseWriter, r *http.Request) error {
 // @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
 // @Router /assistants/search [post]
 func (s *Server) searchAssistants(w http.ResponseWriter, r *http.Request) error {
-	search, err := bodyOf[resources.AssistantSearch](r)
+	search, caller, err := authorizedSearch[resources.AssistantSearch](r, auth.AssistantsSearch)
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Assistants.List(r.Context(), callerOf(r), search)
+	found, err := s.options.Assistants.List(r.Context(), caller, search)
 	if err != nil {
 		return err
 	}
@@ -72,11 +63,11 @@ func (s *Server) searchAssistants(w http.ResponseWriter, r *http.Request) error 
 // @Success 200 {integer} integer "How many match"
 // @Router /assistants/count [post]
 func (s *Server) countAssistants(w http.ResponseWriter, r *http.Request) error {
-	filter, err := bodyOf[resources.AssistantFilter](r)
+	filter, caller, err := authorizedSearch[resources.AssistantFilter](r, auth.AssistantsSearch)
 	if err != nil {
 		return err
 	}
-	count, err := s.options.Assistants.Count(r.Context(), callerOf(r), filter)
+	count, err := s.options.Assistants.Count(r.Context(), caller, filter)
 	return reply(w, jsonx.Encode(count), err)
 }
 
@@ -99,11 +90,16 @@ func (s *Server) getAssistant(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} shapes.Assistant "The new version"
 // @Router /assistants/{assistant_id} [patch]
 func (s *Server) patchAssistant(w http.ResponseWriter, r *http.Request) error {
-	patch, err := bodyOf[resources.AssistantPatch](r)
+	patch, err := bodyToAuthorize[resources.AssistantPatch](r)
 	if err != nil {
 		return err
 	}
-	assistant, err := s.options.Assistants.Update(r.Context(), callerOf(r), pathText(r, "assistant_id"), patch)
+	id := pathText(r, "assistant_id")
+	caller, err := s.access.PatchAssistant(r.Context(), callerOf(r), id, patch)
+	if err != nil {
+		return err
+	}
+	assistant, err := s.options.Assistants.Update(r.Context(), caller, id, patch.Value)
 	return reply(w, assistant.Object().JSON(), err)
 }
 
@@ -121,7 +117,12 @@ func (s *Server) deleteAssistant(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return replyEmpty(w, s.options.Runner.DeleteAssistant(r.Context(), callerOf(r), pathText(r, "assistant_id"), query.DeleteThreads))
+	id := pathText(r, "assistant_id")
+	caller, err := s.access.DeleteAssistant(r.Context(), callerOf(r), id, query.DeleteThreads)
+	if err != nil {
+		return err
+	}
+	return replyEmpty(w, s.options.Runner.DeleteAssistant(r.Context(), caller, id, query.DeleteThreads))
 }
 
 func (s *Server) describe(w http.ResponseWriter, r *http.Request, op string, args map[string]any) error {
@@ -206,27 +207,28 @@ func (s *Server) listVersions(w http.ResponseWriter, r *http.Request) error {
 	return replyList(w, r, found.All, selecting[resources.Assistant](nil))
 }
 
-type versionChoice struct {
-	Version int `json:"version" validate:"required" minimum:"1" maximum:"2147483647"`
-}
-
 // @Summary Choose an assistant's current version
 // @ID setAssistantVersion
 // @Tags Assistants
 // @Param version query int false "Stands in for the body." minimum(1) maximum(2147483647)
-// @Param body body versionChoice false "body"
+// @Param body body access.VersionChoice false "body"
 // @x-example {"version": 1}
 // @Success 200 {object} shapes.Assistant "The assistant at that version"
 // @Router /assistants/{assistant_id}/latest [post]
 func (s *Server) setLatestVersion(w http.ResponseWriter, r *http.Request) error {
-	read := bodyOf[versionChoice]
+	read := bodyOf[access.VersionChoice]
 	if r.URL.Query().Has("version") {
-		read = queryOf[versionChoice]
+		read = queryOf[access.VersionChoice]
 	}
 	choice, err := read(r)
 	if err != nil {
 		return err
 	}
-	assistant, err := s.options.Assistants.SetLatest(r.Context(), callerOf(r), pathText(r, "assistant_id"), choice.Version)
+	id := pathText(r, "assistant_id")
+	caller, err := s.access.SetLatestVersion(r.Context(), callerOf(r), id, &choice)
+	if err != nil {
+		return err
+	}
+	assistant, err := s.options.Assistants.SetLatest(r.Context(), caller, id, choice.Version)
 	return reply(w, assistant.Object().JSON(), err)
 }

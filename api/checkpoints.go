@@ -4,18 +4,10 @@ import (
 	"encoding/json"
 	"net/http"
 
-	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/runner"
 )
-
-func (s *Server) checkpointRoutes(on routes) {
-	on(http.MethodGet, "/threads/{thread_id}/checkpoints", s.listCheckpoints, needs(auth.ThreadsRead))
-	on(http.MethodPost, "/threads/{thread_id}/checkpoints", s.putCheckpoint, needs(auth.ThreadsUpdate))
-	on(http.MethodGet, "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.getCheckpoint, needs(auth.ThreadsRead))
-	on(http.MethodPut, "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.putCheckpoint, needs(auth.ThreadsUpdate))
-}
 
 // @Summary Put a checkpoint under an id
 // @ID putCheckpoint

@@ -20,12 +20,6 @@ import (
 const consolePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; img-src 'self' data:; " +
 	"connect-src 'self'; base-uri 'self'; form-action 'none'; frame-ancestors 'none'"
 
-// consoleRoutes serve files that hold no data, so they need no credentials.
-func (s *Server) consoleRoutes(on routes) {
-	on(http.MethodGet, "/console", s.getConsole, forAnyone)
-	on(http.MethodGet, "/console/*", s.getConsole, forAnyone)
-}
-
 // @Summary Get one of the console's views or files
 // @ID getConsoleFile
 // @Tags System

@@ -1,22 +1,17 @@
 package api
 
 import (
+	"encoding/json"
 	"net/http"
 
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
-
-func (s *Server) cronRoutes(on routes) {
-	on(http.MethodPost, "/runs/crons", s.createCron)
-	on(http.MethodPost, "/threads/{thread_id}/runs/crons", s.createCron)
-	on(http.MethodPost, "/runs/crons/search", s.searchCrons)
-	on(http.MethodPost, "/runs/crons/count", s.countCrons)
-	on(http.MethodGet, "/runs/crons/{cron_id}", s.getCron)
-	on(http.MethodPatch, "/runs/crons/{cron_id}", s.patchCron)
-	on(http.MethodDelete, "/runs/crons/{cron_id}", s.deleteCron)
-}
 
 // @Summary Create a cron on a thread
 // @ID createThreadCron
@@ -39,21 +34,27 @@ func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	body, err := readBody(r)
+	raw, err := readBody(r)
 	if err != nil {
 		return err
 	}
-	if !hasParameter(r, "thread_id") && !jsonx.IsNull(jsonx.AsObject(body)["thread_id"]) {
-		return fault.New(fault.Invalid, "thread_id: this route makes a stateless cron; use POST /threads/{thread_id}/runs/crons")
-	}
-	request, err := crons.ParseRequest(body)
+	request, err := access.Parse(raw, func(body json.RawMessage) (crons.Request, error) {
+		if thread == uuid.Nil && !jsonx.IsNull(jsonx.AsObject(body)["thread_id"]) {
+			return crons.Request{}, fault.New(fault.Invalid, "thread_id: this route makes a stateless cron; use POST /threads/{thread_id}/runs/crons")
+		}
+		return crons.ParseRequest(body)
+	})
 	if err != nil {
 		return err
 	}
-	if err := s.options.Runner.Check(r.Context(), callerOf(r), thread, request.RunRequest); err != nil {
+	caller, err := s.access.CreateCron(r.Context(), callerOf(r), thread, request)
+	if err != nil {
 		return err
 	}
-	cron, err := s.options.Crons.Create(r.Context(), callerOf(r), thread, request)
+	if err := s.options.Runner.Check(r.Context(), caller, thread, request.Value.RunRequest); err != nil {
+		return err
+	}
+	cron, err := s.options.Crons.Create(r.Context(), caller, thread, request.Value)
 	return reply(w, cron.Object().JSON(), err)
 }
 
@@ -66,11 +67,11 @@ func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 // @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
 // @Router /runs/crons/search [post]
 func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
-	search, err := bodyOf[crons.Search](r)
+	search, caller, err := authorizedSearch[crons.Search](r, auth.CronsSearch)
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Crons.Search(r.Context(), callerOf(r), search)
+	found, err := s.options.Crons.Search(r.Context(), caller, search)
 	if err != nil {
 		return err
 	}
@@ -86,20 +87,12 @@ func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {integer} integer "How many match"
 // @Router /runs/crons/count [post]
 func (s *Server) countCrons(w http.ResponseWriter, r *http.Request) error {
-	filter, err := bodyOf[crons.Filter](r)
+	filter, caller, err := authorizedSearch[crons.Filter](r, auth.CronsSearch)
 	if err != nil {
 		return err
 	}
-	count, err := s.options.Crons.Count(r.Context(), callerOf(r), filter)
+	count, err := s.options.Crons.Count(r.Context(), caller, filter)
 	return reply(w, jsonx.Encode(count), err)
-}
-
-func (s *Server) pathCron(r *http.Request) (crons.Cron, error) {
-	id, err := pathUUID(r, "cron_id")
-	if err != nil {
-		return crons.Cron{}, err
-	}
-	return s.options.Crons.Get(r.Context(), callerOf(r), id)
 }
 
 // @Summary Get a cron
@@ -108,7 +101,11 @@ func (s *Server) pathCron(r *http.Request) (crons.Cron, error) {
 // @Success 200 {object} shapes.Cron "The cron"
 // @Router /runs/crons/{cron_id} [get]
 func (s *Server) getCron(w http.ResponseWriter, r *http.Request) error {
-	cron, err := s.pathCron(r)
+	id, err := pathUUID(r, "cron_id")
+	if err != nil {
+		return err
+	}
+	cron, err := s.options.Crons.Get(r.Context(), callerOf(r), id)
 	return reply(w, cron.Object().JSON(), err)
 }
 
@@ -121,7 +118,7 @@ func (s *Server) getCron(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} shapes.Cron "The cron"
 // @Router /runs/crons/{cron_id} [patch]
 func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
-	cron, err := s.pathCron(r)
+	id, err := pathUUID(r, "cron_id")
 	if err != nil {
 		return err
 	}
@@ -129,14 +126,14 @@ func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	patch, err := cron.ParsePatch(body)
+	change, err := s.access.PatchCron(r.Context(), callerOf(r), id, body)
 	if err != nil {
 		return err
 	}
-	if err := s.options.Runner.Check(r.Context(), callerOf(r), cron.Thread(), patch.RunRequest); err != nil {
+	if err := s.options.Runner.Check(r.Context(), change.Caller, change.Cron.Thread(), change.Patch.RunRequest); err != nil {
 		return err
 	}
-	cron, err = s.options.Crons.Update(r.Context(), callerOf(r), cron.ID, patch)
+	cron, err := s.options.Crons.Update(r.Context(), change.Caller, id, change.Patch)
 	return reply(w, cron.Object().JSON(), err)
 }
 

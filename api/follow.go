@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/resources"
@@ -37,8 +39,8 @@ type source interface {
 }
 
 // follow sends a feed until it ends, the client leaves or its grant ends. It reports whether the client left.
-func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed source, f format, granted *grant) (left bool) {
-	defer granted.release()
+func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed source, f format, granted *access.Grant) (left bool) {
+	defer granted.Release()
 	w.Header().Set("Content-Type", f.contentType)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Accel-Buffering", "no")
@@ -48,13 +50,13 @@ func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed source, f f
 	var batch []events.Event
 	// Heartbeats keep their pace while events flow, because the JS SDK judges a link by it.
 	for due := time.Now().Add(s.options.Heartbeat); control.Flush() == nil; {
-		ctx, cancel := context.WithDeadline(granted.ctx, due)
+		ctx, cancel := context.WithDeadline(granted.Context(), due)
 		var err error
 		if batch == nil {
 			batch, err = feed.Next(ctx)
 		}
 		if err == nil && slices.ContainsFunc(batch, f.shows) {
-			err = granted.confirm(ctx, batch)
+			err = granted.Confirm(ctx, batch)
 		}
 		waited := ctx.Err() != nil
 		cancel()
@@ -63,8 +65,8 @@ func (s *Server) follow(w http.ResponseWriter, r *http.Request, feed source, f f
 			return false
 		case r.Context().Err() != nil:
 			return true
-		case granted.ctx.Err() != nil:
-			abort(r, context.Cause(granted.ctx))
+		case granted.Context().Err() != nil:
+			abort(r, granted.Err())
 		case err != nil && !waited:
 			abort(r, err)
 		}
@@ -93,22 +95,28 @@ func abort(r *http.Request, err error) {
 	panic(http.ErrAbortHandler)
 }
 
+// follower is a client that has been authorized to follow a run.
+type follower struct {
+	access.Run
+	cancelOnDisconnect bool
+}
+
 // followRun is follow for one run, which is cancelled if the client leaves and asked for that.
-func (s *Server) followRun(w http.ResponseWriter, r *http.Request, feed *runner.Feed, f format, cancelOnLeaving bool) {
+func (s *Server) followRun(w http.ResponseWriter, r *http.Request, feed *runner.Feed, f format, client follower) {
 	defer feed.Close()
 	setContentLocation(w, feed.Run)
-	if s.follow(w, r, feed, f, s.grantRun(r, feed.Run)) && cancelOnLeaving {
-		s.cancelAbandoned(r, feed.Run)
+	if s.follow(w, r, feed, f, s.grant(r, client.Caller, client.Scope(feed.Run))) && client.cancelOnDisconnect {
+		s.cancelAbandoned(r, client.Caller, feed.Run)
 	}
 }
 
 // cancelAbandoned cancels a run whose client has left, unless the server cut it off.
-func (s *Server) cancelAbandoned(r *http.Request, run resources.Run) {
+func (s *Server) cancelAbandoned(r *http.Request, caller auth.Caller, run resources.Run) {
 	if s.closing.Load() {
 		return
 	}
 	cancellation := resources.Cancellation{Action: resources.CancelInterrupt, Reason: "its client disconnected"}
-	err := s.options.Runner.Cancel(context.WithoutCancel(r.Context()), callerOf(r), run.ThreadID, run.ID, cancellation, false)
+	err := s.options.Runner.Cancel(context.WithoutCancel(r.Context()), caller, run.ThreadID, run.ID, cancellation, false)
 	if kind, _ := fault.Of(err); err != nil && kind == 0 {
 		slog.Warn("could not cancel a run whose client disconnected", "run_id", run.ID, "error", err)
 	}

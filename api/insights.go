@@ -6,22 +6,13 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
-
-// insightRoutes are Cairn's own. They change nothing.
-func (s *Server) insightRoutes(on routes) {
-	on(http.MethodGet, "/stats", s.getStats, access{admit: admitStats})
-	on(http.MethodGet, "/stats/storage", s.getStorageStats, access{admit: admitStats})
-	on(http.MethodPost, "/runs/search", s.searchRuns, access{admit: admitRunSearch})
-	on(http.MethodPost, "/runs/crons/preview", s.previewSchedule, forUsers)
-	on(http.MethodGet, "/threads/{thread_id}/timeline", s.getTimeline, needs(auth.ThreadsRead))
-}
 
 type statsReply struct {
 	resources.Stats
@@ -36,15 +27,19 @@ type statsReply struct {
 // @Success 200 {object} statsReply "The figures"
 // @Router /stats [get]
 func (s *Server) getStats(w http.ResponseWriter, r *http.Request) error {
+	caller, err := access.Stats(r.Context(), callerOf(r))
+	if err != nil {
+		return err
+	}
 	query, err := queryOf[resources.StatsQuery](r)
 	if err != nil {
 		return err
 	}
 	var stats statsReply
-	if callerOf(r).IsAdmin() {
+	if caller.IsAdmin() {
 		stats.Workers = s.options.Workers.Status()
 	}
-	stats.Stats, err = s.options.Runs.Stats(r.Context(), callerOf(r), query)
+	stats.Stats, err = s.options.Runs.Stats(r.Context(), caller, query)
 	return reply(w, jsonx.Encode(stats), err)
 }
 
@@ -56,11 +51,15 @@ func (s *Server) getStats(w http.ResponseWriter, r *http.Request) error {
 // @Failure 501 "The project has its own checkpointer"
 // @Router /stats/storage [get]
 func (s *Server) getStorageStats(w http.ResponseWriter, r *http.Request) error {
+	caller, err := access.Stats(r.Context(), callerOf(r))
+	if err != nil {
+		return err
+	}
 	query, err := queryOf[resources.StorageQuery](r)
 	if err != nil {
 		return err
 	}
-	stats, err := s.options.Threads.StorageStats(r.Context(), callerOf(r), query)
+	stats, err := s.options.Threads.StorageStats(r.Context(), caller, query)
 	return reply(w, jsonx.Encode(stats), err)
 }
 
@@ -77,12 +76,16 @@ func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Runs.Reports(r.Context(), callerOf(r), search)
+	caller, err := access.SearchRuns(r.Context(), callerOf(r), &search)
+	if err != nil {
+		return err
+	}
+	found, err := s.options.Runs.Reports(r.Context(), caller, search)
 	if err != nil {
 		return err
 	}
 	setPagination(w, search.Page, found.Count, found.More)
-	readable := onlyReadable(s, r, found.All, func(report resources.RunReport) uuid.UUID { return report.ThreadID })
+	readable := access.OnlyReadable(r.Context(), s.access, caller, found.All, func(report resources.RunReport) uuid.UUID { return report.ThreadID })
 	return replyList(w, r, readable, func(report resources.RunReport) json.RawMessage { return jsonx.Encode(presentReport(r, report)) })
 }
 

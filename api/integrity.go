@@ -4,16 +4,10 @@ import (
 	"cmp"
 	"net/http"
 
-	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
-
-func (s *Server) integrityRoutes(on routes) {
-	on(http.MethodPost, "/threads/{thread_id}/verify", s.verifyThread, needs(auth.ThreadsRead))
-	on(http.MethodPost, "/threads/{thread_id}/restore", s.restoreThread, needs(auth.ThreadsUpdate))
-}
 
 type verifyRequest struct {
 	// Load also has the thread's graph read the head.

@@ -11,11 +11,6 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-func (s *Server) mcpRoutes(on routes) {
-	on(http.MethodPost, "/mcp", s.serveMCP, forUsers)
-	on(http.MethodPost, "/mcp/", s.serveMCP, forUsers)
-}
-
 // @Summary Use assistants as MCP tools, with a trailing slash
 // @ID callMCPWithSlash
 // @Tags MCP

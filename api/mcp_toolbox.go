@@ -13,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -82,11 +83,8 @@ func (t toolbox) rpcError(err error) error {
 func (t toolbox) all() ([]tool, error) {
 	search := resources.AssistantSearch{SortBy: "created_at", SortOrder: "asc"}
 	search.Limit = 1000
-	value := auth.AssistantsSearch.ValueIn(jsonx.Object{"limit": jsonx.Encode(search.Limit), "offset": jsonx.Encode(0)})
-	caller, edits, err := callerForValue(t.r, auth.AssistantsSearch, value)
-	if err == nil {
-		search.AssistantFilter, err = withEdits(search.AssistantFilter, edits)
-	}
+	caller, filter, err := access.ListAssistants(t.r.Context(), callerOf(t.r), search.Limit)
+	search.AssistantFilter = filter
 	var assistants, page []resources.Assistant
 	for more := true; more && err == nil; search.Offset += search.Limit {
 		page, more, err = t.server.options.Assistants.Search(t.r.Context(), caller, search)
@@ -112,7 +110,7 @@ func (t toolbox) find(name string) (tool, error) {
 func (t toolbox) parameters(of tool) (parameters, error) {
 	ctx, options, id := t.r.Context(), &t.server.options, of.assistant.ID
 	if callerOf(t.r).Restricted() && !options.Assistants.IsDefault(id.String()) {
-		caller, _, err := callerForValue(t.r, auth.AssistantsRead, jsonx.Object{"assistant_id": jsonx.Encode(id)})
+		caller, err := t.server.access.ReadAssistant(ctx, callerOf(t.r), id.String())
 		if err == nil {
 			_, err = options.Assistants.Get(ctx, caller, id.String())
 		}
@@ -172,22 +170,23 @@ func (t toolbox) run(called tool, body jsonx.Object) ([]byte, error) {
 	if err := decode.JSON(body.JSON(), &request.RunRequest); err != nil {
 		return nil, err
 	}
-	if err := admitRun(t.r, &request, withOutput); err != nil {
+	admitted, err := t.server.access.CreateRun(t.r.Context(), callerOf(t.r), &request, access.WithOutput)
+	if err != nil {
 		return nil, err
 	}
-	feed, err := t.server.options.Runner.CreateAndFollow(t.r.Context(), callerOf(t.r), request, events.Live)
+	feed, err := t.server.options.Runner.CreateAndFollow(t.r.Context(), admitted.Caller, request, events.Live)
 	if err != nil {
 		return nil, err
 	}
 	defer feed.Close()
 	feed.ResultOnly()
-	granted := t.server.grantRun(t.r, feed.Run)
-	defer granted.release()
+	granted := t.server.grant(t.r, admitted.Caller, admitted.Scope(feed.Run))
+	defer granted.Release()
 	for {
-		batch, err := feed.Next(granted.ctx)
-		if err = cmp.Or(granted.err(), err); err != nil {
+		batch, err := feed.Next(granted.Context())
+		if err = cmp.Or(granted.Err(), err); err != nil {
 			// Nobody can come back for the result.
-			t.server.cancelAbandoned(t.r, feed.Run)
+			t.server.cancelAbandoned(t.r, admitted.Caller, feed.Run)
 			return nil, fmt.Errorf("wait for run %s: %w", feed.Run.ID, err)
 		}
 		for _, event := range batch {

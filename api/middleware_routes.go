@@ -2,28 +2,10 @@ package api
 
 import (
 	"net/http"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/cairn-server/cairn/internal/fault"
 )
-
-// routeGroups has the patterns that each http.disable_* removes. Threads' runs are in the group of runs alone.
-var routeGroups = map[string]*regexp.Regexp{
-	"assistants": regexp.MustCompile(`^/assistants\b`),
-	"threads":    regexp.MustCompile(`^/threads\b`),
-	"runs":       regexp.MustCompile(`^/runs\b|^/threads/\{thread_id\}/(runs|commands)\b`),
-	"store":      regexp.MustCompile(`^/store\b`),
-	"mcp":        regexp.MustCompile(`^/mcp\b`),
-	"meta":       regexp.MustCompile(`^/(info|metrics|docs|openapi\.json|stats)\b`),
-}
-
-func (s *Server) disables(pattern string) bool {
-	return slices.ContainsFunc(s.options.Routes.Disabled, func(group string) bool {
-		return routeGroups[group].MatchString(pattern) && (group != "threads" || !strings.HasPrefix(pattern, "/threads/{thread_id}/runs"))
-	})
-}
 
 func noRoute(r *http.Request) error {
 	return fault.New(fault.NotFound, "no route %s %s", r.Method, r.URL.Path)

@@ -74,7 +74,7 @@ func TestDisabledGroups(t *testing.T) {
 	} {
 		var groups []string
 		for _, group := range []string{"assistants", "threads", "runs", "store", "meta"} {
-			if (&Server{options: Options{Routes: config.Routes{Disabled: []string{group}}}}).disables(pattern) {
+			if New(Options{Routes: config.Routes{Disabled: []string{group}}}).isPathOff(pattern) {
 				groups = append(groups, group)
 			}
 		}

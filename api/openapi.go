@@ -10,6 +10,7 @@ import (
 	"mime"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -20,13 +21,6 @@ import (
 // viewerPolicy lets the page run its own files. The blank is for where it may send requests.
 const viewerPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; " +
 	"connect-src %s; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-
-// openAPIRoutes hold no data, and a browser that opens /docs has no credentials yet.
-func (s *Server) openAPIRoutes(on routes) {
-	on(http.MethodGet, "/openapi.json", s.getDocument(), forAnyone)
-	on(http.MethodGet, "/docs", s.getViewer, forAnyone)
-	on(http.MethodGet, "/docs/{file}", s.getViewer, forAnyone)
-}
 
 // getDocument makes the document when it is first asked for, so that until then it takes no memory.
 //
@@ -41,7 +35,7 @@ func (s *Server) getDocument() handler {
 	document := sync.OnceValue(func() []byte {
 		return openapi.Document(openapi.Deployment{
 			Version: s.options.Version, MountPrefix: s.options.Routes.MountPrefix,
-			Guarded: s.options.Guard != nil, Security: s.options.Security, Disables: s.disables,
+			Guarded: s.options.Guard != nil, Security: s.options.Security, Disables: s.isPathOff,
 		})
 	})
 	return func(w http.ResponseWriter, r *http.Request) error {
@@ -113,4 +107,9 @@ func serveFile(w http.ResponseWriter, r *http.Request, name string, content []by
 	w.Header().Set("Content-Type", cmp.Or(mime.TypeByExtension(path.Ext(name)), "text/plain; charset=utf-8"))
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	_, _ = w.Write(content) // a client that has left needs no answer
+}
+
+// isPathOff reports whether the project has switched off the routes of a path in the document.
+func (s *Server) isPathOff(pattern string) bool {
+	return slices.ContainsFunc(s.routes, func(r route) bool { return r.pattern == pattern && s.isOff(r.switches) })
 }

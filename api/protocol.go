@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/internal/decode"
@@ -15,12 +16,6 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/runner"
 )
-
-func (s *Server) protocolRoutes(on routes) {
-	on(http.MethodPost, "/threads/{thread_id}/commands", s.postCommand, forUsers)
-	on(http.MethodPost, "/threads/{thread_id}/stream/events", s.streamEvents, needs(auth.ThreadsRead))
-	on(http.MethodGet, "/threads/{thread_id}/stream/events", s.openSocket, forUsers)
-}
 
 // postCommand answers a command's error in an envelope, with 200. Only what is worth trying again has a status of its own.
 //
@@ -150,7 +145,7 @@ func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request) error {
 			writeEvent(out, 0, event.Method, event.JSON())
 		}
 		return nil
-	}), s.grant(r, scope{thread: feed.ThreadID(), everyRun: true}))
+	}), s.grant(r, callerOf(r), access.Scope{Thread: feed.ThreadID(), EveryRun: true}))
 	return nil
 }
 

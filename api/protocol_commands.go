@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/internal/decode"
@@ -70,7 +70,7 @@ func paramsOf[T any](params jsonx.Object) (decoded T, err error) {
 
 // readThread gives the command's thread, if the caller may read it.
 func (s *Server) readThread(call commandCall) (resources.Thread, error) {
-	caller, err := callerFor(call.r, auth.ThreadsRead)
+	caller, err := access.ReadThread(call.r.Context(), callerOf(call.r), call.thread)
 	if err != nil {
 		return resources.Thread{}, err
 	}
@@ -246,11 +246,11 @@ func (s *Server) fork(call commandCall) (commandResult, error) {
 // createForCommand takes the thread as it was before, or the zero Thread.
 func (s *Server) createForCommand(call commandCall, before resources.Thread, body resources.RunRequest) (commandResult, error) {
 	request := resources.NewRun{RunRequest: body, ThreadID: call.thread, Once: call.once, Protocol: true}
-	admitted, err := s.authorizeRun(call.r, &request, withOutput)
+	admitted, err := s.access.CreateRun(call.r.Context(), callerOf(call.r), &request, access.WithOutput)
 	if err != nil {
 		return commandResult{}, err
 	}
-	created, err := s.options.Runner.CreateRuns(call.r.Context(), admitted.caller, request)
+	created, err := s.options.Runner.CreateRuns(call.r.Context(), admitted.Caller, request)
 	if err != nil {
 		return commandResult{}, err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -149,7 +150,7 @@ func (s *Server) commandTree(call commandCall) (result treeResult, err error) {
 
 func (s *Server) namedOrLatestRun(call commandCall, id uuid.UUID) (resources.Run, resources.Thread, error) {
 	ctx := call.r.Context()
-	caller, err := callerFor(call.r, auth.ThreadsRead)
+	caller, err := access.ReadThread(ctx, callerOf(call.r), call.thread)
 	if err == nil && id == uuid.Nil {
 		id, err = s.latestRunID(call, caller)
 	}

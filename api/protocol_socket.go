@@ -14,7 +14,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -45,7 +45,7 @@ type socket struct {
 	w      http.ResponseWriter
 	r      *http.Request
 	thread uuid.UUID
-	grant  *grant
+	grant  *access.Grant
 
 	// feed is nil until the first subscription.
 	feed          *runner.ThreadFeed
@@ -103,8 +103,8 @@ func (s *Server) openSocket(w http.ResponseWriter, r *http.Request) error {
 	conn.SetReadLimit(s.options.MaxBodyBytes)
 	ctx, cancel := context.WithCancel(r.Context())
 	c := &socket{server: s, conn: conn, w: w, r: r.WithContext(ctx), thread: id}
-	c.grant = s.grant(c.r, scope{})
-	defer func() { c.grant.release() }()
+	c.grant = access.GrantConnection(ctx, callerOf(r), credentialsOf(c.r))
+	defer func() { c.grant.Release() }()
 	frames := make(chan frame)
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -181,8 +181,8 @@ func (c *socket) serve(frames <-chan frame) (err error) {
 			err = c.answer(f)
 		case <-replay:
 			err = c.replay()
-		case <-c.grant.ctx.Done():
-			err = context.Cause(c.grant.ctx)
+		case <-c.grant.Context().Done():
+			err = c.grant.Err()
 		}
 	}
 	return err
@@ -190,7 +190,7 @@ func (c *socket) serve(frames <-chan frame) (err error) {
 
 // forwardUntilFrame sends events until the client sends something, and answers that.
 func (c *socket) forwardUntilFrame(frames <-chan frame) error {
-	ctx, stop := context.WithCancel(c.grant.ctx)
+	ctx, stop := context.WithCancel(c.grant.Context())
 	defer stop()
 	arrived := make(chan frame, 1)
 	panics.Go("wait for a WebSocket's frame", func() {
@@ -207,7 +207,7 @@ func (c *socket) forwardUntilFrame(frames <-chan frame) error {
 		if err != nil && ctx.Err() == nil {
 			return err
 		}
-		if err := c.grant.confirm(c.grant.ctx, batch); err != nil {
+		if err := c.grant.Confirm(c.grant.Context(), batch); err != nil {
 			return err
 		}
 		for _, logged := range batch {
@@ -219,7 +219,7 @@ func (c *socket) forwardUntilFrame(frames <-chan frame) error {
 	if f, ok := <-arrived; ok {
 		return c.answer(f)
 	}
-	return context.Cause(c.grant.ctx)
+	return c.grant.Err()
 }
 
 // replay brings new subscriptions up to where the socket's feed stands.
@@ -305,12 +305,11 @@ func (c *socket) subscribe(r *http.Request, params jsonx.Object) (result subscri
 	if len(c.subscriptions) >= mostSubscriptions {
 		return result, fault.New(fault.Invalid, "a WebSocket takes at most %d subscriptions: unsubscribe from some", mostSubscriptions)
 	}
-	caller, err := callerFor(r, auth.ThreadsRead)
+	caller, err := access.ReadThread(r.Context(), callerOf(r), c.thread)
 	if err == nil && c.feed == nil {
 		if c.feed, err = c.server.subscribe(r, caller, filter); err == nil {
-			c.grant.release()
-			visitOf(r).caller = caller
-			c.grant = c.server.grant(r, scope{thread: c.thread, everyRun: true})
+			c.grant.Release()
+			c.grant = c.server.grant(r, caller, access.Scope{Thread: c.thread, EveryRun: true})
 		}
 	} else if err == nil {
 		err = c.feed.Confirm(c.r.Context(), caller)

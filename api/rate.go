@@ -42,16 +42,6 @@ func retryAfter(err error) string {
 	return strconv.Itoa(max(1, int(math.Ceil(refusal.wait.Seconds()))))
 }
 
-// paced goes inside guarded, which finds out who the caller is.
-func (s *Server) paced(h handler) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		if err := s.admit(r); err != nil {
-			return err
-		}
-		return h(w, r)
-	}
-}
-
 // admit applies the rate limit, if there is one. Probes are exempt: a refused one would take the replica out of service.
 func (s *Server) admit(r *http.Request) error {
 	limits := s.options.Limits

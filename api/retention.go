@@ -1,12 +1,15 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -67,13 +70,17 @@ func (s *Server) pruneThreads(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	caller, err := access.PruneThreads(r.Context(), callerOf(r), body.ThreadIDs)
+	if err != nil {
+		return err
+	}
 	if err := body.Check(); err != nil {
 		return fault.New(fault.Invalid, "%w", err)
 	}
 	if len(body.ThreadIDs) == 0 {
 		return reply(w, jsonx.Encode(pruneReply{}), nil)
 	}
-	selection := resources.Selection{Caller: callerOf(r), IDs: body.ThreadIDs}
+	selection := resources.Selection{Caller: caller, IDs: body.ThreadIDs}
 	outcome, err := s.options.Runner.Prune(r.Context(), runner.Pruning{Selection: selection, Policy: body.Policy})
 	if err == nil && len(outcome.Damaged) > 0 {
 		err = fmt.Errorf("%d threads were pruned, and %d could not be: %w", outcome.Count, len(outcome.Damaged), errors.Join(outcome.Damaged...))
@@ -98,6 +105,10 @@ func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	copied, err := s.access.CopyThread(r.Context(), callerOf(r), id)
+	if err != nil {
+		return err
+	}
 	body, err := bodyOf[copyOptions](r)
 	if err != nil {
 		return err
@@ -106,9 +117,9 @@ func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	thread, err := s.options.Runner.CopyThread(r.Context(), callerOf(r), id, visitOf(r).copyMetadata, body.LatestOnly || query.LatestOnly)
+	thread, err := s.options.Runner.CopyThread(r.Context(), copied.Caller, id, copied.Metadata, body.LatestOnly || query.LatestOnly)
 	if err == nil {
-		err = s.setHandlersTTL(r, thread)
+		err = s.setNewThreadTTL(r, thread, copied.TTL)
 	}
 	if err != nil {
 		return err
@@ -128,4 +139,18 @@ func (s *Server) threadStorage(w http.ResponseWriter, r *http.Request) error {
 	}
 	storage, err := s.options.Threads.Storage(r.Context(), thread)
 	return reply(w, storage, err)
+}
+
+// setNewThreadTTL gives a thread that was just copied or imported the TTL that threads.create set, if any.
+// If that fails it removes the thread, whose id the client would never learn.
+func (s *Server) setNewThreadTTL(r *http.Request, thread resources.Thread, ttl *resources.TTLRequest) error {
+	if ttl == nil {
+		return nil
+	}
+	ctx := context.WithoutCancel(r.Context())
+	_, err := s.options.Threads.Update(ctx, auth.System, thread.ID, resources.ThreadPatch{TTL: ttl})
+	if err != nil {
+		return errors.Join(err, s.options.Runner.DeleteThread(ctx, auth.System, thread.ID))
+	}
+	return nil
 }

@@ -8,49 +8,27 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
 
-func (s *Server) runRoutes(on routes) {
-	for _, prefix := range []string{"", "/threads/{thread_id}"} {
-		on(http.MethodPost, prefix+"/runs", s.createRun)
-		on(http.MethodPost, prefix+"/runs/stream", s.createAndStream)
-		on(http.MethodPost, prefix+"/runs/wait", s.createAndWait)
-		on(http.MethodGet, prefix+"/runs/{run_id}/stream", s.joinStream)
-	}
-	on(http.MethodPost, "/runs/batch", s.createBatch)
-	on(http.MethodPost, "/runs/cancel", s.cancelMany)
-	on(http.MethodGet, "/threads/{thread_id}/runs", s.listRuns)
-	on(http.MethodGet, "/threads/{thread_id}/runs/{run_id}", s.getRun)
-	on(http.MethodDelete, "/threads/{thread_id}/runs/{run_id}", s.deleteRun)
-	on(http.MethodGet, "/threads/{thread_id}/runs/{run_id}/join", s.join)
-	on(http.MethodPost, "/threads/{thread_id}/runs/{run_id}/cancel", s.cancelRun)
-}
-
-func newRunOf(r *http.Request, delivery runDelivery) (request resources.NewRun, err error) {
+// authorizedRun decodes and authorizes a request for a new run.
+func (s *Server) authorizedRun(r *http.Request, delivery access.Delivery) (request resources.NewRun, admitted access.Run, err error) {
 	if request.ThreadID, err = pathUUID(r, "thread_id"); err != nil {
-		return request, err
+		return request, admitted, err
 	}
 	raw, err := readBody(r)
 	if err != nil {
-		return request, err
+		return request, admitted, err
 	}
 	request.Once = idempotencyOf(r, "runs "+request.ThreadID.String(), raw)
 	if err = decode.JSON(raw, &request.RunRequest); err == nil {
-		err = admitRun(r, &request, delivery)
+		admitted, err = s.access.CreateRun(r.Context(), callerOf(r), &request, delivery)
 	}
-	return request, err
-}
-
-// pathRun returns the ids of the run and its thread. The latter is uuid.Nil on routes without one.
-func pathRun(r *http.Request) (thread, run uuid.UUID, err error) {
-	if thread, err = pathUUID(r, "thread_id"); err == nil {
-		run, err = pathUUID(r, "run_id")
-	}
-	return thread, run, err
+	return request, admitted, err
 }
 
 func runPath(run resources.Run) string {
@@ -87,16 +65,16 @@ func setContentLocation(w http.ResponseWriter, run resources.Run) {
 // @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
 // @Router /threads/{thread_id}/runs [post]
 func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
-	request, err := newRunOf(r, inBackground)
+	request, admitted, err := s.authorizedRun(r, access.InBackground)
 	if err != nil {
 		return err
 	}
-	created, err := s.options.Runner.CreateRuns(r.Context(), callerOf(r), request)
+	created, err := s.options.Runner.CreateRuns(r.Context(), admitted.Caller, request)
 	if err != nil {
 		return err
 	}
 	setContentLocation(w, created[0].Run)
-	return reply(w, presentRun(r, visitOf(r).run.shown(created[0].Run, request)).Object().JSON(), nil)
+	return reply(w, presentRun(r, admitted.Shown(created[0].Run, request)).Object().JSON(), nil)
 }
 
 type batchedRun struct {
@@ -126,17 +104,17 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	if err := decode.JSON(jsonx.Object{"body": withSnakeCase(raw)}.JSON(), &batch); err != nil {
 		return err
 	}
-	requests, admitted := make([]resources.NewRun, len(batch.Runs)), make([]runAccess, len(batch.Runs))
+	requests, admitted := make([]resources.NewRun, len(batch.Runs)), make([]access.Run, len(batch.Runs))
 	for i, item := range batch.Runs {
 		requests[i] = resources.NewRun{RunRequest: item.RunRequest, ThreadID: item.ThreadID, Once: idempotencyOf(r, fmt.Sprint("batch ", i), raw)}
-		if admitted[i], err = s.authorizeRun(r, &requests[i], inBackground); err != nil {
+		if admitted[i], err = s.access.CreateRun(r.Context(), callerOf(r), &requests[i], access.InBackground); err != nil {
 			return err
 		}
 	}
 	created, err := s.options.Runner.CreateRuns(r.Context(), callerOf(r), requests...)
 	runs := make([]json.RawMessage, len(created))
 	for i, c := range created {
-		runs[i] = presentRun(r, admitted[i].shown(c.Run, requests[i])).Object().JSON()
+		runs[i] = presentRun(r, admitted[i].Shown(c.Run, requests[i])).Object().JSON()
 	}
 	return reply(w, jsonx.Array(runs), err)
 }
@@ -156,7 +134,11 @@ func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Runs.List(r.Context(), callerOf(r), thread, search)
+	caller, err := access.ListRuns(r.Context(), callerOf(r), thread, &search)
+	if err != nil {
+		return err
+	}
+	found, err := s.options.Runs.List(r.Context(), caller, thread, search)
 	if err != nil {
 		return err
 	}
@@ -170,11 +152,11 @@ func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} shapes.Run "The run"
 // @Router /threads/{thread_id}/runs/{run_id} [get]
 func (s *Server) getRun(w http.ResponseWriter, r *http.Request) error {
-	thread, id, err := pathRun(r)
+	target, err := pathTarget(r)
 	if err != nil {
 		return err
 	}
-	run, _, err := s.options.Runs.Get(r.Context(), callerOf(r), thread, id)
+	run, _, err := s.options.Runs.Get(r.Context(), callerOf(r), target.Thread, target.Run)
 	return reply(w, presentRun(r, run).Object().JSON(), err)
 }
 
@@ -185,51 +167,34 @@ func (s *Server) getRun(w http.ResponseWriter, r *http.Request) error {
 // @Failure 409 "The run has not ended"
 // @Router /threads/{thread_id}/runs/{run_id} [delete]
 func (s *Server) deleteRun(w http.ResponseWriter, r *http.Request) error {
-	thread, id, err := pathRun(r)
+	target, err := pathTarget(r)
 	if err != nil {
 		return err
 	}
-	return replyEmpty(w, s.options.Runner.DeleteRun(r.Context(), callerOf(r), thread, id))
-}
-
-type cancelQuery struct {
-	Wait   bool   `json:"wait"`
-	Action string `json:"action" default:"interrupt" enums:"interrupt,rollback"`
-	Reason string `json:"reason" enums:"taken"`
-}
-
-// Check implements decode.Checker.
-func (q *cancelQuery) Check() error {
-	if q.Reason != "" && q.Action != resources.CancelInterrupt {
-		return errors.New("reason: it goes only with the action interrupt")
-	}
-	return nil
-}
-
-func (q *cancelQuery) cancellation() resources.Cancellation {
-	if q.Reason != "" {
-		return resources.Cancellation{Action: q.Action, Reason: "taken: a client took over the thread"}
-	}
-	return resources.Cancellation{Action: q.Action, Reason: "cancelled by a client"}
+	return replyEmpty(w, s.options.Runner.DeleteRun(r.Context(), callerOf(r), target.Thread, target.Run))
 }
 
 // @Summary Cancel a run
 // @ID cancelRun
 // @Tags Runs
-// @Param query query cancelQuery false "query"
+// @Param query query access.CancelOptions false "query"
 // @Success 202 "It is being cancelled"
 // @Success 204 "It has ended, with `wait`"
 // @Router /threads/{thread_id}/runs/{run_id}/cancel [post]
 func (s *Server) cancelRun(w http.ResponseWriter, r *http.Request) error {
-	thread, id, err := pathRun(r)
+	target, err := pathTarget(r)
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[cancelQuery](r)
+	query, err := queryOf[access.CancelOptions](r)
 	if err != nil {
 		return err
 	}
-	if err := s.options.Runner.Cancel(r.Context(), callerOf(r), thread, id, query.cancellation(), query.Wait); err != nil || query.Wait {
+	caller, err := access.CancelRun(r.Context(), callerOf(r), target, &query)
+	if err != nil {
+		return err
+	}
+	if err := s.options.Runner.Cancel(r.Context(), caller, target.Thread, target.Run, cancellationOf(query), query.Wait); err != nil || query.Wait {
 		return replyEmpty(w, err)
 	}
 	w.WriteHeader(http.StatusAccepted)
@@ -255,14 +220,14 @@ func (c *cancelChoice) Check() error {
 // @Description Takes either `status`, or both `thread_id` and `run_ids`. It cannot `wait`.
 // @ID cancelRuns
 // @Tags Runs
-// @Param query query cancelQuery false "query"
+// @Param query query access.CancelOptions false "query"
 // @Param body body cancelChoice true "body"
 // @x-example {"status": "pending"}
 // @Success 204 "They are being cancelled"
 // @Failure 404 "There is no such thread or run"
 // @Router /runs/cancel [post]
 func (s *Server) cancelMany(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[cancelQuery](r)
+	query, err := queryOf[access.CancelOptions](r)
 	if err != nil {
 		return err
 	}
@@ -270,16 +235,27 @@ func (s *Server) cancelMany(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	caller, err := access.CancelRuns(r.Context(), callerOf(r), choice.ThreadID, &query)
+	if err != nil {
+		return err
+	}
 	if query.Wait {
 		return fault.New(fault.Invalid, "wait: only the cancel of a single run can wait")
 	}
-	cancellation := query.cancellation()
+	cancellation := cancellationOf(query)
 	if choice.Status == "" {
 		cancellation.Runs = choice.RunIDs
-		return replyEmpty(w, s.options.Runner.CancelSome(r.Context(), callerOf(r), choice.ThreadID, cancellation))
+		return replyEmpty(w, s.options.Runner.CancelSome(r.Context(), caller, choice.ThreadID, cancellation))
 	}
 	if choice.Status != "all" {
 		cancellation.Status = choice.Status
 	}
-	return replyEmpty(w, s.options.Runs.CancelEverywhere(r.Context(), callerOf(r), cancellation))
+	return replyEmpty(w, s.options.Runs.CancelEverywhere(r.Context(), caller, cancellation))
+}
+
+func cancellationOf(options access.CancelOptions) resources.Cancellation {
+	if options.Reason != "" {
+		return resources.Cancellation{Action: options.Action, Reason: "taken: a client took over the thread"}
+	}
+	return resources.Cancellation{Action: options.Action, Reason: "cancelled by a client"}
 }

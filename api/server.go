@@ -2,6 +2,7 @@
 package api
 
 import (
+	"log/slog"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
@@ -63,8 +65,11 @@ type Options struct {
 // Server is the Agent Server's HTTP API.
 type Server struct {
 	http.Handler
-	options Options
-	closing atomic.Bool
+	options  Options
+	access   *access.Rules
+	routes   []route
+	disabled switches
+	closing  atomic.Bool
 	// roots has the first segments of the built-in routes.
 	roots map[string]bool
 	load
@@ -72,7 +77,10 @@ type Server struct {
 
 // New builds the routes.
 func New(options Options) *Server {
-	s := &Server{options: options}
+	s := &Server{options: options, disabled: switchesOf(options.Routes.Disabled), roots: map[string]bool{}}
+	s.access = &access.Rules{
+		Assistants: options.Assistants, Threads: options.Threads, Runs: options.Runs, Crons: options.Crons, WatchThread: options.Runner.WatchThread,
+	}
 	router := chi.NewRouter()
 	router.Use(withRequestID, s.observe, s.mounted, s.fromAllowedPages, crossOrigin(options.CORS), s.withApp)
 	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
@@ -81,44 +89,30 @@ func New(options Options) *Server {
 	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
 		writeDetail(w, http.StatusMethodNotAllowed, r.URL.Path+" does not take "+r.Method)
 	})
-	on := func(method, pattern string, h handler, declared ...access) {
-		router.Method(method, pattern, s.serve(s.guarded(method, pattern, h, declared)))
-	}
-	s.systemRoutes(on)
+	s.routes = s.healthRoutes()
 	if !options.HealthOnly {
-		on(http.MethodGet, "/whoami", s.whoami, forAnyone)
-		s.assistantRoutes(on)
-		s.threadRoutes(on)
-		s.stateRoutes(on)
-		s.checkpointRoutes(on)
-		s.integrityRoutes(on)
-		s.archiveRoutes(on)
-		s.runRoutes(on)
-		s.protocolRoutes(on)
-		s.cronRoutes(on)
-		s.storeRoutes(on)
-		s.mcpRoutes(on)
-		s.insightRoutes(on)
-		s.consoleRoutes(on)
-		s.openAPIRoutes(on)
+		s.routes = append(s.routes, s.apiRoutes()...)
 	}
-	logRoutes(router)
-	s.Handler, s.roots = router, rootsOf(router)
+	for _, route := range s.routes {
+		// The log is for the operator, and for the test that tries each route as a stranger.
+		slog.Debug("route", "method", route.method, "pattern", route.pattern)
+		router.Method(route.method, route.pattern, s.serve(route))
+		s.roots[rootOf(route.pattern)] = true
+	}
+	s.Handler = router
 	return s
 }
 
 // Closing says that connections are about to be cut by the server, so that this cancels no run.
 func (s *Server) Closing() { s.closing.Store(true) }
 
-type (
-	handler func(http.ResponseWriter, *http.Request) error
-	routes  func(method, pattern string, h handler, declared ...access)
-)
+// handler returns an error instead of answering with it.
+type handler func(http.ResponseWriter, *http.Request) error
 
-func (s *Server) serve(h handler) http.HandlerFunc {
+func (s *Server) serve(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(w, r.Body, s.options.MaxBodyBytes)
-		if err := h(w, r); err != nil {
+		if err := s.guard(route, w, r); err != nil {
 			writeError(w, r, err)
 		}
 	}

@@ -1,30 +1,19 @@
 package api
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/runner"
 )
-
-func (s *Server) stateRoutes(on routes) {
-	on(http.MethodGet, "/threads/{thread_id}/state", s.getState)
-	on(http.MethodGet, "/threads/{thread_id}/state/{checkpoint_id}", s.getState)
-	on(http.MethodPost, "/threads/{thread_id}/state/checkpoint", s.getStateAtCheckpoint)
-	on(http.MethodPost, "/threads/{thread_id}/state", s.updateState)
-	on(http.MethodPatch, "/threads/{thread_id}/state", s.patchState)
-	on(http.MethodGet, "/threads/{thread_id}/history", s.getHistory)
-	on(http.MethodPost, "/threads/{thread_id}/history", s.searchHistory)
-}
 
 var stateFields = []string{
 	"values", "next", "tasks", "interrupts", "checkpoint", "parent_checkpoint", "checkpoint_id", "parent_checkpoint_id", "metadata", "created_at",
@@ -177,18 +166,15 @@ func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 // @Success 204 "It is changed, and the client prefers no body"
 // @Router /threads/{thread_id}/state [patch]
 func (s *Server) patchState(w http.ResponseWriter, r *http.Request) error {
-	raw, err := readBody(r)
-	if err != nil {
-		return err
-	}
-	fields := jsonx.AsObject(raw)
-	for _, name := range []string{"values", "as_node"} {
-		if !jsonx.IsNull(fields[name]) {
-			return fault.New(fault.Invalid, "%s: PATCH changes only metadata and ttl; use POST to update the state", name)
+	return s.applyThreadPatch(w, r, func(raw json.RawMessage) (*access.Body[resources.ThreadPatch], error) {
+		fields := jsonx.AsObject(raw)
+		for _, name := range []string{"values", "as_node"} {
+			if !jsonx.IsNull(fields[name]) {
+				return nil, fault.New(fault.Invalid, "%s: PATCH changes only metadata and ttl; use POST to update the state", name)
+			}
 		}
-	}
-	r.Body = io.NopCloser(bytes.NewReader(raw))
-	return s.patchThread(w, r)
+		return access.Decode[resources.ThreadPatch](raw)
+	})
 }
 
 type historyQuery struct {

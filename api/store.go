@@ -11,14 +11,6 @@ import (
 	"github.com/cairn-server/cairn/store"
 )
 
-func (s *Server) storeRoutes(on routes) {
-	on(http.MethodPut, "/store/items", s.putItem)
-	on(http.MethodGet, "/store/items", s.getItem)
-	on(http.MethodDelete, "/store/items", s.deleteItem)
-	on(http.MethodPost, "/store/items/search", s.searchItems)
-	on(http.MethodPost, "/store/namespaces", s.listNamespaces)
-}
-
 func (s *Server) useStore(r *http.Request, op store.Op) (store.Result, error) {
 	results, err := callerOf(r).Store(s.options.Store).Batch(r.Context(), []store.Op{op})
 	if err != nil {

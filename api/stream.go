@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -90,7 +91,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err
 	}
-	request, err := newRunOf(r, withOutput)
+	request, admitted, err := s.authorizedRun(r, access.WithOutput)
 	if err != nil {
 		return err
 	}
@@ -102,11 +103,11 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	feed, err := s.options.Runner.CreateAndFollow(r.Context(), callerOf(r), request, after)
+	feed, err := s.options.Runner.CreateAndFollow(r.Context(), admitted.Caller, request, after)
 	if err != nil {
 		return err
 	}
-	s.streamRun(w, r, feed, filter, request.OnDisconnect == "cancel")
+	s.streamRun(w, r, feed, filter, follower{admitted, request.OnDisconnect == "cancel"})
 	return nil
 }
 
@@ -134,17 +135,14 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 // @x-sets ["Content-Location", "Location"]
 // @Router /threads/{thread_id}/runs/{run_id}/stream [get]
 func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
-	if err := s.holdStream(r); err != nil {
-		return err
-	}
-	thread, id, err := pathRun(r)
+	target, client, err := s.authorizedJoin(r)
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[struct {
-		joinQuery
-		streamFilter
-	}](r)
+	if err := s.holdStream(r); err != nil {
+		return err
+	}
+	filter, err := queryOf[streamFilter](r)
 	if err != nil {
 		return err
 	}
@@ -152,15 +150,15 @@ func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	feed, err := s.options.Runner.Follow(r.Context(), callerOf(r), thread, id, after)
+	feed, err := s.options.Runner.Follow(r.Context(), client.Caller, target.Thread, target.Run, after)
 	if err != nil {
 		return err
 	}
-	s.streamRun(w, r, feed, query.streamFilter, query.CancelOnDisconnect)
+	s.streamRun(w, r, feed, filter, client)
 	return nil
 }
 
-func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *runner.Feed, filter streamFilter, cancelOnLeaving bool) {
+func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *runner.Feed, filter streamFilter, client follower) {
 	// The Python SDK drops its own query when it reconnects.
 	location := url.URL{Path: runPath(feed.Run) + "/stream", RawQuery: url.Values{"stream_mode": filter.Modes, "namespace": filter.Namespaces}.Encode()}
 	w.Header().Set("Location", location.String())
@@ -172,7 +170,7 @@ func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *runner.
 			writeEvent(out, event.ID, event.Name, event.Data)
 		}
 		return nil
-	}), cancelOnLeaving)
+	}), client)
 }
 
 type threadStreamQuery struct {
@@ -223,7 +221,7 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 			writeEvent(out, event.ID, event.Name, event.Data)
 		}
 		return nil
-	}), s.grant(r, scope{thread: thread.ID, key: thread.Key, everyRun: true}))
+	}), s.grant(r, callerOf(r), access.Scope{Thread: thread.ID, Key: thread.Key, EveryRun: true}))
 	return nil
 }
 

@@ -10,15 +10,6 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-func (s *Server) systemRoutes(on routes) {
-	on(http.MethodGet, "/", s.health)
-	on(http.MethodGet, "/ok", s.health)
-	on(http.MethodHead, "/ok", s.health)
-	on(http.MethodGet, "/ready", s.ready, forAnyone)
-	on(http.MethodGet, "/metrics", s.scrape, forAdmins)
-	on(http.MethodGet, "/info", s.info)
-}
-
 // @Summary Check that the server is up, as /ok does
 // @ID getRoot
 // @Tags System
@@ -56,7 +47,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 		writeDetail(w, http.StatusServiceUnavailable, "the server is shutting down")
 		return nil
 	}
-	if query.CheckDB && !s.disables("/info") {
+	if query.CheckDB && !s.isOff(disableMeta) {
 		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
 		defer cancel()
 		if err := s.options.DB.Ping(ctx); err != nil {

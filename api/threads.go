@@ -7,6 +7,8 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
@@ -15,19 +17,6 @@ import (
 
 // stateUnavailable is the class of a thread's error in the answer to a write whose state could not be read back.
 const stateUnavailable = "StateUnavailable"
-
-func (s *Server) threadRoutes(on routes) {
-	on(http.MethodPost, "/threads", s.createThread)
-	on(http.MethodPost, "/threads/search", s.searchThreads)
-	on(http.MethodPost, "/threads/count", s.countThreads)
-	on(http.MethodPost, "/threads/prune", s.pruneThreads)
-	on(http.MethodGet, "/threads/{thread_id}", s.getThread)
-	on(http.MethodPatch, "/threads/{thread_id}", s.patchThread)
-	on(http.MethodDelete, "/threads/{thread_id}", s.deleteThread)
-	on(http.MethodPost, "/threads/{thread_id}/copy", s.copyThread)
-	on(http.MethodGet, "/threads/{thread_id}/storage", s.threadStorage)
-	on(http.MethodGet, "/threads/{thread_id}/stream", s.streamThread)
-}
 
 type threadCreation struct {
 	resources.NewThread
@@ -60,7 +49,7 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	for i, superstep := range body.Supersteps {
 		supersteps[i] = superstep.Updates
 	}
-	caller, err := callerForNewThread(r, &body.NewThread)
+	caller, err := s.access.CreateThread(r.Context(), callerOf(r), &body.NewThread)
 	if err != nil {
 		return err
 	}
@@ -104,16 +93,16 @@ func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread reso
 // @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
 // @Router /threads/search [post]
 func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
-	search, err := bodyOf[resources.ThreadSearch](r)
+	search, caller, err := authorizedSearch[resources.ThreadSearch](r, auth.ThreadsSearch)
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Threads.Search(r.Context(), callerOf(r), search)
+	found, err := s.options.Threads.Search(r.Context(), caller, search)
 	if err != nil {
 		return err
 	}
 	setPagination(w, search.Page, found.Count, found.More)
-	readable := onlyReadable(s, r, found.All, func(thread jsonx.Object) (id uuid.UUID) {
+	readable := access.OnlyReadable(r.Context(), s.access, caller, found.All, func(thread jsonx.Object) (id uuid.UUID) {
 		_ = json.Unmarshal(thread["thread_id"], &id)
 		return id
 	})
@@ -128,11 +117,11 @@ func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {integer} integer "How many match"
 // @Router /threads/count [post]
 func (s *Server) countThreads(w http.ResponseWriter, r *http.Request) error {
-	filter, err := bodyOf[resources.ThreadFilter](r)
+	filter, caller, err := authorizedSearch[resources.ThreadFilter](r, auth.ThreadsSearch)
 	if err != nil {
 		return err
 	}
-	count, err := s.options.Threads.Count(r.Context(), callerOf(r), filter)
+	count, err := s.options.Threads.Count(r.Context(), caller, filter)
 	return reply(w, jsonx.Encode(count), err)
 }
 
@@ -174,19 +163,31 @@ func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 // @Success 204 "It is changed, and the client prefers no body"
 // @Router /threads/{thread_id} [patch]
 func (s *Server) patchThread(w http.ResponseWriter, r *http.Request) error {
+	return s.applyThreadPatch(w, r, access.Decode[resources.ThreadPatch])
+}
+
+func (s *Server) applyThreadPatch(w http.ResponseWriter, r *http.Request, parse func(json.RawMessage) (*access.Body[resources.ThreadPatch], error)) error {
 	id, err := pathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	patch, err := bodyOf[resources.ThreadPatch](r)
+	raw, err := readBody(r)
 	if err != nil {
 		return err
 	}
-	if strings.Contains(r.Header.Get("Prefer"), "return=minimal") {
-		_, err := s.options.Threads.Update(r.Context(), callerOf(r), id, patch)
+	patch, err := parse(raw)
+	if err != nil {
+		return err
+	}
+	caller, writeOnly, err := s.access.PatchThread(r.Context(), callerOf(r), id, patch)
+	if err != nil {
+		return err
+	}
+	if writeOnly || strings.Contains(r.Header.Get("Prefer"), "return=minimal") {
+		_, err := s.options.Threads.Update(r.Context(), caller, id, patch.Value)
 		return replyEmpty(w, err)
 	}
-	object, err := s.options.Runner.UpdateThread(r.Context(), callerOf(r), id, patch)
+	object, err := s.options.Runner.UpdateThread(r.Context(), caller, id, patch.Value)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,10 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/go-chi/chi/v5"
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/runner"
 )
@@ -48,15 +52,15 @@ func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
 	if err := s.holdStream(r); err != nil {
 		return err
 	}
-	request, err := newRunOf(r, withOutput)
+	request, admitted, err := s.authorizedRun(r, access.WithOutput)
 	if err != nil {
 		return err
 	}
-	feed, err := s.options.Runner.CreateAndFollow(r.Context(), callerOf(r), request, events.Live)
+	feed, err := s.options.Runner.CreateAndFollow(r.Context(), admitted.Caller, request, events.Live)
 	if err != nil {
 		return err
 	}
-	s.waitFor(w, r, feed, request.OnDisconnect == "cancel")
+	s.waitFor(w, r, feed, follower{admitted, request.OnDisconnect == "cancel"})
 	return nil
 }
 
@@ -69,27 +73,39 @@ func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
 // @x-sets ["Content-Location", "Location"]
 // @Router /threads/{thread_id}/runs/{run_id}/join [get]
 func (s *Server) join(w http.ResponseWriter, r *http.Request) error {
+	target, client, err := s.authorizedJoin(r)
+	if err != nil {
+		return err
+	}
 	if err := s.holdStream(r); err != nil {
 		return err
 	}
-	thread, id, err := pathRun(r)
+	feed, err := s.options.Runner.Follow(r.Context(), client.Caller, target.Thread, target.Run, events.Live)
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[joinQuery](r)
-	if err != nil {
-		return err
-	}
-	feed, err := s.options.Runner.Follow(r.Context(), callerOf(r), thread, id, events.Live)
-	if err != nil {
-		return err
-	}
-	s.waitFor(w, r, feed, query.CancelOnDisconnect)
+	s.waitFor(w, r, feed, client)
 	return nil
 }
 
-func (s *Server) waitFor(w http.ResponseWriter, r *http.Request, feed *runner.Feed, cancelOnLeaving bool) {
+// authorizedJoin decodes and authorizes a request to follow a run that exists.
+func (s *Server) authorizedJoin(r *http.Request) (target access.Target, _ follower, err error) {
+	if target, err = pathTarget(r); err != nil {
+		return target, follower{}, err
+	}
+	query, err := queryOf[joinQuery](r)
+	if err != nil {
+		return target, follower{}, err
+	}
+	admitted, err := s.access.JoinRun(r.Context(), callerOf(r), &target, query.CancelOnDisconnect)
+	if target.Thread != uuid.Nil && !hasParameter(r, "thread_id") {
+		chi.RouteContext(r.Context()).URLParams.Add("thread_id", target.Thread.String()) // The access log names it.
+	}
+	return target, follower{admitted, query.CancelOnDisconnect}, err
+}
+
+func (s *Server) waitFor(w http.ResponseWriter, r *http.Request, feed *runner.Feed, client follower) {
 	feed.ResultOnly()
 	w.Header().Set("Location", runPath(feed.Run)+"/join")
-	s.followRun(w, r, feed, resultFormat, cancelOnLeaving)
+	s.followRun(w, r, feed, resultFormat, client)
 }

@@ -106,7 +106,7 @@ func (c Caller) Restricted() bool { return !c.trusted }
 
 // HasHandler reports whether a handler of the project's decides on an event.
 func (c Caller) HasHandler(event Event) bool {
-	custom, ok := c.policy.(handlers)
+	custom, ok := c.policy.(customPolicy)
 	return ok && custom.handlerFor(event) != ""
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/store"
@@ -23,7 +22,7 @@ func DividesStore(guard Guard) bool {
 		return guard != nil
 	}
 	return slices.ContainsFunc([]store.Kind{store.Get, store.Put, store.Delete, store.Search, store.ListNamespaces}, func(kind store.Kind) bool {
-		return handlers{Custom: custom}.handlerFor(Event{items, string(kind)}) != ""
+		return customPolicy{Custom: custom}.handlerFor(Event{items, string(kind)}) != ""
 	})
 }
 
@@ -33,22 +32,22 @@ func (c *Custom) graphStore(all store.Store, actor Actor, shared [][]string) sto
 	if actor.User == nil || !DividesStore(c) {
 		return all
 	}
-	return store.Rewritten(all, shared, handlers{Custom: c, user: actor.User}.rewrite)
+	return store.Rewritten(all, shared, customPolicy{Custom: c, user: actor.User}.rewrite)
 }
 
 // rewrite finds where the handlers keep the namespace of a graph's operation.
-func (h handlers) rewrite(ctx context.Context, op store.Op) (store.Rewrite, error) {
+func (p customPolicy) rewrite(ctx context.Context, op store.Op) (store.Rewrite, error) {
 	path := op.Path()
 	if len(path) > 0 {
-		stored, err := h.storedNamespace(ctx, op)
+		stored, err := p.storedNamespace(ctx, op)
 		return store.RewriteOf(path, stored), err
 	}
 	// Many handlers leave an empty namespace alone, or fail on it. The graph would then search every user's items.
-	if stored, _, err := h.askForNamespace(ctx, op); err == nil && len(stored) > 0 {
+	if stored, _, err := p.askForNamespace(ctx, op); err == nil && len(stored) > 0 {
 		return store.RewriteOf(nil, stored), nil
 	}
 	sample := []string{sampleLabel}
-	stored, err := h.storedNamespace(ctx, standIn(store.Get, sample))
+	stored, err := p.storedNamespace(ctx, standIn(store.Get, sample))
 	if err != nil || slices.Equal(stored, sample) {
 		return store.Rewrite{}, err
 	}
@@ -60,15 +59,15 @@ func (h handlers) rewrite(ctx context.Context, op store.Op) (store.Rewrite, erro
 
 // storedNamespace asks the operation's handler. If there is none, or it refuses, those of the other actions answer.
 // Otherwise a graph whose clients may only read would write where it cannot read, and where all users write.
-func (h handlers) storedNamespace(ctx context.Context, op store.Op) ([]string, error) {
+func (p customPolicy) storedNamespace(ctx context.Context, op store.Op) ([]string, error) {
 	path := op.Path()
-	stored, decided, err := h.askForNamespace(ctx, op)
+	stored, decided, err := p.askForNamespace(ctx, op)
 	for _, kind := range []store.Kind{store.Get, store.Search, store.Put} {
 		if decided || err != nil || kind == op.Kind {
 			continue
 		}
-		stored, decided, err = h.askForNamespace(ctx, standIn(kind, path))
-		if kind == store.Put && errors.Is(err, errHandler) {
+		stored, decided, err = p.askForNamespace(ctx, standIn(kind, path))
+		if kind == store.Put && errors.Is(err, ErrHandler) {
 			return path, nil // a handler that checks what is put may well fail on the empty stand-in
 		}
 	}
@@ -79,7 +78,7 @@ func (h handlers) storedNamespace(ctx context.Context, op store.Op) ([]string, e
 		return nil, fault.New(fault.Invalid, "namespace: the store handler of auth.path made the label %.80q, but a label cannot be empty or contain a period", stored[at])
 	}
 	if len(stored) == 0 {
-		return nil, fmt.Errorf("%w: for the store it made a namespace empty", errHandler)
+		return nil, fmt.Errorf("%w: for the store it made a namespace empty", ErrHandler)
 	}
 	return stored, nil
 }
@@ -92,9 +91,9 @@ func standIn(kind store.Kind, namespace []string) store.Op {
 }
 
 // askForNamespace returns op's Path as its handler leaves it. decided is false if no handler rewrote or allowed it.
-func (h handlers) askForNamespace(ctx context.Context, op store.Op) (namespace []string, decided bool, err error) {
+func (p customPolicy) askForNamespace(ctx context.Context, op store.Op) (namespace []string, decided bool, err error) {
 	event, path := Event{items, string(op.Kind)}, op.Path()
-	handler := h.handlerFor(event)
+	handler := p.handlerFor(event)
 	if handler == "" {
 		return path, false, nil
 	}
@@ -102,9 +101,7 @@ func (h handlers) askForNamespace(ctx context.Context, op store.Op) (namespace [
 	if len(path) > 0 || op.Kind == store.ListNamespaces {
 		value["namespace"] = jsonx.Encode(append([]string(nil), path...))
 	}
-	got, err := h.ask(ctx, workers.Call{Op: "authorize", Args: map[string]any{
-		"handler": handler, "resource": event.Resource, "action": event.Action, "user": h.user, "handle": h.handle, "value": value,
-	}}, func() []string { return secretsOfUser(h.user) })
+	got, err := p.authorize(ctx, handler, event, value)
 	if err != nil && got.Refusal == nil {
 		return nil, false, err
 	}

@@ -19,8 +19,8 @@ const refreshBatch = 20
 
 // handledStore puts each operation to the project's handlers.
 type handledStore struct {
-	all      store.Store
-	handlers handlers
+	all    store.Store
+	policy customPolicy
 }
 
 // Batch implements store.Store for the HTTP routes, which ask for one operation at a time.
@@ -103,7 +103,7 @@ func valueOf(op store.Op) jsonx.Object {
 func readMembers(event Event, value jsonx.Object, targets map[string]any) error {
 	for name, target := range targets {
 		if !jsonx.IsNull(value[name]) && json.Unmarshal(value[name], target) != nil {
-			return fmt.Errorf("%w: for %s it gave %s a wrong type", errHandler, event, name)
+			return fmt.Errorf("%w: for %s it gave %s a wrong type", ErrHandler, event, name)
 		}
 	}
 	return nil
@@ -112,7 +112,7 @@ func readMembers(event Event, value jsonx.Object, targets map[string]any) error 
 // authorize returns the operation as the handler left it. The store validates it again.
 func (s handledStore) authorize(ctx context.Context, asked store.Op) (store.Op, Filter, error) {
 	event, value := Event{items, string(asked.Kind)}, valueOf(asked)
-	filter, err := s.handlers.decide(ctx, event, value)
+	filter, err := s.policy.decide(ctx, event, value)
 	if err != nil {
 		return asked, nil, err
 	}

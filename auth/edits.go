@@ -13,7 +13,7 @@ import (
 
 // RefusedEdit is the error for a handler that changed a member of its value which cannot be changed.
 func RefusedEdit(event Event, member string) error {
-	return fmt.Errorf("%w: for %s it changed %s, which a handler cannot do", errHandler, event, member)
+	return fmt.Errorf("%w: for %s it changed %s, which a handler cannot do", ErrHandler, event, member)
 }
 
 // editMerger tells a handler's edits from what the trip through its language did to the spelling.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/auth/handlerpool"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/panics"
@@ -64,7 +65,7 @@ func (p *Project) NewServerWorkers(ctx context.Context) (*Workers, error) {
 	}
 	if p.Auth.Path != nil {
 		w.authHandlers = workers.NewPool(workers.Options{Size: 1, MostWorkers: 4, MemoryLimit: p.Settings.WorkerMemory})
-		w.customAuth = auth.NewCustom(w.authHandlers, p.Auth.Cache)
+		w.customAuth = auth.NewCustom(handlerpool.New(w.authHandlers), p.Auth.Cache)
 		w.customAuth.Shared = p.Settings.Auth.Shared
 	}
 	return w, nil
