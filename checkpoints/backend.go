@@ -9,8 +9,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// Backend keeps records in a database, and understands nothing of their data.
-// Each read sees one moment: all of a commit or sweep, or none of it.
+// Backend stores records in a database, and does not interpret their data. Each read is a snapshot:
+// it sees all of a commit or sweep, or none of it.
 type Backend interface {
 	// Name is postgres or mongo.
 	Name() string
@@ -36,18 +36,20 @@ type Backend interface {
 	Find(ctx context.Context, thread int64, filter Filter) ([]Record, error)
 	// Usage counts a thread's records.
 	Usage(ctx context.Context, thread int64) (Usage, error)
-	// Audit returns the damage to what the backend keeps of a thread beside its records.
+	// Audit reports damage to anything that the backend stores for a thread besides its records.
 	Audit(ctx context.Context, thread int64) ([]Damage, error)
 
-	// Copy gives a thread that nobody can claim yet another's records below a sequence.
+	// Copy copies the records of from that are below a sequence to the thread to,
+	// which nobody can claim yet.
 	Copy(ctx context.Context, from, to, below int64) error
-	// Fill gives records to a thread that nobody can claim yet.
+	// Fill stores records for a thread that nobody can claim yet.
 	Fill(ctx context.Context, thread int64, records []Record) error
 	// Delete removes all records of threads that nobody can claim any more.
 	Delete(ctx context.Context, threads []int64) error
 }
 
-// ErrSecondWriter is a Commit's error when another record is in the place of one of its own.
+// ErrSecondWriter is returned by Commit when a different record already has the sequence of one
+// that it is to store.
 var ErrSecondWriter = errors.New("a record's place is taken, by another writer under the same claim or by a damaged record; verify the thread")
 
 // AheadError is an ErrFenced from a backend that has seen this claim's work, or a later claim. If the thread's
@@ -86,7 +88,8 @@ type Record struct {
 	// Retired is the sequence at which the record was deleted, if it is kept for a DeltaChannel.
 	Retired int64
 
-	// Values have these: the Seq of the value that this is a delta of, and the whole length.
+	// Only values have these. Base is the Seq of the value that this one is a delta of, or 0. Size
+	// is the length of the whole value.
 	Base int64
 	Size int
 
@@ -94,7 +97,7 @@ type Record struct {
 	// DataSize is set when read, even if Data is left out.
 	DataSize int
 
-	// lost marks the stand-in for a record that a ledger lists, and that is gone.
+	// lost marks a placeholder for a record that a ledger lists but that is missing.
 	lost bool
 	// setAsideAt is the sequence of the ledger that has set these task writes aside, or 0.
 	setAsideAt int64
@@ -135,8 +138,8 @@ type Filter struct {
 // Key stands for a namespace or a checkpoint id, which may be text of any length.
 type Key [16]byte
 
-// keyOf keeps a UUID as it is, so that even an unreadable checkpoint can be named.
-// Other text is hashed, and marked as UUID version 0.
+// keyOf returns the key of a namespace or a checkpoint id. A UUID is kept as it is, so that even an
+// unreadable checkpoint can be named. Other text is hashed, and marked as UUID version 0.
 func keyOf(text string) Key {
 	if id, err := uuid.Parse(text); err == nil && id.Version() != 0 && id.String() == text {
 		return Key(id)

@@ -10,17 +10,20 @@ import (
 )
 
 const (
-	// A delta this small ends the search, and a value this small is not worth a query.
+	// A delta this small ends the search for a base, and a value this small is not
+	// worth a query for one.
 	smallDelta = 4 << 10
 	mostTries  = 12
-	// A base may be this many times longer than its value. Indexing it is the cost of a try.
+	// A base may be at most this many times longer than its value, because each try
+	// has to index the base.
 	longestBase = 16
 )
 
 // baseSearch looks for the base that gives one value its shortest delta.
 type baseSearch struct {
 	data []byte
-	// likely is the value that this one replaces, or 0. Values from fresh on are the writer's own.
+	// likely is the sequence of the value that this one replaces, or 0. Values with a sequence of
+	// fresh or above were stored by this writer.
 	likely, fresh int64
 
 	base  *content
@@ -35,7 +38,7 @@ func newBaseSearch(data []byte, likely, fresh int64) *baseSearch {
 	return &baseSearch{data: data, likely: likely, fresh: fresh, limit: len(data) / 4 * 3}
 }
 
-// try considers candidates, which come latest first.
+// try considers candidates as bases. They are ordered latest first.
 func (s *baseSearch) try(candidates []*content) {
 	size := len(s.data)
 	candidates = slices.DeleteFunc(candidates, func(c *content) bool {
@@ -70,8 +73,9 @@ func (s *baseSearch) try(candidates []*content) {
 				return
 			}
 		case good && len(c.data) <= size+size/4:
-			// The chain is full. Starting a new one beats ever longer deltas on its
-			// older links, so only a base that is about as close will do.
+			// The chain has reached its maximum cost. Starting a new chain is better
+			// than storing ever longer deltas on its older links, so only a base that
+			// is about as similar is accepted now.
 			s.base, s.patch, s.settled = nil, nil, true
 			s.limit = min(s.limit, len(patch)+len(patch)/4)
 		}
@@ -80,9 +84,9 @@ func (s *baseSearch) try(candidates []*content) {
 
 func similarSize(a, b int) bool { return a <= 2*b && b <= 2*a }
 
-// recall reads the thread's recent values that could be a base for one of this
-// size, once for each power of two. It reports whether it found any. A failure
-// costs only space, and must not fail a write.
+// loadBaseCandidates reads the thread's recent values that could be a base for a value of this
+// size. It does so once for each power of two, and reports whether it found any. Errors are
+// ignored, because they cost only space and must not fail a write.
 func (w *writer) recall(ctx context.Context, size int) bool {
 	const mostListed, mostOfEachSort = 64, 4
 	class := uint64(1) << bits.Len(uint(size))

@@ -20,13 +20,13 @@ const (
 	cachedFor = 3 * time.Minute
 )
 
-// recipe is the records that a value is known to be built from, newest first.
+// recordChain is a linked list of the records that a value was built from, newest first.
 type recipe struct {
 	Record
 	base *recipe
 }
 
-// matches reports whether each of the recipe's records is among stored, byte for byte.
+// matches reports whether each record of the chain is among stored, byte for byte.
 func (r *recipe) matches(stored map[int64]*link) bool {
 	for ; r != nil; r = r.base {
 		now := stored[r.Seq]
@@ -38,12 +38,13 @@ func (r *recipe) matches(stored map[int64]*link) bool {
 	return true
 }
 
-// cache has the large values that were last read or written. It saves building
-// and hashing one, but never the read: it counts only if its recipe is still stored.
+// cache holds the large values that were last read or written. It saves rebuilding and hashing a
+// value, but not reading its records: an entry is used only if its recordChain is still stored
+// unchanged, so the cache never hides damage.
 type cache struct {
 	mu      sync.Mutex
 	entries map[cacheKey]*list.Element
-	// byUse has the latest used in front.
+	// byUse has the most recently used entry in front.
 	byUse  list.List
 	bytes  int
 	expiry *time.Timer
@@ -68,7 +69,7 @@ func (c *cache) get(thread, seq int64) *content {
 	return nil
 }
 
-// add keeps value, in place of the one with the sequence replaced, if any.
+// add caches value, and drops the entry with the sequence replaced, if there is one.
 func (c *cache) add(thread int64, value *content, replaced int64) {
 	if len(value.data) < smallestCached || value.footprint() > mostCachedBytes/2 {
 		return
@@ -81,7 +82,7 @@ func (c *cache) add(thread int64, value *content, replaced int64) {
 	key := cacheKey{thread, value.seq}
 	c.remove(c.entries[key])
 	c.remove(c.entries[cacheKey{thread, replaced}])
-	// A copy, because a sweep changes the values that it has read.
+	// Store a copy, because a sweep modifies the values that it has read.
 	c.entries[key] = c.byUse.PushFront(cached{key, new(*value), time.Now()})
 	for c.bytes += value.footprint(); c.bytes > mostCachedBytes; {
 		c.remove(c.byUse.Back())
@@ -109,7 +110,7 @@ func (c *cache) expire() {
 	c.entries = nil
 }
 
-// fetchCached is fetchValues that builds only what the cache lacks.
+// fetchCached is like fetchValues, but rebuilds only the values that are not in the cache.
 func (r reader) fetchCached(ctx context.Context, seqs []int64) (*valueSet, error) {
 	seqs = slices.Compact(slices.Sorted(slices.Values(seqs)))
 	var known []*content
@@ -144,7 +145,8 @@ func (r reader) fetchCached(ctx context.Context, seqs []int64) (*valueSet, error
 	return set, nil
 }
 
-// fetchRecipes adds to set what is stored now in the places of the values' records.
+// fetchRecordChains adds to set the records that are now stored under the sequences
+// of the values' chains.
 func (r reader) fetchRecipes(ctx context.Context, set *valueSet, values []*content) error {
 	wanted := map[int64]bool{}
 	for _, value := range values {

@@ -32,7 +32,8 @@ func (s *storage) Capabilities() Capabilities {
 
 func (s *storage) Reachable() error { return s.backend.Reachable() }
 
-// RequireRecords refuses a feature that works on Cairn's own records, if the saver keeps none.
+// RequireRecords returns an error that names feature if the saver does not keep Cairn's own
+// records, which the feature needs.
 func RequireRecords(saver Saver, feature string) error {
 	if saver.Capabilities().Hashes {
 		return nil

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// With several commits under way, a large or blocked one does not stall every thread.
+	// With several commits in flight, a large or blocked one does not stall every thread.
 	mostCommits = 4
 	groupBytes  = 4 << 20
 
@@ -20,14 +20,16 @@ const (
 	mostLagRecords = 256
 	mostLagBytes   = 8 << 20
 
-	// lingerTime is the longest that the records of a claim with Linger wait for company.
+	// lingerTime is the longest that the records of a claim with Linger wait for
+	// others to share their commit.
 	lingerTime = 5 * time.Millisecond
 )
 
 var errClosed = errors.New("the checkpoint writer is closed")
 
-// committer commits writers' queues in groups. A group is whatever arrived while earlier
-// commits were under way, or lingered. A record that somebody waits for never waits for a timer.
+// committer commits the queues of several writers in one group. A group is whatever arrived while
+// earlier commits were in flight, or was lingering. A record that somebody waits for is never
+// delayed by a timer.
 type committer struct {
 	backend Backend
 
@@ -44,12 +46,14 @@ type queue struct {
 	committer *committer
 	claim     Claim
 
-	// records are not yet known to be committed. The first released of them may be.
+	// records are not yet known to be committed. released counts those at the front
+	// that a commit may take.
 	records  []Record
 	released int
 	// waitingSince is when the first record that no commit has taken was queued.
 	waitingSince time.Time
-	// scheduled is set while the queue is ready or being committed: it has one commit at a time.
+	// scheduled is set while the queue is ready or being committed. A queue has one
+	// commit at a time.
 	scheduled bool
 	// lingers is set while the timer is to release the queue.
 	lingers bool
@@ -82,7 +86,7 @@ func (q *queue) push(ctx context.Context, records []Record, mayLinger bool) erro
 	return q.wait(ctx, withinBounds)
 }
 
-// flushIf commits the whole queue if any of its records matters.
+// flushIf commits the whole queue if matters returns true for any of its records.
 func (q *queue) flushIf(ctx context.Context, matters func(Record) bool) error {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()
@@ -101,7 +105,8 @@ func (q *queue) failure() error {
 	return q.err
 }
 
-// refuse ends the queue after what it does not hold, and returns err.
+// fail makes the queue reject further writes, and returns err. Earlier records are still committed,
+// unless the claim holds them.
 func (q *queue) refuse(err error) error {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()
@@ -188,7 +193,7 @@ func dataSize(records []Record) (size int) {
 	return size
 }
 
-// shipment is the part of a queue that is being committed.
+// queuePart is the part of a queue that is being committed.
 type shipment struct {
 	queue   *queue
 	records []Record
@@ -212,7 +217,7 @@ func (c *committer) run() {
 	}
 }
 
-// take returns the next group, or nil, on which its caller must end.
+// take returns the next group. If it returns nil, the calling goroutine must exit.
 func (c *committer) take() (group []shipment) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -255,7 +260,7 @@ func (c *committer) commit(group []shipment) {
 		})
 	})
 	if err != nil && len(group) > 1 {
-		// One batch may be to blame, and must not fail the others.
+		// Commit the batches one by one, so that a batch that is at fault does not fail the others.
 		for _, s := range group {
 			c.commit([]shipment{s})
 		}
@@ -280,14 +285,14 @@ func (c *committer) commit(group []shipment) {
 	}
 }
 
-// stillWanted leaves out the shipments of writers that have been closed.
+// withoutClosed removes the parts whose writers have been closed.
 func (c *committer) stillWanted(group []shipment) []shipment {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.DeleteFunc(group, func(s shipment) bool { return s.queue.released == 0 })
 }
 
-// persist repeats a change while it fails transiently or times out, until ctx ends.
+// retryTransient repeats a call while it fails transiently or times out, until ctx ends.
 func persist(ctx context.Context, backend Backend, change func(context.Context) error) error {
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		err := change(ctx)

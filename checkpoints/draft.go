@@ -21,7 +21,7 @@ func Draft(ctx context.Context, saver Saver, thread int64) (Writer, error) {
 	return draft.Writer(ctx, Claim{Thread: thread, Epoch: DraftEpoch, Run: uuid.New()})
 }
 
-// unclaimed is a backend whose commits need no claim.
+// unfencedBackend is a backend whose commits need no claim.
 type unclaimed struct{ Backend }
 
 func (unclaimed) Fence(context.Context, Claim) error { return nil }

@@ -6,16 +6,19 @@ import (
 	"slices"
 )
 
-// Portable moves threads in and out as records that no key is needed for. The Saver of New is one.
+// Portable exports and imports threads as unencrypted records. The Saver that New
+// returns implements it.
 type Portable interface {
-	// Export gives emit a thread's records as of one moment, oldest first, and then the reference to its state.
-	// It leaves out and counts altered records, unless the head needs them: that is ErrDamaged.
+	// Export passes to emit a snapshot of a thread's records, oldest first, and then
+	// the reference to its state. It skips and counts altered records, but returns
+	// ErrDamaged if the head needs one of them.
 	Export(ctx context.Context, source Source, emit func(Record) error) (altered int, err error)
-	// Import starts to fill an unused key with what Export gave. Untrusted is nil for records that Cairn is known to have made.
+	// Import starts to fill an unused storage key with exported records. untrusted is nil for
+	// records that Cairn is known to have made.
 	Import(thread int64, untrusted *Untrusted) *Import
 }
 
-// Source is a thread as its row was at one moment.
+// Source is the thread to export, as its row described it at one moment.
 type Source struct {
 	Thread int64
 	// Epoch is the last to export.
@@ -58,7 +61,7 @@ func (s *storage) Export(ctx context.Context, source Source, emit func(Record) e
 	if err := r.walk(ctx, FirstSeq(source.Epoch+1), emitPlain); err != nil {
 		return 0, err
 	}
-	// A sweep since the row was read shows in what is not there.
+	// If a sweep ran since the row was read, the state's value or ledger is missing here.
 	for _, seq := range []int64{state.seq, state.ledger} {
 		if !emitted[seq] {
 			return 0, blameState(damage("record %d is missing or altered", seq))
@@ -74,7 +77,8 @@ func (s *storage) Export(ctx context.Context, source Source, emit func(Record) e
 	return altered, emitPlain([]Record{{Kind: kindStateRef, Data: source.State}})
 }
 
-// lacks reports whether the source's ledgers or entries name a record that is not there. Unlike Verify, it rebuilds no value.
+// hasMissingRecords reports whether the source's ledgers or entries refer to a record that is
+// missing. Unlike Verify, it rebuilds no value.
 func (r reader) lacks(ctx context.Context, source Source, there map[int64]bool) (bool, error) {
 	s, err := r.survey(ctx)
 	if err != nil {
@@ -85,7 +89,7 @@ func (r reader) lacks(ctx context.Context, source Source, there map[int64]bool) 
 	}), nil
 }
 
-// requireHead fails unless a run could go on from the thread.
+// requireHead fails unless a run could continue from the thread's head.
 func (r reader) requireHead(ctx context.Context, source Source, thorough bool) error {
 	if source.Head != "" {
 		if head, err := r.Get(ctx, "", source.Head); err != nil {

@@ -9,7 +9,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// ref is a value as a record holds it: inline, or if seq is not 0, in a value record.
+// ref is how a record refers to a value. If seq is 0 the value is inline, and otherwise it is in
+// the value record with that sequence.
 type ref struct {
 	Value
 	seq  int64
@@ -30,7 +31,8 @@ type payload struct {
 	body     Value
 	metadata []byte
 	channels map[string]ref
-	// origin is set by a restore: the sequence of the version that this repeats, or vacant.
+	// origin is set by a restore. It is the sequence of the version that this one
+	// repeats, or originEmpty.
 	origin int64
 
 	writes []storedWrite
@@ -42,7 +44,7 @@ type storedWrite struct {
 	ref ref
 }
 
-// place is the checkpoint that a record is, or belongs to.
+// place identifies the checkpoint that a record stores or belongs to.
 type place struct{ namespace, checkpoint Key }
 
 func placeOf(namespace, id string) place { return place{keyOf(namespace), keyOf(id)} }
@@ -57,7 +59,7 @@ func (p *payload) refs() []ref {
 	return refs
 }
 
-// blame names the entry's checkpoint in err, as well as it is known.
+// annotate adds to err the name of the entry's checkpoint, as far as that is known.
 func (e *entry) blame(err error) error {
 	switch id := uuid.UUID(e.Checkpoint); {
 	case e.payload != nil:
@@ -168,7 +170,7 @@ func (s *sealer) sealState(state storedState) StateRef {
 	return s.seal(Record{Kind: kindStateRef}, out).Data
 }
 
-// openState gives an empty inline value for no state.
+// openState decodes a StateRef. For no state it returns an empty inline value.
 func (s *sealer) openState(state StateRef) (storedState, error) {
 	if len(state) == 0 {
 		return storedState{}, nil
@@ -191,7 +193,7 @@ type encoder []byte
 
 func (e *encoder) number(n int64) { *e = binary.AppendVarint(*e, n) }
 
-// optional ends a payload with a number, unless that is 0.
+// optional appends a final number to a payload, unless the number is 0.
 func (e *encoder) optional(n int64) {
 	if n != 0 {
 		e.number(n)
@@ -218,7 +220,7 @@ func (e *encoder) ref(r ref) {
 	}
 }
 
-// decoder gives zero values once it has failed.
+// decoder reads what encoder wrote. After a failure it returns zero values.
 type decoder struct {
 	rest   []byte
 	failed bool

@@ -15,7 +15,8 @@ type ancestor struct {
 func (r Record) existedFor(child *entry) bool { return r.Retired == 0 || child.storedAt() < r.Retired }
 
 // parentOf returns the parent of a decoded checkpoint, or nil if it is not among g.
-// It is the parent as the child found it: later versions and writes belong to another branch.
+// It returns the parent as it was when the child was stored, because later versions
+// and writes belong to another branch.
 func (g groups) parentOf(s *sealer, child *entry) *ancestor {
 	at := g[placeOf(child.namespace, child.parentID)]
 	if child.parentID == "" || at == nil {
@@ -58,7 +59,8 @@ func (r reader) ChannelHistory(ctx context.Context, namespace, id string, channe
 			if err != nil {
 				return nil, err
 			}
-			// A sweep that took the checkpoint meanwhile may have cut its path short.
+			// Check that the checkpoint still exists. A sweep that removed it meanwhile may have
+			// cut its path short.
 			still, err := r.page(ctx, pageOf(one(namespace, checkpoint.id)))
 			if err != nil {
 				return nil, err
@@ -123,9 +125,11 @@ func (r reader) fetchBefore(ctx context.Context, known groups, child *entry, cou
 	return err
 }
 
-// histories gathers each channel's seed and writes from a path, which comes nearest first.
+// histories collects each channel's seed and writes from a path of ancestors, which
+// is ordered nearest first.
 func (r reader) histories(ctx context.Context, path []*ancestor, channels []string) (map[string]History, error) {
-	// What each ancestor adds: the seeds that it holds, and its writes to channels that had none yet.
+	// parts has what each ancestor contributes: its seeds, and its writes to channels for which no
+	// nearer ancestor has a seed.
 	parts := make([]payload, len(path))
 	var refs []ref
 	unseeded := slices.Clone(channels)

@@ -12,7 +12,8 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
-// LastImportedEpoch leaves a thread as many claims again before its events run out of numbers.
+// LastImportedEpoch is the highest epoch that an imported thread may have. It leaves the thread as
+// many claims again before its event IDs overflow.
 const LastImportedEpoch = 1 << 26
 
 // Import stores the records of one thread, which nobody can see yet.
@@ -23,7 +24,8 @@ type Import struct {
 	pending    []Record
 	size       int
 	state      StateRef
-	// last is the latest sequence, and highest also counts those that records mention.
+	// last is the sequence of the latest record. highest also takes into account the sequences that
+	// records refer to.
 	last, highest int64
 }
 
@@ -41,7 +43,7 @@ func (s *storage) Import(thread int64, untrusted *Untrusted) *Import {
 	return &Import{reader: reader{storage: s, thread: thread}, inspection: newInspection(untrusted)}
 }
 
-// refusal blames the records, which is no damage to anything stored.
+// invalidArchive reports err as a mistake in the input, and not as damage to stored data.
 func refusal(err error) error {
 	return fault.New(fault.Invalid, "archive: %s", strings.Replace(err.Error(), ErrDamaged.Error()+": ", "", 1))
 }
@@ -69,7 +71,7 @@ func (i *Import) Add(ctx context.Context, record Record) error {
 	return i.flush(ctx)
 }
 
-// checkPlace admits only fields that every backend stores as they are.
+// checkPlace checks a record's order, and accepts only fields that every backend stores unchanged.
 func (i *Import) checkPlace(r Record) error {
 	bare := Record{Kind: r.Kind, Seq: r.Seq}
 	switch r.Kind {

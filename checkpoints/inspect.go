@@ -25,22 +25,24 @@ const (
 	mostExpansion = 64
 )
 
-// Untrusted is what records that anybody may have made must keep to.
+// Untrusted holds the rules for imported records that anybody may have made.
 type Untrusted struct {
-	// Limit bounds their memory when decoded, all together, and that of each checkpoint with its values.
+	// Limit bounds the memory of all records together when they are decoded, and that of each
+	// checkpoint with its values.
 	Limit int
-	// CheckValue judges what a graph library would load.
+	// CheckValue validates a value that a graph library would load.
 	CheckValue func(Value) error
-	// CheckJSON judges metadata.
+	// CheckJSON validates metadata.
 	CheckJSON func([]byte) error
 }
 
-// inspection proves that nothing which can be read from some records breaks the rules.
+// inspection checks that nothing which can be read from a set of records breaks the
+// rules of Untrusted.
 type inspection struct {
 	Untrusted
 	room, expanded int
 	sizes          map[int64]int
-	// types has, for each value, all that references say it is serialized as.
+	// types lists, for each value, every serialization type that a reference gives it.
 	types map[int64][]string
 	// loads is the size of each checkpoint with its task writes.
 	loads map[place]int
@@ -57,7 +59,8 @@ func (i *inspection) tooLarge() error {
 	return fmt.Errorf("unpacked, it is too large for HTTP_MAX_REQUEST_BODY_BYTES (%d): raise that, or use `cairn import`", i.Limit)
 }
 
-// record checks all but the content of values. plain is from unwrap, and last is the sequence before.
+// record checks everything in a record except the content of values. plain is the result of unwrap,
+// and last is the previous record's sequence.
 func (i *inspection) record(record Record, plain []byte, last int64) error {
 	defer takeTurn()()
 	most := i.room
@@ -96,7 +99,8 @@ func (i *inspection) record(record Record, plain []byte, last int64) error {
 	return nil
 }
 
-// turns keeps many small uploads that unpack to the limit from doing so all at once.
+// inspectionSlots limits concurrent inspections, so that many small uploads cannot all decompress
+// to the limit at once.
 var turns = make(chan struct{}, 2)
 
 func takeTurn() (end func()) {
@@ -106,7 +110,7 @@ func takeTurn() (end func()) {
 
 var errMalformed = errors.New("it is malformed")
 
-// inflate returns a record's payload, or more than most bytes of it.
+// inflate returns a record's payload. If that is longer than maxBytes, it stops after maxBytes+1.
 func inflate(plain []byte, most int) ([]byte, error) {
 	if plain[1]&flagCompressed == 0 {
 		return plain[headerSize:], nil
@@ -154,7 +158,8 @@ func (i *inspection) entry(record Record, data []byte) error {
 		}
 	}
 	refs := p.refs()
-	// A retired checkpoint has lost its body, and so has a restore's mark that a namespace starts anew.
+	// A retired checkpoint has no body. Neither has the record by which a restore
+	// marks a namespace as empty.
 	if p.body.Type != "" || len(p.body.Data) > 0 {
 		refs = append(refs, ref{Value: p.body})
 	}
@@ -167,7 +172,7 @@ func (i *inspection) entry(record Record, data []byte) error {
 				return err
 			}
 		case r.seq >= record.Seq:
-			// It would name a value that is yet to be stored, and so cannot be judged.
+			// It refers to a value that is not stored yet, and so cannot be checked.
 			return errMalformed
 		case !slices.Contains(i.types[r.seq], r.Type):
 			if i.types[r.seq] = append(i.types[r.seq], r.Type); len(i.types[r.seq]) > 4 {
@@ -178,7 +183,8 @@ func (i *inspection) entry(record Record, data []byte) error {
 	return nil
 }
 
-// values rebuilds and judges each value that a checkpoint or a write refers to. One that is damaged can never be loaded.
+// values rebuilds and checks each value that a checkpoint or a write refers to. A damaged one needs
+// no check, since it can never be loaded.
 func (i *inspection) values(ctx context.Context, r reader) error {
 	for seqs := slices.Sorted(maps.Keys(i.types)); len(seqs) > 0; {
 		count := 1
@@ -201,7 +207,7 @@ func (i *inspection) batch(ctx context.Context, r reader, seqs []int64) error {
 	}
 	for _, seq := range seqs {
 		if set.built[seq] == nil {
-			// Only the lack of a record is carried over from where the archive was made.
+			// A record that was already missing at the source is the only damage that is accepted.
 			if !i.lacksLink(set, seq) {
 				return set.failed[seq]
 			}

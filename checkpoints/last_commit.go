@@ -2,9 +2,10 @@ package checkpoints
 
 import "context"
 
-// FlushWith is Flush for a claim that is about to end. end makes one try at ending it, and reports
-// whether it is known to have. Where PostgreSQL holds the records, end is given those that are still
-// queued, and must store them in the same commit or not at all. Elsewhere they are committed first.
+// FlushWith is Flush for a claim that is about to end, and can save a commit. end tries once to end
+// the claim, and reports whether it is known to have succeeded. With the PostgreSQL backend, end is
+// given the records that are still queued, and must store them in the same commit or not at all.
+// With other backends they are committed first.
 func FlushWith(ctx context.Context, w Writer, end func(Batch) bool) error {
 	own, ok := w.(*writer)
 	if !ok || own.backend.Name() != "postgres" {
@@ -25,7 +26,8 @@ func FlushWith(ctx context.Context, w Writer, end func(Batch) bool) error {
 	return nil
 }
 
-// withhold waits for the commit under way, and returns the records that no commit will take until the next flush.
+// takePending waits for the commit in flight, and returns the remaining records. No commit will
+// take them until the next flush.
 func (q *queue) withhold(ctx context.Context) ([]Record, error) {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()
@@ -34,7 +36,7 @@ func (q *queue) withhold(ctx context.Context) ([]Record, error) {
 	return q.records, err
 }
 
-// delivered notes that the withheld records are committed.
+// markCommitted records that the caller of takePending has committed the records.
 func (q *queue) delivered() {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// ledger lists the checkpoints and task writes stored since the ledger before
-// it. A hash cannot reveal a record that is gone; this can.
+// ledger lists the checkpoints and task writes that were stored since the previous ledger. A hash
+// reveals an altered record, but only a ledger reveals a missing one.
 type ledger struct {
 	seq, previous int64
 	// listed is oldest first, without data.
@@ -76,10 +76,10 @@ func (r Record) isListedAs(listed Record) bool {
 
 func bySeq(a, b Record) int { return cmp.Compare(a.Seq, b.Seq) }
 
-// accounts is what a thread's ledgers say of its records from a sequence on.
+// ledgerIndex holds what a thread's ledgers say about its records from a sequence on.
 type accounts struct {
 	from int64
-	// newest is the last ledger that there is or should be, or 0.
+	// newest is the sequence of the last ledger that exists or should exist, or 0.
 	newest  int64
 	ledgers []*ledger
 	gaps    []gap
@@ -87,7 +87,8 @@ type accounts struct {
 	setAside map[int64]int64
 }
 
-// gap is a ledger that cannot be read, so that nothing vouches for the records between after and it.
+// gap is a ledger that cannot be read. Records with a sequence between after and the ledger's own
+// cannot be checked for completeness.
 type gap struct {
 	Record
 	after int64
@@ -125,7 +126,7 @@ func (r reader) accounts(ctx context.Context, from int64) (*accounts, error) {
 	return a, nil
 }
 
-// expect notes a gap unless the ledgers so far reach up to one.
+// expect records a gap if the ledger at seq is later than all that were read so far.
 func (a *accounts) expect(seq int64) {
 	if seq > a.newest && seq >= a.from {
 		record := Record{Kind: KindLedger, Seq: seq, lost: true}
@@ -147,7 +148,8 @@ func (a *accounts) listed(match func(Record) bool) (found []Record) {
 	return found
 }
 
-// vouchForHead fails if there may have been a root checkpoint after head, which is nil for none.
+// checkHead fails if an unreadable ledger may have listed a root checkpoint after head. head is nil
+// if the thread has none.
 func (a *accounts) vouchForHead(head *entry) error {
 	for _, g := range a.gaps {
 		if head == nil {
@@ -160,7 +162,8 @@ func (a *accounts) vouchForHead(head *entry) error {
 	return nil
 }
 
-// vouchForOrphan fails if a checkpoint's parent, which is not there, may have been lost rather than pruned.
+// checkMissingParent is called when a checkpoint's parent is not found. It fails if the parent may
+// have been lost rather than pruned.
 func (a *accounts) vouchForOrphan(child *entry) error {
 	if child.parentID != "" && len(a.gaps) > 0 && a.gaps[0].after < child.storedAt() {
 		return blame(child.namespace, child.parentID, a.gaps[0].err)
@@ -168,8 +171,8 @@ func (a *accounts) vouchForOrphan(child *entry) error {
 	return nil
 }
 
-// lostAmong returns stand-ins for the listed records that are not among records as listed.
-// They take the place of what is gone, and fail whatever decodes them.
+// lostAmong returns placeholders for the listed records that are missing from records or differ
+// from their listing. Decoding a placeholder fails with ErrDamaged.
 func lostAmong(listed, records []Record) (lost []Record) {
 	found := make(map[int64]Record, len(records))
 	for _, record := range records {
@@ -184,7 +187,8 @@ func lostAmong(listed, records []Record) (lost []Record) {
 	return lost
 }
 
-// lost is lostAmong for the answer to an earlier query, which lacks what has been stored since.
+// lost is like lostAmong, for records that an earlier query has read. It looks the missing ones up
+// again, because they may have been stored since that query.
 func (r reader) lost(ctx context.Context, listed, read []Record) ([]Record, error) {
 	suspects := lostAmong(listed, read)
 	if len(suspects) == 0 {
@@ -194,8 +198,8 @@ func (r reader) lost(ctx context.Context, listed, read []Record) ([]Record, erro
 	return lostAmong(suspects, there), err
 }
 
-// Expecting returns a reader that also notices if the last records before state
-// are gone together with their ledger. A Writer is changed in place.
+// Expecting returns a reader that knows which ledger state refers to, and so also notices if the
+// latest records are missing together with their ledger. A Writer is changed in place.
 func Expecting(r Reader, state StateRef) Reader {
 	switch own := r.(type) {
 	case reader:
@@ -212,7 +216,7 @@ func Expecting(r Reader, state StateRef) Reader {
 	return r
 }
 
-// reaches fails if the thread's ledgers end before one.
+// requireLedger fails if the thread's ledgers end before the given one.
 func (r reader) reaches(ctx context.Context, ledger int64) error {
 	found, err := r.find(ctx, Filter{Kinds: []Kind{KindLedger}, From: ledger, Limit: 1, WithoutData: true})
 	if err == nil && ledger != 0 && len(found) == 0 {
@@ -221,7 +225,8 @@ func (r reader) reaches(ctx context.Context, ledger int64) error {
 	return err
 }
 
-// ledgerOf is 0 for a damaged reference, which is replaced when the state is next stored.
+// ledgerOf returns the ledger that state refers to. It returns 0 for a damaged reference, which is
+// replaced when the state is next stored.
 func (s *storage) ledgerOf(state StateRef) int64 {
 	opened, _ := s.sealer.openState(state)
 	return opened.ledger

@@ -13,7 +13,8 @@ var rootNamespace = keyOf("")
 // persistent reports whether a subgraph keeps its state between calls. It then has no task id in its namespace.
 func persistent(namespace string) bool { return !strings.Contains(namespace, ":") }
 
-// complete adds to a page stand-ins for the records that are lost, and marks what is set aside.
+// applyLedgers adds to a page placeholders for its lost records, and marks the
+// records that are set aside.
 func (r reader) complete(ctx context.Context, query Query, page Page, found []*group) ([]*group, error) {
 	var floor int64
 	if len(found) == page.Limit {
@@ -48,13 +49,15 @@ func (r reader) complete(ctx context.Context, query Query, page Page, found []*g
 			return nil, err
 		}
 	}
-	// Only a listing may leave a checkpoint out. At the root, a restored one comes first.
+	// Only a listing may skip a checkpoint that is set aside. So may a read of the root's head,
+	// because the restored checkpoint comes first there.
 	if query.ID == "" && (page.Namespace == rootNamespace || !query.wantsHead()) {
 		for _, g := range found {
 			g.setAside = books.isSetAside(g.current().Seq)
 		}
 	}
-	// A graph must not go on from a head as if its tasks had written nothing.
+	// A read of the head does not hide writes, because a graph must not continue as if its tasks
+	// had written nothing.
 	if !query.wantsHead() {
 		for _, g := range found {
 			books.markSetAside(g)
@@ -73,12 +76,13 @@ func headOf(newestFirst []*group) *entry {
 	return nil
 }
 
-// wantsHead reports whether the query is for the checkpoint that a graph goes on from.
+// wantsHead reports whether the query is for the checkpoint that a graph continues from.
 func (q Query) wantsHead() bool {
 	return q.Namespace != nil && q.ID == "" && q.Limit == 1 && q.below == 0 && len(jsonx.AsObject(q.Metadata)) == 0 && (q.Before == "" || *q.Namespace != "")
 }
 
-// onPage returns the records that a page should have from floor up, given those that it has.
+// onPage returns the records from the sequence floor up that the ledgers expect on a page, given
+// those that were read.
 func (a *accounts) onPage(page Page, floor int64, read []Record) []Record {
 	listed := a.listed(func(r Record) bool {
 		return r.Retired == 0 && (page.Namespace == Key{} || r.Namespace == page.Namespace) && (page.Checkpoint == Key{} || r.Checkpoint == page.Checkpoint)
@@ -100,8 +104,8 @@ func (a *accounts) onPage(page Page, floor int64, read []Record) []Record {
 	})
 }
 
-// completeAncestors adds stand-ins for what is lost of the checkpoints with these keys, the first
-// of which is child's parent, and marks what is set aside.
+// applyLedgersToAncestors does what applyLedgers does, for the checkpoints with these keys. The
+// first key is that of child's parent.
 func (r reader) completeAncestors(ctx context.Context, child *entry, keys []Key, read []Record) ([]Record, error) {
 	var from int64
 	if slices.ContainsFunc(read, func(r Record) bool { return r.Kind == KindCheckpoint && r.Checkpoint == keys[0] }) {
@@ -126,7 +130,7 @@ func (r reader) completeAncestors(ctx context.Context, child *entry, keys []Key,
 	return records, err
 }
 
-// isSetAside reports whether a restore has gone past a damaged record.
+// isSetAside reports whether a restore has set a damaged record aside.
 func (r reader) isSetAside(ctx context.Context, seq int64) bool {
 	books, err := r.accounts(ctx, 0)
 	return err == nil && books.isSetAside(seq)

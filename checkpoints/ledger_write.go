@@ -7,10 +7,12 @@ import (
 	"github.com/google/uuid"
 )
 
-// book is what a writer knows of its thread's ledgers, which nobody else changes. A nil book knows nothing.
+// ledgerCache is what a writer knows of its thread's ledgers, which nobody else changes during its
+// claim. A nil ledgerCache is always empty.
 type book struct {
 	accounts *accounts
-	// unlisted has all the entries from the sequence since on, which no ledger lists yet.
+	// unlisted has the entries that no ledger lists yet, which are all those from the
+	// sequence since on.
 	unlisted []Record
 	since    int64
 	// last is the writer's own latest ledger, or 0.
@@ -38,7 +40,8 @@ func (b *book) remember(a *accounts) {
 	}
 }
 
-// stageLedger lists what no ledger does yet, and returns the sequence of the newest ledger.
+// stageLedger stages a ledger of the records that none lists yet, and returns the
+// sequence of the newest ledger.
 func (w *writer) stageLedger(ctx context.Context, setAside []int64) (int64, error) {
 	next := &ledger{setAside: setAside}
 	err := persist(ctx, w.backend, func(ctx context.Context) (err error) {
@@ -58,7 +61,8 @@ func (w *writer) stageLedger(ctx context.Context, setAside []int64) (int64, erro
 	return next.seq, nil
 }
 
-// newestLedger overlooks one that damage has put ahead of the writer, which must not become part of the chain.
+// newestLedger returns the sequence of the newest ledger. It ignores one whose damaged sequence is
+// ahead of the writer, because that must not become part of the chain.
 func (w *writer) newestLedger(ctx context.Context) (int64, error) {
 	if w.book.last != 0 {
 		return w.book.last, nil
@@ -73,7 +77,8 @@ func (w *writer) newestLedger(ctx context.Context) (int64, error) {
 	return max(found[0].Seq, w.expected), nil
 }
 
-// leftUnlisted returns what claims that stored no state, such as an attempt that died, wrote after a ledger.
+// unlistedRecords returns the records that earlier claims wrote after a ledger without storing a
+// state, as an attempt that died does.
 func (w *writer) leftUnlisted(ctx context.Context, ledger int64) ([]Record, error) {
 	if since := w.book.since; since == ledger || since == FirstSeq(EpochOf(ledger)+1) {
 		return nil, nil
@@ -83,12 +88,14 @@ func (w *writer) leftUnlisted(ctx context.Context, ledger int64) ([]Record, erro
 	return found, err
 }
 
-// swept forgets what the writer knew of the thread's records.
+// resetLedgerCache forgets what the writer knew of the thread's records, after a
+// sweep has changed them.
 func (w *writer) swept() { *w.book = book{since: w.seq + 1} }
 
-// wholeThread marks nothing yet of all the records below a sequence, or of all if that is 0.
+// readWholeThread reads the records below a sequence, or all if that is 0, and returns them with
+// none marked yet.
 func (r reader) wholeThread(ctx context.Context, below int64) (*marks, error) {
-	// Ledgers first, so that they list nothing newer than the records.
+	// Read the ledgers first, so that they list nothing newer than the records.
 	books, err := r.accounts(ctx, 0)
 	if err != nil {
 		return nil, err
@@ -107,7 +114,7 @@ func (r reader) wholeThread(ctx context.Context, below int64) (*marks, error) {
 
 // A sweep changes ledgers in place, so that the thread's row and a copy under way still find theirs.
 
-// fold makes one ledger at seq take the place of all, after a prune.
+// mergeLedgers replaces all ledgers with one at seq, after a prune.
 func (m *marks) fold(out *outcome, seq int64) {
 	for _, l := range m.accounts.ledgers {
 		out.remove = append(out.remove, l.seq)
@@ -128,7 +135,8 @@ func (m *marks) fold(out *outcome, seq int64) {
 	out.changed = append(out.changed, m.sealer.sealLedger(folded))
 }
 
-// strike takes out of the ledgers what a rollback removes, and what the runs had lost.
+// removeFromLedgers removes from the ledgers the records that a rollback deletes, and the runs'
+// records that were already lost.
 func (m *marks) strike(out *outcome, runs []uuid.UUID) {
 	removed, retired := map[int64]bool{}, map[int64]int64{}
 	for _, seq := range out.remove {

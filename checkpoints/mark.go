@@ -10,15 +10,16 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// marks says which of a thread's checkpoints and task writes outlive a sweep.
-// Only those get decoded that must be, so most damage can be pruned away.
+// marks says which of a thread's checkpoints and task writes survive a sweep. Records are decoded
+// only where necessary, so that most damage can be pruned away.
 type marks struct {
 	sealer   *sealer
 	groups   groups
 	accounts *accounts
 	// kept stay as they are.
 	kept map[*entry]bool
-	// needed has what survivors' DeltaChannels are rebuilt from, with those channels.
+	// needed has the records that the survivors' DeltaChannels are rebuilt from, each with the
+	// names of those channels.
 	needed map[*entry][]string
 }
 
@@ -40,7 +41,8 @@ func (m *marks) keep(g *group) {
 	}
 }
 
-// keepNewest marks count root checkpoints, and the subgraph checkpoints that they may go on from.
+// keepNewest marks the newest count root checkpoints, and the subgraph checkpoints that a run from
+// them may continue.
 func (m *marks) keepNewest(count int) error {
 	if count == 0 {
 		return nil
@@ -62,8 +64,9 @@ func (m *marks) keepNewest(count int) error {
 	return m.keepSubgraphs(nested, roots)
 }
 
-// keepSubgraphs marks those of the checkpoints, which come newest first, that the roots may go on from.
-// A damaged one cannot say whose it is, so it goes only if its namespace's others show that it would have.
+// keepSubgraphs marks the checkpoints in nested, which is newest first, that a run from one of the
+// roots may continue. A damaged checkpoint's root is unknown, so it is removed only if the others
+// in its namespace show that it would have been. Otherwise it is an error.
 func (m *marks) keepSubgraphs(nested []*group, roots map[Key]bool) error {
 	seen, goesBelow := map[Key]bool{}, map[Key]int64{}
 	var unread []*entry
@@ -100,7 +103,8 @@ func (p *payload) deltaChannels() jsonx.Object {
 	return jsonx.AsObject(jsonx.AsObject(p.metadata)["counters_since_delta_snapshot"])
 }
 
-// keepOthers marks all but the runs' records, and the task writes on checkpoints that go with them.
+// keepOthers marks everything except the runs' records and the task writes on checkpoints that are
+// removed with them.
 func (m *marks) keepOthers(runs []uuid.UUID) {
 	for _, g := range m.groups {
 		keep := func(entries []*entry) (some bool) {
@@ -121,7 +125,7 @@ func (m *marks) keepOthers(runs []uuid.UUID) {
 func (m *marks) trace() error {
 	for e := range m.kept {
 		if err := m.sealer.decodeAll(e); m.accounts.isSetAside(e.Seq) {
-			// It stays as it is, and must not stop a rollback.
+			// A record that is set aside stays as it is, and must not stop a rollback.
 			e.payload = cmp.Or(e.payload, &payload{})
 			continue
 		} else if err != nil {
@@ -164,8 +168,8 @@ type writeSlot struct {
 	index int
 }
 
-// neededSlots says which of a checkpoint's writes to keep. It goes by task and
-// index, because a write to another channel may be what stops a later one from counting.
+// neededSlots says which of a checkpoint's writes to keep. It selects by task and index instead of
+// by channel, because a write to another channel may be what overrides a later one.
 func (m *marks) neededSlots(g *group) map[writeSlot]bool {
 	slots := map[writeSlot]bool{}
 	for _, record := range g.writes {
@@ -180,7 +184,7 @@ func (m *marks) neededSlots(g *group) map[writeSlot]bool {
 	return slots
 }
 
-// outcome is what a sweep does to records.
+// sweepPlan is what a sweep does to records.
 type outcome struct {
 	remove             []int64
 	unchanged, changed []Record
@@ -188,7 +192,8 @@ type outcome struct {
 	values map[int64]bool
 }
 
-// settle retires, as of the sequence now, what is needed but not kept.
+// planSweep decides what happens to each record. One that is needed but not kept is retired as of
+// the sequence now.
 func (m *marks) settle(now int64, state StateRef) (*outcome, error) {
 	document, err := m.sealer.openState(state)
 	if err != nil {

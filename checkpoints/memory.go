@@ -11,12 +11,12 @@ const (
 	mostRememberedCheckpoints = 256
 )
 
-// memory is what one writer has read or written, to build on. It never answers
-// a read. A nil memory forgets everything at once.
+// memory holds what one writer has recently read or written, as bases for deltas and sources of
+// unchanged channels. It never answers a read. A nil memory stores nothing.
 type memory struct {
-	// A writer may be closed during a call.
+	// The lock is needed because a writer may be closed during a call.
 	mu sync.Mutex
-	// Both have the latest used last.
+	// Both lists have the most recently used last.
 	values      []*content
 	checkpoints []*payload
 }

@@ -17,16 +17,18 @@ const (
 	firstUnsizedPage = 2
 )
 
-// errListChanged keeps a list whose rest has been deleted from passing for a whole one.
+// errListChanged is returned when the rest of a list has been deleted, so that a partial list is
+// not mistaken for a whole one.
 var errListChanged = fault.New(fault.Conflict, "the thread was pruned, rolled back or deleted while its checkpoints were being listed")
 
-// Pager answers a query in pages of about batch.MaxBytes. It holds nothing of the database between them.
+// Pager answers a query in pages of about batch.MaxBytes. It holds no connection or
+// cursor between pages.
 type Pager struct {
 	from  Reader
 	query Query
 	// length is how many checkpoints the next page is likely to hold.
 	length int
-	// last is the checkpoint that the page before ended with, without its content.
+	// last is the last checkpoint of the previous page, without its content.
 	last *Checkpoint
 	done bool
 }
@@ -66,7 +68,8 @@ func (p *Pager) Next(ctx context.Context) ([]Tuple, error) {
 	for _, tuple := range page.tuples {
 		size += tuple.size()
 	}
-	// At least two, because a query for one means the head. It grows slowly, as older checkpoints may be larger.
+	// Ask for at least two, because a query for one means the head. The length grows slowly, since
+	// older checkpoints may be larger.
 	p.length = max(2, min(count*batch.MaxBytes/size+1, 4*count, maxPageLength))
 	last := page.tuples[count-1]
 	p.last, p.query.below = &Checkpoint{Namespace: last.Namespace, ID: last.ID}, page.lastSeq

@@ -2,10 +2,12 @@ package checkpoints
 
 import "context"
 
-// patient is a backend whose calls wait out an outage, as commits do. A run must not fail, or use up its attempts, in one.
+// retryingBackend is a backend whose reads and fencing retry through an outage, as commits do. An
+// outage must not fail a run or use up its attempts.
 type patient struct{ Backend }
 
-// forClaim returns the storage that a claim's writer works on. A held claim serves a request, which is better refused than kept waiting.
+// forClaim returns the storage that a claim's writer uses. A claim with Hold serves a request,
+// which should fail instead of waiting for an outage to end.
 func (s *storage) forClaim(claim Claim) *storage {
 	if claim.Hold {
 		return s

@@ -26,7 +26,7 @@ type reader struct {
 // group is the records at one place, each list oldest first.
 type group struct {
 	versions, writes []*entry
-	// setAside says that a restore has gone past this checkpoint, which is damaged.
+	// setAside says that this checkpoint is damaged and that a restore has set it aside.
 	setAside bool
 }
 
@@ -235,7 +235,8 @@ func (v *valueSet) fill(writes []Write, stored []storedWrite) (_ []Write, err er
 	return writes, nil
 }
 
-// writesThatCount settles overwrites among one checkpoint's records, which come oldest first.
+// effectiveWrites resolves overwrites among one checkpoint's records, which are
+// ordered oldest first.
 func (r reader) writesThatCount(records []*entry) ([]storedWrite, error) {
 	counting := map[writeSlot]storedWrite{}
 	for _, record := range records {

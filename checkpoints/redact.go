@@ -19,7 +19,7 @@ type Redaction struct {
 	State func(document []byte) []byte
 }
 
-// plainSealer has no keys. It is shared, because its compressors are costly to make.
+// plainSealer is a sealer without keys. It is shared, because its compressors are costly to make.
 var plainSealer = sync.OnceValue(func() *sealer { return newSealer() })
 
 // redactor rewrites an export's records, which are not encrypted. Entries keep their sequences, so the ledgers still hold.
@@ -137,7 +137,7 @@ func (x *redactor) redactValue(ctx context.Context, record Record) (*Record, err
 	case x.kept[record.Base]:
 		return &record, nil
 	}
-	// It is a delta of a value that is left out, so it is exported whole.
+	// The value is a delta of one that is left out, so it is exported whole.
 	values, err := x.fetchValues(ctx, []int64{record.Seq})
 	switch {
 	case err != nil:
@@ -147,7 +147,7 @@ func (x *redactor) redactValue(ctx context.Context, record Record) (*Record, err
 	case values.built[record.Seq] != nil:
 		return new(x.plain.sealValue(values.built[record.Seq], nil, nil)), nil
 	case errors.Is(values.failed[record.Seq], ErrDamaged):
-		return nil, nil // as an altered record is
+		return nil, nil // skipped, like an altered record
 	default:
 		return nil, fmt.Errorf("export a value: %w", values.failed[record.Seq])
 	}

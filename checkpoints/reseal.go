@@ -10,8 +10,8 @@ import (
 // pageBytes bounds how much of a thread a walk over its records holds at once.
 const pageBytes = 8 << 20
 
-// walk gives visit the records below a sequence, or with 0 all, oldest first and a page at a time.
-// They are those of one moment: if a sweep comes between, it returns ErrSwept.
+// walk passes to visit the records below a sequence, or all if that is 0, oldest first and a page
+// at a time. They form a snapshot: if a sweep happens in between, walk returns ErrSwept.
 func (r reader) walk(ctx context.Context, below int64, visit func([]Record) error) error {
 	listed, err := r.find(ctx, Filter{Below: below, WithoutData: true})
 	slices.Reverse(listed)
@@ -45,15 +45,17 @@ type Resealing struct {
 	Unreadable int
 }
 
-// Resealer moves threads to the current key. The Saver of New is one.
+// Resealer re-encrypts threads with the current key. The Saver that New returns implements it.
 type Resealer interface {
-	// Survey changes nothing. Like Reseal, it counts state as a record.
+	// Survey counts the records that Reseal would rewrite, including state, and changes nothing.
 	Survey(ctx context.Context, thread int64, state StateRef) (Resealing, error)
-	// Reseal rewrites the stale records under a claim whose Writer is open and stays unused, and returns state's replacement.
+	// Reseal rewrites the stale records, and returns the replacement for state. The claim's Writer
+	// must be open and stay unused.
 	Reseal(ctx context.Context, claim Claim, state StateRef) (StateRef, error)
 }
 
-// rewrap returns those of the records that are stale, under the current key. Their content and hashes stay.
+// rewrap returns the records that are not under the current key, encrypted with it. Their content
+// and its hashes do not change.
 func (s *sealer) rewrap(records []Record, counts *Resealing) (fresh []Record) {
 	for _, record := range records {
 		if len(record.Data) == 0 || record.keyID() == s.keys.CurrentID() {

@@ -25,9 +25,9 @@ const (
 const RestoreNote = "cairn_restore"
 
 const (
-	// vacant is the origin of a record that says that its namespace starts anew.
+	// originEmpty is the origin of a record that marks its namespace as having no checkpoint.
 	vacant = -1
-	// present is after every sequence.
+	// maxSeq is above every sequence, and stands for the present moment.
 	present = math.MaxInt64
 )
 
@@ -45,10 +45,13 @@ type Restored struct {
 	Head, PreviousHead string
 }
 
-// restoreOf marks the records of a restore under a run's claim, which neither a retry nor a rollback may take for the run's work.
+// restoreRunID returns the run id for the records of a restore that happens under a
+// run's claim. It differs from the run's own, so that neither a retry nor a rollback
+// mistakes them for the run's work.
 func restoreOf(run uuid.UUID) uuid.UUID { return uuid.NewSHA1(run, []byte("restore")) }
 
-// storedAt is the moment as of which a checkpoint sees its parent.
+// storedAt returns the sequence as of which a checkpoint sees its parent. For a restored checkpoint
+// that is the original's sequence.
 func (e *entry) storedAt() int64 {
 	if e.payload != nil && e.origin > 0 {
 		return e.origin
@@ -69,19 +72,22 @@ func (s *survey) writesAsOf(checkpoint *entry, moment int64) []*entry {
 	return slices.DeleteFunc(writes, func(w *entry) bool { return w.Retired != 0 || w.Seq > moment })
 }
 
-// rewinding is what must be stored again to put a thread back as it was at some moment.
+// restorePlan is what must be stored again to put a thread back as it was at some moment.
 type rewinding []repeat
 
-// repeat is a namespace's head with its task writes. Without a checkpoint, the namespace had none.
+// restoreStep is one namespace's head with its task writes. checkpoint is nil if the
+// namespace had none.
 type repeat struct {
 	namespace  Key
 	checkpoint *entry
 	writes     []*entry
-	// latest is the newest readable checkpoint that a vacant namespace has now, if any.
+	// latest is the namespace's newest readable checkpoint now, if any. It is used
+	// when checkpoint is nil.
 	latest *entry
 }
 
-// rewind plans the way back to a root checkpoint, which is nil for none, with the subgraphs as they were at a moment.
+// rewind plans a restore to a root checkpoint, or to none if root is nil, with the subgraphs as
+// they were at the sequence moment.
 func (s *survey) rewind(root *entry, writes []*entry, moment int64) (rewinding, error) {
 	if root != nil {
 		if err := s.checkpointError(root, writes); err != nil {
@@ -101,9 +107,9 @@ func (s *survey) rewind(root *entry, writes []*entry, moment int64) (rewinding, 
 		}
 		switch {
 		case head.latest == nil:
-			head.checkpoint = nil // nothing of it is left to go on from
+			head.checkpoint = nil // none of its checkpoints is readable
 		case !persistent(head.latest.namespace) && (root == nil || head.latest.root() != root.id):
-			continue // only another checkpoint's tasks enter it
+			continue // only the tasks of another checkpoint use it
 		case head.checkpoint != nil:
 			head.writes = s.writesAsOf(head.checkpoint, moment)
 			if err := s.checkpointError(head.checkpoint, head.writes); err != nil {
@@ -115,7 +121,8 @@ func (s *survey) rewind(root *entry, writes []*entry, moment int64) (rewinding, 
 		}
 		plan = append(plan, head)
 	}
-	// The order stays, because a replay looks for a subgraph's last checkpoint before the root's.
+	// Keep the original order, because a replay looks for the last subgraph checkpoint that comes
+	// before the root's.
 	slices.SortFunc(plan, func(a, b repeat) int { return cmp.Compare(a.order(), b.order()) })
 	return plan, nil
 }
@@ -143,7 +150,8 @@ func (s *survey) headIntact() bool {
 	return err == nil && len(plan) == 1
 }
 
-// rewindTo plans the way back to a checkpoint's last pause that is intact, or else to before its tasks began.
+// rewindTo plans a restore to a checkpoint's last intact interrupt, or else to before
+// its tasks began.
 func (s *survey) rewindTo(checkpoint *entry) (rewinding, error) {
 	for _, record := range slices.Backward(s.writesAsOf(checkpoint, present)) {
 		if record.payload == nil || !slices.ContainsFunc(record.writes, func(w storedWrite) bool { return w.Channel == interruptChannel }) {
@@ -157,7 +165,8 @@ func (s *survey) rewindTo(checkpoint *entry) (rewinding, error) {
 	return s.rewind(checkpoint, nil, checkpoint.Seq)
 }
 
-// newestIntact keeps to the head's own ancestors for as long as they are known, since other branches were left on purpose.
+// newestIntact finds the newest root checkpoint that can be restored. It follows the head's own
+// ancestors for as long as they are known, since other branches were abandoned on purpose.
 func (s *survey) newestIntact() (*entry, rewinding) {
 	tried := map[*entry]bool{}
 	for _, g := range s.checkpoints {
@@ -181,7 +190,8 @@ func (s *survey) root(id string) *entry {
 	return nil
 }
 
-// beforeRun plans the way back to before a run's first record. The plan is nil if the run has none, or is undone already.
+// beforeRun plans a restore to before a run's first record. The plan is nil if the run has no
+// records or is undone already.
 func (s *survey) beforeRun(run uuid.UUID) (head *entry, plan rewinding, err error) {
 	entries, restore := s.entries(), restoreOf(run)
 	for i, e := range entries {
@@ -203,7 +213,8 @@ func (s *survey) beforeRun(run uuid.UUID) (head *entry, plan rewinding, err erro
 	return nil, nil, nil
 }
 
-// choose returns the new head and the way there, or no plan if the thread is to stay as it is.
+// choose returns the new head and the plan that restores it. The plan is nil if the
+// thread is to stay as it is.
 func (s *survey) choose(ctx context.Context, restore Restore, run uuid.UUID) (*entry, rewinding, error) {
 	if restore.Reason == RestoreOnFailure {
 		return s.beforeRun(run)
@@ -277,7 +288,8 @@ func (w *writer) stageRepeat(step repeat, work uuid.UUID, note jsonx.Object) err
 		version = *step.checkpoint.payload
 		version.origin = cmp.Or(version.origin, step.checkpoint.Seq)
 	case step.latest != nil:
-		// A prune keeps it for as long as what it covers.
+		// Copy the parents, so that a prune keeps this marker for as long as the
+		// checkpoints that it hides.
 		version.namespace, version.metadata = step.latest.namespace, jsonx.AsObject(step.latest.metadata).Only([]string{"parents"}).JSON()
 	}
 	if step.namespace == rootNamespace {

@@ -1,5 +1,16 @@
-// Package checkpoints keeps threads' checkpoints as deltas, and proves on every
+// Package checkpoints stores threads' checkpoints as deltas, and verifies on every
 // read that they are intact.
+//
+// The rest of Cairn uses a Saver. The one that New returns turns checkpoints into records and keeps
+// them in a Backend, which the packages postgres and mongo implement.
+//
+// A record holds a checkpoint, a task's writes, a large value or a ledger. Records are numbered by
+// a sequence, and each is sealed: compressed, encrypted if there is a key, and hashed. A ledger
+// lists the records before it, so that a missing one is noticed too.
+//
+// A thread is written under a Claim, whose epoch fences out earlier writers. A sweep is a prune or
+// a rollback, which removes records. A record that a sweep removes but a DeltaChannel still needs
+// is retired instead, and hidden from reads. The head is the checkpoint that a run continues from.
 package checkpoints
 
 import (
@@ -24,18 +35,19 @@ type Saver interface {
 	Reachable() error
 	// Reader reads what is committed.
 	Reader(thread int64) Reader
-	// Writer starts writing under a claim. A claim has one writer, ever:
-	// a second is refused, or its commits fail. Close it when the claim ends.
+	// Writer starts writing under a claim. A claim can have only one writer: a second is refused,
+	// or its commits fail. Close the writer when the claim ends.
 	Writer(ctx context.Context, claim Claim) (Writer, error)
 	// Delete removes all that a deleted thread stored. It is safe to repeat.
 	Delete(ctx context.Context, threads []int64) error
-	// Copy fills the unused key to with from's records up to and including epoch,
-	// or with only what its newest root checkpoint needs. The StateRef state stays
-	// valid in the copy, whose claims must begin above epoch.
+	// Copy fills the unused key to with the records of from, up to and including epoch. With
+	// latestOnly it copies only what the newest root checkpoint needs. state stays valid in the
+	// copy, whose claims must begin above epoch.
 	Copy(ctx context.Context, from, to, epoch int64, state StateRef, latestOnly bool) error
 	// Usage counts what a thread stores.
 	Usage(ctx context.Context, thread int64) (Usage, error)
-	// Verify checks every record of a thread, and its rendered state. Damage is reported, and is no error.
+	// Verify checks every record of a thread, and its rendered state. Damage goes into the report
+	// and is not returned as an error.
 	Verify(ctx context.Context, thread int64, state StateRef) (Report, error)
 }
 
@@ -49,7 +61,7 @@ type Claim struct {
 	// Hold keeps writes queued until a Flush, a sweep or a read that they could
 	// affect, which commits them all or none.
 	Hold bool
-	// Linger lets writes that nobody waits for gather for a moment, so that they need fewer commits.
+	// Linger delays writes that nobody waits for by a moment, so that they need fewer commits.
 	Linger bool
 }
 
@@ -62,8 +74,8 @@ type Reader interface {
 	List(ctx context.Context, query Query) ([]Tuple, error)
 	// ChannelHistory returns what rebuilds each DeltaChannel at a checkpoint.
 	ChannelHistory(ctx context.Context, namespace, id string, channels []string) (map[string]History, error)
-	// State returns a document stored by PutState. A sweep takes all but the state
-	// it was given, so on ErrDamaged check that ref is still the thread's.
+	// State returns a document stored by PutState. A sweep removes every state except the one that
+	// it was given, so on ErrDamaged check whether ref is still the thread's.
 	State(ctx context.Context, ref StateRef) ([]byte, error)
 }
 
@@ -88,7 +100,8 @@ type Writer interface {
 	// Prune keeps the newest keep root checkpoints, and what they and state need.
 	// With keep 0 it removes every checkpoint.
 	Prune(ctx context.Context, keep int, state StateRef) error
-	// Restore makes an earlier checkpoint the head if need be, sets damage aside, and deletes nothing. It flushes before, not after.
+	// Restore makes an earlier checkpoint the head if necessary, sets damaged records aside, and
+	// deletes nothing. It flushes earlier writes, but the caller must flush its result.
 	Restore(ctx context.Context, restore Restore) (Restored, error)
 	// Close drops what is not yet being committed, and frees the writer's memory.
 	Close()
@@ -116,8 +129,8 @@ type Checkpoint struct {
 type Write struct {
 	TaskID   string
 	TaskPath string
-	// Index is the write's place among its task's. Of two writes with one task and
-	// index the first counts, unless the index is negative: then the last does.
+	// Index is the write's position among those of its task. Of two writes with the same task and
+	// index the first wins, unless the index is negative: then the last wins.
 	Index   int
 	Channel string
 	Value   Value
@@ -125,7 +138,7 @@ type Write struct {
 	Run uuid.UUID
 }
 
-// Tuple is a checkpoint with the writes that count, ordered by task path, task and index.
+// Tuple is a checkpoint with its effective writes, ordered by task path, task and index.
 type Tuple struct {
 	Checkpoint
 	Run    uuid.UUID
@@ -168,7 +181,8 @@ type Progress struct {
 	// Answered has every __interrupt__ write by other runs for the tasks
 	// (same namespace, checkpoint and task) that have a __resume__ write by this run.
 	Answered []Value
-	// Restored says that an attempt has restored the thread, and Undone that the run had written to it by then.
+	// Restored says that an attempt has restored the thread. Undone says that the run had already
+	// written to the thread before that.
 	Restored, Undone bool
 }
 

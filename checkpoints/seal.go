@@ -22,14 +22,14 @@ const (
 
 	// maxPayload leaves room for the longest value, and stays below PostgreSQL's limit.
 	maxPayload = 768 << 20
-	// Above this, the dictionary gains nothing and a long window gains much.
+	// Above this size, the dictionary no longer helps and a long window helps a lot.
 	smallPayload = 32 << 10
 )
 
 type digest = [sha256.Size]byte
 
-// sealer turns payloads into records' data and back. All that is stored passes
-// through it. Its coders are large, so they are made on first use.
+// sealer turns payloads into the data of records and back. Everything that is stored passes through
+// it. Its compressors are large, so they are made on first use.
 type sealer struct {
 	small, large func() *zstd.Encoder
 	decoder      func() *zstd.Decoder
@@ -83,8 +83,8 @@ func (s *sealer) seal(record Record, payload []byte) Record {
 	return wrap(s.keys, record, data)
 }
 
-// wrap encrypts and seals plain, which is a header and a payload that may be compressed.
-// The seal is over the ciphertext and needs no key, so damage and a wrong key never pass for each other.
+// wrap encrypts plain, which is a header and a payload that may be compressed, and appends a hash.
+// The hash covers the ciphertext and needs no key, so damage is never confused with a wrong key.
 func wrap(keys *keyring.Keyring, record Record, plain []byte) Record {
 	data := plain
 	if keys.Encrypts() {
@@ -123,7 +123,7 @@ func unwrap(keys *keyring.Keyring, record Record) ([]byte, error) {
 	return append([]byte{version, flags &^ flagEncrypted}, payload...), nil
 }
 
-// keyID names the key that a record says it is encrypted with, or is "".
+// keyID returns the id of the key that a record says it is encrypted with, or "".
 func (r Record) keyID() string {
 	if len(r.Data) < headerSize || r.Data[1]&flagEncrypted == 0 {
 		return ""
@@ -159,7 +159,8 @@ func hashOf(parts ...[]byte) (sum digest) {
 	return sum
 }
 
-// fieldsOf leaves out the thread, so that a copy needs no new hashes.
+// fieldsOf encodes the fields that a record's hash covers. It leaves out the thread, so that a copy
+// needs no new hashes.
 func fieldsOf(r Record) []byte {
 	out := make([]byte, 0, 88)
 	for _, number := range [...]int64{int64(r.Kind), r.Seq, r.Retired, r.Base, int64(r.Size)} {
@@ -187,8 +188,8 @@ func damage(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
-// reread repeats a read that found damage until it finds the same damage twice:
-// a sweep between two of its queries makes values seem to be missing.
+// retryOnDamage repeats a read that found damage until it finds the same damage twice. A sweep
+// between two of its queries can make values seem to be missing.
 func reread[T any](read func() (T, error)) (T, error) {
 	const mostReads = 8
 	previous := ""

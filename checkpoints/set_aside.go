@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// A restore sets damage aside by naming its records in a ledger. Nothing is deleted: lists
-// pass over what is set aside, and Verify reports it apart from damage that is still to be dealt with.
+// A restore sets damage aside by naming the damaged records in a ledger. Nothing is deleted: lists
+// skip what is set aside, and Verify reports it separately from new damage.
 
 // toSetAside returns the records that are damaged or of no use without those, and that no ledger has set aside yet.
 //
@@ -31,7 +31,7 @@ func (s *survey) toSetAside() []int64 {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(seqs)), s.accounts.isSetAside)
 }
 
-// setAsideOnly deals with damage that leaves the head intact.
+// setAsideOnly sets aside damage that does not affect the head.
 func (w *writer) setAsideOnly(ctx context.Context, s *survey) error {
 	seqs := s.toSetAside()
 	if len(seqs) == 0 {
@@ -58,8 +58,9 @@ func (g *group) shownWrites() []*entry {
 	return slices.DeleteFunc(slices.Clone(g.current().shows(g.writes)), func(w *entry) bool { return w.setAsideAt != 0 })
 }
 
-// separateSetAside moves out of a report's damage what a restore has dealt with.
-// If the thread is still harmed and nothing newer explains that, none of it counts as dealt with.
+// separateSetAside moves the damage that a restore has set aside from report.Damage to
+// report.SetAside. If the thread is still unreadable somewhere and no newer damage explains that,
+// it moves nothing.
 func (s *survey) separateSetAside(report *Report, harmed bool) {
 	var open, setAside []Damage
 	for _, found := range report.Damage {

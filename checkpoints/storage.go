@@ -66,7 +66,7 @@ func (s *storage) Copy(ctx context.Context, from, to, epoch int64, state StateRe
 			err = s.backend.Fill(ctx, to, records)
 		}
 	} else if err = s.backend.Copy(ctx, from, to, below); err == nil {
-		// A sweep since the caller read the source's row may have taken its state.
+		// A sweep since the caller read the source's row may have removed its state.
 		if _, err = s.Reader(to).State(ctx, state); err == nil {
 			err = reader{storage: s, thread: to}.reaches(ctx, s.ledgerOf(state))
 		}

@@ -7,15 +7,16 @@ import (
 	"slices"
 )
 
-// gatherStrays puts behind the writer the damaged records whose sequence is ahead of it. They would pass for the
-// newest whatever it stored, and be in the way of a later claim. Their bytes stay, and so does their damage.
+// renumberStrays handles damaged records whose sequence is ahead of the writer, by giving them one
+// behind it. Otherwise they would always look like the newest records, and collide with those of a
+// later claim. Their bytes do not change, so they still count as damaged.
 func (w *writer) gatherStrays(ctx context.Context) error {
 	strays, err := w.find(ctx, Filter{From: w.seq + 1})
 	if err != nil || len(strays) == 0 {
 		return err
 	}
 	for _, stray := range strays {
-		// A record that matches its seal is where it belongs, so it is the claim that is behind.
+		// A record that matches its hash has the right sequence, so it is the claim that is behind.
 		if _, err := unwrap(w.sealer.keys, stray); !errors.Is(err, ErrDamaged) {
 			return err
 		}

@@ -65,9 +65,9 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRe
 	return w.sweep(ctx, marks, state, from, func(out *outcome) { marks.strike(out, runs) })
 }
 
-// aloneAtEnd reports whether the doomed records are all there is from a sequence
-// on, and nothing older survives only for their sake. Then, as in the usual
-// rollback, a sweep need not read the rest of the thread.
+// onlyRecordsAtEnd reports whether the records to delete are the only ones from a sequence on, and
+// nothing older is kept just for them. If so, as in the usual rollback, a sweep need not read the
+// rest of the thread.
 func (r reader) aloneAtEnd(ctx context.Context, doomed []Record, from int64) (bool, error) {
 	tail, err := r.find(ctx, Filter{Kinds: entryKinds, From: from, Limit: len(doomed) + 1, WithoutData: true})
 	if err != nil || len(tail) > len(doomed) {
@@ -137,7 +137,7 @@ func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from i
 }
 
 func (w *writer) commitSweep(ctx context.Context, remove []int64, replace []Record) error {
-	// What the writer remembers may be about to go.
+	// The sweep may remove what the writer has cached.
 	w.memory.clear()
 	w.recalled = 0
 	w.swept()
@@ -185,8 +185,8 @@ func (r reader) latest(ctx context.Context, below int64, state StateRef) ([]Reco
 	return slices.Concat(out.unchanged, out.changed, rebased), nil
 }
 
-// rebase returns new records for the kept values that lose their base, or for
-// all that are kept. values come newest first, and need no data.
+// rebase returns new records for the kept values whose base is removed, or with all set, for every
+// kept value. values is newest first, and needs no data.
 func (r reader) rebase(ctx context.Context, values []Record, kept map[int64]bool, all bool) ([]Record, error) {
 	// nearest is, for each value, the closest kept one in its chain, itself included.
 	nearest := map[int64]int64{}
@@ -235,7 +235,8 @@ func (r reader) rebase(ctx context.Context, values []Record, kept map[int64]bool
 	return rebased, nil
 }
 
-// survivor is a value that outlives a sweep, with the closest one in its chain that does too.
+// survivor is a value that a sweep keeps. likely is the closest value in its chain
+// that is kept too.
 type survivor struct {
 	Record
 	likely   int64

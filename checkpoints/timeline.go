@@ -62,7 +62,8 @@ func Timeline(ctx context.Context, from Reader, query TimelineQuery) ([]Outline,
 	return outlines, nil
 }
 
-// timelinePart is how many checkpoints are decoded at a time. Their outlines are small, but their metadata need not be.
+// timelinePart is how many checkpoints are decoded at a time. Their outlines are small, but their
+// metadata can be large.
 const timelinePart = 100
 
 func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline, err error) {
@@ -85,9 +86,10 @@ func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline,
 	return outlines, nil
 }
 
-// outlinesBelow also returns the sequence to go on from, or 0 at the end.
+// outlinesBelow returns the outlines of up to limit checkpoints below a sequence, and the sequence
+// to continue from, or 0 at the end.
 func (r reader) outlinesBelow(ctx context.Context, namespace string, below int64, limit int) (_ []Outline, next int64, err error) {
-	// One more than is asked for shows where the oldest step's records begin.
+	// Read one extra checkpoint, which shows where the records of the oldest step begin.
 	page := Page{Namespace: keyOf(namespace), Below: below, Limit: limit + 1}
 	found, err := r.page(ctx, page)
 	if err != nil {
@@ -143,7 +145,7 @@ func (r reader) outlinesBelow(ctx context.Context, namespace string, below int64
 	return outlines, next, nil
 }
 
-// outline gives what it could learn even if it fails.
+// outline describes a checkpoint. On an error it still returns the fields that it could read.
 func (r reader) outline(g *group, valueSizes map[int64]int) (Outline, error) {
 	e := g.current()
 	if err := r.sealer.decode(e); err != nil {
@@ -169,7 +171,7 @@ func outlineOf(tuple Tuple, channels []string) Outline {
 		Source *string  `json:"source"`
 	}
 	if json.Unmarshal(tuple.Metadata, &metadata) != nil {
-		metadata.Step, metadata.Source = nil, nil // metadata is the graph's to fill as it likes
+		metadata.Step, metadata.Source = nil, nil // a graph may put anything in its metadata
 	}
 	outline := Outline{ID: tuple.ID, CreatedAt: timeIn(tuple.ID), Step: metadata.Step, Source: metadata.Source, Next: nextNodes(tuple.Writes, channels)}
 	if tuple.ParentID != "" {
@@ -185,13 +187,14 @@ func outlineOf(tuple Tuple, channels []string) Outline {
 	return outline
 }
 
-// nextNodes goes by the paths of the tasks that have written, and by the channels that trigger nodes.
+// nextNodes derives the next nodes from the paths of the tasks that have written, and from the
+// channels that trigger nodes.
 func nextNodes(writes []Write, channels []string) []string {
 	nodes, counted := []string{}, map[string]bool{}
 	for _, write := range writes {
 		node, named := strings.CutPrefix(write.TaskPath, "~__pregel_pull, ")
 		if !named {
-			// The library does not name the node of a Send, so the worker does.
+			// LangGraph does not name the node of a Send, so the worker adds it to the path.
 			_, node, named = strings.Cut(write.TaskPath, ", ~node, ")
 		}
 		if named && !counted[write.TaskID] {

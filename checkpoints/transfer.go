@@ -11,8 +11,9 @@ import (
 // transferBytes bounds the data that a transfer holds at a time, unless one record is longer.
 const transferBytes = 8 << 20
 
-// Transfer gives another backend the records of a thread that does not change meanwhile, and reads each back to compare.
-// It opens none, so it needs no key, and damage stays as it is. It is safe to repeat.
+// Transfer copies a thread's records to another backend, and reads each back to compare. The thread
+// must not change meanwhile. Records are not decoded, so no key is needed and damage is copied as
+// it is. It is safe to repeat.
 func Transfer(ctx context.Context, from, to Backend, thread int64) error {
 	left, err := from.Find(ctx, thread, Filter{WithoutData: true})
 	if err != nil || len(left) == 0 {

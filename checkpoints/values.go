@@ -13,7 +13,7 @@ import (
 // it a chain of tiny deltas could have any length.
 const linkCost = 1024
 
-// affordable reports whether a chain of that cost may hold a value of that size.
+// chainFits reports whether a delta chain of that cost is acceptable for a value of that size.
 func affordable(cost, size int) bool { return cost <= 2*size }
 
 // content is a value in full, known to match its hash.
@@ -26,7 +26,8 @@ type content struct {
 	recipe *recipe
 }
 
-// sealValue makes value's record, as patch on base or whole if base is nil, and sets its cost and recipe.
+// sealValue returns value's record, which holds patch as a delta on base, or the whole value if
+// base is nil. It also sets value's cost and recordChain.
 func (s *sealer) sealValue(value, base *content, patch []byte) Record {
 	record := Record{Kind: KindValue, Seq: value.seq, Size: len(value.data)}
 	body, inherited, earlier := value.data, 0, (*recipe)(nil)
@@ -85,7 +86,8 @@ func (v *valueSet) add(records []Record) {
 	}
 }
 
-// buildAll takes seqs oldest first, so that each is built on the one before.
+// buildAll rebuilds the values in seqs, which is oldest first, so that each can be
+// built on the one before.
 func (r reader) buildAll(set *valueSet, seqs []int64) {
 	for _, seq := range seqs {
 		if set.built[seq] == nil {

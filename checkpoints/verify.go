@@ -23,7 +23,8 @@ type Report struct {
 	Damage []Damage
 	// Unreadable has the checkpoints that the damage affects, newest first.
 	Unreadable []string
-	// SetAside and SetAsideCheckpoints are the same for damage that a restore has dealt with.
+	// SetAside and SetAsideCheckpoints are like Damage and Unreadable, for damage
+	// that a restore has set aside.
 	SetAside            []Damage
 	SetAsideCheckpoints []string
 }
@@ -42,7 +43,7 @@ type Damage struct {
 
 var kindNames = map[Kind]string{KindCheckpoint: "checkpoint", KindWrites: "writes", KindValue: "value", KindLedger: "ledger", kindStateRef: "state"}
 
-// survey is a whole thread, read to find out what of it is sound.
+// survey holds a whole thread that was read to find out which parts are intact.
 type survey struct {
 	reader
 	groups groups
@@ -88,7 +89,8 @@ func (s *storage) Verify(ctx context.Context, thread int64, state StateRef) (rep
 		}
 		return nil, nil
 	})
-	// Damage that stopped the check itself is in no report, and must not pass for a sound thread.
+	// Damage that stopped the check itself is not in the report, so it stays an error. Otherwise
+	// the thread would look intact.
 	if errors.Is(err, ErrDamaged) && len(report.Damage) > 0 {
 		err = nil
 	}
@@ -100,7 +102,7 @@ func (s *storage) Verify(ctx context.Context, thread int64, state StateRef) (rep
 	return report, err
 }
 
-// survey reads and checks all but the values.
+// survey reads and checks every record except the values.
 func (r reader) survey(ctx context.Context) (*survey, error) {
 	all, err := r.wholeThread(ctx, 0)
 	if err != nil {
@@ -128,7 +130,7 @@ func (r reader) survey(ctx context.Context) (*survey, error) {
 	return s, nil
 }
 
-// entries is oldest first.
+// entries returns all checkpoints and task writes, oldest first.
 func (s *survey) entries() (all []*entry) {
 	for _, g := range s.groups {
 		all = append(append(all, g.versions...), g.writes...)
@@ -137,7 +139,8 @@ func (s *survey) entries() (all []*entry) {
 	return all
 }
 
-// note records damage. A record with altered keys is both here and lost, and counts as altered.
+// note records damage. A record with altered keys is found both as altered and as missing, and
+// counts as altered.
 func (s *survey) note(record Record, err error) *Damage {
 	found := s.damage[record.Seq]
 	if found == nil {
@@ -154,7 +157,8 @@ func (s *survey) note(record Record, err error) *Damage {
 	return found
 }
 
-// place says in found where an entry belongs. A ledger knows better than an altered record.
+// place sets the namespace and checkpoint of found from an entry. What a ledger says overrides what
+// an altered record says.
 func (s *survey) place(found *Damage, e *entry) {
 	if found.CheckpointID != nil && !e.lost {
 		return
@@ -165,7 +169,8 @@ func (s *survey) place(found *Damage, e *entry) {
 	}
 }
 
-// nameOf names an entry's checkpoint, from the records beside it if need be. What is not known is left zero.
+// nameOf returns the namespace and id of an entry's checkpoint, from other records of that
+// checkpoint if necessary. What is not known is left zero.
 func (s *survey) nameOf(e *entry) (namespace *string, id string) {
 	at := s.groups[e.place()]
 	for _, beside := range slices.Concat(at.versions, at.writes) {
@@ -238,7 +243,7 @@ func (s *survey) checkBatch(ctx context.Context, seqs []int64) error {
 			return failure
 		}
 		s.values[seq] = checkedValue{err: failure}
-		// The fault is its own unless it is a sound delta of a base that is not.
+		// The value itself counts as damaged, unless it is an intact delta of a damaged base.
 		if l, err := set.open(seq); err == nil && l.Base != 0 && s.valueAt(l.Base).err != nil {
 			s.records++
 		} else {
@@ -248,7 +253,7 @@ func (s *survey) checkBatch(ctx context.Context, seqs []int64) error {
 	return nil
 }
 
-// valueAt notes a value that is not there as missing.
+// valueAt returns the result of checking a value. It records one that does not exist as missing.
 func (s *survey) valueAt(seq int64) checkedValue {
 	value, ok := s.values[seq]
 	if !ok {
@@ -259,7 +264,8 @@ func (s *survey) valueAt(seq int64) checkedValue {
 	return value
 }
 
-// checkRef returns the damage to the value that a reference names, if that has any of its own.
+// checkRef returns the damage to the value that a reference names, or nil if that
+// record itself is intact.
 func (s *survey) checkRef(value ref) *Damage {
 	if err := s.refError(value); err != nil && s.values[value.seq].err == nil {
 		return s.note(Record{Kind: KindValue, Seq: value.seq}, err)
@@ -325,7 +331,7 @@ func (s *survey) pathError(child *entry, channel string) (err error) {
 			err = known
 			break
 		}
-		// Marked at once, so that a loop of parents ends.
+		// Mark it right away, so that the walk ends even if parents form a loop.
 		s.paths[channelAt{child, channel}], walked = nil, append(walked, child)
 		child, err = s.stepUp(child, channel)
 	}

@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// A value up to this long stays in the record that has it.
+	// A value up to this length is stored inside the record that refers to it.
 	longestInline = 1024
-	// An unchanged one up to this long is repeated, since a reference saves too little.
+	// An unchanged value up to this length is stored again, since a reference would
+	// save too little.
 	longestRepeated = 96
 )
 
@@ -26,7 +27,7 @@ type writer struct {
 	seq int64
 	// staged has the records of the call under way.
 	staged []Record
-	// recalled has a bit for each size class that recall has looked for.
+	// loadedSizeClasses has a bit for each size class that loadBaseCandidates has looked for.
 	recalled uint64
 }
 
@@ -38,7 +39,8 @@ func (w *writer) nextSeq() (int64, error) {
 	return w.seq, nil
 }
 
-// write queues what stage makes, or ends the writer: what comes later may build on it.
+// write queues the records that stage makes. If stage fails, the writer fails too, because later
+// writes may build on this one.
 func (w *writer) write(ctx context.Context, stage func() error) error {
 	if err := w.queue.failure(); err != nil {
 		return err
@@ -52,7 +54,8 @@ func (w *writer) write(ctx context.Context, stage func() error) error {
 	if len(staged) == 0 {
 		return nil
 	}
-	// A state ends in a ledger or a value, and its flush follows at once.
+	// PutState ends with a ledger or a value, and a flush follows at once, so its records may
+	// linger until then.
 	last := staged[len(staged)-1].Kind
 	return w.queue.push(ctx, staged, last == KindLedger || last == KindValue)
 }
@@ -171,10 +174,11 @@ func (w *writer) stage(e entry) (err error) {
 	return nil
 }
 
-// stageValue gives a value longer than inline a record, unless it has one. likely is the value it replaces, or 0.
+// stageValue returns a reference to value. A value longer than inline gets a record, unless it
+// already has one. likely is the sequence of the value that it replaces, or 0.
 func (w *writer) stageValue(ctx context.Context, value Value, inline int, likely int64) (_ ref, err error) {
 	if len(value.Data) <= inline {
-		// A copy, because the writer remembers it and the original may be part of a large frame.
+		// Copy the data, because the writer keeps it and the original may be part of a large frame.
 		return ref{Value: Value{value.Type, slices.Clone(value.Data)}}, nil
 	}
 	if err := checkSize(value.Data); err != nil {

@@ -8,11 +8,12 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
-// actorKey is where the payload keeps whom the cron's runs work for. No request can set it, and no reply shows it.
+// actorKey is the member of the payload that holds the user whom the cron's runs act for. No
+// request can set it, and no reply shows it.
 const actorKey = "actor"
 
-// actFor makes the runs those of whoever last said what they do, so that nobody borrows another's rights.
-// An admin's edit leaves them the owner's.
+// actFor makes the cron's runs act for whoever last changed their options, so that nobody can
+// borrow another user's rights. After an admin's edit they still act for the owner.
 func (c *Cron) actFor(caller auth.Caller, request Request) {
 	if isNew := c.CreatedAt.IsZero(); !isNew && (len(request.options) == 0 || caller.Actor.Admin) {
 		return
@@ -22,8 +23,10 @@ func (c *Cron) actFor(caller auth.Caller, request Request) {
 	}
 }
 
-// caller has the filter that a custom handler gave for the cron's thread when the cron was made.
-// Under built-in auth, an admin may since have handed the cron or its thread to another owner.
+// caller returns the caller that creates the cron's runs. Under custom auth it has
+// the filter that the handler gave for the cron's thread when the cron was made.
+// Under built-in auth it follows the cron's current owner, because an admin may since
+// have given the cron or its thread to someone else.
 func (c Cron) caller() auth.Caller {
 	var actor auth.Actor
 	_ = json.Unmarshal(c.Payload[actorKey], &actor)
@@ -38,7 +41,8 @@ func (c Cron) caller() auth.Caller {
 	return auth.SystemFor(identity, actor).With(auth.ThreadsRead, actor.Threads)
 }
 
-// RunAfter is what the cron's runs would be after a patch, and whether that names any option of theirs.
+// RunAfter returns the run request that the cron would make after a patch, and whether the patch
+// sets any run option.
 func (c Cron) RunAfter(body json.RawMessage) (run resources.RunRequest, changed bool, err error) {
 	patch, err := c.ParsePatch(body)
 	if err != nil {

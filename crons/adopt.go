@@ -7,11 +7,12 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// Adopt checks another deployment's cron as if a client had asked for it, and plans its next tick.
-// Of the payload only the run's options stay.
+// Adopt validates a cron that is imported from another deployment as if a client had requested it,
+// and plans its next tick. It keeps only the run options of the payload.
 func (c *Cron) Adopt(actor auth.Actor, now time.Time) error {
 	body := jsonx.Merge(c.Payload.Only(runOptions), jsonx.Object{"assistant_id": jsonx.Encode(c.AssistantID), "schedule": jsonx.Encode(c.Schedule)})
-	// A cron has no client, and its thread exists. Some servers fill these in all the same.
+	// These do not apply: a cron has no client, and its thread exists. Some servers
+	// fill them in anyway.
 	delete(body, "on_disconnect")
 	delete(body, "if_not_exists")
 	request, err := ParseRequest(body.JSON())

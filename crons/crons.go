@@ -18,7 +18,7 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
-// topic is that of the notice that a cron may be due sooner than planned.
+// topic is the notice that tells replicas that a cron may be due sooner than they planned.
 const topic = "crons"
 
 // Cron is a row of the crons table.
@@ -180,7 +180,8 @@ func (c *Crons) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, pa
 	return updated, err
 }
 
-// applyNow reads the clock after the locks are taken, so that it plans no tick that fired while it waited.
+// applyNow applies a request as of the database's current time. It reads the clock after the locks
+// are taken, so that it does not plan a tick that fired while it waited.
 func applyNow(ctx context.Context, tx db.Querier, cron *Cron, request Request) error {
 	now, err := db.One(ctx, tx, pgx.RowTo[time.Time], `SELECT clock_timestamp()`)
 	if err != nil {
@@ -206,7 +207,8 @@ func (c *Crons) Delete(ctx context.Context, caller auth.Caller, id uuid.UUID) er
 	})
 }
 
-// lockThread comes before any lock on the thread's crons, because deleting the thread takes them in that order.
+// lockThread locks a thread's row. Call it before locking any of the thread's crons, because
+// deleting the thread takes the locks in that order.
 func lockThread(ctx context.Context, tx db.Querier, caller auth.Caller, id uuid.UUID, lock string) error {
 	visible := listing.VisibleTo(caller.Threads()).And("thread_id = ?", id)
 	_, err := db.One(ctx, tx, pgx.RowTo[uuid.UUID], `SELECT thread_id FROM cairn.threads`+visible.Where()+" "+lock, visible.Args...)

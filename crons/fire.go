@@ -19,18 +19,19 @@ import (
 )
 
 const (
-	// lockedPause is the wait before another look at a due cron that somebody had locked.
+	// lockedRetryDelay is the wait before trying a due cron again that was locked.
 	lockedPause = 100 * time.Millisecond
-	// failurePause is the wait after the database has failed.
+	// failureRetryDelay is the wait after the database has failed.
 	failurePause = time.Second
-	// punctual is how late a tick may be without counting as missed. It lets a tick at end_time itself fire.
+	// maxTickDelay is how late a tick may be without counting as missed. It lets a
+	// tick at exactly end_time fire.
 	punctual = 5 * time.Second
 )
 
 // Run fires crons as they fall due, until ctx ends. Any number of replicas may run it.
 func (c *Crons) Run(ctx context.Context) {
 	for {
-		// What a connection that died without a word leaves undone stays due.
+		// The timeout covers a connection that died silently. Crons that were not fired stay due.
 		bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
 		pause, err := c.fireDue(bounded)
 		cancel()
@@ -52,10 +53,12 @@ type dueCron struct {
 	ThreadID *uuid.UUID
 }
 
-// hasGraph leaves a tick due for a replica that has the cron's graph. $1 is this replica's graphs.
+// hasGraph selects the crons whose graph this replica has, and leaves the others due for a replica
+// that does. $1 lists this replica's graphs.
 const hasGraph = `NOT EXISTS (SELECT FROM cairn.assistants a WHERE a.assistant_id = crons.assistant_id AND a.graph_id <> ALL($1))`
 
-// fireDue tries each due cron once, whatever becomes of the others, and returns how long to wait.
+// fireDue tries each due cron once, even if another fails, and returns how long to
+// wait before the next round.
 func (c *Crons) fireDue(ctx context.Context) (time.Duration, error) {
 	const query = `SELECT cron_id, thread_id FROM cairn.crons WHERE next_run_date <= now() AND ` + hasGraph + ` ORDER BY next_run_date`
 	graphs := c.assistants.LocalGraphs()
@@ -83,8 +86,9 @@ func (c *Crons) fireDue(ctx context.Context) (time.Duration, error) {
 	return pause, err
 }
 
-// fire makes a tick's run and moves the cron on in one transaction, so a tick fires once whoever crashes or races.
-// It waits for no lock: a cron that it passes over is being fired by another replica, or stays due.
+// fire creates a tick's run and advances the cron in one transaction, so that a tick fires once
+// despite crashes and races. It waits for no lock: a cron that it skips is being fired by another
+// replica, or stays due.
 func (c *Crons) fire(ctx context.Context, due dueCron) error {
 	const take = `SELECT ` + columns + ` FROM cairn.crons WHERE cron_id = $1 AND next_run_date <= now() FOR NO KEY UPDATE SKIP LOCKED`
 	const advance = `
@@ -125,13 +129,14 @@ func (c *Crons) fire(ctx context.Context, due dueCron) error {
 	return nil
 }
 
-// tick makes the run that is due, or says why it is refused. Either way it plans the
-// next tick from now on, which folds all that were missed into this one.
+// tick creates the run that is due, or returns why it is refused. Either way it plans the next tick
+// from the current time, so all missed ticks result in this one run.
 func (c *Crons) tick(ctx context.Context, tx db.Querier, cron *Cron) (created resources.Created, refusal string, err error) {
 	scheduled := *cron.NextRunDate
 	timing, err := parseSchedule(cron.Schedule, cron.Timezone)
 	if err != nil {
-		// This replica lacks the zone. Another may know it, so the cron is put off instead of ended.
+		// This replica does not know the time zone. Another may, so the cron is
+		// postponed instead of ended.
 		cron.plan(cron.Now.Add(time.Minute))
 	} else {
 		cron.plan(timing.next(scheduled, later(cron.Now, scheduled)))
@@ -147,7 +152,8 @@ func (c *Crons) tick(ctx context.Context, tx db.Querier, cron *Cron) (created re
 	return created, "", err
 }
 
-// createRun leaves nothing behind if the run is refused.
+// createRun creates a tick's run. If the run is refused, it rolls back to a savepoint so that
+// nothing of it remains.
 func (c *Crons) createRun(ctx context.Context, tx db.Querier, cron Cron, scheduled time.Time) (created resources.Created, err error) {
 	if cron.EndTime != nil && cron.Now.After(*cron.EndTime) && cron.Now.Sub(scheduled) > punctual {
 		return created, fault.New(fault.Conflict, "the tick was missed, and end_time has passed since")

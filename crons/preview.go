@@ -16,7 +16,7 @@ type Preview struct {
 	Ticks []time.Time `json:"ticks"`
 }
 
-// lastYear is the last that JSON's times can spell.
+// lastYear is the last year that a time in JSON can have.
 const lastYear = 9999
 
 // Preview checks the schedule as creating a cron would, and saves nothing.

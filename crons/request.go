@@ -19,7 +19,7 @@ const (
 	keepThread   = "keep"
 )
 
-// Request creates a cron, or changes what it names.
+// Request is the body that creates a cron, or changes the fields that it has.
 type Request struct {
 	resources.RunRequest
 	Schedule *string `json:"schedule"`
@@ -66,7 +66,7 @@ func parse(body json.RawMessage) (request Request, err error) {
 		return request, fault.New(fault.Invalid, "on_completion: a cron takes on_run_completed instead")
 	}
 	request.options = jsonx.AsObject(body).Only(runOptions)
-	// Null means absent, except for the one option that has no empty value to be cleared with.
+	// Null means absent, except for webhook, which has no empty value that could clear it.
 	maps.DeleteFunc(request.options, func(name string, value json.RawMessage) bool { return jsonx.IsNull(value) && name != "webhook" })
 	return request, nil
 }
@@ -104,7 +104,8 @@ func (c *Cron) apply(request Request, now time.Time) error {
 	return c.retime(request, now)
 }
 
-// retime keeps a planned tick unless the schedule changes, so that a patch neither loses a due one nor restarts an interval.
+// retime applies a request's timing fields. It keeps the planned tick unless the schedule changes,
+// so that a patch neither loses a due tick nor restarts an interval.
 func (c *Cron) retime(request Request, now time.Time) error {
 	if request.Schedule != nil && *request.Schedule != c.Schedule {
 		c.Schedule, c.NextRunDate = *request.Schedule, nil

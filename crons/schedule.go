@@ -28,10 +28,12 @@ var (
 type schedule struct {
 	interval time.Duration
 
-	// The library doubles or drops ticks when clocks change, so it sees only clock readings, as if in UTC.
+	// The cron library doubles or drops ticks when clocks change, so it is given only wall-clock
+	// readings, as if they were in UTC.
 	pattern *cron.SpecSchedule
 	zone    *time.Location
-	// repeats says that readings which occur twice tick twice, and catchesUp that skipped ones tick after the gap.
+	// These say what happens when clocks change. With repeats, a wall-clock time that occurs twice
+	// ticks twice. With catchesUp, one that is skipped ticks right after the gap.
 	repeats, catchesUp bool
 }
 
@@ -119,7 +121,7 @@ func sundayAsZero(field string) string {
 			step, _ = strconv.Atoi(stepText)
 		}
 		switch {
-		case first < 0 || step < 1: // the library says what is wrong
+		case first < 0 || step < 1: // the library will report the mistake
 		case span == "7" || span == "7-7":
 			items[i] = "0"
 		case first < 7 && (to == "7" || to == "sun" && first > 0):

@@ -24,7 +24,8 @@ func Apply(ctx context.Context, database *db.DB) (int, error) {
 	conns := stdlib.OpenDB(*database.ConnConfig())
 	defer func() { _ = conns.Close() }()
 
-	// A transaction's lock, held on a connection of its own, also works behind a pooler.
+	// The lock belongs to a transaction on a connection of its own. Unlike a session lock, that
+	// also works behind a pooler.
 	turn, err := conns.BeginTx(ctx, nil)
 	if err != nil {
 		return 0, fmt.Errorf("start migrating: %w", err)
@@ -58,7 +59,8 @@ func Apply(ctx context.Context, database *db.DB) (int, error) {
 	return len(applied), nil
 }
 
-// createSchema looks first, because even IF NOT EXISTS needs the right to create schemas.
+// createSchema checks first whether the schema exists, because even CREATE SCHEMA IF NOT EXISTS
+// needs the right to create schemas.
 func createSchema(ctx context.Context, database *db.DB) error {
 	exists, err := db.One(ctx, database, pgx.RowTo[bool], `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)`, database.Schema())
 	if err == nil && !exists {

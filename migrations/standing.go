@@ -10,13 +10,13 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
-// Standing compares a schema with the migrations of this version.
+// Status compares a schema with the migrations of this version.
 type Standing struct {
-	// Unknown were applied by a newer version.
+	// Unknown counts the migrations that a newer version has applied.
 	Applied, Pending, Unknown int
 }
 
-// StandingOf changes nothing.
+// StatusOf counts the applied and pending migrations, and changes nothing.
 func StandingOf(ctx context.Context, database *db.DB) (Standing, error) {
 	entries, err := files.ReadDir(".")
 	if err != nil {

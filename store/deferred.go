@@ -15,10 +15,11 @@ import (
 // deferred says how to read a hit's value when it is needed.
 type deferred struct {
 	search *deferringSearch
-	// namespace is the stored one. An owner's view shows another.
+	// namespace is the namespace as it is stored. A view such as OwnedBy shows a different one.
 	namespace []string
 	size      int
-	// admits, if set, has the last word on the item as it is then.
+	// admits, if set, decides whether the item is still returned once its current
+	// value has been read.
 	admits func(Item) bool
 }
 
@@ -28,7 +29,8 @@ type deferringSearch struct {
 	op Op
 }
 
-// scanHits keeps the first batch of values, and defers the others if the search allows it.
+// scanHits returns a row scanner that keeps the first batch.MaxBytes of values, and defers the rest
+// if the search allows it.
 func (p *Postgres) scanHits(op Op) pgx.RowToFunc[Hit] {
 	if !op.DeferValues {
 		return scanHit
@@ -44,7 +46,8 @@ func (p *Postgres) scanHits(op Op) pgx.RowToFunc[Hit] {
 	}
 }
 
-// Unloaded lets go of a value that WithValues has read. If the item has changed by the next read, admits judges it again.
+// Unloaded returns the hit without the value that WithValues has read, to free its memory. The item
+// may change before it is read again, so admits is then asked whether to return it.
 func (h Hit) Unloaded(admits func(Item) bool) Hit {
 	if h.deferred != nil {
 		again := *h.deferred
@@ -126,7 +129,7 @@ func (s *deferringSearch) read(ctx context.Context, names []storedName) ([]Hit, 
 	if err != nil {
 		return nil, err
 	}
-	// The LIMIT keeps the planner to one look-up for each name.
+	// The LIMIT makes the planner do one index lookup for each name.
 	query := `
 		SELECT ` + itemColumns + `, NULL::float8
 		FROM json_to_recordset(` + args.add([]byte(jsonx.Encode(names)), "json") + `) AS wanted (namespace text[], key text)

@@ -10,13 +10,14 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
-// embedBatch is the most texts in one call, which the common providers all accept.
+// embedBatch is the number of texts in one call to the model. All common providers
+// accept this many.
 const embedBatch = 64
 
 // IndexOptions turns semantic search on.
 type IndexOptions struct {
 	Dims   int
-	Fields []string // none: the whole value
+	Fields []string // empty means the whole value
 	// Model identifies the embedding model. Changing it or Dims calls for Reindex.
 	Model string
 	// Embed returns a vector for each text, and may be called concurrently.
@@ -34,7 +35,8 @@ func (o *IndexOptions) validate() error {
 	return firstError(checkText("store.index.embed", o.Model), checkFields("store.index.fields", o.Fields))
 }
 
-// embed returns the unit vector of each text, and asks for a repeated text once.
+// embed returns the unit vector of each text. A text that is repeated is sent to the
+// model only once.
 func (o *IndexOptions) embed(ctx context.Context, texts []string, query bool) (map[string][]float32, error) {
 	vectors := make(map[string][]float32, len(texts))
 	for batch := range slices.Chunk(distinct(texts), embedBatch) {
@@ -92,7 +94,7 @@ func (p *Postgres) embedQueries(ctx context.Context, ops []Op) (map[string][]flo
 	return p.index.embed(ctx, queries, true)
 }
 
-// embedChanges gives each put that is to be indexed its vectors.
+// embedChanges computes the vectors of each put that is to be indexed.
 func (p *Postgres) embedChanges(ctx context.Context, changes []change) (err error) {
 	if p.index == nil {
 		return nil

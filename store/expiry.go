@@ -59,8 +59,8 @@ func (p *Postgres) refresh(ctx context.Context, ops []Op, results []Result) erro
 	return err
 }
 
-// sweep deletes expired items, and puts off those that a read has refreshed.
-// Each batch commits by itself and passes over rows that others hold.
+// sweep deletes expired items, and reschedules those whose TTL a read has refreshed. Each batch
+// commits by itself and skips rows that are locked.
 func (p *Postgres) sweep(ctx context.Context) (err error) {
 	defer func(began time.Time) { metrics.SweepEnded("store", began, err) }(time.Now())
 	const query = `

@@ -13,8 +13,8 @@ import (
 
 const wholeValue = "$"
 
-// textsToEmbed returns the distinct texts at paths. They are spelled as in
-// LangGraph's Python library, so that a model scores them as it does there.
+// textsToEmbed returns the distinct texts at paths. They are formatted as LangGraph's Python
+// library formats them, so that a model gives them the same scores.
 func textsToEmbed(raw json.RawMessage, paths []string) ([]string, error) {
 	decoder := json.NewDecoder(bytes.NewReader(raw))
 	decoder.UseNumber()
@@ -101,7 +101,8 @@ func follow(value any, steps []string) (found []any) {
 	return found
 }
 
-// selectMembers follows each of "a, b.c". As in the library, these take plain keys only and end the path.
+// selectMembers follows each path of a list such as "a, b.c". As in LangGraph, these paths take
+// plain keys only, and nothing can follow them.
 func selectMembers(object map[string]any, paths string) (found []any) {
 	for path := range strings.SplitSeq(paths, ",") {
 		var member any
@@ -115,7 +116,8 @@ func selectMembers(object map[string]any, paths string) (found []any) {
 	return found
 }
 
-// pythonText is str() for a scalar and json.dumps with sorted keys for the rest.
+// pythonText formats a scalar as Python's str() does, and anything else as json.dumps
+// does with sorted keys.
 func pythonText(value any) string {
 	switch value := value.(type) {
 	case string:

@@ -16,8 +16,8 @@ const (
 	maxFilterDepth = 32
 	maxFilterTerms = 1000
 
-	// A string that spells a number is ordered as one, as in LangGraph. The
-	// bounds keep its cast inside numeric's range.
+	// A string that contains a number is ordered as a number, as in LangGraph. These bounds keep
+	// its cast inside the range of PostgreSQL's numeric.
 	numberPattern  = `^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,3})?$`
 	maxNumberBytes = 1000
 )
@@ -61,8 +61,9 @@ func anOperator(members jsonx.Object) (string, bool) {
 	return "", false
 }
 
-// filterCompiler's methods take the filter's field, for errors, and the SQL
-// for the stored value at that place, which is NULL where there is none.
+// filterCompiler turns a filter into SQL conditions. Its methods take field, the place in the
+// filter that error messages name, and stored, the SQL for the item's value at that place, which is
+// NULL if the item has none.
 type filterCompiler struct {
 	args  *params
 	terms []string
@@ -109,7 +110,7 @@ func (c *filterCompiler) object(field, stored string, members jsonx.Object) erro
 	return nil
 }
 
-// list matches position by position, because objects in it are filters in turn.
+// list matches a list position by position, because the objects in it are filters too.
 func (c *filterCompiler) list(field, stored string, wanted []json.RawMessage) error {
 	err := c.require("CASE jsonb_typeof(%[1]s) WHEN 'array' THEN jsonb_array_length(%[1]s) END = %[2]d", stored, len(wanted))
 	for i := 0; err == nil && i < len(wanted); i++ {

@@ -12,7 +12,8 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
-// Move gives the namespaces under one prefix another. In the prefixes, a label in braces such as {user} stands for any one label.
+// Move renames the namespaces under one prefix to another prefix. In the prefixes, a label in
+// braces such as {user} stands for any one label.
 type Move struct {
 	from, to []string
 }
@@ -65,7 +66,7 @@ func filled(label string, bound map[string]string) string {
 	return label
 }
 
-// destination is nil for a namespace that stays.
+// destination returns where a namespace moves to, or nil if it stays.
 func (m Move) destination(namespace []string) (moved []string) {
 	bound, matches := bind(m.from, namespace)
 	// Where the new prefix lies under the old one, a second run would otherwise move the items again.
@@ -81,7 +82,8 @@ func (m Move) destination(namespace []string) (moved []string) {
 	return moved
 }
 
-// Moved tells what became of one namespace's items. Left are those whose key is taken at the destination.
+// Moved reports the outcome for one namespace. Items counts those that moved, and Left those that
+// stayed because their key is taken at the destination.
 type Moved struct {
 	From, To    []string
 	Items, Left int

@@ -11,9 +11,9 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
-// listNamespaces hops along the primary key from one namespace to the next, and
-// stops when the page is full. After a match it also hops over all that
-// max_depth would merge with it, so the walk is sorted and free of repeats.
+// listNamespaces walks the primary key from one namespace to the next, and stops when the page is
+// full. After a match it also skips every namespace that max_depth would merge with it, so the
+// result is sorted and has no duplicates.
 func listNamespaces(ctx context.Context, q db.Querier, op Op) ([][]string, error) {
 	const query = `
 		WITH RECURSIVE walk (namespace, matches, next) AS (

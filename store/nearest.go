@@ -9,7 +9,8 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
-// defaultExactUpTo is how many items a search scores one by one rather than ask HNSW.
+// defaultMaxExactItems is the number of matching items up to which a search scores each one instead
+// of using the HNSW index.
 const defaultExactUpTo = 2000
 
 // searchNearest ranks items by their best vector, with unembedded items last. It needs a transaction.
@@ -41,7 +42,8 @@ func (p *Postgres) searchHNSW(ctx context.Context, tx db.Querier, op Op, query [
 	if more, err := planned(ctx, tx, pgx.RowTo[bool], beyond, args); err != nil || len(more) == 0 {
 		return nil, err
 	}
-	// The far end of what HNSW visits has the most gaps, so only the nearer half counts.
+	// HNSW misses the most neighbours at the far end of what it visits, so it visits
+	// twice as many as are used.
 	for _, wanted := range []int{100, 500} {
 		if op.PageSize() > wanted-op.Offset {
 			continue
@@ -87,7 +89,8 @@ func (p *Postgres) rank(ctx context.Context, tx db.Querier, op Op, query []float
 		return nil, err
 	}
 	target := args.add(query, "real[]")
-	// In real, the product of two small numbers is an underflow error.
+	// The query is cast to float8, because with the type real the product of two small numbers is
+	// an underflow error.
 	cosine := `(SELECT sum(term) FROM (SELECT unnest(embedding) * unnest(` + target + `::float8[]) AS term) terms)`
 	if extension != nil {
 		cosine = "-" + extension.distance("vector", target)
@@ -99,7 +102,7 @@ func (p *Postgres) rank(ctx context.Context, tx db.Querier, op Op, query []float
 	hits, err := planned(ctx, tx, p.scanHits(op), statement, args)
 	for _, hit := range hits {
 		if hit.Score != nil {
-			// Rounding can leave the range by a hair. Adding 0 turns -0 into 0.
+			// Rounding can leave a score just outside [-1, 1]. Adding 0 turns -0 into 0.
 			*hit.Score = max(-1, min(1, *hit.Score)) + 0
 		}
 	}

@@ -15,21 +15,22 @@ type Sharing struct {
 	Writable, ReadOnly [][]string
 }
 
-// homeEscapes keep an owner's name one label, and two names apart.
+// homeEscapes makes an owner's name a single label, and keeps different names different.
 var homeEscapes = strings.NewReplacer("%", "%25", ".", "%2E")
 
 const homeMark = "~"
 
-// Home is the first label of an owner's namespaces.
+// Home returns the label that is put before all of an owner's namespaces.
 func Home(owner string) string { return homeMark + homeEscapes.Replace(owner) }
 
-// Reaches reports whether any owner sees a stored namespace: it is shared, or in a home.
+// Reaches reports whether any owner can see a stored namespace, which is so if it is shared or
+// begins with a Home label.
 func (s Sharing) Reaches(namespace []string) bool {
 	return len(namespace) > 1 && strings.HasPrefix(namespace[0], homeMark) || underAny(namespace, s.Writable) || underAny(namespace, s.ReadOnly)
 }
 
-// OwnedBy is one owner's view of a store. Its namespaces are kept under a first label
-// of its own, which it never sees, so two owners can use the same names.
+// OwnedBy returns one owner's view of a store. The owner's namespaces are stored under their Home
+// label, which the view hides, so two owners can use the same names.
 func OwnedBy(all Store, owner string, sharing Sharing) Store {
 	prefixes := slices.SortedFunc(slices.Values(slices.Concat(sharing.Writable, sharing.ReadOnly)), slices.Compare)
 	view := owned{all: all, home: Home(owner), readOnly: sharing.ReadOnly}
@@ -63,7 +64,9 @@ func (o owned) stored(namespace []string) []string {
 	return append([]string{o.home}, namespace...)
 }
 
-// shown does not trust a project's own store to match whole labels: to some, ~al is a prefix of ~alice.
+// shown returns the name of a stored namespace in the view, and whether the owner may see it. It
+// checks the prefix again because a project's own store may not match whole labels: some take ~al
+// for a prefix of ~alice.
 func (o owned) shown(namespace []string) (shown []string, visible bool) {
 	if under(namespace, []string{o.home}) {
 		return namespace[1:], true
@@ -72,9 +75,10 @@ func (o owned) shown(namespace []string) (shown []string, visible bool) {
 	return namespace, slices.ContainsFunc(o.shared, func(shared []string) bool { return under(namespace, shared) || under(shared, namespace) })
 }
 
-// Batch implements Store with a single batch of the store beneath.
+// Batch implements Store with a single batch of the wrapped store.
 func (o owned) Batch(ctx context.Context, ops []Op) ([]Result, error) {
-	// Before the home label, which would make an empty or reserved namespace pass.
+	// Validate before the home label is added, which would make an empty or reserved
+	// namespace pass.
 	if err := Validate(ops); err != nil {
 		return nil, err
 	}
@@ -124,7 +128,7 @@ func (o owned) split(op Op) []Op {
 		}
 		parts = append(parts, part)
 	}
-	// Any one place may fill the whole page.
+	// The whole page may come from any one part, so each part reads up to the end of the page.
 	for i := 0; i < len(parts) && len(parts) > 1; i++ {
 		parts[i].Offset, parts[i].Limit = 0, new(op.Offset+min(op.PageSize(), math.MaxInt-op.Offset))
 	}
@@ -191,10 +195,10 @@ func pageOf[T any](all []T, op Op) []T {
 	return rest[:min(op.PageSize(), len(rest))]
 }
 
-// FixedPrefix is the labels that every namespace which op lists begins with.
+// FixedPrefix returns the labels at the start of every namespace that op lists.
 func (op Op) FixedPrefix() []string { return fixedPrefix(op.MatchConditions) }
 
-// Listed is what op lists of a store that has these namespaces.
+// Listed returns the page that op would list in a store that has these namespaces.
 func (op Op) Listed(namespaces [][]string) (listed [][]string) {
 	for _, namespace := range namespaces {
 		if !slices.ContainsFunc(op.MatchConditions, func(c MatchCondition) bool { return !c.matches(namespace) }) {

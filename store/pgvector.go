@@ -47,12 +47,14 @@ func hasCode(err error, codes ...string) bool {
 	return ok && slices.Contains(codes, refusal.Code)
 }
 
-// pgvectorVanished reports whether err is an unknown type, operator or schema.
+// pgvectorMissing reports whether err is about an unknown type, operator or schema, as it is after
+// the extension has been dropped.
 func pgvectorVanished(err error) bool { return hasCode(err, "42704", "42883", "3F000") }
 
 func (p *Postgres) hnswName() string { return fmt.Sprint(hnswPrefix, p.generation) }
 
-// detectPgvector lets searches use what is installed now. It returns nil if that is nothing.
+// detectPgvector looks up the installed extension and makes searches use it. It returns nil if
+// there is none that can be used.
 func (p *Postgres) detectPgvector(ctx context.Context) (*pgvector, error) {
 	const query = `
 		SELECT nspname,
@@ -100,7 +102,8 @@ func (p *Postgres) maintainHNSW(ctx context.Context) error {
 	return err
 }
 
-// installPgvector may fail for want of rights, or in a race with a replica. Neither is a fault.
+// installPgvector tries to create the extension. It may lack the privilege or lose a race with
+// another replica, and neither is an error.
 func (p *Postgres) installPgvector(ctx context.Context) {
 	if p.pgvector.Load() != nil {
 		return
@@ -116,7 +119,8 @@ func (p *Postgres) installPgvector(ctx context.Context) {
 }
 
 func (p *Postgres) buildHNSW(ctx context.Context, extension *pgvector) error {
-	// Two concurrent builds that start together wait for each other.
+	// Only one replica may start a build, because two concurrent builds that start together wait
+	// for each other.
 	const takeTurn = `UPDATE cairn.store_index SET build_after = now() + $2::interval WHERE generation = $1 AND build_after <= now()`
 	turn, err := p.indexDB.Exec(ctx, takeTurn, p.generation, buildInterval)
 	if err != nil || turn.RowsAffected() == 0 {
@@ -134,10 +138,10 @@ func (p *Postgres) buildHNSW(ctx context.Context, extension *pgvector) error {
 	return err
 }
 
-// dropUselessHNSW drops the indexes of other generations and of builds that
-// died. A build that is alive holds the lock that this asks for.
+// dropStaleHNSW drops the indexes of other generations and of builds that died. A running build
+// holds the lock that this takes, so its index is safe.
 func (p *Postgres) dropUselessHNSW(ctx context.Context, tx db.Querier) error {
-	// The wait outlasts deadlock_timeout, after which autovacuum gives way.
+	// The timeout is longer than deadlock_timeout, after which autovacuum releases its lock.
 	const lock = `SET LOCAL lock_timeout = '2s'; LOCK cairn.store_vectors IN SHARE UPDATE EXCLUSIVE MODE`
 	const query = `
 		SELECT relname::text FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid

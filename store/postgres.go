@@ -23,14 +23,15 @@ type Options struct {
 
 // TTLOptions says when items expire.
 type TTLOptions struct {
-	Default         time.Duration // 0: only items that are put with a TTL expire
+	Default         time.Duration // with 0, only items that are put with a TTL expire
 	NoRefreshOnRead bool          // reads restart a TTL only if they ask to
-	SweepInterval   time.Duration // 0: five minutes
+	SweepInterval   time.Duration // 0 means five minutes
 }
 
 // Postgres is the Store that lives in Cairn's own database.
 type Postgres struct {
-	// db may use only a share of the connections, so that a store that is slow or locked stops nothing else.
+	// db may use only a share of the connections, so that a slow or locked store does not block the
+	// rest of the server.
 	db *db.DB
 	// indexDB builds the vector index, which takes long and cannot be done in a transaction.
 	indexDB *db.DB
@@ -38,7 +39,7 @@ type Postgres struct {
 	ttl   TTLOptions
 	index *IndexOptions
 
-	// generation marks the vectors that this replica's model can be compared with.
+	// generation identifies the stored vectors that were made by this replica's model.
 	generation int
 	pgvector   atomic.Pointer[pgvector]
 	exactUpTo  int
@@ -108,7 +109,7 @@ func (p *Postgres) Batch(ctx context.Context, ops []Op) ([]Result, error) {
 		}
 		return []Result{{Item: item}}, nil
 	}
-	// Embedding is slow, so it is over before a connection is taken.
+	// Embedding is slow, so it is done before a connection is taken.
 	queries, err := p.embedQueries(ctx, ops)
 	if err != nil {
 		return nil, err

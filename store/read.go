@@ -83,8 +83,8 @@ func get(ctx context.Context, q db.Querier, op Op, refresh bool) (*Item, error) 
 	return &hits[0].Item, nil
 }
 
-// planned runs a statement that is planned afresh for its arguments: a cached
-// plan that suits one prefix or filter can be a full scan for the next.
+// queryReplanned runs a statement that is planned again for each set of arguments. A cached plan
+// that suits one prefix or filter can be a full scan for the next.
 func planned[T any](ctx context.Context, q db.Querier, scan pgx.RowToFunc[T], query string, args params) ([]T, error) {
 	return db.All(ctx, q, scan, query, append([]any{pgx.QueryExecModeCacheDescribe}, args...)...)
 }
@@ -113,7 +113,8 @@ func selection(op Op, args *params) (string, error) {
 	return strings.Join(terms, " AND "), err
 }
 
-// pastPrefix is the first namespace after all that begin with prefix. No label holds NUL.
+// prefixUpperBound returns the first namespace after all that begin with prefix. It relies on
+// labels not containing NUL.
 func pastPrefix(prefix []string) []string {
 	past := slices.Clone(prefix)
 	past[len(past)-1] += "\x01"

@@ -25,7 +25,8 @@ func (r indexRecord) sameModel(index *IndexOptions) bool {
 	return r.Model == index.Model && r.Dims == index.Dims
 }
 
-// lockRecord returns the record, which is the configured index if there was none.
+// lockRecord locks and returns the row of store_index. If there is none, it creates one from the
+// configured index.
 func (p *Postgres) lockRecord(ctx context.Context, tx db.Querier) (indexRecord, error) {
 	const query = `
 		INSERT INTO cairn.store_index (generation, model, dims, fields) VALUES (1, $1, $2, $3)
@@ -73,7 +74,8 @@ func (p *Postgres) joinGeneration(ctx context.Context) error {
 	})
 }
 
-// checkGeneration stops a replica that a reindex has overtaken from mixing two models' vectors.
+// checkGeneration fails if the store has been reindexed since this replica started, so that the
+// vectors of two models are never mixed.
 func (p *Postgres) checkGeneration(ctx context.Context, q db.Querier) error {
 	current, err := db.One(ctx, q, pgx.RowTo[int], `SELECT generation FROM cairn.store_index`)
 	if err == nil && current != p.generation {
@@ -84,7 +86,8 @@ func (p *Postgres) checkGeneration(ctx context.Context, q db.Querier) error {
 
 // ReindexOptions adjusts Reindex.
 type ReindexOptions struct {
-	// All embeds every item again although the settings are the same, for a model that changed behind its name.
+	// All embeds every item again even if the settings are the same. It is for a model that has
+	// changed but kept its name.
 	All bool
 	// Progress, if set, is called after each batch with this call's counts of items.
 	Progress func(done, total int)
@@ -98,7 +101,7 @@ func Reindex(ctx context.Context, database *db.DB, index IndexOptions, options R
 	if err != nil {
 		return err
 	}
-	// A model that does not work must be found out while the old vectors still serve.
+	// Test the model first, so that a broken one is noticed while the old vectors are still in use.
 	if _, err := p.index.embed(ctx, []string{"test"}, false); err != nil {
 		return err
 	}
@@ -158,7 +161,8 @@ func (p *Postgres) embedStale(ctx context.Context, progress func(done, total int
 	}
 }
 
-// attachVectors passes over an item that was put again meanwhile: the vectors are of its old value.
+// attachVectors stores the vectors of a batch. It skips an item that was put again meanwhile, since
+// the vectors are those of its old value.
 func (p *Postgres) attachVectors(ctx context.Context, tx db.Querier, batch []change) error {
 	const statement = `UPDATE cairn.store_items SET generation = $4 WHERE namespace = $1 AND key = $2 AND etag = $3 AND ` + currentModel
 	for _, c := range batch {

@@ -12,8 +12,9 @@ type Rewrite struct {
 	From, To []string
 }
 
-// RewriteOf is the rule by which a namespace became stored. If labels were only put before it,
-// the rule holds for every namespace, and one that already begins with them is left as it is.
+// RewriteOf infers the rule that turns namespace into stored. If labels were only put
+// in front, the rule applies to every namespace, except that one which already begins
+// with those labels is left as it is.
 func RewriteOf(namespace, stored []string) Rewrite {
 	added := len(stored) - len(namespace)
 	switch {
@@ -42,9 +43,9 @@ func (op Op) Path() []string {
 	}
 }
 
-// Rewritten is a view of a store in which rewrite says where the Path of each op is stored.
-// Results have the names that lead to them in the view. Namespaces under the shared prefixes
-// are never rewritten, and searches and listings merge them with the rest.
+// Rewritten returns a view of a store in which rewrite says where the Path of each op is stored.
+// Results carry the names under which the view finds them. Namespaces under the shared prefixes are
+// never rewritten, and searches and listings merge them with the rest.
 func Rewritten(all Store, shared [][]string, rewrite func(context.Context, Op) (Rewrite, error)) Store {
 	view := rewritten{all: all, rewrite: rewrite}
 	for _, prefix := range slices.SortedFunc(slices.Values(shared), slices.Compare) {
@@ -62,15 +63,15 @@ type rewritten struct {
 	rewrite func(context.Context, Op) (Rewrite, error)
 }
 
-// part is an op of the store beneath, and the rule that led to it.
+// part is an op for the wrapped store, with the rule that produced it.
 type part struct {
 	Op
 	rule Rewrite
 }
 
-// Batch implements Store with a single batch of the store beneath.
+// Batch implements Store with a single batch of the wrapped store.
 func (v rewritten) Batch(ctx context.Context, ops []Op) ([]Result, error) {
-	// Before the rewriting, which could make an empty or reserved namespace pass.
+	// Validate before rewriting, which could make an empty or reserved namespace pass.
 	if err := Validate(ops); err != nil {
 		return nil, err
 	}
@@ -118,7 +119,7 @@ func (v rewritten) split(ctx context.Context, op Op) ([]part, error) {
 		}
 	}
 	if op.Kind == Search && len(parts) > 1 {
-		// Any one place may fill the whole page.
+		// The whole page may come from any one part, so each part reads up to the end of the page.
 		for i := range parts {
 			parts[i].Offset, parts[i].Limit = 0, new(op.Offset+min(op.PageSize(), math.MaxInt-op.Offset))
 		}
@@ -126,8 +127,9 @@ func (v rewritten) split(ctx context.Context, op Op) ([]part, error) {
 	return parts, nil
 }
 
-// within is a search under another prefix, or a listing of all that is there.
-// A listing's conditions, depth and page are about the shown names, so join applies them.
+// within returns the same search under another prefix, or for a listing, one of everything under
+// prefix. A listing's conditions, depth and page refer to the names in the view, so join applies
+// them afterwards.
 func (op Op) within(prefix []string) Op {
 	if op.Kind == Search {
 		op.NamespacePrefix = prefix
@@ -138,13 +140,13 @@ func (op Op) within(prefix []string) Op {
 
 // shown is the name in the view of a namespace that p found.
 func (v rewritten) shown(p part, stored []string) (shown []string, visible bool) {
-	// A project's own store may not match whole labels: to some, al is a prefix of alice.
-	// And in a listing, a user named * would match every label.
+	// Check the prefix again. A project's own store may not match whole labels, and take al for a
+	// prefix of alice. And in a listing, a user named * would match every label.
 	if !under(stored, p.rule.To) || p.Kind == Search && !under(stored, p.NamespacePrefix) {
 		return nil, false
 	}
 	shown = slices.Concat(p.rule.From, stored[len(p.rule.To):])
-	// These short names would lead elsewhere, while the stored one leads back to the item.
+	// In these cases the shortened name would not find the item again, but the stored name does.
 	if len(p.rule.From) == 0 && (len(shown) == 0 || under(shown, p.rule.To) || underAny(shown, v.shared)) {
 		return stored, true
 	}

@@ -13,8 +13,8 @@ import (
 
 // Store is Cairn's own store or a project's.
 type Store interface {
-	// Batch returns one result per op. Reads see the store as it was before the
-	// batch. Writes take effect together or not at all, and an item's last wins.
+	// Batch returns one result per op. Reads see the store as it was before the batch. Writes take
+	// effect together or not at all, and the last write of an item wins.
 	Batch(ctx context.Context, ops []Op) ([]Result, error)
 }
 

@@ -10,9 +10,10 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Single gets and puts share statements when many come at once.
+// When many single gets or puts arrive at once, they share one statement. BenchmarkGather measures
+// the gain, and TestGatheredCallsDoWhatSingleOnesDo checks that both paths agree.
 
-// largestGathered keeps a slow put from holding up others.
+// maxGatheredBytes keeps a large, slow put from delaying the others in its group.
 const largestGathered = 16 << 10
 
 func (p *Postgres) setUpGathering() {
@@ -21,7 +22,8 @@ func (p *Postgres) setUpGathering() {
 	p.puts.Alone = func(ctx context.Context, c change) (struct{}, error) { return struct{}{}, p.put(ctx, p.db, c) }
 }
 
-// getOne restarts the item's TTL if it should. Without a default TTL most items have none.
+// getOne reads one item, and restarts its TTL if the op asks for that. Without a default TTL most
+// items have none, so it first tries the plain read, which can be gathered.
 func (p *Postgres) getOne(ctx context.Context, op Op) (*Item, error) {
 	refresh := p.refreshes(op)
 	if !refresh || p.ttl.Default == 0 {
@@ -39,7 +41,8 @@ func (c change) gathers() bool {
 
 var arrayEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-// arrayText spells a namespace as a text[], because the rows of an array must all have one length.
+// arrayText formats a namespace as a text[] literal. Namespaces cannot be passed as a
+// two-dimensional array, whose rows must all have the same length.
 func arrayText(namespace []string) string {
 	quoted := make([]string, len(namespace))
 	for i, label := range namespace {
@@ -49,7 +52,8 @@ func arrayText(namespace []string) string {
 }
 
 func (p *Postgres) getTogether(ctx context.Context, ops []Op) ([]*Item, error) {
-	// The subqueries hide the arrays' length, so that one plan serves all. A hit's score is its place among ops.
+	// The subqueries hide the arrays' length from the planner, so that one cached plan serves every
+	// call. The score column carries the hit's index in ops.
 	const query = `
 		SELECT item.*, (place - 1)::float8 FROM unnest((SELECT $1::text[]), (SELECT $2::text[])) WITH ORDINALITY wanted (labels, name, place),
 		LATERAL (SELECT ` + itemColumns + ` FROM cairn.store_items WHERE namespace = labels::text[] AND key = name AND ` + unexpired + ` OFFSET 0) item`
@@ -80,7 +84,8 @@ func (p *Postgres) putTogether(ctx context.Context, changes []change) ([]struct{
 			index_fields = NULL, ttl = excluded.ttl, expires_at = excluded.expires_at, sweep_at = excluded.sweep_at, updated_at = clock_timestamp(),
 			` + keepCreation
 	done := make([]struct{}, len(changes))
-	// Key order is that of every writer. Of the puts of one item the last counts.
+	// Every writer locks in key order, to avoid deadlocks. If an item is put twice,
+	// the last put wins.
 	slices.Reverse(changes)
 	byName := func(a, b change) int {
 		return cmp.Or(slices.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Key, b.Key))

@@ -28,7 +28,8 @@ func Validate(ops []Op) error {
 	for i, op := range ops {
 		err := op.validate()
 		if err == nil && op.Writes() {
-			// Only an item's last write is made, so a condition would go unchecked.
+			// Only the last write of an item is executed, so the condition of an
+			// earlier one would go unchecked.
 			earlier, repeated := conditional[op.name()]
 			if repeated && (earlier || op.conditional()) {
 				err = invalid("key", "a batch with a conditional write of an item cannot write it twice")
@@ -154,7 +155,8 @@ func totalBytes(labels []string) (size int) {
 	return size
 }
 
-// checkText refuses what cleaning would turn into another item's name.
+// checkText refuses text that PostgreSQL cannot store. Cleaning it instead could turn it into the
+// name of another item.
 func checkText(field, text string) error {
 	if jsonx.CleanText(text) != text {
 		return invalid(field, "must be valid UTF-8 without NUL")

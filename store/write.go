@@ -21,12 +21,12 @@ import (
 // change is a put or delete that is ready to run.
 type change struct {
 	Op
-	// The ETag is chosen here so that a put that is retried after a lost reply
-	// knows its own work, and does not fail its condition against it.
+	// The ETag is chosen here, so that a put that is retried after a lost reply recognizes its own
+	// write and does not fail its condition.
 	etag       string
 	valueIndex []byte
 	generation *int      // nil if the item is not embedded
-	vectors    []float32 // end to end
+	vectors    []float32 // all vectors, concatenated
 }
 
 // prepareWrites keeps each item's last write, embeds it and notes its ETag in
@@ -68,10 +68,12 @@ func (p *Postgres) write(ctx context.Context, changes []change) error {
 				return err
 			}
 		}
-		// The items are locked by now, so whoever succeeds the writer after this check also writes them after it.
+		// The items are locked by now, so a writer that takes over after this check also writes
+		// them after this one.
 		return fence.Check(ctx, q)
 	}
-	// On the pool a statement may be repeated, which a conditional delete would not pass.
+	// Outside a transaction a statement may be retried, and a conditional delete
+	// would fail the second time.
 	if fence != nil || len(changes) > 1 || changes[0].Kind == Delete && changes[0].conditional() {
 		return p.db.Tx(ctx, apply)
 	}
@@ -87,7 +89,7 @@ const (
 	replaceContent = `etag = $3, generation = $4, value = $7, value_index = $8, index_fields = $9,
 		ttl = $10::interval, expires_at = now() + $10::interval, sweep_at = now() + $10::interval, updated_at = clock_timestamp()`
 
-	// An expired item counts as absent, swept or not.
+	// An expired item counts as absent, even if it has not been swept yet.
 	keepCreation = `created_at = CASE WHEN stored.expires_at <= now() THEN excluded.created_at ELSE stored.created_at END`
 
 	upsertItem = `

@@ -74,7 +74,7 @@ func lingeringWritesCommitUnasked(t *thread) {
 	s.put("", "1", "", nil)
 	t.ok(<-committed)
 	s.put("", "2", "1", nil)
-	// A write that is refused does not take those before it along.
+	// A refused write does not discard the writes before it.
 	if s.Put(t.Context(), checkpoints.Checkpoint{}, nil) == nil {
 		t.Error("a checkpoint without an id was accepted")
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 )
 
-// tamper changes records behind the saver's back.
+// tamper changes records directly in the backend, without the saver.
 func (t *thread) tamper(remove []int64, replace ...checkpoints.Record) {
 	t.Helper()
 	t.ok(t.Backend.Sweep(t.Context(), checkpoints.Claim{Thread: t.key, Epoch: t.epoch}, remove, replace))

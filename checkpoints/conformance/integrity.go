@@ -75,7 +75,7 @@ func (t *thread) view(from checkpoints.Reader, id string) (v view, err error) {
 	return v, err
 }
 
-// harms alter records, or remove them by setting their kind to 0.
+// corruptions alter records, or remove them by setting their kind to 0.
 var harms = map[string]func(victim, other *checkpoints.Record){
 	"flipped bit": func(victim, _ *checkpoints.Record) {
 		victim.Data = slices.Clone(victim.Data)
@@ -98,7 +98,8 @@ var harms = map[string]func(victim, other *checkpoints.Record){
 	},
 }
 
-// everyRecordIsAccountedFor harms each record of a thread's last turn in each way, and those of the turn before in three.
+// everyRecordIsAccountedFor corrupts each record of a thread's last turn in every way, and those of
+// the turn before in three ways.
 func everyRecordIsAccountedFor(t *thread) {
 	list, truth := t.noise(5000), map[string]view{}
 	var state checkpoints.StateRef

@@ -10,8 +10,9 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 )
 
-// model is what a thread should read as. It keeps everything whole, and settles a
-// checkpoint's DeltaChannel history when it is put: nothing later may change that.
+// model is a reference implementation of what a thread should read as. It keeps every
+// value whole, and computes a checkpoint's DeltaChannel history when it is put,
+// because nothing later may change that.
 type model struct {
 	// Both are oldest first.
 	checkpoints []*modelCheckpoint

@@ -37,7 +37,7 @@ func matchesModel(t *thread) {
 	}
 }
 
-// player does the same to a thread and to its model.
+// player applies the same random operations to a thread and to its model.
 type player struct {
 	*thread
 	model

@@ -9,7 +9,8 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 )
 
-// samples are threads as they were once stored. Never make one anew: add one for each new format or kind of record.
+// samples are threads as earlier versions stored them. Never regenerate one: add a sample for each
+// new format or kind of record.
 //
 //go:embed testdata/*.json
 var samples embed.FS

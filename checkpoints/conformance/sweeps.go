@@ -9,7 +9,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 )
 
-// holds looks for noise, which compression leaves as it is.
+// holds reports whether any record contains part of noise, which compression leaves as it is.
 func (t *thread) holds(noise []byte) bool {
 	return slices.ContainsFunc(t.records(), func(r checkpoints.Record) bool { return bytes.Contains(r.Data, noise[500:532]) })
 }

@@ -1,7 +1,8 @@
-// Package custom keeps checkpoints in the project's own Python checkpointer, which checkpointer.path names.
+// Package custom keeps checkpoints in the project's own Python checkpointer, which
+// checkpointer.path names.
 //
-// PostgreSQL keeps what such a saver has no place for: rendered states, who
-// wrote what, and how far a rewrite has got.
+// PostgreSQL keeps what such a checkpointer cannot store: rendered states, which run made which
+// write, and the progress of a rewrite.
 package custom
 
 import (
@@ -60,7 +61,8 @@ func (s *saver) Verify(context.Context, int64, checkpoints.StateRef) (checkpoint
 // args are those of a method of the worker's SaverHost.
 type args map[string]any
 
-// call has the host do something. It is never cancelled half-way, which few savers are written for.
+// call runs a method of the project's checkpointer in its worker. It is never cancelled halfway,
+// because few checkpointers are written to handle that.
 func (s *saver) call(ctx context.Context, method string, with args, answer any) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -84,7 +86,8 @@ func (s *saver) call(ctx context.Context, method string, with args, answer any) 
 			kind = fault.Unsuitable
 		}
 	}
-	// As text, or it would pass for a failure of the graph or of its worker.
+	// Keep only the text, or the error would be mistaken for a failure of the graph
+	// or of its worker.
 	text := errors.New(err.Error())
 	if kind == fault.Unavailable {
 		text = errortext.Private(err.Error())

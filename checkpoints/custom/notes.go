@@ -14,15 +14,15 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// What the graph library calls things.
+// Names that LangGraph defines.
 const (
 	nullTask         = "00000000-0000-0000-0000-000000000000"
 	resumeChannel    = "__resume__"
 	interruptChannel = "__interrupt__"
 )
 
-// note is the writes that another run's checkpoint had before a run added to them.
-// A checkpoint's metadata names its run, but a write names none.
+// note records the writes that another run's checkpoint had before a run added to them. It is
+// needed for rollback, because a checkpoint's metadata names its run but a write does not.
 type note struct {
 	place
 	Writes []checkpoints.Write
@@ -38,7 +38,8 @@ func (s *saver) notes(ctx context.Context, key int64, runs ...uuid.UUID) ([]note
 	}, `SELECT DISTINCT note FROM cairn.saver_notes WHERE storage_key = $1 AND run_id = ANY ($2)`, key, runs)
 }
 
-// dropOlderNotes comes before a writer's first write. Going back to an older note would undo that write too.
+// dropOlderNotes deletes other runs' notes before a writer's first write. Rolling back to an older
+// note would undo that write too.
 func (w *writer) dropOlderNotes(ctx context.Context) error {
 	if len(w.known) > 0 {
 		return nil
@@ -113,7 +114,7 @@ func (n note) since(now []checkpoints.Write) (added []checkpoints.Write, answere
 		}
 	}
 	for _, write := range now {
-		// A second "yes" looks like the first, but for the task that took it.
+		// A second, identical answer can be told from the first only by the task that consumed it.
 		if isNew(write) || write.TaskID == nullTask && write.Channel == resumeChannel && len(resumed) > 0 {
 			added = append(added, write)
 		}

@@ -15,7 +15,8 @@ type reader struct {
 
 func (s *saver) Reader(thread int64) checkpoints.Reader { return reader{s, thread} }
 
-// read asks again if a rewrite has moved the thread meanwhile.
+// read calls a reading method of the checkpointer, and repeats it if a rewrite has
+// moved the thread meanwhile.
 func read[T any](ctx context.Context, r reader, method string, with args) (none T, err error) {
 	before, err := r.locate(ctx, r.key)
 	for err == nil && before.counting() != uuid.Nil {

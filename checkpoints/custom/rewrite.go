@@ -12,12 +12,12 @@ import (
 // selection is what a copy of a thread has. The zero selection is all of it.
 // The ancestors that a DeltaChannel is rebuilt from stay in any case.
 type selection struct {
-	// Keep is how many root checkpoints, or 0 for all.
+	// Keep is the number of root checkpoints to keep, or 0 for all.
 	Keep int `json:"keep,omitempty"`
-	// Without are runs, and Dropping further checkpoints, to leave out.
+	// Without lists runs to leave out, and Dropping lists further checkpoints to leave out.
 	Without  []uuid.UUID `json:"without,omitempty"`
 	Dropping []place     `json:"dropping,omitempty"`
-	// Restore gives checkpoints the writes that they had.
+	// Restore resets checkpoints to the writes that they had before.
 	Restore []note `json:"restore,omitempty"`
 }
 
@@ -33,7 +33,7 @@ func (w *writer) Prune(ctx context.Context, keep int, state checkpoints.StateRef
 		}
 	})
 	if err == nil {
-		// They hold users' data, of checkpoints that may be gone.
+		// Delete the notes too. They hold users' data from checkpoints that may now be gone.
 		err = w.exec(ctx, `DELETE FROM cairn.saver_notes WHERE storage_key = $1 AND run_id <> $2`, w.key, w.claim.Run)
 	}
 	if err != nil {
@@ -55,8 +55,9 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state checkpo
 		if own {
 			chosen.Dropping = w.made
 		}
-		// The saver's own method leaves writes on earlier checkpoints, and reaches into every
-		// copy of the thread. So it suits only a run in progress, which no copy has, that made none.
+		// The checkpointer's own method leaves a run's writes on earlier checkpoints, and also
+		// deletes from every copy of the thread. So it suits only a run in progress, which no copy
+		// has, that made no such writes.
 		if own && len(runs) == 1 && !w.claim.Hold && len(chosen.Restore) == 0 && w.host.SaverAbilities().DeleteForRuns {
 			return w.call(ctx, "native", args{"name": "delete_for_runs", "args": []any{runs}}, nil)
 		}
@@ -73,7 +74,7 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state checkpo
 	return w.exec(ctx, `DELETE FROM cairn.saver_notes WHERE storage_key = $1 AND run_id = ANY ($2)`, w.key, runs)
 }
 
-// sweep is a write that is never held.
+// sweep applies a change at once, even if the claim holds its writes.
 func (w *writer) sweep(ctx context.Context, change func() error) error {
 	w.held = append(w.held, func(ctx context.Context) error {
 		if err := change(); err != nil {
@@ -84,8 +85,9 @@ func (w *writer) sweep(ctx context.Context, change func() error) error {
 	return w.release(ctx)
 }
 
-// rewrite removes checkpoints with the required methods alone, which can only delete a whole thread.
-// What is to survive is first put aside, and counts in the thread's place until it is back, so a crash loses nothing.
+// rewrite removes checkpoints using only the required methods, which can delete nothing less than a
+// whole thread. What is to survive is first copied to a spare thread, and reads use the spare until
+// it is copied back, so a crash loses nothing.
 func (w *writer) rewrite(ctx context.Context, chosen selection) error {
 	spare := uuid.New()
 	if err := w.setSpare(ctx, &spare, false); err != nil {

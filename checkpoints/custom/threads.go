@@ -12,17 +12,19 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
-// copyTries is how often a copy is made anew because the original changed under it.
+// copyTries is how many times a copy is attempted if the original keeps changing.
 const copyTries = 3
 
-// thread is what PostgreSQL knows of a storage key. The project's saver goes by the thread's id, which can be used again.
+// thread is what PostgreSQL knows about a storage key. The project's checkpointer uses the thread's
+// id instead, which can be reused after a deletion.
 type thread struct {
 	ID uuid.UUID
-	// Epoch is -1 if the thread is deleted, or is a copy in the making.
+	// Epoch is -1 if the thread is deleted, or is an unfinished copy.
 	Epoch int64
-	// Adopted says that what the saver has under the id is this key's.
+	// Adopted says that what the checkpointer has under the id belongs to this storage key.
 	Adopted bool
-	// Inherits says that a deleted thread of the same id may have left something there, and Bequeaths that a later one has taken over.
+	// HasPredecessor says that a deleted thread with the same id may have left data there.
+	// HasSuccessor says that a later thread has taken the id over.
 	Inherits, Bequeaths bool
 
 	Spare       uuid.UUID
@@ -48,7 +50,8 @@ func (s *saver) locate(ctx context.Context, key int64) (thread, error) {
 	return found, err
 }
 
-// counting is the id under which the saver has the thread's checkpoints now, or uuid.Nil if it has none.
+// activeID returns the id under which the checkpointer has the thread's checkpoints now, or
+// uuid.Nil if it has none.
 func (t thread) counting() uuid.UUID {
 	switch {
 	case t.Inherits || t.Epoch < 0:
@@ -59,7 +62,8 @@ func (t thread) counting() uuid.UUID {
 	return t.ID
 }
 
-// adopt makes what is under a thread's id its own, before its first write.
+// adopt takes over a thread's id before its first write, and erases what a deleted
+// thread left under it.
 func (s *saver) adopt(ctx context.Context, key int64, t thread) error {
 	if t.Adopted {
 		return nil
@@ -118,7 +122,8 @@ func (s *saver) Copy(ctx context.Context, from, to, epoch int64, state checkpoin
 	return err
 }
 
-// copyOnce leaves out a run in progress, which the saver's own method cannot.
+// copyOnce tries the copy once, and reports whether the source stayed unchanged. It leaves out a
+// run in progress, which the checkpointer's own method cannot do.
 func (s *saver) copyOnce(ctx context.Context, from int64, target uuid.UUID, epoch int64, latestOnly bool) (whole bool, err error) {
 	source, err := s.locate(ctx, from)
 	if err != nil || source.counting() == uuid.Nil {

@@ -26,7 +26,8 @@ type writer struct {
 	// err is the first failure of a write.
 	err error
 
-	// made has the checkpoints that this writer has put, and known also those whose writes need no further note.
+	// made lists the checkpoints that this writer has put. known has those too, and the ones that
+	// already have a note.
 	made  []place
 	known map[place]bool
 	// own has the writes that the claim's run has made onto other runs' checkpoints.
@@ -49,7 +50,8 @@ func (s *saver) Writer(ctx context.Context, claim checkpoints.Claim) (checkpoint
 	return w, nil
 }
 
-// confirm is all the fencing there is: a write that has passed it cannot be stopped.
+// confirm checks that the claim still holds. This is the only fencing: a write that has passed it
+// cannot be stopped.
 func (w *writer) confirm(ctx context.Context) (t thread, err error) {
 	err = db.Retry(ctx, func() (err error) {
 		t, err = w.locate(ctx, w.key)
@@ -61,7 +63,7 @@ func (w *writer) confirm(ctx context.Context) (t thread, err error) {
 	return t, err
 }
 
-// write does it now, or at the next flush if the claim is held.
+// write runs a write now, or at the next flush if the claim has Hold.
 func (w *writer) write(ctx context.Context, write func(context.Context) error) error {
 	if w.held = append(w.held, write); w.claim.Hold {
 		return w.err
@@ -83,7 +85,8 @@ func (w *writer) release(ctx context.Context) error {
 	return w.err
 }
 
-// prepare comes before every change. It finishes a rewrite that an earlier claim left undone.
+// prepare runs before every change. It confirms the claim, and finishes a rewrite that an earlier
+// claim left incomplete.
 func (w *writer) prepare(ctx context.Context) error {
 	t, err := w.confirm(ctx)
 	if err == nil && t.Spare != uuid.Nil {
@@ -142,7 +145,7 @@ func (w *writer) Restore(context.Context, checkpoints.Restore) (checkpoints.Rest
 
 func (w *writer) Close() { w.rendered.Close() }
 
-// sign tells which of a checkpoint's writes are this run's.
+// markOwnWrites sets Run on those of a checkpoint's writes that this run has made.
 func (w *writer) sign(tuple *checkpoints.Tuple) {
 	for i, write := range tuple.Writes {
 		if w.own[placeOf(tuple.Checkpoint).with(write)] {

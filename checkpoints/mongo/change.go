@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// mostChanges is how many a head lists before their documents are settled.
+	// maxChanges is how many changes a head lists before their documents are settled.
 	mostChanges = 32
-	// mostAtOnce is how many threads of one group are committed at a time.
+	// maxConcurrentCommits is how many threads of one group are committed at a time.
 	mostAtOnce = 16
 )
 
@@ -59,7 +59,8 @@ func seqsOf(records []checkpoints.Record) []int64 {
 	return seqs
 }
 
-// apply tries again if the head moved meanwhile, as when an earlier try that timed out takes effect after all.
+// apply makes a change. It tries again if the head moved meanwhile, as when an earlier try that
+// timed out takes effect after all.
 func (b *Backend) apply(ctx context.Context, c change) error {
 	return b.do(ctx, func(ctx context.Context) error {
 		for {
@@ -83,7 +84,8 @@ func (b *Backend) apply(ctx context.Context, c change) error {
 	})
 }
 
-// try writes the change's documents under an id of their own, which only the head can make count.
+// try writes the change's documents under a new change id. They become visible only
+// when the head lists that id.
 func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err error) {
 	if v.Last, err = v.lastWithStrays(ctx, c.claim.Epoch); err != nil {
 		return false, err
@@ -113,7 +115,8 @@ func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err err
 			return false, err
 		}
 	}
-	// Even with nothing new: the answer proves that what an earlier try stored is durable.
+	// Update the head even if nothing is new, because the acknowledgement proves that what an
+	// earlier try stored is durable.
 	done, err = b.advance(ctx, v, next)
 	switch {
 	case err != nil:
@@ -127,7 +130,8 @@ func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err err
 	return true, nil
 }
 
-// withdraw erases a change that came too late, unless a rebuilt head has counted it meanwhile.
+// withdraw erases a change that lost the race for the head, unless a rebuilt head has
+// included it meanwhile.
 func (b *Backend) withdraw(ctx context.Context, wanted head, id bson.ObjectID) error {
 	v, err := b.view(ctx, wanted.Thread)
 	if err != nil || slices.Contains(v.Changes, id) {
@@ -137,8 +141,9 @@ func (b *Backend) withdraw(ctx context.Context, wanted head, id bson.ObjectID) e
 	return v.erase(ctx, bson.M{"seq": bson.M{"$gte": wanted.From}, "change": id})
 }
 
-// lastWithStrays is Last, or the highest sequence that damage has moved into an epoch which has stored nothing yet.
-// No index is unique, so nothing else keeps a new record from sharing its place with such a document.
+// lastWithStrays returns Last, or the highest sequence that damage has moved into an epoch which
+// has stored nothing yet. No index is unique, so nothing else keeps a new record from getting the
+// same sequence as such a document.
 func (v view) lastWithStrays(ctx context.Context, epoch int64) (int64, error) {
 	if checkpoints.EpochOf(v.Last) >= epoch {
 		return v.Last, nil
@@ -172,8 +177,9 @@ func (v view) notYetStored(ctx context.Context, records []checkpoints.Record) ([
 	return fresh, nil
 }
 
-// settle lets the head forget its changes: their documents count from now on without it.
-// It makes no document, so a process that wakes up after a takeover does no harm by it.
+// settle marks the documents of the head's changes as permanent, so that the head can
+// stop listing those changes. It creates no document, so it is harmless when done by
+// a stale process after a takeover.
 func (v view) settle(ctx context.Context) error {
 	if len(v.Changes) == 0 {
 		return nil
@@ -181,13 +187,15 @@ func (v view) settle(ctx context.Context) error {
 	listed := bson.M{"thread": v.Thread, "seq": bson.M{"$gte": v.From}, "change": in(v.Changes)}
 	_, err := v.records.UpdateMany(ctx, listed, bson.M{"$rename": bson.M{"change": "settled"}}, options.UpdateMany().SetHint(bySeq))
 	if err == nil && slices.Contains(v.Changes, v.Sweep) {
-		// Only now, so that a rebuild can tell a sweep that has begun to erase from one that never took effect.
+		// Erase only after settling, so that a rebuild can tell a sweep that has begun to erase
+		// from one that never took effect.
 		err = v.eraseDead(ctx)
 	}
 	return err
 }
 
-// doom marks documents to go when the sweep takes effect. The marks are a set, so a stale sweep cannot undo another's.
+// markSwept marks documents for removal when the sweep takes effect. The marks are a set, so a
+// stale sweep cannot undo those of another.
 func (v view) doom(ctx context.Context, seqs []int64, sweep bson.ObjectID) error {
 	for some := range slices.Chunk(seqs, mostListed) {
 		doomed := bson.M{"thread": v.Thread, "seq": in(some)}

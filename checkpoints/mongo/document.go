@@ -35,7 +35,8 @@ type document struct {
 	Length int    `bson:"length,omitempty"`
 	Data   []byte `bson:"data,omitempty"`
 
-	// Version is the head's from which on the document counts, if Change is absent or one that the head lists.
+	// Version is the version of the head from which the document is visible, provided that Change
+	// is absent or listed by the head.
 	Version int64         `bson:"version"`
 	Change  bson.ObjectID `bson:"change,omitempty"`
 }
@@ -67,7 +68,8 @@ func (d document) record() checkpoints.Record {
 	return r
 }
 
-// salvage leaves out the fields of a wrong type. The record then fails its seal, and a restore can go past it.
+// salvage decodes a document without the fields that have a wrong type. The record then fails its
+// hash check, and a restore can set it aside.
 func salvage(raw bson.Raw) (d document) {
 	fields, _ := raw.Elements()
 	for _, field := range fields {
@@ -78,7 +80,7 @@ func salvage(raw bson.Raw) (d document) {
 	return d
 }
 
-// each reads the documents that match and that count at the view's head.
+// each reads the documents that match filter and are visible at the view's head.
 func (v view) each(ctx context.Context, filter bson.M, how *options.FindOptionsBuilder, use func(document) error) error {
 	cursor, err := v.records.Find(ctx, v.counting(filter), how.SetBatchSize(10_000))
 	if err != nil {

@@ -17,16 +17,18 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 )
 
-// head says who may change a thread, and which of its documents count.
+// head is a thread's control document. It says who may change the thread, and which of its
+// documents are visible.
 type head struct {
 	Thread int64 `bson:"_id"`
 	Epoch  int64 `bson:"epoch"`
 	// Version counts the changes that have taken effect.
 	Version int64 `bson:"version"`
-	// Changes are the latest of them, whose documents may still bear their id. None of those is below From.
+	// Changes lists the latest changes, whose documents may still carry their id. None of those
+	// documents has a sequence below From.
 	Changes []bson.ObjectID `bson:"changes"`
 	From    int64           `bson:"from"`
-	// Last is at least the highest sequence that counts.
+	// Last is at least the highest visible sequence.
 	Last int64 `bson:"last"`
 	// Sweep is the latest change that removed documents.
 	Sweep bson.ObjectID `bson:"sweep"`
@@ -101,7 +103,7 @@ func rawOrNil(result *mongo.SingleResult) (bson.Raw, error) {
 	return raw, err
 }
 
-// advance stores the next head, unless the thread's is no longer the one that the view has read.
+// advance stores the next head, unless the head has changed since the view read it.
 func (b *Backend) advance(ctx context.Context, v view, next head) (done bool, err error) {
 	if v.stored == nil {
 		if _, err = b.heads.InsertOne(ctx, next.sealed()); mongo.IsDuplicateKeyError(err) {
@@ -117,7 +119,8 @@ func (b *Backend) advance(ctx context.Context, v view, next head) (done bool, er
 	return err == nil && result.MatchedCount == 1, err
 }
 
-// settledOrListed is the values of a document's change under which it has taken effect.
+// settledOrListed returns the values of a document's change field that mean that it
+// has taken effect.
 func (h head) settledOrListed() bson.A {
 	values := bson.A{nil}
 	for _, change := range h.Changes {
@@ -126,7 +129,8 @@ func (h head) settledOrListed() bson.A {
 	return values
 }
 
-// counting narrows a filter to the documents that count. One that has lost its sequence is no record, and a ledger will miss it.
+// visible narrows a filter to the documents that have taken effect. It excludes one that has lost
+// its sequence, which a ledger will then report as missing.
 func (h head) counting(filter bson.M) bson.M {
 	narrowed := bson.M{
 		"thread": h.Thread, "seq": bson.M{"$type": "number"},
@@ -136,7 +140,8 @@ func (h head) counting(filter bson.M) bson.M {
 	return narrowed
 }
 
-// atOneMoment reads a thread. Later commits do not show in a view, but a sweep or a deletion tears it, and it is read again.
+// readSnapshot reads a consistent snapshot of a thread. Later commits do not show in a view, but a
+// sweep or a deletion does, so the read is repeated after one.
 func atOneMoment[T any](ctx context.Context, b *Backend, thread int64, read func(context.Context, view) (T, error)) (result T, err error) {
 	err = b.do(ctx, func(ctx context.Context) error {
 		before, err := b.view(ctx, thread)
@@ -159,14 +164,16 @@ func atOneMoment[T any](ctx context.Context, b *Backend, thread int64, read func
 // Fence implements checkpoints.Backend. Once it returns, no earlier claim's change can take effect.
 func (b *Backend) Fence(ctx context.Context, claim checkpoints.Claim) error {
 	return b.do(ctx, func(ctx context.Context) error {
-		// A primary answers pings even while too few members keep up with it for a write to end.
+		// A primary answers pings even when too few members keep up for a write to finish, so the
+		// write needs its own timeout.
 		ctx, cancel := context.WithTimeout(ctx, 2*pingPatience)
 		defer cancel()
 		return b.raise(ctx, claim, true)
 	})
 }
 
-// raise gives the head the claim's epoch, and makes or mends it if need be. A claim that is new can have no records yet.
+// raiseEpoch sets the head's epoch to the claim's, and creates or repairs the head if necessary.
+// With isNew, it fails if the claim already has records.
 func (b *Backend) raise(ctx context.Context, claim checkpoints.Claim, isNew bool) error {
 	for {
 		v, err := b.view(ctx, claim.Thread)

@@ -21,7 +21,8 @@ const (
 	pingPatience = 5 * time.Second
 )
 
-// errDown wraps no cause: that has addresses which are no client's business, and would pass for an outage of PostgreSQL.
+// errDown does not wrap its cause, which has addresses that clients must not see, and would be
+// mistaken for an outage of PostgreSQL.
 var errDown = fault.New(fault.Unavailable, "MongoDB, which holds the checkpoints, cannot be reached; try again shortly")
 
 var errFull = fault.New(fault.Unavailable, "MongoDB holds the checkpoints, and its disk is full or its writes are blocked; try again shortly")
@@ -29,7 +30,8 @@ var errFull = fault.New(fault.Unavailable, "MongoDB holds the checkpoints, and i
 // fullCodes are OutOfDiskSpace, and UserWritesBlocked, by which a managed service keeps a disk from filling up.
 var fullCodes = []int{14031, 371}
 
-// fullFor is how long the disk counts as full after a refused write. Runs that wait keep trying theirs.
+// diskFullPeriod is how long the disk counts as full after a refused write. Waiting runs keep
+// retrying their writes, which extends it.
 const fullFor = 2 * time.Second
 
 func outOfSpace(err error) bool {
@@ -41,7 +43,7 @@ func outOfSpace(err error) bool {
 // retries, a timeout of the write concern or of a bulk write, and the loss of a cursor.
 var passingCodes = []int{6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436, 64, 50, 43, 175, 237}
 
-// outage reports whether an error of the driver may pass by itself.
+// isOutage reports whether an error of the driver may go away by itself.
 func outage(err error) bool {
 	if refusal, ok := errors.AsType[mongo.ServerError](err); ok && slices.ContainsFunc(passingCodes, refusal.HasErrorCode) {
 		return true
@@ -54,7 +56,7 @@ func outage(err error) bool {
 
 // health pings the primary, so that operations need not each find out that it is gone or frozen.
 type health struct {
-	// up ends with the present spell of answers.
+	// up is cancelled when MongoDB stops answering, and replaced when it answers again.
 	up   atomic.Pointer[context.Context]
 	stop func()
 	// lastFull is when a write was last refused for lack of space.
@@ -85,7 +87,7 @@ func watch(client *mongo.Client) *health {
 			err := panics.Catch("ping MongoDB", func() error { return client.Ping(ctx, nil) })
 			cancel()
 			switch down := h.down(); {
-			case life.Err() != nil, time.Since(began) > pingPatience+time.Second: // it is this process that stood still
+			case life.Err() != nil, time.Since(began) > pingPatience+time.Second: // this process was paused, so the ping says nothing
 			case err != nil && !down:
 				slog.Error("MongoDB cannot be reached; runs wait for it", "error", err)
 				fall()
@@ -119,7 +121,8 @@ func (b *Backend) Reachable() error {
 // Transient implements checkpoints.Backend.
 func (*Backend) Transient(err error) bool { return errors.Is(err, errDown) || errors.Is(err, errFull) }
 
-// do runs operations that each see what the one before saw, even across an election, and ends them if MongoDB goes down.
+// do runs operations in a causally consistent session, so that each sees what the one before saw,
+// even across an election. It cancels them if MongoDB goes down.
 func (b *Backend) do(ctx context.Context, operations func(context.Context) error) error {
 	if b.health.down() {
 		return errDown

@@ -1,8 +1,8 @@
 // Package mongo keeps checkpoint records in MongoDB.
 //
-// It uses no transactions, so a standalone mongod will do. A change is first
-// written where no read looks, and takes effect through one conditional update
-// of the thread's head document. docs/backends.md gives the layout.
+// It uses no transactions, so it also works with a standalone mongod. A change is first written as
+// documents that reads ignore, and takes effect through one conditional update of the thread's head
+// document. docs/backends.md gives the layout.
 package mongo
 
 import (
@@ -23,7 +23,8 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 )
 
-// The indexes of the records. Every query names one, since each suits a short thread and only one a long thread.
+// The indexes of the records. Every query names its index, because on a short thread the planner
+// may pick any of them, and only one is fast on a long thread.
 const (
 	bySeq       = "by_seq"
 	byID        = "by_id"
@@ -62,7 +63,7 @@ func Open(ctx context.Context, uri string) (*Backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to MongoDB: %w", err)
 	}
-	// With a connection of its own, so that a busy pool is not taken for an outage.
+	// Pings have a connection of their own, so that a busy pool is not mistaken for an outage.
 	pinger, err := mongo.Connect(settings, options.Client().SetMinPoolSize(0).SetMaxPoolSize(1))
 	if err != nil {
 		disconnect(client)

@@ -18,13 +18,15 @@ type candidate struct {
 	epoch, documents int64
 }
 
-// likelier orders the changes that aimed at one version. A later claim's fences an earlier's, and a retry completes a first try.
+// compareCandidates orders the changes that competed for one version by how likely each is to have
+// won. That of a later claim fences that of an earlier one, and a retry completes a first try.
 func likelier(a, b *candidate) int {
 	return cmp.Or(cmp.Compare(a.epoch, b.epoch), cmp.Compare(a.documents, b.documents), bytes.Compare(a.id[:], b.id[:]))
 }
 
-// rebuild works out a lost head from the thread's documents. It cannot tell whether the very last change took
-// effect, and counts it, as if its process had died a moment later. A sweep that has left its marks counts once it is settled.
+// rebuild reconstructs a lost head from the thread's documents. It cannot tell whether the very
+// last change took effect, and assumes that it did, as if its process had died a moment later. A
+// sweep that has marked documents is included only once it is settled.
 func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
 	rebuilt := head{Thread: thread}
 	fields := bson.M{"seq": 1, "version": 1, "change": 1, "settled": 1, "swept": 1}
@@ -46,7 +48,7 @@ func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
 		}
 		epoch := checkpoints.EpochOf(d.Seq)
 		if epoch >= 2*checkpoints.LastImportedEpoch {
-			epoch = 0 // the sequence is damaged too, and the thread's row would catch up with it
+			epoch = 0 // the sequence is damaged too, and must not raise the epoch in the thread's row
 		}
 		rebuilt.Epoch, rebuilt.Version, rebuilt.Last = max(rebuilt.Epoch, epoch), max(rebuilt.Version, d.Version), max(rebuilt.Last, d.Seq)
 		for _, sweep := range d.Swept {

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// tombstoneLife is how long a deleted thread's head stays, to turn away a claimant that has not heard.
+	// tombstoneTTL is how long a deleted thread's head is kept, to refuse a writer that does not
+	// know of the deletion yet.
 	tombstoneLife = time.Hour
 	copyBytes     = 8 << 20
 )
@@ -47,7 +48,8 @@ func (b *Backend) reset(ctx context.Context, empty head) error {
 	return err
 }
 
-// Copy implements checkpoints.Backend. Nobody reads the copy yet, so its documents count at once.
+// Copy implements checkpoints.Backend. Nobody reads the copy yet, so its documents
+// are written as visible.
 func (b *Backend) Copy(ctx context.Context, from, to, below int64) error {
 	_, err := atOneMoment(ctx, b, from, func(ctx context.Context, v view) (none struct{}, err error) {
 		if err := b.reset(ctx, head{Thread: to, From: below, Last: min(below, v.Last)}); err != nil {

@@ -10,11 +10,12 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
-// trustFor is how long a server goes by the marker as it last read it.
+// markerTTL is how long a server relies on the marker that it last read.
 const trustFor = 2 * time.Second
 
-// Guard is a backend that begins no change while the checkpoints are being moved, and
-// reads nothing once they have gone. Claims that it has admitted go on, and a move waits for them.
+// Guard wraps a backend. It starts no change while the checkpoints are being moved, and refuses
+// reads once they are in another backend. Claims that it has already admitted continue, and a move
+// waits for them.
 type Guard struct {
 	checkpoints.Backend
 	database *db.DB
@@ -43,7 +44,7 @@ func (g *Guard) Run(ctx context.Context) {
 			return
 		case <-time.After(trustFor / 2):
 			bounded, cancel := context.WithTimeout(ctx, trustFor)
-			_ = g.look(bounded) // the next call looks for itself, and reports the failure
+			_ = g.look(bounded) // the next call reads it again, and reports the failure
 			cancel()
 		}
 	}
@@ -76,7 +77,8 @@ func (g *Guard) admit(ctx context.Context, changing bool) error {
 	return g.verdict(changing)
 }
 
-// change asks again afterwards: work that no claim covers must not succeed if a move began meanwhile.
+// change checks the marker before and after a change, because work that no claim covers must not
+// succeed if a move began meanwhile.
 func (g *Guard) change(ctx context.Context, change func() error) error {
 	if err := g.admit(ctx, true); err != nil {
 		return err
@@ -87,7 +89,7 @@ func (g *Guard) change(ctx context.Context, change func() error) error {
 	return g.admit(ctx, true)
 }
 
-// guardedRead asks afterwards, since the checkpoints may have gone during the read.
+// guardedRead checks the marker after a read, since the checkpoints may have been moved during it.
 func guardedRead[T any](ctx context.Context, g *Guard, read func() (T, error)) (T, error) {
 	found, err := read()
 	if err == nil {

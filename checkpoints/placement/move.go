@@ -19,14 +19,15 @@ import (
 const (
 	moveBatch   = 100
 	movedAtOnce = 4
-	// noticeTime is how long it takes until every server goes by a new marker.
+	// markerDelay is how long it takes until every server has seen a new marker.
 	noticeTime = trustFor + time.Second
-	// A move deletes nothing in MongoDB: a PostgreSQL from a backup cannot tell that the live deployment is using it.
+	// A move deletes nothing in MongoDB, because a deployment that was restored from a PostgreSQL
+	// backup cannot tell whether the live one still uses that database.
 	dropAdvice = "Once no copy of this deployment uses it, drop its collections cairn_records, cairn_heads and cairn_deployment"
 )
 
-// Move takes a deployment's checkpoints to another backend. It can be stopped at any
-// moment: the old backend has them all, and counts, until the new one has too.
+// Move takes a deployment's checkpoints to another backend. It can be stopped at any moment,
+// because the old backend stays complete and in use until the new one has everything.
 type Move struct {
 	Database  *db.DB
 	Documents *mongo.Backend
@@ -38,7 +39,8 @@ type Move struct {
 	Report func(format string, args ...any)
 }
 
-// Run begins the move or goes on with it. If the checkpoints are there already, it gives up any move away.
+// Run begins or resumes the move. If the checkpoints are already in the target backend, it abandons
+// any unfinished move away from it.
 func (m Move) Run(ctx context.Context) error {
 	release, err := m.takeTurn(ctx)
 	if err != nil {
@@ -78,7 +80,8 @@ func (m Move) Run(ctx context.Context) error {
 	return nil
 }
 
-// takeTurn holds a transaction's lock on a connection of its own, which also works behind a pooler.
+// lockMove makes sure that only one move runs. It holds a transaction's lock on a connection of its
+// own, which also works behind a pooler.
 func (m Move) takeTurn(ctx context.Context) (release func(), err error) {
 	conn, err := pgx.ConnectConfig(ctx, m.Database.ConnConfig())
 	if err != nil {
@@ -179,8 +182,9 @@ func (m Move) copyAll(ctx context.Context, found marker) error {
 	}
 }
 
-// noteCopied records how far the move is. If a thread's row is older than the records that PostgreSQL has been
-// given, it catches up, so that its next claim is above them. A sequence too high to import can only be damage.
+// noteCopied records the progress of the move. If a thread's row has an older epoch than the
+// records that were copied to PostgreSQL, it raises the epoch, so that the next claim is above
+// them. It ignores a sequence too high to import, which can only be damage.
 func (m Move) noteCopied(ctx context.Context, after, through int64) error {
 	if m.To == config.BackendPostgres {
 		const catchUp = `
@@ -238,7 +242,8 @@ func copyThreads(ctx context.Context, from, to checkpoints.Backend, threads []mo
 }
 
 func (t movedThread) copy(ctx context.Context, from, to checkpoints.Backend) error {
-	// In the old backend, a replica that froze in a run may wake up. The new one must know how far the thread has come.
+	// Fence both backends. In the old one, a replica that froze during a run may wake up. The new
+	// one must learn the thread's epoch.
 	for _, backend := range []checkpoints.Backend{from, to} {
 		if err := backend.Fence(ctx, checkpoints.Claim{Thread: t.Key, Epoch: t.Epoch}); err != nil && !errors.Is(err, checkpoints.ErrFenced) {
 			return err

@@ -14,7 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
-// marker is the deployment's row.
+// marker is the row of the deployment table, which says where the checkpoints are.
 type marker struct {
 	Deployment        uuid.UUID
 	Backend, MovingTo string
@@ -23,7 +23,7 @@ type marker struct {
 
 const markerColumns = `deployment_id, checkpoint_backend, checkpoints_moving_to, checkpoints_moved_through`
 
-// used holds once a backend may have something of the deployment's.
+// used is a condition that holds once a backend may contain any of the deployment's checkpoints.
 const used = `(EXISTS (SELECT FROM cairn.threads WHERE epoch > 0) OR EXISTS (SELECT FROM cairn.deletions))`
 
 func readMarker(ctx context.Context, database *db.DB) (marker, error) {
@@ -78,7 +78,8 @@ func (m marker) refusal(wanted string) error {
 		titles[m.Backend], titles[wanted], otherwise)
 }
 
-// pair ties a MongoDB database to one deployment, so that a wrong URI cannot pass for empty threads.
+// pair ties a MongoDB database to one deployment, so that a wrong URI is an error instead of making
+// every thread look empty.
 func pair(ctx context.Context, database *db.DB, documents *mongo.Backend, deployment uuid.UUID, hasCheckpoints bool) error {
 	owner, err := documents.Owner(ctx)
 	if err == nil && owner == uuid.Nil && !hasCheckpoints {

@@ -22,9 +22,10 @@ import (
 const (
 	columns = `seq, base, size, kind, run_id, namespace, checkpoint, retired, data`
 
-	// held has the claims in $12 and $13 that hold. Its lock makes a new claim wait
-	// for this statement, so the claimant sees all that its forerunner will ever write.
-	// The subqueries hide the arrays' length, for whose sake every commit would be planned anew.
+	// held selects those of the claims in $12 and $13 that still hold. Its lock makes a new claim
+	// wait for this statement, so the new writer sees everything that the previous one will ever
+	// write. The subqueries hide the arrays' length from the planner, which would otherwise plan
+	// every commit again.
 	held = `held AS MATERIALIZED (
 		SELECT c.storage_key, c.epoch
 		FROM unnest((SELECT $12::bigint[]), (SELECT $13::bigint[])) AS c (storage_key, epoch),
@@ -34,7 +35,8 @@ const (
 	deleteBatch = 2000
 )
 
-// incomingFrom is a table of the arguments that Rows makes, given the number of the first.
+// incomingFrom returns SQL for a table of the arguments that Rows makes. first is the number of the
+// first parameter.
 func incomingFrom(first int) string {
 	var arrays []string
 	for i, kind := range strings.Fields("bigint bigint bigint bigint integer smallint uuid uuid uuid bigint bytea") {
@@ -55,7 +57,8 @@ func InsertHeld(first int) string {
 		SELECT storage_key, ` + columns + ` FROM ` + incomingFrom(first) + ` JOIN held USING (storage_key, epoch)`
 }
 
-// A repeat changes nothing. Another record in the same place breaks NOT NULL, rather than being lost.
+// commitStatement is safe to repeat. If a different record has the same sequence, it violates NOT
+// NULL on purpose, so that the conflict is reported and no record is lost.
 var commitStatement = `
 	WITH ` + held + `, inserted AS (` + InsertHeld(1) + `
 		ON CONFLICT (storage_key, seq) DO UPDATE SET data = NULL WHERE stored.data <> excluded.data
@@ -71,7 +74,7 @@ func New(database *db.DB) checkpoints.Backend { return backend{database} }
 
 func (backend) Name() string { return "postgres" }
 
-// Reachable has nothing to add: without PostgreSQL no run is created or claimed.
+// Reachable always succeeds, because without PostgreSQL no run is created or claimed anyway.
 func (backend) Reachable() error { return nil }
 
 // Fence has nothing to do: the claim raised the epoch in the thread's row.
@@ -96,7 +99,8 @@ func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]boo
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.ColumnName == "data" {
 		return nil, checkpoints.ErrSecondWriter
 	} else if db.DiskFull(err) && !slices.ContainsFunc(batches, func(batch checkpoints.Batch) bool { return !batch.Claim.Hold }) {
-		// A run waits for space. A held claim serves a request, which is told the cause instead.
+		// A run waits for space. A claim with Hold serves a request, which gets an
+		// error with the cause instead.
 		return nil, fault.New(fault.Unavailable, "%v; try again shortly", db.ErrDiskFull)
 	} else if err != nil {
 		return nil, err
@@ -144,7 +148,7 @@ func (b backend) Fill(ctx context.Context, thread int64, records []checkpoints.R
 	return b.repeatable(ctx, query, Rows(checkpoints.Batch{Claim: checkpoints.Claim{Thread: thread}, Records: records})...)
 }
 
-// repeatable runs a statement that returns nothing, through a short outage.
+// execWithRetry runs a statement that returns nothing, and retries through a short outage.
 func (b backend) repeatable(ctx context.Context, query string, args ...any) error {
 	_, err := db.All(ctx, b.db, pgx.RowTo[int], query, args...)
 	return err
@@ -179,7 +183,7 @@ func Rows(batches ...checkpoints.Batch) []any {
 			threads, epochs = append(threads, batch.Claim.Thread), append(epochs, batch.Claim.Epoch)
 			seqs, kinds, data = append(seqs, r.Seq), append(kinds, int16(r.Kind)), append(data, r.Data)
 			if r.Data == nil {
-				data[len(data)-1] = []byte{} // damage that comes from MongoDB, which NULL would stop
+				data[len(data)-1] = []byte{} // a damaged record from MongoDB has no data, and the column is NOT NULL
 			}
 			bases, sizes, retired = append(bases, r.Base), append(sizes, int64(r.Size)), append(retired, r.Retired)
 			runs = append(runs, pgtype.UUID{Bytes: r.Run, Valid: placed})

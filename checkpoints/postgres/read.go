@@ -12,11 +12,11 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
-// The planner takes a thread to have the average number of records, or with no
-// statistics hardly any, and would scan a long one over and over. So each lookup
-// is a subquery that suits one index alone, and OFFSET 0 keeps it that way.
+// The planner assumes that a thread has the average number of records, or hardly any if it has no
+// statistics, and would scan a long thread over and over. So each lookup is a subquery that suits
+// only one index, and OFFSET 0 keeps the planner from flattening it.
 
-// fields is what scanRecord reads, short of the data.
+// fields lists the columns that scanRecord reads, except data.
 const fields = `seq, coalesce(base, 0), coalesce(size, 0), kind, run_id, namespace, checkpoint, coalesce(retired, 0), length(data)`
 
 func scanRecord(row pgx.CollectableRow) (r checkpoints.Record, err error) {
@@ -101,7 +101,7 @@ func (b backend) Checkpoints(ctx context.Context, thread int64, page checkpoints
 func (b backend) Find(ctx context.Context, thread int64, filter checkpoints.Filter) ([]checkpoints.Record, error) {
 	s := selectFrom(thread)
 	if len(filter.Kinds) > 0 {
-		// Spelt out, because a parameter would rule out the partial index.
+		// The kinds are written into the SQL, because a parameter would rule out the partial index.
 		var kinds []string
 		for _, kind := range filter.Kinds {
 			kinds = append(kinds, strconv.Itoa(int(kind)))
@@ -111,7 +111,8 @@ func (b backend) Find(ctx context.Context, thread int64, filter checkpoints.Filt
 	s.place(filter.Namespace, filter.Checkpoints)
 	s.where(len(filter.Runs) > 0, `run_id = ANY`, uuids(filter.Runs))
 	if len(filter.Seqs) > 0 {
-		// Out of the planner's sight, which would weigh each one.
+		// The subquery hides the list from the planner, which would otherwise
+		// estimate each element.
 		s.conditions += ` AND r.seq = ANY ((SELECT ` + s.arg(filter.Seqs) + `::bigint[])::bigint[])`
 	}
 	s.where(filter.From != 0, `seq >=`, filter.From)

@@ -30,7 +30,7 @@ var (
 
 var errTruncated = errors.New("a record is cut short")
 
-// encodeBatch also returns what the events take in memory.
+// encodeBatch returns the stored form of events, and their size in memory.
 func encodeBatch(events []Event) (encoded []byte, size int) {
 	for i := range events {
 		size += events[i].size()

@@ -34,7 +34,7 @@ func encryptBatch(keys *keyring.Keyring, thread, epoch int64, plain []byte) []by
 	return keys.Encrypt([]byte{encryptedFormat}, plain, batchBinding(thread, epoch))
 }
 
-// batchKey names a stored batch's key, or is "".
+// batchKey returns the id of the key that a stored batch is encrypted with, or "".
 func batchKey(stored []byte) string {
 	if len(stored) == 0 || stored[0] != encryptedFormat {
 		return ""
@@ -54,7 +54,8 @@ func (l encryptedLog) append(ctx context.Context, b batch, ttl time.Duration) er
 	return l.Log.append(ctx, b, ttl)
 }
 
-// read passes on a batch that does not decrypt as it is. It then shows as a gap, as a damaged one does.
+// read decrypts batches. One that fails to decrypt is returned as it is, and then shows as a gap,
+// as a damaged one does.
 func (l encryptedLog) read(ctx context.Context, thread, epoch, afterID int64, limit int) ([][]byte, error) {
 	batches, err := l.Log.read(ctx, thread, epoch, afterID, limit)
 	for i, stored := range batches {
@@ -68,8 +69,8 @@ func (l encryptedLog) read(ctx context.Context, thread, epoch, afterID int64, li
 	return batches, err
 }
 
-// Reencrypt puts the batches in PostgreSQL under the current key, and counts them.
-// It passes over those that do not decrypt, which are about to expire.
+// Reencrypt encrypts the batches in PostgreSQL with the current key, and returns how many it
+// rewrote. It skips those that do not decrypt, since they will soon expire.
 func Reencrypt(ctx context.Context, database *db.DB) (rewritten int, err error) {
 	const next = `
 		SELECT storage_key, epoch, last_id, events FROM cairn.event_batches

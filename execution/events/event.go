@@ -1,8 +1,9 @@
-// Package events keeps one ordered log of events per thread. Listeners on the
-// publishing replica are served from memory. Events are written out to a Log only
-// when they may be replayed, another replica listens, or a listener falls behind.
+// Package events keeps one ordered log of events per thread. Listeners on the publishing replica
+// are served from memory. Events are written out to a Log only when they may be replayed, another
+// replica listens, or a listener falls behind.
 //
-// Every event names the one before it, so a reader notices any loss and says so.
+// Every event carries the ID of the one before it, so a reader notices any loss and
+// reports it as a Gap event.
 package events
 
 import (
@@ -12,11 +13,11 @@ import (
 	"github.com/google/uuid"
 )
 
-// Gap names the event, with ID 0, that stands where events were lost.
+// Gap is the name of the event, with ID 0, that is delivered in place of lost events.
 const Gap = "gap"
 
-// An ID is the attempt's epoch above a counter. The closing event has the highest
-// counter, so the next attempt knows its ID without having seen it.
+// An event's ID has the attempt's epoch in its high bits and a counter in its low bits. The closing
+// event has the highest counter, so the next attempt knows that ID without having seen the event.
 const (
 	counterBits    = 26
 	closingCounter = 1<<counterBits - 1
@@ -35,7 +36,7 @@ type Event struct {
 
 	previous  int64
 	resumable bool
-	startsRun bool // nothing of its run comes before it
+	startsRun bool // the first event of its run
 	entry     bool // a listener that has just joined may begin here
 	emitted   time.Time
 }
@@ -60,7 +61,7 @@ func betweenAttempts(id int64) bool { return id == closingID(epochOf(id)) }
 // Closes reports whether id is that of an attempt's last event.
 func Closes(id int64) bool { return id > 0 && betweenAttempts(id) }
 
-// Possible reports whether a thread that has reached epoch can have issued id.
+// Possible reports whether a thread that has reached epoch could have issued id.
 func Possible(id, epoch int64) bool { return epochOf(id) <= epoch }
 
 // after returns the part of ordered events that is later than id.

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// logConcurrency bounds reads and, apart from them, writes, so that streams leave connections for requests.
+	// logConcurrency limits concurrent reads of the log and, separately, concurrent writes, so that
+	// streams leave connections free for requests.
 	logConcurrency = 4
 	logTimeout     = 30 * time.Second
 	retryInterval  = 250 * time.Millisecond
@@ -24,15 +25,16 @@ const (
 
 var errStopped = fault.New(fault.Unavailable, "the server is shutting down")
 
-// limits are fixed outside tests.
+// limits holds the hub's sizes and timeouts. Only tests change them.
 type limits struct {
 	// tailBytes of an open attempt stay in memory, for listeners that join or reconnect.
 	tailBytes int
-	// Above spillBytes a thread's unread events move to the log. Above dropBytes they are given up.
+	// Above spillBytes a thread's unread events move to the log. Above dropBytes they are dropped.
 	spillBytes, dropBytes int
-	// patience is how long a missing event may take to turn up; outagePatience, while the log cannot be read.
+	// gapTimeout is how long to wait for a missing event before reporting a gap. outageTimeout
+	// replaces it while the log cannot be read.
 	patience, outagePatience time.Duration
-	// joinTime is how long word of a remote listener may take to reach the publisher.
+	// joinTime is how long it may take until the publisher learns of a listener on another replica.
 	joinTime time.Duration
 }
 
@@ -49,7 +51,8 @@ type Hub struct {
 	pollInterval time.Duration
 	limits       limits
 
-	// life ends when Run does. Reads and writes of the log outlast their callers' contexts.
+	// lifetime ends when Run does. Reads and writes of the log use it, because they outlast their
+	// callers' contexts.
 	life             context.Context
 	stop             context.CancelFunc
 	tasks            sync.WaitGroup
@@ -114,7 +117,7 @@ func (h *Hub) start(task func()) bool {
 	return true
 }
 
-// every repeats a job, and reports the first of a row of failures.
+// every repeats a job at an interval. Of consecutive failures it logs only the first.
 func (h *Hub) every(interval time.Duration, what string, job func(context.Context) error) {
 	failing := false
 	for pause(h.life, interval, nil) {
@@ -128,7 +131,7 @@ func (h *Hub) every(interval time.Duration, what string, job func(context.Contex
 	}
 }
 
-// poll stands in for lost wake-ups, with one query for all subscriptions.
+// poll makes up for lost wake-ups, with one query for all subscriptions.
 func (h *Hub) poll(ctx context.Context) error {
 	var watched []*thread
 	var keys []int64
@@ -187,7 +190,7 @@ func (h *Hub) snapshot() []*thread {
 	return slices.Collect(maps.Values(h.threads))
 }
 
-// acquire returns a thread's memory, which lives until every user has released it.
+// acquire returns a thread's in-memory state, which lives until every user has released it.
 func (h *Hub) acquire(key int64) *thread {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -208,7 +211,7 @@ func (h *Hub) release(t *thread) {
 	}
 }
 
-// slots bounds the calls to the log that are under way.
+// slots is a semaphore that limits concurrent calls to the log.
 type slots chan struct{}
 
 func (s slots) do(ctx context.Context, call func(context.Context) error) error {
@@ -233,7 +236,7 @@ func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
 	return ctx.Err() == nil
 }
 
-// nudge signals on a channel with room for one.
+// notify sends on a channel with a buffer of one, without blocking.
 func nudge(signal chan<- struct{}) {
 	select {
 	case signal <- struct{}{}:

@@ -13,8 +13,8 @@ import (
 
 var errFenced = errors.New("the thread has been claimed again or deleted")
 
-// Log is where events are written out: PostgreSQL or Redis. It keeps each attempt
-// apart, because an attempt's end may arrive after the next one's beginning.
+// Log is where events are written out: PostgreSQL or Redis. It stores each attempt separately,
+// because the end of one attempt may arrive after the beginning of the next.
 type Log interface {
 	// append stores a batch, keeps the events of its run for ttl from now, and wakes
 	// the other replicas. It is safe to repeat. It may return errFenced.
@@ -60,7 +60,7 @@ type scope struct {
 
 func (s scope) covers(run uuid.UUID) bool { return s.run == uuid.Nil || s.run == run }
 
-// waker signs wake-ups, so that a replica can ignore its own.
+// waker identifies this replica in its wake-up messages, so that it can ignore its own.
 type waker string
 
 func newWaker() waker { return waker(rand.Text()) }

@@ -7,8 +7,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// step returns the events that can be delivered now. If there are none, it sets
-// off whatever may bring some, and may name a time to try again.
+// step returns the events that can be delivered now. If there are none, it starts a read of the log
+// where that may help, and may return a time to try again.
 func (s *Subscription) step(asOf time.Time) (events []Event, retryAt time.Time, err error) {
 	if s.closed {
 		return nil, retryAt, errClosed
@@ -31,7 +31,8 @@ func (s *Subscription) step(asOf time.Time) (events []Event, retryAt time.Time, 
 		return nil, retryAt, nil
 	}
 
-	// Something is missing. Only a look at the log from the deadline on can settle that it is lost.
+	// An event is missing. It counts as lost only if a read of the log that began after the
+	// deadline does not find it.
 	if s.missingSince.IsZero() {
 		s.missingSince = now
 	}
@@ -84,14 +85,16 @@ func (s *Subscription) collect(events []Event) []Event {
 		return events
 	}
 	s.missingSince, s.announced = time.Time{}, false
-	// Emit trims too, so this is only for what would otherwise linger.
+	// Emit also trims, so this only frees memory that would otherwise stay in use
+	// after the last Emit.
 	if t := s.thread; t.bytes > 2*t.hub.limits.tailBytes || slices.ContainsFunc(t.publishers, (*Publisher).over) {
 		t.trim()
 	}
 	return events
 }
 
-// passOver moves the cursor past what is missing, to next if there is one.
+// skipMissing moves the cursor past the missing events, up to next if there is one. It reports a
+// gap unless quietly is set.
 func (s *Subscription) passOver(next *Event, quietly bool) (events []Event) {
 	if !quietly {
 		events, s.announced = []Event{gap()}, true
@@ -105,8 +108,9 @@ func (s *Subscription) passOver(next *Event, quietly bool) (events []Event) {
 	return s.collect(events)
 }
 
-// mayPassTo reports whether the events between the cursor and next need no gap:
-// they have had one, or they are from before the subscription and not replayed.
+// maySkipTo reports whether the events between the cursor and next can be skipped
+// without a gap event. They can if their gap was already reported, or if they are
+// older than the subscription and not replayed.
 func (s *Subscription) mayPassTo(next *Event) bool {
 	switch {
 	case s.announced && epochOf(next.previous) == epochOf(s.cursor):

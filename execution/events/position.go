@@ -2,7 +2,8 @@ package events
 
 import "time"
 
-// Time is when the event was emitted. It is zero for one that no publisher made.
+// Time returns when the event was emitted. It is zero for an event that no publisher
+// made, such as a gap.
 func (e *Event) Time() time.Time { return e.emitted }
 
 // LastID is the highest ID of an epoch. An attempt's closing event has it.

@@ -12,7 +12,7 @@ import (
 
 const noticeTopic = "events"
 
-// The most that one statement expires.
+// One statement expires at most this many attempts and batches.
 const (
 	expiredAttempts = 200
 	expiredBatches  = 2000
@@ -29,8 +29,8 @@ func NewPostgresLog(database *db.DB, notices *db.Notices) Log {
 	return &postgresLog{db: database, notices: notices, waker: newWaker()}
 }
 
-// append waits for the disk only on final batches. Any other that a crash loses
-// leaves a hole before the closing event, which readers announce.
+// append waits for the disk only on final batches. If a crash loses any other batch, that leaves a
+// hole before the closing event, which readers report as a gap.
 func (l *postgresLog) append(ctx context.Context, b batch, ttl time.Duration) error {
 	const query = `
 		WITH allowed AS (
@@ -84,7 +84,8 @@ func (l *postgresLog) read(ctx context.Context, thread, epoch, afterID int64, li
 	return db.All(ctx, l.db, pgx.RowTo[[]byte], query, thread, epoch, afterID, limit)
 }
 
-// stamps adds up the attempts' last IDs. The highest alone would hide an attempt that closes late.
+// stamps adds up the attempts' last IDs. The highest ID alone would not change when an earlier
+// attempt closes late.
 func (l *postgresLog) stamps(ctx context.Context, threads []int64) (map[int64]int64, error) {
 	const query = `
 		SELECT storage_key, (sum(last_id) % 9223372036854775807)::bigint FROM cairn.event_attempts
@@ -121,8 +122,8 @@ func (l *postgresLog) renew(ctx context.Context, scopes []scope, ttl time.Durati
 	return err
 }
 
-// expire spares a run that waits for its retry, when no replica renews its events.
-// An attempt's row goes only when all its batches have.
+// expire keeps the events of a run that waits for its retry, since no replica renews them during
+// that time. An attempt's row is deleted only after all its batches.
 func (l *postgresLog) expire(ctx context.Context) (more bool, err error) {
 	const query = `
 		WITH expired AS (

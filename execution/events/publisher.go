@@ -15,10 +15,11 @@ import (
 
 const (
 	batchBytes = 1 << 20
-	// How long events gather into a batch: briefly when another replica waits for them.
+	// How long events are collected into one batch. It is shorter when another
+	// replica waits for them.
 	sharedLinger = 5 * time.Millisecond
 	replayLinger = 40 * time.Millisecond
-	// closedPatience is how long a closed attempt goes on trying to write.
+	// closedWriteTimeout is how long a closed attempt keeps trying to write its events.
 	closedPatience = 2 * time.Minute
 )
 
@@ -46,12 +47,12 @@ type Publisher struct {
 	bytes         int
 	counter       int64
 	lastID        int64
-	newestEvicted time.Time // when that event was emitted
+	newestEvicted time.Time // when the last evicted event was emitted
 	closedAt      time.Time
 	abandoned     bool
 
 	shared, spilled bool
-	writing         bool // a goroutine is at it
+	writing         bool // a writeOut goroutine is running
 	fenced          bool
 	written         int64
 	awaited         int64
@@ -69,7 +70,8 @@ func (h *Hub) Publish(attempt Attempt) *Publisher {
 	return p
 }
 
-// Emit adds an event, and keeps data. It waits for neither listeners nor the log.
+// Emit adds an event. It keeps data, which the caller must not change afterwards, and waits for
+// neither listeners nor the log.
 func (p *Publisher) Emit(name string, data []byte) {
 	p.thread.mu.Lock()
 	defer p.thread.mu.Unlock()
@@ -89,7 +91,7 @@ func (p *Publisher) Emit(name string, data []byte) {
 func (p *Publisher) Share() {
 	p.thread.mu.Lock()
 	defer p.thread.mu.Unlock()
-	// A new listener misses nothing if all that has left memory is from before it came.
+	// A new listener misses nothing if every evicted event was emitted before it subscribed.
 	if !p.writes() && len(p.held) > 0 && time.Since(p.newestEvicted) > p.thread.hub.limits.joinTime {
 		p.held[0].entry = true
 	}
@@ -164,7 +166,7 @@ func (p *Publisher) writes() bool {
 	return !p.abandoned && (p.attempt.Resumable || p.shared || p.spilled)
 }
 
-// settledThrough is the ID up to which the log needs nothing more from memory.
+// evictableThrough returns the ID up to which events need not stay in memory for the log's sake.
 func (p *Publisher) settledThrough() int64 {
 	if p.writes() {
 		return p.written
@@ -190,7 +192,8 @@ func (p *Publisher) add(counter int64, name string, data []byte) {
 	t.wakeAll()
 }
 
-// spill writes out for a slow listener. It lasts, so that the log also gets the attempt's end.
+// spill starts writing events to the log for a slow listener. It stays on, so that the log also
+// gets the end of the attempt.
 func (p *Publisher) spill() {
 	p.spilled = true
 	p.startWriting()
@@ -210,7 +213,7 @@ func (p *Publisher) startWriting() {
 	}
 }
 
-// writeOut appends batches until none is left, through any outage.
+// writeOut appends batches until none is left, and retries through any outage.
 func (p *Publisher) writeOut() {
 	h := p.thread.hub
 	var err error
@@ -222,7 +225,7 @@ func (p *Publisher) writeOut() {
 			pause(h.life, p.linger(), p.hurry)
 		}
 		var b batch
-		// The batch is cut once there is a slot, so that it grows while it waits.
+		// The batch is built only once there is a slot, so that it can grow during the wait.
 		err = h.writing.do(h.life, func(ctx context.Context) error {
 			if b = p.nextBatch(); b.encoded == nil {
 				return nil

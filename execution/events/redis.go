@@ -52,7 +52,8 @@ const scriptPrelude = `
 `
 
 var (
-	// Redis cannot see the thread's epoch, so the fence closes when a later attempt has written.
+	// Redis cannot see the thread's epoch, so an attempt is fenced only once a later
+	// attempt has written.
 	appendScript = valkey.NewLuaScript(scriptPrelude + `
 		local epoch, id, size, resumable, run, events, final, ttl, channel, message = unpack(ARGV)
 		local known = attempts()

@@ -28,8 +28,8 @@ type Query struct {
 	Thread int64     // the storage key
 	Run    uuid.UUID // uuid.Nil for every run of the thread
 	After  int64     // Live, Start or an event's ID
-	// Creator subscribes before the run exists and gets all of it, resumable or not.
-	// Subscribe then leaves the log alone.
+	// Creator is set by a client that subscribes before the run exists. It gets all of the run's
+	// events, resumable or not, and Subscribe need not read the log.
 	Creator bool
 }
 
@@ -41,17 +41,18 @@ type Subscription struct {
 	wakeup chan struct{}
 	closed bool
 
-	// cursor is the ID of the last event delivered or passed over.
+	// cursor is the ID of the last event that was delivered or skipped.
 	cursor int64
-	// A joiner began with Live or Start when the latest event was joinedAt. Of
-	// the events up to there it wants the resumable ones at most.
+	// joiner is set if the subscription began with Live or Start, and replays if with Start.
+	// joinedAt is the latest event at that time. Of the events up to there, it wants at most the
+	// resumable ones.
 	joiner, replays bool
 	joinedAt        int64
 	// The range of unread events that have left memory.
 	firstEvicted, lastEvicted int64
 	// missingSince is set while the event after the cursor is known to be missing.
 	missingSince time.Time
-	// announced is set from a gap until the next event.
+	// gapReported is set from a gap event until the next event.
 	announced bool
 
 	view logView
@@ -106,7 +107,8 @@ func unreadable(err error) error {
 	return fmt.Errorf("%w: %v", ErrUnreadable, err) //nolint:errorlint // Redis being down must not pass for a transient fault of PostgreSQL
 }
 
-// join places a joiner among the attempts that there are.
+// join sets the cursor of a subscription that began with Live or Start, given the
+// existing attempts.
 func (s *Subscription) join(known []storedAttempt) {
 	s.thread.mu.Lock()
 	defer s.thread.mu.Unlock()
@@ -181,7 +183,7 @@ func (s *Subscription) receive(ctx context.Context, asOf time.Time) ([]Event, er
 	}
 }
 
-// position is the ID after which the subscription wants the events of such an attempt.
+// position returns the ID after which the subscription wants the events of an attempt of this run.
 func (s *Subscription) position(run uuid.UUID, resumable bool) int64 {
 	switch {
 	case !s.scope.covers(run):

@@ -10,8 +10,8 @@ import (
 type thread struct {
 	hub   *Hub
 	key   int64
-	users int   // under the hub's lock
-	stamp int64 // the poller's alone
+	users int   // guarded by the hub's lock
+	stamp int64 // used only by the poller
 
 	// mu also guards the publishers and subscriptions themselves.
 	mu            sync.Mutex
@@ -69,8 +69,8 @@ func (t *thread) readThrough(p *Publisher) int64 {
 	return through
 }
 
-// trim frees what nobody needs and keeps the rest within the limits. Those stretch
-// with the largest event, so that a few huge ones do not pass for a backlog.
+// trim frees the events that nobody needs, and keeps the rest within the limits. The limits grow
+// with the largest event, so that a few huge events are not mistaken for a backlog.
 func (t *thread) trim() {
 	limits := t.hub.limits
 	for _, p := range t.publishers {
@@ -109,7 +109,7 @@ func (t *thread) trim() {
 	}
 }
 
-// evict removes the oldest events from memory, up to an ID, while there is need.
+// evict removes the oldest events from memory, up to an ID, for as long as need returns true.
 func (p *Publisher) evict(through int64, need func() bool) {
 	for len(p.held) > 0 && p.held[0].ID <= through && need() {
 		e := &p.held[0]

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// The most that one read fetches, unless a single batch is larger.
+// One read fetches at most this much, unless a single batch is larger.
 const (
 	readBytes   = 4 << 20
 	readBatches = 512
@@ -26,8 +26,8 @@ type logView struct {
 	failedAt time.Time
 }
 
-// load refreshes the view in the background, so that a slow log holds up neither
-// events in memory nor heartbeats. Just after a failure it returns when to try again.
+// load refreshes the view in the background, so that a slow log delays neither the events in memory
+// nor heartbeats. Just after a failure it only returns when to try again.
 func (s *Subscription) load(now time.Time) (retryAt time.Time) {
 	t, view := s.thread, &s.view
 	if view.loading {

@@ -84,8 +84,9 @@ func ParseConfig(raw json.RawMessage, getenv func(string) string) (Config, error
 	return config, nil
 }
 
-// ProtectSecrets is for a server with users, any of whom can choose a webhook's URL and would be sent the headers.
-// If a header holds a secret, the configuration must say where webhooks may go, and an empty list allows no host.
+// ProtectSecrets is called on a server with users, because any user can choose a webhook's URL and
+// would then be sent the headers. If a header holds a secret, the configuration must list where
+// webhooks may go, and an empty list allows no host.
 func (c *Config) ProtectSecrets() error {
 	switch {
 	case c.secretHeader == "" || len(c.policy.domains) > 0:
@@ -133,7 +134,8 @@ func parsePolicy(raw json.RawMessage) (policy, error) {
 	return p, nil
 }
 
-// expandHeader never quotes the value, which is often a secret.
+// expandHeader validates a header and fills in its placeholders. Its errors never quote the value,
+// which is often a secret.
 func expandHeader(name, template, envPrefix string, getenv func(string) string) (value string, err error) {
 	if !headerName.MatchString(name) {
 		return "", errors.New("not a valid header name")

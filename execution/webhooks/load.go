@@ -2,17 +2,19 @@ package webhooks
 
 import "sync"
 
-// A receiver that hangs holds each request until it times out. These limits keep it from using up the room of others.
-// An endpoint is a URL without its query.
+// A receiver that hangs holds each request until it times out. These limits keep it from using up
+// the capacity that other receivers need. An endpoint is a URL without its query.
 const (
 	maxPerEndpoint = 16
 	maxPerHost     = 64
 	maxRequests    = 1024
 
-	// With this much under way the replica is crowded, and keeps the remaining room for endpoints that have no request.
+	// With this much in flight the replica is busy, and keeps its remaining capacity for endpoints
+	// that have no request.
 	crowdedRequests = 128
 	crowdedBytes    = 64 << 20
-	// crowdedPerHost is above maxPerEndpoint, so that one endpoint cannot hold up the others of its host.
+	// busyPerHost is above maxPerEndpoint, so that one endpoint cannot block the
+	// others of its host.
 	crowdedPerHost = maxPerEndpoint + 4
 )
 
@@ -22,7 +24,7 @@ type destination struct {
 	Size           int
 }
 
-// load counts the requests that this replica has under way.
+// limiter counts and limits the requests that this replica has in flight.
 type load struct {
 	mu               sync.Mutex
 	requests, bytes  int
@@ -31,7 +33,7 @@ type load struct {
 
 func newLoad() *load { return &load{hosts: map[string]int{}, endpoints: map[string]int{}} }
 
-// limits needs the lock.
+// limits returns the limits that apply now. The caller holds the lock.
 func (l *load) limits() (perHost, perEndpoint int) {
 	if l.requests >= crowdedRequests || l.bytes >= crowdedBytes {
 		return crowdedPerHost, 1
@@ -75,7 +77,7 @@ func (l *load) release(to destination) {
 	l.add(to, -1)
 }
 
-// add needs the lock.
+// add changes the counts of a destination. The caller holds the lock.
 func (l *load) add(to destination, requests int) {
 	l.requests += requests
 	l.bytes += requests * to.Size

@@ -31,10 +31,10 @@ const (
 	giveUpAfter  = 24 * time.Hour
 )
 
-// timing is fixed outside tests.
+// timing holds the outbox's intervals. Only tests change them.
 type timing struct {
 	poll, firstPause time.Duration
-	// A request ends within timeout, and so within its lease.
+	// A request ends within timeout, which is shorter than its lease.
 	timeout, lease time.Duration
 	// grace is how long requests under way may take once the outbox is told to stop.
 	grace time.Duration
@@ -59,7 +59,7 @@ type delivery struct {
 	Attempt         int
 	Age             time.Duration
 	Unreadable      error
-	// to is what the load has counted for it.
+	// to is the destination that the limiter has counted it under.
 	to destination
 }
 
@@ -70,8 +70,8 @@ func New(database *db.DB, notices *db.Notices, config Config, secret string) *Ou
 	return o
 }
 
-// Check refuses a URL that the policy forbids. A name that does not resolve
-// passes: it may by the end of the run, and delivery checks again.
+// Check refuses a URL that the policy forbids. A name that does not resolve is accepted, because it
+// may resolve by the end of the run, and delivery checks again.
 func (o *Outbox) Check(ctx context.Context, url string) error {
 	policy := o.sender.config.policy
 	target, err := policy.checkURL(url)
@@ -102,7 +102,7 @@ func (o *Outbox) Add(ctx context.Context, tx db.Querier, runID, threadID uuid.UU
 	return nil
 }
 
-// Wake has new webhooks sent without waiting for the next poll.
+// Wake makes the replicas send new webhooks without waiting for the next poll.
 func (o *Outbox) Wake() { o.notices.Send(noticeTopic, "") }
 
 func (o *Outbox) look() {
@@ -144,7 +144,8 @@ func (o *Outbox) Run(ctx context.Context, local http.Handler) {
 	o.sender.transport.CloseIdleConnections()
 }
 
-// claim leases webhooks that are due and that the load admits. If this replica dies, they fall due again when the lease ends.
+// claim leases the webhooks that are due and that the limiter admits. If this replica dies, they
+// become due again when the lease ends.
 func (o *Outbox) claim(ctx context.Context, relativeToo bool) ([]delivery, error) {
 	const query = `
 		UPDATE cairn.webhook_deliveries SET attempt = attempt + 1, due_at = now() + $2::interval
@@ -156,7 +157,7 @@ func (o *Outbox) claim(ctx context.Context, relativeToo bool) ([]delivery, error
 	if len(admitted) == 0 {
 		return nil, err
 	}
-	// What is left in admitted has gone to another replica.
+	// Whatever is left in admitted was claimed by another replica.
 	defer func() {
 		for _, to := range admitted {
 			o.load.release(to)
@@ -170,7 +171,8 @@ func (o *Outbox) claim(ctx context.Context, relativeToo bool) ([]delivery, error
 	return claimed, err
 }
 
-// admitDue counts towards the load the webhooks that have been due longest, of receivers that have room.
+// admitDue reserves capacity for the webhooks that have been due longest, among receivers that are
+// below their limits.
 func (o *Outbox) admitDue(ctx context.Context, relativeToo bool) (map[uuid.UUID]destination, error) {
 	const query = `
 		SELECT delivery_id, host, endpoint, octet_length(payload)
@@ -223,7 +225,7 @@ func (o *Outbox) deliver(ctx context.Context, d delivery, local http.Handler) {
 		log.Error("a webhook was given up", "error", result.err)
 	}
 
-	// The outcome of an interrupted request is recorded too, within a grace of its own.
+	// The outcome of an interrupted request is recorded too, with a grace period of its own.
 	record, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.timing.lease)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(o.timing.grace, cancel) })()
@@ -236,7 +238,8 @@ func (o *Outbox) deliver(ctx context.Context, d delivery, local http.Handler) {
 	}
 }
 
-// pauseAfter doubles with each attempt, and varies by a fifth so that retries spread out.
+// backoff returns the delay after a failed attempt. It doubles each time, and varies by a fifth so
+// that retries spread out.
 func (t timing) pauseAfter(attempt int) time.Duration {
 	pause := min(t.firstPause<<min(attempt-1, 20), longestPause)
 	return pause - rand.N(pause/5)

@@ -42,7 +42,7 @@ var (
 	metadataRanges = ranges("100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32", "fd00:ec2::/32", "fd20:ce::254/128")
 	// 2001::/32 is Teredo, which tunnels to any IPv4 address.
 	reservedRanges = ranges("0.0.0.0/8", "240.0.0.0/4", "2001::/32")
-	// These are private in all but name.
+	// These ranges are not officially private, but are used as if they were.
 	sharedRanges = ranges("100.64.0.0/10", "192.0.0.0/24", "198.18.0.0/15", "fec0::/10", "64:ff9b:1::/48")
 	// These IPv6 addresses end in the IPv4 address they stand for.
 	translatedRanges = ranges("::/96", "::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96", "64:ff9b:1::/96")
@@ -125,7 +125,8 @@ func (p policy) addresses(ctx context.Context, resolve resolver, host string) (f
 	return found, nil
 }
 
-// checkAddress names the host and not the address, which the caller may not be meant to learn.
+// checkAddress refuses an address that the policy forbids. Its errors name only the host, because
+// the caller may not be allowed to learn the address.
 func (p policy) checkAddress(host string, address netip.Addr) error {
 	address = address.WithZone("")
 	inner := embeddedIPv4(address)
@@ -163,7 +164,8 @@ func embeddedIPv4(address netip.Addr) netip.Addr {
 	return address
 }
 
-// canonicalHost lowers only ASCII: Unicode's rules would turn some other letters into it.
+// canonicalHost removes a final dot and lowers ASCII letters only, because Unicode's rules would
+// turn some other letters into ASCII.
 func canonicalHost(host string) string {
 	return strings.Map(func(r rune) rune {
 		if 'A' <= r && r <= 'Z' {

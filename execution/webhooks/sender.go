@@ -82,7 +82,8 @@ func newSigner(secret string) (signer *standardwebhooks.Webhook, err error) {
 	return signer, err
 }
 
-// dial connects to the very addresses that it checked, so a name cannot change in between.
+// dial connects to exactly the addresses that it checked, so that DNS cannot give
+// another answer in between.
 func (s *sender) dial(ctx context.Context, network, hostPort string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(hostPort)
 	if err != nil {
@@ -201,7 +202,7 @@ func serveLocally(handler http.Handler, request *http.Request) (status int, head
 	return reply.status, reply.header, nil
 }
 
-// statusRecorder is a reply whose body nobody wants.
+// statusRecorder is an http.ResponseWriter that discards the body.
 type statusRecorder struct {
 	header http.Header
 	status int

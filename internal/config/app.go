@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// MiddlewareConsent is the operator's word that the app's middleware need not run for the built-in routes.
+// MiddlewareConsent is the setting by which the operator accepts that the app's middleware does not
+// run for the built-in routes.
 const MiddlewareConsent = "CAIRN_APP_MIDDLEWARE=custom-routes-only"
 
 // App is what "http" says of the project's own routes.
@@ -18,10 +19,11 @@ type App struct {
 	MiddlewareConsent bool
 }
 
-// readApp returns the mistake in the environment, if any.
+// readApp reads the settings of the project's own routes. It records mistakes in the file, and
+// returns any in the environment.
 func (p *Project) readApp(http node) error {
 	p.App = App{Code: p.readCode(http.get("app")), Authenticated: http.get("enable_custom_route_auth").flag(false)}
-	// There is an order only where the app's routes are authenticated.
+	// The order matters only if the app's routes are authenticated.
 	if order := http.get("middleware_order"); order.choice("auth_first", "middleware_first") == "middleware_first" && p.App.Authenticated {
 		order.fail("Cairn authenticates a request before the app sees it: set auth_first, or remove the key")
 	}

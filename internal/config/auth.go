@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// shortestSecret is what RFC 7518 asks of a key for HS256.
+	// minSecretLength is the key length that RFC 7518 requires for HS256.
 	shortestSecret = 32
 	shortestAPIKey = 16
 )
@@ -35,7 +35,7 @@ type AuthCache struct {
 
 func (p *Project) readAuth(auth node) {
 	auth.refuseUnknown("path", "cache", "openapi", "disable_studio_auth", "allow_langsmith_api_keys")
-	auth.get("disable_studio_auth").flag(true) // either way Studio's header bypasses nothing
+	auth.get("disable_studio_auth").flag(true) // only validated: Studio's header never bypasses auth
 	p.Auth = CustomAuth{Path: p.readCode(auth.get("path")), OpenAPI: auth.get("openapi").raw()}
 	cache := auth.get("cache")
 	if !cache.present() {
@@ -55,9 +55,9 @@ func (p *Project) readAuth(auth node) {
 	}
 }
 
-// Auth is what the environment says of built-in auth.
+// Auth holds the settings of built-in auth, which come from the environment.
 type Auth struct {
-	// None is CAIRN_AUTH=none, the operator's word that no auth is wanted.
+	// None is CAIRN_AUTH=none, by which the operator confirms that no auth is wanted.
 	None    bool
 	JWT     JWT
 	APIKeys []APIKey
@@ -78,19 +78,19 @@ type JWT struct {
 	AdminClaim string
 }
 
-// APIKey stands for a subject.
+// APIKey is a key that authenticates a subject.
 type APIKey struct {
 	Subject, Key string
 	Admin        bool
 }
 
-// Enabled reports whether tokens are taken.
+// Enabled reports whether tokens are accepted.
 func (j JWT) Enabled() bool { return j.Secret != "" || j.PublicKey != "" || j.JWKSURL != "" }
 
 // Builtin reports whether built-in auth is on.
 func (a Auth) Builtin() bool { return a.JWT.Enabled() || len(a.APIKeys) > 0 }
 
-// refuse differs from fail in not quoting the value.
+// refuse records a mistake as fail does, but does not quote the value.
 func (v *variables) refuse(name, format string, args ...any) {
 	v.mistakes = append(v.mistakes, fmt.Errorf("%s%s: %s", v.origin(name), name, fmt.Sprintf(format, args...)))
 }
@@ -143,7 +143,8 @@ func (v *variables) jwt() JWT {
 	return j
 }
 
-// pem takes the text itself, also with \n for its line breaks, or a file's path.
+// pem reads a variable that holds either PEM text, in which \n may stand for a line break, or the
+// path of a PEM file.
 func (v *variables) pem(name string) string {
 	text := v.text(name)
 	if text == "" || strings.Contains(text, "-----BEGIN") {

@@ -23,7 +23,8 @@ type Checkpointer struct {
 	Path *Code
 }
 
-// readBackend records mistakes in the file, and returns those in variables. The file wins over them.
+// readBackend chooses the checkpoint backend. It records mistakes in the file, and returns those in
+// variables. The file overrides the variables.
 func (p *Project) readBackend(checkpointer node) error {
 	backend, path, uri := checkpointer.get("backend"), checkpointer.get("path"), checkpointer.get("uri")
 	v := &variables{getenv: p.Getenv, origin: p.origin}
@@ -62,7 +63,7 @@ func (p *Project) readBackend(checkpointer node) error {
 	return errors.Join(v.mistakes...)
 }
 
-// CheckMongoURI never shows the URI, which may hold a password.
+// CheckMongoURI checks the URI's scheme. Its error never shows the URI, which may hold a password.
 func (c Checkpointer) CheckMongoURI() error {
 	if !strings.HasPrefix(c.MongoURI, "mongodb://") && !strings.HasPrefix(c.MongoURI, "mongodb+srv://") {
 		return errors.New("set LS_MONGODB_URI or MONGODB_URI to a URI that begins with mongodb:// or mongodb+srv:// and names a database in its path")

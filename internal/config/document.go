@@ -89,7 +89,8 @@ func (n node) kind() string {
 	}
 }
 
-// is reports whether the node is present and fits. If it is present only, that is a mistake.
+// is reports whether the node is present and fits. If it is present but does not fit,
+// it records a mistake.
 func (n node) is(fits bool, want string) bool {
 	if n.present() && !fits {
 		n.fail("must be %s, not %s", want, n.kind())
@@ -200,7 +201,8 @@ func (n node) minutes(fallback time.Duration) time.Duration {
 	return duration
 }
 
-// durationOf fails for amounts that are negative, too large or not a number.
+// durationOf converts an amount of units. It fails for an amount that is negative,
+// too large or not a number.
 func durationOf(amount float64, unit time.Duration) (time.Duration, bool) {
 	nanoseconds := math.Round(amount * float64(unit))
 	return time.Duration(nanoseconds), nanoseconds >= 0 && nanoseconds < math.MaxInt64

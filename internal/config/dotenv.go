@@ -26,11 +26,12 @@ var (
 		`\a`, "\a", `\b`, "\b", `\f`, "\f", `\n`, "\n", `\r`, "\r", `\t`, "\t", `\v`, "\v")
 )
 
-// parseDotenv returns the variables of an env file, and what is amiss with any
-// lines. The remarks never quote a line, which may hold a secret.
+// parseDotenv returns the variables of an env file, and warnings about its lines. The warnings
+// never quote a line, which may hold a secret.
 func parseDotenv(text string) (env map[string]string, remarks []string) {
 	env = map[string]string{}
-	// Files that were joined each bring their byte order mark.
+	// An env file that was made by concatenating others can have a byte order mark at
+	// the start of any line.
 	text = strings.ReplaceAll(text, "\n\ufeff", "\n")
 	for rest := strings.TrimSpace(text); rest != ""; rest = strings.TrimSpace(rest) {
 		start := len(strings.TrimRightFunc(text, unicode.IsSpace)) - len(rest)
@@ -39,7 +40,7 @@ func parseDotenv(text string) (env map[string]string, remarks []string) {
 		name, value, rest, problem = cutAssignment(rest)
 		switch {
 		case problem != "":
-			delete(env, name) // A name alone on a line takes back its earlier value.
+			delete(env, name) // A name alone on a line unsets its earlier value.
 			remarks = append(remarks, fmt.Sprintf("line %d is skipped: %s", line, problem))
 		case name != "":
 			if doubt := doubtAbout(name, value, env); doubt != "" {
@@ -51,7 +52,7 @@ func parseDotenv(text string) (env map[string]string, remarks []string) {
 	return env, remarks
 }
 
-// cutAssignment takes one statement off the text. A comment has neither name nor problem.
+// cutAssignment parses the first statement of text. For a comment, name and problem are both empty.
 func cutAssignment(text string) (name, value, rest, problem string) {
 	head := envName.FindStringSubmatch(text)
 	if head == nil || head[3] == "" || strings.Contains(head[1], "=") {

@@ -10,7 +10,8 @@ var (
 	usualName   = regexp.MustCompile(`^[\pL\pN_.-]+$`)
 )
 
-// doubtAbout says why an assignment may not mean what its author meant, or is "". Like python-dotenv, Cairn takes it all the same.
+// assignmentWarning says why an assignment may not mean what its author intended, or returns "".
+// Like python-dotenv, Cairn accepts it anyway.
 func doubtAbout(name, value string, earlier map[string]string) string {
 	_, isSet := earlier[name]
 	switch {

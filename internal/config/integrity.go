@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Integrity is what Cairn does about damage and failed runs without being asked.
+// Integrity says what Cairn does automatically about damaged threads and failed runs.
 type Integrity struct {
 	RestoreOnDamage, RestoreOnFailure bool
 	// ScrubInterval is 0 if there is no scrub.

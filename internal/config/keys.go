@@ -6,7 +6,7 @@ import (
 	"github.com/cairn-server/cairn/internal/keyring"
 )
 
-// keys reads the encryption keys. A mistake never shows one.
+// keys reads the encryption keys. Its error messages never show a key.
 func (v *variables) keys() *keyring.Keyring {
 	const writing, reading = "LANGGRAPH_AES_KEY", "CAIRN_AES_READ_KEYS"
 	parse := func(name, which, text string) *keyring.Key {
@@ -17,7 +17,7 @@ func (v *variables) keys() *keyring.Keyring {
 		return key
 	}
 	var current *keyring.Key
-	// Not trimmed: a space is as good a byte of a key as any.
+	// The value is not trimmed, because a space may be part of a key.
 	if text := v.getenv(writing); text != "" {
 		current = parse(writing, "", text)
 	}

@@ -23,13 +23,13 @@ func languageOf(file string) Language {
 	return Python
 }
 
-// Language goes by the file's extension.
+// Language returns the language of the code, judging by its file's extension.
 func (c *Code) Language() Language { return languageOf(c.File) }
 
-// Language goes by the file's extension.
+// Language returns the language of the graph, judging by its file's extension.
 func (g Graph) Language() Language { return languageOf(g.File) }
 
-// codes has what the project names besides graphs. An absent one is nil.
+// codes returns the code that the project names besides its graphs. An absent one is nil.
 func (p *Project) codes() []*Code {
 	codes := []*Code{p.Auth.Path, p.Store.Path, p.App.Code}
 	if p.Store.Path == nil && p.Store.Index != nil {
@@ -38,12 +38,13 @@ func (p *Project) codes() []*Code {
 	return codes
 }
 
-// Languages lists those that the project has code in, Python first.
+// Languages lists the languages that the project has code in, Python first.
 func (p *Project) Languages() []Language {
 	return slices.DeleteFunc([]Language{Python, JavaScript}, func(language Language) bool { return len(p.Files(language)) == 0 })
 }
 
-// Files lists where the project's code of one language is, graphs first. A Python module has "".
+// Files lists the files of the project's code in one language, graphs first. Code that is named as
+// a Python module gives "".
 func (p *Project) Files(language Language) (files []string) {
 	for _, graph := range p.Graphs {
 		if graph.Language() == language {

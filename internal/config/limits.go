@@ -7,7 +7,8 @@ import (
 
 // Limits bound what clients may ask of a replica. The body's size is Settings.MaxBodyBytes.
 type Limits struct {
-	// BufferedBodyBytes is for all the large bodies that are in memory at once.
+	// BufferedBodyBytes limits the total size of the large request bodies that are in
+	// memory at once.
 	BufferedBodyBytes int64
 	JSONValues        int
 	QueuedRuns        int
@@ -23,7 +24,7 @@ func (v *variables) limits(maxBodyBytes int64) Limits {
 		return int(v.whole(name, int64(fallback), int64(least), math.MaxInt32))
 	}
 	limits := Limits{
-		// With less than one body's worth, a body that is allowed could never get in.
+		// The minimum is one body's limit, or a body of an allowed size could never be accepted.
 		BufferedBodyBytes: v.whole("CAIRN_MAX_BUFFERED_BODY_BYTES", max(512*megabyte, maxBodyBytes), maxBodyBytes, math.MaxInt64),
 		JSONValues:        count("CAIRN_MAX_JSON_VALUES", 2_000_000, 1),
 		QueuedRuns:        count("CAIRN_MAX_QUEUED_RUNS", 100_000, 1),

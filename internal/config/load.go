@@ -142,7 +142,7 @@ func (p *Project) readCode(n node) *Code {
 var pythonVersion = regexp.MustCompile(`^3\.\d+`)
 
 func (p *Project) readDependencies(root node) {
-	// The key is meant for image builds, so a value that only they understand is no mistake.
+	// The key is meant for image builds, so a value that only they understand is not an error.
 	p.PythonVersion = pythonVersion.FindString(strings.Trim(root.get("python_version").value.Raw, `"`))
 
 	dependencies := root.get("dependencies")

@@ -25,7 +25,7 @@ type Project struct {
 	Source *Source
 	// PythonVersion is "python_version", or "".
 	PythonVersion string
-	// Env is what the key "env" gives, and EnvFile the absolute path of its file, if any.
+	// Env holds the variables of the key "env". EnvFile is the absolute path of their file, if any.
 	Env       map[string]string
 	EnvFile   string
 	Serde     Serde
@@ -43,7 +43,7 @@ type Project struct {
 	Auth   CustomAuth
 	// LoggedHeaders is "http.logging_headers".
 	LoggedHeaders HeaderRules
-	// Warnings name what the operator should know but does not stop the server.
+	// Warnings are problems that the operator should know about, but that do not stop the server.
 	Warnings []string
 }
 
@@ -65,7 +65,7 @@ type Serde struct {
 	PickleFallback        bool            `json:"pickle_fallback"`
 }
 
-// Code names an object as Graph does.
+// Code refers to an object in the project's code. Its fields mean the same as those of Graph.
 type Code struct {
 	Reference string `json:"reference"`
 	File      string `json:"file,omitempty"`
@@ -136,7 +136,8 @@ var SecretVariables = []string{
 	"LANGGRAPH_AES_KEY", "CAIRN_AES_READ_KEYS", "CAIRN_IMPORT_AES_KEY", "CAIRN_IMPORT_API_KEY",
 }
 
-// Environ is what workers and installers get: the process's environment with the project's laid over it, without SecretVariables.
+// Environ returns the environment for workers and installers: the process's variables, overridden
+// by the project's, without SecretVariables.
 func (p *Project) Environ() []string {
 	environ := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")

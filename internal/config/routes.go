@@ -6,11 +6,13 @@ import (
 	"strings"
 )
 
-// Routes is what "http" says of where routes are served and what graphs learn of a request.
+// Routes holds the settings of "http" that say where routes are served and which
+// headers graphs see.
 type Routes struct {
 	// MountPrefix is "", or begins with a slash and does not end in one.
 	MountPrefix string
-	// Disabled has those of assistants, threads, runs, store, mcp and meta that http.disable_* removes.
+	// Disabled lists the route groups that http.disable_* removes: any of assistants, threads,
+	// runs, store, mcp and meta.
 	Disabled []string
 	// Headers is "configurable_headers".
 	Headers HeaderRules
@@ -25,7 +27,7 @@ type HeaderRules struct {
 // withheld headers hold the platform's credentials, so no wildcard selects them.
 var withheld = []string{"x-api-key", "x-tenant-id", "x-service-key"}
 
-// Selects takes a name in lower case.
+// Selects reports whether the rules select a header, whose name must be in lower case.
 func (h HeaderRules) Selects(name string) bool {
 	matches := func(pattern string) bool { return matchesWildcard(pattern, name) }
 	if slices.ContainsFunc(h.Excludes, matches) {

@@ -27,7 +27,8 @@ func (p *Project) warnOfUnknown(n node, names ...string) {
 	}
 }
 
-// refuseUnknown is for sections with access rules, where ignoring a mistyped key would allow more than was meant.
+// refuseUnknown records a mistake for each unknown key. It is for sections with access rules, where
+// ignoring a mistyped key would allow more than was meant.
 func (n node) refuseUnknown(names ...string) {
 	for _, member := range n.unknown(names...) {
 		member.fail("unknown key; the keys are %s", strings.Join(names, ", "))
@@ -116,7 +117,8 @@ var httpKeys = []string{
 }
 
 func (p *Project) readHTTP(root node) {
-	// Nearly every key there closes something, so one that asks for nothing is the only kind that is safe to ignore.
+	// Nearly every key of "http" restricts access, so an unknown key is safe to ignore only if it
+	// is false or null.
 	for _, member := range root.get("http").unknown(httpKeys...) {
 		if member.present() && member.value.Type != gjson.False {
 			member.fail("unknown key, and ignoring it could leave routes open; the keys are %s", strings.Join(httpKeys, ", "))
@@ -149,7 +151,7 @@ func readWholeMatch(n node) *regexp.Regexp {
 	if pattern == "" {
 		return nil
 	}
-	// Compiled alone first, because "a)|(b" would become valid between the anchors.
+	// Compile the pattern alone first, because "a)|(b" would become valid between the anchors.
 	compiled, err := regexp.Compile(pattern)
 	if err == nil {
 		compiled, err = regexp.Compile(`^(?:` + pattern + `)$`)

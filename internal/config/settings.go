@@ -52,7 +52,8 @@ type Settings struct {
 	LogLevel         slog.Level
 	LogJSON          bool
 	OTelDisabled     bool
-	// Tracing is what the langsmith library, which does the tracing, makes of its variables.
+	// Tracing says whether LangSmith tracing is on, by the same rule as the langsmith library,
+	// which does the tracing.
 	Tracing bool
 }
 
@@ -61,9 +62,8 @@ const (
 	megabyte    = 1 << 20
 )
 
-// Settings reads the settings with Getenv, except for DATABASE_URL. In a
-// project's env that one tends to name the graph's own database, where Cairn
-// has no business, so only the process's counts.
+// Settings reads the settings with Getenv, except that DATABASE_URL is read only from the process.
+// In a project's env file it usually names the graph's own database, which Cairn must not use.
 func (p *Project) Settings() (Settings, error) {
 	server := *p
 	server.Env = maps.Clone(p.Env)

@@ -6,13 +6,13 @@ import (
 	"strings"
 )
 
-// option is something the Agent Server knows and Cairn does not do.
+// option is a setting of the Agent Server that Cairn does not support.
 type option struct {
 	// Either key, a dotted path in langgraph.json, or variable is set.
 	key, variable string
-	// fine has the values, in lower case, that ask for what Cairn does anyway.
+	// accepted lists the values, in lower case, that ask for what Cairn does anyway.
 	fine []string
-	// harmless options get a warning. The others stop the server.
+	// warnOnly options get a warning. The others stop the server.
 	harmless bool
 	// otherwise says what would happen if the option were ignored.
 	otherwise string
@@ -31,8 +31,8 @@ var (
 	on  = []string{"true", "1"}
 )
 
-// unsupported lists every such option, so that none is ignored in silence.
-// http.disable_a2a and disable_ui hold already: there are no such routes.
+// unsupported lists every such option, so that none is silently ignored. http.disable_a2a and
+// disable_ui are not listed, because there are no such routes.
 var unsupported = []option{
 	{key: "auth.allow_langsmith_api_keys", fine: off, otherwise: "keys would not be checked with LangSmith"},
 	{key: "store.scopes", otherwise: "Aegra's rule on who shares which items would not hold; write it as a store handler of auth.path"},

@@ -1,8 +1,8 @@
-// Package db is Cairn's way to PostgreSQL: a pool that knows the schema, waits
-// out short outages and works behind a transaction-mode pooler.
+// Package db connects Cairn to PostgreSQL. Its pool knows the schema, retries through short outages
+// and works behind a transaction-mode pooler.
 //
-// SQL is written against the schema "cairn", as in cairn.threads, and is
-// rewritten when another is configured. A search_path would not survive a pooler.
+// SQL is written against the schema "cairn", as in cairn.threads, and is rewritten when another is
+// configured. A search_path would not survive a pooler.
 package db
 
 import (
@@ -82,7 +82,8 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	if config.ConnConfig.RuntimeParams["application_name"] == "" {
 		config.ConnConfig.RuntimeParams["application_name"] = "cairn"
 	}
-	// After a failover, connections may just go quiet. These notice within seconds, not TCP's quarter of an hour.
+	// After a failover, connections may stop answering without being closed. These settings detect
+	// that within seconds, instead of TCP's default of a quarter of an hour.
 	config.PingTimeout = 3 * time.Second
 	keepAlive := net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 3 * time.Second, Count: 3}
 	config.ConnConfig.DialFunc = (&net.Dialer{Timeout: config.ConnConfig.ConnectTimeout, KeepAliveConfig: keepAlive}).DialContext
@@ -99,7 +100,8 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 		return nil, err
 	}
 	if pooled {
-		// A named statement lives on one server connection, and a pooler hands out any.
+		// Avoid named prepared statements, which live on one server connection, since a pooler may
+		// hand out any connection.
 		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	}
 	pools, err := newPools(ctx, config, pooled)
@@ -112,7 +114,8 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 // driverSuffix matches SQLAlchemy's spelling, as in postgresql+asyncpg://.
 var driverSuffix = regexp.MustCompile(`^(postgres(?:ql)?)\+\w+://`)
 
-// probe reports whether a pooler stands in between: it announces a process id of its own.
+// probe checks the server's version and encoding, and reports whether the connection goes through a
+// pooler. A pooler announces a process id that differs from the server's.
 func probe(ctx context.Context, config *pgx.ConnConfig) (pooled bool, err error) {
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {

@@ -57,7 +57,8 @@ func (h *hostTracker) track(config *pgx.ConnConfig, moved func()) {
 	}
 }
 
-// hostOf gives the zero value for a Unix socket, which never keeps a connection waiting.
+// hostOf returns the host of the URI that an address belongs to. It returns the zero value for a
+// Unix socket, where connecting never hangs.
 func (h *hostTracker) hostOf(remote net.Addr) (found hostPort) {
 	if tcp, ok := remote.(*net.TCPAddr); ok {
 		name, _ := h.names.Load(tcp.IP.String())

@@ -82,8 +82,8 @@ func (n *Notices) Run(ctx context.Context) {
 	wg.Wait()
 }
 
-// send notifies apart from the transactions that cause notices, because NOTIFY
-// holds a cluster-wide lock until its commit is on disk.
+// send issues NOTIFY outside the transactions that cause notices, because NOTIFY holds a
+// cluster-wide lock until its commit is on disk.
 func (n *Notices) send(ctx context.Context) {
 	for {
 		select {

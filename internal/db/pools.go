@@ -31,7 +31,7 @@ func OnPool(ctx context.Context, pool Pool) context.Context {
 	return context.WithValue(ctx, poolKey{}, pool)
 }
 
-// pools are all the connections to one database, which leave a server together.
+// pools holds all the connections to one database. After a failover they are reset together.
 type pools struct {
 	all          map[Pool]*pgxpool.Pool
 	behindPooler bool

@@ -26,10 +26,11 @@ const (
 	lockNotAvailable       = "55P03"
 )
 
-// errStalled is the end of work that took too long, as on a connection that died without a word.
+// errStalled is returned for work that took too long, as on a connection that died silently.
 var errStalled = errors.New("the database did not answer in time")
 
-// Within bounds each call of fn, for background work that no client's patience would end. Running out is Transient.
+// Within returns fn with a time limit on each call. It is for background work, which no client
+// would cancel. The error for a timeout is Transient.
 func Within(limit time.Duration, fn func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		bounded, cancel := context.WithTimeout(ctx, limit)
@@ -64,7 +65,8 @@ func Transient(err error) bool {
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed)
 }
 
-// Explain says why a Transient error happened, in words for a client: they name no host, user or table.
+// Explain says why a Transient error happened. The text is safe to show to a client: it names no
+// host, user or table.
 func Explain(err error) string {
 	switch cause := WhyUnwritable(err); {
 	case cause != "":
@@ -92,8 +94,9 @@ func Retry(ctx context.Context, fn func() error) error {
 	return retry(ctx, fn, func(error) bool { return true })
 }
 
-// retryBriefly is Retry for a request. It does not wait for a full disk, which takes an operator to mend.
-// It waits for a lock without limit, as a statement does on a direct connection.
+// retryBriefly is Retry for a request, and gives up after requestTimeout. It does not retry for a
+// full disk, which only an operator can fix. It waits for a lock without limit, as a statement does
+// on a direct connection.
 func retryBriefly(ctx context.Context, fn func() error) error {
 	start := time.Now()
 	return retry(ctx, fn, func(err error) bool {

@@ -40,7 +40,7 @@ func (r *watchedRows) Err() error {
 	return r.Rows.Err()
 }
 
-// firstRow makes a QueryRow of the results of a Query.
+// firstRow adapts the results of a Query to pgx.Row.
 type firstRow struct {
 	rows pgx.Rows
 	err  error

@@ -15,14 +15,16 @@ import (
 	"github.com/cairn-server/cairn/internal/keyring"
 )
 
-// Secret is an argument of JSON, for a json or bytea column, that is encrypted if
-// there is a key. Nil is NULL. A []Secret becomes a text[].
+// Secret is a JSON argument, for a json or bytea column, that is encrypted if there is a key. Nil
+// is NULL. A []Secret becomes a text[].
 //
-// Query decrypts each column whose name begins with "secret_". A row that it cannot decrypt is
-// an error, unless the statement also selects NULL AS unreadable, into an error that then says why.
+// Query decrypts each column whose name begins with "secret_". A row that it cannot decrypt fails
+// the scan, unless the statement also selects NULL AS unreadable and scans that into an error
+// variable, which then receives the cause.
 type Secret []byte
 
-// An encrypted Secret is a JSON string: this, the key's id, a colon and the message in base64.
+// An encrypted Secret is a JSON string that consists of envelopeStart, the key's id, a colon and
+// the message in base64.
 const envelopeStart = `"cairn:aes:`
 
 var secretBinding = []byte("field")
@@ -30,17 +32,20 @@ var secretBinding = []byte("field")
 // Keys are those that the database was opened with.
 func (d *DB) Keys() *keyring.Keyring { return d.keys }
 
-// EnvelopePrefix is how the text of a Secret begins that has the key, or with "" any key.
+// EnvelopePrefix returns the start of every Secret that is encrypted with the given key, or with
+// any key if keyID is "".
 func EnvelopePrefix(keyID string) string { return envelopeStart + keyID }
 
 func (q qualified) encrypt(plain Secret) []byte {
-	// {} hides nothing, and in the plain a default assistant outlives a lost key.
+	// {} is not encrypted. It has nothing to hide, and this way a default assistant stays readable
+	// after a key is lost.
 	if plain != nil && string(plain) != "{}" && q.keys.Encrypts() {
 		envelope := []byte(EnvelopePrefix(q.keys.CurrentID()) + ":")
 		return append(base64.StdEncoding.AppendEncode(envelope, q.keys.Encrypt(nil, plain, secretBinding)), '"')
 	}
 	if bytes.HasPrefix(plain, []byte(envelopeStart)) {
-		// The same string in another spelling, so that no user's text passes for an envelope.
+		// Escape the first letter, which keeps the string's value, so that no user's text is
+		// mistaken for an envelope.
 		return slices.Concat([]byte(`"\u0063`), plain[2:])
 	}
 	return plain
@@ -59,7 +64,8 @@ func (q qualified) decrypt(stored []byte) ([]byte, error) {
 	return q.keys.Decrypt(message, secretBinding)
 }
 
-// encryptAll leaves args as they are, because a statement may be repeated with them.
+// encryptAll returns a copy of args with each Secret encrypted. It does not modify args, because
+// the statement may be repeated with them.
 func (q qualified) encryptAll(args []any) []any {
 	args = slices.Clone(args)
 	for i, arg := range args {
@@ -67,7 +73,7 @@ func (q qualified) encryptAll(args []any) []any {
 		case Secret:
 			args[i] = q.encrypt(arg)
 		case uuid.UUID:
-			// pgx would go by way of its text.
+			// pgx would otherwise convert it to text first.
 			args[i] = pgtype.UUID{Bytes: arg, Valid: true}
 		case []Secret:
 			texts := make([]string, len(arg))

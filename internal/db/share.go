@@ -9,8 +9,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// A pooler's server connections may be fewer than a share, and all replicas draw on them. So behind a pooler,
-// a statement waits for a lock only for lockTimeout. Then its place in the share stays unused for lockPause.
+// A pooler may have fewer server connections than a share has slots, and all replicas use them. So
+// behind a pooler, a statement waits for a lock only for lockTimeout, and then its slot stays
+// unused for lockPause.
 const (
 	lockTimeout = 100 * time.Millisecond
 	lockPause   = 900 * time.Millisecond
@@ -38,7 +39,7 @@ func (s *share) lockTimeout() time.Duration {
 	return 0
 }
 
-// enter waits for a place. A nil share has no limit.
+// acquire waits for a slot. A nil share has no limit.
 func (s *share) enter(ctx context.Context) error {
 	if s == nil {
 		return nil
@@ -51,7 +52,8 @@ func (s *share) enter(ctx context.Context) error {
 	}
 }
 
-// leave gives the place back. It is given the error of the work that was done there, and returns the one to report.
+// release frees the slot. It takes the error of the work that used the slot, and
+// returns the error to report.
 func (s *share) leave(err error) error {
 	switch {
 	case s == nil:

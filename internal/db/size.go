@@ -35,8 +35,9 @@ func totalLength[T string | []byte](items []T) (length int) {
 
 type detachedTimerKey struct{}
 
-// Detached runs a commit to its end: a caller that hangs up must not leave the outcome unknown.
-// It gives up after a timeout, which is longer for a statement with large arguments.
+// Detached runs a commit even if ctx is cancelled, because a caller that disconnects
+// must not leave the outcome unknown. It gives up after a timeout, which is longer
+// for a statement with large arguments.
 func Detached(ctx context.Context, commit func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()

@@ -59,7 +59,8 @@ func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
 	return commitErr
 }
 
-// connectionLost is how an idle timeout shows. PostgreSQL's own message is often lost with the connection.
+// connectionLost reports whether err may be an idle timeout. That often looks like a lost
+// connection, because PostgreSQL's own message is lost with it.
 func connectionLost(err error) bool {
 	return Transient(err) && !DiskFull(err) && !hasCode(err, deadlockDetected, serializationFailure)
 }
@@ -77,7 +78,7 @@ type transaction struct {
 	ended   bool
 }
 
-// begin leaves PostgreSQL's lock_timeout as it is if lockTimeout is 0.
+// begin starts a transaction. If lockTimeout is 0, it leaves PostgreSQL's lock_timeout as it is.
 func (p *pools) begin(ctx context.Context, idleTimeout, lockTimeout time.Duration) (*transaction, error) {
 	query := `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ` + milliseconds(idleTimeout)
 	if lockTimeout > 0 {
@@ -108,7 +109,7 @@ func (t *transaction) keepAlive(ctx context.Context) {
 	}
 }
 
-// slow reports whether the transaction is old enough to have met the idle timeout.
+// slow reports whether the transaction is old enough to have hit the idle timeout.
 func (t *transaction) slow() bool { return time.Since(t.began) >= defaultIdleTimeout }
 
 func (t *transaction) ping(ctx context.Context) error {

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// diskFullFor is how long the disk counts as full after a statement has found it so.
-	// Small writes may still fit meanwhile, and runs that wait keep trying theirs.
+	// diskFullPeriod is how long the disk counts as full after a statement has failed for lack of
+	// space. Small writes may still fit meanwhile, and waiting runs keep retrying theirs.
 	diskFullFor = 2 * time.Second
 
 	// probeInterval bounds how often CheckWritable adds a page to the database, since anyone may ask for readiness.
@@ -25,7 +25,8 @@ var ErrDiskFull = errors.New("the database's disk is full")
 
 var errReadOnly = errors.New("the server is read-only: Cairn needs the primary")
 
-// WhyUnwritable names the cause, in words for a client, if err means that the database answers but takes no writes.
+// WhyUnwritable returns the cause, in words for a client, if err means that the database answers
+// but accepts no writes. Otherwise it returns "".
 func WhyUnwritable(err error) string {
 	switch {
 	case DiskFull(err):
@@ -37,8 +38,9 @@ func WhyUnwritable(err error) string {
 	}
 }
 
-// onlyWritable makes a new connection pass over read-only servers, among the URI's hosts and their addresses.
-// A standby refuses writes, and its reads may be out of date. asked is the URI's target_session_attrs, or nil.
+// onlyWritable makes a new connection skip the read-only servers among the URI's hosts and their
+// addresses. A standby refuses writes, and its reads may be out of date. asked is the check for the
+// URI's target_session_attrs, or nil.
 func onlyWritable(asked pgconn.ValidateConnectFunc) pgconn.ValidateConnectFunc {
 	return func(ctx context.Context, conn *pgconn.PgConn) error {
 		err := pgconn.ValidateConnectTargetSessionAttrsReadWrite(ctx, conn)
@@ -55,13 +57,15 @@ func onlyWritable(asked pgconn.ValidateConnectFunc) pgconn.ValidateConnectFunc {
 // DiskFull reports whether err is a write that PostgreSQL refused for lack of space.
 func DiskFull(err error) bool {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		// A file system's quota has no code of its own, but it stops the same routines.
+		// Exceeding a file system's quota has no error code of its own, but fails in
+		// the same routines.
 		return refusal.Code == noSpaceLeft || refusal.Routine == "mdextend" || refusal.Routine == "mdzeroextend"
 	}
 	return errors.Is(err, ErrDiskFull)
 }
 
-// diskState has the last times that a write was refused for lack of space, and that a probe was stored.
+// diskState holds when a write was last refused for lack of space, and when a probe
+// was last stored.
 type diskState struct {
 	refused, probed atomic.Pointer[time.Time]
 }

@@ -149,7 +149,7 @@ func fillList(path string, raw json.RawMessage, target reflect.Value, tag reflec
 	if !ok {
 		most = mostItems
 	}
-	// Counted first, so that a list that is too long is never built.
+	// Count the items first, so that a list that is too long is never built.
 	if count := gjson.GetBytes(raw, "#").Int(); raw[0] == '[' && count > int64(most) {
 		return invalid(path, "expected at most %.0f, got %d", most, count)
 	}

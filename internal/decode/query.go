@@ -9,9 +9,9 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// Query fills a struct from a URL's parameters, by the same tags as JSON. A list
-// may be repeated keys, joined by commas or a JSON array, as the SDKs differ.
-// The tag query:"whole" keeps each of a list's values as it is, even an empty one.
+// Query fills a struct from a URL's parameters, using the same tags as JSON. A list may be given as
+// repeated keys, joined by commas or as a JSON array, because the SDKs differ. The tag
+// query:"whole" keeps each value of a list as it is, even an empty one.
 func Query(values url.Values, into any) error {
 	target := reflect.ValueOf(into).Elem()
 	members := jsonx.Object{}

@@ -5,7 +5,8 @@ import "encoding/binary"
 // stepBytes is the size of a step in memory.
 const stepBytes = 48
 
-// mostFolded stops a chain in which each delta copies its base twice from taking that much for every byte of the result.
+// maxFoldedSteps bounds the memory of fold. In a chain where each delta copies its base twice, the
+// steps would double each time, up to one for every byte of the result.
 const mostFolded = 1 << 18
 
 // Measure returns the length of a delta's result, and the memory that parsing it would take. It allocates none.

@@ -25,7 +25,8 @@ type Delta struct {
 	steps          []step
 }
 
-// step makes size bytes at an offset of the result: literal, or if that is nil, the base's.
+// step produces size bytes at the offset at of the result. They are literal, or if that is nil,
+// they are copied from the base at the offset from.
 type step struct {
 	at, size, from int
 	literal        []byte
@@ -68,8 +69,8 @@ func Parse(encoded []byte) (Delta, error) {
 	return d, nil
 }
 
-// Apply returns what a chain of deltas, oldest first, makes of base. It builds
-// none of the values in between, unless their steps multiply.
+// Apply applies a chain of deltas, oldest first, to base. It does not build the intermediate
+// values, unless combining the deltas would give too many steps.
 func Apply(base []byte, chain []Delta) ([]byte, error) {
 	if len(chain) == 0 {
 		return base, nil
@@ -100,7 +101,8 @@ func Apply(base []byte, chain []Delta) ([]byte, error) {
 	return result, nil
 }
 
-// fold joins halves, because joining one delta at a time is quadratic in the chain's length.
+// fold combines a chain into the steps of a single delta. It combines halves recursively, because
+// adding one delta at a time is quadratic in the chain's length.
 func fold(chain []Delta) (_ []step, ok bool) {
 	if len(chain) == 1 {
 		return chain[0].steps, true

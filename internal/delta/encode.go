@@ -12,12 +12,12 @@ const (
 	// A shorter match is left to the compressor.
 	shortestCopy = 32
 	tableBits    = 15
-	// About what the numbers of an insertion and a copy take.
+	// stepSize is about how many bytes the varints of one insertion and one copy take.
 	stepSize = 6
 )
 
-// Encode returns a delta from base to target, or nil as soon as it is plain that
-// the delta would be longer than limit. Neither may be longer than MaxSize.
+// Encode returns a delta from base to target, or nil as soon as it is clear that the delta would be
+// longer than limit. Neither input may be longer than MaxSize.
 func Encode(base, target []byte, limit int) []byte {
 	copies, ok := findCopies(base, target, limit)
 	if !ok {
@@ -48,11 +48,12 @@ func findCopies(base, target []byte, limit int) (copies []step, ok bool) {
 	blocks := indexBlocks(base)
 	defer indexes.Put(blocks)
 
-	// A match is noticed some way in, and then grows backwards.
+	// A match is found only some way after its start and then extended backwards, so the limit
+	// needs some slack.
 	slack := 256*blocks.stride + 4096
 	covered, saved, shift := 0, 0, 0
 	for at := 0; at+shortestCopy <= len(target); {
-		// After an edit in place, the base goes on where the last copy left it.
+		// First try the same shift as the last copy, which matches after an edit in place.
 		from := at + shift
 		if !sameBlock(base, from, target, at) {
 			from = int(blocks.offsets[blocks.slot(target[at:])])
@@ -62,7 +63,8 @@ func findCopies(base, target []byte, limit int) (copies []step, ok bool) {
 			behind := commonSuffix(base[:from], target[covered:at])
 			if ahead+behind >= shortestCopy {
 				found := step{at: at - behind, from: from - behind, size: behind + ahead}
-				// In repetitive data the first matches are often with the wrong repeat.
+				// In repetitive data the first matches are often with the wrong repetition, so
+				// merge earlier copies into this one where possible.
 				for len(copies) > 0 {
 					last := copies[len(copies)-1]
 					gap := found.at - last.at
@@ -81,7 +83,7 @@ func findCopies(base, target []byte, limit int) (copies []step, ok bool) {
 		if at-saved-slack > limit {
 			return nil, false
 		}
-		// Hurry through new content. An odd pace still meets every alignment.
+		// Take larger steps through new content. An odd step still reaches every alignment.
 		at += 1 + 2*min((at-covered)>>9, 15)
 	}
 	return copies, true
@@ -103,7 +105,8 @@ func indexBlocks(base []byte) *index {
 	if len(base) < blockSize {
 		return x
 	}
-	// Backwards, so that the first repeat wins: it can match for longest.
+	// Index backwards, so that the first repetition of a block wins, since it allows
+	// the longest match.
 	for at := (len(base) - blockSize) / x.stride * x.stride; at >= 0; at -= x.stride {
 		x.offsets[x.slot(base[at:])] = uint32(at)
 	}

@@ -10,7 +10,8 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// ClassKey stands beside a bare message in an event, and names its exception's class. No reader gets it.
+// ClassKey is the member of an event that names the exception's class, next to a bare message. It
+// is removed before a client sees the event.
 const ClassKey = "error_class"
 
 type filter func(json.RawMessage) json.RawMessage
@@ -44,7 +45,7 @@ func each(apply filter) filter {
 	}
 }
 
-// mayHaveError spares nearly every document from being parsed.
+// mayHaveError is a quick test that lets nearly every document skip parsing.
 func mayHaveError(raw []byte) bool {
 	return bytes.Count(raw, []byte(`error"`)) > bytes.Count(raw, []byte(`"error":null`))
 }
@@ -77,7 +78,8 @@ func (v View) Event(name string, data json.RawMessage) json.RawMessage {
 	return apply(data)
 }
 
-// filterOf returns nil for a mode that has only what the graph put there.
+// filterOf returns the filter for a stream mode, or nil for a mode that carries only
+// the graph's own data.
 func (v View) filterOf(mode string) filter {
 	switch mode {
 	case "error":

@@ -19,23 +19,26 @@ const Hidden = "An internal error occurred"
 
 // publicClasses are those whose text is written for whoever sent the input.
 var publicClasses = []string{
-	// Python's, as on the Agent Server, with their usual subclasses for the places that know only a name.
+	// Python's classes, as on the Agent Server. Their usual subclasses are listed too, for the
+	// places that know only a class's name.
 	"ValueError", "RuntimeError", "KeyError", "TypeError", "AttributeError", "TimeoutError",
 	"NotImplementedError", "RecursionError", "ValidationError", "CancelledError",
-	// JavaScript's. Error itself is a case for IsPublic.
+	// JavaScript's classes. IsPublic handles Error itself.
 	"RangeError", "AbortError", "ZodError", "$ZodError",
-	// LangGraph's.
+	// LangGraph's classes.
 	"GraphRecursionError", "GraphValueError", "InvalidUpdateError", "EmptyInputError", "UnknownInterruptError", "NodeTimeoutError",
-	// Cairn's, but for ServerError and RetriesExhausted, which quote the database's errors.
+	// Cairn's classes, except ServerError and RetriesExhausted, which quote the database's errors.
 	"RunCancelled", "RunGone", "ServerLost", "MissingNodeError", "StaleCheckpointError", "DamagedState", "OutdatedState",
 	"UnreadableRun", "CheckpointerError", "StateUnavailable",
 }
 
-// basesKey lists an exception's base classes, in the form that is stored. No reader gets it.
+// basesKey is the member of a stored error that lists its base classes. It is removed before a
+// client sees the error.
 const basesKey = "bases"
 
-// IsPublic reports whether anybody may read the message of the {"error", "message"} that a worker's call ended with.
-// Only there is "Error" known to be JavaScript's own class: for a task, the library also gives that name to its subclasses.
+// IsPublic reports whether anybody may read the message of the {"error", "message"} that a worker's
+// call ended with. Only in such an error is "Error" known to be JavaScript's own class. In a task's
+// error, LangGraph also gives that name to subclasses.
 func IsPublic(described jsonx.Object) bool {
 	var classes []string
 	_ = json.Unmarshal(described[basesKey], &classes)
@@ -46,7 +49,7 @@ func isPublicClass(class string) bool { return slices.Contains(publicClasses, cl
 
 // View is how one reader sees errors. The zero View is that of somebody who is no admin.
 type View struct {
-	// Full shows every text, but for the credentials in it.
+	// Full shows every text, with only the credentials in it removed.
 	Full bool
 }
 
@@ -93,13 +96,13 @@ func (v View) taskError(stored json.RawMessage) json.RawMessage {
 	return jsonx.Encode(v.text(class != nil, text))
 }
 
-// Quoting is an error that quotes a text which only admins may read. That may be "".
+// Quoting is an error whose message includes a text that only admins may read. That text may be "".
 type Quoting interface {
 	error
 	PrivateText() string
 }
 
-// Private is such a text as an error, for wrapping.
+// Private is an error whose whole text only admins may read. Wrap it in an error that clients see.
 type Private string
 
 func (p Private) Error() string { return string(p) }

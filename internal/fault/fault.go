@@ -1,4 +1,4 @@
-// Package fault marks errors that are the caller's to see and mend. Their text
+// Package fault marks the errors that are shown to the client, who can act on them. Their text
 // becomes the "detail" of a reply, so it names the field and the cause.
 package fault
 
@@ -21,7 +21,7 @@ const (
 	TooMany                      // a limit is reached; see OverLimit
 	Timeout                      // the client was too slow
 	Unsupported                  // this deployment cannot do it
-	Forbidden                    // the caller may not
+	Forbidden                    // the caller lacks permission
 )
 
 type fault struct {

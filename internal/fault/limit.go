@@ -14,7 +14,8 @@ func (l *Limit) Error() string {
 	return fmt.Sprintf("%s: the limit is %s (%d); try again shortly", l.what, l.Setting, l.value)
 }
 
-// OverLimit says what has reached the limit that a setting gives.
+// OverLimit returns a TooMany fault that says what has reached its limit, and names the setting
+// that raises it.
 func OverLimit[N int | int64](setting string, value N, what string) error {
 	return fault{TooMany, &Limit{setting, int64(value), what}}
 }

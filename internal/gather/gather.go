@@ -1,4 +1,5 @@
-// Package gather lets calls that come at once share one statement. A call that meets few others runs alone, without waiting.
+// Package gather combines concurrent calls of one kind into a single database statement. While
+// there are few calls, each runs alone without waiting.
 package gather
 
 import (
@@ -12,10 +13,10 @@ import (
 )
 
 const (
-	// mostAtOnce calls or groups run side by side. Others gather meanwhile.
+	// maxConcurrent calls or groups run at a time. Further calls wait, and form the next group.
 	mostAtOnce   = 2
 	largestGroup = 128
-	// After longestWait a call runs alone after all, so that a blocked statement does not stall the rest.
+	// After maxWait a waiting call runs alone, so that a blocked statement does not stall the rest.
 	longestWait   = 20 * time.Millisecond
 	groupPatience = 5 * time.Second
 )
@@ -23,7 +24,8 @@ const (
 // Calls gathers calls of one kind, which must be safe to repeat.
 type Calls[In, Out any] struct {
 	Alone func(context.Context, In) (Out, error)
-	// Together tries once, and answers in order. If it fails, each call runs alone.
+	// Together makes a group of calls in one try, and returns their results in order. If it fails,
+	// each call runs alone.
 	Together func(context.Context, []In) ([]Out, error)
 
 	mu      sync.Mutex
@@ -37,7 +39,8 @@ type call[In, Out any] struct {
 	out chan Out
 }
 
-// Do makes a call, which begins after Do was called.
+// Do makes a call. It never joins a statement that has already started, so it sees everything that
+// was committed before.
 func (c *Calls[In, Out]) Do(ctx context.Context, in In) (none Out, _ error) {
 	c.mu.Lock()
 	if c.running < mostAtOnce {
@@ -63,7 +66,7 @@ func (c *Calls[In, Out]) Do(ctx context.Context, in In) (none Out, _ error) {
 	}
 }
 
-// withdraw does nothing if a group has taken the call.
+// withdraw makes a waiting call run alone. It does nothing if a group has taken the call.
 func (c *Calls[In, Out]) withdraw(own *call[In, Out]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -73,7 +76,7 @@ func (c *Calls[In, Out]) withdraw(own *call[In, Out]) {
 	}
 }
 
-// passOn gives the caller's place to those that wait.
+// handOver passes the caller's slot to the waiting calls, or frees it.
 func (c *Calls[In, Out]) passOn() {
 	if group := c.take(); len(group) > 0 {
 		go func() {
@@ -84,7 +87,7 @@ func (c *Calls[In, Out]) passOn() {
 	}
 }
 
-// take gives up its caller's place if nobody waits.
+// take returns the next group. If no call is waiting, it frees the caller's slot.
 func (c *Calls[In, Out]) take() []*call[In, Out] {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -14,7 +14,7 @@ const (
 	interval = 250 * time.Millisecond
 	// A server is busy while it allocates this much in an interval.
 	busyBytes = 512 << 10
-	// headroom is the least garbage that a busy server lets gather.
+	// headroom is the minimum of garbage that a busy server accumulates between collections.
 	headroom = 32 << 20
 	// After this many quiet intervals the memory goes back to the system.
 	quietIntervals = 12
@@ -24,7 +24,8 @@ const (
 	smallestHeap = 4 << 20
 )
 
-// Pace runs until ctx ends. It does nothing if GOGC is set.
+// Pace adjusts the garbage collector to the server's load until ctx ends. It does
+// nothing if GOGC is set.
 func Pace(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return

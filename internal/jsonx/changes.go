@@ -6,7 +6,8 @@ import (
 	"maps"
 )
 
-// Changes returns the members of after whose bytes differ from those in before. One that is gone is nil.
+// Changes returns the members of after whose bytes differ from those in before. A member that was
+// removed is nil.
 func Changes(before, after Object) Object {
 	changes := Object{}
 	for key, value := range after {
@@ -22,7 +23,8 @@ func Changes(before, after Object) Object {
 	return changes
 }
 
-// Patched is Merge for what Changes found: a member that is nil is removed.
+// Patched is like Merge, but removes members that are nil, so that it applies the
+// result of Changes.
 func Patched(layers ...Object) Object {
 	object := Merge(layers...)
 	maps.DeleteFunc(object, func(_ string, value json.RawMessage) bool { return value == nil })

@@ -70,7 +70,7 @@ func AsObject(raw json.RawMessage) Object {
 	return object
 }
 
-// Merge lays objects over one another by top-level key. Later ones win.
+// Merge combines objects by top-level key. Later ones win.
 func Merge(layers ...Object) Object {
 	merged := Object{}
 	for _, layer := range layers {
@@ -146,7 +146,7 @@ func Array(items []json.RawMessage) json.RawMessage {
 // Members splits valid JSON that is an object without checking it.
 // It is for large documents that Cairn's workers encoded.
 func Members(raw json.RawMessage) Object {
-	document := gjson.Parse(unsafe.String(unsafe.SliceData(raw), len(raw))) //nolint:gosec // spares a copy; the keys are cloned
+	document := gjson.Parse(unsafe.String(unsafe.SliceData(raw), len(raw))) //nolint:gosec // Parse without copying. The keys are cloned below, so no string refers to raw afterwards.
 	if !document.IsObject() {
 		return nil
 	}

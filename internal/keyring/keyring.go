@@ -65,7 +65,8 @@ func must[T any](made T, err error) T {
 
 func (k *Key) derive(info string) []byte { return must(hkdf.Expand(sha256.New, k.secret, info, 32)) }
 
-// cipher has a key for each salt, because one key with random nonces is safe for only 2^32 messages.
+// cipher derives a separate key for each salt, because one key with random nonces is
+// safe for only 2^32 messages.
 func (k *Key) cipher(salt []byte) cipher.AEAD {
 	return must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(k.derive("cairn message " + string(salt))))))
 }
@@ -87,7 +88,7 @@ func New(current *Key, readOnly ...*Key) *Keyring {
 	return ring
 }
 
-// ReadOnly has the same keys, and encrypts with none.
+// ReadOnly returns a keyring that decrypts with the same keys, and does not encrypt.
 func (r *Keyring) ReadOnly() *Keyring {
 	if r == nil {
 		return nil
@@ -117,7 +118,8 @@ func (r *Keyring) IDs() []string {
 // IDOf names the key that a message was encrypted with.
 func IDOf(message []byte) string { return hex.EncodeToString(message[:min(len(message), idSize)]) }
 
-// Encrypt appends a message to out. It opens only with the same binding, which it does not contain.
+// Encrypt appends the encrypted message to out. binding is additional authenticated data: it is not
+// stored, and Decrypt needs the same.
 func (r *Keyring) Encrypt(out, plain, binding []byte) []byte {
 	salt := make([]byte, saltSize)
 	_, _ = rand.Read(salt) // it never fails

@@ -20,7 +20,7 @@ type Page struct {
 	Offset int `json:"offset" minimum:"0" maximum:"1000000000"`
 }
 
-// Cut takes a page out of rows that were fetched with one to spare.
+// Cut takes a page out of rows that were fetched with one extra, and reports whether more follow.
 func Cut[T any](rows []T, page Page) (items []T, more bool) {
 	if len(rows) > page.Limit {
 		return rows[:page.Limit], true
@@ -41,7 +41,8 @@ type Filter interface {
 	SQL() (clause string, args []any)
 }
 
-// VisibleTo starts the conditions of every query that a caller causes.
+// VisibleTo starts the conditions of a query with the caller's filter. Every query on a caller's
+// behalf begins here. A nil filter admits every row.
 func VisibleTo(filter Filter) *Conditions { return new(Conditions).Next(filter) }
 
 // Next starts the conditions on another table of the same statement. Its Args include those so far.
@@ -77,7 +78,9 @@ func (c *Conditions) WithMetadata(metadata jsonx.Object) *Conditions {
 // Where is the clause, for which Args are the parameters.
 func (c *Conditions) Where() string { return " WHERE " + strings.Join(c.clauses, " AND ") }
 
-// Paged orders by columns, which never come from users unchecked, and asks for one row more than the page.
+// Paged returns the WHERE, ORDER BY and LIMIT clauses with their arguments. It asks
+// for one row more than the page, for Cut. columns and direction go into the SQL as
+// they are, so they must be validated.
 func (c *Conditions) Paged(page Page, direction string, columns ...string) (string, []any) {
 	order := strings.Join(columns, " "+direction+", ") + " " + direction
 	return fmt.Sprintf("%s ORDER BY %s LIMIT $%d OFFSET $%d", c.Where(), order, len(c.Args)+1, len(c.Args)+2),
@@ -89,8 +92,8 @@ func (c *Conditions) Count(ctx context.Context, q db.Querier, table string) (int
 	return db.One(ctx, q, pgx.RowTo[int], "SELECT count(*) FROM "+table+c.Where(), c.Args...)
 }
 
-// Stored is the parameter for a json column.
+// Stored returns the parameter that stores an object in a json column.
 func Stored(object jsonx.Object) string { return string(object.JSON()) }
 
-// Indexed is the parameter for that column's jsonb copy.
+// Indexed returns the parameter that stores an object in the jsonb copy of such a column.
 func Indexed(object jsonx.Object) string { return string(jsonx.ForIndex(object.JSON())) }

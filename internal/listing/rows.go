@@ -42,8 +42,9 @@ type slot[T any] struct {
 	item *T
 }
 
-// Page settles the page's rows and their order with one statement. It keeps the first batch.MaxBytes
-// of them, which is usually all. Of the others it notes the key and the size, and reads them again in batches.
+// Page determines the page's rows and their order with one statement. It keeps the first
+// batch.MaxBytes of rows, which is usually all. For the others it keeps only the key and the size,
+// and reads them again in batches.
 func (q Query[T]) Page(ctx context.Context, database *db.DB, page Page) (Rows[T], error) {
 	rest, args := q.Conditions.Paged(page, q.Direction, q.OrderBy...)
 	total := 0

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// A Cairn that was just killed needs a moment to let go of its lock.
+	// ownerLockTimeout allows for a Cairn that was just killed to release its lock.
 	ownerPatience = 2 * time.Second
-	// Its PostgreSQL needs as long as a checkpoint takes.
+	// idleTimeout allows for its PostgreSQL to stop, which takes as long as a checkpoint.
 	idlePatience = 2 * time.Minute
 	maxLogSize   = 10 << 20
 )
@@ -54,7 +54,7 @@ func openFolder(ctx context.Context, dataDir string) (*folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The id only serves the message above.
+	// The process id is only for the message above, so errors are ignored.
 	_ = owner.Truncate(0)
 	_, _ = owner.WriteString(strconv.Itoa(os.Getpid()))
 	return &folder{path: path, owner: owner}, nil
@@ -89,15 +89,15 @@ func lock(ctx context.Context, path string, patience time.Duration) (*os.File, e
 	}
 }
 
-// awaitIdle waits until no process that a Cairn started works on the cluster.
-// Each of them inherits the file that it returns, and so holds the lock for life.
+// awaitIdle waits until no process that a Cairn started is using the cluster, and returns the lock
+// file. Each such process inherits that file, and so holds the lock until it exits.
 func (f *folder) awaitIdle(ctx context.Context) (*os.File, error) {
 	path := filepath.Join(f.path, "postgres.lock")
 	inUse, err := lock(ctx, path, 0)
 	if !errors.Is(err, errLocked) {
 		return inUse, err
 	}
-	// A server that still answers has lost its watchdog along with its Cairn.
+	// If a server still answers, its watchdog was killed along with its Cairn, so stop it here.
 	if pid, socketDir := f.lastServer(); answers(socketDir) {
 		_ = syscall.Kill(pid, syscall.SIGINT)
 	}
@@ -131,7 +131,8 @@ func answers(socketDir string) bool {
 	return err == nil
 }
 
-// clearStalePID needs the lock of awaitIdle. It leaves the file of a server that someone started by hand.
+// clearStalePID removes the postmaster.pid of a dead server. The caller holds the lock from
+// awaitIdle. It leaves the file of a server that someone started by hand.
 func (f *folder) clearStalePID() {
 	info, err := os.Stat(f.pidFile())
 	if pid, socketDir := f.lastServer(); pid != 0 && !answers(socketDir) || err == nil && info.Size() == 0 {
@@ -156,7 +157,8 @@ func (f *folder) dataVersion() (int, error) {
 	return major, nil
 }
 
-// adopt makes a finished draft the cluster, durably: a draft found after a power cut is thrown away.
+// adopt renames a finished draft to be the cluster. It syncs the rename, because a draft that is
+// found after a power cut is deleted.
 func (f *folder) adopt(draft string) error {
 	// Unlike os.Rename, this replaces a folder if it is empty.
 	if err := syscall.Rename(draft, f.cluster()); err != nil {
@@ -173,7 +175,7 @@ func (f *folder) adopt(draft string) error {
 func (f *folder) openLog() (*os.File, error) {
 	path := filepath.Join(f.path, "postgres.log")
 	if info, err := os.Stat(path); err == nil && info.Size() > maxLogSize {
-		_ = os.Rename(path, path+".old") // If not, it grows further.
+		_ = os.Rename(path, path+".old") // If this fails, the log just keeps growing.
 	}
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }

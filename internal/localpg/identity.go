@@ -11,7 +11,7 @@ import (
 	"syscall"
 )
 
-// identity is who PostgreSQL runs as. It refuses to run as root.
+// identity is the user that PostgreSQL runs as. PostgreSQL refuses to run as root.
 type identity struct {
 	name string
 	// uid and gid own its files, as this process sees them.
@@ -40,7 +40,8 @@ func chooseIdentity(installs []install, cluster string) (install, identity, erro
 			"install PostgreSQL where every user can read it, or set DATABASE_URI")}, failures...)...)
 }
 
-// identitiesForRoot puts first those that need no file to change its owner.
+// identitiesForRoot lists the identities that root can use. Those that need no change of file
+// ownership come first.
 func identitiesForRoot(cluster string) []identity {
 	var identities []identity
 	add := func(account *user.User, err error) {
@@ -63,7 +64,7 @@ func identitiesForRoot(cluster string) []identity {
 	return identities
 }
 
-// numericID wraps around for macOS, where nobody is -2.
+// numericID parses a user or group id. It wraps around for macOS, where the user nobody is -2.
 func numericID(text string) uint32 {
 	id, _ := strconv.ParseInt(text, 10, 64)
 	return uint32(id)
@@ -71,7 +72,7 @@ func numericID(text string) uint32 {
 
 func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
-// take makes dir the identity's own and closes it to others, as PostgreSQL demands.
+// takeOwnership gives dir to the identity and closes it to other users, as PostgreSQL requires.
 func (id identity) take(dir string) error {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
@@ -79,7 +80,7 @@ func (id identity) take(dir string) error {
 	}
 	info, err := os.Stat(dir)
 	if err == nil && ownerOf(info) != id.uid {
-		// The top changes hands last, so that an interrupted walk is repeated.
+		// Change the top folder last, so that an interrupted walk is repeated.
 		err = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || path == dir {
 				return err

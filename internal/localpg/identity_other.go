@@ -2,5 +2,5 @@
 
 package localpg
 
-// disguisedRoot needs Linux's user namespaces.
+// namespacedRoot returns no identity, because it needs Linux's user namespaces.
 func disguisedRoot() []identity { return nil }

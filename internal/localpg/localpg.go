@@ -99,8 +99,8 @@ func (s *Server) firstLaunch(ctx context.Context) (*process, error) {
 	return s.launch(ctx)
 }
 
-// makeSocketDir keeps the socket out of the data folder, whose path may be too
-// long for a socket's name. The folder's mode is what keeps other users out.
+// makeSocketDir makes a folder for the socket outside the data folder, whose path may be too long
+// for a socket's name. The folder's mode is what keeps other users out.
 func (s *Server) makeSocketDir() (err error) {
 	if s.socketDir, err = os.MkdirTemp("/tmp", socketPrefix); err != nil {
 		s.socketDir, err = os.MkdirTemp("", socketPrefix)
@@ -111,7 +111,8 @@ func (s *Server) makeSocketDir() (err error) {
 	return s.identity.take(s.socketDir)
 }
 
-// createCluster works under another name, so that an interrupted initdb leaves nothing that looks like data.
+// createCluster runs initdb in a temporary folder and then renames it, so that an interrupted
+// initdb leaves nothing that looks like data.
 func (s *Server) createCluster(ctx context.Context) error {
 	draft := s.folder.cluster() + ".new"
 	var err error
@@ -146,7 +147,7 @@ func (s *Server) initdb(ctx context.Context, draft, ctype string) error {
 	case <-initdb.exited:
 		return initdb.err
 	case <-ctx.Done():
-		_ = initdb.stop() // It fails, being interrupted.
+		_ = initdb.stop() // The error only says that it was interrupted.
 		return ctx.Err()
 	}
 }
@@ -157,8 +158,8 @@ func (s *Server) launch(ctx context.Context) (*process, error) {
 		return nil, err
 	}
 	defer inUse.Close()
-	// Only processes that are gone can have left these, but PostgreSQL trusts
-	// them for as long as the id in them belongs to any process, even a zombie.
+	// These lock files can only be left over from dead processes. But PostgreSQL trusts them for as
+	// long as the id in them belongs to any process, even a zombie.
 	s.folder.clearStalePID()
 	_ = os.Remove(filepath.Join(s.socketDir, socketName+".lock"))
 
@@ -167,7 +168,7 @@ func (s *Server) launch(ctx context.Context) (*process, error) {
 		"--fsync=on", "--max_connections=200", "--log_checkpoints=off")
 	if err == nil {
 		if err = s.awaitReady(ctx, postgres); err != nil {
-			_ = postgres.stop() // err says more.
+			_ = postgres.stop() // err already has the cause.
 		}
 	}
 	if err != nil {
@@ -176,7 +177,8 @@ func (s *Server) launch(ctx context.Context) (*process, error) {
 	return postgres, nil
 }
 
-// awaitReady has no time limit of its own, because recovery takes as long as it takes.
+// awaitReady waits until PostgreSQL accepts connections. It has no timeout of its own, because
+// crash recovery can take any time.
 func (s *Server) awaitReady(ctx context.Context, postgres *process) error {
 	const startingUp = "57P03"
 	target, err := pgconn.ParseConfig(s.URI())

@@ -12,10 +12,10 @@ import (
 	"time"
 )
 
-// watchdog forks a shell that waits on a pipe from Cairn, then becomes the
-// program, so the program is never unwatched. If the pipe closes without a
-// line, Cairn is dead. Linux's parent-death signal would do the same, but
-// macOS has none.
+// watchdog is a script that stops PostgreSQL when Cairn dies. It forks a shell that
+// waits on a pipe from Cairn, and only then executes the program, so the program is
+// never unwatched. If the pipe closes without a line, Cairn is dead. Linux's
+// parent-death signal would do the same, but macOS has none.
 const watchdog = `
 sockets=$1; shift
 (
@@ -90,7 +90,7 @@ func (s *Server) spawn(inUse *os.File, dir, program string, args ...string) (*pr
 	return p, nil
 }
 
-// stop asks for a fast shutdown, and then for an immediate one, which loses no commit either.
+// stop asks for a fast shutdown, and after a timeout for an immediate one. Neither loses a commit.
 func (p *process) stop() error {
 	_ = p.handle.Signal(syscall.SIGINT) // Signals fail only if it has exited.
 	select {

@@ -19,7 +19,7 @@ func init() {
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }
 
-// durations reach from a quick query to a long run.
+// durations are histogram buckets that range from a quick query to a long run.
 var durations = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600}
 
 // Counter declares a count that only grows.
@@ -27,7 +27,7 @@ func Counter(name, help string, labels ...string) *prometheus.CounterVec {
 	return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, labels)
 }
 
-// Gauge declares a level.
+// Gauge declares a value that can rise and fall.
 func Gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 	return promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, labels)
 }

@@ -56,7 +56,8 @@ func install(ctx context.Context, project *config.Project, node, path string, pr
 	if err != nil || len(m.missing()) == 0 {
 		return err
 	}
-	// Not on the folder, which is how the data folder is locked, and that may be the same one.
+	// Lock package.json and not its folder. The data folder is locked as a folder,
+	// and may be the same one.
 	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
 	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
 		return fmt.Errorf("wait for another install: %w", err)
@@ -96,7 +97,8 @@ func readManifest(path string) (manifest, error) {
 	return m, err
 }
 
-// missing leaves out the tools of development, unless LangGraph itself is listed among them.
+// missing lists the packages that are not installed. It ignores devDependencies, except for
+// LangGraph itself.
 func (m manifest) missing() []string {
 	const library = "@langchain/langgraph"
 	wanted := slices.Sorted(maps.Keys(m.Dependencies))
@@ -108,7 +110,8 @@ func (m manifest) missing() []string {
 	})
 }
 
-// manager also looks above the package, where a workspace keeps its lock file.
+// manager returns the project's package manager. It also looks in the folders above the package,
+// where a workspace keeps its lock file.
 func (m manifest) manager() string {
 	for dir := m.dir; ; dir = filepath.Dir(dir) {
 		outer, _ := readManifest(filepath.Join(dir, "package.json"))

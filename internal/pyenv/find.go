@@ -106,7 +106,8 @@ func resolve(explicit string) (string, error) {
 	return filepath.Abs(python)
 }
 
-// probe runs on any Python, so that an old one can say how old it is. It imports nothing heavy.
+// probe is a script that prints Python's version and whether langgraph is installed. It runs on any
+// Python, so that an old one can report its version, and it imports nothing heavy.
 const probe = `
 import sys
 try:
@@ -145,7 +146,8 @@ func check(ctx context.Context, project *config.Project, python string) error {
 	return err
 }
 
-// managedDir is not called venv, so that it cannot be the user's own even if the data folder is the project's.
+// managedDir returns the folder of the environment that Cairn makes. It is not called venv, so that
+// it cannot be the user's own even if the data folder is the project's folder.
 func managedDir(dataDir string) (string, error) {
 	return filepath.Abs(filepath.Join(dataDir, "python-env"))
 }

@@ -87,7 +87,7 @@ func (b *builder) build(ctx context.Context) error {
 	} else if len(wanted.args) > 0 {
 		err = b.install(ctx, wanted.args...)
 	}
-	// Asked for last, so that the project's own pins decide its version.
+	// Install langgraph last, so that the project's own pins decide its version.
 	if err == nil && errors.Is(check(ctx, b.project, python), errNoLangGraph) {
 		err = b.install(ctx, "langgraph")
 	}
@@ -106,7 +106,7 @@ func (b *builder) create(ctx context.Context) error {
 		base = cmp.Or(b.project.PythonVersion, fmt.Sprintf(">=3.%d", oldestMinor)) // uv fetches it.
 	}
 	if ctx.Err() != nil {
-		return ctx.Err() // The environment only looked broken.
+		return ctx.Err() // The environment only looked broken because ctx ended.
 	}
 	if err := os.RemoveAll(b.venv); err != nil {
 		return err
@@ -126,7 +126,8 @@ func (b *builder) create(ctx context.Context) error {
 	return os.WriteFile(filepath.Join(b.venv, ".gitignore"), []byte("*\n"), 0o644)
 }
 
-// basePython prefers the project's python_version, but makes do with any that is new enough.
+// basePython finds the Python to make the environment from. It prefers the project's
+// python_version, but accepts any that is new enough.
 func (b *builder) basePython(ctx context.Context) (string, error) {
 	const newestMinor = 20
 	names := []string{"python" + cmp.Or(b.project.PythonVersion, "3"), "python3"}

@@ -11,7 +11,8 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
-// Cut breaks the first connection on which a statement has Marker among its arguments.
+// Cut simulates a lost connection. It breaks the first connection on which a statement has Marker
+// among its arguments.
 type Cut struct {
 	Marker string
 	// Delivered lets PostgreSQL execute the statement, and loses only the answer.
@@ -21,7 +22,8 @@ type Cut struct {
 	made      atomic.Bool
 }
 
-// Open is New behind a proxy that makes the cut. The test fails if it never does.
+// Open is like New, but connects through a proxy that makes the cut. The test fails
+// if the cut never happens.
 func (c *Cut) Open(t testing.TB) *db.DB {
 	t.Helper()
 	uri, err := url.Parse(URI(t))
@@ -69,7 +71,7 @@ func (c *Cut) relay(client net.Conn, target string) {
 	}
 }
 
-// pipe copies until a part may not pass.
+// pipe copies from one connection to another until passes returns false.
 func pipe(to, from net.Conn, passes func([]byte) bool) {
 	buffer := make([]byte, 1<<16)
 	for {

@@ -20,8 +20,8 @@ import (
 
 const mostTries = 3
 
-// collector is OTLP's transport. The SDK's own link all of gRPC, even the one
-// for HTTP, which every replica would pay for in memory whether it traces or not.
+// collector sends OTLP over HTTP or gRPC. It replaces the SDK's exporters, because even the one for
+// HTTP links all of gRPC, which would cost every replica memory whether it traces or not.
 type collector struct {
 	client     *http.Client
 	url        string
@@ -84,7 +84,7 @@ func (c *collector) encode(message []byte) []byte {
 	if c.gzip {
 		var packed bytes.Buffer
 		writer := gzip.NewWriter(&packed)
-		_, _ = writer.Write(message) // a buffer takes everything
+		_, _ = writer.Write(message) // writing to a buffer cannot fail
 		_ = writer.Close()
 		message, compressed = packed.Bytes(), 1
 	}

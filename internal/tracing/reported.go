@@ -59,7 +59,8 @@ func Fail(span trace.Span, class string) {
 
 type chosenID struct{}
 
-// ids are random, except that a worker's span keeps the id by which its children know it.
+// ids generates random trace and span ids, except that a worker's span keeps the id by which its
+// children refer to it.
 type ids struct{}
 
 func (i ids) NewIDs(ctx context.Context) (id trace.TraceID, _ trace.SpanID) {

@@ -21,7 +21,8 @@ const (
 	forTraces = "OTEL_EXPORTER_OTLP_TRACES_"
 )
 
-// exporterVariables reads OpenTelemetry's settings, of which one for traces wins over the one for all signals.
+// exporterVariables reads OpenTelemetry's exporter settings. A variable for traces overrides the
+// one for all signals.
 type exporterVariables func(name string) string
 
 func (getenv exporterVariables) name(setting string) string {
@@ -35,7 +36,7 @@ func (getenv exporterVariables) get(setting string) string {
 	return strings.TrimSpace(getenv(getenv.name(setting)))
 }
 
-// bad does not quote the value, which may hold a key.
+// bad returns the error for an invalid setting. It does not quote the value, which may hold a key.
 func (getenv exporterVariables) bad(setting, want string) error {
 	return fmt.Errorf("%s: must be %s; or set CAIRN_OTEL_DISABLED=true to leave the OTEL_ variables to the graphs", getenv.name(setting), want)
 }
@@ -135,7 +136,7 @@ func (c *collector) readClient(getenv exporterVariables) error {
 	c.client = &http.Client{
 		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, Protocols: protocols},
 		Timeout:   time.Duration(timeout) * time.Millisecond,
-		// Headers that hold keys would follow a redirect.
+		// Do not follow redirects, which would pass on headers that hold keys.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	return nil

@@ -21,7 +21,7 @@ import (
 // lastExportPatience keeps a collector that is down from holding up shutdown.
 const lastExportPatience = 3 * time.Second
 
-// tracer is nil while tracing is off, which then costs no more than this look.
+// tracer is nil while tracing is off, so that a span then costs only one atomic load.
 var tracer atomic.Pointer[trace.Tracer]
 
 // Enabled reports whether spans go anywhere.
@@ -40,7 +40,7 @@ func Start(ctx context.Context, name string, options ...trace.SpanStartOption) (
 func SetUp(ctx context.Context, env map[string]string, version string) (stop func(), err error) {
 	for name, value := range env {
 		if strings.HasPrefix(name, "OTEL_") {
-			// The SDK reads its sampler, limits and resource from there alone.
+			// The SDK reads its sampler, limits and resource only from the process's environment.
 			_ = os.Setenv(name, value)
 		}
 	}

@@ -7,7 +7,8 @@ import (
 	"slices"
 )
 
-// json looks for the objects that LangChain revives. It goes token by token, since a decoded value takes many times its size.
+// json checks the objects that LangChain would turn into instances. It reads token by token, since
+// a decoded value takes many times its size in memory.
 func (r Rules) json(data []byte) error {
 	in := json.NewDecoder(bytes.NewReader(data))
 	in.UseNumber()
@@ -15,7 +16,7 @@ func (r Rules) json(data []byte) error {
 	return err
 }
 
-// longestPath is more parts than any class's id has.
+// maxPathParts is more than the number of parts in any class's id.
 const longestPath = 16
 
 // jsonValue checks the next value, and returns its text if it is a string or a short list of them.
@@ -45,7 +46,8 @@ func (r Rules) jsonValue(in *json.Decoder) (texts []string, err error) {
 	return texts, err
 }
 
-// jsonObject lets the last of repeated keys count, as both languages' parsers do.
+// jsonObject checks the rest of an object. If a key is repeated the last one counts, as in both
+// languages' parsers.
 func (r Rules) jsonObject(in *json.Decoder) error {
 	var marked bool
 	var kind, id []string

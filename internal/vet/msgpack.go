@@ -82,7 +82,7 @@ func (r Rules) extension(in packed, depth int) error {
 	if kind < 0 || kind > lastKnown {
 		return fmt.Errorf("a value has msgpack's extension %d, which this Cairn does not know to be harmless", kind)
 	}
-	// First, so that the call's parts are known to be well formed.
+	// Check the content first, so that the call's parts are known to be well formed.
 	if err := r.msgpack(content, depth+1); err != nil || kind > lastCall {
 		return err
 	}

@@ -1,5 +1,6 @@
-// Package vet finds serialized values that would make a graph library run code of their author's choosing.
-// By default LangGraph calls whatever a checkpoint names, which is safe only while it wrote them all itself.
+// Package vet rejects serialized values that would make a graph library run code of their author's
+// choosing. By default LangGraph calls whatever a checkpoint names, which is safe only if LangGraph
+// itself wrote every checkpoint.
 package vet
 
 import (
@@ -49,7 +50,7 @@ var safe = map[string]string{
 
 type class struct{ module, name string }
 
-// Rules say which classes a value may name.
+// Rules lists the classes that a value may name.
 type Rules struct {
 	allowed map[class]bool
 }

@@ -19,10 +19,11 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// quiet is how long edits must pause before they are reported, as one.
+// debounce is how long edits must pause before they are reported together.
 const quiet = 150 * time.Millisecond
 
-// sourceName leaves out other JSON, text and databases: a graph that writes them must not restart itself.
+// sourceName matches the files whose edits are reported. It leaves out other JSON, text and
+// databases, because a graph that writes them must not restart itself.
 var sourceName = regexp.MustCompile(`^(` +
 	`[^.].*\.(py|[mc]?[jt]s|tsx)` +
 	`|langgraph.*\.json|([^.].*[._-])?config\.(json|ya?ml|toml|ini)` +
@@ -121,7 +122,8 @@ func (w *watcher) add(dir string) error {
 	}
 }
 
-// addTree counts the sources that it finds as edited: in a new folder they may have come before the watch.
+// addTree watches a folder and those below it. It counts the sources that it finds as edited,
+// because in a new folder they may have been written before the watch began.
 func (w *watcher) addTree(dir string) error {
 	if err := w.add(dir); err != nil {
 		return err
@@ -171,7 +173,8 @@ func (w *watcher) run(ctx context.Context, changes chan<- string) {
 	defer w.notify.Close()
 	var (
 		settled <-chan time.Time
-		// out is nil unless changed waits for the receiver. Later bursts replace it.
+		// out is nil unless a path in changed is waiting to be received. A later
+		// burst replaces that path.
 		out     chan<- string
 		changed string
 	)
@@ -223,8 +226,8 @@ func (w *watcher) note(event fsnotify.Event) bool {
 	return len(w.edited) > before
 }
 
-// endBurst picks a path to report, if any counts. That is judged only now,
-// because a new virtual environment looks like any other folder at first.
+// endBurst returns one edited path to report, or "" if all are in skipped folders. That is checked
+// only now, because a new virtual environment looks like any other folder at first.
 func (w *watcher) endBurst() string {
 	defer clear(w.edited)
 	for _, path := range slices.Sorted(maps.Keys(w.edited)) {

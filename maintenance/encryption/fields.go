@@ -14,7 +14,7 @@ type field struct {
 	table, column, sqlType string
 }
 
-// fields has them all. A table comes before those that its rows are copied to.
+// fields lists every such column. A table comes before the tables that its rows are copied to.
 var fields = []field{
 	{"assistants", "config", "json"}, {"assistants", "context", "json"},
 	{"assistant_versions", "config", "json"}, {"assistant_versions", "context", "json"},
@@ -26,8 +26,8 @@ var fields = []field{
 	{"webhook_deliveries", "payload", "bytea"},
 }
 
-// blocksAtOnce is how much of a table one statement looks through. Going by
-// place needs no index, and a row that moves meanwhile is met by the next pass.
+// blocksPerQuery is how many blocks of a table one statement scans. Scanning by physical location
+// needs no index, and a row that moves meanwhile is found by the next pass.
 const blocksAtOnce = 128
 
 // asBytes and fromBytes are SQL for the column's content, and for a value to put in it.
@@ -70,7 +70,8 @@ func (f field) reencrypt(ctx context.Context, database *db.DB, pass *Outcome) er
 	return nil
 }
 
-// rewrite holds no lock while it works, and changes the row only if it is still the one that it read.
+// rewrite encrypts one row's field again. It holds no lock while it works, and updates the row only
+// if it has not changed since it was read.
 func (f field) rewrite(ctx context.Context, database *db.DB, place string, pass *Outcome) error {
 	type row struct {
 		Version    string
@@ -84,7 +85,7 @@ func (f field) rewrite(ctx context.Context, database *db.DB, place string, pass 
 		pass.Unreadable++
 		return nil
 	}
-	// One that has gone or changed counts too, so that there is another pass.
+	// A row that was deleted or changed counts too, so that there is another pass.
 	if pass.Fields++; len(found) == 1 {
 		_, err = db.All(ctx, database, pgx.RowTo[bool], write, place, found[0].Version, db.Secret(found[0].Plain))
 	}

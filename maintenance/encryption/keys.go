@@ -1,4 +1,5 @@
-// Package encryption keeps track of the keys that a deployment's data is under, and moves it to another.
+// Package encryption tracks which keys a deployment's data is encrypted with, and re-encrypts the
+// data with another key.
 package encryption
 
 import (
@@ -15,7 +16,8 @@ import (
 	"github.com/cairn-server/cairn/internal/keyring"
 )
 
-// Register refuses keys that cannot read all that is stored, and otherwise notes that the current one is in use.
+// Register fails if keys cannot read all the stored data. Otherwise it records that
+// the current key is in use.
 func Register(ctx context.Context, database *db.DB, keys *keyring.Keyring, lease time.Duration) error {
 	return database.Tx(ctx, func(tx db.Querier) error {
 		// Of two replicas that start together with different keys, the second must see the first's.
@@ -39,7 +41,8 @@ func requireAll(ctx context.Context, q db.Querier, keys *keyring.Keyring) error 
 	return err
 }
 
-// Ready fails once another replica has begun to use a key that this one lacks. It then claims no runs.
+// Ready fails once another replica has begun to use a key that this one lacks. This replica then
+// claims no runs.
 func Ready(ctx context.Context, database *db.DB) error {
 	return requireAll(ctx, database, database.Keys())
 }
@@ -71,7 +74,7 @@ func pause(ctx context.Context, length time.Duration) error {
 	return ctx.Err()
 }
 
-// OldKey is a key other than the current one that data may be under.
+// OldKey is a key, other than the current one, that data may be encrypted with.
 type OldKey struct {
 	ID    string
 	Until time.Time
@@ -79,7 +82,8 @@ type OldKey struct {
 	Left time.Duration
 }
 
-// UnusedKeys returns the old keys once their last users' marks have run out, or fails if one is renewed.
+// UnusedKeys waits until no old key is marked as in use, and returns the old keys. It fails if a
+// replica renews a mark meanwhile.
 func UnusedKeys(ctx context.Context, database *db.DB) ([]OldKey, error) {
 	const query = `SELECT key_id, in_use_until, in_use_until - now() FROM cairn.encryption_keys WHERE key_id <> $1 ORDER BY 1`
 	var first []OldKey

@@ -12,7 +12,8 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 )
 
-// mostPasses ends the chase after threads that are never free, or a replica that writes without the key.
+// maxPasses makes Reencrypt give up on threads that are always busy, or on a replica that keeps
+// writing without the current key.
 const mostPasses = 5
 
 // Outcome is what Reencrypt did.
@@ -27,10 +28,12 @@ type Outcome struct {
 	Retired []string
 }
 
-// Reencrypt puts all that is stored under the current key, or with none decrypts it, and then retires
-// the old keys. It is safe beside running replicas. threads makes one pass over their checkpoints.
+// Reencrypt encrypts all stored data with the current key, or decrypts it if there is none, and
+// then retires the old keys. It is safe while replicas are running. The function threads makes one
+// pass over the checkpoints.
 func Reencrypt(ctx context.Context, database *db.DB, old []OldKey, threads func(context.Context, *Outcome) error) (total Outcome, err error) {
-	// Rows move and threads are copied meanwhile, so only a pass that finds nothing is proof.
+	// Rows move and threads are copied meanwhile, so the work is done only when a
+	// pass finds nothing.
 	for passes := 1; ; passes++ {
 		pass, err := onePass(ctx, database, threads)
 		total.Records, total.Fields, total.EventBatches = total.Records+pass.Records, total.Fields+pass.Fields, total.EventBatches+pass.EventBatches
