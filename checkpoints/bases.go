@@ -13,10 +13,10 @@ const (
 	// A delta this small ends the search for a base, and a value this small is not
 	// worth a query for one.
 	smallDelta = 4 << 10
-	mostTries  = 12
+	maxTries   = 12
 	// A base may be at most this many times longer than its value, because each try
 	// has to index the base.
-	longestBase = 16
+	maxBaseRatio = 16
 )
 
 // baseSearch looks for the base that gives one value its shortest delta.
@@ -42,7 +42,7 @@ func newBaseSearch(data []byte, likely, fresh int64) *baseSearch {
 func (s *baseSearch) try(candidates []*content) {
 	size := len(s.data)
 	candidates = slices.DeleteFunc(candidates, func(c *content) bool {
-		return slices.Contains(s.tried, c.seq) || c.seq != s.likely && len(c.data)/longestBase > size
+		return slices.Contains(s.tried, c.seq) || c.seq != s.likely && len(c.data)/maxBaseRatio > size
 	})
 	rank := func(c *content) int {
 		switch {
@@ -56,7 +56,7 @@ func (s *baseSearch) try(candidates []*content) {
 	}
 	slices.SortStableFunc(candidates, func(a, b *content) int { return cmp.Compare(rank(a), rank(b)) })
 
-	for _, c := range candidates[:min(len(candidates), mostTries)] {
+	for _, c := range candidates[:min(len(candidates), maxTries)] {
 		s.tried = append(s.tried, c.seq)
 		patch := delta.Encode(c.data, s.data, s.limit)
 		if patch == nil {
@@ -66,7 +66,7 @@ func (s *baseSearch) try(candidates []*content) {
 		current := c.seq == s.likely || c.seq >= s.fresh
 		good := len(patch) <= min(smallDelta, size/2) || current && len(patch) <= size/8
 		switch {
-		case affordable(c.cost+linkCost+len(patch), size):
+		case chainFits(c.cost+linkCost+len(patch), size):
 			s.base, s.patch, s.limit = c, patch, len(patch)-1
 			if good {
 				s.settled = true
@@ -87,31 +87,32 @@ func similarSize(a, b int) bool { return a <= 2*b && b <= 2*a }
 // loadBaseCandidates reads the thread's recent values that could be a base for a value of this
 // size. It does so once for each power of two, and reports whether it found any. Errors are
 // ignored, because they cost only space and must not fail a write.
-func (w *writer) recall(ctx context.Context, size int) bool {
-	const mostListed, mostOfEachSort = 64, 4
+func (w *writer) loadBaseCandidates(ctx context.Context, size int) bool {
+	const maxListed, maxPerGroup = 64, 4
 	class := uint64(1) << bits.Len(uint(size))
-	if size <= smallDelta || w.recalled&class != 0 {
+	if size <= smallDelta || w.loadedSizeClasses&class != 0 {
 		return false
 	}
-	w.recalled |= class
+	w.loadedSizeClasses |= class
 	recent, err := w.backend.Find(ctx, w.thread, Filter{
-		Kinds: []Kind{KindValue}, Below: FirstSeq(w.claim.Epoch), Limit: mostListed, WithoutData: true,
-		MinSize: size / 64, MaxSize: min(size, delta.MaxSize/longestBase) * longestBase,
+		Kinds: []Kind{KindValue}, Below: FirstSeq(w.claim.Epoch), Limit: maxListed, WithoutData: true,
+		MinSize: size / 64, MaxSize: min(size, delta.MaxSize/maxBaseRatio) * maxBaseRatio,
 	})
 	if err != nil {
 		return false
 	}
 	var seqs []int64
-	room := max(mostRememberedBytes/2, 2*size)
+	room := max(maxRememberedBytes/2, 2*size)
 	for _, similar := range []bool{true, false} {
 		taken := 0
 		for _, record := range recent {
-			if similarSize(record.Size, size) != similar || taken == mostOfEachSort || record.Size > room {
+			if similarSize(record.Size, size) != similar || taken == maxPerGroup || record.Size > room {
 				continue
 			}
 			taken++
 			if !w.memory.hasValue(record.Seq) {
-				seqs, room = append(seqs, record.Seq), room-record.Size
+				seqs = append(seqs, record.Seq)
+				room = room - record.Size
 			}
 		}
 	}

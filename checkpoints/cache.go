@@ -14,20 +14,20 @@ import (
 )
 
 const (
-	smallestCached  = 16 << 10
-	mostCachedBytes = 64 << 20
-	// cachedFor outlasts the pause between two turns of a conversation.
-	cachedFor = 3 * time.Minute
+	minCachedBytes = 16 << 10
+	maxCachedBytes = 64 << 20
+	// cacheTTL outlasts the pause between two turns of a conversation.
+	cacheTTL = 3 * time.Minute
 )
 
 // recordChain is a linked list of the records that a value was built from, newest first.
-type recipe struct {
+type recordChain struct {
 	Record
-	base *recipe
+	base *recordChain
 }
 
 // matches reports whether each record of the chain is among stored, byte for byte.
-func (r *recipe) matches(stored map[int64]*link) bool {
+func (r *recordChain) matches(stored map[int64]*link) bool {
 	for ; r != nil; r = r.base {
 		now := stored[r.Seq]
 		if now == nil || !bytes.Equal(now.Data, r.Data) || now.Base != r.Base || now.Size != r.Size ||
@@ -71,20 +71,21 @@ func (c *cache) get(thread, seq int64) *content {
 
 // add caches value, and drops the entry with the sequence replaced, if there is one.
 func (c *cache) add(thread int64, value *content, replaced int64) {
-	if len(value.data) < smallestCached || value.footprint() > mostCachedBytes/2 {
+	if len(value.data) < minCachedBytes || value.footprint() > maxCachedBytes/2 {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.entries == nil {
-		c.entries, c.expiry = map[cacheKey]*list.Element{}, time.AfterFunc(cachedFor, func() { panics.Contain("expire cached values", c.expire) })
+		c.entries, c.expiry = map[cacheKey]*list.Element{}, time.AfterFunc(cacheTTL, func() { panics.Contain("expire cached values", c.expire) })
 	}
 	key := cacheKey{thread, value.seq}
 	c.remove(c.entries[key])
 	c.remove(c.entries[cacheKey{thread, replaced}])
 	// Store a copy, because a sweep modifies the values that it has read.
 	c.entries[key] = c.byUse.PushFront(cached{key, new(*value), time.Now()})
-	for c.bytes += value.footprint(); c.bytes > mostCachedBytes; {
+	c.bytes += value.footprint()
+	for c.bytes > maxCachedBytes {
 		c.remove(c.byUse.Back())
 	}
 }
@@ -101,7 +102,7 @@ func (c *cache) expire() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for oldest := c.byUse.Back(); oldest != nil; oldest = c.byUse.Back() {
-		if left := cachedFor - time.Since(oldest.Value.(cached).used); left > 0 {
+		if left := cacheTTL - time.Since(oldest.Value.(cached).used); left > 0 {
 			c.expiry.Reset(max(left, time.Second))
 			return
 		}
@@ -124,9 +125,9 @@ func (r reader) fetchCached(ctx context.Context, seqs []int64) (*valueSet, error
 	}
 	set, err := r.fetchChains(ctx, unknown)
 	if err == nil {
-		err = r.fetchRecipes(ctx, set, known)
+		err = r.fetchRecordChains(ctx, set, known)
 	}
-	if err == nil && slices.ContainsFunc(known, func(value *content) bool { return !value.recipe.matches(set.links) }) {
+	if err == nil && slices.ContainsFunc(known, func(value *content) bool { return !value.recordChain.matches(set.links) }) {
 		known = nil
 		set, err = r.fetchChains(ctx, seqs)
 	}
@@ -147,10 +148,10 @@ func (r reader) fetchCached(ctx context.Context, seqs []int64) (*valueSet, error
 
 // fetchRecordChains adds to set the records that are now stored under the sequences
 // of the values' chains.
-func (r reader) fetchRecipes(ctx context.Context, set *valueSet, values []*content) error {
+func (r reader) fetchRecordChains(ctx context.Context, set *valueSet, values []*content) error {
 	wanted := map[int64]bool{}
 	for _, value := range values {
-		for at := value.recipe; at != nil; at = at.base {
+		for at := value.recordChain; at != nil; at = at.base {
 			if set.links[at.Seq] == nil {
 				wanted[at.Seq] = true
 			}

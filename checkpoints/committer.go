@@ -13,12 +13,12 @@ import (
 
 const (
 	// With several commits in flight, a large or blocked one does not stall every thread.
-	mostCommits = 4
-	groupBytes  = 4 << 20
+	maxCommits = 4
+	groupBytes = 4 << 20
 
 	// How far a writer may get ahead of the database.
-	mostLagRecords = 256
-	mostLagBytes   = 8 << 20
+	maxLagRecords = 256
+	maxLagBytes   = 8 << 20
 
 	// lingerTime is the longest that the records of a claim with Linger wait for
 	// others to share their commit.
@@ -77,7 +77,7 @@ func (q *queue) push(ctx context.Context, records []Record, mayLinger bool) erro
 	if q.claim.Hold {
 		return nil
 	}
-	withinBounds := func() bool { return len(q.records) <= mostLagRecords && dataSize(q.records) <= mostLagBytes }
+	withinBounds := func() bool { return len(q.records) <= maxLagRecords && dataSize(q.records) <= maxLagBytes }
 	if (q.claim.Linger || mayLinger) && withinBounds() {
 		q.linger()
 		return nil
@@ -107,7 +107,7 @@ func (q *queue) failure() error {
 
 // fail makes the queue reject further writes, and returns err. Earlier records are still committed,
 // unless the claim holds them.
-func (q *queue) refuse(err error) error {
+func (q *queue) fail(err error) error {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()
 	if q.lingers {
@@ -132,10 +132,10 @@ func (q *queue) drop(err error) {
 		q.err = err
 	}
 	q.records, q.released, q.lingers = nil, 0, false
-	q.announce()
+	q.broadcast()
 }
 
-func (q *queue) announce() {
+func (q *queue) broadcast() {
 	close(q.changed)
 	q.changed = make(chan struct{})
 }
@@ -147,11 +147,14 @@ func (q *queue) noteWaiting() {
 }
 
 func (q *queue) linger() {
-	if q.noteWaiting(); q.lingers {
+	q.noteWaiting()
+	if q.lingers {
 		return
 	}
 	c := q.committer
-	if q.lingers, c.lingering = true, append(c.lingering, q); len(c.lingering) == 1 {
+	q.lingers = true
+	c.lingering = append(c.lingering, q)
+	if len(c.lingering) == 1 {
 		time.AfterFunc(lingerTime, func() { panics.Contain("release checkpoints", c.releaseLingering) })
 	}
 }
@@ -163,8 +166,9 @@ func (q *queue) release() {
 		return
 	}
 	c := q.committer
-	q.scheduled, c.ready = true, append(c.ready, q)
-	if c.running < mostCommits {
+	q.scheduled = true
+	c.ready = append(c.ready, q)
+	if c.running < maxCommits {
 		c.running++
 		go c.run()
 	}
@@ -194,7 +198,7 @@ func dataSize(records []Record) (size int) {
 }
 
 // queuePart is the part of a queue that is being committed.
-type shipment struct {
+type queuePart struct {
 	queue   *queue
 	records []Record
 	since   time.Time
@@ -218,17 +222,19 @@ func (c *committer) run() {
 }
 
 // take returns the next group. If it returns nil, the calling goroutine must exit.
-func (c *committer) take() (group []shipment) {
+func (c *committer) take() (group []queuePart) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	taken, size := 0, 0
 	for _, q := range c.ready {
 		records := q.records[:q.released]
-		if size += dataSize(records); size > groupBytes && group != nil {
+		size += dataSize(records)
+		if size > groupBytes && group != nil {
 			break
 		}
-		if taken++; len(records) > 0 {
-			group = append(group, shipment{q, records, q.waitingSince})
+		taken++
+		if len(records) > 0 {
+			group = append(group, queuePart{q, records, q.waitingSince})
 			q.waitingSince = time.Time{}
 			q.noteWaiting()
 		}
@@ -240,10 +246,11 @@ func (c *committer) take() (group []shipment) {
 	return group
 }
 
-func (c *committer) commit(group []shipment) {
+func (c *committer) commit(group []queuePart) {
 	var fenced []bool
-	err := persist(context.Background(), c.backend, func(ctx context.Context) (err error) {
-		if group = c.stillWanted(group); len(group) == 0 {
+	err := retryTransient(context.Background(), c.backend, func(ctx context.Context) (err error) {
+		group = c.withoutClosed(group)
+		if len(group) == 0 {
 			return nil
 		}
 		batches, size := make([]Batch, len(group)), 0
@@ -262,7 +269,7 @@ func (c *committer) commit(group []shipment) {
 	if err != nil && len(group) > 1 {
 		// Commit the batches one by one, so that a batch that is at fault does not fail the others.
 		for _, s := range group {
-			c.commit([]shipment{s})
+			c.commit([]queuePart{s})
 		}
 		return
 	}
@@ -277,23 +284,24 @@ func (c *committer) commit(group []shipment) {
 		case q.released > 0:
 			s.noteCommitted()
 			q.records, q.released = slices.Clone(q.records[len(s.records):]), q.released-len(s.records)
-			if q.scheduled = q.released > 0; q.scheduled {
+			q.scheduled = q.released > 0
+			if q.scheduled {
 				c.ready = append(c.ready, q)
 			}
-			q.announce()
+			q.broadcast()
 		}
 	}
 }
 
 // withoutClosed removes the parts whose writers have been closed.
-func (c *committer) stillWanted(group []shipment) []shipment {
+func (c *committer) withoutClosed(group []queuePart) []queuePart {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.DeleteFunc(group, func(s shipment) bool { return s.queue.released == 0 })
+	return slices.DeleteFunc(group, func(s queuePart) bool { return s.queue.released == 0 })
 }
 
 // retryTransient repeats a call while it fails transiently or times out, until ctx ends.
-func persist(ctx context.Context, backend Backend, change func(context.Context) error) error {
+func retryTransient(ctx context.Context, backend Backend, change func(context.Context) error) error {
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		err := change(ctx)
 		if err == nil || !backend.Transient(err) && !errors.Is(err, context.DeadlineExceeded) {

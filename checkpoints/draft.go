@@ -16,17 +16,17 @@ func Draft(ctx context.Context, saver Saver, thread int64) (Writer, error) {
 		return nil, RequireRecords(saver, "import")
 	}
 	draft := *own
-	draft.backend = unclaimed{own.backend}
+	draft.backend = unfencedBackend{own.backend}
 	draft.committer = &committer{backend: draft.backend}
 	return draft.Writer(ctx, Claim{Thread: thread, Epoch: DraftEpoch, Run: uuid.New()})
 }
 
 // unfencedBackend is a backend whose commits need no claim.
-type unclaimed struct{ Backend }
+type unfencedBackend struct{ Backend }
 
-func (unclaimed) Fence(context.Context, Claim) error { return nil }
+func (unfencedBackend) Fence(context.Context, Claim) error { return nil }
 
-func (u unclaimed) Commit(ctx context.Context, batches []Batch) ([]bool, error) {
+func (u unfencedBackend) Commit(ctx context.Context, batches []Batch) ([]bool, error) {
 	for _, batch := range batches {
 		if err := u.Fill(ctx, batch.Claim.Thread, batch.Records); err != nil {
 			return nil, err

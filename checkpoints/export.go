@@ -64,10 +64,10 @@ func (s *storage) Export(ctx context.Context, source Source, emit func(Record) e
 	// If a sweep ran since the row was read, the state's value or ledger is missing here.
 	for _, seq := range []int64{state.seq, state.ledger} {
 		if !emitted[seq] {
-			return 0, blameState(damage("record %d is missing or altered", seq))
+			return 0, annotateState(damage("record %d is missing or altered", seq))
 		}
 	}
-	lacking, err := r.lacks(ctx, source, emitted)
+	lacking, err := r.hasMissingRecords(ctx, source, emitted)
 	if err != nil {
 		return 0, err
 	}
@@ -79,7 +79,7 @@ func (s *storage) Export(ctx context.Context, source Source, emit func(Record) e
 
 // hasMissingRecords reports whether the source's ledgers or entries refer to a record that is
 // missing. Unlike Verify, it rebuilds no value.
-func (r reader) lacks(ctx context.Context, source Source, there map[int64]bool) (bool, error) {
+func (r reader) hasMissingRecords(ctx context.Context, source Source, there map[int64]bool) (bool, error) {
 	s, err := r.survey(ctx)
 	if err != nil {
 		return false, err
@@ -95,7 +95,7 @@ func (r reader) requireHead(ctx context.Context, source Source, thorough bool) e
 		if head, err := r.Get(ctx, "", source.Head); err != nil {
 			return err
 		} else if head == nil {
-			return blame("", source.Head, damage("it is missing"))
+			return annotate("", source.Head, damage("it is missing"))
 		}
 	}
 	if !thorough {

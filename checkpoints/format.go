@@ -60,18 +60,18 @@ func (p *payload) refs() []ref {
 }
 
 // annotate adds to err the name of the entry's checkpoint, as far as that is known.
-func (e *entry) blame(err error) error {
+func (e *entry) annotate(err error) error {
 	switch id := uuid.UUID(e.Checkpoint); {
 	case e.payload != nil:
-		return blame(e.namespace, e.id, err)
+		return annotate(e.namespace, e.id, err)
 	case id.Version() != 0:
-		return blame("", id.String(), err)
+		return annotate("", id.String(), err)
 	default:
 		return fmt.Errorf("the checkpoint with key %s: %w", id, err)
 	}
 }
 
-func blame(namespace, id string, err error) error {
+func annotate(namespace, id string, err error) error {
 	if namespace == "" {
 		return fmt.Errorf("checkpoint %.200q: %w", id, err)
 	}
@@ -131,7 +131,7 @@ func (s *sealer) decode(e *entry) error {
 func (s *sealer) decodeAll(entries ...*entry) error {
 	for _, e := range entries {
 		if err := s.decode(e); err != nil {
-			return e.blame(err)
+			return e.annotate(err)
 		}
 	}
 	return nil
@@ -177,17 +177,17 @@ func (s *sealer) openState(state StateRef) (storedState, error) {
 	}
 	data, err := s.open(Record{Kind: kindStateRef, Data: state})
 	if err != nil {
-		return storedState{}, blameState(err)
+		return storedState{}, annotateState(err)
 	}
 	in := decoder{rest: data}
 	found := storedState{in.ref(), in.optional()}
 	if !in.done() {
-		return storedState{}, blameState(damage("its reference is malformed"))
+		return storedState{}, annotateState(damage("its reference is malformed"))
 	}
 	return found, nil
 }
 
-func blameState(err error) error { return fmt.Errorf("the rendered state: %w", err) }
+func annotateState(err error) error { return fmt.Errorf("the rendered state: %w", err) }
 
 type encoder []byte
 

@@ -39,15 +39,15 @@ func (g groups) parentOf(s *sealer, child *entry) *ancestor {
 		}
 	}
 	if parent.Seq < child.storedAt() && s.decode(parent.entry) == nil {
-		parent.records = parent.shows(parent.records)
+		parent.records = parent.ownWrites(parent.records)
 	}
 	return parent
 }
 
 func (r reader) ChannelHistory(ctx context.Context, namespace, id string, channels []string) (map[string]History, error) {
-	return reread(func() (map[string]History, error) {
+	return retryOnDamage(func() (map[string]History, error) {
 		for {
-			target, err := r.selectGroups(ctx, one(namespace, id))
+			target, err := r.selectGroups(ctx, singleQuery(namespace, id))
 			if err != nil {
 				return nil, err
 			}
@@ -61,7 +61,7 @@ func (r reader) ChannelHistory(ctx context.Context, namespace, id string, channe
 			}
 			// Check that the checkpoint still exists. A sweep that removed it meanwhile may have
 			// cut its path short.
-			still, err := r.page(ctx, pageOf(one(namespace, checkpoint.id)))
+			still, err := r.page(ctx, pageOf(singleQuery(namespace, checkpoint.id)))
 			if err != nil {
 				return nil, err
 			}
@@ -90,9 +90,10 @@ func (r reader) ancestors(ctx context.Context, child *entry, channels []string) 
 			break
 		}
 		if err := r.sealer.decode(parent.entry); err != nil {
-			return nil, blame(child.namespace, child.parentID, err)
+			return nil, annotate(child.namespace, child.parentID, err)
 		}
-		path, child = append(path, parent), parent.entry
+		path = append(path, parent)
+		child = parent.entry
 		channels = slices.DeleteFunc(channels, parent.hasChannel)
 	}
 	return path, nil
@@ -120,7 +121,7 @@ func (r reader) fetchBefore(ctx context.Context, known groups, child *entry, cou
 	if err != nil {
 		return err
 	}
-	records, err = r.completeAncestors(ctx, child, keys, records)
+	records, err = r.applyLedgersToAncestors(ctx, child, keys, records)
 	known.add(records)
 	return err
 }
@@ -134,9 +135,9 @@ func (r reader) histories(ctx context.Context, path []*ancestor, channels []stri
 	var refs []ref
 	unseeded := slices.Clone(channels)
 	for i, parent := range path {
-		writes, err := r.writesThatCount(parent.records)
+		writes, err := r.effectiveWrites(parent.records)
 		if err != nil {
-			return nil, parent.blame(err)
+			return nil, parent.annotate(err)
 		}
 		parts[i].writes = slices.DeleteFunc(writes, func(w storedWrite) bool { return !slices.Contains(unseeded, w.Channel) })
 		parts[i].channels = parent.only(unseeded)
@@ -154,13 +155,13 @@ func (r reader) histories(ctx context.Context, path []*ancestor, channels []stri
 			if stored, ok := part.channels[name]; ok {
 				seed, err := values.get(stored)
 				if err != nil {
-					return nil, path[i].blame(err)
+					return nil, path[i].annotate(err)
 				}
 				history.Seed = &seed
 			}
 			writes := slices.DeleteFunc(slices.Clone(part.writes), func(w storedWrite) bool { return w.Channel != name })
 			if history.Writes, err = values.fill(history.Writes, writes); err != nil {
-				return nil, path[i].blame(err)
+				return nil, path[i].annotate(err)
 			}
 		}
 		histories[name] = history

@@ -44,28 +44,31 @@ func (s *storage) Import(thread int64, untrusted *Untrusted) *Import {
 }
 
 // invalidArchive reports err as a mistake in the input, and not as damage to stored data.
-func refusal(err error) error {
+func invalidArchive(err error) error {
 	return fault.New(fault.Invalid, "archive: %s", strings.Replace(err.Error(), ErrDamaged.Error()+": ", "", 1))
 }
 
 // Add takes the next record, and stores it under the current key.
 func (i *Import) Add(ctx context.Context, record Record) error {
 	if err := i.checkPlace(record); err != nil {
-		return refusal(err)
+		return invalidArchive(err)
 	}
 	plain, err := unwrap(nil, record)
 	if err == nil && i.inspection != nil {
 		err = i.inspection.record(record, plain, i.last)
 	}
 	if err != nil {
-		return refusal(err)
+		return invalidArchive(err)
 	}
-	if record = wrap(i.sealer.keys, record, slices.Clone(plain)); record.Kind == kindStateRef {
+	record = wrap(i.sealer.keys, record, slices.Clone(plain))
+	if record.Kind == kindStateRef {
 		i.state = record.Data
 		return nil
 	}
 	i.last, i.highest = record.Seq, max(i.highest, record.Seq, record.Retired)
-	if i.pending, i.size = append(i.pending, record), i.size+len(record.Data); i.size < pageBytes && len(i.pending) < 4096 {
+	i.pending = append(i.pending, record)
+	i.size = i.size + len(record.Data)
+	if i.size < pageBytes && len(i.pending) < 4096 {
 		return nil
 	}
 	return i.flush(ctx)
@@ -119,7 +122,7 @@ func (i *Import) Finish(ctx context.Context) (done Imported, err error) {
 		done.Document, err = i.State(ctx, i.state)
 	}
 	if errors.Is(err, ErrDamaged) {
-		err = refusal(err)
+		err = invalidArchive(err)
 	}
 	return done, err
 }

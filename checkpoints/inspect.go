@@ -18,11 +18,11 @@ import (
 
 const (
 	// Large values have records of their own, so no checkpoint that a graph makes comes near this.
-	largestUntrustedEntry = 4 << 20
+	maxUntrustedEntryBytes = 4 << 20
 	// refCost is about what a channel or a write takes in memory.
 	refCost = 256
-	// mostExpansion bounds the work of rebuilding all values, as a multiple of Untrusted.Limit.
-	mostExpansion = 64
+	// maxExpansion bounds the work of rebuilding all values, as a multiple of Untrusted.Limit.
+	maxExpansion = 64
 )
 
 // Untrusted holds the rules for imported records that anybody may have made.
@@ -62,16 +62,16 @@ func (i *inspection) tooLarge() error {
 // record checks everything in a record except the content of values. plain is the result of unwrap,
 // and last is the previous record's sequence.
 func (i *inspection) record(record Record, plain []byte, last int64) error {
-	defer takeTurn()()
-	most := i.room
+	defer acquireInspectionSlot()()
+	maxBytes := i.room
 	if record.Kind != KindValue {
-		most = min(most, largestUntrustedEntry)
+		maxBytes = min(maxBytes, maxUntrustedEntryBytes)
 	}
-	data, err := inflate(plain, most)
+	data, err := inflate(plain, maxBytes)
 	if err != nil {
 		return fmt.Errorf("%s does not decompress: %w", record.label(), err)
 	}
-	if len(data) > most {
+	if len(data) > maxBytes {
 		return i.tooLarge()
 	}
 	i.room -= len(data) + refCost
@@ -93,7 +93,7 @@ func (i *inspection) record(record Record, plain []byte, last int64) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", record.label(), err)
 	}
-	if i.room < 0 || i.expanded/mostExpansion > i.Limit || i.loads[record.place()] > i.Limit {
+	if i.room < 0 || i.expanded/maxExpansion > i.Limit || i.loads[record.place()] > i.Limit {
 		return i.tooLarge()
 	}
 	return nil
@@ -101,17 +101,17 @@ func (i *inspection) record(record Record, plain []byte, last int64) error {
 
 // inspectionSlots limits concurrent inspections, so that many small uploads cannot all decompress
 // to the limit at once.
-var turns = make(chan struct{}, 2)
+var inspectionSlots = make(chan struct{}, 2)
 
-func takeTurn() (end func()) {
-	turns <- struct{}{}
-	return func() { <-turns }
+func acquireInspectionSlot() (end func()) {
+	inspectionSlots <- struct{}{}
+	return func() { <-inspectionSlots }
 }
 
 var errMalformed = errors.New("it is malformed")
 
 // inflate returns a record's payload. If that is longer than maxBytes, it stops after maxBytes+1.
-func inflate(plain []byte, most int) ([]byte, error) {
+func inflate(plain []byte, maxBytes int) ([]byte, error) {
 	if plain[1]&flagCompressed == 0 {
 		return plain[headerSize:], nil
 	}
@@ -121,7 +121,7 @@ func inflate(plain []byte, most int) ([]byte, error) {
 	if err := in.Reset(struct{ io.Reader }{bytes.NewReader(plain[headerSize:])}); err != nil {
 		return nil, err
 	}
-	return io.ReadAll(io.LimitReader(in, int64(most)+1))
+	return io.ReadAll(io.LimitReader(in, int64(maxBytes)+1))
 }
 
 // With a concurrency of 1 a decoder starts no goroutine, and so needs no closing.
@@ -175,7 +175,8 @@ func (i *inspection) entry(record Record, data []byte) error {
 			// It refers to a value that is not stored yet, and so cannot be checked.
 			return errMalformed
 		case !slices.Contains(i.types[r.seq], r.Type):
-			if i.types[r.seq] = append(i.types[r.seq], r.Type); len(i.types[r.seq]) > 4 {
+			i.types[r.seq] = append(i.types[r.seq], r.Type)
+			if len(i.types[r.seq]) > 4 {
 				return errMalformed
 			}
 		}
@@ -188,7 +189,7 @@ func (i *inspection) entry(record Record, data []byte) error {
 func (i *inspection) values(ctx context.Context, r reader) error {
 	for seqs := slices.Sorted(maps.Keys(i.types)); len(seqs) > 0; {
 		count := 1
-		for size := i.sizes[seqs[0]]; count < len(seqs) && size+i.sizes[seqs[count]] <= mostRememberedBytes; count++ {
+		for size := i.sizes[seqs[0]]; count < len(seqs) && size+i.sizes[seqs[count]] <= maxRememberedBytes; count++ {
 			size += i.sizes[seqs[count]]
 		}
 		if err := i.batch(ctx, r, seqs[:count]); err != nil {
@@ -200,7 +201,7 @@ func (i *inspection) values(ctx context.Context, r reader) error {
 }
 
 func (i *inspection) batch(ctx context.Context, r reader, seqs []int64) error {
-	defer takeTurn()()
+	defer acquireInspectionSlot()()
 	set, err := r.fetchValues(ctx, seqs)
 	if err != nil {
 		return err
@@ -215,7 +216,7 @@ func (i *inspection) batch(ctx context.Context, r reader, seqs []int64) error {
 		}
 		for _, serializedAs := range i.types[seq] {
 			if err := i.CheckValue(Value{serializedAs, set.built[seq].data}); err != nil {
-				return refusal(err)
+				return invalidArchive(err)
 			}
 		}
 	}

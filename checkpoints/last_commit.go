@@ -15,20 +15,20 @@ func FlushWith(ctx context.Context, w Writer, end func(Batch) bool) error {
 		}
 		return err
 	}
-	records, err := own.queue.withhold(ctx)
+	records, err := own.queue.takePending(ctx)
 	if err != nil {
 		return err
 	}
 	if !end(Batch{own.claim, records}) {
 		return w.Flush(ctx)
 	}
-	own.queue.delivered()
+	own.queue.markCommitted()
 	return nil
 }
 
 // takePending waits for the commit in flight, and returns the remaining records. No commit will
 // take them until the next flush.
-func (q *queue) withhold(ctx context.Context) ([]Record, error) {
+func (q *queue) takePending(ctx context.Context) ([]Record, error) {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()
 	q.lingers = false
@@ -37,11 +37,11 @@ func (q *queue) withhold(ctx context.Context) ([]Record, error) {
 }
 
 // markCommitted records that the caller of takePending has committed the records.
-func (q *queue) delivered() {
+func (q *queue) markCommitted() {
 	q.committer.mu.Lock()
 	defer q.committer.mu.Unlock()
 	if len(q.records) > 0 {
-		shipment{q, q.records, q.waitingSince}.noteCommitted()
+		queuePart{q, q.records, q.waitingSince}.noteCommitted()
 	}
 	q.records = nil
 }

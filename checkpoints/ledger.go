@@ -62,7 +62,8 @@ func parseLedger(seq int64, data []byte) (*ledger, bool) {
 		for _, key := range [][]byte{r.Run[:], r.Namespace[:], r.Checkpoint[:]} {
 			copy(key, in.take(int64(len(key))))
 		}
-		l.listed, last = append(l.listed, r), r.Seq
+		l.listed = append(l.listed, r)
+		last = r.Seq
 	}
 	for n := in.number(); n > 0 && !in.failed; n-- {
 		l.setAside = append(l.setAside, in.number())
@@ -77,7 +78,7 @@ func (r Record) isListedAs(listed Record) bool {
 func bySeq(a, b Record) int { return cmp.Compare(a.Seq, b.Seq) }
 
 // ledgerIndex holds what a thread's ledgers say about its records from a sequence on.
-type accounts struct {
+type ledgerIndex struct {
 	from int64
 	// newest is the sequence of the last ledger that exists or should exist, or 0.
 	newest  int64
@@ -95,16 +96,16 @@ type gap struct {
 	err   error
 }
 
-// accounts reads the ledgers from a sequence on, or from an earlier one.
-func (r reader) accounts(ctx context.Context, from int64) (*accounts, error) {
-	if known := r.book.known(); known != nil && known.from <= from {
+// ledgerIndex reads the ledgers from a sequence on, or from an earlier one.
+func (r reader) ledgerIndex(ctx context.Context, from int64) (*ledgerIndex, error) {
+	if known := r.ledgerCache.known(); known != nil && known.from <= from {
 		return known, nil
 	}
 	records, err := r.find(ctx, Filter{Kinds: []Kind{KindLedger}, From: from})
 	if err != nil {
 		return nil, err
 	}
-	a := &accounts{from: from, setAside: map[int64]int64{}}
+	a := &ledgerIndex{from: from, setAside: map[int64]int64{}}
 	for _, record := range slices.Backward(records) {
 		l, err := r.sealer.openLedger(record)
 		switch {
@@ -122,22 +123,23 @@ func (r reader) accounts(ctx context.Context, from int64) (*accounts, error) {
 		a.newest = record.Seq
 	}
 	a.expect(r.expected)
-	r.book.remember(a)
+	r.ledgerCache.remember(a)
 	return a, nil
 }
 
 // expect records a gap if the ledger at seq is later than all that were read so far.
-func (a *accounts) expect(seq int64) {
+func (a *ledgerIndex) expect(seq int64) {
 	if seq > a.newest && seq >= a.from {
 		record := Record{Kind: KindLedger, Seq: seq, lost: true}
-		a.gaps, a.newest = append(a.gaps, gap{record, a.newest, record.missing()}), seq
+		a.gaps = append(a.gaps, gap{record, a.newest, record.missing()})
+		a.newest = seq
 	}
 }
 
 func (r Record) missing() error { return damage("%s is missing", r.label()) }
 
 // listed returns the records that should exist and match, oldest first.
-func (a *accounts) listed(match func(Record) bool) (found []Record) {
+func (a *ledgerIndex) listed(match func(Record) bool) (found []Record) {
 	for _, l := range a.ledgers {
 		for _, record := range l.listed {
 			if match(record) {
@@ -150,13 +152,13 @@ func (a *accounts) listed(match func(Record) bool) (found []Record) {
 
 // checkHead fails if an unreadable ledger may have listed a root checkpoint after head. head is nil
 // if the thread has none.
-func (a *accounts) vouchForHead(head *entry) error {
+func (a *ledgerIndex) checkHead(head *entry) error {
 	for _, g := range a.gaps {
 		if head == nil {
 			return g.err
 		}
 		if g.Seq > head.Seq {
-			return head.blame(fmt.Errorf("it may not be the newest: %w", g.err))
+			return head.annotate(fmt.Errorf("it may not be the newest: %w", g.err))
 		}
 	}
 	return nil
@@ -164,9 +166,9 @@ func (a *accounts) vouchForHead(head *entry) error {
 
 // checkMissingParent is called when a checkpoint's parent is not found. It fails if the parent may
 // have been lost rather than pruned.
-func (a *accounts) vouchForOrphan(child *entry) error {
+func (a *ledgerIndex) checkMissingParent(child *entry) error {
 	if child.parentID != "" && len(a.gaps) > 0 && a.gaps[0].after < child.storedAt() {
-		return blame(child.namespace, child.parentID, a.gaps[0].err)
+		return annotate(child.namespace, child.parentID, a.gaps[0].err)
 	}
 	return nil
 }
@@ -208,7 +210,7 @@ func Expecting(r Reader, state StateRef) Reader {
 	case *writer:
 		if seq := own.ledgerOf(state); seq > own.expected {
 			own.expected = seq
-			if known := own.book.known(); known != nil {
+			if known := own.ledgerCache.known(); known != nil {
 				known.expect(seq)
 			}
 		}
@@ -217,7 +219,7 @@ func Expecting(r Reader, state StateRef) Reader {
 }
 
 // requireLedger fails if the thread's ledgers end before the given one.
-func (r reader) reaches(ctx context.Context, ledger int64) error {
+func (r reader) requireLedger(ctx context.Context, ledger int64) error {
 	found, err := r.find(ctx, Filter{Kinds: []Kind{KindLedger}, From: ledger, Limit: 1, WithoutData: true})
 	if err == nil && ledger != 0 && len(found) == 0 {
 		return Record{Kind: KindLedger, Seq: ledger}.missing()

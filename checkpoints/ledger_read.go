@@ -10,23 +10,23 @@ import (
 
 var rootNamespace = keyOf("")
 
-// persistent reports whether a subgraph keeps its state between calls. It then has no task id in its namespace.
-func persistent(namespace string) bool { return !strings.Contains(namespace, ":") }
+// isPersistentNamespace reports whether a subgraph keeps its state between calls. It then has no task id in its namespace.
+func isPersistentNamespace(namespace string) bool { return !strings.Contains(namespace, ":") }
 
 // applyLedgers adds to a page placeholders for its lost records, and marks the
 // records that are set aside.
-func (r reader) complete(ctx context.Context, query Query, page Page, found []*group) ([]*group, error) {
+func (r reader) applyLedgers(ctx context.Context, query Query, page Page, found []*group) ([]*group, error) {
 	var floor int64
 	if len(found) == page.Limit {
 		floor = found[len(found)-1].current().Seq
 	}
 	// Task writes can come before their checkpoint, but not under an earlier claim.
 	from := FirstSeq(EpochOf(floor))
-	if known := r.book.known(); floor == 0 && known != nil && query.Namespace != nil && !persistent(*query.Namespace) {
+	if known := r.ledgerCache.known(); floor == 0 && known != nil && query.Namespace != nil && !isPersistentNamespace(*query.Namespace) {
 		// A task's namespace is no older than the root checkpoint that the writer has read.
 		from = known.from
 	}
-	books, err := r.accounts(ctx, from)
+	index, err := r.ledgerIndex(ctx, from)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (r reader) complete(ctx context.Context, query Query, page Page, found []*g
 			read = append(read, e.Record)
 		}
 	}
-	lost, err := r.lost(ctx, books.onPage(page, floor, read), read)
+	lost, err := r.lost(ctx, index.onPage(page, floor, read), read)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (r reader) complete(ctx context.Context, query Query, page Page, found []*g
 		found = found[:min(len(found), page.Limit)]
 	}
 	if page.Namespace == rootNamespace && query.ID == "" && page.Below == 0 {
-		if err := books.vouchForHead(headOf(found)); err != nil {
+		if err := index.checkHead(headOf(found)); err != nil {
 			return nil, err
 		}
 	}
@@ -53,14 +53,14 @@ func (r reader) complete(ctx context.Context, query Query, page Page, found []*g
 	// because the restored checkpoint comes first there.
 	if query.ID == "" && (page.Namespace == rootNamespace || !query.wantsHead()) {
 		for _, g := range found {
-			g.setAside = books.isSetAside(g.current().Seq)
+			g.setAside = index.isSetAside(g.current().Seq)
 		}
 	}
 	// A read of the head does not hide writes, because a graph must not continue as if its tasks
 	// had written nothing.
 	if !query.wantsHead() {
 		for _, g := range found {
-			books.markSetAside(g)
+			index.markSetAside(g)
 		}
 	}
 	return found, nil
@@ -83,7 +83,7 @@ func (q Query) wantsHead() bool {
 
 // onPage returns the records from the sequence floor up that the ledgers expect on a page, given
 // those that were read.
-func (a *accounts) onPage(page Page, floor int64, read []Record) []Record {
+func (a *ledgerIndex) onPage(page Page, floor int64, read []Record) []Record {
 	listed := a.listed(func(r Record) bool {
 		return r.Retired == 0 && (page.Namespace == Key{} || r.Namespace == page.Namespace) && (page.Checkpoint == Key{} || r.Checkpoint == page.Checkpoint)
 	})
@@ -106,12 +106,12 @@ func (a *accounts) onPage(page Page, floor int64, read []Record) []Record {
 
 // applyLedgersToAncestors does what applyLedgers does, for the checkpoints with these keys. The
 // first key is that of child's parent.
-func (r reader) completeAncestors(ctx context.Context, child *entry, keys []Key, read []Record) ([]Record, error) {
+func (r reader) applyLedgersToAncestors(ctx context.Context, child *entry, keys []Key, read []Record) ([]Record, error) {
 	var from int64
 	if slices.ContainsFunc(read, func(r Record) bool { return r.Kind == KindCheckpoint && r.Checkpoint == keys[0] }) {
 		from = FirstSeq(EpochOf(slices.MinFunc(read, bySeq).Seq))
 	}
-	books, err := r.accounts(ctx, from)
+	index, err := r.ledgerIndex(ctx, from)
 	if err != nil {
 		return nil, err
 	}
@@ -119,19 +119,19 @@ func (r reader) completeAncestors(ctx context.Context, child *entry, keys []Key,
 	for _, key := range keys {
 		wanted[place{child.Namespace, key}] = true
 	}
-	lost, err := r.lost(ctx, books.listed(func(r Record) bool { return wanted[r.place()] }), read)
+	lost, err := r.lost(ctx, index.listed(func(r Record) bool { return wanted[r.place()] }), read)
 	if err == nil && from == 0 {
-		err = books.vouchForOrphan(child)
+		err = index.checkMissingParent(child)
 	}
 	records := slices.Concat(read, lost)
 	for i := range records {
-		records[i].setAsideAt = books.setAside[records[i].Seq]
+		records[i].setAsideAt = index.setAside[records[i].Seq]
 	}
 	return records, err
 }
 
 // isSetAside reports whether a restore has set a damaged record aside.
 func (r reader) isSetAside(ctx context.Context, seq int64) bool {
-	books, err := r.accounts(ctx, 0)
-	return err == nil && books.isSetAside(seq)
+	index, err := r.ledgerIndex(ctx, 0)
+	return err == nil && index.isSetAside(seq)
 }

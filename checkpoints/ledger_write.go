@@ -9,8 +9,8 @@ import (
 
 // ledgerCache is what a writer knows of its thread's ledgers, which nobody else changes during its
 // claim. A nil ledgerCache is always empty.
-type book struct {
-	accounts *accounts
+type ledgerCache struct {
+	ledgerIndex *ledgerIndex
 	// unlisted has the entries that no ledger lists yet, which are all those from the
 	// sequence since on.
 	unlisted []Record
@@ -19,24 +19,24 @@ type book struct {
 	last int64
 }
 
-func newBook(claim Claim) *book {
-	b := &book{since: FirstSeq(claim.Epoch)}
+func newLedgerCache(claim Claim) *ledgerCache {
+	b := &ledgerCache{since: FirstSeq(claim.Epoch)}
 	if claim.Epoch == 1 {
-		b.accounts = &accounts{}
+		b.ledgerIndex = &ledgerIndex{}
 	}
 	return b
 }
 
-func (b *book) known() *accounts {
+func (b *ledgerCache) known() *ledgerIndex {
 	if b == nil {
 		return nil
 	}
-	return b.accounts
+	return b.ledgerIndex
 }
 
-func (b *book) remember(a *accounts) {
+func (b *ledgerCache) remember(a *ledgerIndex) {
 	if b != nil {
-		b.accounts = a
+		b.ledgerIndex = a
 	}
 }
 
@@ -44,30 +44,31 @@ func (b *book) remember(a *accounts) {
 // sequence of the newest ledger.
 func (w *writer) stageLedger(ctx context.Context, setAside []int64) (int64, error) {
 	next := &ledger{setAside: setAside}
-	err := persist(ctx, w.backend, func(ctx context.Context) (err error) {
+	err := retryTransient(ctx, w.backend, func(ctx context.Context) (err error) {
 		if next.previous, err = w.newestLedger(ctx); err == nil {
-			next.listed, err = w.leftUnlisted(ctx, next.previous)
+			next.listed, err = w.unlistedRecords(ctx, next.previous)
 		}
 		return err
 	})
-	if next.listed = append(next.listed, w.book.unlisted...); err != nil || len(next.listed)+len(setAside) == 0 {
+	next.listed = append(next.listed, w.ledgerCache.unlisted...)
+	if err != nil || len(next.listed)+len(setAside) == 0 {
 		return next.previous, err
 	}
 	if next.seq, err = w.nextSeq(); err != nil {
 		return 0, err
 	}
 	w.staged = append(w.staged, w.sealer.sealLedger(next))
-	*w.book = book{since: next.seq, last: next.seq}
+	*w.ledgerCache = ledgerCache{since: next.seq, last: next.seq}
 	return next.seq, nil
 }
 
 // newestLedger returns the sequence of the newest ledger. It ignores one whose damaged sequence is
 // ahead of the writer, because that must not become part of the chain.
 func (w *writer) newestLedger(ctx context.Context) (int64, error) {
-	if w.book.last != 0 {
-		return w.book.last, nil
+	if w.ledgerCache.last != 0 {
+		return w.ledgerCache.last, nil
 	}
-	if known := w.book.known(); known != nil && known.newest <= w.seq && (known.newest != 0 || known.from == 0) {
+	if known := w.ledgerCache.known(); known != nil && known.newest <= w.seq && (known.newest != 0 || known.from == 0) {
 		return known.newest, nil
 	}
 	found, err := w.find(ctx, Filter{Kinds: []Kind{KindLedger}, Below: w.seq + 1, Limit: 1, WithoutData: true})
@@ -79,24 +80,24 @@ func (w *writer) newestLedger(ctx context.Context) (int64, error) {
 
 // unlistedRecords returns the records that earlier claims wrote after a ledger without storing a
 // state, as an attempt that died does.
-func (w *writer) leftUnlisted(ctx context.Context, ledger int64) ([]Record, error) {
-	if since := w.book.since; since == ledger || since == FirstSeq(EpochOf(ledger)+1) {
+func (w *writer) unlistedRecords(ctx context.Context, ledger int64) ([]Record, error) {
+	if since := w.ledgerCache.since; since == ledger || since == FirstSeq(EpochOf(ledger)+1) {
 		return nil, nil
 	}
-	found, err := w.find(ctx, Filter{Kinds: entryKinds, From: ledger, Below: w.book.since, WithoutData: true})
+	found, err := w.find(ctx, Filter{Kinds: entryKinds, From: ledger, Below: w.ledgerCache.since, WithoutData: true})
 	slices.Reverse(found)
 	return found, err
 }
 
 // resetLedgerCache forgets what the writer knew of the thread's records, after a
 // sweep has changed them.
-func (w *writer) swept() { *w.book = book{since: w.seq + 1} }
+func (w *writer) resetLedgerCache() { *w.ledgerCache = ledgerCache{since: w.seq + 1} }
 
 // readWholeThread reads the records below a sequence, or all if that is 0, and returns them with
 // none marked yet.
-func (r reader) wholeThread(ctx context.Context, below int64) (*marks, error) {
+func (r reader) readWholeThread(ctx context.Context, below int64) (*marks, error) {
 	// Read the ledgers first, so that they list nothing newer than the records.
-	books, err := r.accounts(ctx, 0)
+	index, err := r.ledgerIndex(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -104,10 +105,10 @@ func (r reader) wholeThread(ctx context.Context, below int64) (*marks, error) {
 	if err != nil {
 		return nil, err
 	}
-	lost := lostAmong(books.listed(func(r Record) bool { return below == 0 || r.Seq < below }), records)
-	m := r.sealer.newMarks(append(records, lost...), books)
+	lost := lostAmong(index.listed(func(r Record) bool { return below == 0 || r.Seq < below }), records)
+	m := r.sealer.newMarks(append(records, lost...), index)
 	for _, g := range m.groups {
-		g.setAside = g.current() != nil && books.isSetAside(g.current().Seq)
+		g.setAside = g.current() != nil && index.isSetAside(g.current().Seq)
 	}
 	return m, nil
 }
@@ -115,11 +116,11 @@ func (r reader) wholeThread(ctx context.Context, below int64) (*marks, error) {
 // A sweep changes ledgers in place, so that the thread's row and a copy under way still find theirs.
 
 // mergeLedgers replaces all ledgers with one at seq, after a prune.
-func (m *marks) fold(out *outcome, seq int64) {
-	for _, l := range m.accounts.ledgers {
+func (m *marks) mergeLedgers(out *sweepPlan, seq int64) {
+	for _, l := range m.ledgerIndex.ledgers {
 		out.remove = append(out.remove, l.seq)
 	}
-	for _, g := range m.accounts.gaps {
+	for _, g := range m.ledgerIndex.gaps {
 		out.remove = append(out.remove, g.Seq)
 	}
 	if seq == 0 {
@@ -137,7 +138,7 @@ func (m *marks) fold(out *outcome, seq int64) {
 
 // removeFromLedgers removes from the ledgers the records that a rollback deletes, and the runs'
 // records that were already lost.
-func (m *marks) strike(out *outcome, runs []uuid.UUID) {
+func (m *marks) removeFromLedgers(out *sweepPlan, runs []uuid.UUID) {
 	removed, retired := map[int64]bool{}, map[int64]int64{}
 	for _, seq := range out.remove {
 		removed[seq] = true
@@ -145,7 +146,7 @@ func (m *marks) strike(out *outcome, runs []uuid.UUID) {
 	for _, record := range slices.Concat(out.unchanged, out.changed) {
 		retired[record.Seq] = record.Retired
 	}
-	for _, l := range m.accounts.ledgers {
+	for _, l := range m.ledgerIndex.ledgers {
 		next, changed := *l, false
 		next.listed = nil
 		for _, record := range l.listed {

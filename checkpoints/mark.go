@@ -13,9 +13,9 @@ import (
 // marks says which of a thread's checkpoints and task writes survive a sweep. Records are decoded
 // only where necessary, so that most damage can be pruned away.
 type marks struct {
-	sealer   *sealer
-	groups   groups
-	accounts *accounts
+	sealer      *sealer
+	groups      groups
+	ledgerIndex *ledgerIndex
 	// kept stay as they are.
 	kept map[*entry]bool
 	// needed has the records that the survivors' DeltaChannels are rebuilt from, each with the
@@ -23,10 +23,10 @@ type marks struct {
 	needed map[*entry][]string
 }
 
-func (s *sealer) newMarks(records []Record, accounts *accounts) *marks {
-	m := &marks{sealer: s, groups: groups{}.add(records), accounts: accounts, kept: map[*entry]bool{}, needed: map[*entry][]string{}}
+func (s *sealer) newMarks(records []Record, ledgerIndex *ledgerIndex) *marks {
+	m := &marks{sealer: s, groups: groups{}.add(records), ledgerIndex: ledgerIndex, kept: map[*entry]bool{}, needed: map[*entry][]string{}}
 	for _, g := range m.groups {
-		accounts.markSetAside(g)
+		ledgerIndex.markSetAside(g)
 	}
 	return m
 }
@@ -34,7 +34,7 @@ func (s *sealer) newMarks(records []Record, accounts *accounts) *marks {
 func (m *marks) keep(g *group) {
 	m.kept[g.current()] = true
 	_ = m.sealer.decode(g.current()) // trace reports a failure
-	for _, record := range g.shownWrites() {
+	for _, record := range g.visibleWrites() {
 		if record.Retired == 0 {
 			m.kept[record] = true
 		}
@@ -48,7 +48,7 @@ func (m *marks) keepNewest(count int) error {
 		return nil
 	}
 	readable := slices.DeleteFunc(m.groups.newestFirst(), func(g *group) bool { return g.setAside })
-	if err := m.accounts.vouchForHead(headOf(readable)); err != nil {
+	if err := m.ledgerIndex.checkHead(headOf(readable)); err != nil {
 		return err
 	}
 	roots := map[Key]bool{}
@@ -81,13 +81,13 @@ func (m *marks) keepSubgraphs(nested []*group, roots map[Key]bool) error {
 			return err
 		}
 		root := checkpoint.root()
-		switch outlivesTask := persistent(checkpoint.namespace) || root == ""; {
+		switch outlivesTask := isPersistentNamespace(checkpoint.namespace) || root == ""; {
 		case root != "" && roots[keyOf(root)], newest && outlivesTask:
 			m.keep(g)
 		case outlivesTask:
 			goesBelow[namespace] = max(goesBelow[namespace], checkpoint.Seq)
 		default:
-			goesBelow[namespace] = present // all of a task's checkpoints have one root
+			goesBelow[namespace] = maxSeq // all of a task's checkpoints have one root
 		}
 	}
 	return m.sealer.decodeAll(slices.DeleteFunc(unread, func(e *entry) bool { return e.Seq < goesBelow[e.Namespace] })...)
@@ -124,7 +124,7 @@ func (m *marks) keepOthers(runs []uuid.UUID) {
 // trace decodes the kept records, and marks the ancestors that their DeltaChannels need.
 func (m *marks) trace() error {
 	for e := range m.kept {
-		if err := m.sealer.decodeAll(e); m.accounts.isSetAside(e.Seq) {
+		if err := m.sealer.decodeAll(e); m.ledgerIndex.isSetAside(e.Seq) {
 			// A record that is set aside stays as it is, and must not stop a rollback.
 			e.payload = cmp.Or(e.payload, &payload{})
 			continue
@@ -144,7 +144,7 @@ func (m *marks) traceChannel(child *entry, channel string) error {
 	for !child.hasChannel(channel) {
 		parent := m.groups.parentOf(m.sealer, child)
 		if parent == nil {
-			return m.accounts.vouchForOrphan(child)
+			return m.ledgerIndex.checkMissingParent(child)
 		}
 		if err := m.sealer.decodeAll(append(parent.records, parent.entry)...); err != nil {
 			return err
@@ -185,7 +185,7 @@ func (m *marks) neededSlots(g *group) map[writeSlot]bool {
 }
 
 // sweepPlan is what a sweep does to records.
-type outcome struct {
+type sweepPlan struct {
 	remove             []int64
 	unchanged, changed []Record
 	// values has the sequence of every value that is still referred to.
@@ -194,7 +194,7 @@ type outcome struct {
 
 // planSweep decides what happens to each record. One that is needed but not kept is retired as of
 // the sequence now.
-func (m *marks) settle(now int64, state StateRef) (*outcome, error) {
+func (m *marks) planSweep(now int64, state StateRef) (*sweepPlan, error) {
 	document, err := m.sealer.openState(state)
 	if err != nil {
 		return nil, err
@@ -202,7 +202,7 @@ func (m *marks) settle(now int64, state StateRef) (*outcome, error) {
 	if err := m.trace(); err != nil {
 		return nil, err
 	}
-	out := &outcome{values: map[int64]bool{document.seq: true}}
+	out := &sweepPlan{values: map[int64]bool{document.seq: true}}
 	for _, g := range m.groups {
 		slots := m.neededSlots(g)
 		for _, e := range slices.Concat(g.versions, g.writes) {

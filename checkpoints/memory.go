@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	mostRememberedValues      = 64
-	mostRememberedBytes       = 32 << 20
-	mostRememberedCheckpoints = 256
+	maxRememberedValues      = 64
+	maxRememberedBytes       = 32 << 20
+	maxRememberedCheckpoints = 256
 )
 
 // memory holds what one writer has recently read or written, as bases for deltas and sources of
@@ -33,7 +33,7 @@ func (m *memory) addValue(value *content) {
 		total += len(c.data)
 	}
 	// A few stay whatever their size, or the largest values would never get a base.
-	for len(m.values) > mostRememberedValues || total > mostRememberedBytes && len(m.values) > 3 {
+	for len(m.values) > maxRememberedValues || total > maxRememberedBytes && len(m.values) > 3 {
 		total -= len(m.values[0].data)
 		m.values = slices.Delete(m.values, 0, 1)
 	}
@@ -67,7 +67,7 @@ func (m *memory) addCheckpoint(p *payload) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.checkpoints) == mostRememberedCheckpoints {
+	if len(m.checkpoints) == maxRememberedCheckpoints {
 		m.checkpoints = slices.Delete(m.checkpoints, 0, 1)
 	}
 	m.checkpoints = append(m.checkpoints, &payload{namespace: p.namespace, id: p.id, channels: p.channels})

@@ -11,7 +11,7 @@ var (
 	commitLag      = metrics.Seconds("checkpoint_commit_lag_seconds", "How long the oldest record of a commit had waited for it.").WithLabelValues()
 )
 
-func (s shipment) noteCommitted() {
+func (s queuePart) noteCommitted() {
 	committedBytes.Add(float64(dataSize(s.records)))
 	commitLag.Observe(time.Since(s.since).Seconds())
 }

@@ -58,7 +58,8 @@ func (p *Pager) Next(ctx context.Context) ([]Tuple, error) {
 		return nil, err
 	}
 	count := len(page.tuples)
-	if p.done = page.exhausted || query.ID != "" || count == p.query.Limit; p.done {
+	p.done = page.exhausted || query.ID != "" || count == p.query.Limit
+	if p.done {
 		return page.tuples, nil
 	}
 	if p.query.Limit > 0 {
@@ -86,7 +87,7 @@ type tuplePage struct {
 
 func (p *Pager) read(ctx context.Context, query Query) (tuplePage, error) {
 	if records, ok := p.from.(reader); ok {
-		return reread(func() (tuplePage, error) { return records.pageBySize(ctx, query) })
+		return retryOnDamage(func() (tuplePage, error) { return records.pageBySize(ctx, query) })
 	}
 	if p.last != nil {
 		query.Before = p.last.ID
@@ -138,7 +139,7 @@ func (r reader) fit(ctx context.Context, selected []*group) (int, error) {
 	refs, sizes := map[*group][]ref{}, map[int64]int{}
 	for _, g := range selected {
 		// Damage to the writes is reported when the checkpoint is built.
-		writes, _ := r.writesThatCount(g.shownWrites())
+		writes, _ := r.effectiveWrites(g.visibleWrites())
 		refs[g] = (&payload{channels: g.current().channels, writes: writes}).refs()
 		for _, value := range refs[g] {
 			if value.seq != 0 {

@@ -4,7 +4,7 @@ import "context"
 
 // retryingBackend is a backend whose reads and fencing retry through an outage, as commits do. An
 // outage must not fail a run or use up its attempts.
-type patient struct{ Backend }
+type retryingBackend struct{ Backend }
 
 // forClaim returns the storage that a claim's writer uses. A claim with Hold serves a request,
 // which should fail instead of waiting for an outage to end.
@@ -13,30 +13,30 @@ func (s *storage) forClaim(claim Claim) *storage {
 		return s
 	}
 	waiting := *s
-	waiting.backend = patient{s.backend}
+	waiting.backend = retryingBackend{s.backend}
 	return &waiting
 }
 
-func (p patient) Fence(ctx context.Context, claim Claim) error {
-	return persist(ctx, p, func(ctx context.Context) error { return p.Backend.Fence(ctx, claim) })
+func (p retryingBackend) Fence(ctx context.Context, claim Claim) error {
+	return retryTransient(ctx, p, func(ctx context.Context) error { return p.Backend.Fence(ctx, claim) })
 }
 
-func (p patient) read(ctx context.Context, read func() ([]Record, error)) (records []Record, err error) {
-	err = persist(ctx, p, func(context.Context) (err error) {
+func (p retryingBackend) read(ctx context.Context, read func() ([]Record, error)) (records []Record, err error) {
+	err = retryTransient(ctx, p, func(context.Context) (err error) {
 		records, err = read()
 		return err
 	})
 	return records, err
 }
 
-func (p patient) Checkpoints(ctx context.Context, thread int64, page Page) ([]Record, error) {
+func (p retryingBackend) Checkpoints(ctx context.Context, thread int64, page Page) ([]Record, error) {
 	return p.read(ctx, func() ([]Record, error) { return p.Backend.Checkpoints(ctx, thread, page) })
 }
 
-func (p patient) Chains(ctx context.Context, thread int64, values []int64) ([]Record, error) {
+func (p retryingBackend) Chains(ctx context.Context, thread int64, values []int64) ([]Record, error) {
 	return p.read(ctx, func() ([]Record, error) { return p.Backend.Chains(ctx, thread, values) })
 }
 
-func (p patient) Find(ctx context.Context, thread int64, filter Filter) ([]Record, error) {
+func (p retryingBackend) Find(ctx context.Context, thread int64, filter Filter) ([]Record, error) {
 	return p.read(ctx, func() ([]Record, error) { return p.Backend.Find(ctx, thread, filter) })
 }

@@ -21,7 +21,7 @@ func (w *writer) Progress(ctx context.Context) (Progress, error) {
 	if err := w.Flush(ctx); err != nil {
 		return Progress{}, err
 	}
-	records, err := w.find(ctx, Filter{Runs: []uuid.UUID{w.claim.Run, restoreOf(w.claim.Run)}})
+	records, err := w.find(ctx, Filter{Runs: []uuid.UUID{w.claim.Run, restoreRunID(w.claim.Run)}})
 	if err != nil {
 		return Progress{}, err
 	}
@@ -81,7 +81,8 @@ func (w *writer) interruptsOf(ctx context.Context, tasks map[task]bool) ([]Value
 		}
 		for _, write := range e.writes {
 			if write.Channel == interruptChannel && tasks[task{e.place(), write.TaskID}] {
-				refs, owners = append(refs, write.ref), append(owners, e)
+				refs = append(refs, write.ref)
+				owners = append(owners, e)
 			}
 		}
 	}
@@ -93,7 +94,7 @@ func (w *writer) interruptsOf(ctx context.Context, tasks map[task]bool) ([]Value
 	for i, stored := range refs {
 		value, err := values.get(stored)
 		if err != nil {
-			return nil, owners[i].blame(err)
+			return nil, owners[i].annotate(err)
 		}
 		interrupts = append(interrupts, value)
 	}

@@ -11,14 +11,14 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-const longestPage = 256
+const maxRecordPage = 256
 
 type reader struct {
 	*storage
 	thread int64
 	// memory and book are nil unless the reader is a writer's.
-	memory *memory
-	book   *book
+	memory      *memory
+	ledgerCache *ledgerCache
 	// expected is the ledger that the thread's row knows of, or 0.
 	expected int64
 }
@@ -86,7 +86,7 @@ func (r reader) find(ctx context.Context, filter Filter) ([]Record, error) {
 var entryKinds = []Kind{KindCheckpoint, KindWrites}
 
 func pageOf(query Query) Page {
-	page := Page{Limit: longestPage}
+	page := Page{Limit: maxRecordPage}
 	if query.Namespace != nil {
 		page.Namespace = keyOf(*query.Namespace)
 	}
@@ -94,15 +94,15 @@ func pageOf(query Query) Page {
 		page.Checkpoint = keyOf(query.ID)
 	}
 	if query.Limit > 0 {
-		page.Limit = min(query.Limit, longestPage)
+		page.Limit = min(query.Limit, maxRecordPage)
 	}
 	return page
 }
 
-func one(namespace, id string) Query { return Query{Namespace: &namespace, ID: id, Limit: 1} }
+func singleQuery(namespace, id string) Query { return Query{Namespace: &namespace, ID: id, Limit: 1} }
 
 func (r reader) Get(ctx context.Context, namespace, id string) (*Tuple, error) {
-	tuples, err := r.List(ctx, one(namespace, id))
+	tuples, err := r.List(ctx, singleQuery(namespace, id))
 	if err != nil || len(tuples) == 0 {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func (r reader) Get(ctx context.Context, namespace, id string) (*Tuple, error) {
 }
 
 func (r reader) List(ctx context.Context, query Query) ([]Tuple, error) {
-	return reread(func() ([]Tuple, error) {
+	return retryOnDamage(func() ([]Tuple, error) {
 		selected, err := r.selectGroups(ctx, query)
 		if err != nil {
 			return nil, err
@@ -132,36 +132,38 @@ func (r reader) selectGroups(ctx context.Context, query Query) (selected []*grou
 	for {
 		found, err := r.page(ctx, page)
 		if err == nil {
-			found, err = r.complete(ctx, query, page, found)
+			found, err = r.applyLedgers(ctx, query, page, found)
 		}
 		if err != nil {
 			return nil, err
 		}
 		for _, g := range found {
 			checkpoint := g.current()
-			if page.Below = checkpoint.Seq; g.setAside {
+			page.Below = checkpoint.Seq
+			if g.setAside {
 				continue
 			}
 			if err := r.sealer.decode(checkpoint); err != nil {
 				if query.ID != "" {
-					return nil, blame("", query.ID, err)
+					return nil, annotate("", query.ID, err)
 				}
-				return nil, checkpoint.blame(err)
+				return nil, checkpoint.annotate(err)
 			}
-			if checkpoint.origin == vacant && query.wantsHead() {
+			if checkpoint.origin == originEmpty && query.wantsHead() {
 				return nil, nil
 			}
-			if checkpoint.origin == vacant || beforeAsText && checkpoint.id >= query.Before || !hasMetadata(checkpoint.metadata, query.Metadata) {
+			if checkpoint.origin == originEmpty || beforeAsText && checkpoint.id >= query.Before || !hasMetadata(checkpoint.metadata, query.Metadata) {
 				continue
 			}
-			if selected = append(selected, g); len(selected) == query.Limit {
+			selected = append(selected, g)
+			if len(selected) == query.Limit {
 				return selected, nil
 			}
 		}
 		if len(found) < page.Limit {
 			return selected, nil
 		}
-		page.Limit = min(8*page.Limit, longestPage)
+		page.Limit = min(8*page.Limit, maxRecordPage)
 	}
 }
 
@@ -192,8 +194,8 @@ func (r reader) tuples(ctx context.Context, selected []*group) ([]Tuple, error) 
 	writes := make([][]storedWrite, len(selected))
 	for i, g := range selected {
 		var err error
-		if writes[i], err = r.writesThatCount(g.shownWrites()); err != nil {
-			return nil, g.current().blame(err)
+		if writes[i], err = r.effectiveWrites(g.visibleWrites()); err != nil {
+			return nil, g.current().annotate(err)
 		}
 		refs = append(refs, (&payload{channels: g.current().channels, writes: writes[i]}).refs()...)
 	}
@@ -208,11 +210,11 @@ func (r reader) tuples(ctx context.Context, selected []*group) ([]Tuple, error) 
 		tuple.Body, tuple.Channels = e.body, make(map[string]Value, len(e.channels))
 		for _, name := range slices.Sorted(maps.Keys(e.channels)) {
 			if tuple.Channels[name], err = values.get(e.channels[name]); err != nil {
-				return nil, e.blame(fmt.Errorf("channel %.200q: %w", name, err))
+				return nil, e.annotate(fmt.Errorf("channel %.200q: %w", name, err))
 			}
 		}
 		if tuple.Writes, err = values.fill(nil, writes[i]); err != nil {
-			return nil, e.blame(err)
+			return nil, e.annotate(err)
 		}
 		tuples[i] = tuple
 		r.memory.addCheckpoint(e.payload)
@@ -237,7 +239,7 @@ func (v *valueSet) fill(writes []Write, stored []storedWrite) (_ []Write, err er
 
 // effectiveWrites resolves overwrites among one checkpoint's records, which are
 // ordered oldest first.
-func (r reader) writesThatCount(records []*entry) ([]storedWrite, error) {
+func (r reader) effectiveWrites(records []*entry) ([]storedWrite, error) {
 	counting := map[writeSlot]storedWrite{}
 	for _, record := range records {
 		if err := r.sealer.decode(record); err != nil {
@@ -266,7 +268,7 @@ func (r reader) State(ctx context.Context, state StateRef) ([]byte, error) {
 	}
 	value, err := values.get(document.ref)
 	if err != nil {
-		return nil, blameState(err)
+		return nil, annotateState(err)
 	}
 	return value.Data, nil
 }

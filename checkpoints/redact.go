@@ -112,7 +112,7 @@ func (x *redactor) redact(ctx context.Context, record Record) (*Record, error) {
 	case KindWrites:
 		e := &entry{Record: record}
 		if err := x.plain.decode(e); err != nil {
-			return nil, e.blame(err)
+			return nil, e.annotate(err)
 		}
 		if changed, err := x.redactWrites(ctx, e.payload); err != nil || !changed {
 			return &record, err

@@ -86,7 +86,7 @@ func (s *storage) Reseal(ctx context.Context, claim Claim, state StateRef) (Stat
 		if len(fresh) == 0 {
 			return nil
 		}
-		return persist(ctx, s.backend, func(ctx context.Context) error { return s.backend.Sweep(ctx, claim, nil, fresh) })
+		return retryTransient(ctx, s.backend, func(ctx context.Context) error { return s.backend.Sweep(ctx, claim, nil, fresh) })
 	})
 	if err != nil {
 		return nil, fmt.Errorf("encrypt checkpoints anew: %w", err)

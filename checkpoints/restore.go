@@ -26,9 +26,9 @@ const RestoreNote = "cairn_restore"
 
 const (
 	// originEmpty is the origin of a record that marks its namespace as having no checkpoint.
-	vacant = -1
+	originEmpty = -1
 	// maxSeq is above every sequence, and stands for the present moment.
-	present = math.MaxInt64
+	maxSeq = math.MaxInt64
 )
 
 // Restore asks for a checkpoint to become the head.
@@ -48,7 +48,7 @@ type Restored struct {
 // restoreRunID returns the run id for the records of a restore that happens under a
 // run's claim. It differs from the run's own, so that neither a retry nor a rollback
 // mistakes them for the run's work.
-func restoreOf(run uuid.UUID) uuid.UUID { return uuid.NewSHA1(run, []byte("restore")) }
+func restoreRunID(run uuid.UUID) uuid.UUID { return uuid.NewSHA1(run, []byte("restore")) }
 
 // storedAt returns the sequence as of which a checkpoint sees its parent. For a restored checkpoint
 // that is the original's sequence.
@@ -59,8 +59,8 @@ func (e *entry) storedAt() int64 {
 	return e.Seq
 }
 
-// shows returns those of a checkpoint's task writes that belong to this version. A restored one starts without any.
-func (e *entry) shows(writes []*entry) []*entry {
+// ownWrites returns those of a checkpoint's task writes that belong to this version. A restored one starts without any.
+func (e *entry) ownWrites(writes []*entry) []*entry {
 	if e.payload == nil || e.origin == 0 {
 		return writes
 	}
@@ -68,16 +68,16 @@ func (e *entry) shows(writes []*entry) []*entry {
 }
 
 func (s *survey) writesAsOf(checkpoint *entry, moment int64) []*entry {
-	writes := slices.Clone(checkpoint.shows(s.groups[checkpoint.place()].writes))
+	writes := slices.Clone(checkpoint.ownWrites(s.groups[checkpoint.place()].writes))
 	return slices.DeleteFunc(writes, func(w *entry) bool { return w.Retired != 0 || w.Seq > moment })
 }
 
 // restorePlan is what must be stored again to put a thread back as it was at some moment.
-type rewinding []repeat
+type restorePlan []restoreStep
 
 // restoreStep is one namespace's head with its task writes. checkpoint is nil if the
 // namespace had none.
-type repeat struct {
+type restoreStep struct {
 	namespace  Key
 	checkpoint *entry
 	writes     []*entry
@@ -88,15 +88,15 @@ type repeat struct {
 
 // rewind plans a restore to a root checkpoint, or to none if root is nil, with the subgraphs as
 // they were at the sequence moment.
-func (s *survey) rewind(root *entry, writes []*entry, moment int64) (rewinding, error) {
+func (s *survey) rewind(root *entry, writes []*entry, moment int64) (restorePlan, error) {
 	if root != nil {
 		if err := s.checkpointError(root, writes); err != nil {
 			return nil, err
 		}
 	}
-	plan := rewinding{{namespace: rootNamespace, checkpoint: root, writes: writes}}
+	plan := restorePlan{{namespace: rootNamespace, checkpoint: root, writes: writes}}
 	for namespace, versions := range s.subgraphs {
-		head := repeat{namespace: namespace}
+		head := restoreStep{namespace: namespace}
 		for _, version := range versions {
 			if version.Seq <= moment {
 				head.checkpoint = version
@@ -108,14 +108,14 @@ func (s *survey) rewind(root *entry, writes []*entry, moment int64) (rewinding, 
 		switch {
 		case head.latest == nil:
 			head.checkpoint = nil // none of its checkpoints is readable
-		case !persistent(head.latest.namespace) && (root == nil || head.latest.root() != root.id):
+		case !isPersistentNamespace(head.latest.namespace) && (root == nil || head.latest.root() != root.id):
 			continue // only the tasks of another checkpoint use it
 		case head.checkpoint != nil:
 			head.writes = s.writesAsOf(head.checkpoint, moment)
 			if err := s.checkpointError(head.checkpoint, head.writes); err != nil {
 				return nil, err
 			}
-			if head.checkpoint == versions[len(versions)-1] && len(head.writes) == len(s.writesAsOf(head.checkpoint, present)) {
+			if head.checkpoint == versions[len(versions)-1] && len(head.writes) == len(s.writesAsOf(head.checkpoint, maxSeq)) {
 				continue
 			}
 		}
@@ -123,16 +123,16 @@ func (s *survey) rewind(root *entry, writes []*entry, moment int64) (rewinding, 
 	}
 	// Keep the original order, because a replay looks for the last subgraph checkpoint that comes
 	// before the root's.
-	slices.SortFunc(plan, func(a, b repeat) int { return cmp.Compare(a.order(), b.order()) })
+	slices.SortFunc(plan, func(a, b restoreStep) int { return cmp.Compare(a.order(), b.order()) })
 	return plan, nil
 }
 
-func (r repeat) order() int64 {
+func (r restoreStep) order() int64 {
 	switch {
 	case r.checkpoint != nil:
 		return r.checkpoint.Seq
 	case r.namespace == rootNamespace:
-		return present
+		return maxSeq
 	default:
 		return 0
 	}
@@ -140,20 +140,20 @@ func (r repeat) order() int64 {
 
 func (s *survey) headIntact() bool {
 	head := headOf(s.checkpoints)
-	if s.accounts.vouchForHead(head) != nil {
+	if s.ledgerIndex.checkHead(head) != nil {
 		return false
 	}
 	if head == nil {
 		return true
 	}
-	plan, err := s.rewind(head, s.writesAsOf(head, present), present)
+	plan, err := s.rewind(head, s.writesAsOf(head, maxSeq), maxSeq)
 	return err == nil && len(plan) == 1
 }
 
 // rewindTo plans a restore to a checkpoint's last intact interrupt, or else to before
 // its tasks began.
-func (s *survey) rewindTo(checkpoint *entry) (rewinding, error) {
-	for _, record := range slices.Backward(s.writesAsOf(checkpoint, present)) {
+func (s *survey) rewindTo(checkpoint *entry) (restorePlan, error) {
+	for _, record := range slices.Backward(s.writesAsOf(checkpoint, maxSeq)) {
 		if record.payload == nil || !slices.ContainsFunc(record.writes, func(w storedWrite) bool { return w.Channel == interruptChannel }) {
 			continue
 		}
@@ -167,14 +167,15 @@ func (s *survey) rewindTo(checkpoint *entry) (rewinding, error) {
 
 // newestIntact finds the newest root checkpoint that can be restored. It follows the head's own
 // ancestors for as long as they are known, since other branches were abandoned on purpose.
-func (s *survey) newestIntact() (*entry, rewinding) {
+func (s *survey) newestIntact() (*entry, restorePlan) {
 	tried := map[*entry]bool{}
 	for _, g := range s.checkpoints {
 		for checkpoint := g.current(); !g.setAside && checkpoint != nil && checkpoint.Namespace == rootNamespace && !tried[checkpoint]; {
 			if plan, err := s.rewindTo(checkpoint); err == nil {
 				return checkpoint, plan
 			}
-			if tried[checkpoint] = true; checkpoint.payload != nil {
+			tried[checkpoint] = true
+			if checkpoint.payload != nil {
 				checkpoint = s.root(checkpoint.parentID)
 			}
 		}
@@ -192,8 +193,8 @@ func (s *survey) root(id string) *entry {
 
 // beforeRun plans a restore to before a run's first record. The plan is nil if the run has no
 // records or is undone already.
-func (s *survey) beforeRun(run uuid.UUID) (head *entry, plan rewinding, err error) {
-	entries, restore := s.entries(), restoreOf(run)
+func (s *survey) beforeRun(run uuid.UUID) (head *entry, plan restorePlan, err error) {
+	entries, restore := s.entries(), restoreRunID(run)
 	for i, e := range entries {
 		if e.Run == run {
 			if slices.ContainsFunc(entries[i:], func(later *entry) bool { return later.Run == restore }) {
@@ -215,7 +216,7 @@ func (s *survey) beforeRun(run uuid.UUID) (head *entry, plan rewinding, err erro
 
 // choose returns the new head and the plan that restores it. The plan is nil if the
 // thread is to stay as it is.
-func (s *survey) choose(ctx context.Context, restore Restore, run uuid.UUID) (*entry, rewinding, error) {
+func (s *survey) choose(ctx context.Context, restore Restore, run uuid.UUID) (*entry, restorePlan, error) {
 	if restore.Reason == RestoreOnFailure {
 		return s.beforeRun(run)
 	}
@@ -224,7 +225,7 @@ func (s *survey) choose(ctx context.Context, restore Restore, run uuid.UUID) (*e
 	}
 	if restore.CheckpointID != "" {
 		checkpoint := s.root(restore.CheckpointID)
-		if checkpoint == nil || checkpoint.payload != nil && checkpoint.origin == vacant {
+		if checkpoint == nil || checkpoint.payload != nil && checkpoint.origin == originEmpty {
 			return nil, nil, fault.New(fault.NotFound, "checkpoint_id: the thread has no root checkpoint %.200q", restore.CheckpointID)
 		}
 		plan, err := s.rewindTo(checkpoint)
@@ -247,7 +248,7 @@ func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error)
 	if err := w.Flush(ctx); err != nil {
 		return Restored{}, err
 	}
-	if err := w.gatherStrays(ctx); err != nil {
+	if err := w.renumberStrays(ctx); err != nil {
 		return Restored{}, err
 	}
 	s, err := w.survey(ctx)
@@ -271,7 +272,7 @@ func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error)
 	}
 	err = w.write(ctx, func() error {
 		for _, step := range plan {
-			if err := w.stageRepeat(step, restoreOf(w.claim.Run), jsonx.Object{RestoreNote: jsonx.Encode(note)}); err != nil {
+			if err := w.stageRestoreStep(step, restoreRunID(w.claim.Run), jsonx.Object{RestoreNote: jsonx.Encode(note)}); err != nil {
 				return err
 			}
 		}
@@ -281,8 +282,8 @@ func (w *writer) Restore(ctx context.Context, restore Restore) (Restored, error)
 	return Restored{Changed: true, Head: s.idOf(head), PreviousHead: previous}, err
 }
 
-func (w *writer) stageRepeat(step repeat, work uuid.UUID, note jsonx.Object) error {
-	version := payload{id: uuid.NewString(), origin: vacant}
+func (w *writer) stageRestoreStep(step restoreStep, work uuid.UUID, note jsonx.Object) error {
+	version := payload{id: uuid.NewString(), origin: originEmpty}
 	switch {
 	case step.checkpoint != nil:
 		version = *step.checkpoint.payload

@@ -190,12 +190,12 @@ func damage(format string, args ...any) error {
 
 // retryOnDamage repeats a read that found damage until it finds the same damage twice. A sweep
 // between two of its queries can make values seem to be missing.
-func reread[T any](read func() (T, error)) (T, error) {
-	const mostReads = 8
+func retryOnDamage[T any](read func() (T, error)) (T, error) {
+	const maxReads = 8
 	previous := ""
 	for reads := 1; ; reads++ {
 		result, err := read()
-		if !errors.Is(err, ErrDamaged) || err.Error() == previous || reads == mostReads {
+		if !errors.Is(err, ErrDamaged) || err.Error() == previous || reads == maxReads {
 			return result, err
 		}
 		previous = err.Error()

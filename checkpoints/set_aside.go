@@ -24,11 +24,11 @@ func (s *survey) toSetAside() []int64 {
 			seqs[checkpoint.Seq] = true
 			continue
 		}
-		for _, writes := range s.writesAsOf(checkpoint, present) {
+		for _, writes := range s.writesAsOf(checkpoint, maxSeq) {
 			seqs[writes.Seq] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(seqs)), s.accounts.isSetAside)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(seqs)), s.ledgerIndex.isSetAside)
 }
 
 // setAsideOnly sets aside damage that does not affect the head.
@@ -44,33 +44,33 @@ func (w *writer) setAsideOnly(ctx context.Context, s *survey) error {
 	})
 }
 
-func (a *accounts) isSetAside(seq int64) bool { return a.setAside[seq] != 0 }
+func (a *ledgerIndex) isSetAside(seq int64) bool { return a.setAside[seq] != 0 }
 
 // markSetAside notes on each of a checkpoint's task writes when it was set aside, if it was.
-func (a *accounts) markSetAside(g *group) {
+func (a *ledgerIndex) markSetAside(g *group) {
 	for _, writes := range g.writes {
 		writes.setAsideAt = a.setAside[writes.Seq]
 	}
 }
 
-// shownWrites returns the task writes that a read of the group's current checkpoint gives.
-func (g *group) shownWrites() []*entry {
-	return slices.DeleteFunc(slices.Clone(g.current().shows(g.writes)), func(w *entry) bool { return w.setAsideAt != 0 })
+// visibleWrites returns the task writes that a read of the group's current checkpoint gives.
+func (g *group) visibleWrites() []*entry {
+	return slices.DeleteFunc(slices.Clone(g.current().ownWrites(g.writes)), func(w *entry) bool { return w.setAsideAt != 0 })
 }
 
 // separateSetAside moves the damage that a restore has set aside from report.Damage to
 // report.SetAside. If the thread is still unreadable somewhere and no newer damage explains that,
 // it moves nothing.
-func (s *survey) separateSetAside(report *Report, harmed bool) {
+func (s *survey) separateSetAside(report *Report, affected bool) {
 	var open, setAside []Damage
 	for _, found := range report.Damage {
-		if s.accounts.isSetAside(found.Record) {
+		if s.ledgerIndex.isSetAside(found.Record) {
 			setAside = append(setAside, found)
 		} else {
 			open = append(open, found)
 		}
 	}
-	if len(open) > 0 || !harmed {
+	if len(open) > 0 || !affected {
 		report.Damage, report.SetAside = open, setAside
 	}
 }

@@ -31,7 +31,7 @@ func (s *storage) Writer(ctx context.Context, claim Claim) (Writer, error) {
 		return nil, err
 	}
 	return &writer{
-		reader: reader{storage: s, thread: claim.Thread, memory: &memory{}, book: newBook(claim)},
+		reader: reader{storage: s, thread: claim.Thread, memory: &memory{}, ledgerCache: newLedgerCache(claim)},
 		claim:  claim,
 		queue:  s.committer.newQueue(claim),
 		seq:    FirstSeq(claim.Epoch),
@@ -62,13 +62,13 @@ func (s *storage) Copy(ctx context.Context, from, to, epoch int64, state StateRe
 	if latestOnly {
 		var records []Record
 		source := reader{storage: s, thread: from, expected: s.ledgerOf(state)}
-		if records, err = reread(func() ([]Record, error) { return source.latest(ctx, below, state) }); err == nil {
+		if records, err = retryOnDamage(func() ([]Record, error) { return source.latest(ctx, below, state) }); err == nil {
 			err = s.backend.Fill(ctx, to, records)
 		}
 	} else if err = s.backend.Copy(ctx, from, to, below); err == nil {
 		// A sweep since the caller read the source's row may have removed its state.
 		if _, err = s.Reader(to).State(ctx, state); err == nil {
-			err = reader{storage: s, thread: to}.reaches(ctx, s.ledgerOf(state))
+			err = reader{storage: s, thread: to}.requireLedger(ctx, s.ledgerOf(state))
 		}
 	}
 	if err != nil {

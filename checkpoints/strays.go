@@ -10,7 +10,7 @@ import (
 // renumberStrays handles damaged records whose sequence is ahead of the writer, by giving them one
 // behind it. Otherwise they would always look like the newest records, and collide with those of a
 // later claim. Their bytes do not change, so they still count as damaged.
-func (w *writer) gatherStrays(ctx context.Context) error {
+func (w *writer) renumberStrays(ctx context.Context) error {
 	strays, err := w.find(ctx, Filter{From: w.seq + 1})
 	if err != nil || len(strays) == 0 {
 		return err

@@ -20,7 +20,7 @@ func (w *writer) Prune(ctx context.Context, keep int, state StateRef) error {
 		return err
 	}
 	Expecting(w, state)
-	marks, err := w.wholeThread(ctx, 0)
+	marks, err := w.readWholeThread(ctx, 0)
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (w *writer) Prune(ctx context.Context, keep int, state StateRef) error {
 	if err != nil {
 		return err
 	}
-	return w.sweep(ctx, marks, state, 0, func(out *outcome) { marks.fold(out, newest) })
+	return w.sweep(ctx, marks, state, 0, func(out *sweepPlan) { marks.mergeLedgers(out, newest) })
 }
 
 func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRef) error {
@@ -45,7 +45,7 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRe
 	from := FirstSeq(w.claim.Epoch + 1)
 	if len(records) > 0 {
 		from = FirstSeq(EpochOf(records[len(records)-1].Seq))
-		alone, err := w.aloneAtEnd(ctx, records, from)
+		alone, err := w.onlyRecordsAtEnd(ctx, records, from)
 		if err != nil {
 			return err
 		}
@@ -56,32 +56,33 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state StateRe
 			}
 		}
 	}
-	books, err := w.accounts(ctx, from)
+	index, err := w.ledgerIndex(ctx, from)
 	if err != nil {
 		return err
 	}
-	marks := w.sealer.newMarks(records, books)
+	marks := w.sealer.newMarks(records, index)
 	marks.keepOthers(runs)
-	return w.sweep(ctx, marks, state, from, func(out *outcome) { marks.strike(out, runs) })
+	return w.sweep(ctx, marks, state, from, func(out *sweepPlan) { marks.removeFromLedgers(out, runs) })
 }
 
 // onlyRecordsAtEnd reports whether the records to delete are the only ones from a sequence on, and
 // nothing older is kept just for them. If so, as in the usual rollback, a sweep need not read the
 // rest of the thread.
-func (r reader) aloneAtEnd(ctx context.Context, doomed []Record, from int64) (bool, error) {
-	tail, err := r.find(ctx, Filter{Kinds: entryKinds, From: from, Limit: len(doomed) + 1, WithoutData: true})
-	if err != nil || len(tail) > len(doomed) {
+func (r reader) onlyRecordsAtEnd(ctx context.Context, toDelete []Record, from int64) (bool, error) {
+	tail, err := r.find(ctx, Filter{Kinds: entryKinds, From: from, Limit: len(toDelete) + 1, WithoutData: true})
+	if err != nil || len(tail) > len(toDelete) {
 		return false, err
 	}
 	var keys []Key
 	borrowed, made := map[int64]bool{}, map[place]bool{}
-	for _, record := range doomed {
+	for _, record := range toDelete {
 		e := &entry{Record: record}
 		if !r.intact(e) {
 			return false, nil
 		}
 		if e.Kind == KindCheckpoint {
-			keys, made[e.place()] = append(keys, keyOf(e.parentID)), true
+			keys = append(keys, keyOf(e.parentID))
+			made[e.place()] = true
 		}
 		keys = append(keys, e.Checkpoint)
 		for _, value := range e.refs() {
@@ -110,16 +111,16 @@ func (r reader) aloneAtEnd(ctx context.Context, doomed []Record, from int64) (bo
 func (r reader) intact(e *entry) bool { return e.Retired == 0 && r.sealer.decode(e) == nil }
 
 // sweep removes what is not marked, and the values from a sequence on that nothing refers to.
-func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from int64, mendLedgers func(*outcome)) error {
+func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from int64, updateLedgers func(*sweepPlan)) error {
 	now, err := w.nextSeq()
 	if err != nil {
 		return err
 	}
-	out, err := marks.settle(now, state)
+	out, err := marks.planSweep(now, state)
 	if err != nil {
 		return err
 	}
-	mendLedgers(out)
+	updateLedgers(out)
 	values, err := w.find(ctx, Filter{Kinds: []Kind{KindValue}, From: from, WithoutData: true})
 	if err != nil {
 		return err
@@ -139,9 +140,9 @@ func (w *writer) sweep(ctx context.Context, marks *marks, state StateRef, from i
 func (w *writer) commitSweep(ctx context.Context, remove []int64, replace []Record) error {
 	// The sweep may remove what the writer has cached.
 	w.memory.clear()
-	w.recalled = 0
-	w.swept()
-	err := persist(ctx, w.backend, func(ctx context.Context) error {
+	w.loadedSizeClasses = 0
+	w.resetLedgerCache()
+	err := retryTransient(ctx, w.backend, func(ctx context.Context) error {
 		if err := w.queue.failure(); err != nil {
 			return err
 		}
@@ -154,23 +155,23 @@ func (w *writer) commitSweep(ctx context.Context, remove []int64, replace []Reco
 		err = fmt.Errorf("sweep checkpoints: %w", err)
 	}
 	// The sweep may yet take effect, so nothing can safely be built on what is stored.
-	return w.queue.refuse(err)
+	return w.queue.fail(err)
 }
 
 // latest returns the records of a thread pruned to one root checkpoint, as it was below a sequence.
 func (r reader) latest(ctx context.Context, below int64, state StateRef) ([]Record, error) {
-	marks, err := r.wholeThread(ctx, below)
+	marks, err := r.readWholeThread(ctx, below)
 	if err != nil {
 		return nil, err
 	}
 	if err := marks.keepNewest(1); err != nil {
 		return nil, err
 	}
-	out, err := marks.settle(below, state)
+	out, err := marks.planSweep(below, state)
 	if err != nil {
 		return nil, err
 	}
-	marks.fold(out, r.expected)
+	marks.mergeLedgers(out, r.expected)
 	values, err := r.find(ctx, Filter{Kinds: []Kind{KindValue}, Below: below, WithoutData: true})
 	if err != nil {
 		return nil, err
@@ -193,7 +194,8 @@ func (r reader) rebase(ctx context.Context, values []Record, kept map[int64]bool
 	var survivors []survivor
 	for _, value := range slices.Backward(values) {
 		likely, listed := nearest[value.Base]
-		if nearest[value.Seq] = likely; kept[value.Seq] {
+		nearest[value.Seq] = likely
+		if kept[value.Seq] {
 			nearest[value.Seq] = value.Seq
 			survivors = append(survivors, survivor{value, likely, all || listed && likely != value.Base})
 		}
@@ -208,7 +210,8 @@ func (r reader) rebase(ctx context.Context, values []Record, kept map[int64]bool
 				continue
 			}
 			// Rewriting earlier links may have made its chain too long.
-			if costs[value.Seq] += costs[value.Base] + linkCost; len(rebased) == 0 || affordable(costs[value.Seq], value.Size) {
+			costs[value.Seq] += costs[value.Base] + linkCost
+			if len(rebased) == 0 || chainFits(costs[value.Seq], value.Size) {
 				continue
 			}
 		}
@@ -250,10 +253,12 @@ func nextToRebase(survivors []survivor) (seqs []int64) {
 		if i > 0 && !value.orphaned {
 			continue
 		}
-		if size += 2 * value.Size; i > 0 && size > mostRememberedBytes {
+		size += 2 * value.Size
+		if i > 0 && size > maxRememberedBytes {
 			break
 		}
-		if seqs = append(seqs, value.Seq); value.likely != 0 {
+		seqs = append(seqs, value.Seq)
+		if value.likely != 0 {
 			seqs = append(seqs, value.likely)
 		}
 	}

@@ -53,7 +53,8 @@ func Timeline(ctx context.Context, from Reader, query TimelineQuery) ([]Outline,
 		}
 		size, channels := 0, []string{}
 		for name, value := range tuple.Channels {
-			size, channels = size+len(value.Data), append(channels, name)
+			size = size + len(value.Data)
+			channels = append(channels, name)
 		}
 		outline := outlineOf(tuple, channels)
 		outline.StateBytes = &size
@@ -70,7 +71,8 @@ func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline,
 	outlines := []Outline{}
 	var below int64
 	if query.Before != "" {
-		if below, err = r.seqOf(ctx, keyOf(query.Namespace), query.Before); below == 0 {
+		below, err = r.seqOf(ctx, keyOf(query.Namespace), query.Before)
+		if below == 0 {
 			return outlines, err
 		}
 	}
@@ -79,7 +81,8 @@ func (r reader) timeline(ctx context.Context, query TimelineQuery) (_ []Outline,
 		if part, below, err = r.outlinesBelow(ctx, query.Namespace, below, min(query.Limit-len(outlines), timelinePart)); err != nil {
 			return nil, err
 		}
-		if outlines = append(outlines, part...); below == 0 {
+		outlines = append(outlines, part...)
+		if below == 0 {
 			break
 		}
 	}
@@ -96,7 +99,7 @@ func (r reader) outlinesBelow(ctx context.Context, namespace string, below int64
 		return nil, 0, err
 	}
 	// With a damaged ledger, the records that are there can still be listed.
-	if whole, err := r.complete(ctx, Query{Namespace: &namespace}, page, found); err == nil {
+	if whole, err := r.applyLedgers(ctx, Query{Namespace: &namespace}, page, found); err == nil {
 		found = whole
 	} else if !errors.Is(err, ErrDamaged) {
 		return nil, 0, err
@@ -104,7 +107,7 @@ func (r reader) outlinesBelow(ctx context.Context, namespace string, below int64
 	if len(found) > limit {
 		next = found[limit-1].current().Seq
 	}
-	found = slices.DeleteFunc(found, func(g *group) bool { return r.sealer.decode(g.current()) == nil && g.current().origin == vacant })
+	found = slices.DeleteFunc(found, func(g *group) bool { return r.sealer.decode(g.current()) == nil && g.current().origin == originEmpty })
 	count := slices.IndexFunc(found, func(g *group) bool { return g.current().Seq < next })
 	if count < 0 {
 		count = len(found)
@@ -152,13 +155,14 @@ func (r reader) outline(g *group, valueSizes map[int64]int) (Outline, error) {
 		return outlineOf(Tuple{Checkpoint: Checkpoint{ID: uuid.UUID(e.Checkpoint).String()}, Run: e.Run}, nil), err
 	}
 	tuple := Tuple{Checkpoint: e.outline(), Run: e.Run}
-	writes, err := r.writesThatCount(g.shownWrites())
+	writes, err := r.effectiveWrites(g.visibleWrites())
 	for _, write := range writes {
 		tuple.Writes = append(tuple.Writes, write.Write)
 	}
 	size, channels := 0, []string{}
 	for name, value := range e.channels {
-		size, channels = size+len(value.Data)+valueSizes[value.seq], append(channels, name)
+		size = size + len(value.Data) + valueSizes[value.seq]
+		channels = append(channels, name)
 	}
 	outline := outlineOf(tuple, channels)
 	outline.StateBytes = &size
@@ -198,7 +202,8 @@ func nextNodes(writes []Write, channels []string) []string {
 			_, node, named = strings.Cut(write.TaskPath, ", ~node, ")
 		}
 		if named && !counted[write.TaskID] {
-			nodes, counted[write.TaskID] = append(nodes, node), true
+			nodes = append(nodes, node)
+			counted[write.TaskID] = true
 		}
 	}
 	for _, channel := range channels {

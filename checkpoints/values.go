@@ -14,7 +14,7 @@ import (
 const linkCost = 1024
 
 // chainFits reports whether a delta chain of that cost is acceptable for a value of that size.
-func affordable(cost, size int) bool { return cost <= 2*size }
+func chainFits(cost, size int) bool { return cost <= 2*size }
 
 // content is a value in full, known to match its hash.
 type content struct {
@@ -22,20 +22,20 @@ type content struct {
 	hash digest
 	data []byte
 	// cost is the stored size of its chain, with linkCost for each delta.
-	cost   int
-	recipe *recipe
+	cost        int
+	recordChain *recordChain
 }
 
 // sealValue returns value's record, which holds patch as a delta on base, or the whole value if
 // base is nil. It also sets value's cost and recordChain.
 func (s *sealer) sealValue(value, base *content, patch []byte) Record {
 	record := Record{Kind: KindValue, Seq: value.seq, Size: len(value.data)}
-	body, inherited, earlier := value.data, 0, (*recipe)(nil)
+	body, inherited, earlier := value.data, 0, (*recordChain)(nil)
 	if base != nil {
-		record.Base, body, inherited, earlier = base.seq, patch, base.cost+linkCost, base.recipe
+		record.Base, body, inherited, earlier = base.seq, patch, base.cost+linkCost, base.recordChain
 	}
 	record = s.seal(record, slices.Concat(value.hash[:], body))
-	value.cost, value.recipe = inherited+record.DataSize, &recipe{record, earlier}
+	value.cost, value.recordChain = inherited+record.DataSize, &recordChain{record, earlier}
 	return record
 }
 
@@ -131,10 +131,10 @@ func (v *valueSet) build(seq int64) (*content, error) {
 	value := &content{seq: seq}
 	var base []byte
 	var chain []delta.Delta
-	rest := &value.recipe
+	rest := &value.recordChain
 	for at := seq; at != 0; {
 		if known := v.built[at]; known != nil {
-			base, *rest = known.data, known.recipe
+			base, *rest = known.data, known.recordChain
 			value.cost += known.cost
 			break
 		}
@@ -143,9 +143,10 @@ func (v *valueSet) build(seq int64) (*content, error) {
 			return nil, err
 		}
 		value.cost += l.DataSize
-		*rest = &recipe{Record: l.Record}
+		*rest = &recordChain{Record: l.Record}
 		rest = &(*rest).base
-		if at = l.Base; at == 0 {
+		at = l.Base
+		if at == 0 {
 			base = l.whole
 		} else {
 			chain = append(chain, l.patch)

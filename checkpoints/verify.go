@@ -49,7 +49,7 @@ type survey struct {
 	groups groups
 	// checkpoints is newest first.
 	checkpoints []*group
-	accounts    *accounts
+	ledgerIndex *ledgerIndex
 	// subgraphs has the versions of each namespace but the root, oldest first.
 	subgraphs map[Key][]*entry
 	records   int
@@ -73,7 +73,7 @@ type channelAt struct {
 
 func (s *storage) Verify(ctx context.Context, thread int64, state StateRef) (report Report, err error) {
 	r := reader{storage: s, thread: thread, expected: s.ledgerOf(state)}
-	_, err = reread(func() (any, error) {
+	_, err = retryOnDamage(func() (any, error) {
 		found, err := r.survey(ctx)
 		if err == nil {
 			err = found.checkValues(ctx)
@@ -84,7 +84,8 @@ func (s *storage) Verify(ctx context.Context, thread int64, state StateRef) (rep
 		if err != nil {
 			return nil, err
 		}
-		if report = found.report(); len(report.Damage) > 0 {
+		report = found.report()
+		if len(report.Damage) > 0 {
 			return nil, damage("%d records, and %s", len(report.Damage), report.Damage[0].Detail)
 		}
 		return nil, nil
@@ -104,15 +105,15 @@ func (s *storage) Verify(ctx context.Context, thread int64, state StateRef) (rep
 
 // survey reads and checks every record except the values.
 func (r reader) survey(ctx context.Context) (*survey, error) {
-	all, err := r.wholeThread(ctx, 0)
+	all, err := r.readWholeThread(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
 	s := &survey{
-		reader: r, groups: all.groups, checkpoints: all.groups.newestFirst(), accounts: all.accounts, records: len(all.accounts.ledgers),
+		reader: r, groups: all.groups, checkpoints: all.groups.newestFirst(), ledgerIndex: all.ledgerIndex, records: len(all.ledgerIndex.ledgers),
 		subgraphs: map[Key][]*entry{}, damage: map[int64]*Damage{}, paths: map[channelAt]error{},
 	}
-	for _, g := range s.accounts.gaps {
+	for _, g := range s.ledgerIndex.gaps {
 		s.note(g.Record, g.err)
 	}
 	for _, e := range s.entries() {
@@ -149,7 +150,8 @@ func (s *survey) note(record Record, err error) *Damage {
 	}
 	if found.Problem != "altered" {
 		found.Kind, found.Detail = cmp.Or(found.Kind, kindNames[record.Kind]), strings.Replace(err.Error(), ErrDamaged.Error()+": ", "", 1)
-		if found.Problem = "missing"; !record.lost {
+		found.Problem = "missing"
+		if !record.lost {
 			found.Problem = "altered"
 			s.records++
 		}
@@ -164,7 +166,8 @@ func (s *survey) place(found *Damage, e *entry) {
 		return
 	}
 	namespace, id := s.nameOf(e)
-	if found.Namespace = namespace; id != "" {
+	found.Namespace = namespace
+	if id != "" {
 		found.CheckpointID = &id
 	}
 }
@@ -188,7 +191,7 @@ func (s *survey) nameOf(e *entry) (namespace *string, id string) {
 }
 
 func (s *survey) idOf(e *entry) string {
-	if e == nil || e.payload != nil && e.origin == vacant {
+	if e == nil || e.payload != nil && e.origin == originEmpty {
 		return ""
 	}
 	_, id := s.nameOf(e)
@@ -206,7 +209,9 @@ func (s *survey) checkValues(ctx context.Context) error {
 	size := 0
 	for i, value := range slices.Backward(values) {
 		// An altered size may be negative.
-		if batch, size = append(batch, value.Seq), size+max(value.Size, value.DataSize); size < mostRememberedBytes && i > 0 {
+		batch = append(batch, value.Seq)
+		size = size + max(value.Size, value.DataSize)
+		if size < maxRememberedBytes && i > 0 {
 			continue
 		}
 		if err := s.checkBatch(ctx, batch); err != nil {
@@ -302,11 +307,11 @@ func (s *survey) checkState(state StateRef) error {
 func (s *survey) checkpointError(checkpoint *entry, records []*entry) error {
 	err := s.sealer.decode(checkpoint)
 	if err != nil {
-		return checkpoint.blame(err)
+		return checkpoint.annotate(err)
 	}
 	read := payload{channels: checkpoint.channels}
-	if read.writes, err = s.writesThatCount(records); err != nil {
-		return checkpoint.blame(err)
+	if read.writes, err = s.effectiveWrites(records); err != nil {
+		return checkpoint.annotate(err)
 	}
 	for _, value := range read.refs() {
 		err = cmp.Or(err, s.refError(value))
@@ -317,7 +322,7 @@ func (s *survey) checkpointError(checkpoint *entry, records []*entry) error {
 		}
 	}
 	if err != nil {
-		return checkpoint.blame(err)
+		return checkpoint.annotate(err)
 	}
 	return nil
 }
@@ -332,7 +337,8 @@ func (s *survey) pathError(child *entry, channel string) (err error) {
 			break
 		}
 		// Mark it right away, so that the walk ends even if parents form a loop.
-		s.paths[channelAt{child, channel}], walked = nil, append(walked, child)
+		s.paths[channelAt{child, channel}] = nil
+		walked = append(walked, child)
 		child, err = s.stepUp(child, channel)
 	}
 	for _, e := range walked {
@@ -345,12 +351,12 @@ func (s *survey) pathError(child *entry, channel string) (err error) {
 func (s *survey) stepUp(child *entry, channel string) (*entry, error) {
 	parent := s.groups.parentOf(s.sealer, child)
 	if parent == nil {
-		return nil, s.accounts.vouchForOrphan(child)
+		return nil, s.ledgerIndex.checkMissingParent(child)
 	}
 	if err := s.sealer.decode(parent.entry); err != nil {
 		return nil, err
 	}
-	writes, err := s.writesThatCount(parent.records)
+	writes, err := s.effectiveWrites(parent.records)
 	for _, write := range writes {
 		if write.Channel == channel {
 			err = cmp.Or(err, s.refError(write.ref))
@@ -366,7 +372,7 @@ func (s *survey) stepUp(child *entry, channel string) (*entry, error) {
 func (s *survey) unreadable() (found []*entry) {
 	for _, g := range s.checkpoints {
 		checkpoint := g.current()
-		writes := slices.DeleteFunc(s.writesAsOf(checkpoint, present), func(w *entry) bool { return w.setAsideAt != 0 })
+		writes := slices.DeleteFunc(s.writesAsOf(checkpoint, maxSeq), func(w *entry) bool { return w.setAsideAt != 0 })
 		if s.checkpointError(checkpoint, writes) != nil {
 			found = append(found, checkpoint)
 		}
@@ -382,11 +388,11 @@ func (s *survey) report() Report {
 	} else if checkpoint, _ := s.newestIntact(); checkpoint != nil {
 		report.NewestIntact = s.idOf(checkpoint)
 	}
-	harmed := s.stateDamaged || !report.HeadIntact
+	affected := s.stateDamaged || !report.HeadIntact
 	for _, checkpoint := range s.unreadable() {
 		ids := &report.SetAsideCheckpoints
-		if !s.accounts.isSetAside(checkpoint.Seq) {
-			ids, harmed = &report.Unreadable, true
+		if !s.ledgerIndex.isSetAside(checkpoint.Seq) {
+			ids, affected = &report.Unreadable, true
 		}
 		if id := s.idOf(checkpoint); id != "" {
 			*ids = append(*ids, id)
@@ -395,7 +401,7 @@ func (s *survey) report() Report {
 	for _, seq := range slices.Sorted(maps.Keys(s.damage)) {
 		report.Damage = append(report.Damage, *s.damage[seq])
 	}
-	s.separateSetAside(&report, harmed)
+	s.separateSetAside(&report, affected)
 	report.Records = s.records
 	return report
 }

@@ -13,10 +13,10 @@ import (
 
 const (
 	// A value up to this length is stored inside the record that refers to it.
-	longestInline = 1024
+	maxInlineBytes = 1024
 	// An unchanged value up to this length is stored again, since a reference would
 	// save too little.
-	longestRepeated = 96
+	maxRepeatedBytes = 96
 )
 
 type writer struct {
@@ -28,7 +28,7 @@ type writer struct {
 	// staged has the records of the call under way.
 	staged []Record
 	// loadedSizeClasses has a bit for each size class that loadBaseCandidates has looked for.
-	recalled uint64
+	loadedSizeClasses uint64
 }
 
 func (w *writer) nextSeq() (int64, error) {
@@ -49,7 +49,7 @@ func (w *writer) write(ctx context.Context, stage func() error) error {
 	staged := w.staged
 	w.staged = nil
 	if err != nil {
-		return w.queue.refuse(err)
+		return w.queue.fail(err)
 	}
 	if len(staged) == 0 {
 		return nil
@@ -63,7 +63,7 @@ func (w *writer) write(ctx context.Context, stage func() error) error {
 func (w *writer) Put(ctx context.Context, checkpoint Checkpoint, unchanged []string) error {
 	return w.write(ctx, func() error {
 		if err := w.stageCheckpoint(ctx, checkpoint, unchanged); err != nil {
-			return fmt.Errorf("store %w", blame(checkpoint.Namespace, checkpoint.ID, err))
+			return fmt.Errorf("store %w", annotate(checkpoint.Namespace, checkpoint.ID, err))
 		}
 		return nil
 	})
@@ -86,14 +86,14 @@ func (w *writer) stageCheckpoint(ctx context.Context, checkpoint Checkpoint, unc
 			return fault.New(fault.Invalid, "channel %.200q is said to be unchanged, but parent checkpoint %.200q has no value for it", name, checkpoint.ParentID)
 		}
 		if value.seq == 0 {
-			if value, err = w.stageValue(ctx, value.Value, longestRepeated, 0); err != nil {
+			if value, err = w.stageValue(ctx, value.Value, maxRepeatedBytes, 0); err != nil {
 				return err
 			}
 		}
 		channels[name] = value
 	}
 	for _, name := range slices.Sorted(maps.Keys(checkpoint.Channels)) {
-		if channels[name], err = w.stageValue(ctx, checkpoint.Channels[name], longestInline, inherited[name].seq); err != nil {
+		if channels[name], err = w.stageValue(ctx, checkpoint.Channels[name], maxInlineBytes, inherited[name].seq); err != nil {
 			return fmt.Errorf("channel %.200q: %w", name, err)
 		}
 	}
@@ -110,7 +110,7 @@ func (w *writer) fetchChannels(ctx context.Context, namespace, id string) (map[s
 	if err := w.queue.flushIf(ctx, func(r Record) bool { return r.Kind == KindCheckpoint && r.place() == at }); err != nil {
 		return nil, err
 	}
-	found, err := w.selectGroups(ctx, one(namespace, id))
+	found, err := w.selectGroups(ctx, singleQuery(namespace, id))
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func (w *writer) PutWrites(ctx context.Context, namespace, checkpointID string, 
 		}
 		p := &payload{namespace: namespace, id: checkpointID}
 		for _, write := range writes {
-			value, err := w.stageValue(ctx, write.Value, longestInline, 0)
+			value, err := w.stageValue(ctx, write.Value, maxInlineBytes, 0)
 			if err != nil {
 				return fmt.Errorf("store a task's write to %.200q: %w", write.Channel, err)
 			}
@@ -139,11 +139,11 @@ func (w *writer) PutState(ctx context.Context, document []byte, previous StateRe
 	err := w.write(ctx, func() (err error) {
 		// The previous state is only a hint: if it is damaged or gone, this one replaces it.
 		likely, _ := w.sealer.openState(previous)
-		if len(document) > longestInline && !w.memory.hasValue(likely.seq) {
+		if len(document) > maxInlineBytes && !w.memory.hasValue(likely.seq) {
 			_, _ = w.fetchRefs(ctx, []ref{likely.ref})
 		}
-		if stored.ref, err = w.stageValue(ctx, Value{Data: document}, longestInline, likely.seq); err != nil {
-			return fmt.Errorf("store %w", blameState(err))
+		if stored.ref, err = w.stageValue(ctx, Value{Data: document}, maxInlineBytes, likely.seq); err != nil {
+			return fmt.Errorf("store %w", annotateState(err))
 		}
 		Expecting(w, previous)
 		stored.ledger, err = w.stageLedger(ctx, nil)
@@ -170,7 +170,7 @@ func (w *writer) stage(e entry) (err error) {
 		return err
 	}
 	w.staged = append(w.staged, w.sealer.seal(e.Record, data))
-	w.book.unlisted = append(w.book.unlisted, e.Record)
+	w.ledgerCache.unlisted = append(w.ledgerCache.unlisted, e.Record)
 	return nil
 }
 
@@ -190,8 +190,9 @@ func (w *writer) stageValue(ctx context.Context, value Value, inline int, likely
 	stored := w.memory.value(same)
 	if stored == nil {
 		search.try(w.memory.recentValues())
-		if !search.settled && w.recall(ctx, len(value.Data)) {
-			if stored = w.memory.value(same); stored == nil {
+		if !search.settled && w.loadBaseCandidates(ctx, len(value.Data)) {
+			stored = w.memory.value(same)
+			if stored == nil {
 				search.try(w.memory.recentValues())
 			}
 		}
@@ -234,7 +235,7 @@ func (w *writer) flushFor(ctx context.Context, query Query) error {
 }
 
 func (w *writer) Get(ctx context.Context, namespace, id string) (*Tuple, error) {
-	if err := w.flushFor(ctx, one(namespace, id)); err != nil {
+	if err := w.flushFor(ctx, singleQuery(namespace, id)); err != nil {
 		return nil, err
 	}
 	return w.reader.Get(ctx, namespace, id)

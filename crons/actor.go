@@ -18,7 +18,8 @@ func (c *Cron) actFor(caller auth.Caller, request Request) {
 	if isNew := c.CreatedAt.IsZero(); !isNew && (len(request.options) == 0 || caller.Actor.Admin) {
 		return
 	}
-	if delete(c.Payload, actorKey); caller.Actor.User != nil || len(caller.Actor.Headers) > 0 {
+	delete(c.Payload, actorKey)
+	if caller.Actor.User != nil || len(caller.Actor.Headers) > 0 {
 		c.Payload[actorKey] = jsonx.Encode(caller.Actor)
 	}
 }

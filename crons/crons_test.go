@@ -108,7 +108,8 @@ func (f fixture) wantRuns(cron Cron, want int) {
 
 func (f fixture) wantSkip(cron Cron, reason string) {
 	f.t.Helper()
-	if cron = f.reread(cron); !strings.Contains(cron.LastSkipReason, reason) || cron.NextRunDate != nil && !cron.NextRunDate.After(cron.Now) {
+	cron = f.reread(cron)
+	if !strings.Contains(cron.LastSkipReason, reason) || cron.NextRunDate != nil && !cron.NextRunDate.After(cron.Now) {
 		f.t.Errorf("cron = %s, want it moved on after a skip for %q", cron.Object().JSON(), reason)
 	}
 }
@@ -162,7 +163,7 @@ func TestALockedThreadDelaysOnlyItsOwnCron(t *testing.T) {
 	f.must(err)
 	_, err = tx.Exec(t.Context(), f.db.Qualify(`SELECT FROM cairn.threads WHERE thread_id = $1 FOR UPDATE`), held.ThreadID)
 	f.must(err)
-	if pause, err := f.fireDue(t.Context()); err != nil || pause != lockedPause {
+	if pause, err := f.fireDue(t.Context()); err != nil || pause != lockedRetryDelay {
 		t.Errorf("pause = %s, error = %v", pause, err)
 	}
 	f.wantRuns(held, 0)
@@ -194,7 +195,7 @@ func TestACronOutlivesItsGraphButNotItsAssistant(t *testing.T) {
 	f.fireAll()
 	f.wantRuns(ofDefault, 0)
 	f.wantRuns(ofCustom, 0)
-	if pause, err := f.fireDue(t.Context()); err != nil || pause == lockedPause {
+	if pause, err := f.fireDue(t.Context()); err != nil || pause == lockedRetryDelay {
 		t.Errorf("pause = %v, %v; a tick that is left to others must not be polled for", pause, err)
 	}
 
@@ -218,10 +219,12 @@ func TestEndTime(t *testing.T) {
 	f.wantRuns(missed, 0)
 	f.wantSkip(missed, "end_time has passed")
 	for _, cron := range []Cron{last, missed} {
-		if cron = f.patch(cron, `{"metadata":{"a":1}}`); cron.NextRunDate != nil || cron.EndTime == nil {
+		cron = f.patch(cron, `{"metadata":{"a":1}}`)
+		if cron.NextRunDate != nil || cron.EndTime == nil {
 			t.Errorf("ended cron = %s", cron.Object().JSON())
 		}
-		if cron = f.patch(cron, `{"end_time":null}`); cron.NextRunDate == nil || !cron.NextRunDate.After(cron.Now) {
+		cron = f.patch(cron, `{"end_time":null}`)
+		if cron.NextRunDate == nil || !cron.NextRunDate.After(cron.Now) {
 			t.Errorf("revived cron = %s", cron.Object().JSON())
 		}
 	}

@@ -20,12 +20,12 @@ import (
 
 const (
 	// lockedRetryDelay is the wait before trying a due cron again that was locked.
-	lockedPause = 100 * time.Millisecond
+	lockedRetryDelay = 100 * time.Millisecond
 	// failureRetryDelay is the wait after the database has failed.
-	failurePause = time.Second
+	failureRetryDelay = time.Second
 	// maxTickDelay is how late a tick may be without counting as missed. It lets a
 	// tick at exactly end_time fire.
-	punctual = 5 * time.Second
+	maxTickDelay = 5 * time.Second
 )
 
 // Run fires crons as they fall due, until ctx ends. Any number of replicas may run it.
@@ -37,7 +37,7 @@ func (c *Crons) Run(ctx context.Context) {
 		cancel()
 		if err != nil && ctx.Err() == nil {
 			slog.Error("firing crons failed; they stay due", "error", err)
-			pause = failurePause
+			pause = failureRetryDelay
 		}
 		select {
 		case <-ctx.Done():
@@ -81,7 +81,7 @@ func (c *Crons) fireDue(ctx context.Context) (time.Duration, error) {
 		SELECT least((SELECT next_run_date FROM cairn.crons WHERE next_run_date IS NOT NULL AND ` + hasGraph + ` ORDER BY 1 LIMIT 1) - now(), $2::interval)`
 	pause, err := db.One(ctx, c.db, pgx.RowTo[time.Duration], untilNext, graphs, c.notices.PollInterval())
 	if pause <= 0 {
-		pause = lockedPause
+		pause = lockedRetryDelay
 	}
 	return pause, err
 }
@@ -155,7 +155,7 @@ func (c *Crons) tick(ctx context.Context, tx db.Querier, cron *Cron) (created re
 // createRun creates a tick's run. If the run is refused, it rolls back to a savepoint so that
 // nothing of it remains.
 func (c *Crons) createRun(ctx context.Context, tx db.Querier, cron Cron, scheduled time.Time) (created resources.Created, err error) {
-	if cron.EndTime != nil && cron.Now.After(*cron.EndTime) && cron.Now.Sub(scheduled) > punctual {
+	if cron.EndTime != nil && cron.Now.After(*cron.EndTime) && cron.Now.Sub(scheduled) > maxTickDelay {
 		return created, fault.New(fault.Conflict, "the tick was missed, and end_time has passed since")
 	}
 	request, err := cron.runRequest()

@@ -31,7 +31,8 @@ func (p PreviewRequest) Preview() (Preview, error) {
 	}
 	preview := Preview{Ticks: []time.Time{}}
 	for range p.Limit {
-		if tick = s.next(tick, tick).UTC(); tick.Year() > lastYear || tick.Year() < 0 {
+		tick = s.next(tick, tick).UTC()
+		if tick.Year() > lastYear || tick.Year() < 0 {
 			break
 		}
 		preview.Ticks = append(preview.Ticks, tick)

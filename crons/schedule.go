@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	longestSchedule = 1000
-	everyHour       = 1<<24 - 1
+	maxScheduleLength = 1000
+	everyHour         = 1<<24 - 1
 )
 
 var (
@@ -62,8 +62,8 @@ func loadZone(name string) (*time.Location, error) {
 func parseFields(text string) (schedule, error) {
 	fields := strings.Fields(text)
 	switch {
-	case len(text) > longestSchedule:
-		return schedule{}, fmt.Errorf("it is longer than %d bytes", longestSchedule)
+	case len(text) > maxScheduleLength:
+		return schedule{}, fmt.Errorf("it is longer than %d bytes", maxScheduleLength)
 	case strings.Contains(text, "TZ="): // the library panics on some of these
 		return schedule{}, errors.New("give the zone in the field timezone, not as a TZ= prefix")
 	case len(fields) > 0 && fields[0] == "@every":

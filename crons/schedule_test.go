@@ -62,7 +62,8 @@ func TestTicks(t *testing.T) {
 			t.Parallel()
 			s, now := mustParse(t, tc.schedule, tc.zone), moment(t, tc.moments[0])
 			for _, want := range tc.moments[1:] {
-				if now = s.next(now, now); !now.Equal(moment(t, want)) {
+				now = s.next(now, now)
+				if !now.Equal(moment(t, want)) {
 					t.Fatalf("tick = %s, want %s", now.In(s.zone), want)
 				}
 			}

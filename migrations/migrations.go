@@ -26,12 +26,12 @@ func Apply(ctx context.Context, database *db.DB) (int, error) {
 
 	// The lock belongs to a transaction on a connection of its own. Unlike a session lock, that
 	// also works behind a pooler.
-	turn, err := conns.BeginTx(ctx, nil)
+	lockTx, err := conns.BeginTx(ctx, nil)
 	if err != nil {
 		return 0, fmt.Errorf("start migrating: %w", err)
 	}
-	defer func() { _ = turn.Rollback() }()
-	if _, err := turn.ExecContext(ctx, `SELECT pg_advisory_xact_lock(hashtext('cairn migrations'), hashtext($1))`, database.Schema()); err != nil {
+	defer func() { _ = lockTx.Rollback() }()
+	if _, err := lockTx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(hashtext('cairn migrations'), hashtext($1))`, database.Schema()); err != nil {
 		return 0, fmt.Errorf("wait for the turn to migrate: %w", err)
 	}
 	if err := createSchema(ctx, database); err != nil {

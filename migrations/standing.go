@@ -11,29 +11,29 @@ import (
 )
 
 // Status compares a schema with the migrations of this version.
-type Standing struct {
+type Status struct {
 	// Unknown counts the migrations that a newer version has applied.
 	Applied, Pending, Unknown int
 }
 
 // StatusOf counts the applied and pending migrations, and changes nothing.
-func StandingOf(ctx context.Context, database *db.DB) (Standing, error) {
+func StatusOf(ctx context.Context, database *db.DB) (Status, error) {
 	entries, err := files.ReadDir(".")
 	if err != nil {
-		return Standing{}, err
+		return Status{}, err
 	}
 	var applied []int64
 	begun, err := db.One(ctx, database, pgx.RowTo[bool], `SELECT to_regclass('cairn.migrations') IS NOT NULL`)
 	if begun {
 		applied, err = db.All(ctx, database, pgx.RowTo[int64], `SELECT DISTINCT version_id FROM cairn.migrations WHERE version_id > 0`)
 	}
-	standing := Standing{Applied: len(applied), Unknown: len(applied)}
+	status := Status{Applied: len(applied), Unknown: len(applied)}
 	for _, entry := range entries {
 		if version, _ := goose.NumericComponent(entry.Name()); slices.Contains(applied, version) {
-			standing.Unknown--
+			status.Unknown--
 		} else {
-			standing.Pending++
+			status.Pending++
 		}
 	}
-	return standing, err
+	return status, err
 }

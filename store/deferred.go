@@ -38,7 +38,8 @@ func (p *Postgres) scanHits(op Op) pgx.RowToFunc[Hit] {
 	search, total := &deferringSearch{p.db, op}, 0
 	return func(row pgx.CollectableRow) (Hit, error) {
 		hit, err := scanHit(row)
-		if total += len(hit.Value); total > batch.MaxBytes {
+		total += len(hit.Value)
+		if total > batch.MaxBytes {
 			hit.deferred = &deferred{search: search, namespace: hit.Namespace, size: len(hit.Value)}
 			hit.Value = nil
 		}
@@ -125,7 +126,7 @@ func load(ctx context.Context, hits []Hit) ([]Hit, error) {
 // read returns those of the named items that the search still selects.
 func (s *deferringSearch) read(ctx context.Context, names []storedName) ([]Hit, error) {
 	var args params
-	where, err := selection(s.op, &args)
+	where, err := searchCondition(s.op, &args)
 	if err != nil {
 		return nil, err
 	}
@@ -137,5 +138,5 @@ func (s *deferringSearch) read(ctx context.Context, names []storedName) ([]Hit, 
 			SELECT value, created_at, updated_at, etag, ttl FROM cairn.store_items
 			WHERE namespace = wanted.namespace AND key = wanted.key AND ` + where + ` LIMIT 1
 		) item`
-	return planned(ctx, s.db, scanHit, query, args)
+	return queryReplanned(ctx, s.db, scanHit, query, args)
 }

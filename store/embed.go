@@ -45,7 +45,7 @@ func (o *IndexOptions) embed(ctx context.Context, texts []string, query bool) (m
 			return nil, fmt.Errorf("embed with %s: %w", o.Model, err)
 		}
 		if len(made) != len(batch) {
-			return nil, o.misbehaved("%d vectors for %d texts", len(made), len(batch))
+			return nil, o.badEmbedding("%d vectors for %d texts", len(made), len(batch))
 		}
 		for i, text := range batch {
 			if vectors[text], err = o.normalize(made[i]); err != nil {
@@ -58,14 +58,14 @@ func (o *IndexOptions) embed(ctx context.Context, texts []string, query bool) (m
 
 func (o *IndexOptions) normalize(vector []float32) ([]float32, error) {
 	if len(vector) != o.Dims {
-		return nil, o.misbehaved("a vector of %d dimensions, and store.index.dims is %d", len(vector), o.Dims)
+		return nil, o.badEmbedding("a vector of %d dimensions, and store.index.dims is %d", len(vector), o.Dims)
 	}
 	var squares float64
 	for _, x := range vector {
 		squares += float64(x) * float64(x)
 	}
 	if math.IsNaN(squares) || math.IsInf(squares, 0) {
-		return nil, o.misbehaved("a vector with NaN or Infinity in it")
+		return nil, o.badEmbedding("a vector with NaN or Infinity in it")
 	}
 	unit := make([]float32, len(vector))
 	if length := math.Sqrt(squares); length > 0 {
@@ -76,7 +76,7 @@ func (o *IndexOptions) normalize(vector []float32) ([]float32, error) {
 	return unit, nil
 }
 
-func (o *IndexOptions) misbehaved(format string, args ...any) error {
+func (o *IndexOptions) badEmbedding(format string, args ...any) error {
 	return fault.New(fault.Unavailable, "store.index.embed: %s returned %s", o.Model, fmt.Sprintf(format, args...))
 }
 

@@ -55,7 +55,7 @@ func (p *Postgres) refresh(ctx context.Context, ops []Op, results []Result) erro
 	if len(seen) == 0 {
 		return nil
 	}
-	_, err := planned(ctx, p.db, pgx.RowTo[bool], query, params{[]byte(jsonx.Encode(seen))})
+	_, err := queryReplanned(ctx, p.db, pgx.RowTo[bool], query, params{[]byte(jsonx.Encode(seen))})
 	return err
 }
 

@@ -50,7 +50,8 @@ func splitPath(path string) (steps []string) {
 		} else if end == 0 {
 			end = endOfGroup(path)
 		}
-		steps, path = append(steps, path[:end]), path[end:]
+		steps = append(steps, path[:end])
+		path = path[end:]
 	}
 	return steps
 }
@@ -66,7 +67,8 @@ func endOfGroup(path string) int {
 		case path[0]:
 			open++
 		case closer:
-			if open--; open == 0 {
+			open--
+			if open == 0 {
 				return i + 1
 			}
 		}

@@ -23,7 +23,7 @@ const (
 )
 
 var (
-	spellsNumber = regexp.MustCompile(numberPattern)
+	numberRegexp = regexp.MustCompile(numberPattern)
 	orderings    = map[string]string{"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
 )
 
@@ -44,7 +44,7 @@ func filterSQL(filter json.RawMessage, args *params) ([]string, error) {
 		return nil, err
 	}
 	members := jsonx.AsObject(filter)
-	if key, found := anOperator(members); found {
+	if key, found := findOperator(members); found {
 		return nil, invalid("filter", `%.40q is not a field; operators go under one, as in {"age": {"$gt": 3}}`, key)
 	}
 	c := filterCompiler{args: args}
@@ -52,7 +52,7 @@ func filterSQL(filter json.RawMessage, args *params) ([]string, error) {
 	return c.terms, err
 }
 
-func anOperator(members jsonx.Object) (string, bool) {
+func findOperator(members jsonx.Object) (string, bool) {
 	for _, key := range slices.Sorted(maps.Keys(members)) {
 		if strings.HasPrefix(key, "$") {
 			return key, true
@@ -99,7 +99,7 @@ func (c *filterCompiler) match(field, stored string, wanted json.RawMessage) err
 }
 
 func (c *filterCompiler) object(field, stored string, members jsonx.Object) error {
-	if _, found := anOperator(members); !found {
+	if _, found := findOperator(members); !found {
 		return firstError(c.require("jsonb_typeof(%s) = 'object'", stored), c.members(field, stored, members))
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
@@ -157,7 +157,7 @@ func (c *filterCompiler) ordered(field, stored, name string, operand json.RawMes
 	isString := operand[0] == '"' && json.Unmarshal(operand, &bound) == nil
 	text := "(" + stored + " #>> '{}')"
 	switch {
-	case len(bound) <= maxNumberBytes && spellsNumber.MatchString(bound):
+	case len(bound) <= maxNumberBytes && numberRegexp.MatchString(bound):
 		return c.require(`CASE WHEN jsonb_typeof(%[1]s) = 'number' THEN (%[1]s)::numeric
 			WHEN jsonb_typeof(%[1]s) = 'string' AND octet_length(%[2]s) <= %[3]d AND %[2]s ~ '%[4]s' THEN %[2]s::numeric
 			END %[5]s %[6]s::numeric`, stored, text, maxNumberBytes, numberPattern, orderings[name], c.args.add(bound, "text"))

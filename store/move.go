@@ -52,14 +52,14 @@ func bind(prefix, namespace []string) (bound map[string]string, matches bool) {
 		if _, seen := bound[label]; isPlaceholder(label) && !seen {
 			bound[label] = namespace[i]
 		}
-		if filled(label, bound) != namespace[i] {
+		if substitute(label, bound) != namespace[i] {
 			return nil, false
 		}
 	}
 	return bound, true
 }
 
-func filled(label string, bound map[string]string) string {
+func substitute(label string, bound map[string]string) string {
 	if isPlaceholder(label) {
 		return bound[label]
 	}
@@ -74,9 +74,10 @@ func (m Move) destination(namespace []string) (moved []string) {
 		return nil
 	}
 	for _, label := range m.to {
-		moved = append(moved, filled(label, bound))
+		moved = append(moved, substitute(label, bound))
 	}
-	if moved = append(moved, namespace[len(m.from):]...); slices.Equal(moved, namespace) {
+	moved = append(moved, namespace[len(m.from):]...)
+	if slices.Equal(moved, namespace) {
 		return nil
 	}
 	return moved

@@ -38,11 +38,11 @@ func listNamespaces(ctx context.Context, q db.Querier, op Op) ([][]string, error
 	}
 	start, within := fixedPrefix(op.MatchConditions), unexpired
 	if len(start) > 0 {
-		within += " AND namespace < " + args.add(pastPrefix(start), "text[]")
+		within += " AND namespace < " + args.add(prefixUpperBound(start), "text[]")
 	}
 	walk := fmt.Sprintf(query, args.add(start, "text[]"), args.add(depth, "integer"), matchSQL(op.MatchConditions, &args), within)
 	walk += page(op, &args)
-	return planned(ctx, q, pgx.RowTo[[]string], walk, args)
+	return queryReplanned(ctx, q, pgx.RowTo[[]string], walk, args)
 }
 
 // fixedPrefix returns the labels that every match must begin with.

@@ -11,7 +11,7 @@ import (
 
 // defaultMaxExactItems is the number of matching items up to which a search scores each one instead
 // of using the HNSW index.
-const defaultExactUpTo = 2000
+const defaultMaxExactItems = 2000
 
 // searchNearest ranks items by their best vector, with unembedded items last. It needs a transaction.
 //
@@ -34,12 +34,12 @@ func (p *Postgres) searchNearest(ctx context.Context, tx db.Querier, op Op, quer
 // searchHNSW returns a full page, or nil if the search has to be exact.
 func (p *Postgres) searchHNSW(ctx context.Context, tx db.Querier, op Op, query []float32, extension *pgvector) ([]Hit, error) {
 	var args params
-	where, err := selection(op, &args)
+	where, err := searchCondition(op, &args)
 	if err != nil {
 		return nil, err
 	}
-	beyond := `SELECT true FROM cairn.store_items WHERE ` + where + ` LIMIT 1 OFFSET ` + args.add(p.exactUpTo, "bigint")
-	if more, err := planned(ctx, tx, pgx.RowTo[bool], beyond, args); err != nil || len(more) == 0 {
+	beyond := `SELECT true FROM cairn.store_items WHERE ` + where + ` LIMIT 1 OFFSET ` + args.add(p.maxExactItems, "bigint")
+	if more, err := queryReplanned(ctx, tx, pgx.RowTo[bool], beyond, args); err != nil || len(more) == 0 {
 		return nil, err
 	}
 	// HNSW misses the most neighbours at the far end of what it visits, so it visits
@@ -67,7 +67,7 @@ func (p *Postgres) candidates(ctx context.Context, tx db.Querier, query []float3
 	}
 	nearest := fmt.Sprintf(`SELECT etag::text FROM cairn.store_vectors WHERE generation = %d ORDER BY %s LIMIT %d`,
 		p.generation, extension.distance(extension.indexType, "$1::real[]"), wanted)
-	etags, err := planned(ctx, tx, pgx.RowTo[string], nearest, params{query})
+	etags, err := queryReplanned(ctx, tx, pgx.RowTo[string], nearest, params{query})
 	if err == nil {
 		_, err = tx.Exec(ctx, `SET LOCAL enable_sort = DEFAULT`)
 	}
@@ -84,7 +84,7 @@ func (p *Postgres) rank(ctx context.Context, tx db.Querier, op Op, query []float
 		ORDER BY score DESC NULLS LAST, ` + newestFirst
 
 	var args params
-	where, err := selection(op, &args)
+	where, err := searchCondition(op, &args)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +99,7 @@ func (p *Postgres) rank(ctx context.Context, tx db.Querier, op Op, query []float
 		where += " AND generation IS NOT NULL AND etag = ANY (" + args.add(etags, "uuid[]") + ")"
 	}
 	statement := fmt.Sprintf(ranking, cosine, p.generation, where) + page(op, &args)
-	hits, err := planned(ctx, tx, p.scanHits(op), statement, args)
+	hits, err := queryReplanned(ctx, tx, p.scanHits(op), statement, args)
 	for _, hit := range hits {
 		if hit.Score != nil {
 			// Rounding can leave a score just outside [-1, 1]. Adding 0 turns -0 into 0.

@@ -18,15 +18,15 @@ type Sharing struct {
 // homeEscapes makes an owner's name a single label, and keeps different names different.
 var homeEscapes = strings.NewReplacer("%", "%25", ".", "%2E")
 
-const homeMark = "~"
+const homePrefix = "~"
 
 // Home returns the label that is put before all of an owner's namespaces.
-func Home(owner string) string { return homeMark + homeEscapes.Replace(owner) }
+func Home(owner string) string { return homePrefix + homeEscapes.Replace(owner) }
 
 // Reaches reports whether any owner can see a stored namespace, which is so if it is shared or
 // begins with a Home label.
 func (s Sharing) Reaches(namespace []string) bool {
-	return len(namespace) > 1 && strings.HasPrefix(namespace[0], homeMark) || underAny(namespace, s.Writable) || underAny(namespace, s.ReadOnly)
+	return len(namespace) > 1 && strings.HasPrefix(namespace[0], homePrefix) || hasAnyPrefix(namespace, s.Writable) || hasAnyPrefix(namespace, s.ReadOnly)
 }
 
 // OwnedBy returns one owner's view of a store. The owner's namespaces are stored under their Home
@@ -35,7 +35,7 @@ func OwnedBy(all Store, owner string, sharing Sharing) Store {
 	prefixes := slices.SortedFunc(slices.Values(slices.Concat(sharing.Writable, sharing.ReadOnly)), slices.Compare)
 	view := owned{all: all, home: Home(owner), readOnly: sharing.ReadOnly}
 	for _, prefix := range prefixes {
-		if !underAny(prefix, view.shared) {
+		if !hasAnyPrefix(prefix, view.shared) {
 			view.shared = append(view.shared, prefix)
 		}
 	}
@@ -49,16 +49,16 @@ type owned struct {
 	shared, readOnly [][]string
 }
 
-func under(namespace, prefix []string) bool {
+func hasPrefix(namespace, prefix []string) bool {
 	return len(namespace) >= len(prefix) && slices.Equal(namespace[:len(prefix)], prefix)
 }
 
-func underAny(namespace []string, prefixes [][]string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix []string) bool { return under(namespace, prefix) })
+func hasAnyPrefix(namespace []string, prefixes [][]string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix []string) bool { return hasPrefix(namespace, prefix) })
 }
 
 func (o owned) stored(namespace []string) []string {
-	if underAny(namespace, o.shared) {
+	if hasAnyPrefix(namespace, o.shared) {
 		return namespace
 	}
 	return append([]string{o.home}, namespace...)
@@ -68,11 +68,11 @@ func (o owned) stored(namespace []string) []string {
 // checks the prefix again because a project's own store may not match whole labels: some take ~al
 // for a prefix of ~alice.
 func (o owned) shown(namespace []string) (shown []string, visible bool) {
-	if under(namespace, []string{o.home}) {
+	if hasPrefix(namespace, []string{o.home}) {
 		return namespace[1:], true
 	}
 	// A namespace that max_depth has cut short may lie above a shared one.
-	return namespace, slices.ContainsFunc(o.shared, func(shared []string) bool { return under(namespace, shared) || under(shared, namespace) })
+	return namespace, slices.ContainsFunc(o.shared, func(shared []string) bool { return hasPrefix(namespace, shared) || hasPrefix(shared, namespace) })
 }
 
 // Batch implements Store with a single batch of the wrapped store.
@@ -85,11 +85,12 @@ func (o owned) Batch(ctx context.Context, ops []Op) ([]Result, error) {
 	var stored []Op
 	counts := make([]int, len(ops))
 	for i, op := range ops {
-		if op.Writes() && underAny(op.Namespace, o.readOnly) {
+		if op.Writes() && hasAnyPrefix(op.Namespace, o.readOnly) {
 			return nil, fault.New(fault.Forbidden, "namespace: %.80q is shared for reading, and only an admin may write there", strings.Join(op.Namespace, "."))
 		}
 		parts := o.split(op)
-		stored, counts[i] = append(stored, parts...), len(parts)
+		stored = append(stored, parts...)
+		counts[i] = len(parts)
 	}
 	answers, err := o.all.Batch(ctx, stored)
 	if err != nil {
@@ -112,12 +113,12 @@ func (o owned) split(op Op) []Op {
 	if op.Kind == ListNamespaces {
 		prefix = op.FixedPrefix()
 	}
-	if underAny(prefix, o.shared) {
+	if hasAnyPrefix(prefix, o.shared) {
 		return []Op{op}
 	}
 	parts := []Op{o.atHome(op)}
 	for _, shared := range o.shared {
-		if !under(shared, prefix) {
+		if !hasPrefix(shared, prefix) {
 			continue
 		}
 		part := op
@@ -144,7 +145,8 @@ func (o owned) atHome(op Op) Op {
 	home, longest := []string{o.home}, 1
 	conditions := slices.Clone(op.MatchConditions)
 	for i, condition := range conditions {
-		if longest = max(longest, len(condition.Path)); condition.MatchType == Prefix {
+		longest = max(longest, len(condition.Path))
+		if condition.MatchType == Prefix {
 			conditions[i].Path = slices.Concat(home, condition.Path)
 		}
 	}
@@ -174,18 +176,18 @@ func (o owned) join(op Op, answers []Result) Result {
 		}
 	}
 	if len(answers) > 1 {
-		slices.SortStableFunc(joined.Items, bestFirst)
-		joined.Items, joined.Namespaces = pageOf(joined.Items, op), pageOf(sortedOnce(joined.Namespaces), op)
+		slices.SortStableFunc(joined.Items, compareHits)
+		joined.Items, joined.Namespaces = pageOf(joined.Items, op), pageOf(sortedUnique(joined.Namespaces), op)
 	}
 	return joined
 }
 
-func bestFirst(a, b Hit) int {
+func compareHits(a, b Hit) int {
 	score := func(hit Hit) float64 { return *cmp.Or(hit.Score, new(-2.0)) } // below any cosine
 	return cmp.Or(cmp.Compare(score(b), score(a)), b.UpdatedAt.Compare(a.UpdatedAt))
 }
 
-func sortedOnce(namespaces [][]string) [][]string {
+func sortedUnique(namespaces [][]string) [][]string {
 	slices.SortFunc(namespaces, slices.Compare)
 	return slices.CompactFunc(namespaces, slices.Equal)
 }
@@ -205,7 +207,7 @@ func (op Op) Listed(namespaces [][]string) (listed [][]string) {
 			listed = append(listed, namespace[:min(len(namespace), *cmp.Or(op.MaxDepth, new(maxLabels)))])
 		}
 	}
-	return pageOf(sortedOnce(listed), op)
+	return pageOf(sortedUnique(listed), op)
 }
 
 func (c MatchCondition) matches(namespace []string) bool {

@@ -43,13 +43,13 @@ func (v *pgvector) distance(as, target string) string {
 }
 
 func hasCode(err error, codes ...string) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.Contains(codes, refusal.Code)
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, pgErr.Code)
 }
 
 // pgvectorMissing reports whether err is about an unknown type, operator or schema, as it is after
 // the extension has been dropped.
-func pgvectorVanished(err error) bool { return hasCode(err, "42704", "42883", "3F000") }
+func pgvectorMissing(err error) bool { return hasCode(err, "42704", "42883", "3F000") }
 
 func (p *Postgres) hnswName() string { return fmt.Sprint(hnswPrefix, p.generation) }
 
@@ -121,13 +121,13 @@ func (p *Postgres) installPgvector(ctx context.Context) {
 func (p *Postgres) buildHNSW(ctx context.Context, extension *pgvector) error {
 	// Only one replica may start a build, because two concurrent builds that start together wait
 	// for each other.
-	const takeTurn = `UPDATE cairn.store_index SET build_after = now() + $2::interval WHERE generation = $1 AND build_after <= now()`
-	turn, err := p.indexDB.Exec(ctx, takeTurn, p.generation, buildInterval)
+	const claimBuild = `UPDATE cairn.store_index SET build_after = now() + $2::interval WHERE generation = $1 AND build_after <= now()`
+	turn, err := p.indexDB.Exec(ctx, claimBuild, p.generation, buildInterval)
 	if err != nil || turn.RowsAffected() == 0 {
 		return err
 	}
 	const lockNotAvailable = "55P03"
-	if err := p.indexDB.Tx(ctx, func(tx db.Querier) error { return p.dropUselessHNSW(ctx, tx) }); hasCode(err, lockNotAvailable) {
+	if err := p.indexDB.Tx(ctx, func(tx db.Querier) error { return p.dropStaleHNSW(ctx, tx) }); hasCode(err, lockNotAvailable) {
 		return nil
 	} else if err != nil {
 		return err
@@ -140,7 +140,7 @@ func (p *Postgres) buildHNSW(ctx context.Context, extension *pgvector) error {
 
 // dropStaleHNSW drops the indexes of other generations and of builds that died. A running build
 // holds the lock that this takes, so its index is safe.
-func (p *Postgres) dropUselessHNSW(ctx context.Context, tx db.Querier) error {
+func (p *Postgres) dropStaleHNSW(ctx context.Context, tx db.Querier) error {
 	// The timeout is longer than deadlock_timeout, after which autovacuum releases its lock.
 	const lock = `SET LOCAL lock_timeout = '2s'; LOCK cairn.store_vectors IN SHARE UPDATE EXCLUSIVE MODE`
 	const query = `

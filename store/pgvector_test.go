@@ -65,7 +65,7 @@ func TestPgvectorDimensions(t *testing.T) {
 			t.Fatal(err)
 		}
 		p := open(t, database, Options{Index: index})
-		p.exactUpTo = 0
+		p.maxExactItems = 0
 		wantHNSW(t, p, dims <= maxHalfIndexedDims)
 		checkRanking(t, p)
 		if n := count(t, database, `pg_indexes WHERE indexname LIKE '%hnsw%'`); n > 1 {
@@ -103,7 +103,7 @@ func TestPgvectorHNSWLosesNoMatches(t *testing.T) {
 	run(t, p, ops...)
 	wantHNSW(t, p, true)
 	exec(t, p.db, `ANALYZE cairn.store_items, cairn.store_vectors`)
-	p.exactUpTo = 2
+	p.maxExactItems = 2
 	top := func(prefix, filter string) Op { return with(searchOp(prefix, filter, "[1,-1]"), `{"limit":3}`) }
 	wantKeys(t, p, top("n", ""), "0 1 2")
 	wantKeys(t, p, top("n.1", `{"i":{"$lt":1800}}`), "1250 1251 1252")

@@ -40,9 +40,9 @@ type Postgres struct {
 	index *IndexOptions
 
 	// generation identifies the stored vectors that were made by this replica's model.
-	generation int
-	pgvector   atomic.Pointer[pgvector]
-	exactUpTo  int
+	generation    int
+	pgvector      atomic.Pointer[pgvector]
+	maxExactItems int
 
 	gets gather.Calls[Op, *Item]
 	puts gather.Calls[change, struct{}]
@@ -58,7 +58,7 @@ func NewPostgres(ctx context.Context, database *db.DB, options Options) (*Postgr
 		return nil, err
 	}
 	if p.index != nil {
-		if err := p.joinGeneration(ctx); err != nil {
+		if err := p.checkModel(ctx); err != nil {
 			return nil, err
 		}
 		if _, err := p.detectPgvector(ctx); err != nil {
@@ -72,7 +72,7 @@ func configure(database *db.DB, options Options) (*Postgres, error) {
 	if options.TTL.Default < 0 || options.TTL.SweepInterval < 0 {
 		return nil, errors.New("store.ttl: default_ttl and sweep_interval_minutes cannot be negative")
 	}
-	p := &Postgres{db: database.Share(), indexDB: database, ttl: options.TTL, exactUpTo: defaultExactUpTo}
+	p := &Postgres{db: database.Share(), indexDB: database, ttl: options.TTL, maxExactItems: defaultMaxExactItems}
 	p.setUpGathering()
 	p.ttl.SweepInterval = cmp.Or(p.ttl.SweepInterval, 5*time.Minute)
 	if options.Index == nil {
@@ -90,9 +90,9 @@ func configure(database *db.DB, options Options) (*Postgres, error) {
 // Every replica may run it.
 func (p *Postgres) Run(ctx context.Context) {
 	var wg sync.WaitGroup
-	wg.Go(func() { repeat(ctx, p.ttl.SweepInterval, p.sweep) })
+	wg.Go(func() { runPeriodically(ctx, p.ttl.SweepInterval, p.sweep) })
 	if p.index != nil {
-		wg.Go(func() { repeat(ctx, buildInterval, p.maintainHNSW) })
+		wg.Go(func() { runPeriodically(ctx, buildInterval, p.maintainHNSW) })
 	}
 	wg.Wait()
 }
@@ -131,7 +131,7 @@ func (p *Postgres) Batch(ctx context.Context, ops []Op) ([]Result, error) {
 	return results, nil
 }
 
-func repeat(ctx context.Context, interval time.Duration, job func(context.Context) error) {
+func runPeriodically(ctx context.Context, interval time.Duration, job func(context.Context) error) {
 	for {
 		if err := panics.Catch("look after the store", func() error { return job(ctx) }); err != nil && ctx.Err() == nil {
 			slog.Warn("store upkeep failed and will be tried again", "error", err)

@@ -38,7 +38,7 @@ func (p *Postgres) read(ctx context.Context, ops []Op, queries map[string][]floa
 		return p.answer(ctx, tx, ops, queries, results)
 	}
 	err := p.db.Tx(ctx, inSnapshot)
-	if len(queries) > 0 && pgvectorVanished(err) {
+	if len(queries) > 0 && pgvectorMissing(err) {
 		p.pgvector.Store(nil)
 		err = p.db.Tx(ctx, inSnapshot)
 	}
@@ -85,22 +85,22 @@ func get(ctx context.Context, q db.Querier, op Op, refresh bool) (*Item, error) 
 
 // queryReplanned runs a statement that is planned again for each set of arguments. A cached plan
 // that suits one prefix or filter can be a full scan for the next.
-func planned[T any](ctx context.Context, q db.Querier, scan pgx.RowToFunc[T], query string, args params) ([]T, error) {
+func queryReplanned[T any](ctx context.Context, q db.Querier, scan pgx.RowToFunc[T], query string, args params) ([]T, error) {
 	return db.All(ctx, q, scan, query, append([]any{pgx.QueryExecModeCacheDescribe}, args...)...)
 }
 
 func (p *Postgres) searchNewest(ctx context.Context, q db.Querier, op Op) ([]Hit, error) {
 	var args params
-	where, err := selection(op, &args)
+	where, err := searchCondition(op, &args)
 	if err != nil {
 		return nil, err
 	}
 	query := `SELECT ` + itemColumns + `, NULL::float8 FROM cairn.store_items WHERE ` + where + ` ORDER BY ` + newestFirst + page(op, &args)
-	return planned(ctx, q, p.scanHits(op), query, args)
+	return queryReplanned(ctx, q, p.scanHits(op), query, args)
 }
 
-// selection is the condition for the items that a search may return.
-func selection(op Op, args *params) (string, error) {
+// searchCondition is the condition for the items that a search may return.
+func searchCondition(op Op, args *params) (string, error) {
 	terms, err := filterSQL(op.Filter, args)
 	terms = append(terms, unexpired)
 	prefix := op.NamespacePrefix
@@ -108,14 +108,14 @@ func selection(op Op, args *params) (string, error) {
 		terms = append(terms, fmt.Sprintf("cardinality(namespace) >= %[1]d AND namespace[1:%[1]d] = %s", depth, args.add(prefix[:depth], "text[]")))
 	}
 	if len(prefix) > indexedDepth {
-		terms = append(terms, "namespace >= "+args.add(prefix, "text[]"), "namespace < "+args.add(pastPrefix(prefix), "text[]"))
+		terms = append(terms, "namespace >= "+args.add(prefix, "text[]"), "namespace < "+args.add(prefixUpperBound(prefix), "text[]"))
 	}
 	return strings.Join(terms, " AND "), err
 }
 
 // prefixUpperBound returns the first namespace after all that begin with prefix. It relies on
 // labels not containing NUL.
-func pastPrefix(prefix []string) []string {
+func prefixUpperBound(prefix []string) []string {
 	past := slices.Clone(prefix)
 	past[len(past)-1] += "\x01"
 	return past

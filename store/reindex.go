@@ -47,8 +47,8 @@ func (p *Postgres) startGeneration(ctx context.Context, tx db.Querier, reindexin
 	return tx.QueryRow(ctx, query, p.index.Model, p.index.Dims, p.index.Fields, reindexing).Scan(&p.generation)
 }
 
-// joinGeneration makes sure at start that the stored vectors suit the configured model.
-func (p *Postgres) joinGeneration(ctx context.Context) error {
+// checkModel makes sure at start that the stored vectors suit the configured model.
+func (p *Postgres) checkModel(ctx context.Context) error {
 	return p.db.Tx(ctx, func(tx db.Querier) error {
 		record, err := p.lockRecord(ctx, tx)
 		switch {
@@ -144,7 +144,7 @@ func (p *Postgres) embedStale(ctx context.Context, progress func(done, total int
 		return c, err
 	}
 	for done, after := 0, (Op{Namespace: []string{}}); ; {
-		batch, err := planned(ctx, p.db, scan, query, params{p.generation, after.Namespace, after.Key, embedBatch})
+		batch, err := queryReplanned(ctx, p.db, scan, query, params{p.generation, after.Namespace, after.Key, embedBatch})
 		if err != nil || len(batch) == 0 {
 			return err
 		}

@@ -20,7 +20,7 @@ func RewriteOf(namespace, stored []string) Rewrite {
 	switch {
 	case added <= 0 || !slices.Equal(stored[added:], namespace):
 		return Rewrite{From: namespace, To: stored}
-	case under(namespace, stored[:added]):
+	case hasPrefix(namespace, stored[:added]):
 		return Rewrite{From: namespace, To: namespace}
 	default:
 		return Rewrite{To: stored[:added]}
@@ -49,7 +49,7 @@ func (op Op) Path() []string {
 func Rewritten(all Store, shared [][]string, rewrite func(context.Context, Op) (Rewrite, error)) Store {
 	view := rewritten{all: all, rewrite: rewrite}
 	for _, prefix := range slices.SortedFunc(slices.Values(shared), slices.Compare) {
-		if !underAny(prefix, view.shared) {
+		if !hasAnyPrefix(prefix, view.shared) {
 			view.shared = append(view.shared, prefix)
 		}
 	}
@@ -100,7 +100,7 @@ func (v rewritten) Batch(ctx context.Context, ops []Op) ([]Result, error) {
 // split returns a part for each place that op reaches.
 func (v rewritten) split(ctx context.Context, op Op) ([]part, error) {
 	path := op.Path()
-	if underAny(path, v.shared) {
+	if hasAnyPrefix(path, v.shared) {
 		return []part{{Op: op}}, nil
 	}
 	rule, err := v.rewrite(ctx, op)
@@ -114,7 +114,7 @@ func (v rewritten) split(ctx context.Context, op Op) ([]part, error) {
 	home := rule.stored(path)
 	parts := []part{{op.within(home), rule}}
 	for _, shared := range v.shared {
-		if under(shared, path) && !under(shared, home) {
+		if hasPrefix(shared, path) && !hasPrefix(shared, home) {
 			parts = append(parts, part{Op: op.within(shared)})
 		}
 	}
@@ -142,12 +142,12 @@ func (op Op) within(prefix []string) Op {
 func (v rewritten) shown(p part, stored []string) (shown []string, visible bool) {
 	// Check the prefix again. A project's own store may not match whole labels, and take al for a
 	// prefix of alice. And in a listing, a user named * would match every label.
-	if !under(stored, p.rule.To) || p.Kind == Search && !under(stored, p.NamespacePrefix) {
+	if !hasPrefix(stored, p.rule.To) || p.Kind == Search && !hasPrefix(stored, p.NamespacePrefix) {
 		return nil, false
 	}
 	shown = slices.Concat(p.rule.From, stored[len(p.rule.To):])
 	// In these cases the shortened name would not find the item again, but the stored name does.
-	if len(p.rule.From) == 0 && (len(shown) == 0 || under(shown, p.rule.To) || underAny(shown, v.shared)) {
+	if len(p.rule.From) == 0 && (len(shown) == 0 || hasPrefix(shown, p.rule.To) || hasAnyPrefix(shown, v.shared)) {
 		return stored, true
 	}
 	return shown, true
@@ -168,13 +168,13 @@ func (v rewritten) join(op Op, parts []part, answers []Result) Result {
 		for _, namespace := range answers[i].Namespaces {
 			// max_depth may have cut a namespace shorter than the prefix that found it.
 			path := p.Path()
-			if shown, visible := v.shown(p, namespace); visible && under(namespace, path[:min(len(path), len(namespace))]) {
+			if shown, visible := v.shown(p, namespace); visible && hasPrefix(namespace, path[:min(len(path), len(namespace))]) {
 				joined.Namespaces = append(joined.Namespaces, shown)
 			}
 		}
 	}
 	if len(parts) > 1 {
-		slices.SortStableFunc(joined.Items, bestFirst)
+		slices.SortStableFunc(joined.Items, compareHits)
 		joined.Items = pageOf(joined.Items, op)
 	}
 	if rule := parts[0].rule; !slices.Equal(rule.From, rule.To) {

@@ -14,10 +14,10 @@ import (
 // the gain, and TestGatheredCallsDoWhatSingleOnesDo checks that both paths agree.
 
 // maxGatheredBytes keeps a large, slow put from delaying the others in its group.
-const largestGathered = 16 << 10
+const maxGatheredBytes = 16 << 10
 
 func (p *Postgres) setUpGathering() {
-	p.gets.Together, p.puts.Together = p.getTogether, p.putTogether
+	p.gets.Together, p.puts.Together = p.getMany, p.putMany
 	p.gets.Alone = func(ctx context.Context, op Op) (*Item, error) { return get(ctx, p.db, op, false) }
 	p.puts.Alone = func(ctx context.Context, c change) (struct{}, error) { return struct{}{}, p.put(ctx, p.db, c) }
 }
@@ -34,9 +34,9 @@ func (p *Postgres) getOne(ctx context.Context, op Op) (*Item, error) {
 	return get(ctx, p.db, op, true)
 }
 
-// gathers reports whether putTogether can make the change.
-func (c change) gathers() bool {
-	return c.Kind == Put && !c.conditional() && c.generation == nil && c.Index == nil && len(c.Value) <= largestGathered
+// canGather reports whether putMany can make the change.
+func (c change) canGather() bool {
+	return c.Kind == Put && !c.conditional() && c.generation == nil && c.Index == nil && len(c.Value) <= maxGatheredBytes
 }
 
 var arrayEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
@@ -51,7 +51,7 @@ func arrayText(namespace []string) string {
 	return "{" + strings.Join(quoted, ",") + "}"
 }
 
-func (p *Postgres) getTogether(ctx context.Context, ops []Op) ([]*Item, error) {
+func (p *Postgres) getMany(ctx context.Context, ops []Op) ([]*Item, error) {
 	// The subqueries hide the arrays' length from the planner, so that one cached plan serves every
 	// call. The score column carries the hit's index in ops.
 	const query = `
@@ -73,7 +73,7 @@ func (p *Postgres) getTogether(ctx context.Context, ops []Op) ([]*Item, error) {
 	return items, err
 }
 
-func (p *Postgres) putTogether(ctx context.Context, changes []change) ([]struct{}, error) {
+func (p *Postgres) putMany(ctx context.Context, changes []change) ([]struct{}, error) {
 	const query = `
 		INSERT INTO cairn.store_items AS stored (namespace, key, etag, value, value_index, ttl, expires_at, sweep_at, created_at, updated_at)
 		SELECT labels::text[], key, etag::uuid, value::json, value_index::jsonb, ttl, now() + ttl, now() + ttl, moment, moment
@@ -94,8 +94,12 @@ func (p *Postgres) putTogether(ctx context.Context, changes []change) ([]struct{
 	var namespaces, keys, etags, values, indexes []string
 	var lifetimes []*time.Duration
 	for _, c := range slices.CompactFunc(changes, func(a, b change) bool { return byName(a, b) == 0 }) {
-		namespaces, keys, etags = append(namespaces, arrayText(c.Namespace)), append(keys, c.Key), append(etags, c.etag)
-		values, indexes, lifetimes = append(values, string(c.Value)), append(indexes, string(c.valueIndex)), append(lifetimes, p.lifetime(c.Op))
+		namespaces = append(namespaces, arrayText(c.Namespace))
+		keys = append(keys, c.Key)
+		etags = append(etags, c.etag)
+		values = append(values, string(c.Value))
+		indexes = append(indexes, string(c.valueIndex))
+		lifetimes = append(lifetimes, p.lifetime(c.Op))
 	}
 	_, err := p.db.Exec(ctx, query, namespaces, keys, etags, values, indexes, lifetimes)
 	return done, err

@@ -24,16 +24,16 @@ func TestGatheredCallsDoWhatSingleOnesDo(t *testing.T) {
 	var changes []change
 	for _, op := range ops {
 		prepared, err := p.prepareWrites(ctx, []Op{op}, make([]Result, 1))
-		if err != nil || !prepared[0].gathers() {
+		if err != nil || !prepared[0].canGather() {
 			t.Fatalf("%s does not gather: %v", op.Key, err)
 		}
 		changes = append(changes, prepared...)
 	}
-	if _, err := p.putTogether(ctx, slices.Clone(changes)); err != nil {
+	if _, err := p.putMany(ctx, slices.Clone(changes)); err != nil {
 		t.Fatal(err)
 	}
 
-	items, err := p.getTogether(ctx, append(ops, getOp("a", "absent")))
+	items, err := p.getMany(ctx, append(ops, getOp("a", "absent")))
 	if err != nil || items[len(ops)] != nil {
 		t.Fatalf("items = %v, %v", items, err)
 	}

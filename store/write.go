@@ -54,7 +54,7 @@ func (p *Postgres) write(ctx context.Context, changes []change) error {
 		return nil
 	}
 	fence := FenceOf(ctx)
-	if fence == nil && len(changes) == 1 && changes[0].gathers() {
+	if fence == nil && len(changes) == 1 && changes[0].canGather() {
 		_, err := p.puts.Do(ctx, changes[0])
 		return err
 	}
@@ -134,8 +134,8 @@ func (p *Postgres) put(ctx context.Context, q db.Querier, c change) error {
 	}
 	written, err := p.writeEmbedded(ctx, q, statement, c, []byte(c.Value), c.valueIndex, []string(c.Index), p.lifetime(c.Op), condition)
 	const programLimitExceeded = "54"
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(refusal.Code, programLimitExceeded) {
-		return invalid("value", "is more than PostgreSQL can hold: %s", refusal.Message)
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(pgErr.Code, programLimitExceeded) {
+		return invalid("value", "is more than PostgreSQL can hold: %s", pgErr.Message)
 	}
 	if err != nil || written {
 		return err
@@ -145,7 +145,7 @@ func (p *Postgres) put(ctx context.Context, q db.Querier, c change) error {
 			return err
 		}
 	}
-	return c.unmet()
+	return c.conditionFailed()
 }
 
 // lifetime is the TTL of a put, or nil for none.
@@ -172,12 +172,12 @@ func remove(ctx context.Context, q db.Querier, c change) error {
 	}
 	// A conditional delete is in a transaction, which this error rolls back.
 	if existed := slices.Contains(removed, true); c.IfMatch != nil && !existed || c.IfNoneMatch != "" && existed {
-		return c.unmet()
+		return c.conditionFailed()
 	}
 	return nil
 }
 
-func (c change) unmet() error {
+func (c change) conditionFailed() error {
 	item := fmt.Sprintf("item %q in namespace %q", c.Key, strings.Join(c.Namespace, "."))
 	if c.IfMatch != nil {
 		return fault.New(fault.Precondition, "If-Match: %s has changed or does not exist", item)

@@ -117,7 +117,8 @@ func (b *bench) tokens(ctx context.Context, n int) (firstEvent, firstToken, took
 		if want := fmt.Sprintf("t%d ", seen); got != want {
 			return 0, 0, 0, fmt.Errorf("got token %.40q, want %q", got, want)
 		}
-		if seen++; seen == 1 {
+		seen++
+		if seen == 1 {
 			firstToken = e.at
 		}
 	}

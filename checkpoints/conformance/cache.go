@@ -21,7 +21,7 @@ func (t *thread) growingList() checkpoints.Value {
 
 func cacheHidesNoDamage(t *thread) {
 	key := t.key
-	for name, harm := range tamperings {
+	for name, corrupt := range tamperings {
 		for link := range 3 {
 			key++
 			t.sub(name+[]string{" base", " middle", " top"}[link], key, func(t *thread) {
@@ -31,7 +31,7 @@ func cacheHidesNoDamage(t *thread) {
 				t.equal("cached", &first.Data[0] == &second.Data[0], true)
 
 				records := t.records(checkpoints.KindValue)
-				harm(t, records[link], records[(link+1)%3])
+				corrupt(t, records[link], records[(link+1)%3])
 				_, err := t.reader().Get(t.Context(), "", "")
 				t.fails("get", err, checkpoints.ErrDamaged)
 			})

@@ -103,11 +103,11 @@ func ambiguousCommit(t *thread) {
 func outageBoundsLagAndEndsOnClose(t *thread) {
 	t.spy().commit = func(context.Context, []checkpoints.Batch) ([]bool, error) { return nil, errOutage }
 	s := t.begin()
-	impatient, cancel := context.WithCancel(t.Context())
+	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	var err error
 	for i := 0; i < 1000 && err == nil; i++ {
-		err = s.Put(impatient, checkpoints.Checkpoint{ID: strconv.Itoa(i)}, nil)
+		err = s.Put(cancelled, checkpoints.Checkpoint{ID: strconv.Itoa(i)}, nil)
 	}
 	t.fails("putting without end", err, context.Canceled)
 	flushed := make(chan error)

@@ -53,7 +53,7 @@ func damage(t *thread) {
 		{"base", checkpoints.KindValue, 0},
 		{"delta", checkpoints.KindValue, 1},
 	} {
-		for name, harm := range tamperings {
+		for name, corrupt := range tamperings {
 			if name == "missing" && target.kind != checkpoints.KindValue {
 				continue
 			}
@@ -68,7 +68,7 @@ func damage(t *thread) {
 				state := s.render(slices.Concat(list, []byte("more")), nil)
 				s.end()
 				records := t.records(target.kind)
-				harm(t, records[target.index], records[1-target.index])
+				corrupt(t, records[target.index], records[1-target.index])
 
 				_, err := t.reader().Get(t.Context(), "", "")
 				t.fails("get", err, checkpoints.ErrDamaged)

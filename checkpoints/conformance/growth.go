@@ -68,7 +68,8 @@ func chainsOfTinyDeltasStayBounded(t *thread) {
 	}
 	depths, whole := map[int64]int{}, 0
 	for _, record := range t.records(checkpoints.KindValue) {
-		if depths[record.Seq] = depths[record.Base] + 1; depths[record.Seq] > 20 {
+		depths[record.Seq] = depths[record.Base] + 1
+		if depths[record.Seq] > 20 {
 			t.Fatal("a value of 20 kB has a chain of more than 20 records")
 		}
 		if record.Base == 0 {

@@ -76,7 +76,7 @@ func (t *thread) view(from checkpoints.Reader, id string) (v view, err error) {
 }
 
 // corruptions alter records, or remove them by setting their kind to 0.
-var harms = map[string]func(victim, other *checkpoints.Record){
+var corruptions = map[string]func(victim, other *checkpoints.Record){
 	"flipped bit": func(victim, _ *checkpoints.Record) {
 		victim.Data = slices.Clone(victim.Data)
 		victim.Data[len(victim.Data)/2] ^= 1
@@ -106,7 +106,8 @@ func everyRecordIsAccountedFor(t *thread) {
 	var head string
 	for turn := range 3 {
 		s, parent := t.resume(state), head
-		head, list = t.newID().String(), append(list, t.noise(100)...)
+		head = t.newID().String()
+		list = append(list, t.noise(100)...)
 		s.put("memo", t.newID().String(), "", channels{"turn": text(fmt.Sprint(turn))})
 		s.turn(head, parent, list)
 		state = s.render(append([]byte("rendered"), list...), state)
@@ -118,25 +119,25 @@ func everyRecordIsAccountedFor(t *thread) {
 	t.intact(state)
 	sound, key := t.records(), t.key
 	for i, victim := range sound {
-		for name, harm := range harms {
+		for name, corrupt := range corruptions {
 			if turn := victim.Seq >> 32; turn == 1 || turn == 2 && !slices.Contains([]string{"missing", "flipped bit", "moved beyond all claims"}, name) {
 				continue
 			}
 			records := slices.Clone(sound)
 			other := slices.IndexFunc(records, func(r checkpoints.Record) bool { return r.Kind == victim.Kind && r.Seq>>32 == 5-victim.Seq>>32 })
-			harm(&records[i], &records[other])
-			harmed := records[i]
+			corrupt(&records[i], &records[other])
+			corrupted := records[i]
 			key++
 			t.sub(fmt.Sprintf("record %d of kind %d %s", i, victim.Kind, name), key, func(t *thread) {
 				t.epoch = 3
 				t.ok(t.Backend.Fill(t.Context(), t.key, slices.DeleteFunc(records, func(r checkpoints.Record) bool { return r.Kind == 0 })))
-				t.outlivesDamage(harmed, state, truth, head)
+				t.checkRecovery(corrupted, state, truth, head)
 			})
 		}
 	}
 }
 
-func (t *thread) outlivesDamage(victim checkpoints.Record, state checkpoints.StateRef, truth map[string]view, head string) {
+func (t *thread) checkRecovery(victim checkpoints.Record, state checkpoints.StateRef, truth map[string]view, head string) {
 	report := t.verify(state)
 	if !slices.ContainsFunc(report.Damage, func(d checkpoints.Damage) bool { return d.Record == victim.Seq }) {
 		t.Fatalf("record %d is not among %+v", victim.Seq, report.Damage)

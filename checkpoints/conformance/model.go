@@ -39,7 +39,8 @@ func (m *model) visible() (found []*modelCheckpoint) {
 	seen := map[string]bool{}
 	for _, c := range slices.Backward(m.checkpoints) {
 		if !seen[c.ID] {
-			seen[c.ID], found = true, append(found, c)
+			seen[c.ID] = true
+			found = append(found, c)
 		}
 	}
 	return found

@@ -69,7 +69,8 @@ func (p *player) move() {
 		s.end()
 		p.ok(p.saver.Copy(p.Context(), p.key, p.key+1, p.epoch-1, p.state, latestOnly))
 		p.ok(p.saver.Delete(p.Context(), []int64{p.key}))
-		if p.key++; latestOnly {
+		p.key++
+		if latestOnly {
 			p.prune(1)
 		}
 		return

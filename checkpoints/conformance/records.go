@@ -38,7 +38,8 @@ func readsSeeOneMoment(t *thread) {
 	t.ok(t.Claim(t.key, 1))
 	generation := func(from, count int64, mark byte) (records []checkpoints.Record, seqs []int64) {
 		for seq := 1<<32 + from; seq < 1<<32+from+count; seq++ {
-			records, seqs = append(records, checkpoints.Record{Seq: seq, Kind: checkpoints.KindValue, Data: []byte{mark}}), append(seqs, seq)
+			records = append(records, checkpoints.Record{Seq: seq, Kind: checkpoints.KindValue, Data: []byte{mark}})
+			seqs = append(seqs, seq)
 		}
 		return records, seqs
 	}
@@ -75,7 +76,8 @@ func readsSeeOneMoment(t *thread) {
 				return fmt.Errorf("a read saw %d records, which there never were", len(records))
 			}
 			for _, record := range records {
-				if seen++; record.Data[0] != records[0].Data[0] {
+				seen++
+				if record.Data[0] != records[0].Data[0] {
 					return errors.New("a read saw records from before a sweep and after it")
 				}
 			}

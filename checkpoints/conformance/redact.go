@@ -25,7 +25,8 @@ func aRedactedExportHasNoTraceOfAnError(t *thread) {
 	export := func(redaction *checkpoints.Redaction) (records []checkpoints.Record, leaks bool) {
 		_, err := portable.Export(t.Context(), checkpoints.Source{Thread: t.key, Epoch: t.epoch, State: state, Redaction: redaction},
 			func(record checkpoints.Record) error {
-				records, leaks = append(records, record), leaks || bytes.Contains(record.Data, secret[50:70])
+				records = append(records, record)
+				leaks = leaks || bytes.Contains(record.Data, secret[50:70])
 				return nil
 			})
 		t.ok(err)

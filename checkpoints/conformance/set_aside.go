@@ -26,7 +26,7 @@ func (t *thread) fourTurns() (state checkpoints.StateRef) {
 
 func (t *thread) flip(kind checkpoints.Kind, index int) {
 	victim := t.records(kind)[index]
-	harms["flipped bit"](&victim, nil)
+	corruptions["flipped bit"](&victim, nil)
 	t.tamper(nil, victim)
 }
 

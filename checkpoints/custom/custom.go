@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	callPatience = time.Minute
-	// copyPatience is for a call that goes through a whole thread.
-	copyPatience = 10 * time.Minute
+	callTimeout = time.Minute
+	// copyTimeout is for a call that goes through a whole thread.
+	copyTimeout = 10 * time.Minute
 )
 
 type saver struct {
@@ -67,11 +67,11 @@ func (s *saver) call(ctx context.Context, method string, with args, answer any) 
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	patience := callPatience
+	timeout := callTimeout
 	if method == "copy" || method == "native" {
-		patience = copyPatience
+		timeout = copyTimeout
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 	reply, err := s.host.Do(ctx, workers.Call{Op: "saver", Args: args{"method": method, "with": with}})
 	if err == nil && answer != nil {

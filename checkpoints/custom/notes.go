@@ -56,7 +56,8 @@ func (w *writer) takeNote(ctx context.Context, at place) error {
 		return err
 	}
 	taken, err := w.notes(ctx, w.key, w.claim.Run)
-	if w.known[at] = true; err != nil || slices.ContainsFunc(taken, func(n note) bool { return n.place == at }) {
+	w.known[at] = true
+	if err != nil || slices.ContainsFunc(taken, func(n note) bool { return n.place == at }) {
 		return err
 	}
 	tuple, err := w.reader.Get(ctx, at.Namespace, at.ID)
@@ -78,7 +79,8 @@ func (w *writer) Progress(ctx context.Context) (progress checkpoints.Progress, e
 	}
 	add := func(at place, writes []checkpoints.Write) {
 		for _, write := range writes {
-			progress.Writes, w.own[at.with(write)] = append(progress.Writes, at.with(write)), true
+			progress.Writes = append(progress.Writes, at.with(write))
+			w.own[at.with(write)] = true
 		}
 	}
 	for _, before := range notes {

@@ -19,9 +19,9 @@ func (s *saver) Reader(thread int64) checkpoints.Reader { return reader{s, threa
 // moved the thread meanwhile.
 func read[T any](ctx context.Context, r reader, method string, with args) (none T, err error) {
 	before, err := r.locate(ctx, r.key)
-	for err == nil && before.counting() != uuid.Nil {
+	for err == nil && before.activeID() != uuid.Nil {
 		var answer T
-		with["thread"] = before.counting()
+		with["thread"] = before.activeID()
 		if err = r.call(ctx, method, with, &answer); err != nil {
 			break
 		}

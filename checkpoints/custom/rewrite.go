@@ -105,8 +105,8 @@ func (w *writer) rewrite(ctx context.Context, chosen selection) error {
 	return w.finishRewrite(ctx, spare, differs)
 }
 
-func (w *writer) finishRewrite(ctx context.Context, spare uuid.UUID, counts bool) error {
-	if counts {
+func (w *writer) finishRewrite(ctx context.Context, spare uuid.UUID, active bool) error {
+	if active {
 		if err := w.erase(ctx, w.id); err != nil {
 			return err
 		}
@@ -123,11 +123,11 @@ func (w *writer) finishRewrite(ctx context.Context, spare uuid.UUID, counts bool
 	return w.setSpare(ctx, nil, false)
 }
 
-func (w *writer) setSpare(ctx context.Context, spare *uuid.UUID, counts bool) error {
+func (w *writer) setSpare(ctx context.Context, spare *uuid.UUID, active bool) error {
 	const update = `
 		UPDATE cairn.saver_threads SET spare_id = $3, spare_counts = $4, turn = turn + 1
 		WHERE storage_key = (SELECT storage_key FROM cairn.threads WHERE storage_key = $1 AND epoch = $2 FOR KEY SHARE)`
-	err := w.exec(ctx, update, w.key, w.claim.Epoch, spare, counts)
+	err := w.exec(ctx, update, w.key, w.claim.Epoch, spare, active)
 	if err == nil {
 		_, err = w.confirm(ctx)
 	}

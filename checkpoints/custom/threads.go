@@ -25,10 +25,10 @@ type thread struct {
 	Adopted bool
 	// HasPredecessor says that a deleted thread with the same id may have left data there.
 	// HasSuccessor says that a later thread has taken the id over.
-	Inherits, Bequeaths bool
+	HasPredecessor, HasSuccessor bool
 
 	Spare       uuid.UUID
-	SpareCounts bool
+	SpareActive bool
 	Turn        int64
 }
 
@@ -52,11 +52,11 @@ func (s *saver) locate(ctx context.Context, key int64) (thread, error) {
 
 // activeID returns the id under which the checkpointer has the thread's checkpoints now, or
 // uuid.Nil if it has none.
-func (t thread) counting() uuid.UUID {
+func (t thread) activeID() uuid.UUID {
 	switch {
-	case t.Inherits || t.Epoch < 0:
+	case t.HasPredecessor || t.Epoch < 0:
 		return uuid.Nil
-	case t.SpareCounts:
+	case t.SpareActive:
 		return t.Spare
 	}
 	return t.ID
@@ -68,7 +68,7 @@ func (s *saver) adopt(ctx context.Context, key int64, t thread) error {
 	if t.Adopted {
 		return nil
 	}
-	if t.Inherits {
+	if t.HasPredecessor {
 		if err := s.erase(ctx, t.ID); err != nil {
 			return err
 		}
@@ -88,7 +88,7 @@ func (s *saver) Delete(ctx context.Context, keys []int64) error {
 		if err == nil && t.Spare != uuid.Nil {
 			err = s.erase(ctx, t.Spare)
 		}
-		if err == nil && t.ID != uuid.Nil && !t.Bequeaths {
+		if err == nil && t.ID != uuid.Nil && !t.HasSuccessor {
 			err = s.erase(ctx, t.ID)
 		}
 		if err != nil {
@@ -126,7 +126,7 @@ func (s *saver) Copy(ctx context.Context, from, to, epoch int64, state checkpoin
 // run in progress, which the checkpointer's own method cannot do.
 func (s *saver) copyOnce(ctx context.Context, from int64, target uuid.UUID, epoch int64, latestOnly bool) (whole bool, err error) {
 	source, err := s.locate(ctx, from)
-	if err != nil || source.counting() == uuid.Nil {
+	if err != nil || source.activeID() == uuid.Nil {
 		return true, err
 	}
 	var chosen selection
@@ -144,9 +144,9 @@ func (s *saver) copyOnce(ctx context.Context, from int64, target uuid.UUID, epoc
 		}
 	}
 	if atRest && !latestOnly && s.host.SaverAbilities().CopyThread {
-		err = s.call(ctx, "native", args{"name": "copy_thread", "args": []any{source.counting(), target}}, nil)
+		err = s.call(ctx, "native", args{"name": "copy_thread", "args": []any{source.activeID(), target}}, nil)
 	} else {
-		err = s.call(ctx, "copy", args{"source": source.counting(), "target": target, "selection": chosen}, nil)
+		err = s.call(ctx, "copy", args{"source": source.activeID(), "target": target, "selection": chosen}, nil)
 	}
 	if err != nil {
 		return false, err

@@ -65,7 +65,8 @@ func (w *writer) confirm(ctx context.Context) (t thread, err error) {
 
 // write runs a write now, or at the next flush if the claim has Hold.
 func (w *writer) write(ctx context.Context, write func(context.Context) error) error {
-	if w.held = append(w.held, write); w.claim.Hold {
+	w.held = append(w.held, write)
+	if w.claim.Hold {
 		return w.err
 	}
 	return w.release(ctx)
@@ -90,7 +91,7 @@ func (w *writer) release(ctx context.Context) error {
 func (w *writer) prepare(ctx context.Context) error {
 	t, err := w.confirm(ctx)
 	if err == nil && t.Spare != uuid.Nil {
-		err = w.finishRewrite(ctx, t.Spare, t.SpareCounts)
+		err = w.finishRewrite(ctx, t.Spare, t.SpareActive)
 	}
 	return err
 }
@@ -100,7 +101,8 @@ func (w *writer) Put(ctx context.Context, checkpoint checkpoints.Checkpoint, unc
 		if err := w.dropOlderNotes(ctx); err != nil {
 			return err
 		}
-		w.made, w.known[placeOf(checkpoint)] = append(w.made, placeOf(checkpoint)), true
+		w.made = append(w.made, placeOf(checkpoint))
+		w.known[placeOf(checkpoint)] = true
 		return w.call(ctx, "put", args{"thread": w.id, "row": checkpoint, "unchanged": unchanged}, nil)
 	})
 }
@@ -146,7 +148,7 @@ func (w *writer) Restore(context.Context, checkpoints.Restore) (checkpoints.Rest
 func (w *writer) Close() { w.rendered.Close() }
 
 // markOwnWrites sets Run on those of a checkpoint's writes that this run has made.
-func (w *writer) sign(tuple *checkpoints.Tuple) {
+func (w *writer) markOwnWrites(tuple *checkpoints.Tuple) {
 	for i, write := range tuple.Writes {
 		if w.own[placeOf(tuple.Checkpoint).with(write)] {
 			tuple.Writes[i].Run = w.claim.Run
@@ -160,7 +162,7 @@ func (w *writer) Get(ctx context.Context, namespace, id string) (*checkpoints.Tu
 	}
 	tuple, err := w.reader.Get(ctx, namespace, id)
 	if tuple != nil {
-		w.sign(tuple)
+		w.markOwnWrites(tuple)
 	}
 	return tuple, err
 }
@@ -171,7 +173,7 @@ func (w *writer) List(ctx context.Context, query checkpoints.Query) ([]checkpoin
 	}
 	tuples, err := w.reader.List(ctx, query)
 	for i := range tuples {
-		w.sign(&tuples[i])
+		w.markOwnWrites(&tuples[i])
 	}
 	return tuples, err
 }

@@ -16,9 +16,9 @@ import (
 
 const (
 	// maxChanges is how many changes a head lists before their documents are settled.
-	mostChanges = 32
+	maxChanges = 32
 	// maxConcurrentCommits is how many threads of one group are committed at a time.
-	mostAtOnce = 16
+	maxConcurrentCommits = 16
 )
 
 // change is a commit or a sweep.
@@ -33,11 +33,12 @@ type change struct {
 func (b *Backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]bool, error) {
 	fenced := make([]bool, len(batches))
 	var group errgroup.Group
-	group.SetLimit(mostAtOnce)
+	group.SetLimit(maxConcurrentCommits)
 	for i, batch := range batches {
 		group.Go(func() error {
 			err := panics.Catch("commit checkpoints", func() error { return b.apply(ctx, change{claim: batch.Claim, records: batch.Records}) })
-			if fenced[i] = errors.Is(err, checkpoints.ErrFenced); fenced[i] {
+			fenced[i] = errors.Is(err, checkpoints.ErrFenced)
+			if fenced[i] {
 				return nil
 			}
 			return err
@@ -69,7 +70,7 @@ func (b *Backend) apply(ctx context.Context, c change) error {
 				return err
 			}
 			if v.problem != "" {
-				if err := b.raise(ctx, c.claim, false); err != nil {
+				if err := b.raiseEpoch(ctx, c.claim, false); err != nil {
 					return err
 				}
 				continue
@@ -91,7 +92,7 @@ func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err err
 		return false, err
 	}
 	id, next, sweeping := bson.NewObjectID(), v.head, len(c.remove) > 0
-	if sweeping || len(v.Changes) >= mostChanges || slices.Contains(v.Changes, v.Sweep) {
+	if sweeping || len(v.Changes) >= maxChanges || slices.Contains(v.Changes, v.Sweep) {
 		if err := v.settle(ctx); err != nil {
 			return false, err
 		}
@@ -99,14 +100,15 @@ func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err err
 	}
 	if sweeping {
 		next.Sweep = id
-		err = v.doom(ctx, c.remove, id)
+		err = v.markSwept(ctx, c.remove, id)
 	} else {
 		c.records, err = v.notYetStored(ctx, c.records)
 	}
 	if err != nil {
 		return false, err
 	}
-	next.Version, next.Changes = next.Version+1, append(slices.Clone(next.Changes), id)
+	next.Version = next.Version + 1
+	next.Changes = append(slices.Clone(next.Changes), id)
 	for _, r := range c.records {
 		next.From, next.Last = min(next.From, r.Seq), max(next.Last, r.Seq)
 	}
@@ -196,10 +198,10 @@ func (v view) settle(ctx context.Context) error {
 
 // markSwept marks documents for removal when the sweep takes effect. The marks are a set, so a
 // stale sweep cannot undo those of another.
-func (v view) doom(ctx context.Context, seqs []int64, sweep bson.ObjectID) error {
-	for some := range slices.Chunk(seqs, mostListed) {
-		doomed := bson.M{"thread": v.Thread, "seq": in(some)}
-		if _, err := v.records.UpdateMany(ctx, doomed, bson.M{"$addToSet": bson.M{"swept": sweep}}, options.UpdateMany().SetHint(bySeq)); err != nil {
+func (v view) markSwept(ctx context.Context, seqs []int64, sweep bson.ObjectID) error {
+	for some := range slices.Chunk(seqs, maxListed) {
+		matching := bson.M{"thread": v.Thread, "seq": in(some)}
+		if _, err := v.records.UpdateMany(ctx, matching, bson.M{"$addToSet": bson.M{"swept": sweep}}, options.UpdateMany().SetHint(bySeq)); err != nil {
 			return err
 		}
 	}

@@ -58,7 +58,7 @@ func (r rig) abandon(v view, records []checkpoints.Record, remove ...int64) bson
 	r.Helper()
 	id, next := bson.NewObjectID(), v.head
 	next.Version++
-	r.ok(v.doom(r.Context(), remove, id))
+	r.ok(v.markSwept(r.Context(), remove, id))
 	_, err := r.records.InsertMany(r.Context(), documentsOf(records, next, id))
 	r.ok(err)
 	return id
@@ -102,7 +102,7 @@ func TestWhatADeadProcessLeftNeverCountsAndIsSweptUp(t *testing.T) {
 	r.abandon(r.now(), values("lost", 1, 2), 1)
 	r.ok(r.Fence(t.Context(), claim(2)))
 	// Enough for the head to forget the earlier ones.
-	for range mostChanges + 1 {
+	for range maxChanges + 1 {
 		r.commit(2, "later", 3)
 	}
 	r.expect("kept later", 4)
@@ -124,7 +124,7 @@ func TestADeletedThreadTurnsWritersAwayAndLeavesNothing(t *testing.T) {
 	r.expect("", 0)
 
 	r.abandon(stale, values("lost", 2))
-	_, err := r.heads.UpdateByID(t.Context(), 1, bson.M{"$set": bson.M{"deleted": time.Now().Add(-2 * tombstoneLife)}})
+	_, err := r.heads.UpdateByID(t.Context(), 1, bson.M{"$set": bson.M{"deleted": time.Now().Add(-2 * tombstoneTTL)}})
 	r.ok(err)
 	r.ok(r.Delete(t.Context(), []int64{2}))
 	r.expect("", 0)

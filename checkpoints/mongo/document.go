@@ -81,8 +81,8 @@ func salvage(raw bson.Raw) (d document) {
 }
 
 // each reads the documents that match filter and are visible at the view's head.
-func (v view) each(ctx context.Context, filter bson.M, how *options.FindOptionsBuilder, use func(document) error) error {
-	cursor, err := v.records.Find(ctx, v.counting(filter), how.SetBatchSize(10_000))
+func (v view) each(ctx context.Context, filter bson.M, opts *options.FindOptionsBuilder, use func(document) error) error {
+	cursor, err := v.records.Find(ctx, v.visible(filter), opts.SetBatchSize(10_000))
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,8 @@ func (v view) each(ctx context.Context, filter bson.M, how *options.FindOptionsB
 	for cursor.Next(ctx) {
 		var d document
 		if err := cursor.Decode(&d); err != nil {
-			if d = salvage(cursor.Current); d.Seq == 0 {
+			d = salvage(cursor.Current)
+			if d.Seq == 0 {
 				return fmt.Errorf("%w: MongoDB document %s: %w", checkpoints.ErrDamaged, cursor.Current.Lookup("_id"), err)
 			}
 		}
@@ -102,9 +103,9 @@ func (v view) each(ctx context.Context, filter bson.M, how *options.FindOptionsB
 }
 
 // find returns whole records. A part that is missing leaves the data short, which its seal reveals.
-func (v view) find(ctx context.Context, filter bson.M, how *options.FindOptionsBuilder) (records []checkpoints.Record, err error) {
+func (v view) find(ctx context.Context, filter bson.M, opts *options.FindOptionsBuilder) (records []checkpoints.Record, err error) {
 	filter["part"] = absent
-	err = v.each(ctx, filter, how, func(d document) error {
+	err = v.each(ctx, filter, opts, func(d document) error {
 		records = append(records, d.record())
 		return nil
 	})
@@ -136,12 +137,12 @@ func binaries[T ~[16]byte](keys []T) [][]byte {
 	return list
 }
 
-// mostListed keeps a list of sequences in a query well under MongoDB's limit.
-const mostListed = 50_000
+// maxListed keeps a list of sequences in a query well under MongoDB's limit.
+const maxListed = 50_000
 
 // findSeqs returns those of the records that exist.
 func (v view) findSeqs(ctx context.Context, seqs []int64) (records []checkpoints.Record, err error) {
-	for some := range slices.Chunk(seqs, mostListed) {
+	for some := range slices.Chunk(seqs, maxListed) {
 		found, err := v.find(ctx, bson.M{"seq": in(some)}, using(bySeq))
 		if err != nil {
 			return nil, err

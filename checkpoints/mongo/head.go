@@ -75,8 +75,8 @@ func (b *Backend) view(ctx context.Context, thread int64) (v view, err error) {
 		return v, err
 	}
 	if v.stored == nil {
-		how := options.FindOne().SetHint(bySeq).SetProjection(bson.M{"_id": 0, "seq": 1})
-		if orphan, err := rawOrNil(b.records.FindOne(ctx, bson.M{"thread": thread}, how)); orphan == nil {
+		opts := options.FindOne().SetHint(bySeq).SetProjection(bson.M{"_id": 0, "seq": 1})
+		if orphan, err := rawOrNil(b.records.FindOne(ctx, bson.M{"thread": thread}, opts)); orphan == nil {
 			return v, err
 		}
 		// The thread's first commit may have come between the two reads.
@@ -85,8 +85,10 @@ func (b *Backend) view(ctx context.Context, thread int64) (v view, err error) {
 		}
 	}
 	var sound bool
-	if v.head, sound = openHead(v.stored); !sound {
-		if v.problem = "altered"; v.stored == nil {
+	v.head, sound = openHead(v.stored)
+	if !sound {
+		v.problem = "altered"
+		if v.stored == nil {
 			v.problem = "missing"
 		}
 		v.head, err = b.rebuild(ctx, thread)
@@ -131,7 +133,7 @@ func (h head) settledOrListed() bson.A {
 
 // visible narrows a filter to the documents that have taken effect. It excludes one that has lost
 // its sequence, which a ledger will then report as missing.
-func (h head) counting(filter bson.M) bson.M {
+func (h head) visible(filter bson.M) bson.M {
 	narrowed := bson.M{
 		"thread": h.Thread, "seq": bson.M{"$type": "number"},
 		"version": bson.M{"$lte": h.Version}, "change": in(h.settledOrListed()), "swept": bson.M{"$ne": h.Sweep},
@@ -142,7 +144,7 @@ func (h head) counting(filter bson.M) bson.M {
 
 // readSnapshot reads a consistent snapshot of a thread. Later commits do not show in a view, but a
 // sweep or a deletion does, so the read is repeated after one.
-func atOneMoment[T any](ctx context.Context, b *Backend, thread int64, read func(context.Context, view) (T, error)) (result T, err error) {
+func readSnapshot[T any](ctx context.Context, b *Backend, thread int64, read func(context.Context, view) (T, error)) (result T, err error) {
 	err = b.do(ctx, func(ctx context.Context) error {
 		before, err := b.view(ctx, thread)
 		for err == nil && before.live {
@@ -166,15 +168,15 @@ func (b *Backend) Fence(ctx context.Context, claim checkpoints.Claim) error {
 	return b.do(ctx, func(ctx context.Context) error {
 		// A primary answers pings even when too few members keep up for a write to finish, so the
 		// write needs its own timeout.
-		ctx, cancel := context.WithTimeout(ctx, 2*pingPatience)
+		ctx, cancel := context.WithTimeout(ctx, 2*pingTimeout)
 		defer cancel()
-		return b.raise(ctx, claim, true)
+		return b.raiseEpoch(ctx, claim, true)
 	})
 }
 
 // raiseEpoch sets the head's epoch to the claim's, and creates or repairs the head if necessary.
 // With isNew, it fails if the claim already has records.
-func (b *Backend) raise(ctx context.Context, claim checkpoints.Claim, isNew bool) error {
+func (b *Backend) raiseEpoch(ctx context.Context, claim checkpoints.Claim, isNew bool) error {
 	for {
 		v, err := b.view(ctx, claim.Thread)
 		switch {

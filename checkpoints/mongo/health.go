@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	pingPause    = 500 * time.Millisecond
-	pingPatience = 5 * time.Second
+	pingInterval = 500 * time.Millisecond
+	pingTimeout  = 5 * time.Second
 )
 
 // errDown does not wrap its cause, which has addresses that clients must not see, and would be
@@ -32,20 +32,20 @@ var fullCodes = []int{14031, 371}
 
 // diskFullPeriod is how long the disk counts as full after a refused write. Waiting runs keep
 // retrying their writes, which extends it.
-const fullFor = 2 * time.Second
+const diskFullPeriod = 2 * time.Second
 
 func outOfSpace(err error) bool {
-	refusal, ok := errors.AsType[mongo.ServerError](err)
-	return ok && slices.ContainsFunc(fullCodes, refusal.HasErrorCode)
+	serverErr, ok := errors.AsType[mongo.ServerError](err)
+	return ok && slices.ContainsFunc(fullCodes, serverErr.HasErrorCode)
 }
 
-// passingCodes are the server's refusals during a restart, an election or a partition: those that the driver itself
+// transientCodes are the server's refusals during a restart, an election or a partition: those that the driver itself
 // retries, a timeout of the write concern or of a bulk write, and the loss of a cursor.
-var passingCodes = []int{6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436, 64, 50, 43, 175, 237}
+var transientCodes = []int{6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436, 64, 50, 43, 175, 237}
 
 // isOutage reports whether an error of the driver may go away by itself.
-func outage(err error) bool {
-	if refusal, ok := errors.AsType[mongo.ServerError](err); ok && slices.ContainsFunc(passingCodes, refusal.HasErrorCode) {
+func isOutage(err error) bool {
+	if serverErr, ok := errors.AsType[mongo.ServerError](err); ok && slices.ContainsFunc(transientCodes, serverErr.HasErrorCode) {
 		return true
 	}
 	_, noPrimary := errors.AsType[topology.ServerSelectionError](err)
@@ -64,36 +64,36 @@ type health struct {
 }
 
 func watch(client *mongo.Client) *health {
-	life, end := context.WithCancel(context.Background())
+	lifetime, end := context.WithCancel(context.Background())
 	ended := make(chan struct{})
 	h := &health{stop: func() { end(); <-ended }}
-	rise := func() context.CancelFunc {
-		up, fall := context.WithCancel(context.Background())
+	markUp := func() context.CancelFunc {
+		up, markDown := context.WithCancel(context.Background())
 		h.up.Store(&up)
-		return fall
+		return markDown
 	}
-	fall := rise()
+	markDown := markUp()
 	go func() {
 		defer close(ended)
 		defer disconnect(client)
 		for {
 			select {
-			case <-life.Done():
+			case <-lifetime.Done():
 				return
-			case <-time.After(pingPause):
+			case <-time.After(pingInterval):
 			}
-			ctx, cancel := context.WithTimeout(life, pingPatience)
+			ctx, cancel := context.WithTimeout(lifetime, pingTimeout)
 			began := time.Now()
 			err := panics.Catch("ping MongoDB", func() error { return client.Ping(ctx, nil) })
 			cancel()
 			switch down := h.down(); {
-			case life.Err() != nil, time.Since(began) > pingPatience+time.Second: // this process was paused, so the ping says nothing
+			case lifetime.Err() != nil, time.Since(began) > pingTimeout+time.Second: // this process was paused, so the ping says nothing
 			case err != nil && !down:
 				slog.Error("MongoDB cannot be reached; runs wait for it", "error", err)
-				fall()
+				markDown()
 			case err == nil && down:
 				slog.Info("MongoDB answers again")
-				fall = rise()
+				markDown = markUp()
 			}
 		}
 	}()
@@ -112,7 +112,7 @@ func (b *Backend) Reachable() error {
 	switch {
 	case b.health.down():
 		return errDown
-	case b.health.fullWithin(fullFor):
+	case b.health.fullWithin(diskFullPeriod):
 		return errFull
 	}
 	return nil
@@ -142,7 +142,7 @@ func (b *Backend) do(ctx context.Context, operations func(context.Context) error
 		}
 		b.health.lastFull.Store(new(time.Now()))
 		return errFull
-	case bounded.Err() != nil || outage(err):
+	case bounded.Err() != nil || isOutage(err):
 		slog.Debug("an operation on MongoDB failed", "error", err)
 		return errDown
 	}

@@ -32,9 +32,9 @@ const (
 )
 
 const (
-	// selectionPatience is how long an operation waits for a primary, unless the URI says otherwise.
-	selectionPatience = 2 * time.Second
-	startPatience     = 15 * time.Second
+	// selectionTimeout is how long an operation waits for a primary, unless the URI says otherwise.
+	selectionTimeout = 2 * time.Second
+	startTimeout     = 15 * time.Second
 )
 
 // Backend is a checkpoints.Backend on one MongoDB database.
@@ -56,7 +56,7 @@ func Open(ctx context.Context, uri string) (*Backend, error) {
 	if parsed.WNumberSet || parsed.WString != "" && parsed.WString != "majority" || parsed.JSet && !parsed.J {
 		return nil, errors.New("the MongoDB URI sets w or journal, but a checkpoint is safe only with w=majority and journal=true; remove them")
 	}
-	settings := options.Client().SetAppName("cairn").SetServerSelectionTimeout(selectionPatience).ApplyURI(uri).
+	settings := options.Client().SetAppName("cairn").SetServerSelectionTimeout(selectionTimeout).ApplyURI(uri).
 		SetWriteConcern(&writeconcern.WriteConcern{W: "majority", Journal: new(true)}).
 		SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary())
 	client, err := mongo.Connect(settings)
@@ -72,10 +72,10 @@ func Open(ctx context.Context, uri string) (*Backend, error) {
 	b := &Backend{database: client.Database(parsed.Database), health: watch(pinger)}
 	// An election may be under way.
 	for began := time.Now(); ; {
-		if err = b.prepare(ctx); !outage(err) || ctx.Err() != nil || time.Since(began) > startPatience {
+		if err = b.prepare(ctx); !isOutage(err) || ctx.Err() != nil || time.Since(began) > startTimeout {
 			break
 		}
-		time.Sleep(pingPause)
+		time.Sleep(pingInterval)
 	}
 	if err != nil {
 		b.Close()
@@ -93,14 +93,14 @@ func (b *Backend) prepare(ctx context.Context) error {
 	if err := b.database.RunCommand(ctx, bson.M{"hello": 1}).Decode(&hello); err != nil {
 		return err
 	}
-	how := options.Collection()
+	opts := options.Collection()
 	if hello.SetName == "" && hello.Msg != "isdbgrid" {
 		// With w=majority, a standalone server answers before its journal is flushed, even with j=true.
-		how.SetWriteConcern(&writeconcern.WriteConcern{W: 1, Journal: new(true)})
+		opts.SetWriteConcern(&writeconcern.WriteConcern{W: 1, Journal: new(true)})
 	}
-	b.heads = b.database.Collection("cairn_heads", how)
-	b.records = b.database.Collection("cairn_records", how)
-	b.owners = b.database.Collection("cairn_deployment", how)
+	b.heads = b.database.Collection("cairn_heads", opts)
+	b.records = b.database.Collection("cairn_records", opts)
+	b.owners = b.database.Collection("cairn_deployment", opts)
 	return b.makeIndexes(ctx)
 }
 

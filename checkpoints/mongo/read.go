@@ -14,7 +14,7 @@ import (
 
 // Find implements checkpoints.Backend.
 func (b *Backend) Find(ctx context.Context, thread int64, filter checkpoints.Filter) ([]checkpoints.Record, error) {
-	return atOneMoment(ctx, b, thread, func(ctx context.Context, v view) ([]checkpoints.Record, error) {
+	return readSnapshot(ctx, b, thread, func(ctx context.Context, v view) ([]checkpoints.Record, error) {
 		return v.search(ctx, filter, bson.M{})
 	})
 }
@@ -48,27 +48,28 @@ func (v view) search(ctx context.Context, filter checkpoints.Filter, match bson.
 	}
 	index := bySeq
 	if filter.Namespace != (checkpoints.Key{}) {
-		if match["namespace"] = filter.Namespace[:]; slices.Equal(filter.Kinds, []checkpoints.Kind{checkpoints.KindCheckpoint}) {
+		match["namespace"] = filter.Namespace[:]
+		if slices.Equal(filter.Kinds, []checkpoints.Kind{checkpoints.KindCheckpoint}) {
 			index = byNamespace
 		}
 	}
-	how := options.Find()
+	opts := options.Find()
 	if filter.WithoutData {
-		how.SetProjection(bson.M{"data": 0})
+		opts.SetProjection(bson.M{"data": 0})
 	}
 	if len(filter.Checkpoints) == 0 {
-		return v.find(ctx, match, how.SetHint(index).SetSort(bson.M{"seq": -1}).SetLimit(int64(filter.Limit)))
+		return v.find(ctx, match, opts.SetHint(index).SetSort(bson.M{"seq": -1}).SetLimit(int64(filter.Limit)))
 	}
 	// This index gives no order, and MongoDB bounds the memory for sorting.
 	match["checkpoint"] = in(binaries(filter.Checkpoints))
-	records, err := v.find(ctx, match, how.SetHint(byID))
+	records, err := v.find(ctx, match, opts.SetHint(byID))
 	slices.SortFunc(records, func(a, b checkpoints.Record) int { return cmp.Compare(b.Seq, a.Seq) })
 	return records[:min(cmp.Or(filter.Limit, len(records)), len(records))], err
 }
 
 // Checkpoints implements checkpoints.Backend.
 func (b *Backend) Checkpoints(ctx context.Context, thread int64, page checkpoints.Page) ([]checkpoints.Record, error) {
-	return atOneMoment(ctx, b, thread, func(ctx context.Context, v view) (records []checkpoints.Record, err error) {
+	return readSnapshot(ctx, b, thread, func(ctx context.Context, v view) (records []checkpoints.Record, err error) {
 		filter := checkpoints.Filter{Kinds: []checkpoints.Kind{checkpoints.KindCheckpoint}, Namespace: page.Namespace, Below: page.Below, Limit: page.Limit}
 		if page.Checkpoint != (checkpoints.Key{}) {
 			filter.Checkpoints = []checkpoints.Key{page.Checkpoint}
@@ -79,7 +80,8 @@ func (b *Backend) Checkpoints(ctx context.Context, thread int64, page checkpoint
 				return records, err
 			}
 			current, writes, err := v.currentWithWrites(ctx, versions)
-			if records = slices.Concat(records, current, writes); err != nil || len(versions) < filter.Limit {
+			records = slices.Concat(records, current, writes)
+			if err != nil || len(versions) < filter.Limit {
 				return records, err
 			}
 			filter.Below, filter.Limit = versions[len(versions)-1].Seq, filter.Limit-len(current)
@@ -105,7 +107,8 @@ func (v view) currentWithWrites(ctx context.Context, versions []checkpoints.Reco
 	}
 	for _, r := range versions {
 		if newest[at(r)] == r.Seq {
-			current, shown[at(r)] = append(current, r), true
+			current = append(current, r)
+			shown[at(r)] = true
 		}
 	}
 	return current, slices.DeleteFunc(others, func(r checkpoints.Record) bool { return r.Kind != checkpoints.KindWrites || !shown[at(r)] }), err
@@ -113,7 +116,7 @@ func (v view) currentWithWrites(ctx context.Context, versions []checkpoints.Reco
 
 // Chains implements checkpoints.Backend.
 func (b *Backend) Chains(ctx context.Context, thread int64, values []int64) ([]checkpoints.Record, error) {
-	return atOneMoment(ctx, b, thread, func(ctx context.Context, v view) ([]checkpoints.Record, error) {
+	return readSnapshot(ctx, b, thread, func(ctx context.Context, v view) ([]checkpoints.Record, error) {
 		wanted, err := v.findSeqs(ctx, slices.Compact(slices.Sorted(slices.Values(values))))
 		if err != nil {
 			return nil, err
@@ -141,7 +144,8 @@ func (v view) basesOf(ctx context.Context, values []checkpoints.Record) (seqs []
 					open[seq] = true
 					break
 				}
-				seqs, taken[seq] = append(seqs, seq), true
+				seqs = append(seqs, seq)
+				taken[seq] = true
 			}
 		}
 		if len(open) == 0 {
@@ -150,8 +154,8 @@ func (v view) basesOf(ctx context.Context, values []checkpoints.Record) (seqs []
 		newest := slices.Max(slices.Collect(maps.Keys(open)))
 		// If it is missing, its chain ends here.
 		links[newest] = 0
-		how := using(bySeq).SetSort(bson.M{"seq": -1}).SetLimit(window).SetProjection(bson.M{"_id": 0, "seq": 1, "base": 1})
-		err := v.each(ctx, bson.M{"kind": checkpoints.KindValue, "seq": bson.M{"$lte": newest}}, how, func(d document) error {
+		opts := using(bySeq).SetSort(bson.M{"seq": -1}).SetLimit(window).SetProjection(bson.M{"_id": 0, "seq": 1, "base": 1})
+		err := v.each(ctx, bson.M{"kind": checkpoints.KindValue, "seq": bson.M{"$lte": newest}}, opts, func(d document) error {
 			links[d.Seq] = d.Base
 			return nil
 		})
@@ -163,8 +167,8 @@ func (v view) basesOf(ctx context.Context, values []checkpoints.Record) (seqs []
 
 // Usage implements checkpoints.Backend.
 func (b *Backend) Usage(ctx context.Context, thread int64) (checkpoints.Usage, error) {
-	return atOneMoment(ctx, b, thread, func(ctx context.Context, v view) (usage checkpoints.Usage, err error) {
-		cursor, err := v.records.Aggregate(ctx, bson.A{bson.M{"$match": v.counting(nil)}, bson.M{"$group": bson.M{
+	return readSnapshot(ctx, b, thread, func(ctx context.Context, v view) (usage checkpoints.Usage, err error) {
+		cursor, err := v.records.Aggregate(ctx, bson.A{bson.M{"$match": v.visible(nil)}, bson.M{"$group": bson.M{
 			"_id": "$kind", "count": bson.M{"$sum": bson.M{"$cond": bson.A{"$retired", 0, 1}}},
 			"bytes": bson.M{"$sum": "$length"}, "content": bson.M{"$sum": "$size"},
 		}}}, options.Aggregate().SetHint(bySeq))

@@ -20,7 +20,7 @@ type candidate struct {
 
 // compareCandidates orders the changes that competed for one version by how likely each is to have
 // won. That of a later claim fences that of an earlier one, and a retry completes a first try.
-func likelier(a, b *candidate) int {
+func compareCandidates(a, b *candidate) int {
 	return cmp.Or(cmp.Compare(a.epoch, b.epoch), cmp.Compare(a.documents, b.documents), bytes.Compare(a.id[:], b.id[:]))
 }
 
@@ -72,12 +72,13 @@ func (b *Backend) rebuild(ctx context.Context, thread int64) (head, error) {
 			return known && c.id != winner || !known && marked[c.id]
 		})
 		if len(rivals) > 0 {
-			rebuilt.Changes = append(rebuilt.Changes, slices.MaxFunc(rivals, likelier).id)
+			rebuilt.Changes = append(rebuilt.Changes, slices.MaxFunc(rivals, compareCandidates).id)
 		}
 	}
 	for _, id := range settled {
 		if marked[id] {
-			rebuilt.Sweep, rebuilt.Changes = id, append(rebuilt.Changes, id)
+			rebuilt.Sweep = id
+			rebuilt.Changes = append(rebuilt.Changes, id)
 		}
 	}
 	return rebuilt, cursor.Err()

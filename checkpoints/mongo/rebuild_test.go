@@ -62,7 +62,7 @@ func TestADamagedHeadIsReportedAndRebuilt(t *testing.T) {
 		"text for a number": set("version", "three"),
 		"a query as a seal": {"$set": bson.M{"seal": bson.M{"$ne": 1}}},
 		"a false tombstone": set("deleted", "yes"),
-		"a date of death":   set("deleted", time.Now().Add(-2*tombstoneLife)),
+		"a date of death":   set("deleted", time.Now().Add(-2*tombstoneTTL)),
 		"a null tombstone":  {"$set": bson.M{"deleted": nil}, "$inc": bson.M{"version": 1}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 const (
 	// tombstoneTTL is how long a deleted thread's head is kept, to refuse a writer that does not
 	// know of the deletion yet.
-	tombstoneLife = time.Hour
-	copyBytes     = 8 << 20
+	tombstoneTTL = time.Hour
+	copyBytes    = 8 << 20
 )
 
 // Fill implements checkpoints.Backend.
@@ -51,7 +51,7 @@ func (b *Backend) reset(ctx context.Context, empty head) error {
 // Copy implements checkpoints.Backend. Nobody reads the copy yet, so its documents
 // are written as visible.
 func (b *Backend) Copy(ctx context.Context, from, to, below int64) error {
-	_, err := atOneMoment(ctx, b, from, func(ctx context.Context, v view) (none struct{}, err error) {
+	_, err := readSnapshot(ctx, b, from, func(ctx context.Context, v view) (none struct{}, err error) {
 		if err := b.reset(ctx, head{Thread: to, From: below, Last: min(below, v.Last)}); err != nil {
 			return none, err
 		}
@@ -66,7 +66,9 @@ func (b *Backend) Copy(ctx context.Context, from, to, below int64) error {
 		}
 		err = v.each(ctx, bson.M{"seq": bson.M{"$lt": below}}, using(bySeq), func(d document) error {
 			d.Thread, d.Version, d.Change = to, 0, bson.NilObjectID
-			if batch, size = append(batch, d), size+len(d.Data); size < copyBytes {
+			batch = append(batch, d)
+			size = size + len(d.Data)
+			if size < copyBytes {
 				return nil
 			}
 			return flush()
@@ -93,7 +95,7 @@ func (b *Backend) Delete(ctx context.Context, threads []int64) error {
 		if _, err := b.heads.BulkWrite(ctx, tombstones); err != nil {
 			return err
 		}
-		expired := bson.M{"deleted": bson.M{"$lt": time.Now().Add(-tombstoneLife)}, "seal": absent}
+		expired := bson.M{"deleted": bson.M{"$lt": time.Now().Add(-tombstoneTTL)}, "seal": absent}
 		cursor, err := b.heads.Find(ctx, expired, options.Find().SetLimit(int64(100+2*len(threads))))
 		if err != nil {
 			return err

@@ -11,7 +11,7 @@ import (
 )
 
 // markerTTL is how long a server relies on the marker that it last read.
-const trustFor = 2 * time.Second
+const markerTTL = 2 * time.Second
 
 // Guard wraps a backend. It starts no change while the checkpoints are being moved, and refuses
 // reads once they are in another backend. Claims that it has already admitted continue, and a move
@@ -21,10 +21,10 @@ type Guard struct {
 	database *db.DB
 	// name is what the marker must say.
 	name string
-	last atomic.Pointer[sighting]
+	last atomic.Pointer[cachedMarker]
 }
 
-type sighting struct {
+type cachedMarker struct {
 	marker
 	at time.Time
 }
@@ -32,7 +32,7 @@ type sighting struct {
 // NewGuard guards a backend that Require has accepted under that name.
 func NewGuard(database *db.DB, name string, backend checkpoints.Backend) *Guard {
 	g := &Guard{Backend: backend, database: database, name: name}
-	g.last.Store(&sighting{marker: marker{Backend: name}})
+	g.last.Store(&cachedMarker{marker: marker{Backend: name}})
 	return g
 }
 
@@ -42,23 +42,23 @@ func (g *Guard) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(trustFor / 2):
-			bounded, cancel := context.WithTimeout(ctx, trustFor)
-			_ = g.look(bounded) // the next call reads it again, and reports the failure
+		case <-time.After(markerTTL / 2):
+			bounded, cancel := context.WithTimeout(ctx, markerTTL)
+			_ = g.refresh(bounded) // the next call reads it again, and reports the failure
 			cancel()
 		}
 	}
 }
 
-func (g *Guard) look(ctx context.Context) (err error) {
-	seen := &sighting{at: time.Now()}
+func (g *Guard) refresh(ctx context.Context) (err error) {
+	seen := &cachedMarker{at: time.Now()}
 	if seen.marker, err = readMarker(ctx, g.database); err == nil {
 		g.last.Store(seen)
 	}
 	return err
 }
 
-func (g *Guard) verdict(changing bool) error {
+func (g *Guard) check(changing bool) error {
 	switch seen := g.last.Load(); {
 	case seen.Backend != g.name:
 		return fault.New(fault.Unavailable, "the checkpoints are now in %s; this server must be restarted with that backend", titles[seen.Backend])
@@ -69,12 +69,12 @@ func (g *Guard) verdict(changing bool) error {
 }
 
 func (g *Guard) admit(ctx context.Context, changing bool) error {
-	if time.Since(g.last.Load().at) > trustFor {
-		if err := g.look(ctx); err != nil {
+	if time.Since(g.last.Load().at) > markerTTL {
+		if err := g.refresh(ctx); err != nil {
 			return err
 		}
 	}
-	return g.verdict(changing)
+	return g.check(changing)
 }
 
 // change checks the marker before and after a change, because work that no claim covers must not
@@ -101,7 +101,7 @@ func guardedRead[T any](ctx context.Context, g *Guard, read func() (T, error)) (
 // The rest implements checkpoints.Backend.
 
 func (g *Guard) Reachable() error {
-	if err := g.verdict(true); err != nil {
+	if err := g.check(true); err != nil {
 		return err
 	}
 	if err := g.database.CheckSpace(); err != nil {

@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	moveBatch   = 100
-	movedAtOnce = 4
+	moveBatch           = 100
+	maxConcurrentCopies = 4
 	// markerDelay is how long it takes until every server has seen a new marker.
-	noticeTime = trustFor + time.Second
+	markerDelay = markerTTL + time.Second
 	// A move deletes nothing in MongoDB, because a deployment that was restored from a PostgreSQL
 	// backup cannot tell whether the live one still uses that database.
 	dropAdvice = "Once no copy of this deployment uses it, drop its collections cairn_records, cairn_heads and cairn_deployment"
@@ -42,7 +42,7 @@ type Move struct {
 // Run begins or resumes the move. If the checkpoints are already in the target backend, it abandons
 // any unfinished move away from it.
 func (m Move) Run(ctx context.Context) error {
-	release, err := m.takeTurn(ctx)
+	release, err := m.lockMove(ctx)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (m Move) Run(ctx context.Context) error {
 		m.Report("MongoDB database %q is left as it is. %s.", m.Documents.Database(), dropAdvice)
 		return nil
 	}
-	if err := pause(ctx, noticeTime); err != nil {
+	if err := sleep(ctx, markerDelay); err != nil {
 		return err
 	}
 	if err := m.emptyPostgres(ctx); err != nil {
@@ -82,7 +82,7 @@ func (m Move) Run(ctx context.Context) error {
 
 // lockMove makes sure that only one move runs. It holds a transaction's lock on a connection of its
 // own, which also works behind a pooler.
-func (m Move) takeTurn(ctx context.Context) (release func(), err error) {
+func (m Move) lockMove(ctx context.Context) (release func(), err error) {
 	conn, err := pgx.ConnectConfig(ctx, m.Database.ConnConfig())
 	if err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func (m Move) begin(ctx context.Context, from string) error {
 	return m.mark(ctx, from, m.To)
 }
 
-func pause(ctx context.Context, duration time.Duration) error {
+func sleep(ctx context.Context, duration time.Duration) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
@@ -204,8 +204,8 @@ func (m Move) noteCopied(ctx context.Context, after, through int64) error {
 
 // waitForClaims returns once nothing can change a checkpoint any more.
 func (m Move) waitForClaims(ctx context.Context) error {
-	for wait, before := noticeTime, 0; ; wait = 200 * time.Millisecond {
-		if err := pause(ctx, wait); err != nil {
+	for wait, before := markerDelay, 0; ; wait = 200 * time.Millisecond {
+		if err := sleep(ctx, wait); err != nil {
 			return err
 		}
 		if _, err := m.Reap(ctx); err != nil {
@@ -229,7 +229,7 @@ type movedThread struct {
 
 func copyThreads(ctx context.Context, from, to checkpoints.Backend, threads []movedThread) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(movedAtOnce)
+	group.SetLimit(maxConcurrentCopies)
 	for _, thread := range threads {
 		group.Go(func() error {
 			if err := thread.copy(ctx, from, to); err != nil {

@@ -96,7 +96,7 @@ func (b backend) Commit(ctx context.Context, batches []checkpoints.Batch) ([]boo
 		return nil, err
 	}
 	holding, err := pgx.CollectRows(result, pgx.RowToStructByPos[claim])
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.ColumnName == "data" {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.ColumnName == "data" {
 		return nil, checkpoints.ErrSecondWriter
 	} else if db.DiskFull(err) && !slices.ContainsFunc(batches, func(batch checkpoints.Batch) bool { return !batch.Claim.Hold }) {
 		// A run waits for space. A claim with Hold serves a request, which gets an
@@ -138,18 +138,18 @@ func (b backend) Copy(ctx context.Context, from, to, below int64) error {
 		INSERT INTO cairn.checkpoint_records (storage_key, ` + columns + `)
 		SELECT $2, ` + columns + ` FROM cairn.checkpoint_records WHERE storage_key = $1 AND seq < $3 ORDER BY seq
 		ON CONFLICT DO NOTHING`
-	return b.repeatable(ctx, query, from, to, below)
+	return b.execWithRetry(ctx, query, from, to, below)
 }
 
 func (b backend) Fill(ctx context.Context, thread int64, records []checkpoints.Record) error {
 	query := `
 		INSERT INTO cairn.checkpoint_records (storage_key, ` + columns + `)
 		SELECT storage_key, ` + columns + ` FROM ` + incomingFrom(1) + ` ON CONFLICT DO NOTHING`
-	return b.repeatable(ctx, query, Rows(checkpoints.Batch{Claim: checkpoints.Claim{Thread: thread}, Records: records})...)
+	return b.execWithRetry(ctx, query, Rows(checkpoints.Batch{Claim: checkpoints.Claim{Thread: thread}, Records: records})...)
 }
 
 // execWithRetry runs a statement that returns nothing, and retries through a short outage.
-func (b backend) repeatable(ctx context.Context, query string, args ...any) error {
+func (b backend) execWithRetry(ctx context.Context, query string, args ...any) error {
 	_, err := db.All(ctx, b.db, pgx.RowTo[int], query, args...)
 	return err
 }
@@ -180,12 +180,17 @@ func Rows(batches ...checkpoints.Batch) []any {
 	for _, batch := range batches {
 		for _, r := range batch.Records {
 			placed := r.HasKeys()
-			threads, epochs = append(threads, batch.Claim.Thread), append(epochs, batch.Claim.Epoch)
-			seqs, kinds, data = append(seqs, r.Seq), append(kinds, int16(r.Kind)), append(data, r.Data)
+			threads = append(threads, batch.Claim.Thread)
+			epochs = append(epochs, batch.Claim.Epoch)
+			seqs = append(seqs, r.Seq)
+			kinds = append(kinds, int16(r.Kind))
+			data = append(data, r.Data)
 			if r.Data == nil {
 				data[len(data)-1] = []byte{} // a damaged record from MongoDB has no data, and the column is NOT NULL
 			}
-			bases, sizes, retired = append(bases, r.Base), append(sizes, int64(r.Size)), append(retired, r.Retired)
+			bases = append(bases, r.Base)
+			sizes = append(sizes, int64(r.Size))
+			retired = append(retired, r.Retired)
 			runs = append(runs, pgtype.UUID{Bytes: r.Run, Valid: placed})
 			namespaces = append(namespaces, pgtype.UUID{Bytes: r.Namespace, Valid: placed})
 			ids = append(ids, pgtype.UUID{Bytes: r.Checkpoint, Valid: placed})

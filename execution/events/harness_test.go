@@ -70,7 +70,8 @@ func (c *cluster) claim(a Attempt) Attempt {
 	a.Thread, a.PreviousEpoch = testThread, c.epoch
 	c.epoch += 2 // state updates take epochs too
 	a.Epoch = c.epoch
-	if a.First = a.Run == uuid.Nil; a.First {
+	a.First = a.Run == uuid.Nil
+	if a.First {
 		a.Run = uuid.New()
 	}
 	c.exec(`UPDATE cairn.threads SET epoch = $1`, c.epoch)
@@ -100,7 +101,7 @@ func (c *cluster) replica(options ...func(*Hub)) replica {
 		}
 	}
 	hub := NewHub(spy, time.Minute, testPoll)
-	hub.limits.patience = 100 * time.Millisecond
+	hub.limits.gapTimeout = 100 * time.Millisecond
 	for _, option := range options {
 		option(hub)
 	}
@@ -108,7 +109,7 @@ func (c *cluster) replica(options ...func(*Hub)) replica {
 	return replica{hub, c.t, spy}
 }
 
-func patient(h *Hub)    { h.limits.patience = time.Hour }
+func patient(h *Hub)    { h.limits.gapTimeout = time.Hour }
 func neverPolls(h *Hub) { h.pollInterval = time.Hour }
 func shortLived(h *Hub) { h.retention = 2 * time.Second }
 func deaf(h *Hub)       { h.log.(*spyLog).deaf = true }
@@ -293,7 +294,7 @@ func check(t testing.TB, got []Event, want []string) {
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for ctx := bounded(t); !holds(); {
-		if !pause(ctx, 5*time.Millisecond, nil) {
+		if !sleep(ctx, 5*time.Millisecond, nil) {
 			t.Fatal("timed out waiting until " + what)
 		}
 	}

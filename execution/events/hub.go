@@ -19,8 +19,8 @@ const (
 	logConcurrency = 4
 	logTimeout     = 30 * time.Second
 	retryInterval  = 250 * time.Millisecond
-	// upkeepInterval is the longest time between two rounds of renewal and expiry.
-	upkeepInterval = 15 * time.Second
+	// maintenanceInterval is the longest time between two rounds of renewal and expiry.
+	maintenanceInterval = 15 * time.Second
 )
 
 var errStopped = fault.New(fault.Unavailable, "the server is shutting down")
@@ -33,14 +33,14 @@ type limits struct {
 	spillBytes, dropBytes int
 	// gapTimeout is how long to wait for a missing event before reporting a gap. outageTimeout
 	// replaces it while the log cannot be read.
-	patience, outagePatience time.Duration
+	gapTimeout, outageTimeout time.Duration
 	// joinTime is how long it may take until the publisher learns of a listener on another replica.
 	joinTime time.Duration
 }
 
 var defaultLimits = limits{
 	tailBytes: 1 << 20, spillBytes: 8 << 20, dropBytes: 64 << 20,
-	patience: 700 * time.Millisecond, outagePatience: 15 * time.Second,
+	gapTimeout: 700 * time.Millisecond, outageTimeout: 15 * time.Second,
 	joinTime: 2 * time.Second,
 }
 
@@ -53,7 +53,7 @@ type Hub struct {
 
 	// lifetime ends when Run does. Reads and writes of the log use it, because they outlast their
 	// callers' contexts.
-	life             context.Context
+	lifetime         context.Context
 	stop             context.CancelFunc
 	tasks            sync.WaitGroup
 	reading, writing slots
@@ -66,10 +66,10 @@ type Hub struct {
 // NewHub returns a hub that keeps written events for retention after their
 // attempt closes, and for three polls at least, so that other replicas find them.
 func NewHub(log Log, retention, pollInterval time.Duration) *Hub {
-	life, stop := context.WithCancel(context.Background())
+	lifetime, stop := context.WithCancel(context.Background())
 	return &Hub{
 		log: log, retention: max(retention, 3*pollInterval), pollInterval: pollInterval, limits: defaultLimits,
-		life: life, stop: stop,
+		lifetime: lifetime, stop: stop,
 		reading: make(slots, logConcurrency), writing: make(slots, logConcurrency),
 		threads: map[int64]*thread{},
 	}
@@ -77,9 +77,9 @@ func NewHub(log Log, retention, pollInterval time.Duration) *Hub {
 
 // Run listens, polls and expires until ctx ends. It then ends all reads and writes, and closes the log.
 func (h *Hub) Run(ctx context.Context) {
-	upkeep := min(h.retention/3, upkeepInterval)
+	upkeep := min(h.retention/3, maintenanceInterval)
 	h.start(func() {
-		panics.Loop(h.life, "listen for events", func(ctx context.Context) { h.log.listen(ctx, h.wake) })
+		panics.Loop(h.lifetime, "listen for events", func(ctx context.Context) { h.log.listen(ctx, h.wake) })
 	})
 	h.start(func() { h.every(h.pollInterval, "polling for events", h.poll) })
 	h.start(func() { h.every(upkeep, "renewing events", h.renew) })
@@ -110,7 +110,7 @@ func (h *Hub) Delete(ctx context.Context, threads []int64) error {
 func (h *Hub) start(task func()) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.life.Err() != nil {
+	if h.lifetime.Err() != nil {
 		return false
 	}
 	h.tasks.Go(func() { panics.Contain("move events", task) })
@@ -120,11 +120,11 @@ func (h *Hub) start(task func()) bool {
 // every repeats a job at an interval. Of consecutive failures it logs only the first.
 func (h *Hub) every(interval time.Duration, what string, job func(context.Context) error) {
 	failing := false
-	for pause(h.life, interval, nil) {
-		ctx, cancel := context.WithTimeout(h.life, logTimeout)
+	for sleep(h.lifetime, interval, nil) {
+		ctx, cancel := context.WithTimeout(h.lifetime, logTimeout)
 		err := panics.Catch("maintain the event log", func() error { return job(ctx) })
 		cancel()
-		if err != nil && !failing && h.life.Err() == nil {
+		if err != nil && !failing && h.lifetime.Err() == nil {
 			slog.Warn(what+" failed", "error", err)
 		}
 		failing = err != nil
@@ -137,7 +137,8 @@ func (h *Hub) poll(ctx context.Context) error {
 	var keys []int64
 	for _, t := range h.snapshot() {
 		if t.watched() {
-			watched, keys = append(watched, t), append(keys, t.key)
+			watched = append(watched, t)
+			keys = append(keys, t.key)
 		}
 	}
 	if len(keys) == 0 {
@@ -206,7 +207,8 @@ func (h *Hub) acquire(key int64) *thread {
 func (h *Hub) release(t *thread) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if t.users--; t.users == 0 {
+	t.users--
+	if t.users == 0 {
 		delete(h.threads, t.key)
 	}
 }
@@ -226,8 +228,8 @@ func (s slots) do(ctx context.Context, call func(context.Context) error) error {
 	}
 }
 
-// pause waits for d or a signal, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
+// sleep waits for d or a signal, and reports whether ctx is still alive.
+func sleep(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():
 	case <-signal:
@@ -237,7 +239,7 @@ func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
 }
 
 // notify sends on a channel with a buffer of one, without blocking.
-func nudge(signal chan<- struct{}) {
+func notify(signal chan<- struct{}) {
 	select {
 	case signal <- struct{}{}:
 	default:

@@ -117,7 +117,7 @@ func TestPostgresExpiresInStepsAndSparesWaitingRuns(t *testing.T) {
 	c.exec(`INSERT INTO cairn.runs (run_id, thread_id, assistant_id, status, metadata, kwargs, multitask_strategy, due_at, created_at, updated_at)
 		SELECT $1, thread_id, $1, 'pending', '{}', '{}', 'enqueue', now(), now(), now() FROM cairn.threads`, waiting)
 	c.exec(`INSERT INTO cairn.event_attempts VALUES (1, 1, gen_random_uuid(), true, 1, 1, '2000-01-01'), (1, 2, $1, true, 1, 1, '2000-01-01')`, waiting)
-	c.exec(`INSERT INTO cairn.event_batches SELECT 1, 1, generate_series(1, $1::int), ''`, expiredBatches+10)
+	c.exec(`INSERT INTO cairn.event_batches SELECT 1, 1, generate_series(1, $1::int), ''`, maxExpiredBatches+10)
 	for _, want := range []struct {
 		more bool
 		rows int64

@@ -13,7 +13,8 @@ func (s *Subscription) step(asOf time.Time) (events []Event, retryAt time.Time, 
 	if s.closed {
 		return nil, retryAt, errClosed
 	}
-	if events = s.collect(nil); len(events) > 0 {
+	events = s.collect(nil)
+	if len(events) > 0 {
 		return events, retryAt, nil
 	}
 	view, now, limits := &s.view, time.Now(), s.thread.hub.limits
@@ -37,15 +38,15 @@ func (s *Subscription) step(asOf time.Time) (events []Event, retryAt time.Time, 
 		s.missingSince = now
 	}
 	deadline := s.missingSince
-	quietly := next != nil && s.mayPassTo(next)
+	quietly := next != nil && s.maySkipTo(next)
 	if !quietly && asOf.IsZero() {
-		deadline = deadline.Add(limits.patience)
+		deadline = deadline.Add(limits.gapTimeout)
 	}
 	switch {
 	case !view.asOf.Before(deadline):
-		return s.passOver(next, quietly), now, nil
-	case view.err != nil && now.Sub(s.missingSince) > limits.outagePatience:
-		return s.passOver(next, false), now, nil
+		return s.skipMissing(next, quietly), now, nil
+	case view.err != nil && now.Sub(s.missingSince) > limits.outageTimeout:
+		return s.skipMissing(next, false), now, nil
 	case stale || view.asOf.Before(s.missingSince) || !now.Before(deadline):
 		return nil, s.load(now), nil
 	default:
@@ -55,7 +56,8 @@ func (s *Subscription) step(asOf time.Time) (events []Event, retryAt time.Time, 
 
 // peek returns the earliest wanted event in memory or fetched from the log. It is valid under the lock.
 func (s *Subscription) peek() (next *Event) {
-	if s.view.events = after(s.view.events, s.cursor); len(s.view.events) > 0 {
+	s.view.events = after(s.view.events, s.cursor)
+	if len(s.view.events) > 0 {
 		next = &s.view.events[0]
 	} else {
 		s.view.events = nil
@@ -78,16 +80,17 @@ func (s *Subscription) collect(events []Event) []Event {
 		if next.previous > s.cursor && (!next.startsRun || s.scope.run == uuid.Nil) {
 			break
 		}
-		events, s.cursor = append(events, *next), next.ID
+		events = append(events, *next)
+		s.cursor = next.ID
 		size += next.size()
 	}
 	if size == 0 {
 		return events
 	}
-	s.missingSince, s.announced = time.Time{}, false
+	s.missingSince, s.gapReported = time.Time{}, false
 	// Emit also trims, so this only frees memory that would otherwise stay in use
 	// after the last Emit.
-	if t := s.thread; t.bytes > 2*t.hub.limits.tailBytes || slices.ContainsFunc(t.publishers, (*Publisher).over) {
+	if t := s.thread; t.bytes > 2*t.hub.limits.tailBytes || slices.ContainsFunc(t.publishers, (*Publisher).ended) {
 		t.trim()
 	}
 	return events
@@ -95,9 +98,9 @@ func (s *Subscription) collect(events []Event) []Event {
 
 // skipMissing moves the cursor past the missing events, up to next if there is one. It reports a
 // gap unless quietly is set.
-func (s *Subscription) passOver(next *Event, quietly bool) (events []Event) {
+func (s *Subscription) skipMissing(next *Event, quietly bool) (events []Event) {
 	if !quietly {
-		events, s.announced = []Event{gap()}, true
+		events, s.gapReported = []Event{gap()}, true
 	}
 	s.missingSince = time.Time{}
 	if next == nil {
@@ -111,9 +114,9 @@ func (s *Subscription) passOver(next *Event, quietly bool) (events []Event) {
 // maySkipTo reports whether the events between the cursor and next can be skipped
 // without a gap event. They can if their gap was already reported, or if they are
 // older than the subscription and not replayed.
-func (s *Subscription) mayPassTo(next *Event) bool {
+func (s *Subscription) maySkipTo(next *Event) bool {
 	switch {
-	case s.announced && epochOf(next.previous) == epochOf(s.cursor):
+	case s.gapReported && epochOf(next.previous) == epochOf(s.cursor):
 		return true
 	case !s.joiner || s.cursor > s.joinedAt || !betweenAttempts(s.cursor):
 		return false
@@ -131,13 +134,13 @@ func (s *Subscription) mayPassTo(next *Event) bool {
 // followsLocalAttempt reports whether the event after the cursor will be emitted on this replica.
 func (s *Subscription) followsLocalAttempt() bool {
 	return slices.ContainsFunc(s.thread.publishers, func(p *Publisher) bool {
-		return p.attempt.Epoch == epochOf(s.cursor) && !p.over() && !p.fenced
+		return p.attempt.Epoch == epochOf(s.cursor) && !p.ended() && !p.fenced
 	})
 }
 
 // orphaned reports whether the cursor is inside an attempt that neither memory nor the log knows.
 func (s *Subscription) orphaned() bool {
-	if s.announced || betweenAttempts(s.cursor) || s.followsLocalAttempt() {
+	if s.gapReported || betweenAttempts(s.cursor) || s.followsLocalAttempt() {
 		return false
 	}
 	return !slices.ContainsFunc(s.view.attempts, func(a storedAttempt) bool { return epochOf(a.lastID) == epochOf(s.cursor) })

@@ -14,8 +14,8 @@ const noticeTopic = "events"
 
 // One statement expires at most this many attempts and batches.
 const (
-	expiredAttempts = 200
-	expiredBatches  = 2000
+	maxExpiredAttempts = 200
+	maxExpiredBatches  = 2000
 )
 
 type postgresLog struct {
@@ -141,7 +141,7 @@ func (l *postgresLog) expire(ctx context.Context) (more bool, err error) {
 		)
 		SELECT (SELECT count(*) FROM expired) = $1 OR (SELECT count(*) FROM batches) = $2`
 
-	err = l.db.QueryRow(ctx, query, expiredAttempts, expiredBatches).Scan(&more)
+	err = l.db.QueryRow(ctx, query, maxExpiredAttempts, maxExpiredBatches).Scan(&more)
 	return more, err
 }
 

@@ -20,7 +20,7 @@ const (
 	sharedLinger = 5 * time.Millisecond
 	replayLinger = 40 * time.Millisecond
 	// closedWriteTimeout is how long a closed attempt keeps trying to write its events.
-	closedPatience = 2 * time.Minute
+	closedWriteTimeout = 2 * time.Minute
 )
 
 var errUnwritten = errors.New("the attempt has stopped writing")
@@ -39,9 +39,9 @@ type Attempt struct {
 // Publisher emits an attempt's events. It must end with Close or Abandon, and
 // ignores whatever comes after. It is safe for concurrent use.
 type Publisher struct {
-	thread  *thread
-	attempt Attempt
-	hurry   chan struct{}
+	thread   *thread
+	attempt  Attempt
+	flushNow chan struct{}
 
 	held          []Event
 	bytes         int
@@ -62,7 +62,7 @@ type Publisher struct {
 // Publish begins an attempt's events.
 func (h *Hub) Publish(attempt Attempt) *Publisher {
 	t := h.acquire(attempt.Thread)
-	p := &Publisher{thread: t, attempt: attempt, shared: attempt.Shared, hurry: make(chan struct{}, 1), progress: make(chan struct{})}
+	p := &Publisher{thread: t, attempt: attempt, shared: attempt.Shared, flushNow: make(chan struct{}, 1), progress: make(chan struct{})}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.publishers = append(t.publishers, p)
@@ -75,7 +75,7 @@ func (h *Hub) Publish(attempt Attempt) *Publisher {
 func (p *Publisher) Emit(name string, data []byte) {
 	p.thread.mu.Lock()
 	defer p.thread.mu.Unlock()
-	if p.over() {
+	if p.ended() {
 		return
 	}
 	// The last ID before the closing one is never used. Once IDs run out, the closing
@@ -119,7 +119,7 @@ func (p *Publisher) Flush(ctx context.Context) error {
 		if !p.writing {
 			return fmt.Errorf("write out events: %w", errUnwritten)
 		}
-		nudge(p.hurry)
+		notify(p.flushNow)
 		progress := p.progress
 		t.mu.Unlock()
 		select {
@@ -135,7 +135,7 @@ func (p *Publisher) Flush(ctx context.Context) error {
 // the background. The thread may already be released, or gone.
 func (p *Publisher) Close(ctx context.Context, name string, data []byte) {
 	p.thread.mu.Lock()
-	open := !p.over()
+	open := !p.ended()
 	if open {
 		p.closedAt, p.fenced = time.Now(), false
 		p.add(closingCounter, name, data)
@@ -151,7 +151,7 @@ func (p *Publisher) Abandon() {
 	t := p.thread
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !p.over() {
+	if !p.ended() {
 		p.abandoned = true
 		t.trim()
 		t.wakeAll()
@@ -160,14 +160,14 @@ func (p *Publisher) Abandon() {
 
 func (p *Publisher) closed() bool { return !p.closedAt.IsZero() }
 
-func (p *Publisher) over() bool { return p.closed() || p.abandoned }
+func (p *Publisher) ended() bool { return p.closed() || p.abandoned }
 
 func (p *Publisher) writes() bool {
 	return !p.abandoned && (p.attempt.Resumable || p.shared || p.spilled)
 }
 
 // evictableThrough returns the ID up to which events need not stay in memory for the log's sake.
-func (p *Publisher) settledThrough() int64 {
+func (p *Publisher) evictableThrough() int64 {
 	if p.writes() {
 		return p.written
 	}
@@ -183,7 +183,9 @@ func (p *Publisher) add(counter int64, name string, data []byte) {
 	if p.counter == 0 {
 		e.previous, e.entry, e.startsRun = closingID(p.attempt.PreviousEpoch), true, p.attempt.First
 	}
-	p.held, p.counter, p.lastID = append(p.held, e), counter, e.ID
+	p.held = append(p.held, e)
+	p.counter = counter
+	p.lastID = e.ID
 	p.bytes += e.size()
 	t.bytes += e.size()
 	t.largestEvent = max(t.largestEvent, e.size())
@@ -197,7 +199,7 @@ func (p *Publisher) add(counter int64, name string, data []byte) {
 func (p *Publisher) spill() {
 	p.spilled = true
 	p.startWriting()
-	nudge(p.hurry)
+	notify(p.flushNow)
 }
 
 func (p *Publisher) unwritten() []Event {
@@ -220,14 +222,15 @@ func (p *Publisher) writeOut() {
 	for more, backlog := true, false; more; {
 		failing := err != nil
 		if failing {
-			pause(h.life, retryInterval, nil)
+			sleep(h.lifetime, retryInterval, nil)
 		} else if !backlog {
-			pause(h.life, p.linger(), p.hurry)
+			sleep(h.lifetime, p.linger(), p.flushNow)
 		}
 		var b batch
 		// The batch is built only once there is a slot, so that it can grow during the wait.
-		err = h.writing.do(h.life, func(ctx context.Context) error {
-			if b = p.nextBatch(); b.encoded == nil {
+		err = h.writing.do(h.lifetime, func(ctx context.Context) error {
+			b = p.nextBatch()
+			if b.encoded == nil {
 				return nil
 			}
 			return h.log.append(ctx, b, h.retention)
@@ -235,7 +238,7 @@ func (p *Publisher) writeOut() {
 		fenced := errors.Is(err, errFenced)
 		if fenced {
 			err = nil
-		} else if err != nil && !failing && h.life.Err() == nil {
+		} else if err != nil && !failing && h.lifetime.Err() == nil {
 			slog.Warn("writing out events failed; retrying", "run_id", p.attempt.Run, "error", err)
 		}
 		more, backlog = p.noteWrite(b, fenced, err), b.size >= batchBytes
@@ -254,11 +257,11 @@ func (p *Publisher) noteWrite(b batch, fenced bool, err error) (more bool) {
 		t.wakeAll()
 	case err == nil:
 		p.written = max(p.written, b.lastID)
-	case p.closed() && time.Since(p.closedAt) > closedPatience:
+	case p.closed() && time.Since(p.closedAt) > closedWriteTimeout:
 		p.abandoned = true
 	}
 	t.trim()
-	p.writing = len(p.unwritten()) > 0 && t.hub.life.Err() == nil
+	p.writing = len(p.unwritten()) > 0 && t.hub.lifetime.Err() == nil
 	close(p.progress)
 	p.progress = make(chan struct{})
 	return p.writing

@@ -24,7 +24,7 @@ func TestSlowListenerIsServedFromTheLog(t *testing.T) {
 
 func TestSlowListenerGetsAGapWhenTheLogIsDown(t *testing.T) {
 	onBothLogs(t, func(t *testing.T, c *cluster) {
-		a := c.replica(littleMemory, func(h *Hub) { h.limits.dropBytes, h.limits.outagePatience = 16<<10, 0 })
+		a := c.replica(littleMemory, func(h *Hub) { h.limits.dropBytes, h.limits.outageTimeout = 16<<10, 0 })
 		a.spy.down.Store(true)
 		run := c.claim(Attempt{})
 		slow, quick := a.subscribe(Query{Run: run.Run, Creator: true}), a.subscribe(Query{Run: run.Run, Creator: true})

@@ -225,7 +225,7 @@ func (l *redisLog) listen(ctx context.Context, wake func(thread int64)) {
 		err := l.client.Receive(ctx, l.client.B().Subscribe().Channel(l.name).Build(), func(m valkey.PubSubMessage) {
 			l.waker.receive(m.Message, wake)
 		})
-		if !pause(ctx, retryInterval, nil) {
+		if !sleep(ctx, retryInterval, nil) {
 			return
 		}
 		slog.Debug("listening to Redis failed; polling meanwhile", "error", err)

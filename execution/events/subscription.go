@@ -53,7 +53,7 @@ type Subscription struct {
 	// missingSince is set while the event after the cursor is known to be missing.
 	missingSince time.Time
 	// gapReported is set from a gap event until the next event.
-	announced bool
+	gapReported bool
 
 	view logView
 }
@@ -79,7 +79,7 @@ func (h *Hub) Subscribe(ctx context.Context, q Query) (*Subscription, error) {
 	for _, p := range t.publishers {
 		if s.scope.covers(p.attempt.Run) && p.lastID > 0 {
 			known = append(known, storedAttempt{run: p.attempt.Run, resumable: p.attempt.Resumable, lastID: p.lastID})
-			running = !p.over() && !p.fenced
+			running = !p.ended() && !p.fenced
 		}
 	}
 	t.mu.Unlock()
@@ -149,12 +149,12 @@ func (s *Subscription) Close() {
 	delete(t.subscriptions, s)
 	t.trim()
 	t.hub.release(t)
-	nudge(s.wakeup)
+	notify(s.wakeup)
 }
 
 // receive waits for events. Given asOf, it waits only to learn what the log held at that time.
 func (s *Subscription) receive(ctx context.Context, asOf time.Time) ([]Event, error) {
-	life := s.thread.hub.life
+	lifetime := s.thread.hub.lifetime
 	for {
 		s.thread.mu.Lock()
 		events, retryAt, err := s.step(asOf)
@@ -163,7 +163,7 @@ func (s *Subscription) receive(ctx context.Context, asOf time.Time) ([]Event, er
 		if len(events) > 0 || err != nil {
 			return events, err
 		}
-		if life.Err() != nil {
+		if lifetime.Err() != nil {
 			return nil, errStopped
 		}
 		if caughtUp {
@@ -176,7 +176,7 @@ func (s *Subscription) receive(ctx context.Context, asOf time.Time) ([]Event, er
 		select {
 		case <-s.wakeup:
 		case <-retry:
-		case <-life.Done():
+		case <-lifetime.Done():
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

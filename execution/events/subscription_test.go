@@ -136,9 +136,9 @@ func TestLateShare(t *testing.T) {
 				p.Close(t.Context(), "end", []byte("end"))
 
 				got := readUntil(t, s, untilClosing)
-				if announced := got[0].Name == Gap; announced != (joinTime > 0) {
+				if gapReported := got[0].Name == Gap; gapReported != (joinTime > 0) {
 					t.Fatalf("events = %v", namesOf(got))
-				} else if announced {
+				} else if gapReported {
 					got = got[1:]
 				}
 				from, _ := strconv.Atoi(got[0].Name)

@@ -38,7 +38,7 @@ func (t *thread) logChanged() {
 
 func (t *thread) wakeAll() {
 	for s := range t.subscriptions {
-		nudge(s.wakeup)
+		notify(s.wakeup)
 	}
 }
 
@@ -48,7 +48,7 @@ func (t *thread) inUse() (scopes []scope) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, p := range t.publishers {
-		if p.writes() && !p.over() {
+		if p.writes() && !p.ended() {
 			scopes = append(scopes, scope{t.key, p.attempt.Run})
 		}
 	}
@@ -74,17 +74,17 @@ func (t *thread) readThrough(p *Publisher) int64 {
 func (t *thread) trim() {
 	limits := t.hub.limits
 	for _, p := range t.publishers {
-		spare := func() bool { return p.over() || p.bytes > limits.tailBytes && len(p.held) > 1 }
+		spare := func() bool { return p.ended() || p.bytes > limits.tailBytes && len(p.held) > 1 }
 		if spare() {
-			p.evict(min(t.readThrough(p), p.settledThrough()), spare)
+			p.evict(min(t.readThrough(p), p.evictableThrough()), spare)
 		}
 	}
 
-	crowded := func() bool { return t.bytes > limits.spillBytes+2*t.largestEvent }
+	needsSpill := func() bool { return t.bytes > limits.spillBytes+2*t.largestEvent }
 	for _, p := range t.publishers {
-		if crowded() && t.readThrough(p) < p.lastID {
+		if needsSpill() && t.readThrough(p) < p.lastID {
 			p.spill()
-			p.evict(p.written, crowded)
+			p.evict(p.written, needsSpill)
 		}
 	}
 
@@ -94,10 +94,11 @@ func (t *thread) trim() {
 		p.evict(p.lastID-1, full)
 	}
 	t.publishers = slices.DeleteFunc(t.publishers, func(p *Publisher) bool {
-		if !p.over() {
+		if !p.ended() {
 			return false
 		}
-		if p.evict(p.lastID, full); len(p.held) > 0 {
+		p.evict(p.lastID, full)
+		if len(p.held) > 0 {
 			return false
 		}
 		p.held = nil

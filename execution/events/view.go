@@ -9,8 +9,8 @@ import (
 
 // One read fetches at most this much, unless a single batch is larger.
 const (
-	readBytes   = 4 << 20
-	readBatches = 512
+	maxReadBytes   = 4 << 20
+	maxReadBatches = 512
 )
 
 // logView is what a subscription last saw of the log.
@@ -40,15 +40,16 @@ func (s *Subscription) load(now time.Time) (retryAt time.Time) {
 	view.loading = t.hub.start(func() {
 		var attempts []storedAttempt
 		var events []Event
-		err := t.hub.reading.do(t.hub.life, func(ctx context.Context) (err error) {
+		err := t.hub.reading.do(t.hub.lifetime, func(ctx context.Context) (err error) {
 			attempts, events, err = from.fetch(ctx)
 			return err
 		})
 
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		defer nudge(s.wakeup)
-		if view.loading, view.err = false, err; err != nil {
+		defer notify(s.wakeup)
+		view.loading, view.err = false, err
+		if err != nil {
 			view.failedAt = time.Now()
 			return
 		}
@@ -90,7 +91,7 @@ func (s *Subscription) fetch(ctx context.Context) (attempts []storedAttempt, eve
 
 // readAttempt leaves out a damaged batch, which then shows as a gap.
 func readAttempt(ctx context.Context, log Log, thread int64, a storedAttempt, afterID int64) (events []Event, err error) {
-	limit := min(1+readBytes/max(a.largestBatch, 1), readBatches)
+	limit := min(1+maxReadBytes/max(a.largestBatch, 1), maxReadBatches)
 	batches, err := log.read(ctx, thread, epochOf(a.lastID), afterID, limit)
 	if err != nil {
 		return nil, err
@@ -101,7 +102,8 @@ func readAttempt(ctx context.Context, log Log, thread int64, a storedAttempt, af
 			slog.Error("a batch of events is damaged", "run_id", a.run, "error", err)
 		}
 		if fresh := after(decoded, afterID); len(fresh) > 0 {
-			events, afterID = append(events, fresh...), fresh[len(fresh)-1].ID
+			events = append(events, fresh...)
+			afterID = fresh[len(fresh)-1].ID
 		}
 	}
 	return events, nil

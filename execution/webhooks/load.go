@@ -11,11 +11,11 @@ const (
 
 	// With this much in flight the replica is busy, and keeps its remaining capacity for endpoints
 	// that have no request.
-	crowdedRequests = 128
-	crowdedBytes    = 64 << 20
+	busyRequests = 128
+	busyBytes    = 64 << 20
 	// busyPerHost is above maxPerEndpoint, so that one endpoint cannot block the
 	// others of its host.
-	crowdedPerHost = maxPerEndpoint + 4
+	busyPerHost = maxPerEndpoint + 4
 )
 
 // destination says where a webhook goes, and how many bytes it has.
@@ -25,31 +25,31 @@ type destination struct {
 }
 
 // limiter counts and limits the requests that this replica has in flight.
-type load struct {
+type limiter struct {
 	mu               sync.Mutex
 	requests, bytes  int
 	hosts, endpoints map[string]int
 }
 
-func newLoad() *load { return &load{hosts: map[string]int{}, endpoints: map[string]int{}} }
+func newLimiter() *limiter { return &limiter{hosts: map[string]int{}, endpoints: map[string]int{}} }
 
 // limits returns the limits that apply now. The caller holds the lock.
-func (l *load) limits() (perHost, perEndpoint int) {
-	if l.requests >= crowdedRequests || l.bytes >= crowdedBytes {
-		return crowdedPerHost, 1
+func (l *limiter) limits() (perHost, perEndpoint int) {
+	if l.requests >= busyRequests || l.bytes >= busyBytes {
+		return busyPerHost, 1
 	}
 	return maxPerHost, maxPerEndpoint
 }
 
 // full lists the hosts and endpoints that can take no further request, and says whether any other can.
-func (l *load) full() (hosts, endpoints []string, room bool) {
+func (l *limiter) full() (hosts, endpoints []string, room bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	perHost, perEndpoint := l.limits()
-	return reaching(l.hosts, perHost), reaching(l.endpoints, perEndpoint), l.requests < maxRequests
+	return atLimit(l.hosts, perHost), atLimit(l.endpoints, perEndpoint), l.requests < maxRequests
 }
 
-func reaching(counts map[string]int, limit int) []string {
+func atLimit(counts map[string]int, limit int) []string {
 	names := []string{} // nil would be NULL in SQL
 	for name, count := range counts {
 		if count >= limit {
@@ -60,7 +60,7 @@ func reaching(counts map[string]int, limit int) []string {
 }
 
 // admit counts a request if the limits allow it.
-func (l *load) admit(to destination) bool {
+func (l *limiter) admit(to destination) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	perHost, perEndpoint := l.limits()
@@ -71,20 +71,22 @@ func (l *load) admit(to destination) bool {
 	return true
 }
 
-func (l *load) release(to destination) {
+func (l *limiter) release(to destination) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.add(to, -1)
 }
 
 // add changes the counts of a destination. The caller holds the lock.
-func (l *load) add(to destination, requests int) {
+func (l *limiter) add(to destination, requests int) {
 	l.requests += requests
 	l.bytes += requests * to.Size
-	if l.hosts[to.Host] += requests; l.hosts[to.Host] == 0 {
+	l.hosts[to.Host] += requests
+	if l.hosts[to.Host] == 0 {
 		delete(l.hosts, to.Host)
 	}
-	if l.endpoints[to.Endpoint] += requests; l.endpoints[to.Endpoint] == 0 {
+	l.endpoints[to.Endpoint] += requests
+	if l.endpoints[to.Endpoint] == 0 {
 		delete(l.endpoints, to.Endpoint)
 	}
 }

@@ -27,20 +27,20 @@ const (
 	noticeTopic  = "webhooks"
 	claimBatch   = 64
 	checkTimeout = 3 * time.Second
-	longestPause = time.Hour
+	maxBackoff   = time.Hour
 	giveUpAfter  = 24 * time.Hour
 )
 
 // timing holds the outbox's intervals. Only tests change them.
 type timing struct {
-	poll, firstPause time.Duration
+	poll, firstBackoff time.Duration
 	// A request ends within timeout, which is shorter than its lease.
 	timeout, lease time.Duration
 	// grace is how long requests under way may take once the outbox is told to stop.
 	grace time.Duration
 }
 
-var defaultTiming = timing{poll: time.Second, firstPause: time.Second, timeout: 30 * time.Second, lease: 45 * time.Second, grace: 2 * time.Second}
+var defaultTiming = timing{poll: time.Second, firstBackoff: time.Second, timeout: 30 * time.Second, lease: 45 * time.Second, grace: 2 * time.Second}
 
 // Outbox stores webhooks and delivers them.
 type Outbox struct {
@@ -48,7 +48,7 @@ type Outbox struct {
 	notices *db.Notices
 	sender  *sender
 	timing  timing
-	load    *load
+	limiter *limiter
 	wakeup  chan struct{}
 }
 
@@ -65,8 +65,8 @@ type delivery struct {
 
 // New returns an outbox. With a secret, requests are signed; see CheckSecret.
 func New(database *db.DB, notices *db.Notices, config Config, secret string) *Outbox {
-	o := &Outbox{db: database, notices: notices, sender: newSender(config, secret), timing: defaultTiming, load: newLoad(), wakeup: make(chan struct{}, 1)}
-	notices.Listen(noticeTopic, func(string) { o.look() })
+	o := &Outbox{db: database, notices: notices, sender: newSender(config, secret), timing: defaultTiming, limiter: newLimiter(), wakeup: make(chan struct{}, 1)}
+	notices.Listen(noticeTopic, func(string) { o.wakeLocal() })
 	return o
 }
 
@@ -105,7 +105,7 @@ func (o *Outbox) Add(ctx context.Context, tx db.Querier, runID, threadID uuid.UU
 // Wake makes the replicas send new webhooks without waiting for the next poll.
 func (o *Outbox) Wake() { o.notices.Send(noticeTopic, "") }
 
-func (o *Outbox) look() {
+func (o *Outbox) wakeLocal() {
 	select {
 	case o.wakeup <- struct{}{}:
 	default:
@@ -125,8 +125,8 @@ func (o *Outbox) Run(ctx context.Context, local http.Handler) {
 		failing = err != nil
 		for _, d := range claimed {
 			senders.Go(func() {
-				defer o.look()
-				defer o.load.release(d.to)
+				defer o.wakeLocal()
+				defer o.limiter.release(d.to)
 				panics.Contain("deliver a webhook", func() { o.deliver(sending, d, local) })
 			})
 		}
@@ -160,7 +160,7 @@ func (o *Outbox) claim(ctx context.Context, relativeToo bool) ([]delivery, error
 	// Whatever is left in admitted was claimed by another replica.
 	defer func() {
 		for _, to := range admitted {
-			o.load.release(to)
+			o.limiter.release(to)
 		}
 	}()
 	claimed, err := db.All(ctx, o.db, pgx.RowToStructByPos[delivery], query, slices.Collect(maps.Keys(admitted)), o.timing.lease)
@@ -184,14 +184,14 @@ func (o *Outbox) admitDue(ctx context.Context, relativeToo bool) (map[uuid.UUID]
 		ID uuid.UUID
 		destination
 	}
-	hosts, endpoints, room := o.load.full()
+	hosts, endpoints, room := o.limiter.full()
 	if !room {
 		return nil, nil
 	}
 	due, err := db.All(ctx, o.db, pgx.RowToStructByPos[row], query, relativeToo, hosts, endpoints, claimBatch)
 	admitted := map[uuid.UUID]destination{}
 	for _, d := range due {
-		if o.load.admit(d.destination) {
+		if o.limiter.admit(d.destination) {
 			admitted[d.ID] = d.destination
 		}
 	}
@@ -218,7 +218,7 @@ func (o *Outbox) deliver(ctx context.Context, d delivery, local http.Handler) {
 	case result.retry && ctx.Err() != nil:
 		query, args = reschedule, []any{d.ID, d.Attempt, time.Duration(0)} // for another replica, at once
 	case result.retry && d.Age < giveUpAfter:
-		pause := min(max(o.timing.pauseAfter(d.Attempt), result.retryAfter), longestPause)
+		pause := min(max(o.timing.backoff(d.Attempt), result.retryAfter), maxBackoff)
 		log.Info("a webhook failed and will be sent again", "error", result.err, "in", pause.Round(time.Millisecond))
 		query, args = reschedule, []any{d.ID, d.Attempt, pause}
 	default:
@@ -240,7 +240,7 @@ func (o *Outbox) deliver(ctx context.Context, d delivery, local http.Handler) {
 
 // backoff returns the delay after a failed attempt. It doubles each time, and varies by a fifth so
 // that retries spread out.
-func (t timing) pauseAfter(attempt int) time.Duration {
-	pause := min(t.firstPause<<min(attempt-1, 20), longestPause)
+func (t timing) backoff(attempt int) time.Duration {
+	pause := min(t.firstBackoff<<min(attempt-1, 20), maxBackoff)
 	return pause - rand.N(pause/5)
 }

@@ -31,7 +31,7 @@ const onLoopback = `{"url": {"disable_loopback": false}}`
 
 func newOutbox(t *testing.T, database *db.DB, config, secret string) *Outbox {
 	o := New(database, db.NewNotices(database), parse(t, config), secret)
-	o.timing.poll, o.timing.firstPause = 10*time.Millisecond, time.Millisecond
+	o.timing.poll, o.timing.firstBackoff = 10*time.Millisecond, time.Millisecond
 	o.sender.resolve = resolverOf(map[string]string{"receiver.test": "127.0.0.1"})
 	return o
 }
@@ -210,7 +210,7 @@ func TestWhichAnswersAreRetried(t *testing.T) {
 func TestPausesDoubleUpToAnHour(t *testing.T) {
 	t.Parallel()
 	for attempt, most := range map[int]time.Duration{1: time.Second, 2: 2 * time.Second, 5: 16 * time.Second, 13: time.Hour, 500: time.Hour} {
-		if got := defaultTiming.pauseAfter(attempt); got > most || got < most*4/5 {
+		if got := defaultTiming.backoff(attempt); got > most || got < most*4/5 {
 			t.Errorf("pause after attempt %d = %v, want about %v", attempt, got, most)
 		}
 	}
@@ -255,7 +255,7 @@ func TestUnfinishedDeliveryIsTakenOver(t *testing.T) {
 			stop()
 		},
 		"timeout": func(t *testing.T, o *Outbox, _ *receiver) {
-			o.timing.lease, o.timing.timeout, o.timing.firstPause = time.Hour, 50*time.Millisecond, time.Hour
+			o.timing.lease, o.timing.timeout, o.timing.firstBackoff = time.Hour, 50*time.Millisecond, time.Hour
 			stop := run(t, o, nil)
 			awaitCount(t, o, `attempt = 1`, 1)
 			stop()

@@ -14,8 +14,8 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
-// longestURL is the limit without a url block in the configuration.
-const longestURL = 65536
+// maxURLLength is the limit without a url block in the configuration.
+const maxURLLength = 65536
 
 // policy says where webhooks may go. The zero value is the default.
 type policy struct {
@@ -49,40 +49,40 @@ var (
 	sixToFour        = netip.MustParsePrefix("2002::/16")
 )
 
-func refusal(format string, args ...any) error {
+func invalidURL(format string, args ...any) error {
 	return fault.New(fault.Invalid, "webhook: "+format, args...)
 }
 
 // checkURL applies every rule that needs no name resolved. A relative URL comes back without a host.
 // Refusals do not quote the URL, which may hold a secret.
 func (p policy) checkURL(raw string) (*url.URL, error) {
-	if limit := cmp.Or(p.maxLength, longestURL); utf8.RuneCountInString(raw) > limit {
-		return nil, refusal("the URL is longer than %d characters (webhooks.url.max_url_length)", limit)
+	if limit := cmp.Or(p.maxLength, maxURLLength); utf8.RuneCountInString(raw) > limit {
+		return nil, invalidURL("the URL is longer than %d characters (webhooks.url.max_url_length)", limit)
 	}
 	target, err := url.Parse(raw)
 	if err != nil || !utf8.ValidString(raw) || strings.ContainsRune(raw, 0) || strings.Contains(target.RawQuery, " ") {
-		return nil, refusal("not a valid URL")
+		return nil, invalidURL("not a valid URL")
 	}
 	if strings.HasPrefix(raw, "/") && !strings.HasPrefix(raw, "//") {
 		if !p.allowLoopback {
-			return nil, refusal("relative URLs are refused (webhooks.url.disable_loopback)")
+			return nil, invalidURL("relative URLs are refused (webhooks.url.disable_loopback)")
 		}
 		return target, nil
 	}
 	port, web := map[string]int{"http": 80, "https": 443}[target.Scheme]
 	if !web || target.Hostname() == "" {
-		return nil, refusal("must be an http or https URL with a host, or a path that begins with /")
+		return nil, invalidURL("must be an http or https URL with a host, or a path that begins with /")
 	}
 	if p.requireHTTPS && target.Scheme != "https" {
-		return nil, refusal("must use https (webhooks.url.require_https)")
+		return nil, invalidURL("must use https (webhooks.url.require_https)")
 	}
 	if target.Port() != "" {
 		if port, err = strconv.Atoi(target.Port()); err != nil || !validPort(port) {
-			return nil, refusal("the port must be between 1 and 65535")
+			return nil, invalidURL("the port must be between 1 and 65535")
 		}
 	}
 	if len(p.ports) > 0 && !slices.Contains(p.ports, port) {
-		return nil, refusal("port %d is not in webhooks.url.allowed_ports", port)
+		return nil, invalidURL("port %d is not in webhooks.url.allowed_ports", port)
 	}
 	return target, p.checkHost(canonicalHost(target.Hostname()))
 }
@@ -91,19 +91,19 @@ func (p policy) checkHost(host string) error {
 	address, literal := addressOf(host)
 	switch {
 	case !literal && !hostName.MatchString(host):
-		return refusal("%q is not a valid host; write an international name in its xn-- form", host)
+		return invalidURL("%q is not a valid host; write an international name in its xn-- form", host)
 	case p.lists(host):
 		return nil
 	case len(p.domains) > 0 || p.relativeOnly:
-		return refusal("%s is not in webhooks.url.allowed_domains", host)
+		return invalidURL("%s is not in webhooks.url.allowed_domains", host)
 	case literal:
 		return p.checkAddress(host, address)
 	case numericName.MatchString(host):
-		return refusal("%s is neither a name nor an IP address in its usual form", host)
+		return invalidURL("%s is neither a name nor an IP address in its usual form", host)
 	case loopbackName.MatchString(host) && !p.allowLoopback:
-		return refusal("%s is a loopback host (webhooks.url.disable_loopback)", host)
+		return invalidURL("%s is a loopback host (webhooks.url.disable_loopback)", host)
 	case internalName.MatchString(host):
-		return refusal("%s is a metadata or cluster-internal host, and not in webhooks.url.allowed_domains", host)
+		return invalidURL("%s is a metadata or cluster-internal host, and not in webhooks.url.allowed_domains", host)
 	}
 	return nil
 }
@@ -133,14 +133,14 @@ func (p policy) checkAddress(host string, address netip.Addr) error {
 	switch {
 	case inner.IsLoopback():
 		if !p.allowLoopback {
-			return refusal("%s is a loopback host (webhooks.url.disable_loopback)", host)
+			return invalidURL("%s is a loopback host (webhooks.url.disable_loopback)", host)
 		}
 	case inner.IsLinkLocalUnicast() || within(metadataRanges, inner):
-		return refusal("%s has a link-local or metadata address, and is not in webhooks.url.allowed_domains", host)
+		return invalidURL("%s has a link-local or metadata address, and is not in webhooks.url.allowed_domains", host)
 	case !inner.IsGlobalUnicast() || within(reservedRanges, inner):
-		return refusal("%s has an unspecified, multicast or reserved address", host)
+		return invalidURL("%s has an unspecified, multicast or reserved address", host)
 	case p.refusePrivate && (inner.IsPrivate() || within(sharedRanges, inner) || within(sharedRanges, address)):
-		return refusal("%s has a private address (webhooks.url.disable_private_ips)", host)
+		return invalidURL("%s has a private address (webhooks.url.disable_private_ips)", host)
 	}
 	return nil
 }

@@ -145,7 +145,7 @@ func (s *sender) request(ctx context.Context, d delivery, target *url.URL) (*htt
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(body))
 	if err != nil {
-		return nil, refusal("not a valid URL")
+		return nil, invalidURL("not a valid URL")
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("User-Agent", "cairn")

@@ -10,7 +10,8 @@ const MaxBytes = 4 << 20
 func Fit[T any](items []T, size func(T) int) int {
 	total := 0
 	for i, item := range items {
-		if total += size(item); total > MaxBytes {
+		total += size(item)
+		if total > MaxBytes {
 			return max(i, 1)
 		}
 	}

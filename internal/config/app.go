@@ -30,7 +30,8 @@ func (p *Project) readApp(http node) error {
 
 	name, consent, _ := strings.Cut(MiddlewareConsent, "=")
 	value := strings.TrimSpace(p.Getenv(name))
-	if p.App.MiddlewareConsent = value == consent; value != "" && value != consent {
+	p.App.MiddlewareConsent = value == consent
+	if value != "" && value != consent {
 		return fmt.Errorf("%s%s: must be %s or unset, not %q", p.origin(name), name, consent, value)
 	}
 	return nil

@@ -12,8 +12,8 @@ import (
 
 const (
 	// minSecretLength is the key length that RFC 7518 requires for HS256.
-	shortestSecret = 32
-	shortestAPIKey = 16
+	minSecretLength = 32
+	minAPIKeyLength = 16
 )
 
 // CustomAuth is "auth".
@@ -134,8 +134,8 @@ func (v *variables) jwt() JWT {
 	default:
 		v.refuse(set[1], "cannot be combined with %s; tokens are checked against one of them", set[0])
 	}
-	if j.Secret != "" && len(j.Secret) < shortestSecret {
-		v.refuse("CAIRN_JWT_SECRET", "must have at least %d characters, or it can be guessed from a token; try `openssl rand -hex 32`", shortestSecret)
+	if j.Secret != "" && len(j.Secret) < minSecretLength {
+		v.refuse("CAIRN_JWT_SECRET", "must have at least %d characters, or it can be guessed from a token; try `openssl rand -hex 32`", minSecretLength)
 	}
 	if parsed, err := url.Parse(j.JWKSURL); j.JWKSURL != "" && (err != nil || parsed.Host == "" || parsed.Scheme != "https" && parsed.Scheme != "http") {
 		v.refuse("CAIRN_JWT_JWKS_URL", "must be an https or http URL")
@@ -165,8 +165,8 @@ func (v *variables) apiKeys(name string, admin bool, keys []APIKey) []APIKey {
 		switch {
 		case key.Subject == "":
 			v.refuse(name, "entry %d must have the form subject:key", i+1)
-		case len(key.Key) < shortestAPIKey:
-			v.refuse(name, "the key of entry %d must have at least %d characters; try `openssl rand -hex 24`", i+1, shortestAPIKey)
+		case len(key.Key) < minAPIKeyLength:
+			v.refuse(name, "the key of entry %d must have at least %d characters; try `openssl rand -hex 24`", i+1, minAPIKeyLength)
 		case slices.ContainsFunc(keys, func(other APIKey) bool { return other.Key == key.Key }):
 			v.refuse(name, "the key of entry %d is given twice", i+1)
 		}

@@ -184,10 +184,10 @@ func (n node) flag(fallback bool) bool {
 	return n.value.Bool()
 }
 
-func (n node) count(least, fallback int) int {
+func (n node) count(minimum, fallback int) int {
 	number := n.value.Num
-	fits := n.value.Type == gjson.Number && number == math.Trunc(number) && number >= float64(least) && number <= math.MaxInt32
-	if !n.is(fits, fmt.Sprintf("a whole number from %d to %d", least, math.MaxInt32)) {
+	fits := n.value.Type == gjson.Number && number == math.Trunc(number) && number >= float64(minimum) && number <= math.MaxInt32
+	if !n.is(fits, fmt.Sprintf("a whole number from %d to %d", minimum, math.MaxInt32)) {
 		return fallback
 	}
 	return int(number)

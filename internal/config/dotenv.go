@@ -28,7 +28,7 @@ var (
 
 // parseDotenv returns the variables of an env file, and warnings about its lines. The warnings
 // never quote a line, which may hold a secret.
-func parseDotenv(text string) (env map[string]string, remarks []string) {
+func parseDotenv(text string) (env map[string]string, warnings []string) {
 	env = map[string]string{}
 	// An env file that was made by concatenating others can have a byte order mark at
 	// the start of any line.
@@ -41,15 +41,15 @@ func parseDotenv(text string) (env map[string]string, remarks []string) {
 		switch {
 		case problem != "":
 			delete(env, name) // A name alone on a line unsets its earlier value.
-			remarks = append(remarks, fmt.Sprintf("line %d is skipped: %s", line, problem))
+			warnings = append(warnings, fmt.Sprintf("line %d is skipped: %s", line, problem))
 		case name != "":
-			if doubt := doubtAbout(name, value, env); doubt != "" {
-				remarks = append(remarks, fmt.Sprintf("line %d: %s", line, doubt))
+			if warning := assignmentWarning(name, value, env); warning != "" {
+				warnings = append(warnings, fmt.Sprintf("line %d: %s", line, warning))
 			}
 			env[name] = expand(value, env)
 		}
 	}
-	return env, remarks
+	return env, warnings
 }
 
 // cutAssignment parses the first statement of text. For a comment, name and problem are both empty.
@@ -60,7 +60,8 @@ func cutAssignment(text string) (name, value, rest, problem string) {
 		if text[0] == '#' {
 			return "", "", rest, ""
 		}
-		if line, _, _ = strings.Cut(line, "#"); head != nil && strings.TrimSpace(line) == strings.TrimSpace(head[0]) {
+		line, _, _ = strings.Cut(line, "#")
+		if head != nil && strings.TrimSpace(line) == strings.TrimSpace(head[0]) {
 			name = head[1] + head[2]
 		}
 		return name, "", rest, "it does not have the form NAME=value"
@@ -76,7 +77,8 @@ func cutAssignment(text string) (name, value, rest, problem string) {
 		return "", "", rest, "the value of " + name + " has no closing quote"
 	}
 	after, rest, _ := strings.Cut(text[len(quoted):], "\n")
-	if after = strings.TrimSpace(after); after != "" && after[0] != '#' {
+	after = strings.TrimSpace(after)
+	if after != "" && after[0] != '#' {
 		return "", "", rest, "text follows the closing quote of " + name
 	}
 	unescape := unescapeDouble

@@ -12,7 +12,7 @@ var (
 
 // assignmentWarning says why an assignment may not mean what its author intended, or returns "".
 // Like python-dotenv, Cairn accepts it anyway.
-func doubtAbout(name, value string, earlier map[string]string) string {
+func assignmentWarning(name, value string, earlier map[string]string) string {
 	_, isSet := earlier[name]
 	switch {
 	case !usualName.MatchString(name):

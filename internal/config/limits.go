@@ -20,12 +20,12 @@ type Limits struct {
 }
 
 func (v *variables) limits(maxBodyBytes int64) Limits {
-	count := func(name string, fallback, least int) int {
-		return int(v.whole(name, int64(fallback), int64(least), math.MaxInt32))
+	count := func(name string, fallback, minimum int) int {
+		return int(v.integer(name, int64(fallback), int64(minimum), math.MaxInt32))
 	}
 	limits := Limits{
 		// The minimum is one body's limit, or a body of an allowed size could never be accepted.
-		BufferedBodyBytes: v.whole("CAIRN_MAX_BUFFERED_BODY_BYTES", max(512*megabyte, maxBodyBytes), maxBodyBytes, math.MaxInt64),
+		BufferedBodyBytes: v.integer("CAIRN_MAX_BUFFERED_BODY_BYTES", max(512*megabyte, maxBodyBytes), maxBodyBytes, math.MaxInt64),
 		JSONValues:        count("CAIRN_MAX_JSON_VALUES", 2_000_000, 1),
 		QueuedRuns:        count("CAIRN_MAX_QUEUED_RUNS", 100_000, 1),
 		OpenStreams:       count("CAIRN_MAX_OPEN_STREAMS", 10_000, 1),

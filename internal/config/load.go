@@ -176,7 +176,8 @@ func (p *Project) LocalDependency(dependency string) (path, extras string) {
 	if parts == nil || parts[1] == "" {
 		return "", ""
 	}
-	if path = p.Path(parts[1]); strings.HasPrefix(parts[1], ".") || filepath.IsAbs(parts[1]) || isDir(path) {
+	path = p.Path(parts[1])
+	if strings.HasPrefix(parts[1], ".") || filepath.IsAbs(parts[1]) || isDir(path) {
 		return path, parts[2]
 	}
 	return "", ""
@@ -209,9 +210,9 @@ func (p *Project) readEnvFile(env node) {
 	case err != nil:
 		env.fail("%s: %v", p.EnvFile, err)
 	default:
-		var remarks []string
-		p.Env, remarks = parseDotenv(text)
-		for _, reason := range remarks {
+		var warnings []string
+		p.Env, warnings = parseDotenv(text)
+		for _, reason := range warnings {
 			p.Warnings = append(p.Warnings, p.EnvFile+": "+reason)
 		}
 	}

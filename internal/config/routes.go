@@ -65,7 +65,8 @@ func (p *Project) readRoutes(http node) {
 	if prefix == "" {
 		prefix, source = strings.TrimSpace(p.Getenv("MOUNT_PREFIX")), " (from MOUNT_PREFIX)"
 	}
-	if p.Routes.MountPrefix = strings.TrimSuffix(prefix, "/"); !mountPrefix.MatchString(p.Routes.MountPrefix) {
+	p.Routes.MountPrefix = strings.TrimSuffix(prefix, "/")
+	if !mountPrefix.MatchString(p.Routes.MountPrefix) {
 		key.fail(`must be a path such as "/api/agents", not %q%s`, prefix, source)
 	}
 }

@@ -90,26 +90,26 @@ func (v *variables) settings() (Settings, error) {
 	s := Settings{
 		DatabaseURI:    v.databaseURI("DATABASE_URI", "POSTGRES_URI", "POSTGRES_URI_CUSTOM", "DATABASE_URL"),
 		Schema:         v.text("CAIRN_SCHEMA"),
-		PoolSize:       int(v.whole("LANGGRAPH_POSTGRES_POOL_MAX_SIZE", 0, 1, math.MaxInt32)),
+		PoolSize:       int(v.integer("LANGGRAPH_POSTGRES_POOL_MAX_SIZE", 0, 1, math.MaxInt32)),
 		RedisURI:       cmp.Or(v.text("REDIS_URI"), v.text("REDIS_URI_CUSTOM")),
 		RedisKeyPrefix: v.text("REDIS_KEY_PREFIX"),
 		Keys:           v.keys(),
 
 		Durability:    v.choice("CAIRN_DURABILITY", "async", "sync", "exit"),
-		Workers:       int(v.whole("CAIRN_WORKERS", int64(runtime.GOMAXPROCS(0)), 1, math.MaxInt32)),
-		JobsPerWorker: int(v.whole("N_JOBS_PER_WORKER", 10, 1, math.MaxInt32)),
-		WorkerMemory:  v.whole("CAIRN_WORKER_MEMORY_MB", 2048, 0, math.MaxInt32) * megabyte,
+		Workers:       int(v.integer("CAIRN_WORKERS", int64(runtime.GOMAXPROCS(0)), 1, math.MaxInt32)),
+		JobsPerWorker: int(v.integer("N_JOBS_PER_WORKER", 10, 1, math.MaxInt32)),
+		WorkerMemory:  v.integer("CAIRN_WORKER_MEMORY_MB", 2048, 0, math.MaxInt32) * megabyte,
 		IsolatedLoops: v.flag("BG_JOB_ISOLATED_LOOPS"),
 		RunTimeout:    v.seconds("BG_JOB_TIMEOUT_SECS", 24*time.Hour, time.Millisecond, forever),
 		ShutdownGrace: v.seconds("BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS", 3*time.Minute, 0, time.Hour),
 		ResumableTTL:  v.seconds("RESUMABLE_STREAM_TTL_SECONDS", 2*time.Minute, time.Millisecond, forever),
 		Lease:         v.seconds("CAIRN_LEASE_SECONDS", 10*time.Second, time.Millisecond, forever),
 		Heartbeat:     v.seconds("CAIRN_HEARTBEAT_SECONDS", 5*time.Second, time.Millisecond, forever),
-		MaxRetries:    int(v.whole("BG_JOB_MAX_RETRIES", 3, 0, math.MaxInt32)),
+		MaxRetries:    int(v.integer("BG_JOB_MAX_RETRIES", 3, 0, math.MaxInt32)),
 		Integrity:     v.integrity(),
 
 		Auth:             v.auth(),
-		MaxBodyBytes:     v.whole("HTTP_MAX_REQUEST_BODY_BYTES", 300*megabyte, 1, math.MaxInt64),
+		MaxBodyBytes:     v.integer("HTTP_MAX_REQUEST_BODY_BYTES", 300*megabyte, 1, math.MaxInt64),
 		CORSAllowOrigins: v.list("CORS_ALLOW_ORIGINS"),
 		WebhookSecret:    v.getenv("CAIRN_WEBHOOK_SECRET"),
 		LogLevel:         logLevels[v.choice("LOG_LEVEL", "info", "trace", "debug", "warn", "warning", "error", "critical", "fatal")],
@@ -172,27 +172,27 @@ func (v *variables) flag(name string) bool {
 	return false
 }
 
-func (v *variables) whole(name string, fallback, least, most int64) int64 {
+func (v *variables) integer(name string, fallback, minimum, maximum int64) int64 {
 	text := v.text(name)
 	if text == "" {
 		return fallback
 	}
 	number, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || number < least || number > most {
-		v.fail(name, fmt.Sprintf("a whole number from %d to %d", least, most), text)
+	if err != nil || number < minimum || number > maximum {
+		v.fail(name, fmt.Sprintf("a whole number from %d to %d", minimum, maximum), text)
 	}
 	return number
 }
 
-func (v *variables) seconds(name string, fallback, least, most time.Duration) time.Duration {
+func (v *variables) seconds(name string, fallback, minimum, maximum time.Duration) time.Duration {
 	text := v.text(name)
 	if text == "" {
 		return fallback
 	}
 	amount, err := strconv.ParseFloat(text, 64)
 	duration, ok := durationOf(amount, time.Second)
-	if err != nil || !ok || duration < least || duration > most {
-		v.fail(name, fmt.Sprintf("a number of seconds from %g to %d", least.Seconds(), most/time.Second), text)
+	if err != nil || !ok || duration < minimum || duration > maximum {
+		v.fail(name, fmt.Sprintf("a number of seconds from %g to %d", minimum.Seconds(), maximum/time.Second), text)
 	}
 	return duration
 }
@@ -200,7 +200,8 @@ func (v *variables) seconds(name string, fallback, least, most time.Duration) ti
 func (v *variables) list(name string) []string {
 	var items []string
 	for item := range strings.SplitSeq(v.text(name), ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

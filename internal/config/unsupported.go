@@ -11,9 +11,9 @@ type option struct {
 	// Either key, a dotted path in langgraph.json, or variable is set.
 	key, variable string
 	// accepted lists the values, in lower case, that ask for what Cairn does anyway.
-	fine []string
+	accepted []string
 	// warnOnly options get a warning. The others stop the server.
-	harmless bool
+	warnOnly bool
 	// otherwise says what would happen if the option were ignored.
 	otherwise string
 }
@@ -34,15 +34,15 @@ var (
 // unsupported lists every such option, so that none is silently ignored. http.disable_a2a and
 // disable_ui are not listed, because there are no such routes.
 var unsupported = []option{
-	{key: "auth.allow_langsmith_api_keys", fine: off, otherwise: "keys would not be checked with LangSmith"},
+	{key: "auth.allow_langsmith_api_keys", accepted: off, otherwise: "keys would not be checked with LangSmith"},
 	{key: "store.scopes", otherwise: "Aegra's rule on who shares which items would not hold; write it as a store handler of auth.path"},
-	{key: "http.disable_event_streaming", fine: off, otherwise: "the thread protocol's routes would stay"},
+	{key: "http.disable_event_streaming", accepted: off, otherwise: "the thread protocol's routes would stay"},
 	{key: "encryption", otherwise: leftPlain},
 	{key: "priority", otherwise: "runs would start oldest first"},
-	{key: "ui", harmless: true, otherwise: noUI},
-	{key: "ui_config", harmless: true, otherwise: noUI},
+	{key: "ui", warnOnly: true, otherwise: noUI},
+	{key: "ui_config", warnOnly: true, otherwise: noUI},
 
-	{variable: "LANGGRAPH_AUTH_TYPE", fine: []string{"noop"}, otherwise: leftOpen},
+	{variable: "LANGGRAPH_AUTH_TYPE", accepted: []string{"noop"}, otherwise: leftOpen},
 	{variable: "LANGGRAPH_AUTH", otherwise: leftOpen},
 	{variable: "LANGGRAPH_AES_JSON_KEYS", otherwise: leftPlain},
 	{variable: "LANGGRAPH_ENCRYPTION", otherwise: leftPlain},
@@ -53,20 +53,20 @@ var unsupported = []option{
 	{variable: "LANGGRAPH_CONFIG", otherwise: "default assistants would lack that config"},
 	{variable: "AGENT_POSTGRES_IAM_AUTH_PROVIDER", otherwise: noCloudLogin},
 	{variable: "AGENT_REDIS_IAM_AUTH_PROVIDER", otherwise: noCloudLogin},
-	{variable: "FF_CRONS_ENABLED", fine: on, otherwise: "crons would still fire"},
-	{variable: "CRON_SCHEDULER_SLEEP_TIME", harmless: true, otherwise: "crons fire when they are due"},
-	{variable: "LANGSERVE_GRAPHS", harmless: true, otherwise: onlyFromFile},
-	{variable: "LANGGRAPH_UI", harmless: true, otherwise: noUI},
-	{variable: "LANGGRAPH_UI_CONFIG", harmless: true, otherwise: noUI},
+	{variable: "FF_CRONS_ENABLED", accepted: on, otherwise: "crons would still fire"},
+	{variable: "CRON_SCHEDULER_SLEEP_TIME", warnOnly: true, otherwise: "crons fire when they are due"},
+	{variable: "LANGSERVE_GRAPHS", warnOnly: true, otherwise: onlyFromFile},
+	{variable: "LANGGRAPH_UI", warnOnly: true, otherwise: noUI},
+	{variable: "LANGGRAPH_UI_CONFIG", warnOnly: true, otherwise: noUI},
 }
 
 func (o option) askedFor(value string) bool {
 	value = strings.ToLower(strings.TrimSpace(value))
-	return !slices.Contains([]string{"", "{}", "null"}, value) && !slices.Contains(o.fine, value)
+	return !slices.Contains([]string{"", "{}", "null"}, value) && !slices.Contains(o.accepted, value)
 }
 
 func (o option) explain() string {
-	if o.harmless {
+	if o.warnOnly {
 		return "not supported, and ignored: " + o.otherwise
 	}
 	return "not supported by this version of Cairn (" + o.otherwise + "); remove it to start without it"
@@ -78,7 +78,7 @@ func (p *Project) checkUnsupported(root node) (refused []error) {
 		if o.key != "" {
 			switch n := root.get(o.key); {
 			case !o.askedFor(strings.Trim(string(n.raw()), `"`)):
-			case o.harmless:
+			case o.warnOnly:
 				p.warn(n, "%s", o.explain())
 			default:
 				n.fail("%s", o.explain())
@@ -89,7 +89,7 @@ func (p *Project) checkUnsupported(root node) (refused []error) {
 			continue
 		}
 		err := fmt.Errorf("%s%s: %s", p.origin(o.variable), o.variable, o.explain())
-		if o.harmless {
+		if o.warnOnly {
 			p.Warnings = append(p.Warnings, err.Error())
 		} else {
 			refused = append(refused, err)

@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	defaultSchema   = "cairn"
-	defaultMaxConns = 20
-	oldestServer    = 15
+	defaultSchema    = "cairn"
+	defaultMaxConns  = 20
+	minServerVersion = 15
 )
 
 var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
@@ -128,8 +128,8 @@ func probe(ctx context.Context, config *pgx.ConnConfig) (pooled bool, err error)
 	if err := conn.QueryRow(ctx, query, pgx.QueryExecModeExec).Scan(&pid, &version, &encoding); err != nil {
 		return false, fmt.Errorf("ask PostgreSQL for its version: %w", err)
 	}
-	if number, _ := strconv.Atoi(version); number/10000 < oldestServer {
-		return false, fmt.Errorf("PostgreSQL %d is too old: Cairn needs %d or newer", number/10000, oldestServer)
+	if number, _ := strconv.Atoi(version); number/10000 < minServerVersion {
+		return false, fmt.Errorf("PostgreSQL %d is too old: Cairn needs %d or newer", number/10000, minServerVersion)
 	}
 	if encoding != "UTF8" {
 		return false, fmt.Errorf("the database's encoding is %s: create it with ENCODING 'UTF8'", encoding)

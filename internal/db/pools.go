@@ -63,7 +63,8 @@ func newPools(ctx context.Context, config *pgxpool.Config, behindPooler bool) (*
 	defer p.mu.Unlock()
 	for name, size := range map[Pool]int32{general: config.MaxConns, Leases: 1, Control: controlConns} {
 		own := config.Copy()
-		if own.MaxConns = size; name != general {
+		own.MaxConns = size
+		if name != general {
 			own.MinConns, own.MinIdleConns = 0, 0
 		}
 		pool, err := pgxpool.NewWithConfig(ctx, own)

@@ -51,13 +51,13 @@ func Transient(err error) bool {
 	if DiskFull(err) || errors.Is(err, errLocked) {
 		return true
 	}
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		switch refusal.Code {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		switch pgErr.Code {
 		case serializationFailure, deadlockDetected, tooManyConnections, idleTransactionTimeout, readOnlyTransaction,
 			"57P01", "57P02", "57P03", "57P05":
 			return true
 		}
-		return strings.HasPrefix(refusal.Code, "08")
+		return strings.HasPrefix(pgErr.Code, "08")
 	}
 	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	_, network := errors.AsType[*net.OpError](err)
@@ -85,8 +85,8 @@ func Explain(err error) string {
 }
 
 func hasCode(err error, codes ...string) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.Contains(codes, refusal.Code)
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, pgErr.Code)
 }
 
 // Retry repeats fn while it fails transiently, until ctx ends.

@@ -107,12 +107,12 @@ func (r secretRows) Scan(targets ...any) error {
 		return fmt.Errorf("scan %d columns into %d targets", len(fields), len(targets))
 	}
 	stored := make([][]byte, len(fields))
-	var excuse *error
+	var unreadable *error
 	for i, field := range fields {
 		if strings.HasPrefix(field.Name, secretColumn) {
 			scanned[i] = &stored[i]
 		} else if target, ok := targets[i].(*error); ok {
-			excuse, scanned[i] = target, nil
+			unreadable, scanned[i] = target, nil
 		}
 	}
 	if err := r.Rows.Scan(scanned...); err != nil {
@@ -122,18 +122,18 @@ func (r secretRows) Scan(targets ...any) error {
 		if data == nil {
 			continue
 		}
-		if err := r.source.reveal(data, targets[i]); err != nil {
+		if err := r.source.decryptInto(data, targets[i]); err != nil {
 			err = fmt.Errorf("read the stored %s: %w", strings.TrimPrefix(fields[i].Name, secretColumn), err)
-			if excuse == nil {
+			if unreadable == nil {
 				return err
 			}
-			*excuse = err
+			*unreadable = err
 		}
 	}
 	return nil
 }
 
-func (q qualified) reveal(stored []byte, target any) error {
+func (q qualified) decryptInto(stored []byte, target any) error {
 	plain, err := q.decrypt(stored)
 	if err != nil {
 		return err

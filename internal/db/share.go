@@ -23,13 +23,13 @@ var errLocked = errors.New("a lock in the database was not granted in time")
 // statements are slow, its callers wait for each other and the rest of the server goes on.
 // Behind a pooler each of its statements runs in a transaction.
 func (d *DB) Share() *DB {
-	s := &share{pools: d.pools, places: make(chan struct{}, max(1, d.pools.all[general].Config().MaxConns/2))}
+	s := &share{pools: d.pools, slots: make(chan struct{}, max(1, d.pools.all[general].Config().MaxConns/2))}
 	return &DB{qualified: qualified{s, d.schema, d.keys}, pools: d.pools, share: s}
 }
 
 type share struct {
-	pools  *pools
-	places chan struct{}
+	pools *pools
+	slots chan struct{}
 }
 
 func (s *share) lockTimeout() time.Duration {
@@ -40,12 +40,12 @@ func (s *share) lockTimeout() time.Duration {
 }
 
 // acquire waits for a slot. A nil share has no limit.
-func (s *share) enter(ctx context.Context) error {
+func (s *share) acquire(ctx context.Context) error {
 	if s == nil {
 		return nil
 	}
 	select {
-	case s.places <- struct{}{}:
+	case s.slots <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -54,37 +54,37 @@ func (s *share) enter(ctx context.Context) error {
 
 // release frees the slot. It takes the error of the work that used the slot, and
 // returns the error to report.
-func (s *share) leave(err error) error {
+func (s *share) release(err error) error {
 	switch {
 	case s == nil:
 	case s.lockTimeout() > 0 && hasCode(err, lockNotAvailable):
-		time.AfterFunc(lockPause, func() { <-s.places })
+		time.AfterFunc(lockPause, func() { <-s.slots })
 		return errLocked
 	default:
-		<-s.places
+		<-s.slots
 	}
 	return err
 }
 
 // open returns where to run one statement, and the function to call with its outcome.
 func (s *share) open(ctx context.Context) (_ Querier, end func(error) error, err error) {
-	if err := s.enter(ctx); err != nil {
+	if err := s.acquire(ctx); err != nil {
 		return nil, nil, err
 	}
 	if s.lockTimeout() == 0 {
-		return s.pools, s.leave, nil
+		return s.pools, s.release, nil
 	}
 	// A pooler keeps no session settings, so the timeout needs a transaction.
 	tx, err := s.pools.begin(ctx, defaultIdleTimeout, s.lockTimeout())
 	if err != nil {
-		return nil, nil, s.leave(err)
+		return nil, nil, s.release(err)
 	}
 	return tx, func(err error) error {
 		if err == nil {
-			return s.leave(tx.commit(ctx))
+			return s.release(tx.commit(ctx))
 		}
 		tx.rollback(ctx)
-		return s.leave(err)
+		return s.release(err)
 	}, nil
 }
 

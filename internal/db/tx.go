@@ -28,10 +28,10 @@ const (
 func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
 	var commitErr error
 	try := func(idleTimeout time.Duration) (tooSlow bool, err error) {
-		if err := d.share.enter(ctx); err != nil {
+		if err := d.share.acquire(ctx); err != nil {
 			return false, err
 		}
-		defer func() { err = d.share.leave(err) }()
+		defer func() { err = d.share.release(err) }()
 		tx, err := d.pools.begin(ctx, idleTimeout, d.share.lockTimeout())
 		if err != nil {
 			return false, err

@@ -86,7 +86,8 @@ func TestAReplicaThatGoesSilentLosesItsLocks(t *testing.T) {
 			if err != nil {
 				return
 			}
-			if _, _ = server.Write(buffer[:n]); strings.Contains(string(buffer[:n]), "-- last words") {
+			_, _ = server.Write(buffer[:n])
+			if strings.Contains(string(buffer[:n]), "-- last words") {
 				<-silent
 				return
 			}

@@ -13,7 +13,7 @@ import (
 const (
 	// diskFullPeriod is how long the disk counts as full after a statement has failed for lack of
 	// space. Small writes may still fit meanwhile, and waiting runs keep retrying theirs.
-	diskFullFor = 2 * time.Second
+	diskFullPeriod = 2 * time.Second
 
 	// probeInterval bounds how often CheckWritable adds a page to the database, since anyone may ask for readiness.
 	probeInterval = time.Second
@@ -56,10 +56,10 @@ func onlyWritable(asked pgconn.ValidateConnectFunc) pgconn.ValidateConnectFunc {
 
 // DiskFull reports whether err is a write that PostgreSQL refused for lack of space.
 func DiskFull(err error) bool {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// Exceeding a file system's quota has no error code of its own, but fails in
 		// the same routines.
-		return refusal.Code == noSpaceLeft || refusal.Routine == "mdextend" || refusal.Routine == "mdzeroextend"
+		return pgErr.Code == noSpaceLeft || pgErr.Routine == "mdextend" || pgErr.Routine == "mdzeroextend"
 	}
 	return errors.Is(err, ErrDiskFull)
 }
@@ -82,7 +82,7 @@ func (s *diskState) noteFull(err error) {
 
 // CheckSpace returns ErrDiskFull if a write has just been refused for lack of space. It does not ask the database.
 func (d *DB) CheckSpace() error {
-	if isRecent(d.pools.disk.refused.Load(), diskFullFor) {
+	if isRecent(d.pools.disk.refused.Load(), diskFullPeriod) {
 		return ErrDiskFull
 	}
 	return nil

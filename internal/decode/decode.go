@@ -22,8 +22,8 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// mostItems bounds a list that has no maxItems.
-const mostItems = 10_000
+// maxItems bounds a list that has no maxItems.
+const maxItems = 10_000
 
 // Checker is a struct with rules that tags cannot express. The error begins with the field's name.
 type Checker interface {
@@ -46,10 +46,10 @@ func invalid(path, format string, args ...any) error {
 }
 
 func mismatch(path, expected string, raw json.RawMessage) error {
-	const longest = 60
+	const maxQuoted = 60
 	got := string(raw)
-	if len(got) > longest {
-		got = strings.ToValidUTF8(got[:longest], "") + "..."
+	if len(got) > maxQuoted {
+		got = strings.ToValidUTF8(got[:maxQuoted], "") + "..."
 	}
 	return invalid(path, "expected %s, got %s", expected, got)
 }
@@ -116,18 +116,18 @@ func fillNumber(path string, raw json.RawMessage, target reflect.Value, tag refl
 	if target.CanInt() {
 		expected = "an integer"
 	}
-	least, hasLeast := bound(tag, "minimum")
-	most, hasMost := bound(tag, "maximum")
+	minimum, hasMinimum := bound(tag, "minimum")
+	maximum, hasMaximum := bound(tag, "maximum")
 	switch {
-	case hasLeast && hasMost:
+	case hasMinimum && hasMaximum:
 		expected += " from " + tag.Get("minimum") + " to " + tag.Get("maximum")
-	case hasLeast:
+	case hasMinimum:
 		expected += " of at least " + tag.Get("minimum")
 	}
 	if err := fillLeaf(path, raw, target, expected); err != nil {
 		return err
 	}
-	if number, _ := strconv.ParseFloat(string(raw), 64); hasLeast && number < least || hasMost && number > most {
+	if number, _ := strconv.ParseFloat(string(raw), 64); hasMinimum && number < minimum || hasMaximum && number > maximum {
 		return mismatch(path, expected, raw)
 	}
 	return nil
@@ -145,20 +145,20 @@ func bound(tag reflect.StructTag, name string) (float64, bool) {
 var withoutListBounds = strings.NewReplacer("minItems:", "_:", "maxItems:", "_:")
 
 func fillList(path string, raw json.RawMessage, target reflect.Value, tag reflect.StructTag) error {
-	most, ok := bound(tag, "maxItems")
+	maximum, ok := bound(tag, "maxItems")
 	if !ok {
-		most = mostItems
+		maximum = maxItems
 	}
 	// Count the items first, so that a list that is too long is never built.
-	if count := gjson.GetBytes(raw, "#").Int(); raw[0] == '[' && count > int64(most) {
-		return invalid(path, "expected at most %.0f, got %d", most, count)
+	if count := gjson.GetBytes(raw, "#").Int(); raw[0] == '[' && count > int64(maximum) {
+		return invalid(path, "expected at most %.0f, got %d", maximum, count)
 	}
 	var items []json.RawMessage
 	if json.Unmarshal(raw, &items) != nil || items == nil {
 		return mismatch(path, "a list", raw)
 	}
-	if fewest, ok := bound(tag, "minItems"); ok && len(items) < int(fewest) {
-		return invalid(path, "expected at least %.0f, got %d", fewest, len(items))
+	if minimum, ok := bound(tag, "minItems"); ok && len(items) < int(minimum) {
+		return invalid(path, "expected at least %.0f, got %d", minimum, len(items))
 	}
 	target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
 	itemTag := reflect.StructTag(withoutListBounds.Replace(string(tag)))

@@ -7,7 +7,7 @@ const stepBytes = 48
 
 // maxFoldedSteps bounds the memory of fold. In a chain where each delta copies its base twice, the
 // steps would double each time, up to one for every byte of the result.
-const mostFolded = 1 << 18
+const maxFoldedSteps = 1 << 18
 
 // Measure returns the length of a delta's result, and the memory that parsing it would take. It allocates none.
 func Measure(encoded []byte) (size, memory int) {

@@ -128,7 +128,7 @@ func fold(chain []Delta) (_ []step, ok bool) {
 			joined = append(joined, part)
 			done += part.size
 		}
-		if len(joined) > mostFolded {
+		if len(joined) > maxFoldedSteps {
 			return nil, false
 		}
 	}

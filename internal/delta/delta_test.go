@@ -38,7 +38,7 @@ func TestDeltaHoldsOnlyWhatIsNew(t *testing.T) {
 	}
 	for name, tc := range map[string]struct {
 		base, target []byte
-		most         int
+		shared       int
 	}{
 		"empty":      {nil, nil, 2},
 		"appended":   {slices.Concat([]byte{1, 2, 3}, list), slices.Concat([]byte{1, 2, 4}, list, item), 730},
@@ -50,8 +50,8 @@ func TestDeltaHoldsOnlyWhatIsNew(t *testing.T) {
 		"repetitive": {padded, slices.Concat(padded[5000:], item), 730},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if Encode(tc.base, tc.target, tc.most) == nil {
-				t.Errorf("the delta takes %d bytes, want at most %d", len(Encode(tc.base, tc.target, math.MaxInt)), tc.most)
+			if Encode(tc.base, tc.target, tc.shared) == nil {
+				t.Errorf("the delta takes %d bytes, want at most %d", len(Encode(tc.base, tc.target, math.MaxInt)), tc.shared)
 			}
 			roundTrip(t, tc.base, tc.target)
 		})

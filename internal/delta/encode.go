@@ -10,8 +10,8 @@ import (
 const (
 	blockSize = 16
 	// A shorter match is left to the compressor.
-	shortestCopy = 32
-	tableBits    = 15
+	minCopySize = 32
+	tableBits   = 15
 	// stepSize is about how many bytes the varints of one insertion and one copy take.
 	stepSize = 6
 )
@@ -52,7 +52,7 @@ func findCopies(base, target []byte, limit int) (copies []step, ok bool) {
 	// needs some slack.
 	slack := 256*blocks.stride + 4096
 	covered, saved, shift := 0, 0, 0
-	for at := 0; at+shortestCopy <= len(target); {
+	for at := 0; at+minCopySize <= len(target); {
 		// First try the same shift as the last copy, which matches after an edit in place.
 		from := at + shift
 		if !sameBlock(base, from, target, at) {
@@ -61,7 +61,7 @@ func findCopies(base, target []byte, limit int) (copies []step, ok bool) {
 		if sameBlock(base, from, target, at) {
 			ahead := commonPrefix(base[from:], target[at:])
 			behind := commonSuffix(base[:from], target[covered:at])
-			if ahead+behind >= shortestCopy {
+			if ahead+behind >= minCopySize {
 				found := step{at: at - behind, from: from - behind, size: behind + ahead}
 				// In repetitive data the first matches are often with the wrong repetition, so
 				// merge earlier copies into this one where possible.
@@ -74,7 +74,8 @@ func findCopies(base, target []byte, limit int) (copies []step, ok bool) {
 					found = step{at: last.at, from: found.from - gap, size: found.size + gap}
 					copies, saved = copies[:len(copies)-1], saved-(last.size-stepSize)
 				}
-				copies, saved = append(copies, found), saved+found.size-stepSize
+				copies = append(copies, found)
+				saved = saved + found.size - stepSize
 				shift, covered = from-at, at+ahead
 				at = covered
 				continue
@@ -123,13 +124,13 @@ func sameBlock(base []byte, from int, target []byte, at int) bool {
 }
 
 func commonPrefix(a, b []byte) int {
-	n, most := 0, min(len(a), len(b))
+	n, shared := 0, min(len(a), len(b))
 	for _, chunk := range [...]int{1024, 32} {
-		for n+chunk <= most && bytes.Equal(a[n:n+chunk], b[n:n+chunk]) {
+		for n+chunk <= shared && bytes.Equal(a[n:n+chunk], b[n:n+chunk]) {
 			n += chunk
 		}
 	}
-	for n < most && a[n] == b[n] {
+	for n < shared && a[n] == b[n] {
 		n++
 	}
 	return n

@@ -90,7 +90,7 @@ func (d *doctor) checkServerSettings(ctx context.Context, deployed *db.DB) {
 
 // checkSchema reports whether the schema can be written to without committing the deployment to anything new.
 func (d *doctor) checkSchema(ctx context.Context, deployed *db.DB) (usable, ok bool) {
-	standing, err := migrations.StandingOf(ctx, deployed)
+	standing, err := migrations.StatusOf(ctx, deployed)
 	if err == nil && standing.Unknown > 0 {
 		err = fmt.Errorf("%s was migrated by a newer Cairn than this one; upgrade Cairn", deployed.Schema())
 	}

@@ -2,7 +2,7 @@ package errortext
 
 import "regexp"
 
-const struck = "***"
+const redacted = "***"
 
 var (
 	// A password may hold @ and /, if nobody escaped them, so it runs to the last @ of the word.
@@ -18,10 +18,10 @@ var (
 // StrikeCredentials removes users, passwords and keys from the URLs in a text.
 func StrikeCredentials(text string) string {
 	for _, pattern := range []*regexp.Regexp{userAndPassword, userAlone} {
-		text = pattern.ReplaceAllString(text, "${1}"+struck+"@")
+		text = pattern.ReplaceAllString(text, "${1}"+redacted+"@")
 	}
 	for _, pattern := range []*regexp.Regexp{secretParameter, password} {
-		text = pattern.ReplaceAllString(text, "${1}"+struck)
+		text = pattern.ReplaceAllString(text, "${1}"+redacted)
 	}
 	return text
 }

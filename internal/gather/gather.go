@@ -14,11 +14,11 @@ import (
 
 const (
 	// maxConcurrent calls or groups run at a time. Further calls wait, and form the next group.
-	mostAtOnce   = 2
-	largestGroup = 128
+	maxConcurrent = 2
+	maxGroupSize  = 128
 	// After maxWait a waiting call runs alone, so that a blocked statement does not stall the rest.
-	longestWait   = 20 * time.Millisecond
-	groupPatience = 5 * time.Second
+	maxWait      = 20 * time.Millisecond
+	groupTimeout = 5 * time.Second
 )
 
 // Calls gathers calls of one kind, which must be safe to repeat.
@@ -43,17 +43,17 @@ type call[In, Out any] struct {
 // was committed before.
 func (c *Calls[In, Out]) Do(ctx context.Context, in In) (none Out, _ error) {
 	c.mu.Lock()
-	if c.running < mostAtOnce {
+	if c.running < maxConcurrent {
 		c.running++
 		c.mu.Unlock()
-		defer c.passOn()
+		defer c.handOver()
 		return c.Alone(ctx, in)
 	}
 	own := &call[In, Out]{in, make(chan Out, 1)}
 	c.waiting = append(c.waiting, own)
 	c.mu.Unlock()
 
-	defer time.AfterFunc(longestWait, func() { c.withdraw(own) }).Stop()
+	defer time.AfterFunc(maxWait, func() { c.withdraw(own) }).Stop()
 	select {
 	case out, answered := <-own.out:
 		if answered {
@@ -77,7 +77,7 @@ func (c *Calls[In, Out]) withdraw(own *call[In, Out]) {
 }
 
 // handOver passes the caller's slot to the waiting calls, or frees it.
-func (c *Calls[In, Out]) passOn() {
+func (c *Calls[In, Out]) handOver() {
 	if group := c.take(); len(group) > 0 {
 		go func() {
 			for ; len(group) > 0; group = c.take() {
@@ -91,15 +91,16 @@ func (c *Calls[In, Out]) passOn() {
 func (c *Calls[In, Out]) take() []*call[In, Out] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	group := slices.Clone(c.waiting[:min(len(c.waiting), largestGroup)])
-	if c.waiting = slices.Delete(c.waiting, 0, len(group)); len(group) == 0 {
+	group := slices.Clone(c.waiting[:min(len(c.waiting), maxGroupSize)])
+	c.waiting = slices.Delete(c.waiting, 0, len(group))
+	if len(group) == 0 {
 		c.running--
 	}
 	return group
 }
 
 func (c *Calls[In, Out]) answer(group []*call[In, Out]) {
-	ctx, cancel := context.WithTimeout(context.Background(), groupPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), groupTimeout)
 	defer cancel()
 	ins := make([]In, len(group))
 	for i, member := range group {

@@ -18,9 +18,9 @@ func TestCallsGetTheirOwnAnswers(t *testing.T) {
 		groups  []int
 		alone   int
 	}{
-		"gathered":              {longestWait / 2, nil, []int{8}, mostAtOnce},
-		"the group fails":       {longestWait / 2, errors.New("refused"), []int{8}, mostAtOnce + 8},
-		"the first are blocked": {time.Hour, nil, nil, mostAtOnce + 8},
+		"gathered":              {maxWait / 2, nil, []int{8}, maxConcurrent},
+		"the group fails":       {maxWait / 2, errors.New("refused"), []int{8}, maxConcurrent + 8},
+		"the first are blocked": {time.Hour, nil, nil, maxConcurrent + 8},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var mu sync.Mutex
@@ -28,7 +28,7 @@ func TestCallsGetTheirOwnAnswers(t *testing.T) {
 			alone := 0
 			calls := Calls[int, int]{
 				Alone: func(_ context.Context, in int) (int, error) {
-					if in < mostAtOnce {
+					if in < maxConcurrent {
 						time.Sleep(tc.blocked)
 					}
 					mu.Lock()
@@ -45,11 +45,11 @@ func TestCallsGetTheirOwnAnswers(t *testing.T) {
 				},
 			}
 			var wg sync.WaitGroup
-			for in := range mostAtOnce + 8 {
+			for in := range maxConcurrent + 8 {
 				wg.Go(func() {
 					began := time.Now()
 					out, err := calls.Do(t.Context(), in)
-					if out != -in || err != nil || in >= mostAtOnce && time.Since(began) > longestWait {
+					if out != -in || err != nil || in >= maxConcurrent && time.Since(began) > maxWait {
 						t.Errorf("%s: call %d = %d, %v after %v", name, in, out, err, time.Since(began))
 					}
 				})

@@ -19,9 +19,9 @@ const (
 	// After this many quiet intervals the memory goes back to the system.
 	quietIntervals = 12
 
-	usualPercent = 100
-	// smallestHeap is the size below which Go does not collect, at the usual percentage.
-	smallestHeap = 4 << 20
+	defaultPercent = 100
+	// minHeap is the size below which Go does not collect, at the usual percentage.
+	minHeap = 4 << 20
 )
 
 // Pace adjusts the garbage collector to the server's load until ctx ends. It does
@@ -34,7 +34,7 @@ func Pace(ctx context.Context) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	var allocated uint64
-	for quiet, percent := 0, usualPercent; ; {
+	for quiet, percent := 0, defaultPercent; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -42,10 +42,11 @@ func Pace(ctx context.Context) {
 		}
 		metrics.Read(samples)
 		before, wanted := allocated, percent
-		if allocated, quiet = samples[0].Value.Uint64(), quiet+1; allocated-before >= busyBytes {
+		allocated, quiet = samples[0].Value.Uint64(), quiet+1
+		if allocated-before >= busyBytes {
 			quiet, wanted = 0, percentFor(samples[1].Value.Uint64())
 		} else if quiet == quietIntervals {
-			wanted = usualPercent
+			wanted = defaultPercent
 			debug.FreeOSMemory()
 		}
 		if wanted != percent {
@@ -57,5 +58,5 @@ func Pace(ctx context.Context) {
 
 // percentFor is the GOGC that leaves about headroom above the live heap, in steps so that it seldom changes.
 func percentFor(live uint64) int {
-	return max(1, int(headroom/max(live, smallestHeap))) * usualPercent //nolint:gosec // at most 8
+	return max(1, int(headroom/max(live, minHeap))) * defaultPercent //nolint:gosec // at most 8
 }

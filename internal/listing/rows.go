@@ -102,7 +102,8 @@ func (q Query[T]) read(ctx context.Context, database *db.DB, part []slot[T]) ([]
 	byKey := make(map[any]*T, len(part))
 	var unread []any
 	for _, s := range part {
-		if byKey[s.key] = s.item; s.item == nil {
+		byKey[s.key] = s.item
+		if s.item == nil {
 			unread = append(unread, s.key)
 		}
 	}

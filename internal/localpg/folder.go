@@ -16,10 +16,10 @@ import (
 
 const (
 	// ownerLockTimeout allows for a Cairn that was just killed to release its lock.
-	ownerPatience = 2 * time.Second
+	ownerLockTimeout = 2 * time.Second
 	// idleTimeout allows for its PostgreSQL to stop, which takes as long as a checkpoint.
-	idlePatience = 2 * time.Minute
-	maxLogSize   = 10 << 20
+	idleTimeout = 2 * time.Minute
+	maxLogSize  = 10 << 20
 )
 
 var errLocked = errors.New("locked")
@@ -46,7 +46,7 @@ func openFolder(ctx context.Context, dataDir string) (*folder, error) {
 	}
 
 	lockPath := filepath.Join(path, "cairn.lock")
-	owner, err := lock(ctx, lockPath, ownerPatience)
+	owner, err := lock(ctx, lockPath, ownerLockTimeout)
 	if errors.Is(err, errLocked) {
 		pid, _ := os.ReadFile(lockPath)
 		return nil, fmt.Errorf("another Cairn (process %s) is using the data folder %s; stop it, or choose another folder with --data-dir", pid, path)
@@ -67,12 +67,12 @@ func (f *folder) cluster() string { return filepath.Join(f.path, "postgres") }
 func (f *folder) pidFile() string { return filepath.Join(f.cluster(), "postmaster.pid") }
 
 // lock takes a file's flock, which lasts until every process that has the open file is gone.
-func lock(ctx context.Context, path string, patience time.Duration) (*os.File, error) {
+func lock(ctx context.Context, path string, timeout time.Duration) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("lock the data folder: %w", err)
 	}
-	for deadline := time.Now().Add(patience); ; time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(pollInterval) {
 		switch err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
 		case err == nil:
 			return file, nil
@@ -98,12 +98,12 @@ func (f *folder) awaitIdle(ctx context.Context) (*os.File, error) {
 		return inUse, err
 	}
 	// If a server still answers, its watchdog was killed along with its Cairn, so stop it here.
-	if pid, socketDir := f.lastServer(); answers(socketDir) {
+	if pid, socketDir := f.lastServer(); acceptsConnections(socketDir) {
 		_ = syscall.Kill(pid, syscall.SIGINT)
 	}
-	inUse, err = lock(ctx, path, idlePatience)
+	inUse, err = lock(ctx, path, idleTimeout)
 	if errors.Is(err, errLocked) {
-		return nil, fmt.Errorf("an earlier PostgreSQL has not let go of %s after %s; end the processes that have %s open", f.cluster(), idlePatience, path)
+		return nil, fmt.Errorf("an earlier PostgreSQL has not let go of %s after %s; end the processes that have %s open", f.cluster(), idleTimeout, path)
 	}
 	return inUse, err
 }
@@ -120,7 +120,7 @@ func (f *folder) lastServer() (pid int, socketDir string) {
 	return pid, lines[socketLine]
 }
 
-func answers(socketDir string) bool {
+func acceptsConnections(socketDir string) bool {
 	if socketDir == "" {
 		return false
 	}
@@ -135,7 +135,7 @@ func answers(socketDir string) bool {
 // awaitIdle. It leaves the file of a server that someone started by hand.
 func (f *folder) clearStalePID() {
 	info, err := os.Stat(f.pidFile())
-	if pid, socketDir := f.lastServer(); pid != 0 && !answers(socketDir) || err == nil && info.Size() == 0 {
+	if pid, socketDir := f.lastServer(); pid != 0 && !acceptsConnections(socketDir) || err == nil && info.Size() == 0 {
 		_ = os.Remove(f.pidFile()) // If it stays, PostgreSQL says so.
 	}
 }

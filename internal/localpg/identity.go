@@ -57,7 +57,7 @@ func identitiesForRoot(cluster string) []identity {
 	if info, err := os.Stat(cluster); err == nil {
 		add(user.LookupId(strconv.Itoa(ownerOf(info))))
 	}
-	identities = append(identities, disguisedRoot()...)
+	identities = append(identities, namespacedRoot()...)
 	for _, name := range []string{os.Getenv("SUDO_USER"), "postgres", "nobody"} {
 		add(user.Lookup(name))
 	}
@@ -73,7 +73,7 @@ func numericID(text string) uint32 {
 func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
 // takeOwnership gives dir to the identity and closes it to other users, as PostgreSQL requires.
-func (id identity) take(dir string) error {
+func (id identity) takeOwnership(dir string) error {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 // namespacedRoot returns an identity that appears as the user nobody inside a user namespace, and
 // has no capabilities there. Its files stay root's, and it can run a PostgreSQL that is installed
 // in root's home. Many containers forbid it.
-func disguisedRoot() []identity {
+func namespacedRoot() []identity {
 	nobody, err := user.Lookup("nobody") // initdb wants a user that has a name.
 	if err != nil {
 		return nil

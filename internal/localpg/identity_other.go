@@ -3,4 +3,4 @@
 package localpg
 
 // namespacedRoot returns no identity, because it needs Linux's user namespaces.
-func disguisedRoot() []identity { return nil }
+func namespacedRoot() []identity { return nil }

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	oldestMajor = 15
+	minMajor    = 15
 	binVariable = "CAIRN_POSTGRES_BIN"
 )
 
@@ -25,8 +25,8 @@ type install struct {
 	major int
 }
 
-// suitable lists, best first, the installations for data of a major version, or for new data if that is 0.
-func suitable(ctx context.Context, major int, cluster string) ([]install, error) {
+// suitableInstalls lists, best first, the installations for data of a major version, or for new data if that is 0.
+func suitableInstalls(ctx context.Context, major int, cluster string) ([]install, error) {
 	found, err := findInstalls(ctx)
 	if err != nil {
 		return nil, err
@@ -34,7 +34,7 @@ func suitable(ctx context.Context, major int, cluster string) ([]install, error)
 	var fitting []install
 	var others []string
 	for _, candidate := range found {
-		if candidate.major == major || major == 0 && candidate.major >= oldestMajor {
+		if candidate.major == major || major == 0 && candidate.major >= minMajor {
 			fitting = append(fitting, candidate)
 		} else {
 			others = append(others, fmt.Sprintf("%d in %s", candidate.major, candidate.bin))
@@ -54,7 +54,7 @@ func suitable(ctx context.Context, major int, cluster string) ([]install, error)
 	release, _ := os.ReadFile("/etc/os-release")
 	return nil, fmt.Errorf("Cairn needs PostgreSQL %d or newer, but %s. Install it with:\n\n    %s\n\n"+
 		"Or name its bin folder in %s, or a running server in DATABASE_URI",
-		oldestMajor, seen, installCommand(runtime.GOOS, string(release), os.Geteuid() == 0), binVariable)
+		minMajor, seen, installCommand(runtime.GOOS, string(release), os.Geteuid() == 0), binVariable)
 }
 
 // findInstalls lists those on PATH in its order, and then the rest, newest first.

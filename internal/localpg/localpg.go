@@ -27,7 +27,7 @@ const (
 	socketPrefix = "cairn-pg-"
 
 	pollInterval    = 20 * time.Millisecond
-	maxRestartPause = 10 * time.Second
+	maxRestartDelay = 10 * time.Second
 )
 
 var errStopped = errors.New("something else told it to stop")
@@ -81,7 +81,7 @@ func (s *Server) firstLaunch(ctx context.Context) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	installs, err := suitable(ctx, major, s.folder.cluster())
+	installs, err := suitableInstalls(ctx, major, s.folder.cluster())
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ func (s *Server) makeSocketDir() (err error) {
 	if err != nil {
 		return fmt.Errorf("make a folder for PostgreSQL's socket: %w", err)
 	}
-	return s.identity.take(s.socketDir)
+	return s.identity.takeOwnership(s.socketDir)
 }
 
 // createCluster runs initdb in a temporary folder and then renames it, so that an interrupted
@@ -190,7 +190,7 @@ func (s *Server) awaitReady(ctx context.Context, postgres *process) error {
 		if err == nil {
 			return conn.Close(ctx)
 		}
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code != startingUp {
+		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code != startingUp {
 			return err
 		}
 		select {
@@ -212,7 +212,7 @@ func (s *Server) supervise(ctx context.Context, postgres *process) error {
 		case <-postgres.exited:
 		}
 		err := cmp.Or(postgres.err, errStopped)
-		for pause := 5 * pollInterval; err != nil; pause = min(2*pause, maxRestartPause) {
+		for pause := 5 * pollInterval; err != nil; pause = min(2*pause, maxRestartDelay) {
 			slog.Warn("the private PostgreSQL is down; starting it again", "error", err)
 			select {
 			case <-ctx.Done():

@@ -31,7 +31,7 @@ exec "$@" 3<&-`
 // inherited working directory would not do: PostgreSQL makes its path absolute.
 const inheritedDir = "/proc/self/fd/5"
 
-const fastShutdownPatience = time.Minute
+const fastShutdownTimeout = time.Minute
 
 // process is one of PostgreSQL's programs, running.
 type process struct {
@@ -43,7 +43,7 @@ type process struct {
 
 // spawn starts a program on the cluster in dir.
 func (s *Server) spawn(inUse *os.File, dir, program string, args ...string) (*process, error) {
-	if err := s.identity.take(dir); err != nil {
+	if err := s.identity.takeOwnership(dir); err != nil {
 		return nil, err
 	}
 	cluster, err := os.Open(dir)
@@ -95,7 +95,7 @@ func (p *process) stop() error {
 	_ = p.handle.Signal(syscall.SIGINT) // Signals fail only if it has exited.
 	select {
 	case <-p.exited:
-	case <-time.After(fastShutdownPatience):
+	case <-time.After(fastShutdownTimeout):
 		_ = p.handle.Signal(syscall.SIGQUIT)
 		<-p.exited
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // The first release whose modules can be loaded through hooks.
-const oldestMajor, oldestMinor = 20, 6
+const minMajor, minMinor = 20, 6
 
 // Find returns the named Node.js, or the one on PATH, and changes nothing.
 func Find(ctx context.Context, project *config.Project, explicit string) (string, error) {
@@ -30,7 +30,7 @@ func Find(ctx context.Context, project *config.Project, explicit string) (string
 	case explicit != "":
 		return "", fmt.Errorf("--node: %w", err)
 	default:
-		return "", fmt.Errorf("no Node.js for %s: %w. Install version %d or newer, or name one with --node", project.File, err, oldestMajor)
+		return "", fmt.Errorf("no Node.js for %s: %w. Install version %d or newer, or name one with --node", project.File, err, minMajor)
 	}
 }
 
@@ -38,18 +38,18 @@ func check(ctx context.Context, project *config.Project, node string) error {
 	cmd := exec.CommandContext(ctx, node, "--version")
 	// A version manager's shim chooses by folder.
 	cmd.Dir, cmd.Env = project.Dir, project.Environ()
-	var complaint strings.Builder
-	cmd.Stderr = &complaint
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	var major, minor int
 	if err == nil {
 		_, err = fmt.Sscanf(string(output), "v%d.%d", &major, &minor)
 	}
 	if err != nil {
-		return fmt.Errorf("%s does not run as Node.js: %s", node, cmp.Or(strings.TrimSpace(complaint.String()), err.Error()))
+		return fmt.Errorf("%s does not run as Node.js: %s", node, cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
 	}
-	if major < oldestMajor || major == oldestMajor && minor < oldestMinor {
-		return fmt.Errorf("%s is Node.js %d.%d, and Cairn needs %d.%d or newer", node, major, minor, oldestMajor, oldestMinor)
+	if major < minMajor || major == minMajor && minor < minMinor {
+		return fmt.Errorf("%s is Node.js %d.%d, and Cairn needs %d.%d or newer", node, major, minor, minMajor, minMinor)
 	}
 	return nil
 }

@@ -36,7 +36,8 @@ func TestLoopStartsAgainUntilItReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		calls := 0
 		Loop(t.Context(), "count", func(context.Context) {
-			if calls++; calls < 3 {
+			calls++
+			if calls < 3 {
 				panic("not yet")
 			}
 		})

@@ -41,7 +41,7 @@ func OpenDatabase(ctx context.Context, settings config.Settings, dataDir string,
 		return nil, err
 	}
 	if !create {
-		if standing, err := migrations.StandingOf(ctx, d.DB); err != nil {
+		if standing, err := migrations.StatusOf(ctx, d.DB); err != nil {
 			return nil, err
 		} else if standing.Applied == 0 {
 			return nil, fmt.Errorf("the database has no Cairn data in the schema %q: check DATABASE_URI and CAIRN_SCHEMA", d.Schema())

@@ -17,7 +17,7 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 )
 
-const oldestMinor = 11
+const minMinor = 11
 
 var errNoLangGraph = errors.New("does not have langgraph")
 
@@ -121,19 +121,19 @@ sys.stdout.write("\n%d %d %d" % (sys.version_info[0], sys.version_info[1], found
 func inspect(ctx context.Context, project *config.Project, python string) (version string, hasLangGraph bool, err error) {
 	cmd := exec.CommandContext(ctx, python, "-B", "-c", probe)
 	cmd.Dir, cmd.Env = project.Dir, project.Environ()
-	var complaint strings.Builder
-	cmd.Stderr = &complaint
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	var major, minor, found int
 	if err == nil {
 		_, err = fmt.Sscan(string(output[bytes.LastIndexByte(output, '\n')+1:]), &major, &minor, &found)
 	}
 	if err != nil {
-		return "", false, fmt.Errorf("%s does not run as Python: %s", python, cmp.Or(strings.TrimSpace(complaint.String()), err.Error()))
+		return "", false, fmt.Errorf("%s does not run as Python: %s", python, cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
 	}
 	version = fmt.Sprintf("%d.%d", major, minor)
-	if major < 3 || major == 3 && minor < oldestMinor {
-		return "", false, fmt.Errorf("%s is Python %s, and Cairn needs 3.%d or newer", python, version, oldestMinor)
+	if major < 3 || major == 3 && minor < minMinor {
+		return "", false, fmt.Errorf("%s is Python %s, and Cairn needs 3.%d or newer", python, version, minMinor)
 	}
 	return version, found == 1, nil
 }

@@ -103,7 +103,7 @@ func (b *builder) create(ctx context.Context) error {
 		return err
 	}
 	if err != nil {
-		base = cmp.Or(b.project.PythonVersion, fmt.Sprintf(">=3.%d", oldestMinor)) // uv fetches it.
+		base = cmp.Or(b.project.PythonVersion, fmt.Sprintf(">=3.%d", minMinor)) // uv fetches it.
 	}
 	if ctx.Err() != nil {
 		return ctx.Err() // The environment only looked broken because ctx ended.
@@ -129,9 +129,9 @@ func (b *builder) create(ctx context.Context) error {
 // basePython finds the Python to make the environment from. It prefers the project's
 // python_version, but accepts any that is new enough.
 func (b *builder) basePython(ctx context.Context) (string, error) {
-	const newestMinor = 20
+	const maxMinor = 20
 	names := []string{"python" + cmp.Or(b.project.PythonVersion, "3"), "python3"}
-	for minor := newestMinor; minor >= oldestMinor; minor-- {
+	for minor := maxMinor; minor >= minMinor; minor-- {
 		names = append(names, fmt.Sprintf("python3.%d", minor))
 	}
 	var unfit error
@@ -150,7 +150,7 @@ func (b *builder) basePython(ctx context.Context) (string, error) {
 		}
 		return python, nil
 	}
-	return "", cmp.Or(unfit, fmt.Errorf("python3 is not on PATH; install Python 3.%d or newer", oldestMinor))
+	return "", cmp.Or(unfit, fmt.Errorf("python3 is not on PATH; install Python 3.%d or newer", minMinor))
 }
 
 func (b *builder) install(ctx context.Context, args ...string) error {

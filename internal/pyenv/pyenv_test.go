@@ -80,7 +80,8 @@ func TestPrepareInstallsOnlyWhatChanged(t *testing.T) {
 		t.Errorf("Find = %q, %v", found, err)
 	}
 	write(t, project.Dir, "agent.py", "# edited")
-	if _, progress = prepare("first"); progress != "" {
+	_, progress = prepare("first")
+	if progress != "" {
 		t.Errorf("it installed again: %s", progress)
 	}
 
@@ -91,7 +92,8 @@ func TestPrepareInstallsOnlyWhatChanged(t *testing.T) {
 		t.Errorf("error = %v, progress = %s", err, &output)
 	}
 	write(t, project.Dir, "base.txt", "second\n")
-	if _, progress = prepare("second"); strings.Contains(progress, "Creating") {
+	_, progress = prepare("second")
+	if strings.Contains(progress, "Creating") {
 		t.Errorf("it started over: %s", progress)
 	}
 
@@ -99,7 +101,8 @@ func TestPrepareInstallsOnlyWhatChanged(t *testing.T) {
 	own := filepath.Join(project.Dir, ".venv")
 	must(t, os.Rename(filepath.Dir(filepath.Dir(python)), own))
 	write(t, project.Dir, "base.txt", "absent\n")
-	if python, progress = prepare("second"); python != interpreter(own) || progress != "" {
+	python, progress = prepare("second")
+	if python != interpreter(own) || progress != "" {
 		t.Errorf("python = %s, progress = %s", python, progress)
 	}
 	other := newProject(t)

@@ -35,7 +35,8 @@ func (c *Cut) Open(t testing.TB) *db.DB {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if _ = listener.Close(); !c.made.Load() {
+		_ = listener.Close()
+		if !c.made.Load() {
 			t.Errorf("no statement had %q", c.Marker)
 		}
 	})

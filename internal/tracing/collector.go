@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-const mostTries = 3
+const maxTries = 3
 
 // collector sends OTLP over HTTP or gRPC. It replaces the SDK's exporters, because even the one for
 // HTTP links all of gRPC, which would cost every replica memory whether it traces or not.
@@ -44,7 +44,7 @@ func (c *collector) UploadTraces(ctx context.Context, spans []*otlp.ResourceSpan
 	}
 	for try := 1; ; try++ {
 		again, err := c.post(ctx, message)
-		if !again || try == mostTries {
+		if !again || try == maxTries {
 			return err
 		}
 		select {

@@ -33,7 +33,7 @@ func (e env) upload(t *testing.T) error {
 }
 
 func TestWhereTracesGo(t *testing.T) {
-	const all, traces = forAll + "ENDPOINT", forTraces + "ENDPOINT"
+	const all, traces = sharedPrefix + "ENDPOINT", forTraces + "ENDPOINT"
 	for _, tc := range []struct {
 		env  env
 		want string
@@ -43,7 +43,7 @@ func TestWhereTracesGo(t *testing.T) {
 		{env{all: "http://c", "OTEL_TRACES_EXPORTER": "none"}, ""},
 		{env{all: "http://c/otel/"}, "http://c/otel/v1/traces"},
 		{env{all: "http://c", traces: "https://d/in"}, "https://d/in"},
-		{env{all: "c:4317", forAll + "PROTOCOL": "grpc"}, "https://c:4317/opentelemetry.proto.collector.trace.v1.TraceService/Export"},
+		{env{all: "c:4317", sharedPrefix + "PROTOCOL": "grpc"}, "https://c:4317/opentelemetry.proto.collector.trace.v1.TraceService/Export"},
 	} {
 		c, err := tc.env.collector()
 		if err != nil || (c == nil) != (tc.want == "") || c != nil && c.url != tc.want {
@@ -54,7 +54,7 @@ func TestWhereTracesGo(t *testing.T) {
 
 func TestABadSettingIsNamedAndNotQuoted(t *testing.T) {
 	for _, setting := range []string{"ENDPOINT", "PROTOCOL", "COMPRESSION", "HEADERS", "TIMEOUT", "CERTIFICATE"} {
-		_, err := env{forAll + "ENDPOINT": "http://c", forTraces + setting: "hush"}.collector()
+		_, err := env{sharedPrefix + "ENDPOINT": "http://c", forTraces + setting: "hush"}.collector()
 		if err == nil || !strings.Contains(err.Error(), forTraces+setting) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%s: got %v", setting, err)
 		}
@@ -82,9 +82,9 @@ func TestGRPCOverTLSWithCompression(t *testing.T) {
 	if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	settings := env{forAll + "ENDPOINT": server.URL, forAll + "PROTOCOL": "grpc", forAll + "COMPRESSION": "gzip", forAll + "CERTIFICATE": authority}
+	settings := env{sharedPrefix + "ENDPOINT": server.URL, sharedPrefix + "PROTOCOL": "grpc", sharedPrefix + "COMPRESSION": "gzip", sharedPrefix + "CERTIFICATE": authority}
 	for status, succeeds := range map[string]bool{"0": true, "16": false} {
-		settings[forAll+"HEADERS"] = "answer=" + status
+		settings[sharedPrefix+"HEADERS"] = "answer=" + status
 		if err := settings.upload(t); (err == nil) != succeeds {
 			t.Errorf("status %s: got %v", status, err)
 		}
@@ -99,7 +99,7 @@ func TestOnlyAPassingFailureIsRetried(t *testing.T) {
 				w.WriteHeader(status)
 			}
 		}))
-		err := env{forAll + "ENDPOINT": server.URL}.upload(t)
+		err := env{sharedPrefix + "ENDPOINT": server.URL}.upload(t)
 		server.Close()
 		if tries.Load() != want || (err == nil) != (want == 2) {
 			t.Errorf("status %d: %d tries, %v", status, tries.Load(), err)

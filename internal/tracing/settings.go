@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	forAll    = "OTEL_EXPORTER_OTLP_"
-	forTraces = "OTEL_EXPORTER_OTLP_TRACES_"
+	sharedPrefix = "OTEL_EXPORTER_OTLP_"
+	forTraces    = "OTEL_EXPORTER_OTLP_TRACES_"
 )
 
 // exporterVariables reads OpenTelemetry's exporter settings. A variable for traces overrides the
@@ -29,7 +29,7 @@ func (getenv exporterVariables) name(setting string) string {
 	if strings.TrimSpace(getenv(forTraces+setting)) != "" {
 		return forTraces + setting
 	}
-	return forAll + setting
+	return sharedPrefix + setting
 }
 
 func (getenv exporterVariables) get(setting string) string {
@@ -76,7 +76,7 @@ func (c *collector) readEndpoint(getenv exporterVariables) error {
 		return getenv.bad("ENDPOINT", "a URL such as http://collector:4318")
 	case c.grpc:
 		endpoint.Path = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-	case getenv.name("ENDPOINT") == forAll+"ENDPOINT":
+	case getenv.name("ENDPOINT") == sharedPrefix+"ENDPOINT":
 		endpoint = endpoint.JoinPath("v1/traces")
 	}
 	c.url = endpoint.String()

@@ -18,8 +18,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// lastExportPatience keeps a collector that is down from holding up shutdown.
-const lastExportPatience = 3 * time.Second
+// lastExportTimeout keeps a collector that is down from holding up shutdown.
+const lastExportTimeout = 3 * time.Second
 
 // tracer is nil while tracing is off, so that a span then costs only one atomic load.
 var tracer atomic.Pointer[trace.Tracer]
@@ -59,7 +59,7 @@ func SetUp(ctx context.Context, env map[string]string, version string) (stop fun
 	tracer.Store(new(provider.Tracer("cairn")))
 	return func() {
 		tracer.Store(nil)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastExportPatience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastExportTimeout)
 		defer cancel()
 		if err := provider.Shutdown(ctx); err != nil {
 			slog.Warn("the last spans were not sent", "error", err)

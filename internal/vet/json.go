@@ -17,7 +17,7 @@ func (r Rules) json(data []byte) error {
 }
 
 // maxPathParts is more than the number of parts in any class's id.
-const longestPath = 16
+const maxPathParts = 16
 
 // jsonValue checks the next value, and returns its text if it is a string or a short list of them.
 func (r Rules) jsonValue(in *json.Decoder) (texts []string, err error) {
@@ -35,11 +35,13 @@ func (r Rules) jsonValue(in *json.Decoder) (texts []string, err error) {
 			if err != nil {
 				return nil, err
 			}
-			if onlyText = onlyText && len(item) == 1 && len(texts) < longestPath; onlyText {
+			onlyText = onlyText && len(item) == 1 && len(texts) < maxPathParts
+			if onlyText {
 				texts = append(texts, item[0])
 			}
 		}
-		if _, err = in.Token(); !onlyText {
+		_, err = in.Token()
+		if !onlyText {
 			texts = nil
 		}
 	}

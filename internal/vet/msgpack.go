@@ -63,7 +63,8 @@ func (r Rules) msgpack(data []byte, depth int) error {
 		default:
 			err = in.Skip()
 		}
-		if left += items; err != nil {
+		left += items
+		if err != nil {
 			return errMalformed
 		}
 	}

@@ -20,7 +20,7 @@ import (
 )
 
 // debounce is how long edits must pause before they are reported together.
-const quiet = 150 * time.Millisecond
+const debounce = 150 * time.Millisecond
 
 // sourceName matches the files whose edits are reported. It leaves out other JSON, text and
 // databases, because a graph that writes them must not restart itself.
@@ -184,7 +184,7 @@ func (w *watcher) run(ctx context.Context, changes chan<- string) {
 			return
 		case event := <-w.notify.Events:
 			if w.note(event) {
-				settled = time.After(quiet)
+				settled = time.After(debounce)
 			}
 		case err := <-w.notify.Errors:
 			slog.Warn("an edit may have gone unnoticed", "error", err)

@@ -28,7 +28,7 @@ var fields = []field{
 
 // blocksPerQuery is how many blocks of a table one statement scans. Scanning by physical location
 // needs no index, and a row that moves meanwhile is found by the next pass.
-const blocksAtOnce = 128
+const blocksPerQuery = 128
 
 // asBytes and fromBytes are SQL for the column's content, and for a value to put in it.
 func (f field) asBytes() string {
@@ -54,10 +54,10 @@ func (f field) reencrypt(ctx context.Context, database *db.DB, pass *Outcome) er
 	}
 	list := `SELECT ctid::text FROM cairn.` + f.table + ` WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND ` + stale
 	blocks, err := db.One(ctx, database, pgx.RowTo[int64], `SELECT pg_relation_size('cairn.`+f.table+`') / current_setting('block_size')::bigint`)
-	for from := int64(0); err == nil && from < blocks; from += blocksAtOnce {
+	for from := int64(0); err == nil && from < blocks; from += blocksPerQuery {
 		var places []string
 		places, err = db.All(ctx, database, pgx.RowTo[string], list,
-			fmt.Sprintf("(%d,0)", from), fmt.Sprintf("(%d,0)", from+blocksAtOnce), []byte(db.EnvelopePrefix(keys.CurrentID())))
+			fmt.Sprintf("(%d,0)", from), fmt.Sprintf("(%d,0)", from+blocksPerQuery), []byte(db.EnvelopePrefix(keys.CurrentID())))
 		for _, place := range places {
 			if err == nil {
 				err = f.rewrite(ctx, database, place, pass)
@@ -86,7 +86,8 @@ func (f field) rewrite(ctx context.Context, database *db.DB, place string, pass 
 		return nil
 	}
 	// A row that was deleted or changed counts too, so that there is another pass.
-	if pass.Fields++; len(found) == 1 {
+	pass.Fields++
+	if len(found) == 1 {
 		_, err = db.All(ctx, database, pgx.RowTo[bool], write, place, found[0].Version, db.Secret(found[0].Plain))
 	}
 	return err

@@ -59,14 +59,14 @@ func markInUse(ctx context.Context, q db.Querier, id string, lease time.Duration
 func KeepInUse(ctx context.Context, database *db.DB, lease time.Duration) {
 	ctx = db.OnPool(ctx, db.Control)
 	renew := db.Within(lease, func(ctx context.Context) error { return markInUse(ctx, database, database.Keys().CurrentID(), lease) })
-	for database.Keys().Encrypts() && pause(ctx, lease/3) == nil {
+	for database.Keys().Encrypts() && sleep(ctx, lease/3) == nil {
 		if err := renew(ctx); err != nil {
 			slog.Debug("could not note that the encryption key is in use", "error", err)
 		}
 	}
 }
 
-func pause(ctx context.Context, length time.Duration) error {
+func sleep(ctx context.Context, length time.Duration) error {
 	select {
 	case <-ctx.Done():
 	case <-time.After(length):
@@ -100,7 +100,7 @@ func UnusedKeys(ctx context.Context, database *db.DB) ([]OldKey, error) {
 				return nil, stillInUse(key.ID)
 			}
 		}
-		if err := pause(ctx, 100*time.Millisecond); err != nil {
+		if err := sleep(ctx, 100*time.Millisecond); err != nil {
 			return nil, err
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 // maxPasses makes Reencrypt give up on threads that are always busy, or on a replica that keeps
 // writing without the current key.
-const mostPasses = 5
+const maxPasses = 5
 
 // Outcome is what Reencrypt did.
 type Outcome struct {
@@ -45,12 +45,12 @@ func Reencrypt(ctx context.Context, database *db.DB, old []OldKey, threads func(
 			break
 		}
 		if len(pass.Busy) > 0 {
-			err = pause(ctx, 500*time.Millisecond)
+			err = sleep(ctx, 500*time.Millisecond)
 		}
 		switch {
 		case err != nil:
 			return total, err
-		case passes < mostPasses:
+		case passes < maxPasses:
 		case len(pass.Busy) > 0:
 			return total, fmt.Errorf("threads with a pending or running run, or still being copied or imported, are not done (%d, such as %s): run it again when they are free", len(pass.Busy), pass.Busy[0])
 		default:
