@@ -159,12 +159,20 @@ func TestEncodingsGiveTheSameProject(t *testing.T) {
 	for _, save := range []func(string) string{
 		func(text string) string { return "\ufeff" + text },
 		strings.NewReplacer("\n", "\r\n").Replace,
-		utf16(unicode.LittleEndian, unicode.UseBOM), utf16(unicode.BigEndian, unicode.UseBOM), utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		utf16(unicode.LittleEndian, unicode.UseBOM), utf16(unicode.BigEndian, unicode.UseBOM),
 	} {
 		got, err := loadFiles(t, dir, save(document), save(env))
 		same(t, err, nil)
 		same(t, got, want)
 	}
+
+	unmarked := utf16(unicode.LittleEndian, unicode.IgnoreBOM)
+	_, err = loadFiles(t, dir, unmarked(document), env)
+	mentions(t, err, "langgraph.json: line 1, column 2: byte 0x00 is not text; save the file as UTF-8")
+	_, err = loadFiles(t, dir, document, unmarked(env))
+	mentions(t, err, ".env: line 1, column 2: byte 0x00 is not text; save the file as UTF-8")
+	_, err = loadFiles(t, dir, document, "A=caf\xe9\n")
+	mentions(t, err, ".env: line 1, column 6: byte 0xe9 is not text; save the file as UTF-8")
 }
 
 func TestEnvFileIsReadAsPythonDotenvReadsIt(t *testing.T) {
