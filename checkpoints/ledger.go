@@ -96,7 +96,7 @@ type gap struct {
 	err   error
 }
 
-// ledgerIndex reads the ledgers from a sequence on, or from an earlier one.
+// ledgerIndex reads the ledgers from a sequence on. A cached result may begin earlier.
 func (r reader) ledgerIndex(ctx context.Context, from int64) (*ledgerIndex, error) {
 	if known := r.ledgerCache.known(); known != nil && known.from <= from {
 		return known, nil

@@ -94,7 +94,7 @@ func newThread(tb testing.TB, fixture Fixture) *thread {
 }
 
 func seeded(seed uint64) *rand.Rand {
-	return rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // Tests must repeat.
+	return rand.New(rand.NewPCG(seed, 0))
 }
 
 func (t *thread) sibling(key int64) *thread {

@@ -31,7 +31,6 @@ func withFailPoints(t *testing.T, flags ...string) string {
 	}
 	_, port, _ := net.SplitHostPort(probe.Addr().String())
 	_ = probe.Close()
-	//nolint:gosec // The arguments are the test's own.
 	server := exec.CommandContext(t.Context(), "mongod", append(flags, "--dbpath", t.TempDir(), "--bind_ip", "127.0.0.1", "--port", port,
 		"--nounixsocket", "--wiredTigerCacheSizeGB", "0.25", "--setParameter", "enableTestCommands=1")...)
 	if err := server.Start(); err != nil {

@@ -245,3 +245,9 @@ func notify(signal chan<- struct{}) {
 	default:
 	}
 }
+
+// Ping reports whether the log answers now.
+func (h *Hub) Ping(ctx context.Context) error {
+	_, err := h.log.attempts(ctx, 0, 0)
+	return err
+}

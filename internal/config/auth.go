@@ -150,7 +150,7 @@ func (v *variables) pem(name string) string {
 	if text == "" || strings.Contains(text, "-----BEGIN") {
 		return strings.ReplaceAll(text, `\n`, "\n")
 	}
-	content, err := os.ReadFile(text) //nolint:gosec // the operator names it
+	content, err := os.ReadFile(text)
 	if err != nil || len(content) == 0 {
 		v.refuse(name, "must be a key in PEM, or the path of a readable file with one")
 	}

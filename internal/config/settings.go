@@ -207,3 +207,84 @@ func (v *variables) list(name string) []string {
 	}
 	return items
 }
+
+// Limits bound what clients may ask of a replica. The body's size is Settings.MaxBodyBytes.
+type Limits struct {
+	// BufferedBodyBytes limits the total size of the large request bodies that are in
+	// memory at once.
+	BufferedBodyBytes int64
+	JSONValues        int
+	QueuedRuns        int
+	OpenStreams       int
+	// RatePerMinute is 0 if callers may send as fast as they like.
+	RatePerMinute int
+	RateBurst     int
+	ClientTimeout time.Duration
+}
+
+func (v *variables) limits(maxBodyBytes int64) Limits {
+	count := func(name string, fallback, minimum int) int {
+		return int(v.integer(name, int64(fallback), int64(minimum), math.MaxInt32))
+	}
+	limits := Limits{
+		// The minimum is one body's limit, or a body of an allowed size could never be accepted.
+		BufferedBodyBytes: v.integer("CAIRN_MAX_BUFFERED_BODY_BYTES", max(512*megabyte, maxBodyBytes), maxBodyBytes, math.MaxInt64),
+		JSONValues:        count("CAIRN_MAX_JSON_VALUES", 2_000_000, 1),
+		QueuedRuns:        count("CAIRN_MAX_QUEUED_RUNS", 100_000, 1),
+		OpenStreams:       count("CAIRN_MAX_OPEN_STREAMS", 10_000, 1),
+		RatePerMinute:     count("CAIRN_RATE_LIMIT_PER_MINUTE", 0, 0),
+		ClientTimeout:     v.seconds("CAIRN_CLIENT_TIMEOUT_SECONDS", 30*time.Second, time.Millisecond, 24*time.Hour),
+	}
+	limits.RateBurst = count("CAIRN_RATE_LIMIT_BURST", limits.RatePerMinute, 1)
+	if limits.RatePerMinute == 0 && limits.RateBurst > 0 {
+		v.fail("CAIRN_RATE_LIMIT_BURST", "unset without CAIRN_RATE_LIMIT_PER_MINUTE", v.text("CAIRN_RATE_LIMIT_BURST"))
+	}
+	return limits
+}
+
+// Integrity says what Cairn does automatically about damaged threads and failed runs.
+type Integrity struct {
+	RestoreOnDamage, RestoreOnFailure bool
+	// ScrubInterval is 0 if there is no scrub.
+	ScrubInterval time.Duration
+}
+
+func (v *variables) integrity() Integrity {
+	integrity := Integrity{ScrubInterval: v.seconds("CAIRN_SCRUB_INTERVAL_SECONDS", 0, 0, math.MaxInt64)}
+	for _, occasion := range v.list("CAIRN_AUTO_RESTORE") {
+		switch strings.ToLower(occasion) {
+		case "damage":
+			integrity.RestoreOnDamage = true
+		case "failure":
+			integrity.RestoreOnFailure = true
+		default:
+			v.fail("CAIRN_AUTO_RESTORE", "damage, failure, or both with a comma between", occasion)
+		}
+	}
+	return integrity
+}
+
+// keys reads the encryption keys. Its error messages never show a key.
+func (v *variables) keys() *keyring.Keyring {
+	const writing, reading = "LANGGRAPH_AES_KEY", "CAIRN_AES_READ_KEYS"
+	parse := func(name, which, text string) *keyring.Key {
+		key, err := keyring.ParseKey(text)
+		if err != nil {
+			v.mistakes = append(v.mistakes, fmt.Errorf("%s%s%s: %w", v.origin(name), name, which, err))
+		}
+		return key
+	}
+	var current *keyring.Key
+	// The value is not trimmed, because a space may be part of a key.
+	if text := v.getenv(writing); text != "" {
+		current = parse(writing, "", text)
+	}
+	var others []*keyring.Key
+	for i, text := range v.list(reading) {
+		others = append(others, parse(reading, fmt.Sprintf(", key %d", i+1), text))
+	}
+	if current == nil && others == nil {
+		return nil
+	}
+	return keyring.New(current, others...)
+}

@@ -22,8 +22,8 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// maxItems bounds a list that has no maxItems.
-const maxItems = 10_000
+// defaultMaxItems bounds a list that has no maxItems tag.
+const defaultMaxItems = 10_000
 
 // Checker is a struct with rules that tags cannot express. The error begins with the field's name.
 type Checker interface {
@@ -68,7 +68,7 @@ func fill(path string, raw json.RawMessage, target reflect.Value, tag reflect.St
 			raw = jsonx.Array([]json.RawMessage{raw})
 		}
 	}
-	switch target.Kind() { //nolint:exhaustive // the other kinds are not used in requests
+	switch target.Kind() {
 	case reflect.Pointer:
 		target.Set(reflect.New(target.Type().Elem()))
 		return fill(path, raw, target.Elem(), tag)
@@ -147,7 +147,7 @@ var withoutListBounds = strings.NewReplacer("minItems:", "_:", "maxItems:", "_:"
 func fillList(path string, raw json.RawMessage, target reflect.Value, tag reflect.StructTag) error {
 	maximum, ok := bound(tag, "maxItems")
 	if !ok {
-		maximum = maxItems
+		maximum = defaultMaxItems
 	}
 	// Count the items first, so that a list that is too long is never built.
 	if count := gjson.GetBytes(raw, "#").Int(); raw[0] == '[' && count > int64(maximum) {

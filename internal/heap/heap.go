@@ -58,5 +58,5 @@ func Pace(ctx context.Context) {
 
 // percentFor is the GOGC that leaves about headroom above the live heap, in steps so that it seldom changes.
 func percentFor(live uint64) int {
-	return max(1, int(headroom/max(live, minHeap))) * defaultPercent //nolint:gosec // at most 8
+	return max(1, int(headroom/max(live, minHeap))) * defaultPercent
 }

@@ -146,7 +146,8 @@ func Array(items []json.RawMessage) json.RawMessage {
 // Members splits valid JSON that is an object without checking it.
 // It is for large documents that Cairn's workers encoded.
 func Members(raw json.RawMessage) Object {
-	document := gjson.Parse(unsafe.String(unsafe.SliceData(raw), len(raw))) //nolint:gosec // Parse without copying. The keys are cloned below, so no string refers to raw afterwards.
+	// Parse without copying. The keys are cloned below, so no string refers to raw afterwards.
+	document := gjson.Parse(unsafe.String(unsafe.SliceData(raw), len(raw)))
 	if !document.IsObject() {
 		return nil
 	}
@@ -156,4 +157,29 @@ func Members(raw json.RawMessage) Object {
 		return true
 	})
 	return members
+}
+
+// Changes returns the members of after whose bytes differ from those in before. A member that was
+// removed is nil.
+func Changes(before, after Object) Object {
+	changes := Object{}
+	for key, value := range after {
+		if !bytes.Equal(before[key], value) {
+			changes[key] = value
+		}
+	}
+	for key, value := range before {
+		if _, kept := after[key]; !kept && !IsNull(value) {
+			changes[key] = nil
+		}
+	}
+	return changes
+}
+
+// Patched is like Merge, but removes members that are nil, so that it applies the
+// result of Changes.
+func Patched(layers ...Object) Object {
+	object := Merge(layers...)
+	maps.DeleteFunc(object, func(_ string, value json.RawMessage) bool { return value == nil })
+	return object
 }

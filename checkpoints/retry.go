@@ -1,6 +1,10 @@
 package checkpoints
 
-import "context"
+import (
+	"context"
+	"errors"
+	"time"
+)
 
 // retryingBackend is a backend whose reads and fencing retry through an outage, as commits do. An
 // outage must not fail a run or use up its attempts.
@@ -39,4 +43,19 @@ func (p retryingBackend) Chains(ctx context.Context, thread int64, values []int6
 
 func (p retryingBackend) Find(ctx context.Context, thread int64, filter Filter) ([]Record, error) {
 	return p.read(ctx, func() ([]Record, error) { return p.Backend.Find(ctx, thread, filter) })
+}
+
+// retryTransient repeats a call while it fails transiently or times out, until ctx ends.
+func retryTransient(ctx context.Context, backend Backend, change func(context.Context) error) error {
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		err := change(ctx)
+		if err == nil || !backend.Transient(err) && !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause):
+		}
+	}
 }
