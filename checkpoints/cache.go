@@ -41,6 +41,7 @@ func (r *recordChain) matches(stored map[int64]*link) bool {
 // cache holds the large values that were last read or written. It saves rebuilding and hashing a
 // value, but not reading its records: an entry is used only if its recordChain is still stored
 // unchanged, so the cache never hides damage.
+// BenchmarkCache measures the gain.
 type cache struct {
 	mu      sync.Mutex
 	entries map[cacheKey]*list.Element

@@ -3,6 +3,8 @@ package store
 import (
 	"reflect"
 	"slices"
+	"strconv"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cairn-server/cairn/internal/testdb"
@@ -50,4 +52,34 @@ func TestGatheredCallsDoWhatSingleOnesDo(t *testing.T) {
 	if found := run(t, p, searchOp("a", `{"n":3}`, ""))[0].Items; len(found) != 1 {
 		t.Errorf("a filter found %v", found)
 	}
+}
+
+// BenchmarkGather compares single gets and puts from many callers, with and without shared statements.
+func BenchmarkGather(b *testing.B) {
+	p, ctx := open(b, testdb.New(b), Options{}), b.Context()
+	item := func(n int) Op { return putOp("a", strconv.Itoa(n%1000), `{"text":"likes green tea"}`) }
+	for n := range 1000 {
+		run(b, p, item(n))
+	}
+	measure := func(name string, call func(change) error) {
+		b.Run(name, func(b *testing.B) {
+			var next atomic.Int64
+			b.SetParallelism(16)
+			b.RunParallel(func(pb *testing.PB) {
+				for pb.Next() {
+					changes, err := p.prepareWrites(ctx, []Op{item(int(next.Add(1)))}, make([]Result, 1))
+					if err == nil {
+						err = call(changes[0])
+					}
+					if err != nil {
+						b.Error(err)
+					}
+				}
+			})
+		})
+	}
+	measure("get/alone", func(c change) error { _, err := p.gets.Alone(ctx, c.Op); return err })
+	measure("get/gathered", func(c change) error { _, err := p.gets.Do(ctx, c.Op); return err })
+	measure("put/alone", func(c change) error { _, err := p.puts.Alone(ctx, c); return err })
+	measure("put/gathered", func(c change) error { _, err := p.puts.Do(ctx, c); return err })
 }

@@ -15,9 +15,9 @@ import (
 )
 
 // vectorDatabase makes a whole database, because an extension belongs to one.
-func vectorDatabase(t *testing.T) *db.DB {
+func vectorDatabase(t testing.TB) *db.DB {
 	t.Helper()
-	if !strings.HasPrefix(t.Name(), "TestPgvector") {
+	if _, isTest := t.(*testing.T); isTest && !strings.HasPrefix(t.Name(), "TestPgvector") {
 		t.Fatal("`make test-all` finds the tests that need pgvector by the prefix TestPgvector")
 	}
 	if testing.Short() {
@@ -45,7 +45,7 @@ func vectorDatabase(t *testing.T) *db.DB {
 	return testdb.NewAt(t, uri.String())
 }
 
-func wantHNSW(t *testing.T, p *Postgres, want bool) {
+func wantHNSW(t testing.TB, p *Postgres, want bool) {
 	t.Helper()
 	if err := p.maintainHNSW(t.Context()); err != nil {
 		t.Fatal(err)
@@ -124,4 +124,29 @@ func TestPgvectorHNSWLosesNoMatches(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// BenchmarkNearest compares the three ways to rank 10,000 items: through the HNSW index, exactly
+// with pgvector, and exactly in plain SQL.
+func BenchmarkNearest(b *testing.B) {
+	const items = 10_000
+	p := open(b, vectorDatabase(b), Options{Index: literalModel("m", 64)})
+	var ops []Op
+	for i := range items {
+		y, x := math.Sincos(math.Pi * float64(i) / items)
+		ops = append(ops, putOp("n", strconv.Itoa(i), fmt.Sprintf(`{"text":"[%f,%f]"}`, x, y)))
+	}
+	run(b, p, ops...)
+	wantHNSW(b, p, true)
+	exec(b, p.db, `ANALYZE cairn.store_items, cairn.store_vectors`)
+	search := func(b *testing.B) {
+		for b.Loop() {
+			run(b, p, searchOp("n", "", "[1,-1]"))
+		}
+	}
+	b.Run("hnsw", search)
+	p.pgvector.Load().indexed = false
+	b.Run("exact", search)
+	p.pgvector.Store(nil)
+	b.Run("without_pgvector", search)
 }

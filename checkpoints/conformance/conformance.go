@@ -50,7 +50,7 @@ func Run(t *testing.T, open func(testing.TB) Fixture) {
 		"DamagedValueIsNeverABase":              damagedValueIsNeverABase,
 		"CacheHidesNoDamage":                    cacheHidesNoDamage,
 		"CacheFollowsSweepsAndDeletions":        cacheFollowsSweepsAndDeletions,
-		"EveryRecordIsAccountedFor":             everyRecordIsAccountedFor,
+		"BulkEveryRecordIsAccountedFor":         everyRecordIsAccountedFor,
 		"UnsettledRecordsAreListedLater":        unsettledRecordsAreListedLater,
 		"LostRunsAreNoticed":                    lostRunsAreNoticed,
 		"RestoredThreadCanRollBack":             restoredThreadCanRollBack,

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/google/uuid"
+
 	"github.com/cairn-server/cairn/checkpoints"
 )
 
@@ -128,6 +130,29 @@ func Benchmark(b *testing.B, fixture Fixture) {
 		measure("Copy/latestOnly="+strconv.FormatBool(latestOnly), func() error {
 			key++
 			return t.saver.Copy(t.Context(), t.key, key, t.epoch, c.state, latestOnly)
+		})
+	}
+
+	// Rolling back the latest run reads only the end of the thread. Any other run needs all of it.
+	for _, latest := range []bool{true, false} {
+		b.Run("Rollback/latest="+strconv.FormatBool(latest), func(b *testing.B) {
+			addRun := func() uuid.UUID {
+				s := t.begin()
+				s.put("", t.newID().String(), c.heads[""], nil)
+				s.end()
+				return s.run
+			}
+			for b.Loop() {
+				b.StopTimer()
+				run := addRun()
+				if !latest {
+					addRun()
+				}
+				s := t.begin()
+				b.StartTimer()
+				t.ok(s.DeleteRuns(t.Context(), []uuid.UUID{run}, c.state))
+				s.Close()
+			}
 		})
 	}
 

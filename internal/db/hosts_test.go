@@ -11,6 +11,9 @@ import (
 )
 
 func TestNewConnectionsDoNotWaitForAHostThatHasStoppedAnswering(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for a connection to time out: `make test-all` runs it")
+	}
 	t.Parallel()
 	var tries atomic.Int64
 	silent, err := url.Parse(proxy(t, func(_ io.Writer, client io.Reader) {

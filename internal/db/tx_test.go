@@ -38,6 +38,9 @@ func commit(t *testing.T, database *db.DB, work func(db.Querier) error) (tries i
 }
 
 func TestATransactionOutlastsSlowWorkBetweenItsStatements(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the idle timeout: `make test-all` runs it")
+	}
 	t.Parallel()
 	tries := commit(t, testdb.New(t), func(db.Querier) error {
 		time.Sleep(pastIdleTimeout)
@@ -49,6 +52,9 @@ func TestATransactionOutlastsSlowWorkBetweenItsStatements(t *testing.T) {
 }
 
 func TestATransactionThatDecodesARowSlowlyStillCommits(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the idle timeout: `make test-all` runs it")
+	}
 	t.Parallel()
 	commit(t, testdb.New(t), func(tx db.Querier) error {
 		_, err := db.One(t.Context(), tx, func(pgx.CollectableRow) (bool, error) {
@@ -60,6 +66,9 @@ func TestATransactionThatDecodesARowSlowlyStillCommits(t *testing.T) {
 }
 
 func TestATransactionOutlastsTheSendingOfLargeArguments(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the idle timeout: `make test-all` runs it")
+	}
 	t.Parallel()
 	const size = 30 << 20
 	database := testdb.NewAt(t, pausingProxy(t, size/2))
@@ -78,6 +87,9 @@ func TestATransactionOutlastsTheSendingOfLargeArguments(t *testing.T) {
 }
 
 func TestAReplicaThatGoesSilentLosesItsLocks(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the idle timeout: `make test-all` runs it")
+	}
 	t.Parallel()
 	silent := make(chan struct{})
 	database := testdb.NewAt(t, proxy(t, func(server io.Writer, client io.Reader) {

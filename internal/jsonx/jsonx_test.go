@@ -2,6 +2,7 @@ package jsonx_test
 
 import (
 	"encoding/json"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -106,4 +107,42 @@ func TestValues(t *testing.T) {
 			t.Errorf("%s: got %d, want %d", raw, got, want)
 		}
 	}
+}
+
+// Encode, Text and Members each have a shortcut that avoids encoding/json.
+func TestShortcutsAgreeWithEncodingJSON(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[ -~]*`)).Draw(t, "text")
+		encoded := jsonx.Encode(text)
+		// A pointer takes the general path.
+		if want := jsonx.Encode(&text); string(encoded) != string(want) {
+			t.Errorf("Encode = %s, want %s", encoded, want)
+		}
+		if got := (jsonx.Object{"k": encoded}).Text("k"); got != text {
+			t.Errorf("Text = %q, want %q", got, text)
+		}
+		document := []byte(documents(rapid.SampledFrom([]string{string(encoded), "1.0", "null"}), 3).Draw(t, "document"))
+		if got, want := jsonx.Members(document), jsonx.AsObject(document); !reflect.DeepEqual(got, want) {
+			t.Errorf("Members = %s, want %s", got, want)
+		}
+	})
+}
+
+func BenchmarkShortcuts(b *testing.B) {
+	measure := func(name string, call func()) {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				call()
+			}
+		})
+	}
+	text := "fe096781-5601-53d2-b2f6-0d3403f7e9ca"
+	object := jsonx.Object{"k": jsonx.Encode(text)}
+	state := []byte(`{"next":[],"values":[` + strings.Repeat(`{"type":"ai","content":"`+strings.Repeat("word ", 100)+`"},`, 800) + `null]}`)
+	measure("Encode/shortcut", func() { jsonx.Encode(text) })
+	measure("Encode/general", func() { jsonx.Encode(&text) })
+	measure("Text/shortcut", func() { object.Text("k") })
+	measure("Text/general", func() { _ = json.Unmarshal(object["k"], new(string)) })
+	measure("Members", func() { jsonx.Members(state) })
+	measure("AsObject", func() { jsonx.AsObject(state) })
 }

@@ -40,6 +40,9 @@ func withoutNamespaces(cmd *exec.Cmd) {
 }
 
 func TestRootInAClosedHome(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs initdb: `make test-all` runs it")
+	}
 	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Skip("needs root")

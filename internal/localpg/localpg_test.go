@@ -194,6 +194,9 @@ func TestPrivateServerInAnAwkwardPath(t *testing.T) {
 }
 
 func TestFollowsItsOwner(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs initdb: `make test-all` runs it")
+	}
 	t.Parallel()
 	data := &folder{path: t.TempDir()}
 	first := startOwner(t, data.path)
@@ -215,6 +218,9 @@ func TestFollowsItsOwner(t *testing.T) {
 }
 
 func TestComesBackAfterACrash(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs initdb: `make test-all` runs it")
+	}
 	t.Parallel()
 	server := start(t, t.TempDir())
 	writeNote(t, server.URI())
@@ -231,6 +237,9 @@ func TestComesBackAfterACrash(t *testing.T) {
 }
 
 func TestSurvivesAnInterruptedInitdbAndAStalePID(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs initdb: `make test-all` runs it")
+	}
 	t.Parallel()
 	dir := t.TempDir()
 	first := startOwner(t, dir)

@@ -58,6 +58,9 @@ func newProject(t *testing.T, dependencies ...string) *config.Project {
 }
 
 func TestPrepareInstallsOnlyWhatChanged(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes Python environments: `make test-all` runs it")
+	}
 	project, dataDir := newProject(t, "."), t.TempDir()
 	write(t, project.Dir, "requirements.txt", "-r base.txt\n")
 	write(t, project.Dir, "base.txt", "first\n")
