@@ -112,7 +112,7 @@ func (w *writer) loadBaseCandidates(ctx context.Context, size int) bool {
 			taken++
 			if !w.memory.hasValue(record.Seq) {
 				seqs = append(seqs, record.Seq)
-				room = room - record.Size
+				room -= record.Size
 			}
 		}
 	}

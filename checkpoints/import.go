@@ -69,7 +69,7 @@ func (i *Import) Add(ctx context.Context, record Record) error {
 	}
 	i.last, i.highest = record.Seq, max(i.highest, record.Seq, record.Retired)
 	i.pending = append(i.pending, record)
-	i.size = i.size + len(record.Data)
+	i.size += len(record.Data)
 	if i.size < pageBytes && len(i.pending) < 4096 {
 		return nil
 	}

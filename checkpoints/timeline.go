@@ -53,7 +53,7 @@ func Timeline(ctx context.Context, from Reader, query TimelineQuery) ([]Outline,
 		}
 		size, channels := 0, []string{}
 		for name, value := range tuple.Channels {
-			size = size + len(value.Data)
+			size += len(value.Data)
 			channels = append(channels, name)
 		}
 		outline := outlineOf(tuple, channels)

@@ -210,7 +210,7 @@ func (s *survey) checkValues(ctx context.Context) error {
 	for i, value := range slices.Backward(values) {
 		// An altered size may be negative.
 		batch = append(batch, value.Seq)
-		size = size + max(value.Size, value.DataSize)
+		size += max(value.Size, value.DataSize)
 		if size < maxRememberedBytes && i > 0 {
 			continue
 		}

@@ -48,7 +48,7 @@ func (c *chat) say() checkpoints.Value {
 	message := fmt.Appendf(nil, "\xc8\x02\xd0\x05\x94\xbalangchain_core.messages.ai\xa9AIMessage\x89\xa7content\xda\x01\xea%s"+
 		"\xb1additional_kwargs\x80\xb1response_metadata\x80\xa4type\xa2ai\xa4name\xc0\xa2id\xd9$%s"+
 		"\xaatool_calls\x90\xb2invalid_tool_calls\x90\xaeusage_metadata\xc0\xb3model_validate_json", &content, id)
-	c.count = c.count + 1
+	c.count++
 	c.packed = append(c.packed, message...)
 	c.rendered = fmt.Appendf(c.rendered, `{"content":"%s","additional_kwargs":{},"response_metadata":{},"type":"ai","name":null,`+
 		`"id":"%s","tool_calls":[],"invalid_tool_calls":[],"usage_metadata":null},`, &content, id)

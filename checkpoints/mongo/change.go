@@ -107,7 +107,7 @@ func (b *Backend) try(ctx context.Context, v view, c change) (done bool, err err
 	if err != nil {
 		return false, err
 	}
-	next.Version = next.Version + 1
+	next.Version++
 	next.Changes = append(slices.Clone(next.Changes), id)
 	for _, r := range c.records {
 		next.From, next.Last = min(next.From, r.Seq), max(next.Last, r.Seq)

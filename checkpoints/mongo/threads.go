@@ -67,7 +67,7 @@ func (b *Backend) Copy(ctx context.Context, from, to, below int64) error {
 		err = v.each(ctx, bson.M{"seq": bson.M{"$lt": below}}, using(bySeq), func(d document) error {
 			d.Thread, d.Version, d.Change = to, 0, bson.NilObjectID
 			batch = append(batch, d)
-			size = size + len(d.Data)
+			size += len(d.Data)
 			if size < copyBytes {
 				return nil
 			}

@@ -109,10 +109,10 @@ func (c *cluster) replica(options ...func(*Hub)) replica {
 	return replica{hub, c.t, spy}
 }
 
-func patient(h *Hub)    { h.limits.gapTimeout = time.Hour }
-func neverPolls(h *Hub) { h.pollInterval = time.Hour }
-func shortLived(h *Hub) { h.retention = 2 * time.Second }
-func deaf(h *Hub)       { h.log.(*spyLog).deaf = true }
+func waitsForGaps(h *Hub) { h.limits.gapTimeout = time.Hour }
+func neverPolls(h *Hub)   { h.pollInterval = time.Hour }
+func shortLived(h *Hub)   { h.retention = 2 * time.Second }
+func deaf(h *Hub)         { h.log.(*spyLog).deaf = true }
 func littleMemory(h *Hub) {
 	h.limits.tailBytes, h.limits.spillBytes = 2<<10, 8<<10
 }

@@ -66,7 +66,7 @@ func TestResumeAfterAnID(t *testing.T) {
 
 func TestCreatorFollowsAttemptsAcrossReplicas(t *testing.T) {
 	onBothLogs(t, func(t *testing.T, c *cluster) {
-		a, b := c.replica(patient), c.replica()
+		a, b := c.replica(waitsForGaps), c.replica()
 		earlier, run := c.claim(Attempt{Resumable: true}), uuid.New()
 		creator := a.subscribe(Query{Run: run, Creator: true})
 		b.run(earlier, "of another run")
@@ -153,7 +153,7 @@ func TestLateShare(t *testing.T) {
 
 func TestLateClosingIsAwaitedAndFoundByPolling(t *testing.T) {
 	onBothLogs(t, func(t *testing.T, c *cluster) {
-		a, b, first := c.replica(), c.replica(patient, deaf), c.claim(Attempt{Shared: true})
+		a, b, first := c.replica(), c.replica(waitsForGaps, deaf), c.claim(Attempt{Shared: true})
 		thread, run := b.subscribe(Query{After: Live}), b.subscribe(Query{Run: first.Run, Creator: true})
 		p := a.Publish(first)
 		emit(p, "a")
@@ -259,7 +259,7 @@ func TestSubscribeRefusals(t *testing.T) {
 // Runs alternate at random between replicas, and close while the next is publishing.
 func TestEveryListenerSeesTheSameOrder(t *testing.T) {
 	onBothLogs(t, func(t *testing.T, c *cluster) {
-		replicas := []replica{c.replica(patient, littleMemory), c.replica(patient, littleMemory, deaf)}
+		replicas := []replica{c.replica(waitsForGaps, littleMemory), c.replica(waitsForGaps, littleMemory, deaf)}
 		random := rand.New(rand.NewPCG(1, 2))
 		replicas[0].run(c.claim(Attempt{Resumable: true}))
 		want := []string{"end"}
