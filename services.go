@@ -142,12 +142,16 @@ func (s *services) checkPostgres(ctx context.Context) error {
 
 func (s *services) newRouter() *api.Server {
 	p, settings := s.project, s.project.Settings
+	var app *api.App
+	if s.workers.App != nil {
+		app = &api.App{Workers: s.workers.App, Authenticated: p.App.Authenticated}
+	}
 	return api.New(api.Options{
 		Assistants: s.assistants, Threads: s.threads, Runs: s.runs, Runner: s.runner, Crons: s.crons, Store: s.store,
 		Archives: s.archives, Workers: s.workers.Graphs, DB: s.database,
 		Dependencies: s.dependencies, Limits: settings.Limits, LoggedHeaders: p.LoggedHeaders,
 		Version: Version(), Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
-		App: s.workers.App, AppAuthenticated: p.App.Authenticated,
+		App: app,
 		Guard: s.guard, Security: s.security, Routes: p.Routes, LocalOnly: s.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: s.cors(), DefaultCORS: p.CORS == nil && settings.CORSAllowOrigins == nil,
 		Tracing: settings.Tracing, HealthOnly: s.role == RoleWorker,

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/maintenance/archive"
@@ -29,7 +30,7 @@ func (d *download) Write(data []byte) (int, error) {
 	}
 	// In pieces, because a client's time to take a write is limited.
 	sent := 0
-	for piece := range slices.Chunk(data, smallBody) {
+	for piece := range slices.Chunk(data, httpx.SmallBody) {
 		count, err := d.w.Write(piece)
 		if sent += count; err != nil {
 			return sent, err
@@ -48,7 +49,7 @@ func (d *download) Write(data []byte) (int, error) {
 func (s *Server) exportThread(w http.ResponseWriter, r *http.Request) error {
 	thread, err := s.pathThread(r)
 	if err == nil {
-		err = s.holdStream(r)
+		err = httpx.HoldStream(r)
 	}
 	if err != nil {
 		return err
@@ -78,9 +79,9 @@ type importQuery struct {
 // @Failure 501 "The project's own checkpointer does not allow it"
 // @Router /threads/import [post]
 func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[importQuery](r)
+	query, err := httpx.Query[importQuery](r)
 	if err == nil {
-		err = s.holdStream(r)
+		err = httpx.HoldStream(r)
 	}
 	if err != nil {
 		return err
@@ -90,10 +91,10 @@ func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
 		Body: r.Body, As: query.ThreadID,
 		CheckJSON: func(part []byte) error {
 			// A run holds its request a few levels down.
-			if jsonx.Depth(part) > maxDepth+4 {
-				return fault.New(fault.Invalid, "archive: a part nests more than %d levels deep", maxDepth)
+			if jsonx.Depth(part) > httpx.MaxDepth+4 {
+				return fault.New(fault.Invalid, "archive: a part nests more than %d levels deep", httpx.MaxDepth)
 			}
-			return checkValues(r, part)
+			return httpx.CheckValues(r, part)
 		},
 		Admit: func(request *resources.NewThread) error {
 			_, err := s.access.CreateThread(r.Context(), callerOf(r), request)

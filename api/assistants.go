@@ -1,10 +1,12 @@
 package api
 
 import (
+	"encoding/json"
 	"net/http"
 	"strconv"
 	"strings"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -31,7 +33,7 @@ func (s *Server) createAssistant(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	assistant, err := s.options.Assistants.Create(r.Context(), caller, body.Value)
-	return reply(w, assistant.Object().JSON(), err)
+	return httpx.Reply(w, assistant.Object().JSON(), err)
 }
 
 // @Summary Search assistants
@@ -51,8 +53,8 @@ func (s *Server) searchAssistants(w http.ResponseWriter, r *http.Request) error 
 	if err != nil {
 		return err
 	}
-	setPagination(w, search.Page, found.Count, found.More)
-	return replyList(w, r, found.All, selecting[resources.Assistant](search.Select))
+	httpx.SetPagination(w, search.Page, found.Count, found.More)
+	return httpx.ReplyList(w, r, found.All, selecting[resources.Assistant](search.Select))
 }
 
 // @Summary Count assistants
@@ -68,7 +70,7 @@ func (s *Server) countAssistants(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	count, err := s.options.Assistants.Count(r.Context(), caller, filter)
-	return reply(w, jsonx.Encode(count), err)
+	return httpx.Reply(w, jsonx.Encode(count), err)
 }
 
 // @Summary Get an assistant
@@ -77,8 +79,8 @@ func (s *Server) countAssistants(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} shapes.Assistant "The assistant"
 // @Router /assistants/{assistant_id} [get]
 func (s *Server) getAssistant(w http.ResponseWriter, r *http.Request) error {
-	assistant, err := s.options.Assistants.Get(r.Context(), callerOf(r), pathText(r, "assistant_id"))
-	return reply(w, assistant.Object().JSON(), err)
+	assistant, err := s.options.Assistants.Get(r.Context(), callerOf(r), httpx.PathText(r, "assistant_id"))
+	return httpx.Reply(w, assistant.Object().JSON(), err)
 }
 
 // @Summary Update an assistant
@@ -94,13 +96,13 @@ func (s *Server) patchAssistant(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	id := pathText(r, "assistant_id")
+	id := httpx.PathText(r, "assistant_id")
 	caller, err := s.access.PatchAssistant(r.Context(), callerOf(r), id, patch)
 	if err != nil {
 		return err
 	}
 	assistant, err := s.options.Assistants.Update(r.Context(), caller, id, patch.Value)
-	return reply(w, assistant.Object().JSON(), err)
+	return httpx.Reply(w, assistant.Object().JSON(), err)
 }
 
 // @Summary Delete an assistant
@@ -111,27 +113,27 @@ func (s *Server) patchAssistant(w http.ResponseWriter, r *http.Request) error {
 // @Success 204 "It is deleted"
 // @Router /assistants/{assistant_id} [delete]
 func (s *Server) deleteAssistant(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[struct {
+	query, err := httpx.Query[struct {
 		DeleteThreads bool `json:"delete_threads"`
 	}](r)
 	if err != nil {
 		return err
 	}
-	id := pathText(r, "assistant_id")
+	id := httpx.PathText(r, "assistant_id")
 	caller, err := s.access.DeleteAssistant(r.Context(), callerOf(r), id, query.DeleteThreads)
 	if err != nil {
 		return err
 	}
-	return replyEmpty(w, s.options.Runner.DeleteAssistant(r.Context(), caller, id, query.DeleteThreads))
+	return httpx.ReplyEmpty(w, s.options.Runner.DeleteAssistant(r.Context(), caller, id, query.DeleteThreads))
 }
 
 func (s *Server) describe(w http.ResponseWriter, r *http.Request, op string, args map[string]any) error {
-	assistant, err := s.options.Assistants.Get(r.Context(), callerOf(r), pathText(r, "assistant_id"))
+	assistant, err := s.options.Assistants.Get(r.Context(), callerOf(r), httpx.PathText(r, "assistant_id"))
 	if err != nil {
 		return err
 	}
 	description, err := s.options.Runner.Describe(r.Context(), assistant, op, args)
-	return reply(w, description, err)
+	return httpx.Reply(w, description, err)
 }
 
 // @Summary Draw an assistant's graph
@@ -179,13 +181,13 @@ func (s *Server) getSchemas(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} map[string]shapes.SubgraphSchemas "JSON Schemas, by namespace"
 // @Router /assistants/{assistant_id}/subgraphs [get]
 func (s *Server) getSubgraphs(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[struct {
+	query, err := httpx.Query[struct {
 		Recurse bool `json:"recurse"`
 	}](r)
 	if err != nil {
 		return err
 	}
-	return s.describe(w, r, "subgraphs", map[string]any{"namespace": pathText(r, "namespace"), "recurse": query.Recurse})
+	return s.describe(w, r, "subgraphs", map[string]any{"namespace": httpx.PathText(r, "namespace"), "recurse": query.Recurse})
 }
 
 // @Summary List an assistant's versions
@@ -196,15 +198,15 @@ func (s *Server) getSubgraphs(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {array} shapes.Assistant "The versions, highest first"
 // @Router /assistants/{assistant_id}/versions [post]
 func (s *Server) listVersions(w http.ResponseWriter, r *http.Request) error {
-	search, err := bodyOf[resources.VersionSearch](r)
+	search, err := httpx.Body[resources.VersionSearch](r)
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Assistants.Versions(r.Context(), callerOf(r), pathText(r, "assistant_id"), search)
+	found, err := s.options.Assistants.Versions(r.Context(), callerOf(r), httpx.PathText(r, "assistant_id"), search)
 	if err != nil {
 		return err
 	}
-	return replyList(w, r, found.All, selecting[resources.Assistant](nil))
+	return httpx.ReplyList(w, r, found.All, selecting[resources.Assistant](nil))
 }
 
 // @Summary Choose an assistant's current version
@@ -216,19 +218,24 @@ func (s *Server) listVersions(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} shapes.Assistant "The assistant at that version"
 // @Router /assistants/{assistant_id}/latest [post]
 func (s *Server) setLatestVersion(w http.ResponseWriter, r *http.Request) error {
-	read := bodyOf[access.VersionChoice]
+	read := httpx.Body[access.VersionChoice]
 	if r.URL.Query().Has("version") {
-		read = queryOf[access.VersionChoice]
+		read = httpx.Query[access.VersionChoice]
 	}
 	choice, err := read(r)
 	if err != nil {
 		return err
 	}
-	id := pathText(r, "assistant_id")
+	id := httpx.PathText(r, "assistant_id")
 	caller, err := s.access.SetLatestVersion(r.Context(), callerOf(r), id, &choice)
 	if err != nil {
 		return err
 	}
 	assistant, err := s.options.Assistants.SetLatest(r.Context(), caller, id, choice.Version)
-	return reply(w, assistant.Object().JSON(), err)
+	return httpx.Reply(w, assistant.Object().JSON(), err)
+}
+
+// selecting encodes a resource with only the selected fields.
+func selecting[T interface{ Object() jsonx.Object }](fields []string) func(T) json.RawMessage {
+	return func(item T) json.RawMessage { return item.Object().Only(fields).JSON() }
 }

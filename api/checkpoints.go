@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/runner"
@@ -29,15 +30,15 @@ import (
 // @Failure 409 "The parent is not the newest checkpoint, or the id has other content"
 // @Router /threads/{thread_id}/checkpoints [post]
 func (s *Server) putCheckpoint(w http.ResponseWriter, r *http.Request) error {
-	thread, err := pathUUID(r, "thread_id")
+	thread, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	body, err := bodyOf[runner.NewCheckpoint](r)
+	body, err := httpx.Body[runner.NewCheckpoint](r)
 	if err != nil {
 		return err
 	}
-	if id := pathText(r, "checkpoint_id"); id != "" {
+	if id := httpx.PathText(r, "checkpoint_id"); id != "" {
 		if body.ID != nil && *body.ID != id {
 			return fault.New(fault.Invalid, "checkpoint_id: the path says %.60q and the body %.60q", id, *body.ID)
 		}
@@ -47,7 +48,7 @@ func (s *Server) putCheckpoint(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	stored, err := s.options.Runner.PutCheckpoint(r.Context(), callerOf(r), thread, body)
-	return reply(w, jsonx.Encode(stored), err)
+	return httpx.Reply(w, jsonx.Encode(stored), err)
 }
 
 // @Summary Get a checkpoint
@@ -60,8 +61,8 @@ func (s *Server) getCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Runner.Checkpoint(r.Context(), thread, pathText(r, "checkpoint_id"))
-	return reply(w, jsonx.Encode(found), err)
+	found, err := s.options.Runner.Checkpoint(r.Context(), thread, httpx.PathText(r, "checkpoint_id"))
+	return httpx.Reply(w, jsonx.Encode(found), err)
 }
 
 type checkpointsQuery struct {
@@ -77,7 +78,7 @@ type checkpointsQuery struct {
 // @Success 200 {array} runner.PlainCheckpoint "The checkpoints, newest first"
 // @Router /threads/{thread_id}/checkpoints [get]
 func (s *Server) listCheckpoints(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[checkpointsQuery](r)
+	query, err := httpx.Query[checkpointsQuery](r)
 	if err != nil {
 		return err
 	}
@@ -86,5 +87,5 @@ func (s *Server) listCheckpoints(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	found := s.options.Runner.Checkpoints(r.Context(), thread, query.Before, query.Limit)
-	return replyList(w, r, found, func(checkpoint runner.PlainCheckpoint) json.RawMessage { return jsonx.Encode(checkpoint) })
+	return httpx.ReplyList(w, r, found, func(checkpoint runner.PlainCheckpoint) json.RawMessage { return jsonx.Encode(checkpoint) })
 }

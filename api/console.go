@@ -12,6 +12,7 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/klauspost/compress/gzhttp"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/web"
 )
@@ -64,7 +65,7 @@ func (s *Server) getConsole(w http.ResponseWriter, r *http.Request) error {
 // consolePage gives the page a relative base, so that it finds its files and the API behind any prefix or proxy.
 func consolePage(r *http.Request) ([]byte, error) {
 	base := "console/"
-	if hasParameter(r, "*") {
+	if httpx.HasParameter(r, "*") {
 		base = "./" + strings.Repeat("../", strings.Count(chi.URLParam(r, "*"), "/"))
 	}
 	page, err := fs.ReadFile(web.Files, "dist/index.html")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/crons"
@@ -30,11 +31,11 @@ import (
 // @Failure 404 "There is no such assistant"
 // @Router /runs/crons [post]
 func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
-	thread, err := pathUUID(r, "thread_id")
+	thread, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	raw, err := readBody(r)
+	raw, err := httpx.ReadBody(r)
 	if err != nil {
 		return err
 	}
@@ -55,7 +56,7 @@ func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	cron, err := s.options.Crons.Create(r.Context(), caller, thread, request.Value)
-	return reply(w, cron.Object().JSON(), err)
+	return httpx.Reply(w, cron.Object().JSON(), err)
 }
 
 // @Summary Search crons
@@ -75,8 +76,8 @@ func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	setPagination(w, search.Page, found.Count, found.More)
-	return replyList(w, r, found.All, selecting[crons.Cron](search.Select))
+	httpx.SetPagination(w, search.Page, found.Count, found.More)
+	return httpx.ReplyList(w, r, found.All, selecting[crons.Cron](search.Select))
 }
 
 // @Summary Count crons
@@ -92,7 +93,7 @@ func (s *Server) countCrons(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	count, err := s.options.Crons.Count(r.Context(), caller, filter)
-	return reply(w, jsonx.Encode(count), err)
+	return httpx.Reply(w, jsonx.Encode(count), err)
 }
 
 // @Summary Get a cron
@@ -101,12 +102,12 @@ func (s *Server) countCrons(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} shapes.Cron "The cron"
 // @Router /runs/crons/{cron_id} [get]
 func (s *Server) getCron(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "cron_id")
+	id, err := httpx.PathUUID(r, "cron_id")
 	if err != nil {
 		return err
 	}
 	cron, err := s.options.Crons.Get(r.Context(), callerOf(r), id)
-	return reply(w, cron.Object().JSON(), err)
+	return httpx.Reply(w, cron.Object().JSON(), err)
 }
 
 // @Summary Update a cron
@@ -118,11 +119,11 @@ func (s *Server) getCron(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} shapes.Cron "The cron"
 // @Router /runs/crons/{cron_id} [patch]
 func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "cron_id")
+	id, err := httpx.PathUUID(r, "cron_id")
 	if err != nil {
 		return err
 	}
-	body, err := readBody(r)
+	body, err := httpx.ReadBody(r)
 	if err != nil {
 		return err
 	}
@@ -134,7 +135,7 @@ func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	cron, err := s.options.Crons.Update(r.Context(), change.Caller, id, change.Patch)
-	return reply(w, cron.Object().JSON(), err)
+	return httpx.Reply(w, cron.Object().JSON(), err)
 }
 
 // @Summary Delete a cron
@@ -144,9 +145,9 @@ func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
 // @Success 204 "It is deleted"
 // @Router /runs/crons/{cron_id} [delete]
 func (s *Server) deleteCron(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "cron_id")
+	id, err := httpx.PathUUID(r, "cron_id")
 	if err != nil {
 		return err
 	}
-	return replyEmpty(w, s.options.Crons.Delete(r.Context(), callerOf(r), id))
+	return httpx.ReplyEmpty(w, s.options.Crons.Delete(r.Context(), callerOf(r), id))
 }

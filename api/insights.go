@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/crons"
@@ -31,7 +32,7 @@ func (s *Server) getStats(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[resources.StatsQuery](r)
+	query, err := httpx.Query[resources.StatsQuery](r)
 	if err != nil {
 		return err
 	}
@@ -40,7 +41,7 @@ func (s *Server) getStats(w http.ResponseWriter, r *http.Request) error {
 		stats.Workers = s.options.Workers.Status()
 	}
 	stats.Stats, err = s.options.Runs.Stats(r.Context(), caller, query)
-	return reply(w, jsonx.Encode(stats), err)
+	return httpx.Reply(w, jsonx.Encode(stats), err)
 }
 
 // @Summary Measure the checkpoints of the threads updated last
@@ -55,12 +56,12 @@ func (s *Server) getStorageStats(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[resources.StorageQuery](r)
+	query, err := httpx.Query[resources.StorageQuery](r)
 	if err != nil {
 		return err
 	}
 	stats, err := s.options.Threads.StorageStats(r.Context(), caller, query)
-	return reply(w, jsonx.Encode(stats), err)
+	return httpx.Reply(w, jsonx.Encode(stats), err)
 }
 
 // @Summary Search the runs of all threads
@@ -72,7 +73,7 @@ func (s *Server) getStorageStats(w http.ResponseWriter, r *http.Request) error {
 // @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
 // @Router /runs/search [post]
 func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
-	search, err := bodyOf[resources.RunReportSearch](r)
+	search, err := httpx.Body[resources.RunReportSearch](r)
 	if err != nil {
 		return err
 	}
@@ -84,9 +85,9 @@ func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	setPagination(w, search.Page, found.Count, found.More)
+	httpx.SetPagination(w, search.Page, found.Count, found.More)
 	readable := access.OnlyReadable(r.Context(), s.access, caller, found.All, func(report resources.RunReport) uuid.UUID { return report.ThreadID })
-	return replyList(w, r, readable, func(report resources.RunReport) json.RawMessage { return jsonx.Encode(presentReport(r, report)) })
+	return httpx.ReplyList(w, r, readable, func(report resources.RunReport) json.RawMessage { return jsonx.Encode(presentReport(r, report)) })
 }
 
 // @Summary List a schedule's next ticks
@@ -97,12 +98,12 @@ func (s *Server) searchRuns(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} crons.Preview "The ticks"
 // @Router /runs/crons/preview [post]
 func (s *Server) previewSchedule(w http.ResponseWriter, r *http.Request) error {
-	request, err := bodyOf[crons.PreviewRequest](r)
+	request, err := httpx.Body[crons.PreviewRequest](r)
 	if err != nil {
 		return err
 	}
 	preview, err := request.Preview()
-	return reply(w, jsonx.Encode(preview), err)
+	return httpx.Reply(w, jsonx.Encode(preview), err)
 }
 
 // @Summary List a thread's checkpoints without their state
@@ -112,7 +113,7 @@ func (s *Server) previewSchedule(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {array} checkpoints.Outline "Checkpoints of all forks, newest first"
 // @Router /threads/{thread_id}/timeline [get]
 func (s *Server) getTimeline(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[checkpoints.TimelineQuery](r)
+	query, err := httpx.Query[checkpoints.TimelineQuery](r)
 	if err != nil {
 		return err
 	}
@@ -121,5 +122,5 @@ func (s *Server) getTimeline(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	outlines, err := s.options.Threads.Timeline(r.Context(), thread, query)
-	return reply(w, jsonx.Encode(outlines), err)
+	return httpx.Reply(w, jsonx.Encode(outlines), err)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -23,20 +24,20 @@ type verifyRequest struct {
 // @Success 200 {object} runner.Verification "The findings, also if there is damage"
 // @Router /threads/{thread_id}/verify [post]
 func (s *Server) verifyThread(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "thread_id")
+	id, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	body, err := bodyOf[verifyRequest](r)
+	body, err := httpx.Body[verifyRequest](r)
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[verifyRequest](r)
+	query, err := httpx.Query[verifyRequest](r)
 	if err != nil {
 		return err
 	}
 	found, err := s.options.Runner.Verify(r.Context(), callerOf(r), id, body.Load || query.Load)
-	return reply(w, jsonx.Encode(found), err)
+	return httpx.Reply(w, jsonx.Encode(found), err)
 }
 
 type restoreRequest struct {
@@ -46,7 +47,7 @@ type restoreRequest struct {
 
 // readRestore is strict, because a checkpoint that is named in some other way would restore a different one.
 func readRestore(r *http.Request) (checkpointID string, err error) {
-	fields, err := bodyOf[jsonx.Object](r)
+	fields, err := httpx.Body[jsonx.Object](r)
 	if err != nil {
 		return "", err
 	}
@@ -78,7 +79,7 @@ func readRestore(r *http.Request) (checkpointID string, err error) {
 // @Failure 409 "A run is pending or running on the thread"
 // @Router /threads/{thread_id}/restore [post]
 func (s *Server) restoreThread(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "thread_id")
+	id, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
@@ -87,5 +88,5 @@ func (s *Server) restoreThread(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	restoration, err := s.options.Runner.Restore(r.Context(), callerOf(r), id, checkpointID)
-	return reply(w, jsonx.Encode(restoration), err)
+	return httpx.Reply(w, jsonx.Encode(restoration), err)
 }

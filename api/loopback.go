@@ -7,14 +7,9 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/runner"
-)
-
-// The headers of an SDK client that the project's code made without a URL.
-const (
-	loopbackHeader  = "X-Cairn-Loopback"
-	actingForHeader = "X-Cairn-Acting-For"
 )
 
 // parentRunHeader names the run whose code makes a request to the public port. It grants no access: it only lets
@@ -44,11 +39,11 @@ func (s *Server) Loopback(token string) http.Handler {
 		routes = New(options)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if subtle.ConstantTimeCompare([]byte(r.Header.Get(loopbackHeader)), []byte(token)) != 1 {
-			writeDetail(w, http.StatusForbidden, "this port is for the server's own workers")
+		if subtle.ConstantTimeCompare([]byte(r.Header.Get(httpx.LoopbackHeader)), []byte(token)) != 1 {
+			httpx.WriteDetail(w, http.StatusForbidden, "this port is for the server's own workers")
 			return
 		}
-		ctx := runner.WithParent(r.Context(), auth.RunOf(r.Header.Get(actingForHeader)))
+		ctx := runner.WithParent(r.Context(), auth.RunOf(r.Header.Get(httpx.ActingForHeader)))
 		routes.ServeHTTP(w, r.WithContext(context.WithValue(ctx, loopbackKey{}, true)))
 	})
 }

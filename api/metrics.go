@@ -4,16 +4,13 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/metrics"
 )
 
+// These gauges are set at each scrape.
 var (
-	requestsServed = metrics.Counter("http_requests_total", "Requests answered.", "method", "route", "status")
-	requestTime    = metrics.Seconds("http_request_duration_seconds", "Time until a response began.", "method", "route")
-	refusals       = metrics.Counter("limit_refusals_total", "Requests refused for passing a limit.", "limit")
-
-	// These are read at each scrape.
 	buildInfo    = metrics.Gauge("build_info", "Always 1.", "version")
 	serviceUp    = metrics.Gauge("service_up", "Whether a dependency passes its readiness check.", "service")
 	openStreams  = metrics.Gauge("open_streams", "Clients that stream or wait.")
@@ -37,7 +34,7 @@ type metricsQuery struct {
 // @x-answer "cairn_open_streams 3\n"
 // @Router /metrics [get]
 func (s *Server) scrape(w http.ResponseWriter, r *http.Request) error {
-	if _, err := queryOf[metricsQuery](r); err != nil {
+	if _, err := httpx.Query[metricsQuery](r); err != nil {
 		return err
 	}
 	_, _, _ = s.probes.Do("metrics", func() (any, error) {
@@ -50,7 +47,7 @@ func (s *Server) scrape(w http.ResponseWriter, r *http.Request) error {
 
 func (s *Server) readGauges(ctx context.Context) {
 	buildInfo.WithLabelValues(s.options.Version).Set(1)
-	openStreams.WithLabelValues().Set(float64(s.streams.Load()))
+	openStreams.WithLabelValues().Set(float64(s.limiter.OpenStreams()))
 	for name, health := range s.readiness(ctx).Services {
 		up := 0.0
 		if health.OK {
@@ -69,7 +66,7 @@ func (s *Server) readGauges(ctx context.Context) {
 	}
 	workerMemory.WithLabelValues().Set(float64(resident))
 
-	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	backlog, err := s.options.Runs.Backlog(ctx)
 	if err != nil {

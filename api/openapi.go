@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/openapi"
 )
@@ -63,7 +64,7 @@ func (s *Server) getDocument() handler {
 // @x-public true
 // @Router /docs [get]
 func (s *Server) getViewer(w http.ResponseWriter, r *http.Request) error {
-	name := cmp.Or(pathText(r, "file"), "index.html")
+	name := cmp.Or(httpx.PathText(r, "file"), "index.html")
 	content, gzipped, found := openapi.ViewerFile(name)
 	if !found {
 		return fault.New(fault.NotFound, "the viewer has no file %.100q", name)

@@ -7,13 +7,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
 )
 
-// checkPatience is within the time that load balancers give a probe.
-const checkPatience = 2 * time.Second
+// checkTimeout is within the time that load balancers give a probe.
+const checkTimeout = 2 * time.Second
 
 // Dependency is a service that the replica works with.
 type Dependency struct {
@@ -50,7 +51,7 @@ func (s *Server) ready(w http.ResponseWriter, r *http.Request) error {
 	if !found.OK {
 		status = http.StatusServiceUnavailable
 	}
-	write(w, status, jsonx.Encode(found))
+	httpx.Write(w, status, jsonx.Encode(found))
 	return nil
 }
 
@@ -61,7 +62,7 @@ func (s *Server) readiness(ctx context.Context) readiness {
 }
 
 func (s *Server) checkAll(ctx context.Context) readiness {
-	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	found := make([]serviceHealth, len(s.options.Dependencies))
 	var wg sync.WaitGroup
@@ -81,7 +82,7 @@ func (s *Server) checkAll(ctx context.Context) readiness {
 func (d Dependency) health(ctx context.Context) serviceHealth {
 	began := time.Now()
 	err := panics.Catch("check a dependency", func() error { return d.Check(ctx) })
-	health := serviceHealth{OK: err == nil, Required: !d.Optional, LatencyMS: milliseconds(time.Since(began))}
+	health := serviceHealth{OK: err == nil, Required: !d.Optional, LatencyMS: httpx.Milliseconds(time.Since(began))}
 	if err != nil {
 		// The cause names hosts and users, which are not for strangers.
 		health.Error = "it is not working; the server's log has the cause"
@@ -92,5 +93,3 @@ func (d Dependency) health(ctx context.Context) serviceHealth {
 	}
 	return health
 }
-
-func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/decode"
@@ -30,14 +31,14 @@ type pruneQuery struct {
 
 // readPrune joins body and query before the strategy gets its default, which deletes.
 func readPrune(r *http.Request) (body pruneRequest, err error) {
-	fields, err := bodyOf[jsonx.Object](r)
+	fields, err := httpx.Body[jsonx.Object](r)
 	if err != nil {
 		return body, err
 	}
 	if !jsonx.IsNull(fields["dry_run"]) || r.URL.Query().Has("dry_run") {
 		return body, fault.New(fault.Invalid, "dry_run: this route has no dry run; use `cairn prune --dry-run`")
 	}
-	query, err := queryOf[pruneQuery](r)
+	query, err := httpx.Query[pruneQuery](r)
 	if err != nil {
 		return body, err
 	}
@@ -78,14 +79,14 @@ func (s *Server) pruneThreads(w http.ResponseWriter, r *http.Request) error {
 		return fault.New(fault.Invalid, "%w", err)
 	}
 	if len(body.ThreadIDs) == 0 {
-		return reply(w, jsonx.Encode(pruneReply{}), nil)
+		return httpx.Reply(w, jsonx.Encode(pruneReply{}), nil)
 	}
 	selection := resources.Selection{Caller: caller, IDs: body.ThreadIDs}
 	outcome, err := s.options.Runner.Prune(r.Context(), runner.Pruning{Selection: selection, Policy: body.Policy})
 	if err == nil && len(outcome.Damaged) > 0 {
 		err = fmt.Errorf("%d threads were pruned, and %d could not be: %w", outcome.Count, len(outcome.Damaged), errors.Join(outcome.Damaged...))
 	}
-	return reply(w, jsonx.Encode(pruneReply{outcome.Count, outcome.Busy}), err)
+	return httpx.Reply(w, jsonx.Encode(pruneReply{outcome.Count, outcome.Busy}), err)
 }
 
 type copyOptions struct {
@@ -101,7 +102,7 @@ type copyOptions struct {
 // @Success 200 {object} shapes.Thread "The copy"
 // @Router /threads/{thread_id}/copy [post]
 func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "thread_id")
+	id, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
@@ -109,11 +110,11 @@ func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	body, err := bodyOf[copyOptions](r)
+	body, err := httpx.Body[copyOptions](r)
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[copyOptions](r)
+	query, err := httpx.Query[copyOptions](r)
 	if err != nil {
 		return err
 	}
@@ -138,7 +139,7 @@ func (s *Server) threadStorage(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	storage, err := s.options.Threads.Storage(r.Context(), thread)
-	return reply(w, storage, err)
+	return httpx.Reply(w, storage, err)
 }
 
 // setNewThreadTTL gives a thread that was just copied or imported the TTL that threads.create set, if any.

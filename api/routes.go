@@ -1,6 +1,8 @@
 package api
 
 import (
+	"github.com/cairn-server/cairn/api/mcp"
+	"github.com/cairn-server/cairn/api/threadprotocol"
 	"github.com/cairn-server/cairn/auth"
 )
 
@@ -55,6 +57,10 @@ func (s *Server) healthRoutes() []route {
 
 // apiRoutes are all the others.
 func (s *Server) apiRoutes() []route {
+	threads := &threadprotocol.Handler{
+		Service: protocolService{s}, Identify: s.identify, Closing: s.closing.Load, Heartbeat: s.options.Heartbeat, MaxMessageBytes: s.options.MaxBodyBytes,
+	}
+	tools := &mcp.Handler{Service: mcpService{s}, CheckOrigin: s.checkMCPOrigin, Version: s.options.Version, Heartbeat: s.options.Heartbeat}
 	return []route{
 		// A browser that opens the console or /docs has no credentials yet, and their files hold no data.
 		{"GET", "/whoami", s.whoami, forAnyone, alwaysOn},
@@ -107,9 +113,9 @@ func (s *Server) apiRoutes() []route {
 		{"GET", "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.getCheckpoint, needs(auth.ThreadsRead), disableThreads},
 		{"PUT", "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.putCheckpoint, needs(auth.ThreadsUpdate), disableThreads},
 
-		{"POST", "/threads/{thread_id}/commands", s.postCommand, byRequest, disableThreads | disableRuns},
-		{"POST", "/threads/{thread_id}/stream/events", s.streamEvents, needs(auth.ThreadsRead), disableThreads},
-		{"GET", "/threads/{thread_id}/stream/events", s.openSocket, byRequest, disableThreads},
+		{"POST", "/threads/{thread_id}/commands", threads.PostCommand, byRequest, disableThreads | disableRuns},
+		{"POST", "/threads/{thread_id}/stream/events", threads.StreamEvents, needs(auth.ThreadsRead), disableThreads},
+		{"GET", "/threads/{thread_id}/stream/events", threads.OpenSocket, byRequest, disableThreads},
 
 		{"POST", "/runs", s.createRun, byRequest, disableRuns},
 		{"POST", "/runs/stream", s.createAndStream, byRequest, disableRuns},
@@ -143,7 +149,7 @@ func (s *Server) apiRoutes() []route {
 		{"POST", "/store/items/search", s.searchItems, byRequest, disableStore},
 		{"POST", "/store/namespaces", s.listNamespaces, byRequest, disableStore},
 
-		{"POST", "/mcp", s.serveMCP, byRequest, disableMCP},
-		{"POST", "/mcp/", s.serveMCP, byRequest, disableMCP},
+		{"POST", "/mcp", tools.Serve, byRequest, disableMCP},
+		{"POST", "/mcp/", tools.Serve, byRequest, disableMCP},
 	}
 }

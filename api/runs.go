@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
+	"strings"
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -17,14 +20,14 @@ import (
 
 // authorizedRun decodes and authorizes a request for a new run.
 func (s *Server) authorizedRun(r *http.Request, delivery access.Delivery) (request resources.NewRun, admitted access.Run, err error) {
-	if request.ThreadID, err = pathUUID(r, "thread_id"); err != nil {
+	if request.ThreadID, err = httpx.PathUUID(r, "thread_id"); err != nil {
 		return request, admitted, err
 	}
-	raw, err := readBody(r)
+	raw, err := httpx.ReadBody(r)
 	if err != nil {
 		return request, admitted, err
 	}
-	request.Once = idempotencyOf(r, "runs "+request.ThreadID.String(), raw)
+	request.Once = httpx.Idempotency(r, "runs "+request.ThreadID.String(), raw)
 	if err = decode.JSON(raw, &request.RunRequest); err == nil {
 		admitted, err = s.access.CreateRun(r.Context(), callerOf(r), &request, delivery)
 	}
@@ -74,7 +77,7 @@ func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	setContentLocation(w, created[0].Run)
-	return reply(w, presentRun(r, admitted.Shown(created[0].Run, request)).Object().JSON(), nil)
+	return httpx.Reply(w, presentRun(r, admitted.Shown(created[0].Run, request)).Object().JSON(), nil)
 }
 
 type batchedRun struct {
@@ -94,7 +97,7 @@ type batchedRun struct {
 // @Failure 404 "There is no such assistant or thread"
 // @Router /runs/batch [post]
 func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
-	raw, err := readBody(r)
+	raw, err := httpx.ReadBody(r)
 	if err != nil {
 		return err
 	}
@@ -106,7 +109,7 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	}
 	requests, admitted := make([]resources.NewRun, len(batch.Runs)), make([]access.Run, len(batch.Runs))
 	for i, item := range batch.Runs {
-		requests[i] = resources.NewRun{RunRequest: item.RunRequest, ThreadID: item.ThreadID, Once: idempotencyOf(r, fmt.Sprint("batch ", i), raw)}
+		requests[i] = resources.NewRun{RunRequest: item.RunRequest, ThreadID: item.ThreadID, Once: httpx.Idempotency(r, fmt.Sprint("batch ", i), raw)}
 		if admitted[i], err = s.access.CreateRun(r.Context(), callerOf(r), &requests[i], access.InBackground); err != nil {
 			return err
 		}
@@ -116,7 +119,7 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	for i, c := range created {
 		runs[i] = presentRun(r, admitted[i].Shown(c.Run, requests[i])).Object().JSON()
 	}
-	return reply(w, jsonx.Array(runs), err)
+	return httpx.Reply(w, jsonx.Array(runs), err)
 }
 
 // @Summary List a thread's runs
@@ -126,11 +129,11 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {array} shapes.Run "The runs, newest first"
 // @Router /threads/{thread_id}/runs [get]
 func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
-	thread, err := pathUUID(r, "thread_id")
+	thread, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	search, err := queryOf[resources.RunSearch](r)
+	search, err := httpx.Query[resources.RunSearch](r)
 	if err != nil {
 		return err
 	}
@@ -143,7 +146,7 @@ func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	encode := selecting[resources.Run](search.Select)
-	return replyList(w, r, found.All, func(run resources.Run) json.RawMessage { return encode(presentRun(r, run)) })
+	return httpx.ReplyList(w, r, found.All, func(run resources.Run) json.RawMessage { return encode(presentRun(r, run)) })
 }
 
 // @Summary Get a run
@@ -157,7 +160,7 @@ func (s *Server) getRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	run, _, err := s.options.Runs.Get(r.Context(), callerOf(r), target.Thread, target.Run)
-	return reply(w, presentRun(r, run).Object().JSON(), err)
+	return httpx.Reply(w, presentRun(r, run).Object().JSON(), err)
 }
 
 // @Summary Delete a run
@@ -171,7 +174,7 @@ func (s *Server) deleteRun(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return replyEmpty(w, s.options.Runner.DeleteRun(r.Context(), callerOf(r), target.Thread, target.Run))
+	return httpx.ReplyEmpty(w, s.options.Runner.DeleteRun(r.Context(), callerOf(r), target.Thread, target.Run))
 }
 
 // @Summary Cancel a run
@@ -186,7 +189,7 @@ func (s *Server) cancelRun(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	query, err := queryOf[access.CancelOptions](r)
+	query, err := httpx.Query[access.CancelOptions](r)
 	if err != nil {
 		return err
 	}
@@ -195,7 +198,7 @@ func (s *Server) cancelRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if err := s.options.Runner.Cancel(r.Context(), caller, target.Thread, target.Run, cancellationOf(query), query.Wait); err != nil || query.Wait {
-		return replyEmpty(w, err)
+		return httpx.ReplyEmpty(w, err)
 	}
 	w.WriteHeader(http.StatusAccepted)
 	return nil
@@ -227,11 +230,11 @@ func (c *cancelChoice) Check() error {
 // @Failure 404 "There is no such thread or run"
 // @Router /runs/cancel [post]
 func (s *Server) cancelMany(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[access.CancelOptions](r)
+	query, err := httpx.Query[access.CancelOptions](r)
 	if err != nil {
 		return err
 	}
-	choice, err := bodyOf[cancelChoice](r)
+	choice, err := httpx.Body[cancelChoice](r)
 	if err != nil {
 		return err
 	}
@@ -245,12 +248,12 @@ func (s *Server) cancelMany(w http.ResponseWriter, r *http.Request) error {
 	cancellation := cancellationOf(query)
 	if choice.Status == "" {
 		cancellation.Runs = choice.RunIDs
-		return replyEmpty(w, s.options.Runner.CancelSome(r.Context(), caller, choice.ThreadID, cancellation))
+		return httpx.ReplyEmpty(w, s.options.Runner.CancelSome(r.Context(), caller, choice.ThreadID, cancellation))
 	}
 	if choice.Status != "all" {
 		cancellation.Status = choice.Status
 	}
-	return replyEmpty(w, s.options.Runs.CancelEverywhere(r.Context(), caller, cancellation))
+	return httpx.ReplyEmpty(w, s.options.Runs.CancelEverywhere(r.Context(), caller, cancellation))
 }
 
 func cancellationOf(options access.CancelOptions) resources.Cancellation {
@@ -258,4 +261,25 @@ func cancellationOf(options access.CancelOptions) resources.Cancellation {
 		return resources.Cancellation{Action: options.Action, Reason: "taken: a client took over the thread"}
 	}
 	return resources.Cancellation{Action: options.Action, Reason: "cancelled by a client"}
+}
+
+var capital = regexp.MustCompile(`[A-Z]`)
+
+// withSnakeCase gives the members of a list's objects their usual names too. The JS SDK's
+// createBatch leaves options in camel case, and interruptBefore must not be dropped in silence.
+func withSnakeCase(list json.RawMessage) json.RawMessage {
+	var items []json.RawMessage
+	if json.Unmarshal(list, &items) != nil {
+		return list
+	}
+	for i, item := range items {
+		if members := jsonx.AsObject(item); members != nil {
+			renamed := jsonx.Object{}
+			for name, value := range members {
+				renamed[strings.ToLower(capital.ReplaceAllString(name, "_$0"))] = value
+			}
+			items[i] = jsonx.Merge(renamed, members).JSON()
+		}
+	}
+	return jsonx.Array(items)
 }

@@ -1,20 +1,25 @@
-// Package api speaks HTTP: routes, decoding, errors and event streams.
+// Package api serves the Agent Server's HTTP API. routes.go declares every route. A handler decodes its
+// request, has package auth/access authorize it, calls resources or execution, and writes the answer.
 package api
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-chi/chi/v5"
+	"golang.org/x/sync/singleflight"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
-	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
@@ -31,8 +36,8 @@ type Options struct {
 	Store      store.Store
 	Crons      *crons.Crons
 	Archives   *archive.Archives
-	Workers    *workers.Pool
-	DB         *db.DB
+	Workers    Workers
+	DB         Pinger
 	// Dependencies are what /ready checks.
 	Dependencies []Dependency
 	Limits       config.Limits
@@ -46,9 +51,8 @@ type Options struct {
 	// DefaultCORS says that the operator has not chosen the origins in CORS.
 	DefaultCORS bool
 	Routes      config.Routes
-	// App serves http.app, and is nil without it. AppAuthenticated puts it behind Guard.
-	App              *workers.Pool
-	AppAuthenticated bool
+	// App is nil without http.app.
+	App *App
 	// Guard is nil without auth.
 	Guard auth.Guard
 	// Security is how the OpenAPI document describes the project's own auth.
@@ -62,6 +66,17 @@ type Options struct {
 	HealthOnly bool
 }
 
+// Workers describes the processes that run the project's graphs.
+type Workers interface {
+	Status() []workers.Status
+	Loaded() workers.Loaded
+}
+
+// Pinger is a database that /ok can check.
+type Pinger interface {
+	Ping(ctx context.Context) error
+}
+
 // Server is the Agent Server's HTTP API.
 type Server struct {
 	http.Handler
@@ -70,34 +85,33 @@ type Server struct {
 	routes   []route
 	disabled switches
 	closing  atomic.Bool
-	// roots has the first segments of the built-in routes.
-	roots map[string]bool
-	load
+	limiter  *httpx.Limiter
+	// probes lets concurrent requests share one check of the dependencies.
+	probes singleflight.Group
 }
 
 // New builds the routes.
 func New(options Options) *Server {
-	s := &Server{options: options, disabled: switchesOf(options.Routes.Disabled), roots: map[string]bool{}}
+	s := &Server{options: options, disabled: switchesOf(options.Routes.Disabled), limiter: httpx.NewLimiter(options.Limits, options.MaxBodyBytes)}
 	s.access = &access.Rules{
 		Assistants: options.Assistants, Threads: options.Threads, Runs: options.Runs, Crons: options.Crons, WatchThread: options.Runner.WatchThread,
 	}
-	router := chi.NewRouter()
-	router.Use(withRequestID, s.observe, s.mounted, s.fromAllowedPages, crossOrigin(options.CORS), s.withApp)
-	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
-		writeDetail(w, http.StatusNotFound, "no route "+r.Method+" "+r.URL.Path)
-	})
-	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
-		writeDetail(w, http.StatusMethodNotAllowed, r.URL.Path+" does not take "+r.Method)
-	})
 	s.routes = s.healthRoutes()
 	if !options.HealthOnly {
 		s.routes = append(s.routes, s.apiRoutes()...)
 	}
+	router := chi.NewRouter()
+	router.Use(httpx.WithRequestID, httpx.Observe(s.limiter, options.LoggedHeaders), s.mounted, s.fromAllowedPages, crossOrigin(options.CORS), s.withApp)
+	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
+		httpx.WriteDetail(w, http.StatusNotFound, "no route "+r.Method+" "+r.URL.Path)
+	})
+	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
+		httpx.WriteDetail(w, http.StatusMethodNotAllowed, r.URL.Path+" does not take "+r.Method)
+	})
 	for _, route := range s.routes {
 		// The log is for the operator, and for the test that tries each route as a stranger.
 		slog.Debug("route", "method", route.method, "pattern", route.pattern)
 		router.Method(route.method, route.pattern, s.serve(route))
-		s.roots[rootOf(route.pattern)] = true
 	}
 	s.Handler = router
 	return s
@@ -113,7 +127,31 @@ func (s *Server) serve(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(w, r.Body, s.options.MaxBodyBytes)
 		if err := s.guard(route, w, r); err != nil {
-			writeError(w, r, err)
+			httpx.WriteError(w, r, err)
 		}
 	}
+}
+
+func noRoute(r *http.Request) error {
+	return fault.New(fault.NotFound, "no route %s %s", r.Method, r.URL.Path)
+}
+
+// mounted takes http.mount_prefix off the path. Probes stay at the root as well.
+// Location headers do not gain the prefix, because the SDKs add them to their own URL, which has it.
+func (s *Server) mounted(next http.Handler) http.Handler {
+	prefix := s.options.Routes.MountPrefix
+	if prefix == "" {
+		return next
+	}
+	stripped := http.StripPrefix(prefix, next)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch path := r.URL.Path; {
+		case isLoopback(r), httpx.IsProbe(path):
+			next.ServeHTTP(w, r)
+		case path == prefix, strings.HasPrefix(path, prefix+"/"):
+			stripped.ServeHTTP(w, r)
+		default:
+			httpx.WriteDetail(w, http.StatusNotFound, "no route "+r.Method+" "+path+"; the routes are under "+prefix)
+		}
+	})
 }

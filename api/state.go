@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -36,12 +37,6 @@ func (s *stateSelection) Check() error {
 
 func (s *stateSelection) wantsValues() bool {
 	return len(s.Select) == 0 || slices.ContainsFunc(s.Select, func(field string) bool { return strings.HasPrefix(field, "values") })
-}
-
-// presentState makes a state ready for the request's caller. Every state that a client gets goes through it.
-func (s *Server) presentState(r *http.Request, state resources.State) resources.State {
-	state.Rest = errorView(r).State(state.Rest)
-	return state
 }
 
 func (s *stateSelection) encode(state resources.State) json.RawMessage {
@@ -77,11 +72,11 @@ type stateQuery struct {
 // @Success 200 {object} shapes.ThreadState "The state"
 // @Router /threads/{thread_id}/state [get]
 func (s *Server) getState(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[stateQuery](r)
+	query, err := httpx.Query[stateQuery](r)
 	if err != nil {
 		return err
 	}
-	return s.replyState(w, r, resources.Coordinates{ID: pathText(r, "checkpoint_id")}, query)
+	return s.replyState(w, r, resources.Coordinates{ID: httpx.PathText(r, "checkpoint_id")}, query)
 }
 
 type stateRequest struct {
@@ -98,11 +93,11 @@ type stateRequest struct {
 // @Success 200 {object} shapes.ThreadState "The state"
 // @Router /threads/{thread_id}/state/checkpoint [post]
 func (s *Server) getStateAtCheckpoint(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[stateQuery](r)
+	query, err := httpx.Query[stateQuery](r)
 	if err != nil {
 		return err
 	}
-	body, err := bodyOf[stateRequest](r)
+	body, err := httpx.Body[stateRequest](r)
 	if err != nil {
 		return err
 	}
@@ -116,7 +111,7 @@ func (s *Server) replyState(w http.ResponseWriter, r *http.Request, at resources
 		return err
 	}
 	state, err := s.options.Runner.State(r.Context(), thread, at, query.Subgraphs)
-	return reply(w, query.encode(s.presentState(r, state)), err)
+	return httpx.Reply(w, query.encode(presentState(r, state)), err)
 }
 
 type stateUpdate struct {
@@ -139,18 +134,18 @@ type stateUpdate struct {
 // @Failure 409 "A run is pending or running on the thread, or `if_checkpoint_id` is not its newest checkpoint"
 // @Router /threads/{thread_id}/state [post]
 func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "thread_id")
+	id, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	body, err := bodyOf[stateUpdate](r)
+	body, err := httpx.Body[stateUpdate](r)
 	if err != nil {
 		return err
 	}
 	at := body.Checkpoint.Over(resources.Coordinates{ID: body.CheckpointID})
 	written, err := s.options.Runner.UpdateState(r.Context(), callerOf(r), id, at, body.Update, body.IfCheckpointID)
 	// The JS SDK's types promise a config, and older clients read checkpoint_id.
-	return reply(w, jsonx.Object{"checkpoint": written, "configurable": written, "checkpoint_id": jsonx.Members(written)["checkpoint_id"]}.JSON(), err)
+	return httpx.Reply(w, jsonx.Object{"checkpoint": written, "configurable": written, "checkpoint_id": jsonx.Members(written)["checkpoint_id"]}.JSON(), err)
 }
 
 // patchState changes only what patchThread does, so it refuses what was meant for updateState.
@@ -190,7 +185,7 @@ type historyQuery struct {
 // @Success 200 {array} shapes.ThreadState "The states, newest first"
 // @Router /threads/{thread_id}/history [get]
 func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[historyQuery](r)
+	query, err := httpx.Query[historyQuery](r)
 	if err != nil {
 		return err
 	}
@@ -214,7 +209,7 @@ type historySearch struct {
 // @Success 200 {array} shapes.ThreadState "The states, newest first"
 // @Router /threads/{thread_id}/history [post]
 func (s *Server) searchHistory(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[historySearch](r)
+	body, err := httpx.Body[historySearch](r)
 	if err != nil {
 		return err
 	}
@@ -246,7 +241,7 @@ func (s *Server) replyHistory(w http.ResponseWriter, r *http.Request, query runn
 		return err
 	}
 	query.WithValues = selection.wantsValues()
-	return replyList(w, r, s.options.Runner.States(r.Context(), thread, query), func(state resources.State) json.RawMessage {
-		return selection.encode(s.presentState(r, state))
+	return httpx.ReplyList(w, r, s.options.Runner.States(r.Context(), thread, query), func(state resources.State) json.RawMessage {
+		return selection.encode(presentState(r, state))
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/store"
@@ -44,7 +45,7 @@ type newItem struct {
 // @Failure 412 "`If-Match` or `If-None-Match` does not hold"
 // @Router /store/items [put]
 func (s *Server) putItem(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[newItem](r)
+	body, err := httpx.Body[newItem](r)
 	if err != nil {
 		return err
 	}
@@ -65,7 +66,7 @@ func (s *Server) putItem(w http.ResponseWriter, r *http.Request) error {
 // @Failure 412 "`If-Match` does not hold"
 // @Router /store/items [delete]
 func (s *Server) deleteItem(w http.ResponseWriter, r *http.Request) error {
-	name, err := bodyOf[itemName](r)
+	name, err := httpx.Body[itemName](r)
 	if err != nil {
 		return err
 	}
@@ -88,7 +89,7 @@ func (s *Server) writeItem(w http.ResponseWriter, r *http.Request, op store.Op) 
 	op.IfNoneMatch = r.Header.Get("If-None-Match")
 	result, err := s.useStore(r, op)
 	setETag(w, result.ETag)
-	return replyEmpty(w, err)
+	return httpx.ReplyEmpty(w, err)
 }
 
 func setETag(w http.ResponseWriter, tag string) {
@@ -108,7 +109,7 @@ func setETag(w http.ResponseWriter, tag string) {
 // @x-sets ["ETag"]
 // @Router /store/items [get]
 func (s *Server) getItem(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[struct {
+	query, err := httpx.Query[struct {
 		Namespace  []string `json:"namespace" validate:"required" query:"whole"`
 		Key        []string `json:"key" validate:"required" query:"whole"`
 		RefreshTTL *bool    `json:"refresh_ttl"`
@@ -119,10 +120,10 @@ func (s *Server) getItem(w http.ResponseWriter, r *http.Request) error {
 	labels := strings.Split(strings.Join(query.Namespace, "."), ".")
 	result, err := s.useStore(r, store.Op{Kind: store.Get, Namespace: labels, Key: query.Key[0], RefreshTTL: query.RefreshTTL})
 	if err != nil || result.Item == nil {
-		return reply(w, json.RawMessage("null"), err)
+		return httpx.Reply(w, json.RawMessage("null"), err)
 	}
 	setETag(w, result.Item.ETag)
-	return reply(w, itemObject(*result.Item).JSON(), nil)
+	return httpx.Reply(w, itemObject(*result.Item).JSON(), nil)
 }
 
 func itemObject(item store.Item) jsonx.Object {
@@ -160,7 +161,7 @@ type itemSearch struct {
 // @Success 200 {object} shapes.FoundItems "A page of items"
 // @Router /store/items/search [post]
 func (s *Server) searchItems(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[itemSearch](r)
+	body, err := httpx.Body[itemSearch](r)
 	if err != nil {
 		return err
 	}
@@ -171,7 +172,7 @@ func (s *Server) searchItems(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return replyListWithin(w, r, `{"items":[`, "]}", store.WithValues(r.Context(), result.Items), func(hit store.Hit) json.RawMessage {
+	return httpx.ReplyListWithin(w, r, `{"items":[`, "]}", store.WithValues(r.Context(), result.Items), func(hit store.Hit) json.RawMessage {
 		return jsonx.Merge(itemObject(hit.Item), jsonx.Object{"score": jsonx.Encode(hit.Score)}).JSON()
 	})
 }
@@ -192,7 +193,7 @@ type namespaceSearch struct {
 // @Success 200 {object} shapes.Namespaces "A page of namespaces"
 // @Router /store/namespaces [post]
 func (s *Server) listNamespaces(w http.ResponseWriter, r *http.Request) error {
-	body, err := bodyOf[namespaceSearch](r)
+	body, err := httpx.Body[namespaceSearch](r)
 	if err != nil {
 		return err
 	}
@@ -203,5 +204,5 @@ func (s *Server) listNamespaces(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	result, err := s.useStore(r, op)
-	return reply(w, jsonx.Encode(map[string]any{"namespaces": append([][]string{}, result.Namespaces...)}), err)
+	return httpx.Reply(w, jsonx.Encode(map[string]any{"namespaces": append([][]string{}, result.Namespaces...)}), err)
 }

@@ -5,35 +5,18 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/runner"
 )
-
-func eventStream(encode func(io.Writer, events.Event) error) format {
-	return format{contentType: "text/event-stream; charset=utf-8", heartbeat: ": heartbeat\n\n", encode: encode}
-}
-
-// Node names reach event names, and must not start a field of their own.
-var lineBreaks = strings.NewReplacer("\r", "", "\n", "")
-
-// writeEvent leaves errors to the next flush. data is JSON on one line.
-func writeEvent(out io.Writer, id int64, name string, data []byte) {
-	_, _ = io.WriteString(out, "event: "+lineBreaks.Replace(name)+"\ndata: ")
-	_, _ = out.Write(data)
-	tail := "\n\n"
-	if id != 0 {
-		tail = "\nid: " + strconv.FormatInt(id, 10) + tail
-	}
-	_, _ = io.WriteString(out, tail)
-}
 
 // streamFilter narrows a run's stream.
 type streamFilter struct {
@@ -88,14 +71,14 @@ func (f streamFilter) admits(name string) bool {
 // @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
 // @Router /threads/{thread_id}/runs/stream [post]
 func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
-	if err := s.holdStream(r); err != nil {
+	if err := httpx.HoldStream(r); err != nil {
 		return err
 	}
 	request, admitted, err := s.authorizedRun(r, access.WithOutput)
 	if err != nil {
 		return err
 	}
-	filter, err := queryOf[streamFilter](r)
+	filter, err := httpx.Query[streamFilter](r)
 	if err != nil {
 		return err
 	}
@@ -139,10 +122,10 @@ func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := s.holdStream(r); err != nil {
+	if err := httpx.HoldStream(r); err != nil {
 		return err
 	}
-	filter, err := queryOf[streamFilter](r)
+	filter, err := httpx.Query[streamFilter](r)
 	if err != nil {
 		return err
 	}
@@ -162,12 +145,12 @@ func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *runner.
 	// The Python SDK drops its own query when it reconnects.
 	location := url.URL{Path: runPath(feed.Run) + "/stream", RawQuery: url.Values{"stream_mode": filter.Modes, "namespace": filter.Namespaces}.Encode()}
 	w.Header().Set("Location", location.String())
-	s.followRun(w, r, feed, eventStream(func(out io.Writer, event events.Event) error {
+	s.followRun(w, r, feed, streaming.EventStream(func(out io.Writer, event events.Event) error {
 		if event.Closing {
 			event.Data, _ = runner.SplitEnd(event.Data)
 		}
 		if filter.admits(event.Name) {
-			writeEvent(out, event.ID, event.Name, event.Data)
+			streaming.WriteEvent(out, event.ID, event.Name, event.Data)
 		}
 		return nil
 	}), client)
@@ -189,10 +172,10 @@ type threadStreamQuery struct {
 // @x-sets ["Location"]
 // @Router /threads/{thread_id}/stream [get]
 func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
-	if err := s.holdStream(r); err != nil {
+	if err := httpx.HoldStream(r); err != nil {
 		return err
 	}
-	query, err := queryOf[threadStreamQuery](r)
+	query, err := httpx.Query[threadStreamQuery](r)
 	if err != nil {
 		return err
 	}
@@ -213,15 +196,15 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("Location", (&url.URL{Path: "/threads/" + thread.ID.String() + "/stream", RawQuery: url.Values{"stream_modes": modes}.Encode()}).String())
 	all := len(modes) == 0 || slices.Contains(modes, "run_modes")
 	lifecycle, states := all || slices.Contains(modes, "lifecycle"), slices.Contains(modes, "state_update")
-	s.follow(w, r, feed, eventStream(func(out io.Writer, event events.Event) error {
+	streaming.Follow(w, r, feed, streaming.EventStream(func(out io.Writer, event events.Event) error {
 		switch {
 		case event.Closing:
 			return s.writeRunDone(out, r, thread.ID, event, lifecycle, states)
 		case all, event.Name == events.Gap, lifecycle && (event.Name == "metadata" || event.Name == runner.EventAnswered):
-			writeEvent(out, event.ID, event.Name, event.Data)
+			streaming.WriteEvent(out, event.ID, event.Name, event.Data)
 		}
 		return nil
-	}), s.grant(r, callerOf(r), access.Scope{Thread: thread.ID, Key: thread.Key, EveryRun: true}))
+	}), s.options.Heartbeat, s.grant(r.Context(), callerOf(r), access.Scope{Thread: thread.ID, Key: thread.Key, EveryRun: true}))
 	return nil
 }
 
@@ -234,13 +217,13 @@ func (s *Server) writeRunDone(out io.Writer, r *http.Request, thread uuid.UUID, 
 			id = 0
 		}
 		if err == nil {
-			writeEvent(out, id, "state_update", s.presentState(r, after).Object().JSON())
+			streaming.WriteEvent(out, id, "state_update", presentState(r, after).Object().JSON())
 		} else if !fault.Is(err, fault.NotFound) {
 			return err
 		}
 	}
 	if marker {
-		writeEvent(out, closing.ID, "metadata", jsonx.Encode(map[string]any{"status": "run_done", "run_id": closing.Run}))
+		streaming.WriteEvent(out, closing.ID, "metadata", jsonx.Encode(map[string]any{"status": "run_done", "run_id": closing.Run}))
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -37,14 +38,14 @@ import (
 // @x-public true
 // @Router /ok [get]
 func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[struct {
+	query, err := httpx.Query[struct {
 		CheckDB bool `json:"check_db"`
 	}](r)
 	if err != nil {
 		return err
 	}
 	if s.options.Runner.Draining() {
-		writeDetail(w, http.StatusServiceUnavailable, "the server is shutting down")
+		httpx.WriteDetail(w, http.StatusServiceUnavailable, "the server is shutting down")
 		return nil
 	}
 	if query.CheckDB && !s.isOff(disableMeta) {
@@ -54,7 +55,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 			return fault.New(fault.Unavailable, "%s", db.Explain(err))
 		}
 	}
-	return reply(w, jsonx.Encode(map[string]bool{"ok": true}), nil)
+	return httpx.Reply(w, jsonx.Encode(map[string]bool{"ok": true}), nil)
 }
 
 // @Summary Get versions and capabilities
@@ -64,7 +65,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 // @x-public true
 // @Router /info [get]
 func (s *Server) info(w http.ResponseWriter, _ *http.Request) error {
-	return reply(w, jsonx.Encode(map[string]any{
+	return httpx.Reply(w, jsonx.Encode(map[string]any{
 		"version": s.options.Version, "langgraph_py_version": s.options.Workers.Loaded().Library,
 		"langgraph_js_version": s.options.Workers.Loaded().JSLibrary,
 		"flags": map[string]bool{

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/internal/decode"
@@ -36,7 +37,7 @@ type threadCreation struct {
 // @Failure 409 "The id is taken, and `if_exists` is `raise`"
 // @Router /threads [post]
 func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
-	raw, err := readBody(r)
+	raw, err := httpx.ReadBody(r)
 	if err != nil {
 		return err
 	}
@@ -44,7 +45,7 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	if err := decode.JSON(raw, &body); err != nil {
 		return err
 	}
-	body.Once = idempotencyOf(r, "threads", raw)
+	body.Once = httpx.Idempotency(r, "threads", raw)
 	supersteps := make([][]runner.Update, len(body.Supersteps))
 	for i, superstep := range body.Supersteps {
 		supersteps[i] = superstep.Updates
@@ -62,15 +63,7 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	}
 	// A new thread has no state to read, so a failure here means that it existed and nothing was written.
 	object, err := s.options.Runner.Thread(r.Context(), thread)
-	return reply(w, s.presentThread(r, object).JSON(), err)
-}
-
-// presentThread makes a thread ready for the request's caller. Every thread that a client gets goes through it.
-func (s *Server) presentThread(r *http.Request, thread jsonx.Object) jsonx.Object {
-	if stored := thread["error"]; stored != nil {
-		thread["error"] = errorView(r).Error(stored)
-	}
-	return thread
+	return httpx.Reply(w, presentThread(r, object).JSON(), err)
 }
 
 // replyThread answers with a thread that the request has made. An error status would say that there is none, and
@@ -78,10 +71,10 @@ func (s *Server) presentThread(r *http.Request, thread jsonx.Object) jsonx.Objec
 func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread resources.Thread) error {
 	object, err := s.options.Runner.Thread(r.Context(), thread)
 	if err != nil {
-		_, detail := explain(w, r, err)
+		_, detail := httpx.Explain(w, r, err)
 		object["error"] = jsonx.Encode(map[string]string{"error": stateUnavailable, "message": "the thread is stored, but its state could not be read: " + detail})
 	}
-	return reply(w, s.presentThread(r, object).JSON(), nil)
+	return httpx.Reply(w, presentThread(r, object).JSON(), nil)
 }
 
 // @Summary Search threads
@@ -101,12 +94,12 @@ func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	setPagination(w, search.Page, found.Count, found.More)
+	httpx.SetPagination(w, search.Page, found.Count, found.More)
 	readable := access.OnlyReadable(r.Context(), s.access, caller, found.All, func(thread jsonx.Object) (id uuid.UUID) {
 		_ = json.Unmarshal(thread["thread_id"], &id)
 		return id
 	})
-	return replyList(w, r, readable, func(thread jsonx.Object) json.RawMessage { return search.Project(s.presentThread(r, thread)).JSON() })
+	return httpx.ReplyList(w, r, readable, func(thread jsonx.Object) json.RawMessage { return search.Project(presentThread(r, thread)).JSON() })
 }
 
 // @Summary Count threads
@@ -122,7 +115,7 @@ func (s *Server) countThreads(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	count, err := s.options.Threads.Count(r.Context(), caller, filter)
-	return reply(w, jsonx.Encode(count), err)
+	return httpx.Reply(w, jsonx.Encode(count), err)
 }
 
 type threadQuery struct {
@@ -136,7 +129,7 @@ type threadQuery struct {
 // @Success 200 {object} shapes.Thread "The thread"
 // @Router /threads/{thread_id} [get]
 func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
-	query, err := queryOf[threadQuery](r)
+	query, err := httpx.Query[threadQuery](r)
 	if err != nil {
 		return err
 	}
@@ -146,11 +139,11 @@ func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 	}
 	object, err := s.options.Runner.Thread(r.Context(), thread)
 	if err != nil || len(query.Include) == 0 {
-		return reply(w, s.presentThread(r, object).JSON(), err)
+		return httpx.Reply(w, presentThread(r, object).JSON(), err)
 	}
 	expiry, err := s.options.Threads.Expiry(r.Context(), thread)
 	object["ttl"] = expiry.JSON()
-	return reply(w, s.presentThread(r, object).JSON(), err)
+	return httpx.Reply(w, presentThread(r, object).JSON(), err)
 }
 
 // @Summary Update a thread's metadata or TTL
@@ -167,11 +160,11 @@ func (s *Server) patchThread(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) applyThreadPatch(w http.ResponseWriter, r *http.Request, parse func(json.RawMessage) (*access.Body[resources.ThreadPatch], error)) error {
-	id, err := pathUUID(r, "thread_id")
+	id, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	raw, err := readBody(r)
+	raw, err := httpx.ReadBody(r)
 	if err != nil {
 		return err
 	}
@@ -185,13 +178,13 @@ func (s *Server) applyThreadPatch(w http.ResponseWriter, r *http.Request, parse 
 	}
 	if writeOnly || strings.Contains(r.Header.Get("Prefer"), "return=minimal") {
 		_, err := s.options.Threads.Update(r.Context(), caller, id, patch.Value)
-		return replyEmpty(w, err)
+		return httpx.ReplyEmpty(w, err)
 	}
 	object, err := s.options.Runner.UpdateThread(r.Context(), caller, id, patch.Value)
 	if err != nil {
 		return err
 	}
-	return reply(w, s.presentThread(r, object).JSON(), nil)
+	return httpx.Reply(w, presentThread(r, object).JSON(), nil)
 }
 
 // @Summary Delete a thread
@@ -201,9 +194,17 @@ func (s *Server) applyThreadPatch(w http.ResponseWriter, r *http.Request, parse 
 // @Success 204 "It is deleted"
 // @Router /threads/{thread_id} [delete]
 func (s *Server) deleteThread(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "thread_id")
+	id, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	return replyEmpty(w, s.options.Runner.DeleteThread(r.Context(), callerOf(r), id))
+	return httpx.ReplyEmpty(w, s.options.Runner.DeleteThread(r.Context(), callerOf(r), id))
+}
+
+func (s *Server) pathThread(r *http.Request) (resources.Thread, error) {
+	id, err := httpx.PathUUID(r, "thread_id")
+	if err != nil {
+		return resources.Thread{}, err
+	}
+	return s.options.Threads.Get(r.Context(), callerOf(r), id)
 }

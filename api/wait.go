@@ -7,13 +7,15 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/runner"
 )
 
 // resultFormat pads with newlines, which JSON allows, until the run's result follows.
-var resultFormat = format{contentType: "application/json", heartbeat: "\n", resultOnly: true, encode: func(out io.Writer, event events.Event) error {
+var resultFormat = streaming.Format{ContentType: "application/json", Heartbeat: "\n", ResultOnly: true, Encode: func(out io.Writer, event events.Event) error {
 	if event.Closing {
 		_, result := runner.SplitEnd(event.Data)
 		_, _ = out.Write(result) // a failed write shows at the next flush
@@ -49,7 +51,7 @@ type joinQuery struct {
 // @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
 // @Router /threads/{thread_id}/runs/wait [post]
 func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
-	if err := s.holdStream(r); err != nil {
+	if err := httpx.HoldStream(r); err != nil {
 		return err
 	}
 	request, admitted, err := s.authorizedRun(r, access.WithOutput)
@@ -77,7 +79,7 @@ func (s *Server) join(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := s.holdStream(r); err != nil {
+	if err := httpx.HoldStream(r); err != nil {
 		return err
 	}
 	feed, err := s.options.Runner.Follow(r.Context(), client.Caller, target.Thread, target.Run, events.Live)
@@ -93,12 +95,12 @@ func (s *Server) authorizedJoin(r *http.Request) (target access.Target, _ follow
 	if target, err = pathTarget(r); err != nil {
 		return target, follower{}, err
 	}
-	query, err := queryOf[joinQuery](r)
+	query, err := httpx.Query[joinQuery](r)
 	if err != nil {
 		return target, follower{}, err
 	}
 	admitted, err := s.access.JoinRun(r.Context(), callerOf(r), &target, query.CancelOnDisconnect)
-	if target.Thread != uuid.Nil && !hasParameter(r, "thread_id") {
+	if target.Thread != uuid.Nil && !httpx.HasParameter(r, "thread_id") {
 		chi.RouteContext(r.Context()).URLParams.Add("thread_id", target.Thread.String()) // The access log names it.
 	}
 	return target, follower{admitted, query.CancelOnDisconnect}, err

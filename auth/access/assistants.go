@@ -22,6 +22,19 @@ func (a *Rules) ReadAssistant(ctx context.Context, caller auth.Caller, assistant
 	return a.requireForAssistant(ctx, caller, assistant, auth.AssistantsRead)
 }
 
+// DescribeAssistant fails unless the caller may be shown the schemas of an assistant that a search found.
+// Anybody may run a default assistant, so only another must be readable.
+func (a *Rules) DescribeAssistant(ctx context.Context, caller auth.Caller, id uuid.UUID) error {
+	if !caller.Restricted() || a.Assistants.IsDefault(id.String()) {
+		return nil
+	}
+	reader, err := a.ReadAssistant(ctx, caller, id.String())
+	if err == nil {
+		_, err = a.Assistants.Get(ctx, reader, id.String())
+	}
+	return err
+}
+
 // DeleteAssistant raises assistants.delete, and threads.delete if its threads are to go too.
 func (a *Rules) DeleteAssistant(ctx context.Context, caller auth.Caller, assistant string, deleteThreads bool) (auth.Caller, error) {
 	if deleteThreads {

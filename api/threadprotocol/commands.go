@@ -1,4 +1,4 @@
-package api
+package threadprotocol
 
 import (
 	"encoding/json"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
@@ -37,21 +38,21 @@ type startedRun struct {
 	ThreadID uuid.UUID `json:"thread_id,omitzero"`
 }
 
-// carryOut does all commands but a WebSocket's own.
-func (s *Server) carryOut(call commandCall) (result commandResult, err error) {
+// execute executes any command but those that only a WebSocket has.
+func (h *Handler) execute(call commandCall) (result commandResult, err error) {
 	switch call.Method {
 	case "run.start":
-		return s.startRun(call)
+		return h.startRun(call)
 	case "input.respond":
-		return s.respond(call)
+		return h.respond(call)
 	case "state.fork":
-		return s.fork(call)
+		return h.fork(call)
 	case "state.get":
-		result.body, err = s.commandState(call)
+		result.body, err = h.commandState(call)
 	case "state.listCheckpoints":
-		result.body, err = s.commandCheckpoints(call)
+		result.body, err = h.commandCheckpoints(call)
 	case "agent.getTree":
-		result.body, err = s.commandTree(call)
+		result.body, err = h.commandTree(call)
 	case "subscription.subscribe", "subscription.unsubscribe":
 		err = protocol.Errorf(protocol.NotSupported, "%s is for a WebSocket; over HTTP, POST the filter to /threads/%s/stream/events", call.Method, call.thread)
 	case "subscription.reconnect":
@@ -69,20 +70,20 @@ func paramsOf[T any](params jsonx.Object) (decoded T, err error) {
 }
 
 // readThread gives the command's thread, if the caller may read it.
-func (s *Server) readThread(call commandCall) (resources.Thread, error) {
-	caller, err := access.ReadThread(call.r.Context(), callerOf(call.r), call.thread)
+func (h *Handler) readThread(call commandCall) (resources.Thread, error) {
+	caller, err := access.ReadThread(call.r.Context(), httpx.Caller(call.r.Context()), call.thread)
 	if err != nil {
 		return resources.Thread{}, err
 	}
-	return s.options.Threads.Get(call.r.Context(), caller, call.thread)
+	return h.Service.Thread(call.r.Context(), caller, call.thread)
 }
 
 // pendingInterrupts gives the ids of those that the thread's last run or update left.
-func (s *Server) pendingInterrupts(call commandCall, thread resources.Thread) (ids []string, err error) {
-	state, err := s.options.Threads.StoredState(call.r.Context(), thread)
+func (h *Handler) pendingInterrupts(call commandCall, thread resources.Thread) (ids []string, err error) {
+	state, err := h.Service.StoredState(call.r.Context(), thread)
 	if err == nil && !thread.StateIsCurrent() && !thread.Claimed && !thread.Busy() {
-		// Whatever held it last could not store its state. If the graph cannot read it either, the run will say why.
-		if now, err := s.options.Runner.State(call.r.Context(), thread, resources.Coordinates{}, false); err == nil {
+		// The last run or update could not store the state. If the graph cannot read it either, the run will say why.
+		if now, err := h.Service.State(call.r.Context(), thread, resources.Coordinates{}); err == nil {
 			state = now
 		}
 	}
@@ -101,29 +102,29 @@ func runRequestOf(layers ...jsonx.Object) (resources.RunRequest, error) {
 	return paramsOf[resources.RunRequest](params)
 }
 
-func (s *Server) startRun(call commandCall) (commandResult, error) {
+func (h *Handler) startRun(call commandCall) (commandResult, error) {
 	request, err := runRequestOf(jsonx.Object{"if_not_exists": jsonx.Encode("create")}, call.Params)
 	if err != nil {
 		return commandResult{}, err
 	}
-	thread, err := s.readThread(call)
+	thread, err := h.readThread(call)
 	if fault.Is(err, fault.NotFound) {
-		defer s.options.Runner.AnnounceThread(call.thread)
+		defer h.Service.AnnounceThread(call.thread)
 	} else if err != nil {
 		return commandResult{}, err
 	}
 	// Input for an earlier checkpoint is an edit, and input behind a run is the next turn.
 	if !jsonx.IsNull(request.Input) && request.Command == nil && request.Start().ID == "" && !thread.Busy() && thread.Key != 0 {
-		pending, err := s.pendingInterrupts(call, thread)
+		pending, err := h.pendingInterrupts(call, thread)
 		if err == nil && len(pending) > 0 {
 			request.Command, err = answerWith(request.Input, pending)
-			request.Input, err = nil, s.unlessRepeated(call, err)
+			request.Input, err = nil, h.unlessRepeated(call, err)
 		}
 		if err != nil {
 			return commandResult{}, err
 		}
 	}
-	return s.createForCommand(call, thread, request)
+	return h.createForCommand(call, thread, request)
 }
 
 // answerWith makes input the answer to the one pending interrupt, unless it names those that it answers.
@@ -140,11 +141,11 @@ func answerWith(input json.RawMessage, pending []string) (*resources.Command, er
 }
 
 // unlessRepeated drops the refusal of an answer whose Idempotency-Key was used: the first command is what made it stale.
-func (s *Server) unlessRepeated(call commandCall, refusal error) error {
+func (h *Handler) unlessRepeated(call commandCall, refusal error) error {
 	if refusal == nil {
 		return nil
 	}
-	if used, err := s.options.Runs.ThreadOfKey(call.r.Context(), call.once); used != uuid.Nil || err != nil {
+	if used, err := h.Service.KeyIsUsed(call.r.Context(), call.once); used || err != nil {
 		return err
 	}
 	return refusal
@@ -182,7 +183,7 @@ func (p *respondParams) Check() error {
 	return nil
 }
 
-func (s *Server) respond(call commandCall) (commandResult, error) {
+func (h *Handler) respond(call commandCall) (commandResult, error) {
 	params, err := paramsOf[respondParams](call.Params)
 	if err != nil {
 		return commandResult{}, err
@@ -194,13 +195,13 @@ func (s *Server) respond(call commandCall) (commandResult, error) {
 		}
 		answers[response.InterruptID] = response.Response
 	}
-	thread, err := s.readThread(call)
+	thread, err := h.readThread(call)
 	var pending []string
 	if err == nil {
-		pending, err = s.pendingInterrupts(call, thread)
+		pending, err = h.pendingInterrupts(call, thread)
 	}
 	if err == nil || fault.Is(err, fault.NotFound) {
-		err = s.unlessRepeated(call, requirePending(slices.Sorted(maps.Keys(answers)), pending))
+		err = h.unlessRepeated(call, requirePending(slices.Sorted(maps.Keys(answers)), pending))
 	}
 	if err != nil {
 		return commandResult{}, err
@@ -210,7 +211,7 @@ func (s *Server) respond(call commandCall) (commandResult, error) {
 	if err != nil {
 		return commandResult{}, err
 	}
-	result, err := s.createForCommand(call, thread, request)
+	result, err := h.createForCommand(call, thread, request)
 	result.body = struct{}{}
 	return result, err
 }
@@ -224,11 +225,11 @@ func assistantOf(thread resources.Thread) jsonx.Object {
 }
 
 // fork starts a branch of the same thread.
-func (s *Server) fork(call commandCall) (commandResult, error) {
+func (h *Handler) fork(call commandCall) (commandResult, error) {
 	if call.Params.Text("checkpoint_id") == "" {
 		return commandResult{}, fault.New(fault.Invalid, "checkpoint_id: is required, as a string")
 	}
-	thread, err := s.readThread(call)
+	thread, err := h.readThread(call)
 	if err != nil {
 		return commandResult{}, err
 	}
@@ -236,7 +237,7 @@ func (s *Server) fork(call commandCall) (commandResult, error) {
 	if err != nil {
 		return commandResult{}, err
 	}
-	result, err := s.createForCommand(call, thread, request)
+	result, err := h.createForCommand(call, thread, request)
 	if started, ok := result.body.(startedRun); ok {
 		result.body = startedRun{started.RunID, call.thread}
 	}
@@ -244,20 +245,16 @@ func (s *Server) fork(call commandCall) (commandResult, error) {
 }
 
 // createForCommand takes the thread as it was before, or the zero Thread.
-func (s *Server) createForCommand(call commandCall, before resources.Thread, body resources.RunRequest) (commandResult, error) {
+func (h *Handler) createForCommand(call commandCall, before resources.Thread, body resources.RunRequest) (commandResult, error) {
 	request := resources.NewRun{RunRequest: body, ThreadID: call.thread, Once: call.once, Protocol: true}
-	admitted, err := s.access.CreateRun(call.r.Context(), callerOf(call.r), &request, access.WithOutput)
-	if err != nil {
-		return commandResult{}, err
-	}
-	created, err := s.options.Runner.CreateRuns(call.r.Context(), admitted.Caller, request)
+	created, err := h.Service.CreateRun(call.r.Context(), httpx.Caller(call.r.Context()), request)
 	if err != nil {
 		return commandResult{}, err
 	}
 	meta := &protocol.ReplyMeta{}
 	// A repeated run may have begun before. With 0, clients look for its start themselves.
-	if !created[0].Repeated {
+	if !created.Repeated {
 		meta.AppliedThroughSeq = events.LastID(before.Epoch)
 	}
-	return commandResult{startedRun{RunID: created[0].Run.ID}, meta}, nil
+	return commandResult{startedRun{RunID: created.Run.ID}, meta}, nil
 }

@@ -1,4 +1,4 @@
-package api
+package httpx
 
 import (
 	"encoding/json"
@@ -13,13 +13,13 @@ import (
 // listBufferBytes of a list are gathered before any is sent, so that a failure in a list of ordinary size gets its status.
 const listBufferBytes = 1 << 20
 
-// replyList answers 200 with a JSON array, and sends a long one while its items are still being read.
-func replyList[T any](w http.ResponseWriter, r *http.Request, items iter.Seq2[T, error], encode func(T) json.RawMessage) error {
-	return replyListWithin(w, r, "[", "]", items, encode)
+// ReplyList answers 200 with a JSON array, and sends a long one while its items are still being read.
+func ReplyList[T any](w http.ResponseWriter, r *http.Request, items iter.Seq2[T, error], encode func(T) json.RawMessage) error {
+	return ReplyListWithin(w, r, "[", "]", items, encode)
 }
 
-// replyListWithin is replyList for items that stand between other text.
-func replyListWithin[T any](w http.ResponseWriter, r *http.Request, opening, closing string, items iter.Seq2[T, error], encode func(T) json.RawMessage) error {
+// ReplyListWithin is ReplyList for items that stand between other text.
+func ReplyListWithin[T any](w http.ResponseWriter, r *http.Request, opening, closing string, items iter.Seq2[T, error], encode func(T) json.RawMessage) error {
 	out := listWriter{w: w, buffer: []byte(opening)}
 	var failure error
 	for item, err := range items {
@@ -39,7 +39,7 @@ func replyListWithin[T any](w http.ResponseWriter, r *http.Request, opening, clo
 	case out.begun:
 		_, _ = w.Write(append(out.buffer, closing...)) // a client that has left needs no answer
 	default:
-		write(w, http.StatusOK, append(out.buffer, closing...))
+		Write(w, http.StatusOK, append(out.buffer, closing...))
 	}
 	return failure
 }
@@ -78,12 +78,7 @@ func (l *listWriter) add(item []byte) error {
 func abortList(w http.ResponseWriter, r *http.Request, err error) {
 	if r.Context().Err() == nil {
 		slog.Error("a list failed after its reply had begun, so the connection was cut",
-			"method", r.Method, "path", r.URL.Path, "request_id", w.Header().Get(requestIDHeader), "error", err)
+			"method", r.Method, "path", r.URL.Path, "request_id", w.Header().Get(RequestIDHeader), "error", err)
 	}
 	panic(http.ErrAbortHandler)
-}
-
-// selecting encodes a resource with only the selected fields.
-func selecting[T interface{ Object() jsonx.Object }](fields []string) func(T) json.RawMessage {
-	return func(item T) json.RawMessage { return item.Object().Only(fields).JSON() }
 }

@@ -1,12 +1,14 @@
-package api
+package httpx
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/go-chi/chi/v5"
@@ -18,12 +20,12 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
-// maxDepth leaves the graph libraries' serializers, which stop at about 255, room for their own wrapping.
-const maxDepth = 200
+// MaxDepth leaves the graph libraries' serializers, which stop at about 255, room for their own wrapping.
+const MaxDepth = 200
 
-// readBody returns the body as valid, compact JSON. An empty one is {}.
-func readBody(r *http.Request) (json.RawMessage, error) {
-	raw, err := bufferBody(r)
+// ReadBody returns the body as valid, compact JSON. An empty one is {}.
+func ReadBody(r *http.Request) (json.RawMessage, error) {
+	raw, err := BufferBody(r)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge || fault.Is(err, fault.TooMany) || fault.Is(err, fault.Timeout) {
 		return nil, err
 	} else if err != nil {
@@ -36,10 +38,10 @@ func readBody(r *http.Request) (json.RawMessage, error) {
 	if !utf8.Valid(raw) {
 		return nil, fault.New(fault.Invalid, "body: it is not UTF-8")
 	}
-	if jsonx.Depth(raw) > maxDepth {
-		return nil, fault.New(fault.Invalid, "body: it nests more than %d levels deep", maxDepth)
+	if jsonx.Depth(raw) > MaxDepth {
+		return nil, fault.New(fault.Invalid, "body: it nests more than %d levels deep", MaxDepth)
 	}
-	if err := checkValues(r, raw); err != nil {
+	if err := CheckValues(r, raw); err != nil {
 		return nil, err
 	}
 	var compact bytes.Buffer
@@ -61,15 +63,17 @@ func syntaxFault(raw []byte) error {
 	return fault.New(fault.Invalid, "body: it is not JSON: %w (at byte %d)", err, syntax.Offset)
 }
 
-func bodyOf[T any](r *http.Request) (body T, err error) {
-	raw, err := readBody(r)
+// Body decodes and checks the body.
+func Body[T any](r *http.Request) (body T, err error) {
+	raw, err := ReadBody(r)
 	if err == nil {
 		err = decode.JSON(raw, &body)
 	}
 	return body, err
 }
 
-func queryOf[T any](r *http.Request) (query T, err error) {
+// Query decodes and checks the URL's query.
+func Query[T any](r *http.Request) (query T, err error) {
 	values, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
 		return query, fault.New(fault.Invalid, "query: %w", err)
@@ -78,8 +82,8 @@ func queryOf[T any](r *http.Request) (query T, err error) {
 	return query, err
 }
 
-// pathText returns a path parameter. The router matches on the escaped path if it differs from the usual escaping.
-func pathText(r *http.Request, name string) string {
+// PathText returns a path parameter. The router matches on the escaped path if it differs from the usual escaping.
+func PathText(r *http.Request, name string) string {
 	text := chi.URLParam(r, name)
 	if unescaped, err := url.PathUnescape(text); err == nil && r.URL.RawPath != "" {
 		return unescaped
@@ -87,10 +91,10 @@ func pathText(r *http.Request, name string) string {
 	return text
 }
 
-// pathUUID returns uuid.Nil if the route has no such parameter.
-func pathUUID(r *http.Request, name string) (uuid.UUID, error) {
-	text := pathText(r, name)
-	if !hasParameter(r, name) {
+// PathUUID returns uuid.Nil if the route has no such parameter.
+func PathUUID(r *http.Request, name string) (uuid.UUID, error) {
+	text := PathText(r, name)
+	if !HasParameter(r, name) {
 		return uuid.Nil, nil
 	}
 	id, err := uuid.Parse(text)
@@ -103,23 +107,24 @@ func pathUUID(r *http.Request, name string) (uuid.UUID, error) {
 	return id, nil
 }
 
-func hasParameter(r *http.Request, name string) bool {
+// HasParameter reports whether the route's pattern has the parameter.
+func HasParameter(r *http.Request, name string) bool {
 	return slices.Contains(chi.RouteContext(r.Context()).URLParams.Keys, name)
 }
 
-func (s *Server) pathThread(r *http.Request) (resources.Thread, error) {
-	id, err := pathUUID(r, "thread_id")
-	if err != nil {
-		return resources.Thread{}, err
-	}
-	return s.options.Threads.Get(r.Context(), callerOf(r), id)
-}
-
-// idempotencyOf ties the request's Idempotency-Key, if any, to what it asks for.
-func idempotencyOf(r *http.Request, scope string, body json.RawMessage) *resources.Idempotency {
+// Idempotency ties the request's Idempotency-Key, if any, to what it asks for.
+func Idempotency(r *http.Request, scope string, body json.RawMessage) *resources.Idempotency {
 	key := r.Header.Get("Idempotency-Key")
 	if key == "" {
 		return nil
 	}
-	return resources.NewIdempotency(callerOf(r), scope, key, body)
+	return resources.NewIdempotency(Caller(r.Context()), scope, key, body)
+}
+
+// SetBody lets a body that has been read be read again.
+func SetBody(r *http.Request, body []byte) { r.Body = io.NopCloser(bytes.NewReader(body)) }
+
+// IsWebSocket reports whether the request asks for a WebSocket.
+func IsWebSocket(r *http.Request) bool {
+	return strings.Contains(strings.ToLower(strings.Join(r.Header.Values("Upgrade"), ",")), "websocket")
 }

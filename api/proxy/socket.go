@@ -1,4 +1,4 @@
-package api
+package proxy
 
 import (
 	"bytes"
@@ -12,19 +12,17 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/panics"
 )
 
-// longestCloseReason is what a WebSocket's close frame has room for.
-const longestCloseReason = 123
-
 // appSocket carries a WebSocket's messages between a client and the app.
 type appSocket struct {
-	server *Server
-	w      http.ResponseWriter
-	r      *http.Request
+	proxy *Proxy
+	w     http.ResponseWriter
+	r     *http.Request
 	// conn is nil until the app accepts.
 	conn     *websocket.Conn
 	answered bool
@@ -43,12 +41,12 @@ type socketEvent struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-func (s *Server) connectApp(w http.ResponseWriter, r *http.Request) error {
+func (p *Proxy) connectApp(w http.ResponseWriter, r *http.Request) error {
 	ctx, cancel := context.WithCancel(r.Context())
-	c := &appSocket{server: s, w: w, r: r.WithContext(ctx), receivers: make(chan workers.Request)}
+	c := &appSocket{proxy: p, w: w, r: r.WithContext(ctx), receivers: make(chan workers.Request)}
 	defer c.reading.Wait()
 	defer cancel()
-	err := s.askApp(c.r, "websocket", func(asked workers.Request) error { return c.serve(asked, cancel) })
+	err := p.askApp(c.r, "websocket", func(asked workers.Request) error { return c.serve(asked, cancel) })
 	switch {
 	case c.conn != nil && err != nil:
 		_ = c.conn.Close(websocket.StatusInternalError, "")
@@ -77,7 +75,7 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 		if c.conn, err = websocket.Accept(c.w, c.r, options); err != nil {
 			return err
 		}
-		c.conn.SetReadLimit(c.server.options.MaxBodyBytes)
+		c.conn.SetReadLimit(c.proxy.MaxBodyBytes)
 		c.reading.Go(func() {
 			if panics.Contain("read an app's WebSocket", func() { c.read(hangUp) }) {
 				hangUp()
@@ -98,8 +96,7 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 	case asked.Op == "send":
 		err = c.send(event.Text, bytes.Join(asked.Blobs, nil))
 	case asked.Op == "close":
-		reason := strings.ToValidUTF8(event.Reason[:min(len(event.Reason), longestCloseReason)], "")
-		_ = c.conn.Close(websocket.StatusCode(event.Code), reason)
+		_ = c.conn.Close(websocket.StatusCode(event.Code), httpx.CloseReason(event.Reason))
 	}
 	if err == nil {
 		asked.Answer(nil, nil)
@@ -108,7 +105,7 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 }
 
 func (c *appSocket) send(text bool, message []byte) error {
-	ctx, cancel := context.WithTimeout(c.r.Context(), writePatience)
+	ctx, cancel := context.WithTimeout(c.r.Context(), httpx.StreamWriteTimeout)
 	defer cancel()
 	if text {
 		return c.conn.Write(ctx, websocket.MessageText, message)

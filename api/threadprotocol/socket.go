@@ -1,4 +1,4 @@
-package api
+package threadprotocol
 
 import (
 	"context"
@@ -7,31 +7,30 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/coder/websocket"
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/runner"
 )
 
 const (
-	// gatherTime lets subscriptions that are sent together share one replay. The JS SDK gives each
+	// replayDelay lets subscriptions that are sent together share one replay. The JS SDK gives each
 	// event to all that match, so a run's end replayed for the first would stop the others early.
-	gatherTime = 25 * time.Millisecond
-	// mostSubscriptions bounds the work that one socket makes of each event.
-	mostSubscriptions = 1000
-	// A close frame has a refusal's HTTP status above refusalCodes, and room for so long a reason.
-	refusalCodes  = 4000
-	longestReason = 123
+	replayDelay = 25 * time.Millisecond
+	// maxSubscriptions bounds the work that one socket makes of each event.
+	maxSubscriptions = 1000
+	// refusalCodeBase is added to a refusal's HTTP status to make the code of the close frame.
+	refusalCodeBase = 4000
 )
 
 // errSocketGone means that nothing more can be sent.
@@ -40,15 +39,15 @@ var errSocketGone = errors.New("the WebSocket has closed")
 // socket is one WebSocket. A single goroutine carries out its commands and sends its
 // events, so an event goes out once, in order, however many subscriptions want it.
 type socket struct {
-	server *Server
-	conn   *websocket.Conn
-	w      http.ResponseWriter
-	r      *http.Request
-	thread uuid.UUID
-	grant  *access.Grant
+	handler *Handler
+	conn    *websocket.Conn
+	w       http.ResponseWriter
+	r       *http.Request
+	thread  uuid.UUID
+	grant   *access.Grant
 
 	// feed is nil until the first subscription.
-	feed          *runner.ThreadFeed
+	feed          Feed
 	translator    protocol.Translator
 	subscriptions []*subscription
 	// replayAt is set while there are subscriptions that have not had their replay.
@@ -75,6 +74,8 @@ type unsubscribeParams struct {
 	SubscriptionID string `json:"subscription_id" validate:"required"`
 }
 
+// OpenSocket serves commands and subscriptions on one connection. It authorizes each command by itself.
+//
 // @Summary Open a WebSocket for commands and events
 // @ID openSocket
 // @Tags Thread protocol
@@ -82,17 +83,17 @@ type unsubscribeParams struct {
 // @Success 101 "The WebSocket is open"
 // @Failure 426 "The request does not ask for a WebSocket"
 // @Router /threads/{thread_id}/stream/events [get]
-func (s *Server) openSocket(w http.ResponseWriter, r *http.Request) error {
-	id, err := pathUUID(r, "thread_id")
+func (h *Handler) OpenSocket(w http.ResponseWriter, r *http.Request) error {
+	id, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
 		return err
 	}
-	if !isWebSocket(r) {
+	if !httpx.IsWebSocket(r) {
 		w.Header().Set("Upgrade", "websocket")
-		writeDetail(w, http.StatusUpgradeRequired, "GET opens a WebSocket here; for server-sent events, POST the filter")
+		httpx.WriteDetail(w, http.StatusUpgradeRequired, "GET opens a WebSocket here; for server-sent events, POST the filter")
 		return nil
 	}
-	if err := s.holdStream(r); err != nil {
+	if err := httpx.HoldStream(r); err != nil {
 		return err
 	}
 	// The origin has been checked against the CORS settings, with the credentials.
@@ -100,10 +101,10 @@ func (s *Server) openSocket(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return nil // Accept has answered
 	}
-	conn.SetReadLimit(s.options.MaxBodyBytes)
+	conn.SetReadLimit(h.MaxMessageBytes)
 	ctx, cancel := context.WithCancel(r.Context())
-	c := &socket{server: s, conn: conn, w: w, r: r.WithContext(ctx), thread: id}
-	c.grant = access.GrantConnection(ctx, callerOf(r), credentialsOf(c.r))
+	c := &socket{handler: h, conn: conn, w: w, r: r.WithContext(ctx), thread: id}
+	c.grant = access.GrantConnection(ctx, httpx.Caller(r.Context()), httpx.Credentials(ctx))
 	defer func() { c.grant.Release() }()
 	frames := make(chan frame)
 	var wg sync.WaitGroup
@@ -125,12 +126,12 @@ func (c *socket) read(frames chan<- frame) {
 		}
 		request := c.r.WithContext(ctx)
 		request.Body = io.NopCloser(body)
-		raw, err := readBody(request)
+		raw, err := httpx.ReadBody(request)
 		select {
 		case frames <- frame{raw, err}:
 		case <-ctx.Done():
 		}
-		exchangeOf(c.r).releaseBody()
+		httpx.ReleaseBody(c.r)
 		if _, err := io.Copy(io.Discard, request.Body); err != nil && !errors.Is(err, io.EOF) {
 			return
 		}
@@ -143,9 +144,9 @@ func (c *socket) ping() {
 		select {
 		case <-c.r.Context().Done():
 			return
-		case <-time.After(c.server.options.Heartbeat):
+		case <-time.After(c.handler.Heartbeat):
 		}
-		ctx, cancel := context.WithTimeout(c.r.Context(), writePatience)
+		ctx, cancel := context.WithTimeout(c.r.Context(), httpx.StreamWriteTimeout)
 		err = c.conn.Ping(ctx)
 		cancel()
 	}
@@ -158,10 +159,10 @@ func (c *socket) close(err error) {
 	}
 	if c.r.Context().Err() == nil && !errors.Is(err, errSocketGone) {
 		status, reason := http.StatusServiceUnavailable, "the server is shutting down"
-		if !c.server.closing.Load() {
+		if !c.handler.Closing() {
 			status, reason = explainToClient(c.w, c.r, err)
 		}
-		_ = c.conn.Close(websocket.StatusCode(refusalCodes+status), strings.ToValidUTF8(reason[:min(len(reason), longestReason)], ""))
+		_ = c.conn.Close(websocket.StatusCode(refusalCodeBase+status), httpx.CloseReason(reason))
 	}
 	_ = c.conn.CloseNow()
 }
@@ -238,7 +239,7 @@ func (c *socket) replay() error {
 }
 
 func (c *socket) forward(translator *protocol.Translator, logged events.Event, to []*subscription) error {
-	for _, event := range translator.Translate(presentEvent(c.r, logged)) {
+	for _, event := range translator.Translate(streaming.Present(c.r.Context(), logged)) {
 		if slices.ContainsFunc(to, func(s *subscription) bool { return s.Admits(event) }) {
 			if err := c.send(event.JSON()); err != nil {
 				return err
@@ -249,7 +250,7 @@ func (c *socket) forward(translator *protocol.Translator, logged events.Event, t
 }
 
 func (c *socket) send(message []byte) error {
-	ctx, cancel := context.WithTimeout(c.r.Context(), writePatience)
+	ctx, cancel := context.WithTimeout(c.r.Context(), httpx.StreamWriteTimeout)
 	defer cancel()
 	if c.conn.Write(ctx, websocket.MessageText, message) != nil {
 		return errSocketGone
@@ -260,12 +261,12 @@ func (c *socket) send(message []byte) error {
 // answer returns an error only if the socket is to close.
 func (c *socket) answer(f frame) error {
 	command, err := commandIn(f.raw, f.err)
-	if paced := c.server.admit(c.r); paced != nil {
-		err = paced
+	if tooFast := httpx.Throttle(c.r); tooFast != nil {
+		err = tooFast
 	}
 	var result commandResult
 	if err == nil {
-		result, err = c.carryOut(command)
+		result, err = c.execute(command)
 	}
 	if err == nil {
 		return c.send(jsonx.ForClients(jsonx.Encode(successReply(command, result))))
@@ -280,9 +281,9 @@ func (c *socket) answer(f frame) error {
 	return nil
 }
 
-func (c *socket) carryOut(command protocol.Command) (result commandResult, err error) {
+func (c *socket) execute(command protocol.Command) (result commandResult, err error) {
 	// Credentials expire and are revoked, and a socket can stay open for days.
-	r, err := c.server.identify(c.r.WithContext(c.r.Context()))
+	r, err := c.handler.Identify(c.r.WithContext(c.r.Context()))
 	if err != nil {
 		return result, err
 	}
@@ -292,7 +293,7 @@ func (c *socket) carryOut(command protocol.Command) (result commandResult, err e
 	case "subscription.unsubscribe":
 		result.body, err = struct{}{}, c.unsubscribe(command.Params)
 	default:
-		return c.server.carryOut(commandCall{Command: command, r: r, thread: c.thread})
+		return c.handler.execute(commandCall{Command: command, r: r, thread: c.thread})
 	}
 	return result, err
 }
@@ -302,14 +303,15 @@ func (c *socket) subscribe(r *http.Request, params jsonx.Object) (result subscri
 	if err != nil {
 		return result, err
 	}
-	if len(c.subscriptions) >= mostSubscriptions {
-		return result, fault.New(fault.Invalid, "a WebSocket takes at most %d subscriptions: unsubscribe from some", mostSubscriptions)
+	if len(c.subscriptions) >= maxSubscriptions {
+		return result, fault.New(fault.Invalid, "a WebSocket takes at most %d subscriptions: unsubscribe from some", maxSubscriptions)
 	}
-	caller, err := access.ReadThread(r.Context(), callerOf(r), c.thread)
+	caller, err := access.ReadThread(r.Context(), httpx.Caller(r.Context()), c.thread)
 	if err == nil && c.feed == nil {
-		if c.feed, err = c.server.subscribe(r, caller, filter); err == nil {
+		var granted *access.Grant
+		if c.feed, granted, err = c.handler.Service.Subscribe(r.Context(), caller, c.thread, filter.Since); err == nil {
 			c.grant.Release()
-			c.grant = c.server.grant(r, caller, access.Scope{Thread: c.thread, EveryRun: true})
+			c.grant = granted
 		}
 	} else if err == nil {
 		err = c.feed.Confirm(c.r.Context(), caller)
@@ -320,7 +322,7 @@ func (c *socket) subscribe(r *http.Request, params jsonx.Object) (result subscri
 	result.SubscriptionID = uuid.NewString()
 	c.subscriptions = append(c.subscriptions, &subscription{Filter: filter, id: result.SubscriptionID})
 	if c.replayAt.IsZero() {
-		c.replayAt = time.Now().Add(gatherTime)
+		c.replayAt = time.Now().Add(replayDelay)
 	}
 	return result, nil
 }

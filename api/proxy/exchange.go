@@ -1,4 +1,4 @@
-package api
+package proxy
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -59,10 +60,10 @@ func fromLatin1(text string) string {
 	return string(raw)
 }
 
-func (s *Server) appRequestOf(r *http.Request) appRequest {
-	actor := callerOf(r).Actor
+func (p *Proxy) appRequestOf(r *http.Request) appRequest {
+	actor := httpx.Caller(r.Context()).Actor
 	request := appRequest{
-		Method: r.Method, Prefix: s.options.Routes.MountPrefix, Path: cmp.Or(r.URL.EscapedPath(), "/"), Query: toLatin1(r.URL.RawQuery),
+		Method: r.Method, Prefix: p.MountPrefix, Path: cmp.Or(r.URL.EscapedPath(), "/"), Query: toLatin1(r.URL.RawQuery),
 		Headers: [][2]string{{"host", cmp.Or(r.Host, "localhost")}}, Client: r.RemoteAddr, HasBody: r.ContentLength != 0, ActingFor: actor.Ticket(),
 	}
 	if actor.User != nil {
@@ -70,7 +71,7 @@ func (s *Server) appRequestOf(r *http.Request) appRequest {
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Header)) {
 		for _, value := range r.Header[name] {
-			if name != loopbackHeader && name != actingForHeader {
+			if name != httpx.LoopbackHeader && name != httpx.ActingForHeader {
 				request.Headers = append(request.Headers, [2]string{strings.ToLower(name), toLatin1(value)})
 			}
 		}
@@ -99,23 +100,24 @@ type appExchange struct {
 	began, written bool
 }
 
-func (s *Server) callApp(w http.ResponseWriter, r *http.Request) error {
-	if err := s.holdStream(r); err != nil {
+// Serve passes a request or a WebSocket to the app.
+func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) error {
+	if err := httpx.HoldStream(r); err != nil {
 		return err
 	}
-	if isWebSocket(r) {
-		return s.connectApp(w, r)
+	if httpx.IsWebSocket(r) {
+		return p.connectApp(w, r)
 	}
 	e := &appExchange{w: w, r: r, body: r.Body, unread: true}
 	// A small body that the app ignores need not cost the connection, and one that is too large is refused here.
-	if r.ContentLength >= 0 && r.ContentLength <= smallBody || r.ContentLength > s.options.MaxBodyBytes {
-		whole, err := bufferBody(r)
+	if r.ContentLength >= 0 && r.ContentLength <= httpx.SmallBody || r.ContentLength > p.MaxBodyBytes {
+		whole, err := httpx.BufferBody(r)
 		if err != nil {
 			return err
 		}
 		e.body, e.unread = bytes.NewReader(whole), false
 	}
-	err := s.askApp(r, "http", e.serve)
+	err := p.askApp(r, "http", e.serve)
 	switch {
 	case e.written:
 		return nil
@@ -126,12 +128,12 @@ func (s *Server) callApp(w http.ResponseWriter, r *http.Request) error {
 	}
 }
 
-func (s *Server) askApp(r *http.Request, op string, serve func(workers.Request) error) error {
-	granted := access.GrantConnection(r.Context(), callerOf(r), credentialsOf(r))
+func (p *Proxy) askApp(r *http.Request, op string, serve func(workers.Request) error) error {
+	granted := access.GrantConnection(r.Context(), httpx.Caller(r.Context()), httpx.Credentials(r.Context()))
 	defer granted.Release()
-	_, err := s.options.App.Do(granted.Context(), workers.Call{Op: op, Args: s.appRequestOf(r), Serve: serve, Patient: true})
+	_, err := p.App.Do(granted.Context(), workers.Call{Op: op, Args: p.appRequestOf(r), Serve: serve, Patient: true})
 	if raised, ok := errors.AsType[*workers.Exception](err); ok {
-		slog.Error("http.app raised "+raised.Class, "path", clip(r.URL.Path), "traceback", raised.Traceback)
+		slog.Error("http.app raised "+raised.Class, "path", httpx.Clip(r.URL.Path), "traceback", raised.Traceback)
 		return errApp
 	}
 	if crash, ok := errors.AsType[*workers.Crash](err); ok {
@@ -155,7 +157,7 @@ func (e *appExchange) serve(asked workers.Request) error {
 
 // read answers with whether more follows, and the part.
 func (e *appExchange) read(asked workers.Request) error {
-	part := make([]byte, smallBody)
+	part := make([]byte, httpx.SmallBody)
 	n, err := e.body.Read(part)
 	ended := errors.Is(err, io.EOF)
 	if err != nil && !ended {
@@ -179,7 +181,8 @@ func (e *appExchange) respond(asked workers.Request) error {
 		e.w.Header().Set("Connection", "close")
 	}
 	e.w.WriteHeader(head.Status)
-	if e.began = true; e.w.Header().Get("Content-Length") == "" {
+	e.began = true
+	if e.w.Header().Get("Content-Length") == "" {
 		_ = control.Flush() // a stream's first part may be long in coming
 	}
 	return nil
@@ -190,7 +193,8 @@ func (e *appExchange) write(asked workers.Request) error {
 	if _, err := e.w.Write(bytes.Join(asked.Blobs, nil)); err != nil && !errors.Is(err, http.ErrBodyNotAllowed) {
 		return err
 	}
-	if e.written = bytes.Equal(asked.Args, jsonx.Encode(false)); !e.written {
+	e.written = bytes.Equal(asked.Args, jsonx.Encode(false))
+	if !e.written {
 		_ = http.NewResponseController(e.w).Flush() // a client that has left ends the request's context
 	}
 	asked.Answer(nil, nil)

@@ -1,4 +1,6 @@
-package api
+// Package httpx is the HTTP plumbing that api and its subpackages share: reading requests within the
+// server's limits, writing replies and errors, the access log, and the caller of a request.
+package httpx
 
 import (
 	"errors"
@@ -11,17 +13,19 @@ import (
 )
 
 const (
-	// slowestUpload, in bytes a second, keeps a body that trickles from holding its memory for ever.
-	slowestUpload = 1024
+	// minUploadRate, in bytes a second, keeps a body that trickles from holding its memory for ever.
+	minUploadRate = 1024
 	// writeChunk is what a client must take within the timeout.
 	writeChunk = 64 << 10
+	// StreamWriteTimeout is how long the client of a stream or a WebSocket may take none of what is sent to it.
+	StreamWriteTimeout = 5 * time.Minute
 )
 
 // exchange is one request's ResponseWriter. It notes what was answered and what
 // the request holds, and times out a client that stalls.
 type exchange struct {
 	http.ResponseWriter
-	server  *Server
+	limiter *Limiter
 	control *http.ResponseController
 
 	// status is 0 until the response begins, at answered.
@@ -32,7 +36,7 @@ type exchange struct {
 	ownDeadline bool
 
 	holdsStream bool
-	// buffered is the request's share of Server.buffered.
+	// buffered is the request's share of Limiter.buffered.
 	buffered int64
 }
 
@@ -82,7 +86,7 @@ func (e *exchange) begin(status int) {
 
 func (e *exchange) allowWrite() {
 	if !e.ownDeadline && e.status != http.StatusSwitchingProtocols {
-		_ = e.control.SetWriteDeadline(time.Now().Add(e.server.options.Limits.ClientTimeout))
+		_ = e.control.SetWriteDeadline(time.Now().Add(e.limiter.limits.ClientTimeout))
 	}
 }
 
@@ -90,17 +94,17 @@ func (e *exchange) allowWrite() {
 func (e *exchange) finish() {
 	e.releaseBody()
 	if e.holdsStream {
-		e.server.streams.Add(-1)
+		e.limiter.streams.Add(-1)
 	}
 	e.allowWrite()
 }
 
-// timedBody fails when the client has used up its patience, which runs only
-// while a read waits and comes back as bytes arrive.
+// timedBody fails when the client has no time remaining. The time runs down only while
+// a read waits, and each byte that arrives adds some, up to the timeout.
 type timedBody struct {
 	io.ReadCloser
-	control           *http.ResponseController
-	timeout, patience time.Duration
+	control            *http.ResponseController
+	timeout, remaining time.Duration
 	// After the end, a deadline would cut off a long response: the server watches the connection by reading it.
 	ended bool
 }
@@ -109,20 +113,20 @@ func (e *exchange) timed(body io.ReadCloser) io.ReadCloser {
 	if body == nil || body == http.NoBody {
 		return http.NoBody
 	}
-	timeout := e.server.options.Limits.ClientTimeout
-	// Also if no handler reads the body, because the server does before it answers.
+	timeout := e.limiter.limits.ClientTimeout
+	// The deadline is needed even if no handler reads the body, because net/http reads it before it answers.
 	_ = e.control.SetReadDeadline(time.Now().Add(timeout))
-	return &timedBody{ReadCloser: body, control: e.control, timeout: timeout, patience: timeout}
+	return &timedBody{ReadCloser: body, control: e.control, timeout: timeout, remaining: timeout}
 }
 
 func (b *timedBody) Read(into []byte) (int, error) {
 	began := time.Now()
 	if !b.ended {
-		_ = b.control.SetReadDeadline(began.Add(b.patience))
+		_ = b.control.SetReadDeadline(began.Add(b.remaining))
 	}
 	n, err := b.ReadCloser.Read(into)
 	b.ended = err != nil
-	b.patience = min(b.timeout, b.patience-time.Since(began)+time.Duration(n)*time.Second/slowestUpload)
+	b.remaining = min(b.timeout, b.remaining-time.Since(began)+time.Duration(n)*time.Second/minUploadRate)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		refusals.WithLabelValues("CAIRN_CLIENT_TIMEOUT_SECONDS").Inc()
 		err = fault.New(fault.Timeout, "body: it came too slowly for CAIRN_CLIENT_TIMEOUT_SECONDS (%g)", b.timeout.Seconds())

@@ -1,4 +1,4 @@
-package api
+package threadprotocol
 
 import (
 	"encoding/json"
@@ -6,18 +6,17 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/listing"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
-// The commands that only read.
+// This file has the commands that only read.
 
 type stateParams struct {
 	Namespace []string `json:"namespace"`
@@ -34,20 +33,20 @@ type checkpointRef struct {
 	Namespace string `json:"ns,omitempty"`
 }
 
-func (s *Server) commandState(call commandCall) (result stateResult, err error) {
+func (h *Handler) commandState(call commandCall) (result stateResult, err error) {
 	params, err := paramsOf[stateParams](call.Params)
 	if err != nil {
 		return result, err
 	}
-	thread, err := s.readThread(call)
+	thread, err := h.readThread(call)
 	if err != nil {
 		return result, err
 	}
 	at := resources.Coordinates{Namespace: strings.Join(params.Namespace, "|")}
-	if err := s.requireNamespace(call, thread, at); err != nil {
+	if err := h.requireNamespace(call, thread, at); err != nil {
 		return result, err
 	}
-	state, err := s.options.Runner.State(call.r.Context(), thread, at, false)
+	state, err := h.Service.State(call.r.Context(), thread, at)
 	if result.Values = state.Values; len(params.Keys) > 0 {
 		result.Values = jsonx.Members(state.Values).Only(params.Keys).JSON()
 	}
@@ -57,11 +56,11 @@ func (s *Server) commandState(call commandCall) (result stateResult, err error) 
 	return result, err
 }
 
-func (s *Server) requireNamespace(call commandCall, thread resources.Thread, at resources.Coordinates) error {
+func (h *Handler) requireNamespace(call commandCall, thread resources.Thread, at resources.Coordinates) error {
 	if at.Namespace == "" {
 		return nil
 	}
-	found, err := s.options.Runner.HasNamespace(call.r.Context(), thread, at.Namespace)
+	found, err := h.Service.HasNamespace(call.r.Context(), thread, at.Namespace)
 	if err == nil && !found {
 		err = protocol.Errorf(protocol.NoSuchNamespace, "thread %s has no checkpoint in the namespace %.200q", thread.ID, at.Namespace)
 	}
@@ -85,21 +84,21 @@ type checkpointSummary struct {
 	Metadata  jsonx.Object    `json:"metadata"`
 }
 
-func (s *Server) commandCheckpoints(call commandCall) (result checkpointsResult, err error) {
+func (h *Handler) commandCheckpoints(call commandCall) (result checkpointsResult, err error) {
 	params, err := paramsOf[checkpointsParams](call.Params)
 	if err != nil {
 		return result, err
 	}
-	thread, err := s.readThread(call)
+	thread, err := h.readThread(call)
 	if err != nil {
 		return result, err
 	}
-	query := runner.HistoryQuery{At: resources.Coordinates{Namespace: strings.Join(params.Namespace, "|")}, Before: params.Before, Limit: params.Limit}
-	if err := s.requireNamespace(call, thread, query.At); err != nil {
+	at := resources.Coordinates{Namespace: strings.Join(params.Namespace, "|")}
+	if err := h.requireNamespace(call, thread, at); err != nil {
 		return result, err
 	}
 	result.Checkpoints = []checkpointSummary{}
-	for state, err := range s.options.Runner.States(call.r.Context(), thread, query) {
+	for state, err := range h.Service.History(call.r.Context(), thread, at, params.Before, params.Limit) {
 		if err != nil {
 			return result, err
 		}
@@ -120,12 +119,12 @@ type treeResult struct {
 }
 
 // commandTree knows a run's subgraphs for as long as its events are kept.
-func (s *Server) commandTree(call commandCall) (result treeResult, err error) {
+func (h *Handler) commandTree(call commandCall) (result treeResult, err error) {
 	params, err := paramsOf[treeParams](call.Params)
 	if err != nil {
 		return result, err
 	}
-	run, thread, err := s.namedOrLatestRun(call, params.RunID)
+	run, thread, err := h.namedOrLatestRun(call, params.RunID)
 	if fault.Is(err, fault.NotFound) {
 		err = protocol.Errorf(protocol.NoSuchRun, "%v", err)
 	}
@@ -133,40 +132,25 @@ func (s *Server) commandTree(call commandCall) (result treeResult, err error) {
 		return result, err
 	}
 	ctx := call.r.Context()
-	state, err := s.options.Threads.StoredState(ctx, thread)
+	state, err := h.Service.StoredState(ctx, thread)
 	if err != nil {
 		return result, err
 	}
 	summary := state.Summary()
 	result.Tree = protocol.NewTree(run.Kwargs.Configurable().Text("graph_id"), run.Status, run.CheckpointID == summary.Checkpoint.ID && len(summary.Interrupts) > 0)
 	var translator protocol.Translator
-	return result, s.options.Runner.ReplayRun(ctx, thread, run.ID, func(logged events.Event) error {
-		for _, event := range translator.Translate(presentEvent(call.r, logged)) {
+	return result, h.Service.ReplayRun(ctx, thread, run.ID, func(logged events.Event) error {
+		for _, event := range translator.Translate(streaming.Present(call.r.Context(), logged)) {
 			result.Tree.Add(event)
 		}
 		return nil
 	})
 }
 
-func (s *Server) namedOrLatestRun(call commandCall, id uuid.UUID) (resources.Run, resources.Thread, error) {
-	ctx := call.r.Context()
-	caller, err := access.ReadThread(ctx, callerOf(call.r), call.thread)
-	if err == nil && id == uuid.Nil {
-		id, err = s.latestRunID(call, caller)
-	}
+func (h *Handler) namedOrLatestRun(call commandCall, id uuid.UUID) (resources.Run, resources.Thread, error) {
+	caller, err := access.ReadThread(call.r.Context(), httpx.Caller(call.r.Context()), call.thread)
 	if err != nil {
 		return resources.Run{}, resources.Thread{}, err
 	}
-	return s.options.Runs.Get(ctx, caller, call.thread, id)
-}
-
-func (s *Server) latestRunID(call commandCall, caller auth.Caller) (uuid.UUID, error) {
-	latest, err := s.options.Runs.List(call.r.Context(), caller, call.thread, resources.RunSearch{Page: listing.Page{Limit: 1}})
-	if err != nil {
-		return uuid.Nil, err
-	}
-	for run, err := range latest.All {
-		return run.ID, err
-	}
-	return uuid.Nil, fault.New(fault.NotFound, "thread %s has had no run", call.thread)
+	return h.Service.Run(call.r.Context(), caller, call.thread, id)
 }

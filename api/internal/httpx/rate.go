@@ -1,4 +1,4 @@
-package api
+package httpx
 
 import (
 	"errors"
@@ -42,20 +42,21 @@ func retryAfter(err error) string {
 	return strconv.Itoa(max(1, int(math.Ceil(refusal.wait.Seconds()))))
 }
 
-// admit applies the rate limit, if there is one. Probes are exempt: a refused one would take the replica out of service.
-func (s *Server) admit(r *http.Request) error {
-	limits := s.options.Limits
-	if limits.RatePerMinute == 0 || isProbe(routeOf(r)) {
+// Throttle applies the rate limit, if there is one. Probes are exempt: a refused one would take the replica out of service.
+func Throttle(r *http.Request) error {
+	limiter := exchangeOf(r).limiter
+	limits := limiter.limits
+	if limits.RatePerMinute == 0 || IsProbe(routeOf(r)) {
 		return nil
 	}
-	if wait := s.rates.take(rateKeyOf(r), limits, time.Now()); wait > 0 {
+	if wait := limiter.rates.take(rateKeyOf(r), limits, time.Now()); wait > 0 {
 		return tooFast{fault.OverLimit("CAIRN_RATE_LIMIT_PER_MINUTE", limits.RatePerMinute, "you are sending too many requests"), wait}
 	}
 	return nil
 }
 
 func rateKeyOf(r *http.Request) rateKey {
-	if identity := callerOf(r).Identity; identity != "" {
+	if identity := Caller(r.Context()).Identity; identity != "" {
 		return rateKey{identity: identity}
 	}
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr)

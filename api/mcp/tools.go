@@ -1,4 +1,4 @@
-package api
+package mcp
 
 import (
 	"bytes"
@@ -7,18 +7,18 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
 
-// What model providers take as a tool's name, which is less than MCP allows.
-const longestToolName = 64
+// maxToolName is the length that model providers accept, which is less than MCP allows.
+const maxToolName = 64
 
 var (
-	unfitForToolName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
-	anyObject        = json.RawMessage(`{"type":"object"}`)
+	invalidInToolName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
+	anyObject         = json.RawMessage(`{"type":"object"}`)
 )
 
 // tool is an assistant as MCP clients know it.
@@ -28,16 +28,14 @@ type tool struct {
 }
 
 // toolsOf takes assistants oldest first, so that a new one never takes the name of another.
-func toolsOf(assistants []resources.Assistant, known *resources.Assistants) (tools []tool) {
+func toolsOf(assistants []resources.Assistant) (tools []tool) {
 	taken := map[string]bool{}
 	for _, assistant := range assistants {
-		if known.RequireGraph(assistant.GraphID) != nil {
-			continue
-		}
-		name := cmp.Or(strings.Trim(unfitForToolName.ReplaceAllString(assistant.Name, "_"), "_"), "assistant")
-		if name = name[:min(len(name), longestToolName)]; taken[name] {
+		name := cmp.Or(strings.Trim(invalidInToolName.ReplaceAllString(assistant.Name, "_"), "_"), "assistant")
+		name = name[:min(len(name), maxToolName)]
+		if taken[name] {
 			id := strings.ReplaceAll(assistant.ID.String(), "-", "")
-			name = name[:min(len(name), longestToolName-len(id)-1)] + "_" + id
+			name = name[:min(len(name), maxToolName-len(id)-1)] + "_" + id
 		}
 		if !taken[name] {
 			taken[name], tools = true, append(tools, tool{name, assistant})
@@ -46,8 +44,8 @@ func toolsOf(assistants []resources.Assistant, known *resources.Assistants) (too
 	return tools
 }
 
-func (t tool) described(taken parameters) *mcp.Tool {
-	described := &mcp.Tool{Name: t.name, Title: t.assistant.Name, InputSchema: taken.schema.JSON()}
+func (t tool) described(taken parameters) *sdk.Tool {
+	described := &sdk.Tool{Name: t.name, Title: t.assistant.Name, InputSchema: taken.schema.JSON()}
 	if t.assistant.Description != nil {
 		described.Description = *t.assistant.Description
 	}
@@ -74,7 +72,8 @@ func parametersOf(schemas jsonx.Object) parameters {
 	if p.wrapped {
 		p.schema, properties = jsonx.Object{"required": jsonx.Encode([]string{"input"})}, jsonx.Object{"input": input.JSON()}
 	}
-	if p.hasContext = properties["context"] == nil && !jsonx.IsNull(schemas["context_schema"]); p.hasContext {
+	p.hasContext = properties["context"] == nil && !jsonx.IsNull(schemas["context_schema"])
+	if p.hasContext {
 		context := hoist(schemas["context_schema"], "context.", definitions)
 		delete(context, "required") // the assistant may have those
 		properties["context"] = context.JSON()
@@ -121,18 +120,19 @@ func (p parameters) runRequest(arguments jsonx.Object) jsonx.Object {
 		body["context"] = input["context"]
 		delete(input, "context")
 	}
-	if body["input"] = input.JSON(); p.wrapped {
+	body["input"] = input.JSON()
+	if p.wrapped {
 		body["input"] = input["input"]
 	}
 	return body
 }
 
-func failedCall(text string) *mcp.CallToolResult {
-	return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: text}}}
+func failedCall(text string) *sdk.CallToolResult {
+	return &sdk.CallToolResult{IsError: true, Content: []sdk.Content{&sdk.TextContent{Text: text}}}
 }
 
 // resultOf takes what a client that waits for a run is given.
-func (p parameters) resultOf(values json.RawMessage) *mcp.CallToolResult {
+func (p parameters) resultOf(values json.RawMessage) *sdk.CallToolResult {
 	values = jsonx.ForClients(values)
 	state := jsonx.AsObject(values)
 	if state["__error__"] != nil {
@@ -148,8 +148,8 @@ func (p parameters) resultOf(values json.RawMessage) *mcp.CallToolResult {
 	if len(p.internal) > 0 {
 		values = state.JSON()
 	}
-	text := &mcp.TextContent{Text: string(values)}
-	result := &mcp.CallToolResult{Content: []mcp.Content{text}}
+	text := &sdk.TextContent{Text: string(values)}
+	result := &sdk.CallToolResult{Content: []sdk.Content{text}}
 	if bytes.HasPrefix(values, []byte("{")) {
 		result.StructuredContent = values
 	} else {

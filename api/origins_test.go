@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/cairn-server/cairn/internal/config"
@@ -62,24 +61,6 @@ func TestWebSocketsObeyTheCORSSettings(t *testing.T) {
 		})).ServeHTTP(httptest.NewRecorder(), request)
 		if got != tc.want {
 			t.Errorf("%s: cookie = %q, want %q", tc.name, got, tc.want)
-		}
-	}
-}
-
-func TestDisabledGroups(t *testing.T) {
-	t.Parallel()
-	for pattern, want := range map[string]string{
-		"/threads/{thread_id}/state": "threads", "/threads/{thread_id}/runs/wait": "runs", "/runs/crons": "runs",
-		"/threads/{thread_id}/commands": "threads runs", "/openapi.json": "meta", "/ok": "",
-	} {
-		var groups []string
-		for _, group := range []string{"assistants", "threads", "runs", "store", "meta"} {
-			if New(Options{Routes: config.Routes{Disabled: []string{group}}}).isPathOff(pattern) {
-				groups = append(groups, group)
-			}
-		}
-		if got := strings.Join(groups, " "); got != want {
-			t.Errorf("%s is removed by %q, want %q", pattern, got, want)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package api
+package httpx
 
 import (
 	"encoding/json"
@@ -7,7 +7,9 @@ import (
 	"log/slog"
 	"net/http"
 	"strconv"
+	"strings"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -28,7 +30,8 @@ var statusOfFault = map[fault.Kind]int{
 	fault.Unsupported:  http.StatusNotImplemented,
 }
 
-func writeError(w http.ResponseWriter, r *http.Request, err error) {
+// WriteError answers with the status and the detail of err.
+func WriteError(w http.ResponseWriter, r *http.Request, err error) {
 	noteRefusal(w, err)
 	if refused(w, err) {
 		return
@@ -36,12 +39,12 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	if kind, _ := fault.Of(err); kind == 0 && r.Context().Err() != nil {
 		panic(http.ErrAbortHandler)
 	}
-	status, detail := explain(w, r, err)
-	writeDetail(w, status, detail)
+	status, detail := Explain(w, r, err)
+	WriteDetail(w, status, detail)
 }
 
-// explain says what a client is told of an error, and logs those that are the server's.
-func explain(w http.ResponseWriter, r *http.Request, err error) (status int, detail string) {
+// Explain says what a client is told of an error, and logs those that are the server's.
+func Explain(w http.ResponseWriter, r *http.Request, err error) (status int, detail string) {
 	kind, detail := fault.Of(err)
 	status = statusOfFault[kind]
 	tooLarge, isTooLarge := errors.AsType[*http.MaxBytesError](err)
@@ -54,47 +57,67 @@ func explain(w http.ResponseWriter, r *http.Request, err error) (status int, det
 	case errors.Is(err, checkpoints.ErrDamaged):
 		status, detail = http.StatusInternalServerError, err.Error()
 	default:
-		status, detail = http.StatusInternalServerError, "internal error; the server's log has it under request "+w.Header().Get(requestIDHeader)
+		status, detail = http.StatusInternalServerError, "internal error; the server's log has it under request "+w.Header().Get(RequestIDHeader)
 	}
 	if status >= http.StatusInternalServerError {
-		slog.Error("a request failed", "method", r.Method, "path", r.URL.Path, "request_id", w.Header().Get(requestIDHeader), "error", err)
+		slog.Error("a request failed", "method", r.Method, "path", r.URL.Path, "request_id", w.Header().Get(RequestIDHeader), "error", err)
 	}
 	return status, detail
 }
 
-func writeDetail(w http.ResponseWriter, status int, detail string) {
-	write(w, status, jsonx.Encode(map[string]string{"detail": detail}))
+// WriteDetail answers with the body that every error has.
+func WriteDetail(w http.ResponseWriter, status int, detail string) {
+	Write(w, status, jsonx.Encode(map[string]string{"detail": detail}))
 }
 
-func write(w http.ResponseWriter, status int, body json.RawMessage) {
+// Write answers with JSON as it is.
+func Write(w http.ResponseWriter, status int, body json.RawMessage) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a client that has left needs no answer
 }
 
-// reply answers 200 with body, unless there is an error.
-func reply(w http.ResponseWriter, body json.RawMessage, err error) error {
+// Reply answers 200 with body, unless there is an error.
+func Reply(w http.ResponseWriter, body json.RawMessage, err error) error {
 	if err == nil {
-		write(w, http.StatusOK, jsonx.ForClients(body))
+		Write(w, http.StatusOK, jsonx.ForClients(body))
 	}
 	return err
 }
 
-// replyEmpty answers 204, unless there is an error.
-func replyEmpty(w http.ResponseWriter, err error) error {
+// ReplyEmpty answers 204, unless there is an error.
+func ReplyEmpty(w http.ResponseWriter, err error) error {
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
 	}
 	return err
 }
 
-// setPagination tells where the next page starts. Only the last page knows the total.
-func setPagination(w http.ResponseWriter, page listing.Page, shown int, more bool) {
+// SetPagination tells where the next page starts. Only the last page knows the total.
+func SetPagination(w http.ResponseWriter, page listing.Page, shown int, more bool) {
 	total := page.Offset + shown
 	if more {
 		w.Header().Set("X-Pagination-Next", strconv.Itoa(total))
 	} else if shown > 0 || page.Offset == 0 {
 		w.Header().Set("X-Pagination-Total", strconv.Itoa(total))
 	}
+}
+
+// refused answers if err is a refusal.
+func refused(w http.ResponseWriter, err error) bool {
+	refusal, ok := errors.AsType[*auth.Refusal](err)
+	if ok {
+		for name, value := range refusal.Header {
+			w.Header().Set(name, value)
+		}
+		WriteDetail(w, refusal.Status, refusal.Detail)
+	}
+	return ok
+}
+
+// CloseReason shortens a text to what a WebSocket's close frame has room for.
+func CloseReason(text string) string {
+	const maxBytes = 123
+	return strings.ToValidUTF8(text[:min(len(text), maxBytes)], "")
 }

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rs/cors"
+
+	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/config"
 )
@@ -23,10 +26,6 @@ var LocalCORS = config.CORS{AllowOriginRegex: localOrigins, MaxAge: 600}
 func allowsOrigin(settings config.CORS, origin string) bool {
 	return slices.Contains(settings.AllowOrigins, "*") || slices.Contains(settings.AllowOrigins, origin) ||
 		settings.AllowOriginRegex != nil && settings.AllowOriginRegex.MatchString(origin)
-}
-
-func isWebSocket(r *http.Request) bool {
-	return strings.Contains(strings.ToLower(strings.Join(r.Header.Values("Upgrade"), ",")), "websocket")
 }
 
 // foreignOrigin is that of the page which sent the request, unless the server itself served the page.
@@ -60,16 +59,53 @@ func (s *Server) fromAllowedPages(next http.Handler) http.Handler {
 		origin := foreignOrigin(r)
 		switch {
 		case s.options.LocalOnly && !s.isLocalName(r.Host):
-			writeDetail(w, http.StatusForbidden, fmt.Sprintf(
+			httpx.WriteDetail(w, http.StatusForbidden, fmt.Sprintf(
 				"Host: without auth this server answers only to localhost, not to %.100q; list the name in CAIRN_ALLOWED_HOSTS", r.Host))
 			return
-		case origin == "" || !s.options.LocalOnly && !isWebSocket(r):
+		case origin == "" || !s.options.LocalOnly && !httpx.IsWebSocket(r):
 		case !allowsOrigin(settings, origin):
-			refused(w, refusedOrigin(origin))
+			httpx.WriteError(w, r, refusedOrigin(origin))
 			return
-		case isWebSocket(r) && !settings.AllowCredentials:
+		case httpx.IsWebSocket(r) && !settings.AllowCredentials:
 			r.Header.Del("Cookie") // the browser adds it for any page
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// checkMCPOrigin refuses a page that nobody has allowed, as the protocol requires. The default of any origin is for the REST routes only.
+func (s *Server) checkMCPOrigin(r *http.Request) error {
+	allowed := s.options.CORS
+	if s.options.DefaultCORS {
+		allowed = LocalCORS
+	}
+	if origin := foreignOrigin(r); origin != "" && !allowsOrigin(allowed, origin) {
+		return refusedOrigin(origin)
+	}
+	return nil
+}
+
+func crossOrigin(settings config.CORS) func(http.Handler) http.Handler {
+	options := cors.Options{
+		AllowedOrigins: settings.AllowOrigins, AllowedMethods: settings.AllowMethods, AllowedHeaders: settings.AllowHeaders,
+		AllowCredentials: settings.AllowCredentials, MaxAge: settings.MaxAge, AllowPrivateNetwork: true,
+		// Without these, browsers' SDKs lose run ids, reconnection and paging.
+		ExposedHeaders: append([]string{"Content-Location", "Location", "X-Pagination-Next", "X-Pagination-Total", "ETag", "Retry-After", "WWW-Authenticate", httpx.RequestIDHeader}, settings.ExposeHeaders...),
+	}
+	if options.AllowedMethods == nil || slices.Contains(options.AllowedMethods, "*") {
+		options.AllowedMethods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
+	}
+	if options.AllowedHeaders == nil {
+		options.AllowedHeaders = []string{"*"}
+	}
+	// A project's list leaves this out, because the Agent Server allows it anyway. No JSON can be sent without it.
+	options.AllowedHeaders = slices.Concat(options.AllowedHeaders, []string{"Content-Type"})
+	// The library reads an empty list as any origin, and a browser refuses "*" with credentials.
+	if anyOrigin := slices.Contains(settings.AllowOrigins, "*"); !anyOrigin || settings.AllowCredentials {
+		options.AllowedOrigins = nil
+		options.AllowOriginFunc = func(origin string) bool {
+			return allowsOrigin(settings, origin)
+		}
+	}
+	return cors.New(options).Handler
 }

@@ -1,0 +1,26 @@
+package api
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cairn-server/cairn/internal/config"
+)
+
+func TestDisabledGroups(t *testing.T) {
+	t.Parallel()
+	for pattern, want := range map[string]string{
+		"/threads/{thread_id}/state": "threads", "/threads/{thread_id}/runs/wait": "runs", "/runs/crons": "runs",
+		"/threads/{thread_id}/commands": "threads runs", "/openapi.json": "meta", "/ok": "",
+	} {
+		var groups []string
+		for _, group := range []string{"assistants", "threads", "runs", "store", "meta"} {
+			if New(Options{Routes: config.Routes{Disabled: []string{group}}}).isPathOff(pattern) {
+				groups = append(groups, group)
+			}
+		}
+		if got := strings.Join(groups, " "); got != want {
+			t.Errorf("%s is removed by %q, want %q", pattern, got, want)
+		}
+	}
+}
