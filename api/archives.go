@@ -28,7 +28,7 @@ func (d *download) Write(data []byte) (int, error) {
 		d.w.Header().Set("Content-Type", archive.MediaType)
 		d.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="%s.cairn"`, d.thread))
 	}
-	// In pieces, because a client's time to take a write is limited.
+	// The data is written in pieces, because each write has a timeout.
 	sent := 0
 	for piece := range slices.Chunk(data, httpx.SmallBody) {
 		count, err := d.w.Write(piece)
@@ -56,7 +56,7 @@ func (s *Server) exportThread(w http.ResponseWriter, r *http.Request) error {
 	}
 	out := &download{w: w, thread: thread.ID}
 	if err = s.options.Archives.Download(r.Context(), out, thread, errorView(r)); err != nil && out.begun {
-		// A broken connection, and an archive without its end, tell the client.
+		// The status has been sent, so only a broken connection can tell the client.
 		slog.Warn("an export was cut off", "thread_id", thread.ID, "error", err)
 		panic(http.ErrAbortHandler)
 	}
@@ -90,7 +90,7 @@ func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
 	thread, err := s.options.Runner.ImportThread(r.Context(), callerOf(r), s.options.Archives, archive.Upload{
 		Body: r.Body, As: query.ThreadID,
 		CheckJSON: func(part []byte) error {
-			// A run holds its request a few levels down.
+			// A stored run nests its request a few levels deeper than the client sent it.
 			if jsonx.Depth(part) > httpx.MaxDepth+4 {
 				return fault.New(fault.Invalid, "archive: a part nests more than %d levels deep", httpx.MaxDepth)
 			}

@@ -59,7 +59,8 @@ func (s *Server) forwardedHeaders(r *http.Request) (forwarded map[string]string)
 	}
 	forwarded = map[string]string{}
 	for name, values := range r.Header {
-		if name = strings.ToLower(name); rules.Selects(name) && !strings.HasPrefix(name, "x-cairn-") {
+		name = strings.ToLower(name)
+		if rules.Selects(name) && !strings.HasPrefix(name, "x-cairn-") {
 			forwarded[name] = strings.Join(values, ", ")
 		}
 	}

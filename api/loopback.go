@@ -28,7 +28,7 @@ func withParentRun(r *http.Request) *http.Request {
 
 type loopbackKey struct{}
 
-// isLoopback goes by how the request came in. No header makes it true on the public port.
+// isLoopback reports whether the request came through Loopback. No header makes it true on the public port.
 func isLoopback(r *http.Request) bool { return r.Context().Value(loopbackKey{}) != nil }
 
 // Loopback serves the project's own code, which proves itself with token. It belongs on a listener of its own.

@@ -70,7 +70,7 @@ func (s *Server) readGauges(ctx context.Context) {
 	defer cancel()
 	backlog, err := s.options.Runs.Backlog(ctx)
 	if err != nil {
-		// No figure is better than one that is stale, or a zero.
+		// A missing gauge misleads less than a stale one or a zero.
 		queueDepth.Reset()
 		queueAge.Reset()
 		return

@@ -19,7 +19,7 @@ import (
 	"github.com/cairn-server/cairn/openapi"
 )
 
-// viewerPolicy lets the page run its own files. The blank is for where it may send requests.
+// viewerPolicy lets the page run its own files. The %s is where it may send requests.
 const viewerPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; " +
 	"connect-src %s; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 

@@ -20,7 +20,7 @@ import (
 var localOrigins = regexp.MustCompile(
 	`^(https?://(([a-z0-9-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?|https://([a-z]+\.)?smith\.langchain\.com)$`)
 
-// LocalCORS is the default for a server that only its being on loopback protects.
+// LocalCORS is the default for a server without auth, which is protected only by listening on loopback.
 var LocalCORS = config.CORS{AllowOriginRegex: localOrigins, MaxAge: 600}
 
 func allowsOrigin(settings config.CORS, origin string) bool {
@@ -41,7 +41,7 @@ func refusedOrigin(origin string) error {
 	return auth.Forbidden("Origin: pages from %.100q may not call this server; list it in http.cors or CORS_ALLOW_ORIGINS", origin)
 }
 
-// isLocalName reports whether no stranger's DNS can have made the Host header lead here.
+// isLocalName reports whether the Host header is safe from DNS rebinding: a loopback name, or one that the operator allows.
 func (s *Server) isLocalName(hostPort string) bool {
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostPort}).Hostname()), ".")
 	if address, err := netip.ParseAddr(host); err == nil && (address.IsLoopback() || address.IsUnspecified()) {
@@ -51,9 +51,9 @@ func (s *Server) isLocalName(hostPort string) bool {
 		slices.ContainsFunc(s.options.AllowedHosts, func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, host) })
 }
 
-// fromAllowedPages refuses what CORS does not. That only hides an answer from a page, and knows
-// nothing of WebSockets, nor of a foreign name that has been made to resolve to this machine.
-func (s *Server) fromAllowedPages(next http.Handler) http.Handler {
+// checkOrigin refuses the requests that CORS lets through. CORS only hides the answer from
+// a page, and it covers neither WebSockets nor DNS rebinding.
+func (s *Server) checkOrigin(next http.Handler) http.Handler {
 	settings := s.options.CORS
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		origin := foreignOrigin(r)
@@ -67,7 +67,7 @@ func (s *Server) fromAllowedPages(next http.Handler) http.Handler {
 			httpx.WriteError(w, r, refusedOrigin(origin))
 			return
 		case httpx.IsWebSocket(r) && !settings.AllowCredentials:
-			r.Header.Del("Cookie") // the browser adds it for any page
+			r.Header.Del("Cookie") // The browser adds cookies whichever page opens the socket.
 		}
 		next.ServeHTTP(w, r)
 	})

@@ -56,7 +56,7 @@ func TestWebSocketsObeyTheCORSSettings(t *testing.T) {
 		request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil)
 		request.Header = http.Header{"Origin": {tc.origin}, "Upgrade": {"WebSocket"}, "Cookie": {"session=1"}}
 		got, server := "refused", &Server{options: Options{CORS: tc.settings}}
-		server.fromAllowedPages(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		server.checkOrigin(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			got = r.Header.Get("Cookie")
 		})).ServeHTTP(httptest.NewRecorder(), request)
 		if got != tc.want {

@@ -38,7 +38,7 @@ func presentReport(r *http.Request, report resources.RunReport) resources.RunRep
 	for i, setback := range report.Setbacks {
 		report.Setbacks[i].Error = view.Error(setback.Error)
 	}
-	// A traceback has every text, and quotes the project's source.
+	// A traceback has the exception's unfiltered text, and quotes the project's source.
 	if report.Traceback != nil && view.Full {
 		report.Traceback = new(errortext.StrikeCredentials(*report.Traceback))
 	} else {

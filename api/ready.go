@@ -84,7 +84,7 @@ func (d Dependency) health(ctx context.Context) serviceHealth {
 	err := panics.Catch("check a dependency", func() error { return d.Check(ctx) })
 	health := serviceHealth{OK: err == nil, Required: !d.Optional, LatencyMS: httpx.Milliseconds(time.Since(began))}
 	if err != nil {
-		// The cause names hosts and users, which are not for strangers.
+		// The error is not shown, because it names hosts and users and this route is public.
 		health.Error = "it is not working; the server's log has the cause"
 		if cause := db.WhyUnwritable(err); cause != "" {
 			health.Error = cause

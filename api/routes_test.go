@@ -1,10 +1,13 @@
 package api
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/openapi"
 )
 
 func TestDisabledGroups(t *testing.T) {
@@ -21,6 +24,17 @@ func TestDisabledGroups(t *testing.T) {
 		}
 		if got := strings.Join(groups, " "); got != want {
 			t.Errorf("%s is removed by %q, want %q", pattern, got, want)
+		}
+	}
+}
+
+func TestSwitchesRemovePathsFromTheDocument(t *testing.T) {
+	t.Parallel()
+	server := New(Options{Routes: config.Routes{Disabled: []string{"assistants", "threads", "runs", "store", "mcp", "meta"}}})
+	document := openapi.Document(openapi.Deployment{Disables: server.isPathOff})
+	for path := range jsonx.AsObject(jsonx.AsObject(document)["paths"]) {
+		if !slices.Contains([]string{"/", "/ok", "/ready", "/whoami"}, path) && !strings.HasPrefix(path, "/console") {
+			t.Errorf("%s is documented with every switch set", path)
 		}
 	}
 }

@@ -101,7 +101,7 @@ func New(options Options) *Server {
 		s.routes = append(s.routes, s.apiRoutes()...)
 	}
 	router := chi.NewRouter()
-	router.Use(httpx.WithRequestID, httpx.Observe(s.limiter, options.LoggedHeaders), s.mounted, s.fromAllowedPages, crossOrigin(options.CORS), s.withApp)
+	router.Use(httpx.WithRequestID, httpx.Observe(s.limiter, options.LoggedHeaders), s.stripMountPrefix, s.checkOrigin, crossOrigin(options.CORS), s.withApp)
 	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
 		httpx.WriteDetail(w, http.StatusNotFound, "no route "+r.Method+" "+r.URL.Path)
 	})
@@ -136,9 +136,9 @@ func noRoute(r *http.Request) error {
 	return fault.New(fault.NotFound, "no route %s %s", r.Method, r.URL.Path)
 }
 
-// mounted takes http.mount_prefix off the path. Probes stay at the root as well.
+// stripMountPrefix takes http.mount_prefix off the path. Probes stay at the root as well.
 // Location headers do not gain the prefix, because the SDKs add them to their own URL, which has it.
-func (s *Server) mounted(next http.Handler) http.Handler {
+func (s *Server) stripMountPrefix(next http.Handler) http.Handler {
 	prefix := s.options.Routes.MountPrefix
 	if prefix == "" {
 		return next

@@ -66,8 +66,8 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	return httpx.Reply(w, presentThread(r, object).JSON(), err)
 }
 
-// replyThread answers with a thread that the request has made. An error status would say that there is none, and
-// hide its id. So if its state cannot be read back just now, the thread is sent without, and its error says why.
+// replyThread answers with a thread that the request has made. An error status would suggest that nothing was made,
+// and hide the id. So if the state cannot be read back, the thread is sent without it, and its error says why.
 func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread resources.Thread) error {
 	object, err := s.options.Runner.Thread(r.Context(), thread)
 	if err != nil {

@@ -1,19 +1,32 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"slices"
 
 	"github.com/google/uuid"
+	"github.com/tidwall/gjson"
 
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// OwnerKey is the key of metadata by which built-in auth tells whose a resource is.
+// OwnerKey is the key of metadata under which built-in auth stores a resource's owner.
 const OwnerKey = "owner"
 
-// Actor is on whose behalf a graph works. It is stored with a run or a cron, and
+const (
+	// userIDKey is the setting by which graphs commonly choose whose data to use.
+	userIDKey = "user_id"
+	// adminPermission opens the routes that span all users. A plain "admin" often means a tenant's admin.
+	adminPermission = "cairn:admin"
+	// actAsPermission is for a backend that starts runs for its own users.
+	actAsPermission = "cairn:act-as"
+)
+
+// Actor is the user on whose behalf a graph works. It is stored with a run or a cron, and
 // never shown to clients, since a user's fields and headers may be credentials.
 type Actor struct {
 	// User has at least identity, display_name, is_authenticated and permissions. It is nil without auth.
@@ -134,4 +147,35 @@ func Redeem(guard Guard, ticket string) (Caller, error) {
 		return System, nil
 	}
 	return guard.actingAs(readTicket(ticket).Actor)
+}
+
+func (a Actor) hasPermission(name string) bool {
+	var permissions []any
+	_ = json.Unmarshal(a.User["permissions"], &permissions)
+	return slices.Contains(permissions, any(name))
+}
+
+// IsAdmin reports whether the actor is an admin, under either kind of auth.
+func (a Actor) IsAdmin() bool { return a.Admin || a.Owner == "" && a.hasPermission(adminPermission) }
+
+// CheckUserID refuses settings in which a user of built-in auth names another as user_id.
+// Under custom auth that is for the handlers to decide.
+func (a Actor) CheckUserID(config, context jsonx.Object) error {
+	if a.Owner == "" || a.hasPermission(actAsPermission) {
+		return nil
+	}
+	for _, named := range []struct {
+		where string
+		id    json.RawMessage
+	}{
+		{"config.configurable.user_id", jsonx.AsObject(config["configurable"])[userIDKey]},
+		{"config.user_id", config[userIDKey]},
+		{"context.user_id", context[userIDKey]},
+		{"the header user_id", jsonx.Encode(a.Headers[userIDKey])},
+	} {
+		if id := cmp.Or(gjson.ParseBytes(named.id).String(), a.Owner); id != a.Owner && id != a.Identity() {
+			return fault.New(fault.Forbidden, "%s: %.60q is another user; that takes an admin or the permission %s", named.where, id, actAsPermission)
+		}
+	}
+	return nil
 }

@@ -14,14 +14,14 @@ import (
 	"github.com/cairn-server/cairn/store"
 )
 
-// longestSubject is OpenID Connect's limit, in bytes.
-const longestSubject = 255
+// maxSubjectBytes is OpenID Connect's limit, in bytes.
+const maxSubjectBytes = 255
 
 // Builtin takes JWTs and API keys, and lets each subject reach what it owns.
 type Builtin struct {
 	// tokens is nil if only API keys are taken.
 	tokens *tokenChecker
-	// keys are looked up by their hash, so the time that takes tells nothing of a key.
+	// keys are looked up by their hash, so that timing reveals nothing about a key.
 	keys      map[[sha256.Size]byte]config.APIKey
 	sharing   store.Sharing
 	isDefault func(assistantID string) bool
@@ -65,8 +65,8 @@ func (b *Builtin) Authenticate(ctx context.Context, request Request) (Caller, er
 	if err != nil {
 		return Caller{}, err
 	}
-	// Text that storing would change could pass for another subject's.
-	if who.id == "" || len(who.id) > longestSubject || strings.ContainsFunc(who.id, func(r rune) bool { return unicode.IsControl(r) || r == utf8.RuneError }) {
+	// Such characters are changed when they are stored, so the id could then equal another subject's.
+	if who.id == "" || len(who.id) > maxSubjectBytes || strings.ContainsFunc(who.id, func(r rune) bool { return unicode.IsControl(r) || r == utf8.RuneError }) {
 		return Caller{}, unauthorized("the token's sub must be plain text of 1 to 255 bytes")
 	}
 	actor := Actor{User: completed(jsonx.Object{

@@ -11,7 +11,8 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 )
 
-// userCache is auth.cache. It keeps who a caller is, never a refusal or what they may do. Nil keeps nothing.
+// userCache implements auth.cache. It keeps who a caller is, but never a refusal or what they may do.
+// A nil *userCache keeps nothing.
 type userCache struct {
 	settings config.AuthCache
 	entries  *lru.Cache[[sha256.Size]byte, cachedUser]
@@ -36,7 +37,7 @@ func (c *userCache) clear() {
 	}
 }
 
-// key is not ok for a request with none of the headers, whose user was told by something else.
+// key returns false for a request that has none of the headers, since something else must then identify its user.
 func (c *userCache) key(header http.Header) (key [sha256.Size]byte, ok bool) {
 	if c == nil {
 		return key, false

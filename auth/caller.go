@@ -1,4 +1,5 @@
-// Package auth says who the caller is and what they may see.
+// Package auth says who the caller is, and asks their policy what an event lets them see. The policy is
+// either built-in ownership or the project's handlers. Package auth/access says which events a request raises.
 package auth
 
 import (

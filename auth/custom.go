@@ -21,13 +21,9 @@ import (
 	"github.com/cairn-server/cairn/store"
 )
 
-const (
-	// adminPermission opens the routes that span all users. A plain "admin" often means a tenant's.
-	adminPermission = "cairn:admin"
-	handlerTimeout  = 30 * time.Second
-)
+const handlerTimeout = 30 * time.Second
 
-// Custom has the handlers that auth.path names decide.
+// Custom is the Guard that asks the project's own handlers, which auth.path names.
 type Custom struct {
 	// Shared has the prefixes of the namespaces that handlers do not rewrite for graphs.
 	Shared [][]string
@@ -102,7 +98,7 @@ func (c *Custom) authenticate(ctx context.Context, request Request) (Caller, err
 	return Caller{Identity: actor.Identity(), Actor: actor, admin: actor.IsAdmin(), policy: customPolicy{c, user, got.Handle}}, nil
 }
 
-// actingAs lets graph code reach everything, as on the Agent Server. Only the store's namespaces are its user's.
+// actingAs lets graph code reach everything, as on the Agent Server. Only the store's namespaces are rewritten for its user.
 func (c *Custom) actingAs(actor Actor) (Caller, error) {
 	caller := SystemFor(actor.Identity(), actor)
 	caller.storeView = func(all store.Store) store.Store { return c.graphStore(all, actor, c.Shared) }
@@ -165,7 +161,8 @@ func (p customPolicy) decide(ctx context.Context, event Event, value jsonx.Objec
 	}
 	merger := editMerger{roundsNumbers: p.handlers.RoundsNumbers()}
 	for key, left := range jsonx.Changes(sent, got.Value) {
-		if left = merger.merge(sent[key], left); !bytes.Equal(left, sent[key]) && (!jsonx.IsNull(left) || !jsonx.IsNull(sent[key])) {
+		left = merger.merge(sent[key], left)
+		if !bytes.Equal(left, sent[key]) && (!jsonx.IsNull(left) || !jsonx.IsNull(sent[key])) {
 			value[key] = left
 		}
 	}

@@ -11,13 +11,13 @@ import (
 	"github.com/cairn-server/cairn/store"
 )
 
-// scanPage is how many items are fetched at a time to find those that a filter admits.
-const scanPage = 500
+// scanPageSize is how many items are fetched at a time to find those that a filter admits.
+const scanPageSize = 500
 
-// refreshBatch is how many items have their TTL restarted at a time. That reads their values.
-const refreshBatch = 20
+// refreshBatchSize is how many items have their TTL restarted at a time. That reads their values.
+const refreshBatchSize = 20
 
-// handledStore puts each operation to the project's handlers.
+// handledStore authorizes each operation with the project's handlers.
 type handledStore struct {
 	all    store.Store
 	policy customPolicy
@@ -135,9 +135,9 @@ func (s handledStore) authorize(ctx context.Context, asked store.Op) (store.Op, 
 	return op, filter, err
 }
 
-// admitsItem judges by the value, and by the real namespace and key, which a value cannot feign.
+// admitsItem judges by the value, and by the real namespace and key, which a value with members of those names cannot override.
 func (f Filter) admitsItem(item store.Item) bool {
-	return f.admits(jsonx.Merge(jsonx.AsObject(item.Value), jsonx.Object{"namespace": jsonx.Encode(item.Namespace), "key": jsonx.Encode(item.Key)}))
+	return f.Admits(jsonx.Merge(jsonx.AsObject(item.Value), jsonx.Object{"namespace": jsonx.Encode(item.Namespace), "key": jsonx.Encode(item.Key)}))
 }
 
 func (s handledStore) useItem(ctx context.Context, op store.Op, filter Filter) (store.Result, error) {
@@ -145,7 +145,7 @@ func (s handledStore) useItem(ctx context.Context, op store.Op, filter Filter) (
 		return store.Result{}, Forbidden("value: the item would not match the filter that the server's auth handler sets for you")
 	}
 	for {
-		// A look at somebody else's item must not prolong its life.
+		// This read must not refresh the TTL, since the item may be another user's.
 		present, err := s.do(ctx, store.Op{Kind: store.Get, Namespace: op.Namespace, Key: op.Key, RefreshTTL: new(false)})
 		admitted := present.Item != nil && filter.admitsItem(*present.Item)
 		switch {
@@ -190,8 +190,8 @@ func (s handledStore) pinnedTo(checked *store.Item, op store.Op) (pinned store.O
 
 // scan gives visit the items of a search that the filter admits, until it returns false.
 func (s handledStore) scan(ctx context.Context, search store.Op, filter Filter, visit func(store.Hit) bool) error {
-	search.Filter, search.RefreshTTL, search.Limit = narrowed(search.Filter, filter), new(false), new(scanPage)
-	for search.Offset = 0; ; search.Offset += scanPage {
+	search.Filter, search.RefreshTTL, search.Limit = narrowed(search.Filter, filter), new(false), new(scanPageSize)
+	for search.Offset = 0; ; search.Offset += scanPageSize {
 		page, err := s.do(ctx, search)
 		if err != nil {
 			return err
@@ -201,7 +201,7 @@ func (s handledStore) scan(ctx context.Context, search store.Op, filter Filter, 
 				return err
 			}
 		}
-		if len(page.Items) < scanPage {
+		if len(page.Items) < scanPageSize {
 			return nil
 		}
 	}
@@ -237,7 +237,7 @@ func (s handledStore) search(ctx context.Context, op store.Op, filter Filter) (h
 	if err != nil || op.RefreshTTL != nil && !*op.RefreshTTL {
 		return hits, err
 	}
-	for some := range slices.Chunk(refreshes, refreshBatch) {
+	for some := range slices.Chunk(refreshes, refreshBatchSize) {
 		if _, err := s.all.Batch(ctx, some); err != nil {
 			return nil, err
 		}

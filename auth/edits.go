@@ -16,7 +16,8 @@ func RefusedEdit(event Event, member string) error {
 	return fmt.Errorf("%w: for %s it changed %s, which a handler cannot do", ErrHandler, event, member)
 }
 
-// editMerger tells a handler's edits from what the trip through its language did to the spelling.
+// editMerger separates a handler's edits from the changes in formatting that its language makes
+// by decoding and encoding JSON, such as reordered keys and rounded numbers.
 type editMerger struct {
 	// roundsNumbers is set for JavaScript, which reads every number as a double.
 	roundsNumbers bool

@@ -10,8 +10,8 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// mostTerms bounds what multiplying out $and and $or may give.
-const mostTerms = 10000
+// maxTerms bounds what multiplying out $and and $or may give.
+const maxTerms = 10000
 
 // Filter admits a resource that any one of its terms admits. Nil admits all, and an empty one nothing.
 type Filter []Term
@@ -105,10 +105,8 @@ func (t Term) and(other Term) (both Term, possible bool) {
 	return both, true
 }
 
-// Admits reports whether a resource with this metadata passes.
-func (f Filter) Admits(metadata jsonx.Object) bool { return f.admits(metadata) }
-
-func (f Filter) admits(document jsonx.Object) bool {
+// Admits reports whether a resource with this metadata, or an item with this value, passes.
+func (f Filter) Admits(document jsonx.Object) bool {
 	return f == nil || slices.ContainsFunc(f, func(term Term) bool {
 		for key, wanted := range term.Contains {
 			have := document[key]
@@ -126,7 +124,7 @@ func itemsOf(list json.RawMessage) (items []json.RawMessage) {
 	return items
 }
 
-// equal is jsonb's =.
+// equal compares as the = of jsonb does.
 func equal(a, b json.RawMessage) bool {
 	switch {
 	case a[0] == '[' && b[0] == '[':
@@ -162,8 +160,8 @@ func parseFilter(raw json.RawMessage) (Filter, error) {
 }
 
 func boundedAnd(a, b Filter) (Filter, error) {
-	if len(a)*len(b) > mostTerms {
-		return nil, fmt.Errorf("the filter has more than %d alternatives", mostTerms)
+	if len(a)*len(b) > maxTerms {
+		return nil, fmt.Errorf("the filter has more than %d alternatives", maxTerms)
 	}
 	return a.And(b), nil
 }
@@ -175,7 +173,7 @@ func parseCombination(operator string, raw json.RawMessage) (Filter, error) {
 	if raw[0] != '[' {
 		return nil, fmt.Errorf("%s takes a list of filters", operator)
 	}
-	// Of no alternatives none holds. An empty $and would admit everything, which is never what was meant.
+	// An empty list admits nothing. By logic an empty $and would admit everything, but no handler means that.
 	if len(itemsOf(raw)) == 0 {
 		return Filter{}, nil
 	}

@@ -23,10 +23,10 @@ import (
 const (
 	// jwksRefresh bounds how long a withdrawn key is still trusted.
 	jwksRefresh = 5 * time.Minute
-	// jwksPace is the least time between fetches for keys that are not known yet.
-	jwksPace     = time.Second
-	jwksTimeout  = 5 * time.Second
-	maxJWKSBytes = 4 << 20
+	// jwksMinInterval is the least time between fetches for keys that are not known yet.
+	jwksMinInterval = time.Second
+	jwksTimeout     = 5 * time.Second
+	maxJWKSBytes    = 4 << 20
 )
 
 // fetchKeySet succeeds also if the issuer is down, so that its outage cannot keep a replica from starting.
@@ -34,7 +34,7 @@ func fetchKeySet(ctx context.Context, url string) (keyfunc.Keyfunc, error) {
 	return keyfunc.NewDefaultOverrideCtx(ctx, []string{url}, keyfunc.Override{
 		Client:      &http.Client{Transport: new(keyFilter)},
 		HTTPTimeout: jwksTimeout, RateLimitWaitMax: jwksTimeout, RefreshInterval: jwksRefresh,
-		RefreshUnknownKID: rate.NewLimiter(rate.Every(jwksPace), 1),
+		RefreshUnknownKID: rate.NewLimiter(rate.Every(jwksMinInterval), 1),
 		RefreshErrorHandlerFunc: func(string) func(context.Context, error) {
 			return func(_ context.Context, err error) {
 				slog.Warn("could not fetch CAIRN_JWT_JWKS_URL; the keys fetched before still hold", "error", err)

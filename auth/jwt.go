@@ -53,7 +53,7 @@ func newTokenChecker(ctx context.Context, settings config.JWT) (c *tokenChecker,
 		c.keySet, err = fetchKeySet(ctx, settings.JWKSURL)
 	}
 	if err == nil {
-		c.algorithms, err = pinned(settings.Algorithms, possible)
+		c.algorithms, err = allowedAlgorithms(settings.Algorithms, possible)
 	}
 	options := []jwt.ParserOption{jwt.WithValidMethods(c.algorithms), jwt.WithExpirationRequired(), jwt.WithLeeway(clockSkew), jwt.WithIssuer(settings.Issuer)}
 	if settings.Audience != "" {
@@ -63,8 +63,9 @@ func newTokenChecker(ctx context.Context, settings config.JWT) (c *tokenChecker,
 	return c, err
 }
 
-// pinned is what the operator chose, or else the usual algorithm for the key. A token never chooses.
-func pinned(chosen, possible []string) ([]string, error) {
+// allowedAlgorithms are those that the operator chose, or else the usual one for the key.
+// A token's own header must never decide, or a public key could be used as an HMAC secret.
+func allowedAlgorithms(chosen, possible []string) ([]string, error) {
 	for _, algorithm := range chosen {
 		if !slices.Contains(possible, algorithm) {
 			return nil, fmt.Errorf("CAIRN_JWT_ALGORITHM: %q does not go with the key; it can be %s", algorithm, strings.Join(possible, ", "))
@@ -116,7 +117,7 @@ func (c *tokenChecker) check(ctx context.Context, text string) (subject, error) 
 	return who, err
 }
 
-// explain quotes nothing of the token.
+// explain turns the parser's error into a refusal that does not quote the token.
 func (c *tokenChecker) explain(ctx context.Context, token *jwt.Token, err error) error {
 	switch {
 	case errors.Is(err, jwt.ErrTokenMalformed):
@@ -180,7 +181,7 @@ func MintToken(settings config.JWT, subject string, admin bool, lifetime time.Du
 	if settings.Secret == "" {
 		return "", errors.New("CAIRN_JWT_SECRET is not set; with a public key or a JWKS, tokens come from their issuer")
 	}
-	algorithms, err := pinned(settings.Algorithms, hmacAlgorithms)
+	algorithms, err := allowedAlgorithms(settings.Algorithms, hmacAlgorithms)
 	if err != nil {
 		return "", err
 	}

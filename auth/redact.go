@@ -11,21 +11,21 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// shortestSecret keeps words such as "en" and "1" from being struck out of a whole traceback.
-const shortestSecret = 4
+// minSecretLength keeps words such as "en" and "1" from being struck out of a whole traceback.
+const minSecretLength = 4
 
 // redact strikes secrets out of text, the longest first, since one may contain another.
 func redact(text string, secrets []string) string {
 	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	for _, secret := range secrets {
-		if len(secret) >= shortestSecret {
+		if len(secret) >= minSecretLength {
 			text = strings.ReplaceAll(text, secret, "[redacted]")
 		}
 	}
 	return text
 }
 
-// plainHeaders say nothing of who the caller is. Any other may, under custom auth.
+// plainHeaders never hold credentials. Under custom auth, any other header may.
 var plainHeaders = []string{"Accept", "Accept-Encoding", "Accept-Language", "Connection", "Content-Length", "Content-Type", "User-Agent"}
 
 func secretsOfRequest(r *http.Request) (secrets []string) {
@@ -44,7 +44,8 @@ func secretsOfRequest(r *http.Request) (secrets []string) {
 func secretsOfUser(user jsonx.Object) (secrets []string) {
 	var collect func(_, value gjson.Result) bool
 	collect = func(_, value gjson.Result) bool {
-		if secrets = append(secrets, value.Str); value.Type == gjson.JSON {
+		secrets = append(secrets, value.Str)
+		if value.Type == gjson.JSON {
 			value.ForEach(collect)
 		}
 		return true

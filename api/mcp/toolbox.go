@@ -107,7 +107,8 @@ func (t toolbox) list(params *sdk.ListToolsParams) (sdk.Result, error) {
 		return nil, t.rpcError(err)
 	}
 	result := &sdk.ListToolsResult{Tools: []*sdk.Tool{}, Cacheable: sdk.Cacheable{CacheScope: "private"}}
-	if tools = tools[min(start, len(tools)):]; len(tools) > toolsPerPage {
+	tools = tools[min(start, len(tools)):]
+	if len(tools) > toolsPerPage {
 		tools, result.NextCursor = tools[:toolsPerPage], strconv.Itoa(start+toolsPerPage)
 	}
 	for _, listed := range tools {

@@ -81,7 +81,7 @@ func (p *Proxy) appRequestOf(r *http.Request) appRequest {
 
 // setHeaders lets the app's headers replace the server's.
 func (head appResponse) setHeaders(w http.ResponseWriter) {
-	own := http.Header{"Content-Type": nil} // or one would be guessed
+	own := http.Header{"Content-Type": nil} // Without this entry, net/http would guess a type.
 	for _, header := range head.Headers {
 		own.Add(header[0], fromLatin1(header[1]))
 	}
@@ -122,7 +122,7 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) error {
 	case e.written:
 		return nil
 	case e.began:
-		panic(http.ErrAbortHandler) // a clean end would pass for the whole response
+		panic(http.ErrAbortHandler) // After a clean end the client would take the response for complete.
 	default:
 		return cmp.Or(err, fmt.Errorf("%w: it returned without a response", errApp))
 	}
@@ -183,7 +183,7 @@ func (e *appExchange) respond(asked workers.Request) error {
 	e.w.WriteHeader(head.Status)
 	e.began = true
 	if e.w.Header().Get("Content-Length") == "" {
-		_ = control.Flush() // a stream's first part may be long in coming
+		_ = control.Flush() // The client gets the headers now, since a stream's first part may take long.
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ type startedRun struct {
 	ThreadID uuid.UUID `json:"thread_id,omitzero"`
 }
 
-// execute executes any command but those that only a WebSocket has.
+// execute carries out any command but those that only a WebSocket has.
 func (h *Handler) execute(call commandCall) (result commandResult, err error) {
 	switch call.Method {
 	case "run.start":
@@ -113,7 +113,7 @@ func (h *Handler) startRun(call commandCall) (commandResult, error) {
 	} else if err != nil {
 		return commandResult{}, err
 	}
-	// Input for an earlier checkpoint is an edit, and input behind a run is the next turn.
+	// Input answers a pending interrupt, unless it edits an earlier checkpoint or is queued behind a run.
 	if !jsonx.IsNull(request.Input) && request.Command == nil && request.Start().ID == "" && !thread.Busy() && thread.Key != 0 {
 		pending, err := h.pendingInterrupts(call, thread)
 		if err == nil && len(pending) > 0 {

@@ -47,7 +47,8 @@ func (h *Handler) commandState(call commandCall) (result stateResult, err error)
 		return result, err
 	}
 	state, err := h.Service.State(call.r.Context(), thread, at)
-	if result.Values = state.Values; len(params.Keys) > 0 {
+	result.Values = state.Values
+	if len(params.Keys) > 0 {
 		result.Values = jsonx.Members(state.Values).Only(params.Keys).JSON()
 	}
 	if id := state.Summary().Checkpoint.ID; id != "" {

@@ -72,7 +72,7 @@ type Handler struct {
 	MaxMessageBytes int64
 }
 
-// PostCommand answers a command's error in an envelope, with 200. Only what is worth trying again has a status of its own.
+// PostCommand answers a command's error in an envelope, with 200. Only an error that is worth a retry gets an HTTP status.
 //
 // @Summary Send a command
 // @ID sendCommand
@@ -128,7 +128,7 @@ func errorReply(w http.ResponseWriter, r *http.Request, command json.RawMessage,
 	return answer
 }
 
-// explainToClient is explain for the errors of commands too.
+// explainToClient is httpx.Explain for the errors of commands too.
 func explainToClient(w http.ResponseWriter, r *http.Request, err error) (status int, detail string) {
 	if refusal, ok := errors.AsType[*auth.Refusal](err); ok {
 		return refusal.Status, refusal.Detail

@@ -87,7 +87,7 @@ func BufferBody(r *http.Request) ([]byte, error) {
 	}
 }
 
-// readPart differs from io.ReadFull in telling a body's end from its being cut off.
+// readPart reads up to SmallBody bytes. Unlike io.ReadFull, it distinguishes a body that ended from one that was cut off.
 func readPart(body io.Reader) (part []byte, err error) {
 	part = make([]byte, 0, SmallBody)
 	for len(part) < cap(part) && err == nil {
@@ -106,7 +106,7 @@ func (e *exchange) releaseBody() {
 	e.buffered = 0
 }
 
-// CheckValues bounds what decoding builds: a value of two bytes can take a hundred.
+// CheckValues limits the number of values in JSON, because one of two bytes can take a hundred once it is decoded.
 func CheckValues(r *http.Request, raw []byte) error {
 	if limit := exchangeOf(r).limiter.limits.JSONValues; len(raw) > limit && jsonx.Values(raw) > limit {
 		refusals.WithLabelValues("CAIRN_MAX_JSON_VALUES").Inc()

@@ -23,7 +23,8 @@ func ReplyListWithin[T any](w http.ResponseWriter, r *http.Request, opening, clo
 	out := listWriter{w: w, buffer: []byte(opening)}
 	var failure error
 	for item, err := range items {
-		if failure = err; err == nil {
+		failure = err
+		if err == nil {
 			failure = out.add(jsonx.ForClients(encode(item)))
 		}
 		if failure != nil {

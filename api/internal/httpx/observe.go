@@ -125,7 +125,7 @@ func idsOf(r *http.Request, e *exchange) (ids []slog.Attr) {
 	return append(ids, slog.String("request_id", e.Header().Get(RequestIDHeader)))
 }
 
-// Clip keeps a client from filling the log.
+// Clip shortens text from a client, so that it cannot fill the log.
 func Clip(text string) string {
 	const maxLength = 500
 	if len(text) > maxLength {

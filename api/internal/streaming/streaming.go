@@ -45,7 +45,7 @@ func Follow(w http.ResponseWriter, r *http.Request, feed Feed, f Format, heartbe
 	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
 	// batch is kept for the next round if the grant could not be confirmed before a heartbeat was due.
 	var batch []events.Event
-	// Heartbeats keep their pace while events flow, because the JS SDK judges a link by it.
+	// Heartbeats are sent even while events flow, because the JS SDK uses them to detect a dead connection.
 	for due := time.Now().Add(heartbeat); control.Flush() == nil; {
 		ctx, cancel := context.WithDeadline(granted.Context(), due)
 		var err error
@@ -84,7 +84,7 @@ func Follow(w http.ResponseWriter, r *http.Request, feed Feed, f Format, heartbe
 	return true
 }
 
-// abort cuts the connection, which makes the SDKs reconnect. A clean end would pass for the run's.
+// abort cuts the connection, which makes the SDKs reconnect. They would take a clean end for the end of the run.
 func abort(r *http.Request, err error) {
 	if r.Context().Err() == nil {
 		slog.Warn("cut off a client that follows a run", "path", r.URL.Path, "error", err)
