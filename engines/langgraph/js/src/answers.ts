@@ -1,10 +1,11 @@
-// Sees to it that a run's answer reaches the question that it was meant for, or that the run fails.
+// Checks that a run's resume value answers a pending interrupt, and fails the run if it does not.
 
 import type { RunnableConfig } from "@langchain/core/runnables";
 import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { interrupt, isGraphInterrupt, type StateSnapshot } from "@langchain/langgraph";
 import type { CheckpointPendingWrite, CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
+import { INTERRUPT, interruptingConfig, RESUME, withCheckpointer } from "./internals.ts";
 import { type Json, ValueError } from "./link.ts";
 import { gotosOf, startOf } from "./missing_nodes.ts";
 import type { Graph } from "./project.ts";
@@ -19,15 +20,14 @@ type Task = StateSnapshot["tasks"][number];
 
 /** The library takes an empty resume map for a bare answer. This one answers nothing, as no interrupt has its id. */
 const NO_ANSWERS = { ["0".repeat(32)]: null };
-const INTERRUPT = "__interrupt__";
 const PAGE = 10;
 const ANY_ID = /^[0-9a-f]{32}$/;
-/** The keys that a JavaScript client makes of an id that it does not have. */
+/** A JavaScript client that uses a missing id as a key sends one of these. */
 const MISSING_IDS = ["undefined", "null"];
 /** A shorter key could be part of an id by chance. */
-const SHORTEST_ID = 8;
+const MIN_ID_LENGTH = 8;
 
-/** The library's error of this name, which older versions lack. */
+/** Has the name and the fields of the library's own error, which older versions do not have. */
 class UnknownInterruptError extends Error {
   override name = "UnknownInterruptError";
   readonly reason = "not_pending";
@@ -42,15 +42,15 @@ class UnknownInterruptError extends Error {
 }
 
 /** Returns the resume value to give the graph, and prepares the saver for it. Nothing has been written yet. */
-export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, saver: RunSaver): Promise<unknown> {
+export async function checkAnswer(graph: Graph, run: Run, resume: unknown, saver: RunSaver): Promise<unknown> {
   const [root, pinned, viewed] = [rootOf(run.config), startOf(run.config), view(graph)];
   const { id } = addressOf(pinned);
   const atHead = !id || id === (await saver.getTuple(root))?.checkpoint.id;
-  const snapshot = await withAskingSubgraphs(viewed, atHead ? root : pinned, viewed.checkpointer);
+  const snapshot = await withInterruptedSubgraphs(viewed, atHead ? root : pinned, viewed.checkpointer);
   const reopened = new Map(run.recovery?.answered.length ? [] : failedTasks(snapshot));
   // Older libraries give all of a task's questions one id. They store no failed answer, so there is none to drop.
   if (reopened.size > 0 && interruptId("probe", 0) === interruptId("probe", 1)) reopened.clear();
-  // A goto abandons the questions of nodes that are gone.
+  // After a goto, the interrupts of nodes that the graph no longer has are not pending.
   const tasks = snapshot.tasks.filter((task) => Object.hasOwn(graph.nodes, task.name));
   const asked = new Set(tasks.flatMap((task) => task.interrupts.map((item) => item.id)));
   saver.prepare = (saved) => readyForAnswers(graph, saved, asked, reopened);
@@ -58,9 +58,9 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
   const waiting = tasks.filter((task) => !saver.finishedTasks.has(task.id)).flatMap((task) => task.interrupts);
   let pending = [...new Set(waiting.flatMap((item) => item.id ?? []))].sort();
   if (pending.length > 0 && (atHead || run.answers_by_id)) {
-    if (!atHead && (await wasPassed(root, id, saver))) pending = [];
-    else if (tasks.some(mayHaveMovedOn)) {
-      const left = await leftBehind(snapshot, saver);
+    if (!atHead && (await stepHasFinished(root, id, saver))) pending = [];
+    else if (tasks.some(mayBeStale)) {
+      const left = await staleInterrupts(snapshot, saver);
       pending = pending.filter((key) => !left.has(key));
     }
   }
@@ -70,12 +70,12 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
       throw new UnknownInterruptError("No interrupt is pending", [], []);
     if (run.recovery?.answered.length) return NO_ANSWERS;
     const keys = resume !== null && typeof resume === "object" && !run.recovery ? Object.keys(resume) : [];
-    if (keys.some((key) => standsForId(key, pending))) {
+    if (keys.some((key) => looksLikeId(key, pending))) {
       const wrong = keys.filter((key) => !pending.includes(key)).sort();
       const message = `no interrupt with the id ${JSON.stringify(wrong[0])} is pending: copy ids exactly, and put no other key beside them. No answer was applied`;
       throw new UnknownInterruptError(message, wrong, pending);
     }
-    // The library would give it to them all. Python's refuses it too.
+    // The library would give a bare answer to all of them. The Python library refuses that itself.
     if (pending.length > 1 && !run.recovery)
       throw new ValueError(`${pending.length} interrupts are pending, so name the one that you answer by its id`);
     // The library would give a bare answer to the next question too, after a subgraph or a task() has taken it.
@@ -99,17 +99,17 @@ export async function checkedAnswer(graph: Graph, run: Run, resume: unknown, sav
 }
 
 /** The library would take a map with a miscopied id for a bare answer, and hand all of it to the waiting node. */
-function standsForId(key: string, pending: string[]): boolean {
+function looksLikeId(key: string, pending: string[]): boolean {
   const text = key.trim().toLowerCase();
   if (MISSING_IDS.includes(text) || ANY_ID.test(text)) return true;
   // A UUID has as many digits as an id, so dashes are overlooked only for an id that is pending.
   const digits = text.replaceAll("-", "");
-  return digits.length >= SHORTEST_ID && pending.some((id) => id.includes(digits));
+  return digits.length >= MIN_ID_LENGTH && pending.some((id) => id.includes(digits));
 }
 
-/** Unlike the library's option subgraphs, this reads no subgraph that asks nothing, and calls no remote one. */
-async function withAskingSubgraphs(graph: Graph, config: RunnableConfig, saver: unknown): Promise<StateSnapshot> {
-  const snapshot = await graph.getState({ configurable: { ...config.configurable, __pregel_checkpointer: saver } });
+/** Unlike the library's option subgraphs, this reads only local subgraphs that have an interrupt. */
+async function withInterruptedSubgraphs(graph: Graph, config: RunnableConfig, saver: unknown): Promise<StateSnapshot> {
+  const snapshot = await graph.getState(withCheckpointer(config, saver));
   const tasks = [];
   for (const task of snapshot.tasks) {
     const inner = task.interrupts.length > 0 ? await localSubgraph(graph, task.name) : undefined;
@@ -117,7 +117,7 @@ async function withAskingSubgraphs(graph: Graph, config: RunnableConfig, saver: 
     const address = {
       configurable: { thread_id: addressOf(config).thread, checkpoint_ns: namespaceOf(task, snapshot) },
     };
-    tasks.push(inner ? { ...task, state: await withAskingSubgraphs(inner, address, saver) } : task);
+    tasks.push(inner ? { ...task, state: await withInterruptedSubgraphs(inner, address, saver) } : task);
   }
   return { ...snapshot, tasks };
 }
@@ -128,15 +128,13 @@ async function localSubgraph(graph: Graph, node: string): Promise<Graph | undefi
   return undefined;
 }
 
-/** A task repeats the question of its subgraph or task(). If that fails later or is updated, the copy stays. */
-function mayHaveMovedOn({ error, state }: Task): boolean {
-  return (
-    error != null || (isSnapshot(state) && (state.metadata?.source === "update" || state.tasks.some(mayHaveMovedOn)))
-  );
+/** A task holds a copy of the interrupt of its subgraph or task(), even after that has failed or been updated. */
+function mayBeStale({ error, state }: Task): boolean {
+  return error != null || (isSnapshot(state) && (state.metadata?.source === "update" || state.tasks.some(mayBeStale)));
 }
 
 /** The interrupts within the root's step whose own task has finished, or whose subgraph has a newer checkpoint. */
-async function leftBehind(root: StateSnapshot, saver: RunSaver): Promise<Set<string | undefined>> {
+async function staleInterrupts(root: StateSnapshot, saver: RunSaver): Promise<Set<string | undefined>> {
   const [found, namespaces] = [new Set<string | undefined>(), new Set<string>()];
   const note = ({ config, pendingWrites = [] }: CheckpointTuple): void => {
     const { namespace } = addressOf(config);
@@ -187,7 +185,7 @@ function readyForAnswers(
   const pendingWrites = stored.flatMap(([task, channel, value]): CheckpointPendingWrite[] => {
     if (channel === INTERRUPT && redirected && !questionsOf(task).some((id) => asked.has(id))) return [];
     const namespace = reopened.get(task);
-    if (channel !== "__resume__" || namespace === undefined || !Array.isArray(value)) return [[task, channel, value]];
+    if (channel !== RESUME || namespace === undefined || !Array.isArray(value)) return [[task, channel, value]];
     const count = value.findIndex((_, before) => questionsOf(task).includes(interruptId(namespace, before)));
     return [[task, channel, count < 0 ? value : value.slice(0, count)]];
   });
@@ -195,11 +193,11 @@ function readyForAnswers(
 }
 
 /** The id of a task's question that has so many answers before it. The library exports no other way to make one. */
-function interruptId(namespace: string, answers: number): string | undefined {
-  const scratchpad = { interruptCounter: answers - 1, resume: Array.from({ length: answers }) };
-  const configurable = { checkpoint_ns: namespace, __pregel_checkpointer: true, __pregel_scratchpad: scratchpad };
+export function interruptId(namespace: string, answers: number): string | undefined {
   try {
-    return AsyncLocalStorageProviderSingleton.runWithConfig({ configurable }, () => interrupt(null));
+    return AsyncLocalStorageProviderSingleton.runWithConfig(interruptingConfig(namespace, answers), () =>
+      interrupt(null),
+    );
   } catch (error) {
     if (!isGraphInterrupt(error)) throw error;
     return error.interrupts[0]?.id;
@@ -207,7 +205,7 @@ function interruptId(namespace: string, answers: number): string | undefined {
 }
 
 /** Whether a run has finished the checkpoint's step. With exit durability, only the next checkpoint shows that. */
-async function wasPassed(root: RunnableConfig, id: string, saver: RunSaver): Promise<boolean> {
+async function stepHasFinished(root: RunnableConfig, id: string, saver: RunSaver): Promise<boolean> {
   for await (const saved of newestFirst(saver, root)) {
     if (saved.checkpoint.id === id) break;
     if (saved.parentConfig?.configurable?.checkpoint_id === id && saved.metadata?.source === "loop") return true;

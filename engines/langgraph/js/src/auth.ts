@@ -1,15 +1,12 @@
 // Runs the handlers of the project's Auth object. The server picks the handler and applies what it returns.
 
+import { isDeepStrictEqual } from "node:util";
+
 import type { Handler } from "./dispatch.ts";
 import { encode } from "./encoding.ts";
+import { AUTH_HANDLERS, authHandlers, Checks } from "./internals.ts";
 import { blobAt, type Call, type Json, type Message } from "./link.ts";
 import { load, type Reference } from "./loading.ts";
-
-/** Where the SDK's Auth keeps what it was given. */
-interface Registered {
-  authenticate?: (request: Request) => unknown;
-  callbacks?: Record<string, (event: Json) => unknown>;
-}
 
 interface Incoming {
   method: string;
@@ -28,13 +25,10 @@ interface Event {
 export async function loadAuth(
   reference: Reference,
 ): Promise<{ names: string[]; operations: Record<string, Handler> }> {
-  const registered = (Object(await load(reference)) as Json)["~handlerCache"] as Registered | undefined;
-  if (registered === undefined) throw new TypeError("it is not an Auth of @langchain/langgraph-sdk/auth");
-  const { authenticate, callbacks = {} } = registered;
+  const auth = Object(await load(reference)) as object;
+  await checkHandlerLookup(auth, reference.file);
+  const { authenticate, byName } = authHandlers(auth);
   if (authenticate === undefined) throw new TypeError("it has no authenticate handler, so it could let nobody in");
-  const byName = new Map(
-    Object.entries(callbacks).map(([event, handler]) => [event.includes(":") ? event : `${event}:*`, handler]),
-  );
 
   const authorize = async ({ handler, resource, action, user, value }: Event): Promise<Json> => {
     const decide = byName.get(handler);
@@ -55,13 +49,38 @@ export async function loadAuth(
     operations: {
       authenticate: (call, args: Incoming) =>
         answer(async () => ({ user: (await authenticate(requestOf(call, args))) ?? null })),
-      // The value also goes with a refusal, which does not hold for a graph's store while the rewriting before it does.
+      // The value is returned even with a refusal. A graph's store ignores refusals, but uses the rewritten value.
       authorize: (_, args: Event) => answer(() => authorize(args), args.value),
     },
   };
 }
 
-/** JSON leaves out what it has no form for, and a filter with less in it lets more through. */
+interface Auth {
+  authenticate(handler: unknown): unknown;
+  on(event: string | string[], handler: unknown): unknown;
+}
+
+/** Registers a handler of each kind and looks for it. A handler that was not found would let every request pass. */
+async function checkHandlerLookup(own: object, file: string): Promise<void> {
+  // The SDK's own class, since the constructor of a project's subclass may do anything.
+  let sdkClass: (new () => Auth) | undefined;
+  for (let at: object | null = own; at !== null; at = Object.getPrototypeOf(at) as object | null)
+    if (Object.hasOwn(at, "on") && Object.hasOwn(at, "authenticate")) sdkClass = at.constructor as new () => Auth;
+  if (sdkClass === undefined) throw new TypeError("it is not an Auth of @langchain/langgraph-sdk/auth");
+
+  const auth = new sdkClass();
+  await new Checks("@langchain/langgraph-sdk", [file]).required(`Auth["${AUTH_HANDLERS}"]`, "authorization", () => {
+    const [authenticate, global, resource, actions] = Array.from({ length: 4 }, () => () => true);
+    auth.authenticate(authenticate);
+    auth.on("*", global);
+    auth.on("threads", resource);
+    auth.on(["threads:read", "store:put"], actions);
+    const expected = { "*:*": global, "threads:*": resource, "threads:read": actions, "store:put": actions };
+    return isDeepStrictEqual(authHandlers(auth), { authenticate, byName: new Map(Object.entries(expected)) });
+  });
+}
+
+/** JSON drops undefined values and functions, and a filter that lost a condition would match too much. */
 function requireJson(value: unknown, where: string): void {
   if (["undefined", "function", "symbol"].includes(typeof value))
     throw new TypeError(`in an authorization handler, ${where} is ${typeof value}`);
@@ -76,7 +95,7 @@ function requestOf(call: Call, { method, url, headers }: Incoming): Request {
   };
   return new Request(url, {
     method,
-    // A header's value is bytes there.
+    // Request takes a header's value as bytes, one in each character.
     headers: headers.map(([name, value]): [string, string] => [name, Buffer.from(value).toString("latin1")]),
     // The server reads the body only if the handler does.
     body: ["GET", "HEAD"].includes(method) ? null : new ReadableStream({ pull }, { highWaterMark: 0 }),
@@ -94,7 +113,7 @@ async function answer(decide: () => Promise<Json>, value?: Json): Promise<Messag
   }
 }
 
-/** The SDK's HTTPException, or Hono's. Another library's error with a status is about some other request. */
+/** Only an HTTPException of the SDK or Hono is a refusal. Other errors with a status are about other requests. */
 function isRefusal(
   error: unknown,
 ): error is Error & { status: number; headers?: Record<string, string>; res?: Response } {

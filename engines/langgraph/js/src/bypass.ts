@@ -1,6 +1,7 @@
 // The streams that the library wraps around a graph's own drop their last chunks on an error, and on an abort
-// return before the graph has saved its last step. So errors and the signal go around them.
+// return before the graph has saved its last step. So this passes errors and the signal directly.
 
+import { wrapStreamIterator } from "./internals.ts";
 import type { Graph } from "./project.ts";
 
 export type Options = NonNullable<Parameters<Graph["stream"]>[1]>;
@@ -12,18 +13,21 @@ export async function bypassing(
   consume: () => Promise<unknown>,
   divert?: (chunk: unknown[]) => void,
 ): Promise<void> {
-  const iterate = graph._streamIterator.bind(graph);
   const failures: unknown[] = [];
-  graph._streamIterator = async function* (input, options) {
-    try {
-      for await (const chunk of iterate(input, { ...options, signal })) {
-        if (divert) divert(chunk as unknown[]);
-        else yield chunk;
-      }
-    } catch (error) {
-      failures.push(error);
-    }
-  };
+  wrapStreamIterator(
+    graph,
+    (iterate) =>
+      async function* (input, options) {
+        try {
+          for await (const chunk of iterate(input, { ...options, signal })) {
+            if (divert) divert(chunk as unknown[]);
+            else yield chunk;
+          }
+        } catch (error) {
+          failures.push(error);
+        }
+      },
+  );
   signal.throwIfAborted();
   await consume();
   if (failures.length > 0) throw failures[0];

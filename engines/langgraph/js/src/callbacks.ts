@@ -4,9 +4,11 @@
 import type { BaseCallbackHandler } from "@langchain/core/callbacks/base";
 import { CallbackManager } from "@langchain/core/callbacks/manager";
 
+import { isTokenHandler } from "./internals.ts";
+
 class InOrder extends CallbackManager {
   override addHandler(handler: BaseCallbackHandler, inherit?: boolean): void {
-    if (handler.name === "StreamMessagesHandler") handler.awaitHandlers = true;
+    if (isTokenHandler(handler)) handler.awaitHandlers = true;
     super.addHandler(handler, inherit);
   }
 

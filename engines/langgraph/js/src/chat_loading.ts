@@ -1,17 +1,14 @@
 // Loads a stored chat without the library's general loader, which costs many times what the messages' constructors do.
 
-import { contentOf, DEEPEST_CONTENT, hasContent, isKnownMessage, MESSAGE_CLASSES } from "./contents.ts";
+import { contentOf, MAX_CONTENT_DEPTH, hasContent, isKnownMessage, MESSAGE_CLASSES } from "./contents.ts";
+import { RESERVED_KEYS, STORED_CHAT_PREFIX, storedClassId } from "./internals.ts";
 import type { Json } from "./link.ts";
 
 type MessageClass = new (fields: Json) => Json;
 
-const CLASSES = new Map(
-  MESSAGE_CLASSES.map((kind) => [`langchain_core,messages,${kind.lc_name()}`, kind as unknown as MessageClass]),
-);
-const START_OF_A_CHAT = Buffer.from('[{"lc":1,"type":"constructor","id":["langchain_core","messages",');
-/** The library gives these keys a meaning. */
-const MARKS = ["lc", "__lc_escaped__", "__proto__"];
-const MOST_SHAPES = 1000;
+const CLASSES = new Map(MESSAGE_CLASSES.map((kind) => [storedClassId(kind), kind as unknown as MessageClass]));
+const START_OF_A_CHAT = Buffer.from(STORED_CHAT_PREFIX);
+const MAX_SHAPES = 1000;
 
 /** By class and names of fields: whether the library was seen to pass them to the constructor just as they are. */
 const passedAsStored = new Map<string, boolean>();
@@ -35,7 +32,7 @@ export async function loadChat(data: Uint8Array, load: (json: string) => Promise
       continue;
     }
     const loaded = await load(JSON.stringify(item));
-    if (kind && shape && !passedAsStored.has(shape) && passedAsStored.size < MOST_SHAPES)
+    if (kind && shape && !passedAsStored.has(shape) && passedAsStored.size < MAX_SHAPES)
       passedAsStored.set(shape, areAlike(loaded, new kind(fields as Json)));
     chat.push(loaded);
   }
@@ -60,7 +57,7 @@ function isUndefined(value: unknown): boolean {
 /** Leaves out the members that were undefined, as the library does. */
 function plainCopy(value: unknown, depth: number): unknown {
   if (typeof value !== "object" || value === null) return value;
-  if (depth > DEEPEST_CONTENT) return NOT_PLAIN;
+  if (depth > MAX_CONTENT_DEPTH) return NOT_PLAIN;
   if (Array.isArray(value)) {
     const items = value.map((item) => plainCopy(item, depth + 1));
     return items.includes(NOT_PLAIN) ? NOT_PLAIN : items;
@@ -68,7 +65,7 @@ function plainCopy(value: unknown, depth: number): unknown {
   const members: Json = {};
   for (const key in value) {
     const member = (value as Json)[key];
-    if (MARKS.includes(key)) return NOT_PLAIN;
+    if (RESERVED_KEYS.includes(key)) return NOT_PLAIN;
     if (!isUndefined(member) && (members[key] = plainCopy(member, depth + 1)) === NOT_PLAIN) return NOT_PLAIN;
   }
   return members;

@@ -1,17 +1,18 @@
-// Spares a long chat the work of encoding the same messages at every step.
+// Caches the encoding of messages, which a long chat would otherwise repeat at every step.
 // A result is used only if the message's whole content is what it was, so a change in place is always seen.
 
 import { randomUUID } from "node:crypto";
 
 import { contentOf, hasContent, isKnownMessage } from "./contents.ts";
+import { classTag } from "./internals.ts";
 import type { Json } from "./link.ts";
 import { Memo } from "./memo.ts";
 
-const SHORTEST_CHAT = 8;
+const MIN_CHAT_LENGTH = 8;
 /** A wider container is data of some other kind, and not worth searching for chats. */
-const WIDEST_STATE = 64;
-/** Beyond this the time goes into copying bytes, which a table does not save. */
-const LARGEST_ENTRY = 256 << 10;
+const MAX_STATE_WIDTH = 64;
+/** For a larger message most of the time goes into copying bytes, which a cache does not save. */
+const MAX_ENTRY_BYTES = 256 << 10;
 const STAND_IN = `chat-${randomUUID()}-`;
 const [OPEN, COMMA, CLOSE] = [Buffer.from("["), Buffer.from(","), Buffer.from("]")];
 
@@ -31,7 +32,7 @@ const byId = new Memo<Entry>();
 export function withStandIns(value: unknown, depth: number, chats: Chat[]): unknown {
   try {
     const outline = replaceChats(value, depth, chats);
-    // A way back to a container would lead to the original, and be cut at another place than without the copy.
+    // In the copy, a cycle leads back to the original, so the encoder would cut it at a different place.
     if (chats.length === 0 || !hasCycle(outline, [])) return outline;
   } catch {
     // A getter may throw anything. That is for the encoder to deal with.
@@ -53,7 +54,7 @@ function replaceChats(value: unknown, depth: number, chats: Chat[]): unknown {
   if (typeof value !== "object" || value === null) return value;
   const prototype: unknown = Object.getPrototypeOf(value);
   const members = value as Json;
-  if (members.toJSON !== undefined && members.lg_name !== "Send") return value;
+  if (members.toJSON !== undefined && classTag(members) !== "Send") return value;
   const chat = prototype === Array.prototype ? asChat(value as unknown[]) : undefined;
   if (chat) return STAND_IN + (chats.push(chat) - 1);
   if (depth === 0) return value;
@@ -61,11 +62,11 @@ function replaceChats(value: unknown, depth: number, chats: Chat[]): unknown {
   const inner = (item: unknown): unknown => replaceChats(item, depth - 1, chats);
   let copy = value;
   if (prototype === Array.prototype) {
-    if ((value as unknown[]).length <= WIDEST_STATE) copy = (value as unknown[]).map(inner);
-  } else if (prototype === Object.prototype && members.lg_name === undefined) {
+    if ((value as unknown[]).length <= MAX_STATE_WIDTH) copy = (value as unknown[]).map(inner);
+  } else if (prototype === Object.prototype && classTag(members) === undefined) {
     const keys = Object.keys(value);
-    if (keys.length <= WIDEST_STATE) copy = Object.fromEntries(keys.map((key) => [key, inner(members[key])]));
-  } else if (members.lg_name === "Send" && prototype !== Object.prototype) {
+    if (keys.length <= MAX_STATE_WIDTH) copy = Object.fromEntries(keys.map((key) => [key, inner(members[key])]));
+  } else if (classTag(members) === "Send" && prototype !== Object.prototype) {
     // Prebuilt agents put their state into each.
     copy = Object.assign(Object.create(prototype as object) as object, value, { args: inner(members.args) });
   }
@@ -73,7 +74,7 @@ function replaceChats(value: unknown, depth: number, chats: Chat[]): unknown {
 }
 
 function asChat(items: unknown[]): Chat | undefined {
-  if (items.length < SHORTEST_CHAT) return undefined;
+  if (items.length < MIN_CHAT_LENGTH) return undefined;
   const chat: Chat = [];
   for (const message of items) {
     if (!isKnownMessage(message) || typeof message.id !== "string") return undefined;
@@ -82,14 +83,14 @@ function asChat(items: unknown[]): Chat | undefined {
       const content = contentOf(message);
       if (content === undefined) return undefined;
       entry = { content, bytes: sizeOf(content) };
-      if (entry.bytes <= LARGEST_ENTRY) byId.add(message.id, entry);
+      if (entry.bytes <= MAX_ENTRY_BYTES) byId.add(message.id, entry);
     }
     chat.push({ message, entry });
   }
   return chat;
 }
 
-/** With both its encodings, roughly. */
+/** Estimates the size of an entry together with both of its encodings. */
 function sizeOf(content: unknown[]): number {
   return content.reduce<number>((sum, item) => sum + 16 + (typeof item === "string" ? 2 * item.length : 0), 600);
 }

@@ -4,10 +4,10 @@ import { AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage } f
 
 import type { Json } from "./link.ts";
 
-/** Not their subclasses, whose encoding may depend on more than the fields. */
+/** Subclasses are not cached, because their encoding may depend on more than the fields. */
 export const MESSAGE_CLASSES = [AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage];
 /** Less than the library's loader allows. It also ends the walk of a cycle. */
-export const DEEPEST_CONTENT = 24;
+export const MAX_CONTENT_DEPTH = 24;
 
 const PROTOTYPES = new Set<unknown>(MESSAGE_CLASSES.map((kind) => kind.prototype));
 const [ARRAY, OBJECT, END] = [Symbol("array"), Symbol("object"), Symbol("end")];
@@ -51,7 +51,7 @@ class Walk {
   #value(value: unknown, depth: number): boolean {
     if (typeof value !== "object" || value === null)
       return typeof value !== "function" && typeof value !== "symbol" && typeof value !== "bigint" && this.#next(value);
-    if (depth > DEEPEST_CONTENT || (value as Json).toJSON !== undefined) return false;
+    if (depth > MAX_CONTENT_DEPTH || (value as Json).toJSON !== undefined) return false;
     const prototype: unknown = Object.getPrototypeOf(value);
     if (prototype === Object.prototype) return this.#next(OBJECT) && this.#members(value as Json, depth);
     if (prototype !== Array.prototype || !this.#next(ARRAY)) return false;

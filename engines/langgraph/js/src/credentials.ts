@@ -1,9 +1,12 @@
 // Keeps the libraries from sending the user and the forwarded headers of a config to other servers.
 
+import { ensureConfig, type RunnableConfig } from "@langchain/core/runnables";
 import { LangChainTracer } from "@langchain/core/tracers/tracer_langchain";
 
 import type { Handler } from "./dispatch.ts";
+import { Checks, COPY_TRACER, filterRemoteConfigs, filterTraceMetadata, SANITIZE_CONFIG } from "./internals.ts";
 import type { Json } from "./link.ts";
+import { checkClients } from "./loopback.ts";
 import type { Use } from "./project.ts";
 
 /**
@@ -12,47 +15,62 @@ import type { Use } from "./project.ts";
  */
 const PRIVATE_SETTING = "cairn_private";
 const AUTH_PREFIX = "langgraph_auth_";
+export const TRACING_VARIABLES = [
+  "LANGSMITH_TRACING_V2",
+  "LANGCHAIN_TRACING_V2",
+  "LANGSMITH_TRACING",
+  "LANGCHAIN_TRACING",
+];
 
-/** Guards the libraries before the first call that has something private, since RemoteGraph takes long to import. */
-export function guardingCredentials(operations: Record<string, Handler>): Record<string, Handler> {
+export function isTracing(): boolean {
+  return TRACING_VARIABLES.some((name) => process.env[name] === "true");
+}
+
+/**
+ * Guards RemoteGraph and checks the SDK before the first call that has a user or headers, because importing them would
+ * add a tenth to every start. If that fails, so does each such call.
+ */
+export function guardingCredentials(operations: Record<string, Handler>, files: string[]): Record<string, Handler> {
   let guarded: Promise<void> | undefined;
   const guarding =
     (operation: Handler): Handler =>
     async (call, args) => {
       if ((args as Partial<Use>).config?.configurable[PRIVATE_SETTING] !== undefined)
-        await (guarded ??= guardRemoteGraphs().then(guardTraces));
+        await (guarded ??= guardRemoteGraphs(files).then(() => checkClients(files)));
       return operation(call, args);
     };
   return Object.fromEntries(Object.entries(operations).map(([name, operation]) => [name, guarding(operation)]));
 }
 
-function withoutHeaders(settings: Json): [string, unknown][] {
+function withoutHeaders(settings: Json): Json {
   const listed = settings[PRIVATE_SETTING];
+  if (listed === undefined) return settings;
   const names = [PRIVATE_SETTING, ...(typeof listed === "string" ? listed.split(",") : [])];
-  return Object.entries(settings).filter(([key]) => !names.includes(key));
+  return Object.fromEntries(Object.entries(settings).filter(([key]) => !names.includes(key)));
+}
+
+function withoutCredentials(settings: Json): Json {
+  if (settings[PRIVATE_SETTING] === undefined) return settings;
+  return Object.fromEntries(Object.entries(withoutHeaders(settings)).filter(([key]) => !key.startsWith(AUTH_PREFIX)));
 }
 
 /** RemoteGraph sends all of `configurable`, and the remote server stores that with its run. */
-async function guardRemoteGraphs(): Promise<void> {
+async function guardRemoteGraphs(files: string[]): Promise<void> {
   const { RemoteGraph } = await import("@langchain/langgraph/remote");
-  const remote = RemoteGraph.prototype as unknown as { _sanitizeConfig?: (config: { configurable?: Json }) => unknown };
-  const sanitize = remote._sanitizeConfig;
-  if (sanitize === undefined)
-    throw new Error("this @langchain/langgraph has no RemoteGraph._sanitizeConfig, so it could pass on credentials");
-  remote._sanitizeConfig = function (config) {
-    if (config.configurable?.[PRIVATE_SETTING] === undefined) return sanitize.call(this, config);
-    const settings = withoutHeaders(config.configurable).filter(([key]) => !key.startsWith(AUTH_PREFIX));
-    return sanitize.call(this, { ...config, configurable: Object.fromEntries(settings) });
-  };
+  const guarantee = "that a RemoteGraph does not pass on users' credentials";
+  await new Checks("@langchain/langgraph", files).required(`RemoteGraph.${SANITIZE_CONFIG}`, guarantee, () =>
+    filterRemoteConfigs(RemoteGraph, withoutCredentials),
+  );
 }
 
-/** The libraries copy every plain value in `configurable` to the metadata of LangSmith's traces, by this method. */
-function guardTraces(): void {
-  const tracer = LangChainTracer.prototype as { copyWithTracingConfig?: (options: { metadata?: Json }) => unknown };
-  const copy = tracer.copyWithTracingConfig;
-  if (copy === undefined) return;
-  tracer.copyWithTracingConfig = function (options) {
-    const metadata = options.metadata && Object.fromEntries(withoutHeaders(options.metadata));
-    return copy.call(this, { ...options, metadata });
-  };
+/** The libraries copy every plain value in `configurable` to the metadata of LangSmith's traces. */
+export async function guardTraces(files: string[]): Promise<void> {
+  const checks = new Checks("@langchain/core", files);
+  const guard = (): boolean => filterTraceMetadata(LangChainTracer, withoutHeaders);
+  // Older releases copy them to the config's own metadata instead, where they cannot be filtered.
+  const isOlder = ensureConfig<RunnableConfig>({ configurable: { setting: "value" } }).metadata?.setting !== undefined;
+  if (isOlder && !isTracing()) return;
+  if (isTracing() && !isOlder)
+    await checks.required(COPY_TRACER, "that forwarded headers stay out of LangSmith's traces", guard);
+  else await checks.optional(COPY_TRACER, "forwarded headers would appear in LangSmith's traces", guard);
 }

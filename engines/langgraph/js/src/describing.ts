@@ -1,12 +1,10 @@
 // A graph's picture and schemas.
 
 import { encode } from "./encoding.ts";
+import { inputKeys, stateKeys } from "./internals.ts";
 import type { Call, Json, Message } from "./link.ts";
 import { log } from "./logging.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
-
-/** Where a StateGraph keeps the channels of its schemas. */
-type Builder = Partial<Record<"_inputDefinition" | "_schemaDefinition" | "_configSchema", Json>>;
 
 export function draw(project: Project, call: Call, args: Use & { xray: boolean | number }): Promise<Message> {
   return project.withGraph(call, args, "assistants.read", async (graph) => {
@@ -38,22 +36,19 @@ export function subgraphs(
 /** Zod and StateSchema have types at run time. Of an Annotation there are only the names. */
 async function schemasOf(graph: Graph): Promise<Json> {
   const typed = await import("@langchain/langgraph/zod/schema");
-  const builder = (graph as { builder?: Builder }).builder ?? {};
-  const keysOf = (definition?: Json): string[] | undefined => definition && Object.keys(definition);
-  const context = orNothing(() => typed.getConfigTypeSchema(graph)) ?? untyped(keysOf(builder._configSchema));
+  const context = schemaOrUndefined(() => typed.getConfigTypeSchema(graph)) ?? null;
   return {
     input_schema:
-      orNothing(() => typed.getInputTypeSchema(graph)) ??
-      untyped(keysOf(builder._inputDefinition) ?? graph.inputChannels),
-    output_schema: orNothing(() => typed.getOutputTypeSchema(graph)) ?? untyped(graph.outputChannels),
-    state_schema: orNothing(() => typed.getStateTypeSchema(graph)) ?? untyped(graph.streamChannelsAsIs),
+      schemaOrUndefined(() => typed.getInputTypeSchema(graph)) ?? untyped(inputKeys(graph) ?? graph.inputChannels),
+    output_schema: schemaOrUndefined(() => typed.getOutputTypeSchema(graph)) ?? untyped(graph.outputChannels),
+    state_schema: schemaOrUndefined(() => typed.getStateTypeSchema(graph)) ?? untyped(stateKeys(graph)),
     // Older frontends build their settings forms from config_schema.
     config_schema: context,
     context_schema: context,
   };
 }
 
-function orNothing(make: () => unknown): unknown {
+function schemaOrUndefined(make: () => unknown): unknown {
   try {
     return make();
   } catch (error) {

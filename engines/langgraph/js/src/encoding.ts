@@ -1,8 +1,9 @@
 // Turns whatever a graph produces into JSON that every client can parse.
 
+import { classTag, messageFields, withoutTaskId } from "./internals.ts";
 import type { Json } from "./link.ts";
 
-const DEEPEST = 220;
+const MAX_DEPTH = 220;
 /** JSON.stringify escapes a surrogate only if it lacks its other half. */
 const LONE_SURROGATE = /\\\\|\\ud[89a-f][0-9a-f]{2}/g;
 
@@ -16,9 +17,7 @@ export function encode(value: unknown): Buffer {
 export function describeError(error: unknown): Json & { error: string; message: string } {
   const { name, message, reason, interruptIds, pendingIds } = Object(error) as Json;
   if (typeof error !== "object") return { error: "Error", message: String(error) };
-  // The library notes the task on whatever a node throws.
-  if (typeof message !== "string")
-    return { error: "Error", message: encode({ ...error, pregelTaskId: undefined }).toString() };
+  if (typeof message !== "string") return { error: "Error", message: encode(withoutTaskId(error)).toString() };
   // A subclass that sets no name of its own is still known by its class.
   const kind = name === "Error" && error instanceof Error ? error.constructor.name : name;
   const described = {
@@ -30,7 +29,7 @@ export function describeError(error: unknown): Json & { error: string; message: 
     : described;
 }
 
-/** For an event that gives only an error's text. The server goes by the class, and then removes it. */
+/** Describes an error for an event. The server uses the class to decide who sees the text, and then removes it. */
 export function errorFields(error: unknown): Json {
   const described = describeError(error);
   return { error: described.message, error_class: described.error };
@@ -41,7 +40,7 @@ export function plain(value: unknown, ancestors: unknown[] = []): unknown {
   if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
   if (typeof value === "function") return undefined;
   if (typeof value !== "object" || value === null) return value;
-  if (ancestors.length > DEEPEST || ancestors.includes(value)) return null;
+  if (ancestors.length > MAX_DEPTH || ancestors.includes(value)) return null;
   ancestors.push(value);
   try {
     if (Array.isArray(value)) return value.map((item) => plain(item, ancestors));
@@ -57,12 +56,13 @@ export function plain(value: unknown, ancestors: unknown[] = []): unknown {
   }
 }
 
-/** One step from an object towards JSON's own types. */
+/** Converts the outermost level of an object to one of JSON's types. */
 function simplified(value: object): unknown {
   const fields = value as Json;
   if (Object.getPrototypeOf(value) === Object.prototype && typeof fields.toJSON !== "function") return value;
-  if (typeof fields._getType === "function" && fields.lc_kwargs) return messageFields(fields);
-  if (fields.lg_name === "Send") return { node: fields.node, input: fields.args };
+  const message = messageFields(fields);
+  if (message) return message;
+  if (classTag(fields) === "Send") return { node: fields.node, input: fields.args };
   if (value instanceof Uint8Array) return Buffer.from(value).toString("base64");
   if (value instanceof Map) return Object.fromEntries([...value].map(([key, item]) => [keyOf(key), item]));
   if (value instanceof Set || (ArrayBuffer.isView(value) && Symbol.iterator in value))
@@ -74,19 +74,4 @@ function simplified(value: object): unknown {
 
 function keyOf(key: unknown): string {
   return typeof key === "string" ? key : encode(key).toString().replace(/^"|"$/g, "");
-}
-
-/** The fields that the library would store. Its own toDict costs ten times as much. */
-function messageFields(message: Json): Json {
-  const given = message.lc_kwargs as Json;
-  const fields: Json = {
-    content: message.content,
-    additional_kwargs: message.additional_kwargs,
-    response_metadata: message.response_metadata,
-  };
-  for (const key of Object.keys(given)) {
-    if (!key.startsWith("lc_") && key !== "contentBlocks") fields[key] = key in message ? message[key] : given[key];
-  }
-  fields.type = (message._getType as () => string).call(message);
-  return fields;
 }

@@ -31,6 +31,11 @@ export class ValueError extends Error {
   override name = "ValueError";
 }
 
+/** A private name that one of Cairn's guarantees needs has changed in the project's version of a library. */
+export class UnsupportedLibraryError extends Error {
+  override name = "UnsupportedLibraryError";
+}
+
 export function blobAt(message: Message, number: number): Buffer {
   const blob = message.blobs?.[number];
   if (blob === undefined) throw new ServerError(`the server's reply has no blob ${number}`);
@@ -95,7 +100,7 @@ export class Link {
   }
 }
 
-/** One piece of work for the server. What it asks back is answered under that work's claim. */
+/** One request from the server. The server handles the worker's own requests as part of it, under its lease. */
 export class Call {
   readonly #link: Link;
   readonly #id: number;
@@ -110,7 +115,7 @@ export class Call {
     this.#id = id;
   }
 
-  /** For asking on no work's behalf. */
+  /** Returns a Call whose requests belong to no request of the server's. */
   detached(): Call {
     return new Call(this.#link, 0);
   }

@@ -51,7 +51,7 @@ function pathOf(url: string | undefined): string {
   return url?.startsWith("file:") ? fileURLToPath(url) : "";
 }
 
-function isProjects(path: string): boolean {
+function isProjectFile(path: string): boolean {
   return path !== "" && !path.includes("/node_modules/");
 }
 
@@ -73,7 +73,7 @@ export function resolve(
   }
 
   const importer = pathOf(parentURL);
-  if (!isProjects(importer) && !TYPESCRIPT.test(importer)) return next(specifier, context);
+  if (!isProjectFile(importer) && !TYPESCRIPT.test(importer)) return next(specifier, context);
   // "./a.js" means a.ts, even if a build has left an a.js beside it.
   const twin = specifier.replace(/^(\..*\.[mc]?)js$/, "$1ts");
   if (twin !== specifier && TYPESCRIPT.test(importer) && existsSync(new URL(twin, parentURL)))
@@ -105,10 +105,10 @@ export function load(
     path.endsWith(".json") &&
     ![...(context.conditions ?? [])].includes("require") &&
     context.importAttributes?.type === undefined;
-  if (TYPESCRIPT.test(path) || (bareJson && isProjects(path))) {
+  if (TYPESCRIPT.test(path) || (bareJson && isProjectFile(path))) {
     return { format: path.endsWith(".cts") ? "commonjs" : "module", source: ask("compile", path), shortCircuit: true };
   }
-  if (isProjects(path)) ask("note", path);
+  if (isProjectFile(path)) ask("note", path);
   return next(url, context);
 }
 

@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 
-import type { Json } from "./link.ts";
+import { type Json, UnsupportedLibraryError } from "./link.ts";
 import { tracebackOf } from "./logging.ts";
 
 const LIBRARY = "@langchain/langgraph";
@@ -20,6 +20,8 @@ export interface Reference {
 class LoadError extends Error {}
 
 export function explain(error: unknown): string {
+  for (const raised of [error, (Object(error) as Error).cause])
+    if (raised instanceof UnsupportedLibraryError) return raised.message;
   if (!(error instanceof LoadError)) return `${process.execPath} cannot run LangGraph:\n\n${tracebackOf(error)}`;
   return error.cause === undefined ? error.message : `${error.message} failed to load:\n\n${tracebackOf(error.cause)}`;
 }

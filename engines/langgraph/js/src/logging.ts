@@ -6,7 +6,7 @@ import { scope } from "./scope.ts";
 
 const LEVELS = { debug: 10, log: 20, info: 20, warn: 30, error: 40 } as const;
 /** Escaped, even this many characters fit in the longest line that the server takes. */
-const LONGEST_LINE = 1 << 16;
+const MAX_LINE_LENGTH = 1 << 16;
 
 const writeOut = process.stdout.write.bind(process.stdout);
 
@@ -34,10 +34,10 @@ function logLines(text: string): boolean {
   const within = scope.getStore();
   if (within?.unfinished === undefined) return false;
   const lines = (within.unfinished + text).split("\n");
-  within.unfinished = lines.at(-1)!.length < LONGEST_LINE ? lines.pop() : "";
+  within.unfinished = lines.at(-1)!.length < MAX_LINE_LENGTH ? lines.pop() : "";
   for (const line of lines) {
-    for (let start = 0; start < line.length; start += LONGEST_LINE)
-      log("info", line.slice(start, start + LONGEST_LINE));
+    for (let start = 0; start < line.length; start += MAX_LINE_LENGTH)
+      log("info", line.slice(start, start + MAX_LINE_LENGTH));
   }
   return true;
 }

@@ -1,5 +1,6 @@
 // Points SDK clients that are made without a URL at the server, on behalf of the current call's user.
 
+import { Checks, DEFAULT_FETCH, DEFAULT_URL, FETCH_OVERRIDE } from "./internals.ts";
 import { scope } from "./scope.ts";
 
 export interface Loopback {
@@ -19,7 +20,7 @@ export function connectClients({ url, token }: Loopback): void {
   const { origin, pathname } = new URL(url);
   const prefix = pathname.replace(/\/$/, "");
 
-  const unmarking = (target: string | URL, options?: RequestInit): Promise<Response> => {
+  const fetchAsUser = (target: string | URL, options?: RequestInit): Promise<Response> => {
     const address = new URL(target);
     if (address.origin !== origin) return fetch(target, options);
     const path = address.pathname.slice(prefix.length);
@@ -31,14 +32,47 @@ export function connectClients({ url, token }: Loopback): void {
     return fetch(address, { ...options, headers });
   };
   Object.assign(globalThis, {
-    [Symbol.for("langgraph_api:url")]: base,
-    [Symbol.for("langgraph_api:fetch")]: unmarking,
-    [Symbol.for("lg:fetch_implementation")]: namingRun,
+    [DEFAULT_URL]: base,
+    [DEFAULT_FETCH]: fetchAsUser,
+    [FETCH_OVERRIDE]: fetchWithParentRun,
+  });
+}
+
+/** Checks that the SDK reads the globals that connectClients has set. */
+export async function checkClients(files: string[]): Promise<void> {
+  const globals = globalThis as Record<symbol, unknown>;
+  if (globals[DEFAULT_URL] === undefined) return;
+  const { Client, overrideFetchImplementation } = await import("@langchain/langgraph-sdk");
+  const checks = new Checks("@langchain/langgraph-sdk", files);
+  // Each check restores the global without an await in between, so no other code sees the change.
+  for (const key of [DEFAULT_URL, DEFAULT_FETCH]) {
+    await checks.required(String(key), "that a graph's SDK client acts as its user", () => {
+      const value = globals[key];
+      let wasRead = false;
+      const get = (): unknown => {
+        wasRead = true;
+        return value;
+      };
+      Object.defineProperty(globals, key, { get });
+      try {
+        new Client();
+      } finally {
+        Object.defineProperty(globals, key, { value, writable: true });
+      }
+      return wasRead;
+    });
+  }
+  await checks.optional(String(FETCH_OVERRIDE), "a child run may have to wait for its parent's slot", () => {
+    const [own, marker] = [globals[FETCH_OVERRIDE] as typeof fetch, (): void => undefined];
+    overrideFetchImplementation(marker);
+    const wasSet = globals[FETCH_OVERRIDE] === marker;
+    overrideFetchImplementation(own);
+    return wasSet;
   });
 }
 
 /** For clients with a URL. That may lead to this deployment, which must not keep a child run waiting for its parent's slot. */
-function namingRun(target: string | URL, options?: RequestInit): Promise<Response> {
+function fetchWithParentRun(target: string | URL, options?: RequestInit): Promise<Response> {
   const run = scope.getStore()?.logIds?.run_id;
   if (!run) return fetch(target, options);
   const headers = new Headers(options?.headers);

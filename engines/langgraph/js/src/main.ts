@@ -23,7 +23,7 @@ setInterval(() => process.ppid === server || process.kill(process.pid, "SIGKILL"
 const exit = process.exit.bind(process);
 
 /** Many runs share the process, so one's mistake must not end it. */
-function outlastMistakes(): void {
+function surviveProjectErrors(): void {
   // The server decides when its workers stop, even if a signal goes to all of a service's processes.
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => undefined);
   process.on("uncaughtException", (error) =>
@@ -57,14 +57,18 @@ async function load(settings: Settings): Promise<[Json, Record<string, Handler>]
   }
   const library = await findLibrary(settings.files);
   // Only now can the worker's own imports of the library be resolved.
-  const [{ Project }, { operationsOn }, { guardingCredentials }] = await Promise.all([
+  const [{ Project }, { operationsOn }, { guardingCredentials, guardTraces }, { checkLibrary }] = await Promise.all([
     import("./project.ts"),
     import("./operations.ts"),
     import("./credentials.ts"),
+    import("./library_checks.ts"),
   ]);
+  await checkLibrary(settings.files);
   useSourceMaps();
   const project = await Project.load(settings, library);
-  return [project.loaded(), guardingCredentials(operationsOn(project))];
+  // The project may have turned tracing on.
+  await guardTraces(settings.files);
+  return [project.loaded(), guardingCredentials(operationsOn(project), settings.files)];
 }
 
 function main(): void {
@@ -73,7 +77,7 @@ function main(): void {
   for (const ending of ["end", "error"]) socket.on(ending, () => process.kill(process.pid, "SIGKILL"));
   new Worker(WATCHDOG, { eval: true, execArgv: [], env: {} }).unref();
   captureOutput();
-  outlastMistakes();
+  surviveProjectErrors();
 
   const link = new Link(socket);
   let dispatcher: Dispatcher | undefined;

@@ -1,8 +1,8 @@
-// A table of results that stays within a size.
+// A cache with a limit on its size.
 
 const GENERATION_BYTES = 16 << 20;
 
-/** Holds two generations. What is not used in the span of one is forgotten, and a hit needs no bookkeeping. */
+/** Keeps two generations of entries, so a hit needs no bookkeeping. An entry unused for a generation is dropped. */
 export class Memo<Entry extends { bytes: number }> {
   #young = new Map<string, Entry>();
   #old = new Map<string, Entry>();

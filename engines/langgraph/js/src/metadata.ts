@@ -1,4 +1,4 @@
-// A checkpoint's metadata also tells of the run that made it, as it does in Python, where the library sees to that.
+// Adds the run's settings to a checkpoint's metadata. The Python library does this itself.
 
 import type { RunnableConfig } from "@langchain/core/runnables";
 import type { CheckpointMetadata } from "@langchain/langgraph-checkpoint";
@@ -8,7 +8,7 @@ import type { Json } from "./link.ts";
 const UNRECORDED =
   /^(__|langgraph_(auth_|request_id$|(step|node|triggers|path|checkpoint_ns)$)|(thread_id|checkpoint_(id|ns|map))$)/;
 
-/** Credentials must not go along. */
+/** Returns the metadata to store, without credentials. */
 export function recorded(
   config: RunnableConfig,
   metadata: CheckpointMetadata,

@@ -3,13 +3,12 @@
 import type { RunnableConfig } from "@langchain/core/runnables";
 import type { CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
+import { COMMAND_TASK, SENDS, TRIGGER, triggeredNodes, withCheckpointer } from "./internals.ts";
 import type { Json } from "./link.ts";
 import type { Graph } from "./project.ts";
-import { addressOf, COMMAND_TASK, configOf, type Saver, SENDS } from "./saver.ts";
+import { addressOf, configOf, type Saver } from "./saver.ts";
 
-export const TRIGGER = "branch:to:";
-
-/** The server knows this by its name, and leaves a paused thread as it was. */
+/** The server recognizes this class by its name, and then leaves a paused thread unchanged. */
 class MissingNodeError extends Error {
   override name = "MissingNodeError";
 }
@@ -36,10 +35,10 @@ export function startOf(config: { configurable: Json }): RunnableConfig {
 
 /** The nodes that a checkpoint waits at and the graph lacks. Once a goto has led elsewhere, only its targets count. */
 export function lostNodes(graph: Graph, saved: CheckpointTuple): string[] {
-  const targets = waitingIn(gotosOf(saved));
+  const targets = triggeredNodes(gotosOf(saved));
   const has = (node: string): boolean => Object.hasOwn(graph.nodes, node);
   if (targets.some(has)) return [];
-  const waiting = targets.length > 0 ? targets : waitingIn(saved.checkpoint.channel_values);
+  const waiting = targets.length > 0 ? targets : triggeredNodes(saved.checkpoint.channel_values);
   return [...new Set(waiting)].filter((node) => node !== "__end__" && !has(node)).sort();
 }
 
@@ -70,12 +69,12 @@ async function requireAt(
         ` bring the node back, send new input${goto}, or restore an earlier checkpoint`,
     );
   }
-  const waiting = waitingIn(saved.checkpoint.channel_values);
+  const waiting = triggeredNodes(saved.checkpoint.channel_values);
   const subgraphs = new Map<string, Graph>();
   for await (const [name, inner] of graph.getSubgraphsAsync())
     if (waiting.includes(name) && !subgraphs.has(name)) subgraphs.set(name, inner as Graph);
   if (subgraphs.size === 0) return;
-  const state = await viewed.getState({ configurable: { ...saved.config.configurable, __pregel_checkpointer: saver } });
+  const state = await viewed.getState(withCheckpointer(saved.config, saver));
   for (const task of state.tasks) {
     const inner = subgraphs.get(task.name);
     if (!inner?.nodes || task.state === undefined || saver.finishedTasks.has(task.id)) continue;
@@ -92,18 +91,4 @@ async function requireAt(
       saver,
     );
   }
-}
-
-function waitingIn(channels: Json): string[] {
-  return Object.entries(channels).flatMap(([name, value]) => triggeredBy(name, value));
-}
-
-function triggeredBy(channel: string, value: unknown): string[] {
-  if (channel.startsWith(TRIGGER)) return [channel.slice(TRIGGER.length)];
-  // These may be stored within a list, beside a flag or what was seen before.
-  const items = [value].flat(2) as unknown[];
-  if (channel === SENDS)
-    return items.map((send) => (Object(send) as Json).node).filter((node) => typeof node === "string");
-  const [, sources, node] = /^join:(.*):([^:]*)$/.exec(channel) ?? [];
-  return node !== undefined && sources?.split("+").every((source) => items.includes(source)) ? [node] : [];
 }

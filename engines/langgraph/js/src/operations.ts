@@ -7,10 +7,8 @@ import * as memory from "./memory.ts";
 import type { Project } from "./project.ts";
 import { run } from "./running.ts";
 import * as state from "./state.ts";
-import { trackNodes } from "./tracking.ts";
 
 export function operationsOn(project: Project): Record<string, Handler> {
-  trackNodes();
   return {
     run: run.bind(null, project),
     read_state: state.read.bind(null, project),

@@ -4,6 +4,7 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { BaseChannel, BaseStore, LangGraphRunnableConfig, Pregel, PregelNode } from "@langchain/langgraph";
 
 import { type Embeddings, loadEmbeddings } from "./embeddings.ts";
+import { copyGraph, isCompiledGraph } from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import { fingerprint, load, loading, type Reference } from "./loading.ts";
 import { log } from "./logging.ts";
@@ -17,7 +18,7 @@ export type Graph = Pregel<Record<string, PregelNode>, Record<string, BaseChanne
 type Factory = (config: LangGraphRunnableConfig, runtime: Json) => unknown;
 
 export interface Settings {
-  /** Those of the project's code that this worker runs. */
+  /** The files of the project's code that this worker runs. */
   files: string[];
   graphs: (Reference & { id: string })[];
   /** Set only in the process that runs the auth handlers, and nothing else. */
@@ -82,7 +83,7 @@ export class Project {
     return this.settings.graphs.find((entry) => entry.id === graphId)?.file ?? "";
   }
 
-  /** Lends the graph with the server's checkpointer. A factory that yields goes on when `work` has ended. */
+  /** Calls `work` with a copy of the graph that has the server's checkpointer. A factory that yields resumes after it. */
   async withGraph<T>(
     call: Call,
     use: Use,
@@ -94,24 +95,28 @@ export class Project {
     if (source === undefined) throw new Error(`the graph ${JSON.stringify(use.graph_id)} is not in langgraph.json`);
     const served = new Store(call);
     const store = use.served_store ? served : (this.customStore ?? served);
-    const lend = (made: unknown): Promise<T> => {
+    const workWith = (made: unknown): Promise<T> => {
       const graph = asGraph(made);
       if (!graph)
         throw new TypeError(
           `the factory of ${JSON.stringify(use.graph_id)} returned ${kindOf(made)}, which is not a graph`,
         );
-      this.#warnOfOwn(use.graph_id, "checkpointer", graph.checkpointer);
-      this.#warnOfOwn(use.graph_id, "store", graph.store !== store && !(graph.store instanceof Store) && graph.store);
-      const lent = Object.assign(copyOf(graph), { checkpointer: saver, store });
-      return work(access === "threads.read" && !use.require_nodes ? view(lent) : lent);
+      this.#warnOfReplaced(use.graph_id, "checkpointer", graph.checkpointer);
+      this.#warnOfReplaced(
+        use.graph_id,
+        "store",
+        graph.store !== store && !(graph.store instanceof Store) && graph.store,
+      );
+      const copy = Object.assign(copyGraph(graph), { checkpointer: saver, store });
+      return work(access === "threads.read" && !use.require_nodes ? view(copy) : copy);
     };
     return served.servingCall(async () => {
       const made = typeof source === "function" ? await callFactory(source, use, access, store) : source;
-      return isGenerator(made) ? whileYielded(made, lend) : lend(made);
+      return isGenerator(made) ? whileYielded(made, workWith) : workWith(made);
     });
   }
 
-  #warnOfOwn(graphId: string, part: string, own: unknown): void {
+  #warnOfReplaced(graphId: string, part: string, own: unknown): void {
     const warning = `graph ${JSON.stringify(graphId)} was compiled with a ${part}; Cairn's replaces it`;
     if (own && !this.#warned.has(warning)) log("warn", warning);
     if (own) this.#warned.add(warning);
@@ -133,16 +138,10 @@ export function libraryConfig(config: Use["config"]): RunnableConfig & { configu
   return { ...Object.fromEntries(given), configurable: withGuardedUser(config.configurable) };
 }
 
-/** As withConfig does, but without validating again, which adds to lists that all copies share. */
-function copyOf(graph: Graph): Graph {
-  const fields = { ...graph, autoValidate: false };
-  return Object.assign(new (graph.constructor as new (fields: object) => Graph)(fields), fields);
-}
-
 /** Takes a graph, a builder, or an agent that holds a graph. */
 function asGraph(made: unknown): Graph | undefined {
-  const { lg_is_pregel: compiled, compile, graph } = Object(made) as Json;
-  if (compiled) return made as Graph;
+  if (isCompiledGraph(made)) return made;
+  const { compile, graph } = Object(made) as Json;
   if (typeof compile === "function") return asGraph(compile.call(made));
   return graph === undefined ? undefined : asGraph(graph);
 }

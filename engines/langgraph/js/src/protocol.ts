@@ -4,11 +4,11 @@ import { type AIMessage, type BaseMessage, isBaseMessageChunk } from "@langchain
 
 import { bypassing, type Options } from "./bypass.ts";
 import { describeError, errorFields } from "./encoding.ts";
+import { hasEventStream, INTERRUPT } from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import type { Graph } from "./project.ts";
 import { encodeState, stateDepthOf } from "./state_encoding.ts";
 
-const INTERRUPT = "__interrupt__";
 const MODES = ["values", "updates", "messages", "custom", "tasks", "tools"];
 
 type Namespace = string[];
@@ -22,7 +22,7 @@ export function streamForProtocol(graph: Graph, call: Call, input: unknown, opti
   const sender = new Sender(call);
   return bypassing(graph, call.signal, async () => {
     // Not every release has the event stream, and only it runs a graph's stream transformers.
-    if ("streamTransformers" in (graph as object)) {
+    if (hasEventStream(graph)) {
       for await (const event of await graph.streamEvents(input, { ...options, version: "v3", encoding: undefined }))
         sender.event(event);
     } else {

@@ -3,9 +3,9 @@
 import type { RunnableConfig } from "@langchain/core/runnables";
 import type { Interrupt, StateSnapshot } from "@langchain/langgraph";
 
+import { SENDS, versionsSeen, withCheckpointer } from "./internals.ts";
 import type { Graph } from "./project.ts";
 import type { RunSaver } from "./run_saver.ts";
-import { SENDS } from "./saver.ts";
 import { type CommandFields, isSnapshot } from "./state.ts";
 
 export type Breakpoints = string[] | "*" | null | undefined;
@@ -34,11 +34,11 @@ export async function pauseIsCommitted(
   const head = await graph.getState(root, { subgraphs: true });
   const waiting = head.tasks.filter((task) => !saver.finishedTasks.has(task.id));
   if (waiting.length > 0 && waiting.every((task) => recovery.paused_tasks.includes(task.id))) return true;
-  return stoppedAfterANode(graph, head, after, saver);
+  return stoppedAtInterruptAfter(graph, head, after, saver);
 }
 
-/** An interruptAfter breakpoint leaves no trace, so this looks at which nodes made the checkpoint. */
-async function stoppedAfterANode(
+/** An interruptAfter breakpoint is not recorded, so this works out which nodes ran in the last step. */
+async function stoppedAtInterruptAfter(
   graph: Graph,
   head: StateSnapshot,
   requested: Breakpoints,
@@ -50,31 +50,30 @@ async function stoppedAfterANode(
     head.metadata?.source === "loop" &&
     saver.recovered.has(head.config.configurable?.checkpoint_id as string)
   ) {
-    const ran = await nodesThatMade(graph, head, saver);
+    const ran = await nodesOfLastStep(graph, head, saver);
     if (ran.some((node) => node !== "__start__" && (nodes === "*" || nodes.includes(node)))) return true;
   }
   for await (const [name, inner] of graph.getSubgraphsAsync()) {
     for (const task of head.tasks) {
       if (task.name !== name || !isSnapshot(task.state) || saver.finishedTasks.has(task.id)) continue;
-      if (await stoppedAfterANode(inner as Graph, task.state, null, saver)) return true;
+      if (await stoppedAtInterruptAfter(inner as Graph, task.state, null, saver)) return true;
     }
   }
   return false;
 }
 
-async function nodesThatMade(graph: Graph, head: StateSnapshot, saver: RunSaver): Promise<string[]> {
+async function nodesOfLastStep(graph: Graph, head: StateSnapshot, saver: RunSaver): Promise<string[]> {
   if (head.parentConfig) {
-    const parent = await graph.getState({
-      configurable: { ...head.parentConfig.configurable, __pregel_checkpointer: saver },
-    });
+    const parent = await graph.getState(withCheckpointer(head.parentConfig, saver));
     if (parent.metadata && parent.metadata.step + 1 === head.metadata?.step)
       return parent.tasks.map((task) => task.name);
   }
   // With exit durability the step before was never saved. The last nodes are those that saw the newest version.
-  const { channel_versions: versions = {}, versions_seen: seen = {} } = (await saver.get(head.config)) ?? {};
+  const checkpoint = await saver.get(head.config);
+  const [versions, seen] = checkpoint ? [checkpoint.channel_versions, versionsSeen(checkpoint)] : [{}, {}];
   const newest = (marks: Record<string, unknown> = {}): number => Math.max(0, ...Object.values(marks).map(Number));
   const nodes = Object.keys(graph.nodes);
-  // A Send leaves no such mark, and a needless pause does less harm than a missed one.
+  // A Send's task records no version, so assume that any node ran. An extra pause is safer than a missed one.
   if (versions[SENDS] === newest(versions)) return nodes;
   const last = Math.max(...nodes.map((node) => newest(seen[node])));
   return nodes.filter((node) => newest(seen[node]) === last);

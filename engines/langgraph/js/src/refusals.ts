@@ -1,8 +1,9 @@
-// Tells the server when a run's failure may be the graph's refusal of what the client sent.
+// Tells the server when a run may have failed because the graph rejected the client's input.
 
 import type { RunnableConfig } from "@langchain/core/runnables";
 import { isGraphBubbleUp, type PregelNode } from "@langchain/langgraph";
 
+import { hasRouterAt, wrapNode } from "./internals.ts";
 import { type Call, type Json, ServerError } from "./link.ts";
 import type { Graph } from "./project.ts";
 import type { Saver } from "./saver.ts";
@@ -10,23 +11,20 @@ import { START } from "./views.ts";
 
 /**
  * Returns a function that tells whether a node has begun. `graph` is the run's own copy.
- * The records cannot always tell: a step that times out may leave no write.
+ * Checkpoints do not always show that: a step that times out may leave no write.
  */
 export function watchNodes(graph: Graph): () => boolean {
   let began = false;
   // A callback handler would do, but the library is slower with any than with none.
   const watched = (node: PregelNode): PregelNode =>
-    overriding(node, {
-      getNode() {
-        const runnable = node.getNode();
-        if (runnable === undefined || began) return runnable;
-        return overriding(runnable, {
-          invoke(...args) {
-            began = true;
-            return runnable.invoke(...args);
-          },
-        });
-      },
+    wrapNode(node, (runnable) => {
+      if (runnable === undefined || began) return runnable;
+      return overriding(runnable, {
+        invoke(...args) {
+          began = true;
+          return runnable.invoke(...args);
+        },
+      });
     });
   graph.nodes = Object.fromEntries(
     Object.entries(graph.nodes).map(([name, node]) => [name, name === START ? node : watched(node)]),
@@ -47,7 +45,7 @@ export async function reportRefusal(graph: Graph, call: Call, root: RunnableConf
 
 /** A conditional edge from START is the project's code, like a node, but runs in the task that applies the input. */
 async function routerFailed(graph: Graph, root: RunnableConfig): Promise<boolean> {
-  if (!(graph as { builder?: { branches?: Json } }).builder?.branches?.[START]) return false;
+  if (!hasRouterAt(graph, START)) return false;
   const saved = await (graph.checkpointer as Saver).getTuple(root);
   const input = saved?.checkpoint.channel_values[START];
   if (saved === undefined || typeof input !== "object" || input === null || Array.isArray(input)) return false;

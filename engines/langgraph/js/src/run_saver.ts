@@ -1,4 +1,4 @@
-// What a run's checkpointer knows beyond storage: its earlier attempts, its tasks' places and its last step.
+// The checkpointer of one run. It also tracks the earlier attempts, the positions of tasks and the last step.
 
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
@@ -15,19 +15,11 @@ import type {
 } from "@langchain/langgraph-checkpoint";
 
 import { encode } from "./encoding.ts";
+import { clearResuming, COMMAND_TASK, holdBreakpoints, RESUME, withoutHold } from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import { recorded } from "./metadata.ts";
 import type { Run } from "./running.ts";
-import { addressOf, COMMAND_TASK, configOf, Saver } from "./saver.ts";
-
-const INTERRUPT = "__interrupt__";
-const RESUME = "__resume__";
-const RESUMING = "__pregel_resuming";
-/**
- * Resuming marks every channel as seen, which passes the breakpoints. A retry is no approval,
- * so it gets a version of this channel, which no graph has and so stays unseen.
- */
-const UNPASSED = "__cairn_unpassed";
+import { addressOf, configOf, Saver } from "./saver.ts";
 
 export class RunSaver extends Saver {
   /** The checkpoints that earlier attempts of this run committed. */
@@ -42,7 +34,7 @@ export class RunSaver extends Saver {
   /** How many writes of earlier commands each root checkpoint held when it was first read. */
   readonly #commandWrites = new Map<string, number>();
   #last?: CheckpointTuple;
-  #settled?: CheckpointTuple;
+  #final?: CheckpointTuple;
   #hidesCommands = false;
 
   constructor(call: Call, run: Run) {
@@ -68,20 +60,20 @@ export class RunSaver extends Saver {
       .slice(0, 32);
   };
 
-  /** After a clean end, reads the last root checkpoint from memory, if no task ran (and may have mutated it). */
-  settle(): void {
+  /** Call it after a clean end. The last root checkpoint is then read from memory, unless a task ran on it. */
+  finish(): void {
     this.prepare = undefined;
-    if (this.#last && !this.#withWrites.has(this.#last.checkpoint.id)) this.#settled = this.#last;
+    if (this.#last && !this.#withWrites.has(this.#last.checkpoint.id)) this.#final = this.#last;
   }
 
-  /** The first attempt's command hid those of earlier runs. The retry's may have nothing left to do that with. */
+  /** Hides stored commands from the next read. A command replaces them, but a retry's command may be empty. */
   hideStoredCommands(): void {
     this.#hidesCommands = true;
   }
 
   override async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
     const configurable = (config.configurable ?? {}) as Json;
-    if (this.#settled && this.#isRoot(config) && !configurable.checkpoint_id) return this.#settled;
+    if (this.#final && this.#isRoot(config) && !configurable.checkpoint_id) return this.#final;
     this.#notePlace(config);
     let saved = await super.getTuple(config);
     if (saved && this.#isRoot(config) && !this.#commandWrites.has(saved.checkpoint.id)) {
@@ -99,10 +91,11 @@ export class RunSaver extends Saver {
       Object.values(parents).some((id) => this.recovered.has(id)) &&
       !isDeepStrictEqual(saved.metadata?.parents, parents)
     ) {
-      // A subgraph with its own memory stands where its last call left it. Resumed, it would drop its input.
-      delete configurable[RESUMING];
-    } else if (this.recovered.has(saved.checkpoint.id) && hasUnseenChannel(saved.checkpoint)) {
-      saved.checkpoint.channel_versions[UNPASSED] = 1;
+      // This checkpoint is from an earlier call of a subgraph that keeps its state. Resuming would drop the input.
+      clearResuming(configurable);
+    } else if (this.recovered.has(saved.checkpoint.id)) {
+      // A retry is not an approval, so it must stop where the earlier attempt stopped.
+      holdBreakpoints(saved.checkpoint);
     }
     return saved;
   }
@@ -118,8 +111,7 @@ export class RunSaver extends Saver {
     own: CheckpointMetadata,
     newVersions: ChannelVersions,
   ): Promise<RunnableConfig> {
-    const checkpoint = { ...given, channel_versions: { ...given.channel_versions } };
-    delete checkpoint.channel_versions[UNPASSED];
+    const checkpoint = withoutHold(given);
     const metadata = recorded(config, own, this.#run.secret_keys);
     if (this.#isRoot(config)) {
       const at = addressOf(config);
@@ -170,8 +162,4 @@ export class RunSaver extends Saver {
 
 function placeOf(metadata: Json): unknown[] {
   return [metadata.langgraph_step, metadata.langgraph_path];
-}
-
-function hasUnseenChannel({ channel_versions: versions, versions_seen: seen }: Checkpoint): boolean {
-  return Object.entries(versions).some(([name, version]) => version > (seen[INTERRUPT]?.[name] ?? 0));
 }

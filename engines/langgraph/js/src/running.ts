@@ -5,9 +5,11 @@ import { randomUUID } from "node:crypto";
 import { LangChainTracer } from "@langchain/core/tracers/tracer_langchain";
 import * as library from "@langchain/langgraph";
 
-import { checkedAnswer } from "./answers.ts";
+import { checkAnswer } from "./answers.ts";
 import { bypassing, type Options } from "./bypass.ts";
 import { withTokensInOrder } from "./callbacks.ts";
+import { isTracing } from "./credentials.ts";
+import { HIDDEN_TAG, STRICT_RESUME_KEY } from "./internals.ts";
 import { type Call, type Message, ValueError } from "./link.ts";
 import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
@@ -16,7 +18,7 @@ import { type Breakpoints, pauseIsCommitted, type Recovery } from "./recovery.ts
 import { reportRefusal, watchNodes } from "./refusals.ts";
 import { RunSaver } from "./run_saver.ts";
 import { reporters, withinTrace } from "./spans.ts";
-import { type CommandFields, renderHead, rootOf, toCommand } from "./state.ts";
+import { type CommandFields, outputKeys, renderHead, rootOf, toCommand } from "./state.ts";
 import { Stream } from "./streaming.ts";
 import { keepEarlierUpdates } from "./updates.ts";
 import { view } from "./views.ts";
@@ -55,7 +57,7 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
         if (!nodeBegan()) await reportRefusal(graph, call, root, error);
         throw error;
       }
-      saver.settle();
+      saver.finish();
     }
     return { blobs: await renderHead(view(graph), root) };
   };
@@ -69,9 +71,10 @@ function execute(graph: Graph, call: Call, input: unknown, given: Options, args:
   const stream = new Stream(call, args.stream_mode, args.subgraphs, args.secret_keys);
   const options = { ...given, ...stream.libraryOptions() } as Options;
   const consume = async (): Promise<unknown> => {
-    if (!args.stream_mode.includes("events")) return (await graph.stream(input, options)).next();
+    if (!args.stream_mode.includes("events"))
+      return (await graph.stream(input, { ...options, outputKeys: outputKeys(graph) })).next();
     for await (const event of graph.streamEvents(input, { ...options, version: "v2", encoding: undefined })) {
-      if (!event.tags?.includes("langsmith:hidden")) stream.callbackEvent(event);
+      if (!event.tags?.includes(HIDDEN_TAG)) stream.callbackEvent(event);
     }
   };
   return bypassing(graph, call.signal, consume, (chunk) => stream.chunk(chunk));
@@ -83,24 +86,24 @@ function optionsOf(call: Call, args: Run, saver: RunSaver): Options {
   const handlers = [...tracersOf(args.tracer), ...reporters(call, args.traceparent)];
   if (args.strict_resume) {
     if (!("UnknownInterruptError" in library)) throw new ValueError("strict_resume needs a newer @langchain/langgraph");
-    config.configurable.__pregel_strict_resume = true;
+    config.configurable[STRICT_RESUME_KEY] = true;
   }
   return {
     ...config,
-    // A trace's id is its run's, and cannot be used twice.
+    // The first attempt's trace has the run's id. An id cannot be used twice, so a retry gets a new one.
     runId: args.attempt > 1 ? randomUUID() : args.run_id,
     callbacks: args.stream_mode.some((mode) => mode.startsWith("messages")) ? withTokensInOrder(handlers) : handlers,
     context: args.context ?? {},
     interruptBefore: args.interrupt_before ?? undefined,
     interruptAfter: args.interrupt_after ?? undefined,
-    // The library's own async mode saves later, after a node may have mutated the state. Ours is in the saver.
+    // The library's own async mode saves later, after a node may have mutated the state. Our saver
+    // serializes at once and commits later.
     durability: args.durability === "exit" ? "exit" : "sync",
   };
 }
 
 function tracersOf(tracer: Run["tracer"]): LangChainTracer[] {
-  const switches = ["LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2", "LANGSMITH_TRACING", "LANGCHAIN_TRACING"];
-  if (!tracer || !switches.some((name) => process.env[name] === "true")) return [];
+  if (!tracer || !isTracing()) return [];
   return [
     new LangChainTracer({ projectName: tracer.project_name ?? undefined, exampleId: tracer.example_id ?? undefined }),
   ];
@@ -112,7 +115,7 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
       throw new ValueError(`${option}: the graph has no node '${node}'`);
   };
   for (const option of ["interrupt_before", "interrupt_after"] as const) {
-    // A mistyped breakpoint would let a run past a person. A name with a colon is from a subgraph's drawing.
+    // A mistyped breakpoint would skip a human review. Names with a colon come from the drawings of subgraphs.
     for (const node of Array.isArray(args[option]) ? args[option] : [])
       if (!node.includes(":")) requireNode(option, node);
   }
@@ -123,7 +126,7 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
   const resumes = fields === null ? args.input == null : !redirects || fields.resume != null;
   if (resumes) await requireNodes(graph, view(graph), args.config, redirects);
   if (fields === null) return args.input ?? null;
-  const resume = fields.resume == null ? null : await checkedAnswer(graph, args, fields.resume, saver);
+  const resume = fields.resume == null ? null : await checkAnswer(graph, args, fields.resume, saver);
   const command = toCommand({ ...fields, resume });
   await keepEarlierUpdates(graph, args, saver);
   for (const target of [command.goto ?? []].flat())

@@ -14,16 +14,13 @@ import {
 } from "@langchain/langgraph-checkpoint";
 
 import { encode } from "./encoding.ts";
+import { NOT_OUTPUT, sendIndex, SENDS, sendTargets } from "./internals.ts";
 import { blobAt, type Call, type Json, jsonAt, type Message, ValueError } from "./link.ts";
 import { serializer } from "./serializer.ts";
 
-// With async durability the graph runs at most two such windows ahead of the database.
+// A window is this many writes or bytes. With async durability a graph runs at most two windows ahead of the database.
 const WINDOW_WRITES = 16;
 const WINDOW_BYTES = 16 << 20;
-export const COMMAND_TASK = "00000000-0000-0000-0000-000000000000";
-export const SENDS = "__pregel_tasks";
-/** A task that has written only these has not finished. */
-const NOT_OUTPUT = ["__error__", "__error_source_node__", "__interrupt__", "__resume__", "__scheduled__"];
 
 interface Address {
   thread: string;
@@ -55,15 +52,15 @@ export interface Row {
 type History = { writes: CheckpointPendingWrite[]; seed?: unknown };
 
 export class Saver extends BaseCheckpointSaver {
-  /** Tasks whose output was among what has been read. */
+  /** The tasks whose output is in a checkpoint that this saver has read. */
   readonly finishedTasks = new Set<string>();
   /** Per thread and namespace: the checkpoint last seen, the versions of its channels that have values, and its Sends' nodes. */
-  readonly #tips = new Map<string, { id: string; versions: ChannelVersions; sentTo: unknown[] }>();
+  readonly #heads = new Map<string, { id: string; versions: ChannelVersions; sentTo: unknown[] }>();
   /** Serializing is asynchronous, and what is sent must keep its order. */
   #sent: Promise<unknown> = Promise.resolve();
   /** The commits of the last full window, and of the one before it. */
   #window?: Promise<unknown>;
-  #overdue?: Promise<unknown>;
+  #previousWindow?: Promise<unknown>;
   #writesInWindow = 0;
   #bytesInWindow = 0;
 
@@ -138,7 +135,7 @@ export class Saver extends BaseCheckpointSaver {
       for (const [name, value] of Object.entries(row.values))
         checkpoint.channel_values[name] = await this.#load(value, reply);
       for (const write of row.writes) if (!NOT_OUTPUT.includes(write.channel)) this.finishedTasks.add(write.task);
-      if (checkpoint.v < 4 && parent) await this.#adoptSends(checkpoint, { thread, namespace, id: parent });
+      if (checkpoint.v < 4 && parent) await this.#migrateSends(checkpoint, { thread, namespace, id: parent });
       tuples.push({
         config: configOf({ thread, namespace, id }),
         checkpoint,
@@ -151,7 +148,7 @@ export class Saver extends BaseCheckpointSaver {
   }
 
   /** Before its fourth format, a checkpoint left its Sends among its parent's writes. */
-  async #adoptSends(checkpoint: Checkpoint, parent: Address): Promise<void> {
+  async #migrateSends(checkpoint: Checkpoint, parent: Address): Promise<void> {
     const reply = await this.#ask<Row[]>("get", parent);
     const sends = await this.#writes(reply.args?.[0]?.writes.filter((write) => write.channel === SENDS) ?? [], reply);
     if (sends.length === 0) return;
@@ -182,15 +179,16 @@ export class Saver extends BaseCheckpointSaver {
     newVersions: ChannelVersions,
   ): Promise<RunnableConfig> {
     const at = addressOf(config);
-    const tip = this.#tips.get(placeOf(at));
-    const inherited = tip?.id === at.id ? tip.versions : {};
+    const head = this.#heads.get(placeOf(at));
+    const inherited = head?.id === at.id ? head.versions : {};
     const { channel_values: channels, ...rest } = checkpoint;
     const isUnchanged = (name: string): boolean =>
       Object.hasOwn(inherited, name) &&
       !Object.hasOwn(newVersions, name) &&
       inherited[name] === checkpoint.channel_versions[name];
     const unchanged = Object.keys(channels).filter(isUnchanged);
-    // A saver is to store only what newVersions names. More is stored when there is a parent or a fork to stand apart from.
+    // The library expects a saver to store only what newVersions names. That holds for a thread's first checkpoint.
+    // Later ones store every value that they cannot inherit from their parent.
     const isFirst = !at.id && metadata.source === "input";
     const isUnwanted = (name: string): boolean =>
       isFirst && name in checkpoint.channel_versions && !(name in newVersions);
@@ -220,7 +218,7 @@ export class Saver extends BaseCheckpointSaver {
     const at = addressOf(config);
     if (!at.id) throw new ValueError("a task's writes need a config with a checkpoint_id");
     // A timeline names nodes by their tasks' paths, and the library gives a Send's only a number.
-    const node = this.#tips.get(placeOf(at))?.sentTo[Number(/^~__pregel_push, (\d+), 0+$/.exec(ownPath)?.[1])];
+    const node = this.#heads.get(placeOf(at))?.sentTo[sendIndex(ownPath)];
     const path = typeof node === "string" ? `${ownPath}, ~node, ${node}` : ownPath;
     const values = writes.map(([, value]) => value);
     await this.#write("put_writes", [], values, (stored) => ({
@@ -253,10 +251,10 @@ export class Saver extends BaseCheckpointSaver {
           this.call.tell(op, args, blobs);
         } else {
           this.#writesInWindow = this.#bytesInWindow = 0;
-          [this.#overdue, this.#window] = [this.#window, this.call.ask(op, args, blobs)];
+          [this.#previousWindow, this.#window] = [this.#window, this.call.ask(op, args, blobs)];
           this.#window.catch(() => undefined); // a later write reports it
         }
-        return { commit: wait ? this.#window : this.#overdue };
+        return { commit: wait ? this.#window : this.#previousWindow };
       },
     );
     this.#sent = Promise.allSettled([sending, this.#sent]).then(() => undefined);
@@ -269,8 +267,8 @@ export class Saver extends BaseCheckpointSaver {
     const versions = Object.entries(checkpoint.channel_versions).filter(([name]) =>
       Object.hasOwn(checkpoint.channel_values, name),
     );
-    const sentTo = [checkpoint.channel_values[SENDS]].flat(2).map((send) => (Object(send) as Json).node);
-    this.#tips.set(placeOf(at), { id: at.id, versions: Object.fromEntries(versions), sentTo });
+    const sentTo = sendTargets(checkpoint.channel_values);
+    this.#heads.set(placeOf(at), { id: at.id, versions: Object.fromEntries(versions), sentTo });
   }
 
   // Whole threads
@@ -280,9 +278,9 @@ export class Saver extends BaseCheckpointSaver {
   }
 
   async prune(threads: string[], strategy = "keep_latest"): Promise<void> {
-    if (!["keep_latest", "delete"].includes(strategy))
+    if (!["keep_latest", "delete", "delete_all"].includes(strategy))
       throw new ValueError(`strategy must be keep_latest or delete, not '${strategy}'`);
-    this.#tips.clear();
+    this.#heads.clear();
     for (const thread of threads) await this.#ask("prune", { thread, keep: Number(strategy === "keep_latest") });
   }
 
@@ -291,7 +289,7 @@ export class Saver extends BaseCheckpointSaver {
   }
 
   async deleteForRuns(runs: string[]): Promise<void> {
-    this.#tips.clear();
+    this.#heads.clear();
     await this.#ask("delete_for_runs", { runs });
   }
 }

@@ -1,4 +1,4 @@
-// What the project's code is doing its work for, wherever that work has gone.
+// The state of the current call, which follows the project's code through promises and timers.
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
@@ -12,7 +12,7 @@ export interface Scope {
   /** Names the user to the server. */
   actingFor?: string;
   /** The call under which any store asks the server. Absent once its graph has ended. */
-  lentCall?: Call;
+  currentCall?: Call;
   /** The nodes that have started and not returned. */
   working: Set<Promise<unknown>>;
 }

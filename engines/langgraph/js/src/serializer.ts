@@ -1,23 +1,23 @@
-// The library's serializer, kept from losing a value in silence and from refusing one that it stored.
+// Wraps the library's serializer, so that it never drops a value silently and can load whatever it has stored.
 
 import { type BaseCheckpointSaver, MemorySaver } from "@langchain/langgraph";
 
 import { isStoredChat, loadChat } from "./chat_loading.ts";
 import { type Chat, withChats, withStandIns } from "./chats.ts";
+import { isStoredDeltaSnapshot, UNSERIALIZABLE } from "./internals.ts";
 import type { Json } from "./link.ts";
 
 type Serializer = BaseCheckpointSaver["serde"];
 
 const library = new MemorySaver().serde;
-/** What it stores in place of a whole value that JSON.stringify refuses. */
-const GAVE_UP = Buffer.from('"[unable to serialize, circular reference is too complex to analyze]"');
+const UNSERIALIZABLE_BYTES = Buffer.from(UNSERIALIZABLE);
 /** Down to the messages in the state of a Send in a list. */
 const CHAT_DEPTH = 3;
 
 export const serializer: Serializer = {
   async dumpsTyped(value: unknown) {
     const [type, data] = await dump(value);
-    if (typeof value !== "string" && GAVE_UP.equals(data)) {
+    if (typeof value !== "string" && UNSERIALIZABLE_BYTES.equals(data)) {
       throw new TypeError(
         "LangGraph cannot serialize a value of the state: it holds a BigInt, or a toJSON that throws",
       );
@@ -34,7 +34,7 @@ export const serializer: Serializer = {
       return await library.loadsTyped(type, data);
     } catch (error) {
       if (type !== "json") throw error;
-      return loadAround(JSON.parse(Buffer.from(data).toString()));
+      return loadLeniently(JSON.parse(Buffer.from(data).toString()));
     }
   },
 };
@@ -52,22 +52,24 @@ async function dump(value: unknown): Promise<[string, Uint8Array]> {
     }),
   ]);
   const stored = chats.map((chat) => chat.map(({ entry }) => entry.stored as Uint8Array));
-  const gaveUp = stored.some((chat) => chat.some((data) => data.length === GAVE_UP.length && GAVE_UP.equals(data)));
-  return [type, gaveUp ? GAVE_UP : withChats(json, stored)];
+  const failed = stored.some((chat) =>
+    chat.some((data) => data.length === UNSERIALIZABLE_BYTES.length && UNSERIALIZABLE_BYTES.equals(data)),
+  );
+  return [type, failed ? UNSERIALIZABLE_BYTES : withChats(json, stored)];
 }
 
 /** Users' data may look like a call of a constructor that the library does not allow. It stays data. */
-async function loadAround(value: unknown): Promise<unknown> {
+async function loadLeniently(value: unknown): Promise<unknown> {
   if (typeof value !== "object" || value === null) return value;
-  if (Array.isArray(value)) return Promise.all(value.map(loadAround));
+  if (Array.isArray(value)) return Promise.all(value.map(loadLeniently));
   try {
     if ("lc" in value) return await library.loadsTyped("json", JSON.stringify(value));
   } catch {
     // Its members may still load.
   }
   const members = { ...value } as Json;
-  for (const key of Object.keys(members)) members[key] = await loadAround(members[key]);
-  if (members.lc !== 2 || members.type !== "delta_snapshot") return members;
+  for (const key of Object.keys(members)) members[key] = await loadLeniently(members[key]);
+  if (!isStoredDeltaSnapshot(members)) return members;
   return Object.assign((await library.loadsTyped("json", JSON.stringify({ ...members, value: null }))) as Json, {
     value: members.value,
   });

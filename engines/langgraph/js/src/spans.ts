@@ -9,6 +9,7 @@ import type { LLMResult } from "@langchain/core/outputs";
 import { isGraphBubbleUp } from "@langchain/langgraph";
 
 import { describeError } from "./encoding.ts";
+import { isNodeRun } from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import { importFrom } from "./loading.ts";
 
@@ -17,7 +18,7 @@ interface OpenTelemetry {
   trace: { setSpanContext(context: unknown, span: Json): unknown };
 }
 
-let projectsOpenTelemetry: Promise<unknown> | undefined;
+let openTelemetry: Promise<unknown> | undefined;
 
 export function reporters(call: Call, traceparent: string | undefined): BaseCallbackHandler[] {
   const [, , spanId, flags = ""] = traceparent?.split("-") ?? [];
@@ -32,8 +33,8 @@ export async function withinTrace<T>(
   work: () => Promise<T>,
 ): Promise<T> {
   if (traceparent === undefined) return work();
-  projectsOpenTelemetry ??= importFrom(file, "@opentelemetry/api").catch(() => undefined);
-  const api = (await projectsOpenTelemetry) as OpenTelemetry | undefined;
+  openTelemetry ??= importFrom(file, "@opentelemetry/api").catch(() => undefined);
+  const api = (await openTelemetry) as OpenTelemetry | undefined;
   if (api === undefined) return work();
   const [, traceId, spanId, flags = ""] = traceparent.split("-");
   const parent = { traceId, spanId, traceFlags: parseInt(flags, 16), isRemote: true };
@@ -60,7 +61,7 @@ class Reporter extends BaseCallbackHandler {
   override handleChainStart(_chain: Serialized, _inputs: unknown, id: string, ...rest: unknown[]): void {
     // The order in which they are passed, which is not the declared one.
     const [parent, tags = [], metadata, , name = ""] = rest as [string?, string[]?, Json?, string?, string?];
-    if (tags.includes("langsmith:hidden") || !tags.some((tag) => tag.startsWith("graph:step:"))) {
+    if (!isNodeRun(tags)) {
       this.#within.set(id, this.#within.get(parent) ?? this.root);
     } else {
       this.#start(id, parent, "node", name, { "cairn.step": metadata?.langgraph_step });

@@ -5,6 +5,7 @@ import { Command, Send, type StateSnapshot } from "@langchain/langgraph";
 import type { ChannelVersions, Checkpoint, CheckpointMetadata } from "@langchain/langgraph-checkpoint";
 
 import { describeError, encode } from "./encoding.ts";
+import { stateKeys } from "./internals.ts";
 import { type Call, type Json, type Message, ServerError } from "./link.ts";
 import { recorded } from "./metadata.ts";
 import { requireNodes } from "./missing_nodes.ts";
@@ -38,7 +39,7 @@ export function read(project: Project, call: Call, args: At & { subgraphs: boole
     if (args.require_nodes) await requireNodes(graph, view(graph), { configurable: args.checkpoint });
     return {
       blobs: args.checkpoint.checkpoint_id
-        ? render(await graph.getState(config, { subgraphs }))
+        ? render(await graph.getState(config, { subgraphs }), graph)
         : await renderHead(graph, config, subgraphs),
     };
   });
@@ -85,18 +86,30 @@ export function update(project: Project, call: Call, args: Updates): Promise<Mes
 export async function renderHead(graph: Graph, config: RunnableConfig, subgraphs = false): Promise<Buffer[]> {
   const saver = graph.checkpointer as Saver;
   try {
-    return render(await graph.getState(config, { subgraphs }), saver.finishedTasks);
+    return render(await graph.getState(config, { subgraphs }), graph, saver.finishedTasks);
   } catch (error) {
     // A reducer refuses a task's pending output, as it did when the run failed. The checkpoint itself is sound.
     const saved = error instanceof ServerError ? undefined : await saver.getTuple(config);
     if (saved === undefined) throw error;
-    return render(await graph.getState(saved.config, { subgraphs }));
+    return render(await graph.getState(saved.config, { subgraphs }), graph);
   }
 }
 
-/** A ThreadState in two parts, so that the server can use the values without parsing them. */
-export function render(snapshot: StateSnapshot, finished?: Set<string>): Buffer[] {
-  return [encodeState(snapshot.values), encode(withoutValues(snapshot, finished))];
+/**
+ * Returns a ThreadState in two parts, so that the server can use the values without parsing them.
+ * Given the graph, it also names the values that its output schema leaves out of a run's result.
+ */
+export function render(snapshot: StateSnapshot, graph?: Graph, finished?: Set<string>): Buffer[] {
+  const rest = withoutValues(snapshot, finished);
+  const output = graph && outputKeys(graph);
+  const internal = output ? Object.keys(snapshot.values as Json).filter((key) => !output.includes(key)) : [];
+  if (internal.length > 0) rest.internal_keys = internal;
+  return [encodeState(snapshot.values), encode(rest)];
+}
+
+/** Returns undefined if the state or the output is a single value. */
+export function outputKeys(graph: Graph): string[] | undefined {
+  return Array.isArray(graph.outputChannels) && Array.isArray(stateKeys(graph)) ? graph.outputChannels : undefined;
 }
 
 export function toCommand({ update, resume, goto }: CommandFields): Command {

@@ -1,4 +1,4 @@
-// JSON for what may hold a long chat. Apart from encoding.ts, which must load without the library.
+// Encodes values that may hold a long chat. This is not in encoding.ts, because that must load without the library.
 
 import { type Chat, withChats, withStandIns } from "./chats.ts";
 import { encode } from "./encoding.ts";

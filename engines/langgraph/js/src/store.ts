@@ -27,25 +27,25 @@ export class Store extends BaseStore {
     this.#call = call;
   }
 
-  /** The work asks under this store's call, also through a store that a factory has kept. */
+  /** The work's requests belong to this store's call, even those through a store that a factory has kept. */
   async servingCall<T>(work: () => Promise<T>): Promise<T> {
     const within = scope.getStore() as Scope;
-    within.lentCall = this.#call;
+    within.currentCall = this.#call;
     try {
       const result = await work();
-      // For background tasks. Not after a failure or a cancel: what those leave running must not write on.
+      // Background tasks may use the store after a successful run. After a failure or a cancel they must not.
       this.#call = this.#call.detached();
       return result;
     } finally {
-      delete within.lentCall;
+      delete within.currentCall;
     }
   }
 
   async batch<Op extends Operation[]>(ops: Op): Promise<OperationResults<Op>> {
     const requests = ops.map(requestOf);
-    // A factory may have kept this store from another run, and another user's.
+    // A factory may have kept this store from an earlier run, which may have been another user's.
     const within = scope.getStore();
-    const call = within?.lentCall ?? this.#call;
+    const call = within?.currentCall ?? this.#call;
     const reply = await call.ask("store", within?.actingFor ?? this.#madeFor, [encode(requests)]);
     return (jsonAt(reply, 0) as WireResult[]).map((result, number) =>
       resultOf(requests[number]?.op, result),

@@ -4,11 +4,11 @@ import { type BaseMessage, type BaseMessageChunk, isBaseMessageChunk } from "@la
 import type { RunnableConfig } from "@langchain/core/runnables";
 
 import { describeError, errorFields, plain } from "./encoding.ts";
+import { INTERRUPT } from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import { coordinates, errorText } from "./state.ts";
 import { encodeState, stateDepthOf } from "./state_encoding.ts";
 
-const INTERRUPT = "__interrupt__";
 /** Client modes that the library knows by another name, or not at all. */
 const LIBRARY_MODE: Record<string, string> = { "messages-tuple": "messages", lifecycle: "tasks", events: "values" };
 

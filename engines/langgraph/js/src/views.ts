@@ -4,16 +4,17 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { BaseChannel, PregelNode } from "@langchain/langgraph";
 import type { CheckpointListOptions, CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
-import { gotosOf, lostNodes, TRIGGER } from "./missing_nodes.ts";
+import { copyWith, placeholderNode, SENDS } from "./internals.ts";
+import { gotosOf, lostNodes } from "./missing_nodes.ts";
 import type { Graph } from "./project.ts";
-import { type Saver, SENDS } from "./saver.ts";
+import type { Saver } from "./saver.ts";
 
 export const START = "__start__";
 
 /** A copy of the graph for reading. It also shows the nodes that a thread waits at and that are gone. */
 export function view(graph: Graph): Graph {
   if (!Object.hasOwn(graph.nodes, START)) return graph;
-  const viewed = changed(graph, {});
+  const viewed = copyWith(graph, {});
   const saver = graph.checkpointer as Saver;
   const fit = (saved: CheckpointTuple): CheckpointTuple => {
     if (saved.config.configurable?.checkpoint_ns) return saved;
@@ -41,11 +42,8 @@ export function view(graph: Graph): Graph {
 
 /** A task's id comes from its node's name and trigger, so the placeholder finds the lost node's interrupts. */
 function addPlaceholder(viewed: Graph, name: string, { checkpoint }: CheckpointTuple): void {
-  const joins = Object.keys(checkpoint.channel_values).filter(
-    (key) => key.startsWith("join:") && key.endsWith(`:${name}`),
-  );
-  const triggers = [TRIGGER + name, ...joins];
-  const node = changed(viewed.nodes[START] as PregelNode, { triggers, channels: {} });
+  const start = viewed.nodes[START] as PregelNode;
+  const [node, triggers] = placeholderNode(start, name, Object.keys(checkpoint.channel_values));
   const channels = triggers.map((trigger) => [trigger, viewed.channels[START] as BaseChannel] as const);
   viewed.nodes = { ...viewed.nodes, [name]: node };
   viewed.channels = { ...Object.fromEntries(channels), ...viewed.channels };
@@ -69,8 +67,4 @@ export function withGotos(graph: Graph, saved: CheckpointTuple): CheckpointTuple
     versions[name] = version;
   }
   return { ...saved, checkpoint: { ...saved.checkpoint, channel_values: values, channel_versions: versions } };
-}
-
-function changed<T extends object>(original: T, fields: Partial<T>): T {
-  return Object.assign(Object.create(Object.getPrototypeOf(original) as object) as T, original, fields);
 }

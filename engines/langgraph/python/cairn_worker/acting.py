@@ -1,12 +1,13 @@
-"""Whom the project's code works for, and how it reaches the server on their behalf."""
+"""Tracks the user of the current call, and makes the project's SDK clients act as that user."""
 
 import contextvars
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import credentials
+from langgraph_sdk.client import LangGraphClient, SyncLangGraphClient
+
+from . import internals
 from .link import Json
 from .user import User
 
@@ -18,8 +19,6 @@ _run_id: contextvars.ContextVar[str | None] = contextvars.ContextVar("run_id", d
 def begin(use: Json) -> None:
     """Makes the rest of the current task work for the user of a call."""
     acting_for.set(use.get("acting_for"))
-    if credentials.PRIVATE_SETTING in use["config"].get("configurable", {}):
-        credentials.guard_libraries()
     _run_id.set(use.get("run_id"))
     if (user := user_of(use)) is not None:
         use["config"]["configurable"]["langgraph_auth_user"] = User(user)
@@ -33,7 +32,10 @@ def connect_clients(loopback: Json | None) -> None:
     """Points SDK clients that are made without a URL at the server. It must come before the project's imports."""
     if loopback is None:
         return
-    import langgraph_sdk
+    with internals.required(internals.HTTPX_CLIENT, "that a graph's SDK client acts as its user", "langgraph-sdk"):
+        http: Any = object()
+        for kind in (LangGraphClient, SyncLangGraphClient):
+            internals.expect(internals.httpx_client(kind(http)) is http)
 
     def mark(request: Any) -> None:
         if request.headers.get("X-Cairn-Loopback") != loopback["token"]:
@@ -47,18 +49,13 @@ def connect_clients(loopback: Json | None) -> None:
         mark(request)
 
     for name, hook in (("get_client", amark), ("get_sync_client", mark)):
-        original = getattr(langgraph_sdk, name)
-        connected = _connected(original, loopback, hook)
-        for module_name, module in list(sys.modules.items()):
-            if module_name.startswith("langgraph") and getattr(module, "__dict__", {}).get(name) is original:
-                setattr(module, name, connected)
+        internals.wrap_client_factory(name, functools.partial(_connected, loopback=loopback, hook=hook))
 
 
 def _connected(make: Callable[..., Any], loopback: Json, hook: Callable[[Any], Any]) -> Callable[..., Any]:
-    @functools.wraps(make)
     def make_client(*, url: str | None = None, **options: Any) -> Any:
         client = make(url=loopback["url"] if url is None else url, **options)
-        http = client.http.client
+        http = internals.httpx_client(client)
         if url is None:
             # A client may be shared by runs on several event loops, and a kept connection belongs to one.
             http.headers.update({"X-Cairn-Loopback": loopback["token"], "Connection": "close"})

@@ -1,4 +1,4 @@
-"""Sees to it that a run's answer reaches the question that it was meant for, or that the run fails."""
+"""Checks that a run's resume value answers a pending interrupt, and fails the run if it does not."""
 
 import json
 import re
@@ -10,51 +10,53 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.pregel import Pregel
 from langgraph.types import PregelTask, StateSnapshot
 
+from . import internals
+from .internals import INTERRUPT
 from .link import Json
 from .missing_nodes import finished_tasks, start_of
-from .run_saver import INTERRUPT, RunSaver, interrupt_ids
+from .run_saver import RunSaver, interrupt_ids
 from .views import view
 
 PAGE = 10
 ANY_ID = re.compile("[0-9a-f]{32}")
-# The keys that a JavaScript client makes of an id that it does not have.
+# A JavaScript client that uses a missing id as a key sends one of these.
 MISSING_IDS = ("undefined", "null")
 # A shorter key could be part of an id by chance.
-SHORTEST_ID = 8
+MIN_ID_LENGTH = 8
 
 
 class UnknownInterruptError(Exception):
-    """The library's error of this name, which older versions lack."""
+    """Has the name and the fields of the library's own error, which older versions do not have."""
 
     def __init__(self, message: str, interrupt_ids: list[str], pending_ids: list[str]) -> None:
         super().__init__(message)
         self.reason, self.interrupt_ids, self.pending_ids = "not_pending", interrupt_ids, pending_ids
 
 
-async def checked(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
+async def check_answer(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
     """Returns the resume value to give the graph, and prepares the saver for it. Nothing has been written yet."""
     start, viewed = start_of(run["config"]), view(graph)
     at_head = await _is_head(start, saver)
     if at_head:
         start["configurable"].pop("checkpoint_id", None)
-    snapshot = await _with_asking_subgraphs(viewed, start, viewed.checkpointer)
+    snapshot = await _with_interrupted_subgraphs(viewed, start, viewed.checkpointer)
     if not run.get("recovery", {}).get("answered"):
         saver.reopen(dict(_failed_tasks(snapshot)))
-    # A goto abandons the questions of nodes that are gone.
+    # After a goto, the interrupts of nodes that the graph no longer has are not pending.
     tasks = [task for task in snapshot.tasks if task.name in graph.nodes]
     saver.hide_abandoned({item.id for task in tasks for item in task.interrupts})
     waiting = {item.id for task in tasks if task.id not in saver.finished_tasks for item in task.interrupts}
     if waiting and run["answers_by_id"]:
-        if not at_head and await _was_passed(snapshot, saver):
+        if not at_head and await _step_has_finished(snapshot, saver):
             waiting = set()
-        elif any(map(_may_have_moved_on, tasks)):
-            waiting -= await _left_behind(snapshot, saver)
+        elif any(map(_may_be_stale, tasks)):
+            waiting -= await _stale_interrupts(snapshot, saver)
     pending = sorted(waiting)
 
     if not run["answers_by_id"]:
         if run["strict_resume"] and at_head and not pending:
             raise UnknownInterruptError("No interrupt is pending", [], [])
-        if "recovery" not in run and isinstance(resume, dict) and any(_stands_for_id(key, pending) for key in resume):
+        if "recovery" not in run and isinstance(resume, dict) and any(_looks_like_id(key, pending) for key in resume):
             wrong = sorted(resume.keys() - waiting)
             raise UnknownInterruptError(
                 f"no interrupt with the id {json.dumps(wrong[0])} is pending: copy ids exactly, and put no other"
@@ -75,36 +77,36 @@ async def checked(graph: Any, run: Json, resume: Any, saver: RunSaver) -> Any:
     return resume
 
 
-def _stands_for_id(key: str, pending: list[str]) -> bool:
+def _looks_like_id(key: str, pending: list[str]) -> bool:
     """The library would take a map with a miscopied id for a bare answer, and hand all of it to the waiting node."""
     text = key.strip().lower()
     if text in MISSING_IDS or ANY_ID.fullmatch(text):
         return True
     # A UUID has as many digits as an id, so dashes are overlooked only for an id that is pending.
     digits = text.replace("-", "")
-    return len(digits) >= SHORTEST_ID and any(digits in name for name in pending)
+    return len(digits) >= MIN_ID_LENGTH and any(digits in name for name in pending)
 
 
-async def _with_asking_subgraphs(graph: Any, config: Any, saver: Any) -> StateSnapshot:
-    """Unlike the library's subgraphs=True, this reads no subgraph that asks nothing, and calls no remote one."""
-    snapshot: StateSnapshot = await graph.aget_state(
-        {"configurable": {**config["configurable"], "__pregel_checkpointer": saver}}
-    )
+async def _with_interrupted_subgraphs(graph: Any, config: Any, saver: Any) -> StateSnapshot:
+    """Unlike the library's subgraphs=True, this reads only local subgraphs that have an interrupt."""
+    snapshot: StateSnapshot = await graph.aget_state(internals.with_checkpointer(config, saver))
     tasks = list(snapshot.tasks)
     for number, task in enumerate(tasks):
-        if task.interrupts and task.state and isinstance(inner := graph.nodes[task.name].subgraphs[0], Pregel):
-            tasks[number] = task._replace(state=await _with_asking_subgraphs(inner, task.state, saver))
+        if not (task.interrupts and task.state):
+            continue
+        if isinstance(inner := internals.subgraphs_of(graph.nodes[task.name])[0], Pregel):
+            tasks[number] = task._replace(state=await _with_interrupted_subgraphs(inner, task.state, saver))
     return snapshot._replace(tasks=tuple(tasks))
 
 
-def _may_have_moved_on(task: PregelTask) -> bool:
-    """A task repeats the question of its subgraph or @task. If that fails later or is updated, the copy stays."""
+def _may_be_stale(task: PregelTask) -> bool:
+    """A task holds a copy of the interrupt of its subgraph or @task, even after that has failed or been updated."""
     if task.error or not isinstance(inner := task.state, StateSnapshot):
         return bool(task.error)
-    return (inner.metadata or {}).get("source") == "update" or any(map(_may_have_moved_on, inner.tasks))
+    return (inner.metadata or {}).get("source") == "update" or any(map(_may_be_stale, inner.tasks))
 
 
-async def _left_behind(root: StateSnapshot, saver: RunSaver) -> set[str]:
+async def _stale_interrupts(root: StateSnapshot, saver: RunSaver) -> set[str]:
     """The interrupts within the root's step whose own task has finished, or whose subgraph has a newer checkpoint."""
     found: set[str] = set()
     namespaces: set[str] = set()
@@ -142,7 +144,7 @@ async def _is_head(start: RunnableConfig, saver: RunSaver) -> bool:
     return head is None or head.checkpoint["id"] == at["checkpoint_id"]
 
 
-async def _was_passed(start: StateSnapshot, saver: RunSaver) -> bool:
+async def _step_has_finished(start: StateSnapshot, saver: RunSaver) -> bool:
     """Whether a run has finished the checkpoint's step. With exit durability, only the next checkpoint shows that."""
     at = start.config["configurable"]
     async for saved in _newest_first(saver, {"thread_id": at["thread_id"], "checkpoint_ns": ""}):

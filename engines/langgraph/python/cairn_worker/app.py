@@ -68,7 +68,7 @@ class App:
     def spawn(self, request: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """A request has a task of its own, because its background tasks outlast its response and its client."""
         task = asyncio.create_task(request)
-        threads.track()  # anew, so that the call does not wait for that task's threads
+        threads.track()  # starts a new set, so that the call does not wait for that task's threads
         self._requests.add(task)
         task.add_done_callback(self._requests.discard)
         return task
@@ -76,20 +76,20 @@ class App:
 
 class _Lifespan:
     def __init__(self, app: Any, state: Json) -> None:
-        self._told: asyncio.Queue[Json] = asyncio.Queue()
+        self._events: asyncio.Queue[Json] = asyncio.Queue()
         self._answers: asyncio.Queue[Json] = asyncio.Queue()
         self._task = asyncio.create_task(self._run(app, {"type": "lifespan", "asgi": ASGI, "state": state}))
 
     async def _run(self, app: Any, scope: Json) -> None:
         try:
-            await app(scope, self._told.get, self._answers.put)
+            await app(scope, self._events.get, self._answers.put)
         except BaseException as error:  # even sys.exit() must only fail the lifespan
             self._answers.put_nowait({"type": "failed", "message": repr(error)})
         else:
             self._answers.put_nowait({"type": "complete"})
 
     async def tell(self, event: str) -> None:
-        self._told.put_nowait({"type": f"lifespan.{event}"})
+        self._events.put_nowait({"type": f"lifespan.{event}"})
         answer = await self._answers.get()
         if answer["type"].endswith("failed"):
             raise LifespanError(answer.get("message", "").rstrip())

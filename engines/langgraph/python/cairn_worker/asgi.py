@@ -21,16 +21,16 @@ class _Connection:
     def __init__(self, app: App, call: Call, args: Json) -> None:
         self._app, self._call, self._args = app, call, args
         # Set once the response is whole or the client has left.
-        self._over = asyncio.Event()
+        self._closed = asyncio.Event()
         self._failure: Exception | None = None
 
     async def serve(self) -> Message:
         acting_for.set(self._args["acting_for"])
         self._app.spawn(self._run())
         try:
-            await self._over.wait()
+            await self._closed.wait()
         finally:
-            self._over.set()
+            self._closed.set()
         if self._failure is not None:
             raise self._failure
         return Message(None)
@@ -39,12 +39,12 @@ class _Connection:
         try:
             await self._app.asgi(self._scope(), self._receive, self._send)
         except BaseException as error:  # even sys.exit() must only fail its request
-            if not self._over.is_set():
+            if not self._closed.is_set():
                 self._failure = error if isinstance(error, Exception) else RuntimeError(repr(error))
             elif type(error).__name__ not in ("ClientDisconnect", "WebSocketDisconnect"):
                 log.exception("http.app raised %s at %s", type(error).__name__, self._args["path"])
         finally:
-            self._over.set()
+            self._closed.set()
 
     def _scope(self) -> Json:
         args = self._args
@@ -67,10 +67,10 @@ class _Connection:
 
     async def _ask(self, op: str, args: Any, blobs: Sequence[bytes] = ()) -> Message | None:
         """Gives None if the connection is over."""
-        if not self._over.is_set():
+        if not self._closed.is_set():
             with contextlib.suppress(ServerError, ValueError):
                 return await self._call.aask(op, args, blobs)
-            self._over.set()
+            self._closed.set()
         await asyncio.sleep(0)  # or an app that only sends would hold the event loop
         return None
 
@@ -93,7 +93,7 @@ class Request(_Connection):
             if part is not None:
                 self._read = not part.args
                 return {"type": "http.request", "body": b"".join(part.blobs), "more_body": part.args}
-        await self._over.wait()
+        await self._closed.wait()
         return {"type": "http.disconnect"}
 
     async def _send(self, message: Json) -> None:
@@ -103,7 +103,7 @@ class Request(_Connection):
             more = bool(message.get("more_body"))
             await self._ask("write", more, [bytes(message.get("body", b""))])
             if not more:
-                self._over.set()
+                self._closed.set()
 
 
 class WebSocket(_Connection):
@@ -131,7 +131,7 @@ class WebSocket(_Connection):
             await self._ask("accept", accepted)
         elif message["type"] == "websocket.close":
             await self._ask("close", {"code": message.get("code", 1000), "reason": message.get("reason")})
-            self._over.set()
+            self._closed.set()
         elif message["type"] == "websocket.send":
             text = message.get("text")
             data = bytes(message["bytes"]) if text is None else text.encode()

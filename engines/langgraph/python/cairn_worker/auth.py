@@ -14,27 +14,26 @@ from typing import Any
 
 from langgraph_sdk import Auth
 
-from . import auth_request
+from . import auth_request, internals
 from .encoding import encode
 from .link import Call, Json, Message
 from .user import CLASS_FIELD, User
 
 USER_FIELDS = ("identity", "display_name", "is_authenticated", "permissions")
-MOST_KEPT_USERS = 4096
+MAX_CACHED_USERS = 4096
 
 
 class Handlers:
     def __init__(self, auth: object) -> None:
         if not isinstance(auth, Auth):
             raise TypeError(f"it is a {type(auth).__name__}, not a langgraph_sdk.Auth")
-        if auth._authenticate_handler is None:
+        _check_handler_lookup()
+        authenticate, self.by_name = internals.auth_handlers(auth)
+        if authenticate is None:
             raise TypeError("it has no @auth.authenticate handler, so it could let nobody in")
-        self._authenticate: Callable[..., Any] = auth._authenticate_handler
+        self._authenticate: Callable[..., Any] = authenticate
         self._parameters = auth_request.parameters_of(self._authenticate)
-        self.by_name = {f"{resource}:{action}": found[-1] for (resource, action), found in auth._handlers.items()}
-        if auth._global_handlers:
-            self.by_name["*:*"] = auth._global_handlers[-1]
-        # Users of the project's own classes, whose methods JSON would lose.
+        # Users that are objects of the project's own classes are kept here, because JSON would lose their methods.
         self._users: OrderedDict[str, object] = OrderedDict()
 
     async def authenticate(self, call: Call, args: Json) -> Message:
@@ -52,7 +51,7 @@ class Handlers:
                 return {"user": {name: value for name, value in user.items() if name != CLASS_FIELD}}
             handle = uuid.uuid4().hex
             self._users[handle] = user
-            if len(self._users) > MOST_KEPT_USERS:
+            if len(self._users) > MAX_CACHED_USERS:
                 self._users.popitem(last=False)
             kind = f"{type(user).__module__}:{type(user).__qualname__}"
             return {"user": _fields_of(user) | {CLASS_FIELD: kind}, "handle": handle}
@@ -74,8 +73,33 @@ class Handlers:
             )
             return {"result": await self.by_name[args["handler"]](ctx=context, value=value)}
 
-        # Also with a refusal, which does not hold for a graph's store while the rewriting before it does.
+        # The value is returned even with a refusal. A graph's store ignores refusals, but uses the rewritten value.
         return await _answer(decide, failed_assertion=403, value=value)
+
+
+def _check_handler_lookup() -> None:
+    """Registers a handler of each kind and looks for it. A handler that was not found would let every request pass."""
+
+    def new_handler() -> Any:
+        async def handler(ctx: Any, value: Any) -> None:
+            pass
+
+        return handler
+
+    with internals.required(internals.AUTH_HANDLERS, "authorization", "langgraph-sdk"):
+        auth, authenticate = Auth(), new_handler()
+        auth.authenticate(authenticate)
+        decorators: dict[str, Any] = {
+            "*:*": auth.on,
+            "threads:*": auth.on.threads,
+            "threads:read": auth.on.threads.read,
+            "store:*": auth.on.store,
+            "crons:create": auth.on(resources="crons", actions="create"),
+        }
+        handlers = {name: new_handler() for name in decorators}
+        for name, register in decorators.items():
+            register(handlers[name])
+        internals.expect(internals.auth_handlers(auth) == (authenticate, handlers))
 
 
 class _OwnUser(User):
@@ -140,7 +164,8 @@ async def _answer(
     except AssertionError as error:
         answer = {"refusal": {"status": failed_assertion, "detail": str(error) or "Forbidden"}}
     except Exception as error:
-        # The SDK's, Starlette's or FastAPI's. Another library's error with a status is about some other request.
+        # Only the HTTPException of the SDK, Starlette or FastAPI is a refusal. Another library's error with a
+        # status describes a request that the handler made.
         if not any(kind.__name__ == "HTTPException" for kind in type(error).__mro__):
             raise
         answer = {"refusal": _refusal(error)}

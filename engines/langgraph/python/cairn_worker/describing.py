@@ -9,6 +9,7 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from pydantic import Field, TypeAdapter, create_model
 
+from . import internals
 from .encoding import encode
 from .link import Call, Json, Message
 from .project import Graph, Project
@@ -37,14 +38,15 @@ def _schemas(graph: Any) -> Json:
     if not isinstance(graph, Pregel):  # a RemoteGraph as a node
         return dict.fromkeys(("input_schema", "output_schema", "state_schema", "config_schema", "context_schema"))
     # The library's schemas are all or nothing, and on Python 3.11 nothing for a typing.TypedDict.
-    builder = getattr(graph, "builder", None)
-    inputs = [*builder.schemas[builder.input_schema]] if isinstance(builder, StateGraph) else graph.input_channels
+    builder: Any = getattr(graph, "builder", None)
+    is_state_graph = isinstance(builder, StateGraph)
+    inputs = internals.schema_keys(builder, builder.input_schema) if is_state_graph else graph.input_channels
     context = _or_none(graph.get_context_jsonschema) or _or_none(lambda: _context_schema(graph.context_schema))
     return {
         "input_schema": _or_none(graph.get_input_jsonschema) or _channels_schema(graph, "Input", inputs),
         "output_schema": _or_none(graph.get_output_jsonschema)
         or _channels_schema(graph, "Output", graph.output_channels),
-        "state_schema": _channels_schema(graph, "State", graph.stream_channels_asis),
+        "state_schema": _channels_schema(graph, "State", internals.state_keys(graph)),
         # Older frontends build their settings forms from config_schema.
         "config_schema": context,
         "context_schema": context,

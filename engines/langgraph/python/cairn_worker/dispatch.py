@@ -12,7 +12,7 @@ from .app import App
 from .auth import Handlers
 from .encoding import describe_error, encode
 from .link import Call, Json, Link, Message, parse_json
-from .output import belonging_to
+from .output import log_context
 from .project import Project
 from .saver_host import SaverHost
 
@@ -34,7 +34,7 @@ HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "http": lambda project, call, args: asgi.Request(cast(App, project.app), call, args).serve(),
     "websocket": lambda project, call, args: asgi.WebSocket(cast(App, project.app), call, args).serve(),
 }
-# The others wait for the app's lifespan to begin. These cannot, since a lifespan may use the Store.
+# Other operations wait until the app's lifespan has begun. These must not, because a lifespan may use the Store.
 WITHOUT_LIFESPAN = ("embed", "store", "stop_app")
 
 
@@ -53,7 +53,7 @@ class Dispatcher:
         task = self._tasks[request["id"]] = loop.create_task(self._answer(request))
         task.add_done_callback(lambda _: self._done(request["id"], task))
         if isolated:
-            threading.Thread(target=_run_alone, args=(task,), daemon=True).start()
+            threading.Thread(target=_run_in_own_loop, args=(task,), daemon=True).start()
 
     def cancel(self, call_id: int) -> None:
         if (task := self._tasks.get(call_id)) is not None and not task.get_loop().is_closed():
@@ -71,7 +71,7 @@ class Dispatcher:
         try:
             if self._project.app and request["op"] not in WITHOUT_LIFESPAN:
                 await self._project.app.start()
-            with belonging_to(request["args"]):
+            with log_context(request["args"]):
                 reply = await HANDLERS[request["op"]](self._project, call, request["args"])
             self._link.send({"re": request["id"], "args": reply.args}, reply.blobs)
         except asyncio.CancelledError:
@@ -85,7 +85,7 @@ class Dispatcher:
             self._link.send({"re": request["id"], "error": described})
 
 
-def _run_alone(task: asyncio.Task[None]) -> None:
+def _run_in_own_loop(task: asyncio.Task[None]) -> None:
     with asyncio.Runner(loop_factory=task.get_loop) as runner:
         runner.get_loop().set_default_executor(threads.TrackingExecutor())
         while not task.done():

@@ -17,14 +17,14 @@ from .fast_json import library as _json
 from .message_cache import ChatEncoder
 
 _OPTIONS = _json.OPT_NON_STR_KEYS | _json.OPT_PASSTHROUGH_DATACLASS | _json.OPT_SERIALIZE_NUMPY
-_DEEPEST = 220
+_MAX_DEPTH = 220
 
 
 def encode(value: Any) -> bytes:
     try:
         encoded: bytes = _json.dumps(value, default=_plain, option=_OPTIONS)
     except TypeError:
-        encoded = _json.dumps(_mended(value, ()), default=_plain, option=_OPTIONS)
+        encoded = _json.dumps(_sanitized(value, ()), default=_plain, option=_OPTIONS)
     return encoded
 
 
@@ -50,7 +50,7 @@ def text_of(value: Any, convert: Callable[[Any], str] = str) -> str:
         return f"<{type(value).__name__}>"
 
 
-def mend_text(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Joins the halves of surrogate pairs, and replaces a lone one with U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
@@ -63,12 +63,12 @@ def describe_error(error: BaseException) -> dict[str, Any]:
 
 
 def error_fields(error: BaseException) -> dict[str, str]:
-    """For an event that gives only an error's text. The server goes by the class, and then removes it."""
+    """Describes an error for an event. The server uses the class to decide who sees the text, and then removes it."""
     return {"error": text_of(error), "error_class": type(error).__name__}
 
 
 def _plain(value: Any) -> Any:
-    """One step from an object towards JSON's own types."""
+    """Converts the outermost level of an object to one of JSON's types."""
     if isinstance(value, BaseModel):
         try:
             return value.model_dump(warnings=False)
@@ -106,29 +106,29 @@ def _plain(value: Any) -> Any:
     return f"<{type(value).__name__}>" if text == object.__repr__(value) else text
 
 
-def _mended(value: Any, ancestors: tuple[int, ...]) -> Any:
-    """The slow way, for what the fast encoder refuses: surrogates, huge integers, odd keys and cycles."""
+def _sanitized(value: Any, ancestors: tuple[int, ...]) -> Any:
+    """Rewrites what the fast encoder refuses: surrogates, huge integers, odd keys and cycles."""
     if isinstance(value, str):
-        return mend_text(value)
+        return replace_surrogates(value)
     if value is None or type(value) in (bool, float):
         return value
     if isinstance(value, int):
         digits = f"{Decimal(value):f}"
         # Parsers refuse a number that no double can hold.
         return digits if abs(value) > sys.float_info.max else _json.Fragment(digits)
-    if id(value) in ancestors or len(ancestors) > _DEEPEST:
+    if id(value) in ancestors or len(ancestors) > _MAX_DEPTH:
         return None
     ancestors = (*ancestors, id(value))
     if isinstance(value, dict):
-        return {_key(key): _mended(item, ancestors) for key, item in value.items()}
+        return {_key(key): _sanitized(item, ancestors) for key, item in value.items()}
     if type(value) in (list, tuple) or isinstance(value, list):
-        return [_mended(item, ancestors) for item in value]
+        return [_sanitized(item, ancestors) for item in value]
     try:
         return _json.Fragment(_json.dumps(value, option=_OPTIONS))
     except TypeError:
-        return _mended(_plain(value), ancestors)
+        return _sanitized(_plain(value), ancestors)
 
 
 def _key(key: Any) -> str:
-    text: str = _mended(key, ()) if isinstance(key, str) else encode(key).decode().strip('"')
+    text: str = _sanitized(key, ()) if isinstance(key, str) else encode(key).decode().strip('"')
     return text

@@ -21,7 +21,7 @@ BATCH_BYTES = 1 << 20
 
 @dataclass
 class _Page:
-    """Apart from the saver, because the library copies savers."""
+    """The current page. It is a separate object so that the library's copies of the saver share it."""
 
     checkpoints: Message | None = None
     is_last: bool = True
@@ -43,12 +43,12 @@ class _PagingSaver(Saver):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         if self._page.checkpoints is None:
-            reply = await self._call.aask("list_page", *list_request(config, filter, before, limit))
+            reply = await self._call.aask("list_page", *list_request(config or {}, filter, before, limit))
             self._page.checkpoints, self._page.is_last = Message(reply.args["rows"], reply.blobs), reply.args["last"]
         for saved in self._tuples(config or {}, self._page.checkpoints):
             yield saved
 
-    def turn_page(self) -> bool:
+    def next_page(self) -> bool:
         """Returns whether there is another page."""
         more = not self._page.is_last
         self._page.checkpoints, self._page.is_last = None, True
@@ -67,7 +67,7 @@ async def read(project: Project, call: Call, args: Json) -> Message:
     saver = _PagingSaver(call, project.serde)
     async with project.graph(call, args, "threads.read", saver) as graph:
         await render_listed(graph, args, send)
-        while saver.turn_page():
+        while saver.next_page():
             await render_listed(graph, args, send)
     return Message(None, blobs)
 

@@ -31,6 +31,10 @@ class ServerError(Exception):
     """The server could not do what the graph asked of it."""
 
 
+class UnsupportedLibraryError(Exception):
+    """A private name that one of Cairn's guarantees needs has changed in the project's version of a library."""
+
+
 def parse_json(raw: bytes) -> Any:
     try:
         return json.loads(raw)
@@ -90,14 +94,14 @@ class Link:
 
 
 class Call:
-    """One piece of work for the server. What it asks back is answered under that work's claim."""
+    """One request from the server. The server handles the worker's own requests as part of it, under its lease."""
 
     def __init__(self, link: Link, call_id: int) -> None:
         self._link = link
         self._id = call_id
 
     def detached(self) -> "Call":
-        """For asking on no work's behalf."""
+        """Returns a Call whose requests belong to no request of the server's."""
         return Call(self._link, 0)
 
     def tell(self, op: str, args: Any = None, blobs: Sequence[bytes] = ()) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from . import output, tuning
-from .link import Json, Link
+from .link import Json, Link, UnsupportedLibraryError
 from .threads import TrackingExecutor
 
 
@@ -92,7 +92,7 @@ class Worker:
             os.environ.pop(name, None)
         # After the imports, so that a project's own logging set-up wins.
         output.set_up_logging()
-        tuning.freeze_the_project()
+        tuning.freeze_loaded_objects()
         self._dispatcher = Dispatcher(self._link, project, isolated_loops=request["args"]["isolated_loops"])
         loaded: Json = {
             "names": project.names(),
@@ -115,6 +115,9 @@ class Worker:
 
 def _explain(error: Exception) -> Json:
     cause = error.__cause__
+    for raised in (error, cause):
+        if isinstance(raised, UnsupportedLibraryError):
+            return {"error": type(raised).__name__, "message": str(raised)}
     if cause is None:
         advice = f"{sys.executable} cannot run LangGraph: {error}. Install the project's dependencies there"
         return {"error": type(error).__name__, "message": advice + ", pass --python, or use `cairn dev`"}

@@ -1,4 +1,4 @@
-"""A table of results that stays within a size."""
+"""A cache with a limit on its size."""
 
 import threading
 from typing import Generic, TypeVar
@@ -11,7 +11,7 @@ ENTRY_BYTES = 200
 
 
 class Memo(Generic[T]):
-    """Holds two generations. What is not used in the span of one is forgotten, and a hit needs no bookkeeping."""
+    """Keeps two generations of entries, so a hit needs no bookkeeping. An entry unused for a generation is dropped."""
 
     def __init__(self, generation_bytes: int = GENERATION_BYTES) -> None:
         self._generation_bytes = generation_bytes
@@ -27,7 +27,7 @@ class Memo(Generic[T]):
         return found
 
     def add(self, key: bytes, result: T) -> None:
-        """Takes a result to be about as large as its key."""
+        """Assumes that a result is about as large as its key."""
         size = 2 * len(key) + ENTRY_BYTES
         # Never waits: a forked process may have inherited the lock, and a result can be worked out again.
         if not self._adding.acquire(blocking=False):

@@ -1,4 +1,4 @@
-"""Spares a long chat the work of encoding and decoding the same messages at every step.
+"""Caches the encoding and decoding of messages, which a long chat would otherwise repeat at every step.
 
 Results are kept by the messages' whole content, never by their identity. So a message that was changed in place is
 simply another message, and the tables hold nothing that a graph could reach.
@@ -14,11 +14,10 @@ import ormsgpack
 from langchain_core import messages as library
 from langchain_core.messages import BaseMessage
 
+from .internals import ExtensionHook
 from .memo import Memo
 
-ExtensionHook = Callable[[int, bytes], Any]
-
-# Not their subclasses, whose serializers and validators may depend on more than the fields.
+# Subclasses are not cached, because their serializers and validators may depend on more than the fields.
 _CLASSES: tuple[type[BaseMessage], ...] = (
     library.AIMessage,
     library.AIMessageChunk,
@@ -39,10 +38,10 @@ _ONLY_PLAIN = (
 )
 # Messages are looked up this many at a time, which is several times faster than one by one.
 BLOCK = 32
-# Beyond this the time goes into copying bytes, which a table does not save.
-LARGEST_MESSAGE = 32 << 10
+# For a larger message most of the time goes into copying bytes, which a cache does not save.
+MAX_MESSAGE_BYTES = 32 << 10
 # A wider container is data of some other kind, and not worth searching for chats.
-WIDEST_STATE = 64
+MAX_STATE_WIDTH = 64
 
 _pack, _unpack, _set = ormsgpack.packb, ormsgpack.unpackb, object.__setattr__
 _fields_of, _extra_of = operator.attrgetter("__dict__"), operator.attrgetter("__pydantic_extra__")
@@ -54,7 +53,7 @@ def _content_of(block: list[Any]) -> bytes | None:
         content = _pack([numbers, [*map(_fields_of, block)], [*map(_extra_of, block)]], option=_ONLY_PLAIN)
     except (KeyError, AttributeError, TypeError):
         return None
-    return content if len(content) <= BLOCK * LARGEST_MESSAGE else None
+    return content if len(content) <= BLOCK * MAX_MESSAGE_BYTES else None
 
 
 class ChatEncoder:
@@ -72,7 +71,7 @@ class ChatEncoder:
         if kind is list and len(value) >= BLOCK and isinstance(value[-1], BaseMessage):
             chat = value.copy()
             return self._join([self._encoded(chat[at : at + BLOCK]) for at in range(0, len(chat), BLOCK)], len(chat))
-        if depth == 0 or kind not in (dict, list, tuple) or len(value) > WIDEST_STATE:
+        if depth == 0 or kind not in (dict, list, tuple) or len(value) > MAX_STATE_WIDTH:
             return value
         if kind is dict:
             return {key: self.splice(item, depth - 1) for key, item in value.copy().items()}
@@ -86,7 +85,7 @@ class ChatEncoder:
                 numbers, fields, extras = _unpack(content)
             except ormsgpack.MsgpackDecodeError:
                 return self._encode_items(block)
-            # Of copies, because a node on another thread may be changing the messages.
+            # This encodes copies, because a node on another thread may be changing the messages.
             encoded = self._encode_items([*map(_build, map(_CLASSES.__getitem__, numbers), fields, extras)])
             self._memo.add(content, encoded)
         return encoded
@@ -122,7 +121,7 @@ _sharing: contextvars.ContextVar[Sharing | None] = contextvars.ContextVar("cairn
 
 @contextlib.contextmanager
 def sharing_messages() -> Iterator[Sharing]:
-    """Within it, the current task decodes equal messages to one object. Never for a run."""
+    """Within it, the current task decodes equal messages to one object. Never use it for a run."""
     token = _sharing.set(sharing := Sharing())
     try:
         yield sharing
@@ -134,7 +133,7 @@ def validating_once(decode: ExtensionHook) -> ExtensionHook:
     """Wraps the library's msgpack hook. It still builds new objects, from the bytes that it is given."""
 
     def hook(code: int, data: bytes) -> Any:
-        if len(data) > LARGEST_MESSAGE:
+        if len(data) > MAX_MESSAGE_BYTES:
             return decode(code, data)
         key = b"%d:%b" % (code, data)
         if (sharing := _sharing.get()) is not None and (shared := sharing.messages.get(key)) is not None:

@@ -1,22 +1,17 @@
 """Refuses to go on with a thread that waits at a node which its graph has lost. The library would just finish."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
-from langgraph.types import Send
 
-SENDS = "__pregel_tasks"
-TRIGGER = "branch:to:"
-COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
-# A task that has written only these has not finished.
-NOT_OUTPUT = ("__interrupt__", "__resume__", "__error__", "__error_source_node__")
+from . import internals
+from .internals import COMMAND_TASK, NOT_OUTPUT, SENDS, TRIGGER, triggered_nodes
 
 
 class MissingNodeError(Exception):
-    """The server knows this by its name, and leaves a paused thread as it was."""
+    """The server recognizes this class by its name, and then leaves a paused thread unchanged."""
 
 
 async def require_nodes(graph: Any, viewed: Any, config: RunnableConfig, *, redirects: bool = False) -> None:
@@ -39,9 +34,9 @@ def start_of(config: RunnableConfig) -> RunnableConfig:
 def lost_nodes(graph: Any, saved: CheckpointTuple) -> list[str]:
     """The nodes that a checkpoint waits at and the graph lacks. After a goto, only its targets count."""
     if not (targets := gotos(saved)):
-        return sorted(set(_waiting(saved.checkpoint["channel_values"])) - graph.nodes.keys() - {"__end__"})
+        return sorted(set(triggered_nodes(saved.checkpoint["channel_values"])) - graph.nodes.keys() - {"__end__"})
     # Commands pile up on a checkpoint, so a later goto may have replaced one whose node is gone too.
-    nodes = set(_waiting(targets))
+    nodes = set(triggered_nodes(targets))
     return sorted(nodes - {"__end__"}) if nodes.isdisjoint(graph.nodes) else []
 
 
@@ -55,7 +50,7 @@ def gotos(saved: CheckpointTuple) -> dict[str, list[Any]]:
 
 
 def finished_tasks(saved: CheckpointTuple) -> set[str]:
-    """A task's `result` cannot tell, because older libraries give one to a task that has only taken an answer."""
+    """Goes by the writes, because older libraries also give a `result` to a task that has only taken an answer."""
     return {task for task, channel, _ in saved.pending_writes or () if channel not in NOT_OUTPUT}
 
 
@@ -73,11 +68,13 @@ async def _require(
             f"checkpoint {at['checkpoint_id']} waits at node {missing[0]!r}, which {where} no longer has:"
             f" bring the node back, send new input{goto}, or restore an earlier checkpoint"
         )
-    waiting = set(_waiting(saved.checkpoint["channel_values"]))
-    subgraphs = {name: inner for name in waiting & graph.nodes.keys() for inner in viewed.nodes[name].subgraphs[:1]}
+    waiting = set(triggered_nodes(saved.checkpoint["channel_values"]))
+    subgraphs = {
+        name: inner for name in waiting & graph.nodes.keys() for inner in internals.subgraphs_of(viewed.nodes[name])[:1]
+    }
     if not subgraphs:
         return
-    state = await viewed.aget_state({"configurable": {**at, "__pregel_checkpointer": saver}})
+    state = await viewed.aget_state(internals.with_checkpointer(saved.config, saver))
     for task in state.tasks:
         inner = subgraphs.get(task.name)
         if isinstance(inner, Pregel) and isinstance(task.state, dict) and task.id not in finished_tasks(saved):
@@ -87,18 +84,3 @@ async def _require(
                 parts = address["checkpoint_ns"].split("|")
                 address["checkpoint_ns"] = "|".join(part.partition(":")[0] for part in parts)
             await _require(inner, inner, {"configurable": address}, saver)
-
-
-def _waiting(channels: dict[str, Any]) -> Iterator[str]:
-    """The nodes that a checkpoint's channels trigger."""
-    for name, value in channels.items():
-        if name.startswith(TRIGGER):
-            yield name.removeprefix(TRIGGER)
-        elif name.startswith("join:"):
-            sources, _, node = name.removeprefix("join:").rpartition(":")
-            # A deferred node's barrier is stored with a flag.
-            arrived = value[0] if isinstance(value, tuple | list) and value else value
-            if isinstance(arrived, set) and arrived >= set(sources.split("+")):
-                yield node
-        elif name == SENDS:
-            yield from (item.node for item in value if isinstance(item, Send))

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 RECORD_MARK = "\x1e"
 # Escaped, even this many characters fit in the longest line that the server takes.
-LONGEST_LINE = 1 << 16
+MAX_LINE_LENGTH = 1 << 16
 
 
 class _Work:
@@ -44,13 +44,13 @@ class _MarkingStream(io.TextIOWrapper):
             if work is None or not isinstance(text, str) or text.startswith(RECORD_MARK):
                 return super().write(text)
             *lines, rest = (work.unfinished.pop(threading.get_ident(), "") + text).split("\n")
-            if len(rest) >= LONGEST_LINE:
+            if len(rest) >= MAX_LINE_LENGTH:
                 lines.append(rest)
             elif rest:
                 work.unfinished[threading.get_ident()] = rest
             for line in lines:
-                for start in range(0, len(line), LONGEST_LINE):
-                    super().write(_record(logging.INFO, line[start : start + LONGEST_LINE]) + "\n")
+                for start in range(0, len(line), MAX_LINE_LENGTH):
+                    super().write(_record(logging.INFO, line[start : start + MAX_LINE_LENGTH]) + "\n")
         return len(text)
 
 
@@ -59,7 +59,7 @@ def _marking(stream: TextIO) -> TextIO:
     return _MarkingStream(raw, encoding="utf-8", errors="backslashreplace", write_through=True)
 
 
-def _forget_lock() -> None:
+def _reset_lock() -> None:
     """A fork may copy it while another thread holds it."""
     global _writing
     _writing = threading.RLock()
@@ -68,11 +68,11 @@ def _forget_lock() -> None:
 def capture_prints() -> None:
     """Call it before the project is imported, whose log handlers keep the streams that they find."""
     sys.stdout, sys.stderr = _marking(sys.stdout), _marking(sys.stderr)
-    os.register_at_fork(after_in_child=_forget_lock)
+    os.register_at_fork(after_in_child=_reset_lock)
 
 
 @contextlib.contextmanager
-def belonging_to(args: Any) -> Iterator[None]:
+def log_context(args: Any) -> Iterator[None]:
     """Takes a call's arguments. The tasks and threads that it starts inherit their ids."""
     args = args if isinstance(args, dict) else {}
     thread_id = (args.get("config") or {}).get("configurable", {}).get("thread_id")

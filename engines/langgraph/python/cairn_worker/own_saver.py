@@ -1,4 +1,4 @@
-"""The project's own checkpointer, which checkpointer.path names, behind one async face."""
+"""The project's own checkpointer, which checkpointer.path names, wrapped in one async interface."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -62,7 +62,7 @@ class OwnSaver:
 
 
 def address(thread: str, namespace: str | None = None, checkpoint_id: str | None = None) -> RunnableConfig:
-    """Without a namespace it stands for all."""
+    """Without a namespace, the config selects all namespaces."""
     configurable = {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id or None}
     return {"configurable": {key: value for key, value in configurable.items() if value is not None}}
 

@@ -20,7 +20,7 @@ from langgraph.store.base import BaseStore, ensure_embeddings
 from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
-from . import acting, loading
+from . import acting, credentials, internals, library_checks, loading
 from .app import App
 from .auth import Handlers
 from .link import Call, Json
@@ -50,6 +50,8 @@ def _loading(key: str, reference: str) -> Iterator[None]:
 class Project:
     def __init__(self, settings: Json) -> None:
         folder, import_dirs = Path(settings["dir"]), [Path(entry) for entry in settings["import_dirs"]]
+        library_checks.check_library()
+        credentials.guard_remote_graphs()
         loading.extend_import_path(folder, import_dirs)
         acting.connect_clients(settings["loopback"])
         self.auth: Handlers | None = None
@@ -69,6 +71,8 @@ class Project:
         if embed := self._store_settings.get("embed"):
             with _loading("store.index.embed", embed["reference"]):
                 self.embeddings = ensure_embeddings(loading.load(embed) if "attribute" in embed else embed["reference"])
+        # After the imports, because the project may have turned tracing on.
+        credentials.guard_traces()
         self.library_version = importlib.metadata.version("langgraph")
         references = [f"{entry['id']}={entry['reference']}" for entry in settings["graphs"]]
         facts = [self.library_version, repr(settings["serde"]), *references]
@@ -171,9 +175,17 @@ def _load_graph(entry: Json) -> Any:
             return source.compile()
         if not isinstance(source, Pregel) and not callable(source):
             raise TypeError(f"it is a {type(source).__name__}, not a graph, a builder or a function that makes one")
-        if not isinstance(source, Pregel):
-            _factory_parameters(source)
+        if not isinstance(source, Pregel) and any(role == "runtime" for _, role in _factory_parameters(source)):
+            _check_server_runtimes()
     return source
+
+
+def _check_server_runtimes() -> None:
+    with internals.required(internals.SERVER_RUNTIMES, "that a factory gets its ServerRuntime", "langgraph-sdk"):
+        common = {"store": None, "user": None}
+        reading = internals.read_runtime(access_context="threads.read", **common)
+        running = internals.execution_runtime(access_context="threads.create_run", context="check", **common)
+        internals.expect(reading.execution_runtime is None and running.execution_runtime.context == "check")
 
 
 def _factory_parameters(factory: Callable[..., Any]) -> list[tuple[inspect.Parameter, str]]:
@@ -221,12 +233,11 @@ def _factory_config(use: Json) -> RunnableConfig:
 
 
 def _server_runtime(parameter: inspect.Parameter, use: Json, access: str, store: BaseStore) -> Any:
-    runtimes = importlib.import_module("langgraph_sdk.runtime")
     common = {"access_context": access, "store": store, "user": acting.user_of(use)}
     if access != "threads.create_run":
-        return runtimes._ReadRuntime(**common)
+        return internals.read_runtime(**common)
     (schema, *_) = getattr(parameter.annotation, "__args__", None) or (None,)
-    return runtimes._ExecutionRuntime(**common, context=context_for(schema, use["context"]))
+    return internals.execution_runtime(**common, context=context_for(schema, use["context"]))
 
 
 async def _enter(made: Any, stack: contextlib.AsyncExitStack) -> Any:

@@ -10,10 +10,10 @@ from langchain_core.messages import AIMessage, BaseMessageChunk
 from langchain_core.runnables import RunnableConfig
 
 from .encoding import encode, encode_state, error_fields
+from .internals import INTERRUPT, has_event_stream
 from .link import Call, Json
 from .project import Graph
 
-INTERRUPT = "__interrupt__"
 MODES = ("values", "updates", "messages", "custom", "tasks", "tools", "checkpoints")
 Namespace = tuple[str, ...]
 
@@ -24,7 +24,7 @@ async def stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCon
     options = {name: value for name, value in options.items() if name not in ("stream_mode", "subgraphs")}
     with contextlib.closing(_Sender(call)) as sender:
         # Not every release has the event stream, and only it runs a graph's stream transformers.
-        produce = _from_events if hasattr(graph, "_apregel_stream_v3") else _from_modes
+        produce = _from_events if has_event_stream() else _from_modes
         await produce(graph, graph_input, config, options, sender.send)
 
 

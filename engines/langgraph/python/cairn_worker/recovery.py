@@ -7,10 +7,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
+from . import internals
+from .internals import COMMAND_TASK, RESUME, SENDS
 from .link import Json
-from .missing_nodes import COMMAND_TASK, SENDS, start_of
+from .missing_nodes import start_of
 from .project import Graph
-from .run_saver import RESUME, RunSaver, interrupt_ids
+from .run_saver import RunSaver, interrupt_ids
 
 
 def without_used_answers(command: Json, recovery: Json, saver: RunSaver) -> Json:
@@ -43,15 +45,15 @@ async def pause_is_committed(graph: Graph, root: RunnableConfig, run: Json, save
     waiting = [task for task in head.tasks if task.id not in saver.finished_tasks]
     if waiting and all(task.id in run["recovery"]["paused_tasks"] for task in waiting):
         return True
-    return await _stopped_after_a_node(graph, head, run["interrupt_after"], saver)
+    return await _stopped_at_interrupt_after(graph, head, run["interrupt_after"], saver)
 
 
-async def _stopped_after_a_node(graph: Any, head: StateSnapshot, requested: Any, saver: RunSaver) -> bool:
-    """An interrupt_after breakpoint leaves no trace, so this looks at which nodes made the checkpoint."""
+async def _stopped_at_interrupt_after(graph: Any, head: StateSnapshot, requested: Any, saver: RunSaver) -> bool:
+    """An interrupt_after breakpoint is not recorded, so this works out which nodes ran in the last step."""
     nodes = requested or graph.interrupt_after_nodes
     made_by_a_step = head.metadata is not None and head.metadata.get("source") == "loop"
     if nodes and made_by_a_step and head.config["configurable"]["checkpoint_id"] in saver.recovered:
-        ran = await _nodes_that_made(graph, head, saver) - {"__start__"}
+        ran = await _nodes_of_last_step(graph, head, saver) - {"__start__"}
         if ran and (nodes == "*" or not ran.isdisjoint(nodes)):
             return True
     subgraphs = dict(graph.get_subgraphs())
@@ -59,26 +61,22 @@ async def _stopped_after_a_node(graph: Any, head: StateSnapshot, requested: Any,
         inner = subgraphs.get(task.name)
         if not isinstance(inner, Pregel) or not isinstance(task.state, StateSnapshot):
             continue
-        if task.id not in saver.finished_tasks and await _stopped_after_a_node(inner, task.state, None, saver):
+        if task.id not in saver.finished_tasks and await _stopped_at_interrupt_after(inner, task.state, None, saver):
             return True
     return False
 
 
-async def _nodes_that_made(graph: Any, head: Any, saver: RunSaver) -> set[str]:
+async def _nodes_of_last_step(graph: Any, head: Any, saver: RunSaver) -> set[str]:
     if head.parent_config:
-        address = {**head.parent_config["configurable"], "__pregel_checkpointer": saver}
-        parent = await graph.aget_state({"configurable": address})
+        parent = await graph.aget_state(internals.with_checkpointer(head.parent_config, saver))
         if parent.metadata and parent.metadata["step"] == head.metadata["step"] - 1:
             return {task.name for task in parent.tasks}
     # With exit durability the step before was never saved. The last nodes are those that saw the newest version.
     saved: Any = await saver.aget_tuple(head.config)
     versions = saved.checkpoint["channel_versions"]
     if versions.get(SENDS) == max(versions.values()):
-        # A Send leaves no such mark, and a needless pause does less harm than a missed one.
+        # A Send's task records no version, so assume any node ran. An extra pause is safer than a missed one.
         return set(graph.nodes)
-    seen = {
-        node: max(marks.values())
-        for node, marks in saved.checkpoint["versions_seen"].items()
-        if node in graph.nodes and marks
-    }
+    newest = internals.newest_versions_seen(saved.checkpoint)
+    seen = {node: version for node, version in newest.items() if node in graph.nodes}
     return {node for node, version in seen.items() if version == max(seen.values())}

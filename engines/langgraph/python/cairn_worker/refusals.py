@@ -1,4 +1,4 @@
-"""Tells the server when a run's failure may be the graph's refusal of what the client sent."""
+"""Tells the server when a run may have failed because the graph rejected the client's input."""
 
 from typing import Any
 from uuid import UUID
@@ -8,13 +8,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp
 
-from . import state_schema
+from . import internals, state_schema
 from .link import Call, ServerError
 from .views import view
 
 
 class NodeWatcher(BaseCallbackHandler):
-    """Notes whether a node has begun. The records cannot always tell: a step that times out may leave no write."""
+    """Notes whether a node has begun. Checkpoints do not always show that: a step that times out may leave no write."""
 
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
@@ -41,7 +41,7 @@ async def report(graph: Any, call: Call, root: RunnableConfig, error: Exception)
 
 async def _router_failed(graph: Any, root: RunnableConfig) -> bool:
     """A conditional edge from START is the project's code, like a node, but runs in the task that applies the input."""
-    if not getattr(getattr(graph, "builder", None), "branches", {}).get(START):
+    if not internals.has_router_at_start(graph):
         return False
     saved = await graph.checkpointer.aget_tuple(root)
     if saved is None or not isinstance(given := saved.checkpoint["channel_values"].get(START), dict):

@@ -1,7 +1,5 @@
-"""What a run's checkpointer knows beyond storage: its earlier attempts, its tasks' places and its last step."""
+"""The checkpointer of one run. It also tracks the earlier attempts, the positions of tasks and the last step."""
 
-import contextvars
-import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -9,29 +7,15 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
-from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.config import get_config
-from langgraph.func import entrypoint
-from langgraph.types import Command, Interrupt, interrupt
-from langsmith import tracing_context
 
+from . import internals, library_checks
 from .encoding import encode
+from .internals import ERROR, INTERRUPT, RESUME
 from .link import Call, Json, Message
 from .missing_nodes import finished_tasks, gotos
 from .saver import Saver
-
-ERROR = "__error__"
-INTERRUPT = "__interrupt__"
-RESUME = "__resume__"
-RESUMING = "__pregel_resuming"
-
-
-class _Unpassed(dict[str, Any]):
-    """Resuming marks every breakpoint as passed by writing here. A retry is no approval, so its marks are dropped."""
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        pass
 
 
 class RunSaver(Saver):
@@ -41,12 +25,12 @@ class RunSaver(Saver):
         self._thread_id: str = run["config"]["configurable"]["thread_id"]
         # The checkpoints that earlier attempts of this run committed.
         self.recovered = frozenset(run.get("recovery", {}).get("checkpoints", ()))
-        # The tasks whose output was among what has been read.
+        # The tasks whose output is in a checkpoint that this saver has read.
         self.finished_tasks: set[str] = set()
         self._places: dict[str, tuple[Any, Any]] = {}
         self._last: dict[str, CheckpointTuple] = {}
         self._with_writes: set[str] = set()
-        self._settled: CheckpointTuple | None = None
+        self._final: CheckpointTuple | None = None
         self._reopened: dict[str, str] = {}
         self._asked: set[str] | None = None
 
@@ -61,19 +45,19 @@ class RunSaver(Saver):
         places = [self._places.get("|".join(callers[: depth + 1]), name) for depth, name in enumerate(callers)]
         return hashlib.sha256(encode([self._run_id, places, _place(metadata)])).hexdigest()[:32]
 
-    def settle(self) -> None:
-        """After a clean end, reads the last root checkpoint from memory, if no task ran (and may have mutated it)."""
+    def finish(self) -> None:
+        """Call it after a clean end. The last root checkpoint is then read from memory, unless a task ran on it."""
         self._asked = None
         last = self._last.get(self._thread_id)
         if last is not None and last.checkpoint["id"] not in self._with_writes:
-            self._settled = last
+            self._final = last
 
     def reopen(self, tasks: dict[str, str]) -> None:
         """Lets this run answer again the questions of failed tasks, given by id with their namespaces.
 
         Such a task keeps the answer that it failed on. The library would use that one, and ignore the new one.
         """
-        if tasks and _ids_count_answers():
+        if tasks and library_checks.interrupt_ids_differ:
             self._reopened = tasks
 
     def hide_abandoned(self, asked: set[str]) -> None:
@@ -82,8 +66,8 @@ class RunSaver(Saver):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         configurable = config["configurable"]
-        if self._settled and not configurable.get("checkpoint_ns") and not configurable.get("checkpoint_id"):
-            return self._settled
+        if self._final and not configurable.get("checkpoint_ns") and not configurable.get("checkpoint_id"):
+            return self._final
         return await super().aget_tuple(config)
 
     def _tuples(self, config: RunnableConfig, reply: Message) -> Iterator[CheckpointTuple]:
@@ -103,11 +87,11 @@ class RunSaver(Saver):
             return saved
         parents = config["configurable"].get("checkpoint_map") or {}
         if not self.recovered.isdisjoint(parents.values()) and saved.metadata.get("parents") != parents:
-            # A subgraph with its own memory stands where its last call left it. Resumed, it would drop its input.
-            config["configurable"].pop(RESUMING, None)
+            # This checkpoint is from an earlier call of a subgraph that keeps its state. Resuming would drop the input.
+            internals.clear_resuming(config)
         elif saved.checkpoint["id"] in self.recovered:
-            seen = saved.checkpoint["versions_seen"]
-            seen[INTERRUPT] = _Unpassed(seen.get(INTERRUPT, {}))
+            # A retry is not an approval, so it must stop where the earlier attempt stopped.
+            internals.hold_breakpoints(saved.checkpoint)
         return saved
 
     def _ready_for_answers(self, saved: CheckpointTuple) -> CheckpointTuple:
@@ -119,7 +103,7 @@ class RunSaver(Saver):
             if channel == INTERRUPT and redirected and asked[task].isdisjoint(self._asked or ()):
                 continue
             reopened = channel == RESUME and task in self._reopened and isinstance(value, list)
-            kept = _before_question(value, self._reopened[task], asked.get(task, set())) if reopened else value
+            kept = _answers_before_pending(value, self._reopened[task], asked.get(task, set())) if reopened else value
             writes.append((task, channel, kept))
         return saved._replace(pending_writes=writes)
 
@@ -139,7 +123,7 @@ class RunSaver(Saver):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> Future[Message]:
         self._with_writes.add(config["configurable"]["checkpoint_id"])
-        if {ERROR, RESUME} <= {channel for channel, _ in writes} and not _ids_count_answers():
+        if {ERROR, RESUME} <= {channel for channel, _ in writes} and not library_checks.interrupt_ids_differ:
             # Nothing could later tell the answer that the task failed on from its earlier ones, which are stored.
             writes = [write for write in writes if write[0] != RESUME]
         return super()._put_writes(config, writes, task_id, task_path)
@@ -149,32 +133,12 @@ def interrupt_ids(interrupts: Any) -> set[str]:
     return {item.id for item in (interrupts if isinstance(interrupts, list | tuple) else [interrupts])}
 
 
-def _before_question(answers: list[Any], namespace: str, asked: set[str]) -> list[Any]:
+def _answers_before_pending(answers: list[Any], namespace: str, asked: set[str]) -> list[Any]:
     """A task's answers, up to its last question. An interrupt's id is made of the number of answers before it."""
     for count in range(len(answers)):
-        if Interrupt.from_ns(None, f"{namespace}|{count}" if count else namespace).id in asked:
+        if internals.interrupt_id(namespace, count) in asked:
             return answers[:count]
     return answers
-
-
-@functools.cache
-def _ids_count_answers() -> bool:
-    """Older libraries give all of a task's questions one id. This asks two questions to find out."""
-
-    def ask_twice(_: Any) -> None:
-        interrupt(1)
-        interrupt(2)
-
-    def probe() -> bool:
-        graph = entrypoint(checkpointer=InMemorySaver())(ask_twice)
-        config: RunnableConfig = {"configurable": {"thread_id": "probe"}}
-        with tracing_context(enabled=False):
-            first = graph.invoke(True, config)
-            second = graph.invoke(Command(resume=True), config)
-        return interrupt_ids(first[INTERRUPT]) != interrupt_ids(second[INTERRUPT])
-
-    # In the caller's context it would be a subgraph of the run.
-    return contextvars.Context().run(probe)
 
 
 def _place(metadata: Json) -> tuple[Any, Any]:

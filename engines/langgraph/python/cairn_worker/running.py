@@ -9,10 +9,11 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tracers.context import tracing_v2_enabled
 from langgraph import errors
+from langgraph.constants import TAG_HIDDEN
 from langgraph.types import Command, Send
 from langsmith.utils import tracing_is_enabled
 
-from . import answers, protocol, recovery, refusals, state, state_schema
+from . import answers, internals, protocol, recovery, refusals, state, state_schema
 from .link import Call, Json, Message
 from .missing_nodes import require_nodes, start_of
 from .project import Graph, Project, context_for
@@ -35,7 +36,7 @@ async def run(project: Project, call: Call, args: Json) -> Message:
                 if not nodes.began:
                     await refusals.report(graph, call, root, error)
                 raise
-            saver.settle()
+            saver.finish()
         return Message(None, state.render(await state.snapshot_at(view(graph), root), graph))
 
 
@@ -57,7 +58,8 @@ async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCo
         "context": context_for(graph.context_schema, args["context"]),
         "interrupt_before": args["interrupt_before"],
         "interrupt_after": args["interrupt_after"],
-        # The library's own async mode saves later, after a node may have mutated the state. Ours is in the saver.
+        # The library's own async mode saves later, after a node may have mutated the state. Our saver
+        # serializes at once and commits later.
         "durability": "exit" if args["durability"] == "exit" else "sync",
     }
     if args["protocol"]:
@@ -74,7 +76,7 @@ async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCo
         async for event in events:
             if event["event"] == "on_chain_stream" and not event["parent_ids"]:
                 stream.chunk(event["data"]["chunk"])
-            elif "langsmith:hidden" not in event.get("tags", ()):
+            elif TAG_HIDDEN not in event.get("tags", ()):
                 stream.callback_event(event)
 
 
@@ -87,21 +89,21 @@ def _add_callbacks(graph: Graph, config: RunnableConfig, handlers: list[BaseCall
 
 def _config(args: Json, saver: RunSaver) -> RunnableConfig:
     config: RunnableConfig = args["config"]
-    # Graphs read these without checking that the server has auth.
-    nobody: Json = {"langgraph_auth_user": None, "langgraph_auth_user_id": "", "langgraph_auth_permissions": []}
-    configurable = {**nobody, **config["configurable"], "__cairn_task_key": saver.task_key}
+    # Graphs read these keys even if the server has no auth, so they need defaults.
+    anonymous: Json = {"langgraph_auth_user": None, "langgraph_auth_user_id": "", "langgraph_auth_permissions": []}
+    configurable = {**anonymous, **config["configurable"], "__cairn_task_key": saver.task_key}
     if args["strict_resume"]:
         if not hasattr(errors, "UnknownInterruptError"):
             raise ValueError("strict_resume needs a newer langgraph")
-        configurable["__pregel_strict_resume"] = True
-    # A trace's id is its run's, and cannot be used twice.
+        configurable[internals.STRICT_RESUME_KEY] = True
+    # The first attempt's trace has the run's id. An id cannot be used twice, so a retry gets a new one.
     trace_id = uuid.uuid4() if args["attempt"] > 1 else uuid.UUID(args["run_id"])
     return {**config, "configurable": configurable, "run_id": trace_id}
 
 
 async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | Any:
     for option in ("interrupt_before", "interrupt_after"):
-        # A mistyped breakpoint would let a run past a person. A name with a colon is from a subgraph's drawing.
+        # A mistyped breakpoint would skip a human review. Names with a colon come from the drawings of subgraphs.
         for node in args[option] if isinstance(args[option], list) else ():
             if node not in graph.nodes and node != "__end__" and ":" not in node:
                 raise ValueError(f"{option}: the graph has no node {node!r}")
@@ -113,12 +115,12 @@ async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | An
     if fields is None:
         if "resume" in args.get("recovery", {}).get("stored_command", {}):
             # The library finds a bare answer on the checkpoint by itself, but the saver must be ready for it.
-            await answers.checked(graph, args, None, saver)
+            await answers.check_answer(graph, args, None, saver)
         return args["input"]
     if "recovery" in args:
         fields = recovery.without_used_answers(fields, args["recovery"], saver)
     if fields.get("resume") is not None:
-        fields = fields | {"resume": await answers.checked(graph, args, fields["resume"], saver)}
+        fields = fields | {"resume": await answers.check_answer(graph, args, fields["resume"], saver)}
     command = state.to_command(fields)
     for target in command.goto:  # type: ignore[union-attr]
         node = target.node if isinstance(target, Send) else target

@@ -21,10 +21,11 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from . import internals
 from .encoding import encode
 from .link import Call, Json, Message, parse_json
 
-# With async durability the graph runs at most two such windows ahead of the database.
+# A window is this many writes or bytes. With async durability a graph runs at most two windows ahead of the database.
 WINDOW_WRITES = 16
 WINDOW_BYTES = 16 << 20
 UNRECORDED_KEYS = ("langgraph_auth_", "langgraph_request_id")
@@ -35,23 +36,23 @@ _IDLE.set_result(Message(None))
 
 @dataclass
 class _Progress:
-    """Apart from the saver, because the library copies savers."""
+    """The saver's mutable state. It is a separate object so that the library's copies of the saver share it."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     # Per thread and namespace: the checkpoint last seen, and the versions of its channels that have values.
-    tips: dict[tuple[str, str], tuple[str, ChannelVersions]] = field(default_factory=dict)
-    # And the nodes that its Sends go to, by the path of their tasks.
+    heads: dict[tuple[str, str], tuple[str, ChannelVersions]] = field(default_factory=dict)
+    # Per thread and namespace: the nodes that the checkpoint's Sends go to, by the paths of their tasks.
     sent: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     transcripts: dict[str, list[Any]] = field(default_factory=dict)
     # The commits of the last full window, and of the one before it.
     window: Future[Message] = _IDLE
-    overdue: Future[Message] = _IDLE
+    previous_window: Future[Message] = _IDLE
     writes_in_window: int = 0
     bytes_in_window: int = 0
 
 
 class Saver(BaseCheckpointSaver[Any]):
-    # Set if the project's own checkpointer has such versions. It may tell the values of forks apart by them.
+    # Set if the project's own checkpointer uses strings as versions. It may need them to tell forks' values apart.
     text_versions = False
 
     def __init__(
@@ -93,8 +94,11 @@ class Saver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        reply = self._call.ask("list", *list_request(config, filter, before, limit)).result()
-        yield from self._tuples(config or {}, reply)
+        for within in self._threads_to_list(config):
+            reply = self._call.ask("list", *list_request(within, filter, before, limit)).result()
+            yield from self._tuples(within, reply)
+            if limit is not None and (limit := limit - len(reply.args)) <= 0:
+                return
 
     async def alist(
         self,
@@ -104,9 +108,32 @@ class Saver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        reply = await self._call.aask("list", *list_request(config, filter, before, limit))
-        for saved in self._tuples(config or {}, reply):
-            yield saved
+        async for within in self._athreads_to_list(config):
+            reply = await self._call.aask("list", *list_request(within, filter, before, limit))
+            for saved in self._tuples(within, reply):
+                yield saved
+            if limit is not None and (limit := limit - len(reply.args)) <= 0:
+                return
+
+    def _threads_to_list(self, config: RunnableConfig | None) -> Iterator[RunnableConfig]:
+        """Yields the config if it names a thread, and otherwise a copy for every thread, oldest first."""
+        if config and _names_thread(config):
+            yield config
+            return
+        after = 0
+        while page := self._call.ask("threads", {"after": after}).result().args:
+            yield from (_in_thread(config, thread["id"]) for thread in page)
+            after = page[-1]["key"]
+
+    async def _athreads_to_list(self, config: RunnableConfig | None) -> AsyncIterator[RunnableConfig]:
+        if config and _names_thread(config):
+            yield config
+            return
+        after = 0
+        while page := (await self._call.aask("threads", {"after": after})).args:
+            for thread in page:
+                yield _in_thread(config, thread["id"])
+            after = page[-1]["key"]
 
     def get_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Mapping[str, Any]:
         return self._histories(self._call.ask("history", _address(config) | {"channels": [*channels]}).result())
@@ -175,9 +202,12 @@ class Saver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> tuple[CheckpointTuple, Future[Message]]:
         at = _address(config)
-        tip, versions = self._progress.tips.get((at["thread"], at["namespace"]), ("", {}))
-        inherited = versions if tip == at["id"] else {}
-        channel_values = {name: self._storable(value) for name, value in checkpoint["channel_values"].items()}
+        head, versions = self._progress.heads.get((at["thread"], at["namespace"]), ("", {}))
+        inherited = versions if head == at["id"] else {}
+        channel_values = {
+            name: internals.expand_transcript(value, self._progress.transcripts)
+            for name, value in checkpoint["channel_values"].items()
+        }
         metadata = self._recorded(config, metadata)
 
         blobs = [encode(metadata)]
@@ -245,8 +275,8 @@ class Saver(BaseCheckpointSaver[Any]):
                 self._call.tell(op, args, blobs)
             else:
                 progress.writes_in_window = progress.bytes_in_window = 0
-                progress.overdue, progress.window = progress.window, self._call.ask(op, args, blobs)
-            return progress.window if wait else progress.overdue
+                progress.previous_window, progress.window = progress.window, self._call.ask(op, args, blobs)
+            return progress.window if wait else progress.previous_window
 
     def _dump(self, value: Any, blobs: builtins.list[bytes]) -> Json:
         kind, data = self.serde.dumps_typed(value)
@@ -259,23 +289,11 @@ class Saver(BaseCheckpointSaver[Any]):
         merged = get_serializable_checkpoint_metadata({**config, "configurable": configurable}, metadata)
         return cast(CheckpointMetadata, {k: v for k, v in merged.items() if not k.startswith(UNRECORDED_KEYS)})
 
-    def _storable(self, value: Any) -> Any:
-        """A TranscriptChannel hands over only what it gained. It loads from a plain list, which deltas keep small."""
-        if type(value).__name__ != "_TranscriptWrite":
-            return value
-        transcripts = self._progress.transcripts
-        earlier = transcripts.get(value.transcript_id) or transcripts.get(value.parent_transcript_id, [])
-        transcripts[value.transcript_id] = [*earlier[: value.base], *(entry.value for entry in value.entries)]
-        return transcripts[value.transcript_id]
-
     def _remember(self, config: RunnableConfig, checkpoint: Checkpoint) -> None:
         at = _address(config)
         versions = {k: v for k, v in checkpoint["channel_versions"].items() if k in checkpoint["channel_values"]}
-        self._progress.tips[at["thread"], at["namespace"]] = (at["id"], versions)
-        self._progress.sent[at["thread"], at["namespace"]] = {
-            f"~__pregel_push, {index:010d}, 0000000000": getattr(send, "node", "")
-            for index, send in enumerate(checkpoint["channel_values"].get("__pregel_tasks") or ())
-        }
+        self._progress.heads[at["thread"], at["namespace"]] = (at["id"], versions)
+        self._progress.sent[at["thread"], at["namespace"]] = internals.send_targets(checkpoint["channel_values"])
 
     # Whole threads
 
@@ -288,7 +306,7 @@ class Saver(BaseCheckpointSaver[Any]):
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         if strategy not in ("keep_latest", "delete", "delete_all"):
             raise ValueError(f"strategy must be keep_latest or delete, not {strategy!r}")
-        self._progress.tips.clear()
+        self._progress.heads.clear()
         for thread in thread_ids:
             self._call.ask("prune", {"thread": str(thread), "keep": int(strategy == "keep_latest")}).result()
 
@@ -302,18 +320,24 @@ class Saver(BaseCheckpointSaver[Any]):
         await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self._progress.tips.clear()
+        self._progress.heads.clear()
         self._call.ask("delete_for_runs", {"runs": [str(run) for run in run_ids]}).result()
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await asyncio.to_thread(self.delete_for_runs, run_ids)
 
 
+def _names_thread(config: RunnableConfig) -> bool:
+    return "thread_id" in config.get("configurable", {})
+
+
+def _in_thread(config: RunnableConfig | None, thread: str) -> RunnableConfig:
+    return {"configurable": {**(config or {}).get("configurable", {}), "thread_id": thread}}
+
+
 def list_request(
-    config: RunnableConfig | None, metadata: Json | None, before: RunnableConfig | None, limit: int | None
+    config: RunnableConfig, metadata: Json | None, before: RunnableConfig | None, limit: int | None
 ) -> Message:
-    if not config or "thread_id" not in config.get("configurable", {}):
-        raise ValueError("Cairn lists the checkpoints of one thread at a time: pass a config with a thread_id")
     query = _address(config) | {
         "all_namespaces": config["configurable"].get("checkpoint_ns") is None,
         "before": (before or {}).get("configurable", {}).get("checkpoint_id"),

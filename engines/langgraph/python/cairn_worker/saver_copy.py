@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
+from . import internals
 from .own_saver import OwnSaver, address, parent_of, place_of
 
 Place = tuple[str, str]
@@ -61,8 +62,8 @@ def _select(outlines: Mapping[Place, _Outline], selection: Selection) -> set[Pla
     for namespace, checkpoint in places:
         root = (outlines[namespace, checkpoint].metadata.get("parents") or {}).get("")
         # A subgraph that keeps its state between calls has no task id in its namespace.
-        lives_on = namespace not in seen and (":" not in namespace or not root)
-        if namespace and (root in roots or lives_on):
+        is_persistent = namespace not in seen and (":" not in namespace or not root)
+        if namespace and (root in roots or is_persistent):
             kept.add((namespace, checkpoint))
         seen.add(namespace)
     return kept
@@ -72,7 +73,7 @@ def _with_delta_ancestors(chosen: set[Place], outlines: Mapping[Place, _Outline]
     """A DeltaChannel is rebuilt from its ancestors' writes, back to one that has its value."""
     traced: set[tuple[Place, str]] = set()
     for start in chosen:
-        for channel in outlines[start].metadata.get("counters_since_delta_snapshot") or ():
+        for channel in internals.delta_channels(outlines[start].metadata):
             place = start
             while place in outlines and (place, channel) not in traced:
                 traced.add((place, channel))

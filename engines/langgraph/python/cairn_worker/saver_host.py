@@ -15,14 +15,14 @@ from .link import Json, Message
 from .own_saver import OwnSaver, address, parent_of, place_of
 
 # How many checkpoints are remembered, so that their children need not read them.
-MOST_TIPS = 32
+MAX_CACHED_HEADS = 32
 
 
 class SaverHost:
     def __init__(self, saver: OwnSaver, serde: SerializerProtocol) -> None:
         self.saver = saver
         self._serde = serde
-        self._tips: dict[tuple[str, str], Checkpoint] = {}
+        self._heads: dict[tuple[str, str], Checkpoint] = {}
 
     async def serve(self, request: Json) -> Message:
         return Message(None, [encode(await getattr(self, request["method"])(**request["with"]))])
@@ -51,7 +51,7 @@ class SaverHost:
 
     async def put(self, thread: str, row: Json, unchanged: list[str] | None) -> None:
         config = address(thread, row["Namespace"], row["ParentID"])
-        parent = self._tips.pop((thread, row["Namespace"]), None)
+        parent = self._heads.pop((thread, row["Namespace"]), None)
         if parent is None or parent["id"] != row["ParentID"]:
             saved = await self.saver.get(config) if row["ParentID"] else None
             parent = saved.checkpoint if saved else None
@@ -69,9 +69,9 @@ class SaverHost:
             if old_versions.get(name) != version or name in row["Channels"]
         }
         await self.saver.call("put", config, checkpoint, row["Metadata"] or {}, new_versions)
-        self._tips[thread, row["Namespace"]] = checkpoint
-        if len(self._tips) > MOST_TIPS:
-            del self._tips[next(iter(self._tips))]
+        self._heads[thread, row["Namespace"]] = checkpoint
+        if len(self._heads) > MAX_CACHED_HEADS:
+            del self._heads[next(iter(self._heads))]
 
     async def put_writes(self, thread: str, namespace: str, checkpoint_id: str, rows: list[Json]) -> None:
         writes = [(channel, value) for _, channel, value in self._load_writes(rows)]
@@ -79,7 +79,7 @@ class SaverHost:
         await self.saver.call("put_writes", config, writes, rows[0]["TaskID"], rows[0]["TaskPath"])
 
     async def native(self, name: str, args: list[Any], named: Json | None = None) -> None:
-        self._tips.clear()
+        self._heads.clear()
         await self.saver.call(name, *args, **named or {})
 
     async def copy(self, source: str, target: str, selection: Json, unless_same: bool = False) -> bool:

@@ -11,8 +11,10 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
+from langgraph.constants import TAG_HIDDEN
 from langgraph.errors import GraphBubbleUp
 
+from . import internals
 from .link import Call, Json
 
 
@@ -27,7 +29,7 @@ def reporters(call: Call, traceparent: str | None) -> list[BaseCallbackHandler]:
 
 
 @functools.cache
-def _projects_opentelemetry() -> tuple[ModuleType, ModuleType] | None:
+def _opentelemetry() -> tuple[ModuleType, ModuleType] | None:
     try:
         return importlib.import_module("opentelemetry.trace"), importlib.import_module("opentelemetry.context")
     except ImportError:
@@ -36,7 +38,7 @@ def _projects_opentelemetry() -> tuple[ModuleType, ModuleType] | None:
 
 def _make_current(trace_id: str, span_id: str, flags: str) -> None:
     """Makes the project's own spans children of this one. It lasts as long as the task's context does."""
-    if (modules := _projects_opentelemetry()) is not None:
+    if (modules := _opentelemetry()) is not None:
         trace, context = modules
         parent = trace.SpanContext(int(trace_id, 16), int(span_id, 16), True, trace.TraceFlags(int(flags, 16)))
         context.attach(trace.set_span_in_context(trace.NonRecordingSpan(parent)))
@@ -70,7 +72,7 @@ class _Reporter(BaseCallbackHandler):
 
     def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
         tags, metadata = event.get("tags") or (), event.get("metadata") or {}
-        if "langsmith:hidden" not in tags and any(tag.startswith("graph:step:") for tag in tags):
+        if TAG_HIDDEN not in tags and internals.is_node_run(tags):
             span_id = self._start("node", event.get("name", ""), {"cairn.step": metadata.get("langgraph_step")}, event)
             _make_current(self._trace_id, span_id, self._flags)
         else:

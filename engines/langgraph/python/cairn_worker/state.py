@@ -6,6 +6,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdate
 
+from . import internals
 from .encoding import encode, encode_state, text_of
 from .link import Call, Json, Message, ServerError
 from .missing_nodes import require_nodes
@@ -30,7 +31,7 @@ async def update(project: Project, call: Call, args: Json) -> Message:
     saver = Saver(call, project.serde, secret_keys=[*settings])
     async with project.graph(call, args, "threads.update", saver) as graph:
         configurable = {key: value for key, value in settings.items() if key != "run_id"} | config["configurable"]
-        configurable["__pregel_runtime"] = Runtime(context=_context(graph, settings), store=graph.store)
+        configurable[internals.RUNTIME_KEY] = Runtime(context=_context(graph, settings), store=graph.store)
         written = await update_state(graph, {"configurable": configurable, "metadata": args["metadata"]}, supersteps)
         head = await graph.aget_state(root_of(config))
         return Message(coordinates(written), render(head, graph))
@@ -77,7 +78,7 @@ def render(snapshot: StateSnapshot, graph: Graph | None = None) -> list[bytes]:
 
 def output_keys(graph: Graph) -> list[str] | None:
     """None if the state or the output is a single value."""
-    whole = isinstance(graph.output_channels, str) or isinstance(graph.stream_channels_asis, str)
+    whole = isinstance(graph.output_channels, str) or isinstance(internals.state_keys(graph), str)
     return None if whole else list(graph.output_channels)
 
 

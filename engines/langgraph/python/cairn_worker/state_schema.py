@@ -14,30 +14,33 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, StateUpdate
 from pydantic import ValidationError
 
+from . import internals
+from .internals import copy_with, validator_of, with_validator
+
 
 def without_validation(graph: Any) -> Any:
     """A copy of the graph, with its subgraphs, that hands no state to a schema. It is not for running nodes."""
     nodes = {}
     for name, node in graph.nodes.items():
-        if node.mapper is not None or node.subgraphs:
-            subgraphs = [without_validation(inner) if isinstance(inner, Pregel) else inner for inner in node.subgraphs]
-            # A cache's key function expects the schema's object too.
-            nodes[name] = _changed(node, mapper=None, cache_policy=None, subgraphs=subgraphs)
-    return _with(graph, nodes=graph.nodes | nodes)
+        subgraphs = internals.subgraphs_of(node)
+        if validator_of(node) is not None or subgraphs:
+            subgraphs = [without_validation(inner) if isinstance(inner, Pregel) else inner for inner in subgraphs]
+            nodes[name] = internals.without_validator(node, subgraphs)
+    return copy_with(graph, nodes=graph.nodes | nodes)
 
 
 def validating_after_input(graph: Any, *, keeps_state: bool = True) -> Any:
-    """A copy of the graph that enforces its schema only once new input has arrived, which may mend the state.
+    """A copy of the graph that enforces its schema only once new input has arrived, which may repair the state.
 
     The same goes for subgraphs that keep their state between calls.
     """
     for name, node in graph.nodes.items():
-        if isinstance(node.bound, Pregel):
-            inner = validating_after_input(node.bound, keeps_state=node.bound.checkpointer is True)
-            if inner is not node.bound:
-                graph = _with(graph, nodes=graph.nodes | {name: node.copy({"bound": inner, "subgraphs": [inner]})})
-    validating = {name: node for name, node in graph.nodes.items() if node.mapper is not None}
-    if not keeps_state or not validating or START not in graph.nodes:
+        if isinstance(subgraph := internals.runnable_of(node), Pregel):
+            inner = validating_after_input(subgraph, keeps_state=subgraph.checkpointer is True)
+            if inner is not subgraph:
+                graph = copy_with(graph, nodes=graph.nodes | {name: internals.with_subgraph(node, inner)})
+    validators = {name: found for name, node in graph.nodes.items() if (found := validator_of(node)) is not None}
+    if not keeps_state or not validators or START not in graph.nodes:
         return graph
     arrived = False
 
@@ -57,8 +60,8 @@ def validating_after_input(graph: Any, *, keeps_state: bool = True) -> Any:
 
         return mapper
 
-    nodes = {name: _changed(node, mapper=deferring(node.mapper)) for name, node in validating.items()}
-    return _with(graph, nodes=graph.nodes | nodes | {START: _changed(graph.nodes[START], mapper=arrive)})
+    nodes = {name: with_validator(graph.nodes[name], deferring(validate)) for name, validate in validators.items()}
+    return copy_with(graph, nodes=graph.nodes | nodes | {START: with_validator(graph.nodes[START], arrive)})
 
 
 async def update_state(graph: Any, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> Any:
@@ -98,8 +101,9 @@ def _check(graph: Any, values: Any, keys: Collection[str]) -> None:
     if not keys or not is_validated(graph):
         return
     schema = graph.builder.state_schema
+    fields = internals.schema_keys(graph.builder, schema)
     try:
-        schema(**{key: value for key, value in values.items() if key in graph.builder.schemas[schema]})
+        schema(**{key: value for key, value in values.items() if key in fields})
     except ValidationError as error:
         if any(not problem["loc"] or problem["loc"][0] in keys for problem in error.errors()):
             raise
@@ -109,16 +113,3 @@ def _keys_of(change: Any) -> set[str]:
     if isinstance(change, Command):
         return set(dict(change.update or {}))
     return set(change) if isinstance(change, dict) else set()
-
-
-def _changed(node: Any, **fields: Any) -> Any:
-    # The node keeps these once they are worked out, and then every copy shares them.
-    _ = node.node, node.input_cache_key
-    return _with(node, **fields)
-
-
-def _with(original: Any, **fields: Any) -> Any:
-    """The library's own copy methods build and validate everything again."""
-    changed = copy.copy(original)
-    vars(changed).update(fields)
-    return changed

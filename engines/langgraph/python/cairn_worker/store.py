@@ -25,7 +25,7 @@ from .encoding import encode
 from .link import Call, Json, Message, parse_json
 
 # The call that the current task works for. It is emptied when that ends, for the tasks that have inherited it too.
-_lent_call: contextvars.ContextVar[Sequence[Call]] = contextvars.ContextVar("lent_call", default=())
+_current_call: contextvars.ContextVar[Sequence[Call]] = contextvars.ContextVar("current_call", default=())
 
 
 class Store(BaseStore):
@@ -41,14 +41,14 @@ class Store(BaseStore):
 
     @contextlib.contextmanager
     def serving_call(self) -> Iterator[None]:
-        """Meanwhile the current task asks under this store's call, also through a store that a factory has kept."""
-        lent = [self._call]
-        _lent_call.set(lent)
+        """Within it, the current task's requests belong to this store's call, even those through an older store."""
+        current = [self._call]
+        _current_call.set(current)
         try:
             yield
         finally:
-            lent.clear()
-        # For background tasks. Not after a failure or a cancel: what those leave running must not write on.
+            current.clear()
+        # Background tasks may use the store after a successful run. After a failure or a cancel they must not.
         self._call = self._call.detached()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -60,8 +60,8 @@ class Store(BaseStore):
         return _results(ops, await asyncio.wrap_future(self._ask(ops)))
 
     def _ask(self, ops: Sequence[Op]) -> Future[Message]:
-        # A factory may have kept this store from another run, and another user's.
-        call = next(iter(_lent_call.get()), self._call)
+        # A factory may have kept this store from an earlier run, which may have been another user's.
+        call = next(iter(_current_call.get()), self._call)
         return call.ask("store", acting_for.get() or self._made_for, [encode([_request(op) for op in ops])])
 
 

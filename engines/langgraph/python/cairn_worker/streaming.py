@@ -6,10 +6,10 @@ from typing import Any
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 
 from .encoding import encode_state, error_fields
+from .internals import INTERRUPT
 from .link import Call, Json
 from .state import coordinates
 
-INTERRUPT = "__interrupt__"
 Namespace = tuple[str, ...]
 
 # Client modes that the library knows by another name, or not at all.
@@ -108,8 +108,8 @@ class Stream:
         if "result" not in task:
             return
         caller = (*namespace, f"{task['name']}:{task['id']}")
-        remembering = (*namespace, task["name"])  # a subgraph with its own memory has no task id in its name
-        for ended in [inner for inner in self._open_subgraphs if inner[: len(caller)] in (caller, remembering)]:
+        persistent = (*namespace, task["name"])  # a subgraph with its own memory has no task id in its name
+        for ended in [inner for inner in self._open_subgraphs if inner[: len(caller)] in (caller, persistent)]:
             del self._open_subgraphs[ended]
             event: Json = {"event": "interrupted" if task["interrupts"] else "completed", "namespace": ended}
             if task["error"] is not None:

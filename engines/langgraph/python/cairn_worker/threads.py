@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 # A sync subgraph holds a thread while its own nodes need more, so the usual small pool could starve.
-MOST_THREADS = 512
+MAX_THREADS = 512
 
 _working: contextvars.ContextVar[set[Future[Any]]] = contextvars.ContextVar("cairn_threads")
 
@@ -18,7 +18,7 @@ class TrackingExecutor(ThreadPoolExecutor):
     """Notes which call each job belongs to, because cancelling a call does not stop its threads."""
 
     def __init__(self) -> None:
-        super().__init__(MOST_THREADS, thread_name_prefix="node")
+        super().__init__(MAX_THREADS, thread_name_prefix="node")
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         job = super().submit(fn, *args, **kwargs)

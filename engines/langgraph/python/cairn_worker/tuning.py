@@ -1,4 +1,4 @@
-"""Settings of the interpreter that suit a process which builds and drops large states all day."""
+"""Tunes the garbage collector and malloc for a process that keeps building and dropping large states."""
 
 import contextlib
 import gc
@@ -13,18 +13,18 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 @contextlib.contextmanager
 def importing_libraries() -> Iterator[None]:
-    """What they build lives as long as the process, so the collector need never walk it."""
+    """Objects made while importing live as long as the process, so this hides them from the collector."""
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
-        # With the default it starts several times while one state is decoded.
+        # With the default threshold the collector starts several times while one state is decoded.
         gc.set_threshold(YOUNG_OBJECTS)
         gc.enable()
 
 
-def freeze_the_project() -> None:
+def freeze_loaded_objects() -> None:
     gc.collect()
     gc.freeze()
 

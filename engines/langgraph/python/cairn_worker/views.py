@@ -1,6 +1,5 @@
 """Makes a graph show what its thread really waits for, where the library would show a finished thread or raise."""
 
-import copy
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import START
 
-from .missing_nodes import TRIGGER, gotos, lost_nodes
+from .internals import TRIGGER, placeholder_node
+from .missing_nodes import gotos, lost_nodes
 from .state_schema import without_validation
 
 
@@ -48,13 +48,9 @@ class _ViewSaver(BaseCheckpointSaver[Any]):
 
     def _add_placeholder(self, name: str, saved: CheckpointTuple) -> None:
         """A task's id comes from its node's name and triggers, so the placeholder finds the lost node's interrupts."""
-        versions = saved.checkpoint["channel_versions"]
-        joins = [channel for channel in versions if channel.startswith("join:") and channel.endswith(":" + name)]
-        node = copy.copy(self._graph.nodes[START])
-        node.triggers, node.channels = [TRIGGER + name, *joins], []
-        vars(node).pop("input_cache_key", None)
+        node, triggers = placeholder_node(self._graph, name, saved.checkpoint["channel_versions"])
         self._viewed.nodes = self._viewed.nodes | {name: node}
-        self._viewed.channels = dict.fromkeys(node.triggers, self._graph.channels[START]) | self._viewed.channels
+        self._viewed.channels = dict.fromkeys(triggers, self._graph.channels[START]) | self._viewed.channels
 
     def _with_gotos(self, saved: CheckpointTuple) -> CheckpointTuple:
         """The library lists a checkpoint's tasks before it applies a stored goto, and so misses that node's pause."""

@@ -1,0 +1,384 @@
+"""Every use of a private or undocumented name of LangGraph, LangChain or the LangGraph SDK.
+
+The project chooses the versions of these libraries, and any release may change such a name. So each one is checked as
+the worker loads: in library_checks.py, or where the code that needs it is set up. A check runs within `required` or
+`optional`, which say what happens if it fails.
+"""
+
+import contextlib
+import copy
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tracers.langchain import LangChainTracer
+from langgraph.constants import START
+from langgraph.pregel import Pregel
+from langgraph.types import Interrupt, Send
+
+from .link import Json, UnsupportedLibraryError
+
+log = logging.getLogger("cairn")
+
+# What a failed check does
+
+
+def expect(condition: object) -> None:
+    """Fails a check. An assert statement would be skipped under PYTHONOPTIMIZE."""
+    if not condition:
+        raise LookupError("it is missing or behaves differently")
+
+
+@contextlib.contextmanager
+def required(name: str, guarantee: str, package: str = "langgraph") -> Iterator[None]:
+    """Stops the worker's start if the block raises."""
+    try:
+        yield
+    except UnsupportedLibraryError:
+        raise
+    except Exception as error:  # a changed library may raise anything
+        raise UnsupportedLibraryError(
+            f"{_describe(name, package, error)}. Without it Cairn cannot guarantee {guarantee}."
+            f" Install an earlier {package}, or a newer Cairn"
+        ) from error
+
+
+@contextlib.contextmanager
+def optional(name: str, consequence: str, package: str = "langgraph") -> Iterator[None]:
+    """Logs a warning, and goes on, if the block raises."""
+    try:
+        yield
+    except Exception as error:  # a changed library may raise anything
+        log.warning("%s. Without it %s", _describe(name, package, error), consequence)
+
+
+def _describe(name: str, package: str, error: Exception) -> str:
+    version = importlib.metadata.version(package)
+    return f"Cairn relies on {name}, which does not work in {package} {version} ({type(error).__name__}: {error})"
+
+
+# Keys of a config
+
+CHECKPOINTER_KEY = "__pregel_checkpointer"
+RESUMING_KEY = "__pregel_resuming"
+RUNTIME_KEY = "__pregel_runtime"
+STRICT_RESUME_KEY = "__pregel_strict_resume"
+
+
+def with_checkpointer(config: Mapping[str, Any], saver: object) -> RunnableConfig:
+    """Returns a config with which any graph, even a subgraph that has no checkpointer, reads from this one."""
+    return {"configurable": {**config["configurable"], CHECKPOINTER_KEY: saver}}
+
+
+def clear_resuming(config: RunnableConfig) -> None:
+    """Makes the subgraph that is starting with this config apply its input, instead of resuming."""
+    config["configurable"].pop(RESUMING_KEY, None)
+
+
+# The contents of a checkpoint
+
+ERROR = "__error__"
+INTERRUPT = "__interrupt__"
+RESUME = "__resume__"
+# A task that has written only these channels has not finished.
+NOT_OUTPUT = (INTERRUPT, RESUME, ERROR, "__error_source_node__")
+SENDS = "__pregel_tasks"
+TRIGGER = "branch:to:"
+JOIN = "join:"
+# The task id under which a command's writes are stored.
+COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
+VERSIONS_SEEN = "versions_seen"
+# The key of a checkpoint's metadata that names the DeltaChannels which are rebuilt from its ancestors.
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+SEND_PATH = "~__pregel_push, {:010d}, 0000000000"
+INTERRUPT_ID = "Interrupt.from_ns"
+TRANSCRIPT_WRITE = "_TranscriptWrite"
+
+
+def triggered_nodes(channels: Mapping[str, Any]) -> Iterator[str]:
+    """Yields the nodes that would run next, given a checkpoint's channel values."""
+    for name, value in channels.items():
+        if name.startswith(TRIGGER):
+            yield name.removeprefix(TRIGGER)
+        elif name.startswith(JOIN):
+            sources, _, node = name.removeprefix(JOIN).rpartition(":")
+            # A deferred node's barrier is stored together with a flag.
+            arrived = value[0] if isinstance(value, tuple | list) and value else value
+            if isinstance(arrived, set) and arrived >= set(sources.split("+")):
+                yield node
+        elif name == SENDS:
+            yield from (item.node for item in value if isinstance(item, Send))
+
+
+def send_targets(channels: Mapping[str, Any]) -> dict[str, str]:
+    """Maps the task path of each of a checkpoint's Sends to its node."""
+    return {SEND_PATH.format(index): getattr(send, "node", "") for index, send in enumerate(channels.get(SENDS) or ())}
+
+
+class _IgnoringWrites(dict[str, Any]):
+    def __setitem__(self, key: str, value: Any) -> None:
+        pass
+
+
+def hold_breakpoints(checkpoint: Any) -> None:
+    """Makes a run that resumes from this checkpoint stop at its breakpoints again.
+
+    The library passes them by recording each channel's version as seen. This makes it lose those records.
+    """
+    seen = checkpoint[VERSIONS_SEEN]
+    seen[INTERRUPT] = _IgnoringWrites(seen.get(INTERRUPT, {}))
+
+
+def newest_versions_seen(checkpoint: Any) -> dict[str, Any]:
+    """Maps each node that has run to the newest channel version that it saw."""
+    return {node: max(versions.values()) for node, versions in checkpoint[VERSIONS_SEEN].items() if versions}
+
+
+def delta_channels(metadata: Mapping[str, Any]) -> Iterable[str]:
+    return metadata.get(DELTA_COUNTERS) or ()
+
+
+def interrupt_id(namespace: str, earlier_answers: int) -> str:
+    """Returns the id of the interrupt that the task with this namespace raises after so many answers."""
+    return Interrupt.from_ns(None, f"{namespace}|{earlier_answers}" if earlier_answers else namespace).id
+
+
+def expand_transcript(value: Any, transcripts: dict[str, list[Any]]) -> Any:
+    """Returns a channel's value, or the whole list if it is only the new entries of a TranscriptChannel.
+
+    That channel also loads from a plain list. `transcripts` keeps the lists so far, by their ids.
+    """
+    if type(value).__name__ != TRANSCRIPT_WRITE:
+        return value
+    earlier = transcripts.get(value.transcript_id) or transcripts.get(value.parent_transcript_id, [])
+    transcripts[value.transcript_id] = [*earlier[: value.base], *(entry.value for entry in value.entries)]
+    return transcripts[value.transcript_id]
+
+
+def transcript_channel() -> Any:
+    """Returns the class TranscriptChannel, or None in a release that has none."""
+    module = "langgraph.channels.transcript"
+    return importlib.util.find_spec(module) and importlib.import_module(module).TranscriptChannel
+
+
+# A compiled graph and its nodes
+
+NODE_FIELDS = ("mapper", "cache_policy", "subgraphs", "bound", "triggers", "channels", "node", "input_cache_key")
+GRAPH_FIELDS = ("builder", "stream_channels_asis", "input_channels", "output_channels", "interrupt_after_nodes")
+BUILDER_FIELDS = ("branches", "schemas", "channels", "state_schema", "input_schema")
+STEP_TAG = "graph:step:"
+EVENT_STREAM = "_apregel_stream_v3"
+Validator = Callable[[Any], Any]
+
+
+def copy_with(original: Any, **fields: Any) -> Any:
+    """Copies a graph or a node. The library's own copy methods would build and validate everything again."""
+    changed = copy.copy(original)
+    vars(changed).update(fields)
+    return changed
+
+
+def _copy_node(node: Any, **fields: Any) -> Any:
+    # These are cached properties. Reading them first lets every copy share the results.
+    _ = node.node, node.input_cache_key
+    return copy_with(node, **fields)
+
+
+def validator_of(node: Any) -> Validator | None:
+    """Returns the function that turns the state's values into the object of the node's schema."""
+    validator: Validator | None = node.mapper
+    return validator
+
+
+def with_validator(node: Any, validator: Validator) -> Any:
+    return _copy_node(node, mapper=validator)
+
+
+def without_validator(node: Any, subgraphs: list[Any]) -> Any:
+    # A cache's key function expects the schema's object too.
+    return _copy_node(node, mapper=None, cache_policy=None, subgraphs=subgraphs)
+
+
+def subgraphs_of(node: Any) -> Sequence[Any]:
+    subgraphs: Sequence[Any] = node.subgraphs
+    return subgraphs
+
+
+def runnable_of(node: Any) -> Any:
+    return node.bound
+
+
+def with_subgraph(node: Any, subgraph: Any) -> Any:
+    return node.copy({"bound": subgraph, "subgraphs": [subgraph]})
+
+
+def placeholder_node(graph: Any, name: str, channels: Iterable[str]) -> tuple[Any, list[str]]:
+    """Returns a node that stands for one which the graph has lost, and those of the channels that trigger it."""
+    triggers = [TRIGGER + name, *(key for key in channels if key.startswith(JOIN) and key.endswith(":" + name))]
+    node = copy_with(graph.nodes[START], triggers=triggers, channels=[])
+    vars(node).pop("input_cache_key", None)
+    return node, triggers
+
+
+def state_keys(graph: Any) -> str | Sequence[str]:
+    """Returns the channels that make up the state. A string means that the state is that channel's value."""
+    keys: str | Sequence[str] = graph.stream_channels_asis
+    return keys
+
+
+def schema_keys(builder: Any, schema: Any) -> list[str]:
+    return [*builder.schemas[schema]]
+
+
+def has_router_at_start(graph: Any) -> bool:
+    return bool(getattr(getattr(graph, "builder", None), "branches", {}).get(START))
+
+
+def is_node_run(tags: Iterable[str]) -> bool:
+    """Tells from a callback's tags whether the runnable is a node."""
+    return any(tag.startswith(STEP_TAG) for tag in tags)
+
+
+def has_event_stream() -> bool:
+    """Tells whether astream_events takes version="v3"."""
+    return hasattr(Pregel, EVENT_STREAM)
+
+
+# The serializer. These functions take the module langgraph.checkpoint.serde.jsonplus.
+
+CONVERTER = "jsonplus._msgpack_default"
+PACKER = "jsonplus._msgpack_enc and _option"
+UNPACKER = "jsonplus._create_msgpack_ext_hook"
+Converter = Callable[[Any], Any]
+ExtensionHook = Callable[[int, bytes], Any]
+
+
+class Packer(NamedTuple):
+    """The function that packs a value and each object within it, and what that function passes to ormsgpack."""
+
+    pack: Callable[[Any], bytes]
+    convert: Converter
+    options: int
+
+
+def wrap_converter(jsonplus: Any, wrap: Callable[[Converter], Converter]) -> None:
+    """Replaces the function that is called for each value which msgpack has no type for."""
+    jsonplus._msgpack_default = wrap(jsonplus._msgpack_default)
+
+
+def wrap_packer(jsonplus: Any, wrap: Callable[[Packer], Callable[[Any], bytes]]) -> None:
+    jsonplus._msgpack_enc = wrap(Packer(jsonplus._msgpack_enc, jsonplus._msgpack_default, jsonplus._option))
+
+
+def wrap_unpacker(jsonplus: Any, wrap: Callable[[ExtensionHook], ExtensionHook]) -> None:
+    """Replaces the hook that decodes each object. The library makes one for each allowlist."""
+    if not hasattr(jsonplus, "_create_msgpack_ext_hook"):
+        # Releases from before allowlists have a single hook.
+        jsonplus._msgpack_ext_hook = wrap(jsonplus._msgpack_ext_hook)
+        return
+    create = jsonplus._create_msgpack_ext_hook
+
+    def create_wrapped(*args: Any, **named: Any) -> ExtensionHook:
+        hook = create(*args, **named)
+        wrapped = wrap(hook)
+        # The hook calls itself through its closure for what is inside an object, such as the state in a Send.
+        for name, cell in zip(hook.__code__.co_freevars, hook.__closure__ or (), strict=True):
+            if name == hook.__name__:
+                cell.cell_contents = wrapped
+        return wrapped
+
+    jsonplus._create_msgpack_ext_hook = create_wrapped
+
+
+@contextlib.contextmanager
+def undone_on_error(module: ModuleType) -> Iterator[None]:
+    original = vars(module).copy()
+    try:
+        yield
+    except BaseException:
+        for added in vars(module).keys() - original.keys():
+            delattr(module, added)
+        vars(module).update(original)
+        raise
+
+
+# Where a config leaves the process
+
+SANITIZE_CONFIG = "RemoteGraph._sanitize_config"
+TRACE_METADATA = "LangChainTracer.copy_with_metadata_defaults"
+
+
+def filter_remote_configs(keep: Callable[[Json], Json]) -> None:
+    """Passes `configurable` through a function before a RemoteGraph sends it."""
+    remote: Any = importlib.import_module("langgraph.pregel.remote").RemoteGraph
+    sanitize = remote._sanitize_config
+
+    def sanitize_config(self: Any, config: Json) -> Any:
+        settings = config.get("configurable")
+        return sanitize(self, {**config, "configurable": keep(settings)} if settings else config)
+
+    remote._sanitize_config = sanitize_config
+
+
+def filter_trace_metadata(keep: Callable[[Json], Json]) -> None:
+    """Passes through a function the settings that the libraries copy to the metadata of LangSmith's traces."""
+    tracer: Any = LangChainTracer
+    copy_tracer = tracer.copy_with_metadata_defaults
+
+    def copy_with_metadata_defaults(self: Any, *, metadata: Any = None, **options: Any) -> Any:
+        return copy_tracer(self, metadata=metadata and keep(metadata), **options)
+
+    tracer.copy_with_metadata_defaults = copy_with_metadata_defaults
+
+
+def forget_cached_environment() -> None:
+    """LangSmith caches each variable at its first use. The project may set them after a check has caused one."""
+    for member in vars(importlib.import_module("langsmith.utils")).values():
+        if callable(clear := getattr(member, "cache_clear", None)):
+            clear()
+
+
+# The SDK
+
+AUTH_HANDLERS = "Auth._authenticate_handler, _handlers and _global_handlers"
+SERVER_RUNTIMES = "langgraph_sdk.runtime._ReadRuntime and _ExecutionRuntime"
+HTTPX_CLIENT = "HttpClient.client"
+
+
+def auth_handlers(auth: Any) -> tuple[Callable[..., Any] | None, dict[str, Callable[..., Any]]]:
+    """Returns an Auth object's authenticate handler, and its other handlers by "resource:action"."""
+    by_name = {f"{resource}:{action}": found[-1] for (resource, action), found in auth._handlers.items()}
+    if auth._global_handlers:
+        by_name["*:*"] = auth._global_handlers[-1]
+    return auth._authenticate_handler, by_name
+
+
+def read_runtime(**fields: Any) -> Any:
+    """Makes the ServerRuntime that a factory gets outside a run."""
+    return importlib.import_module("langgraph_sdk.runtime")._ReadRuntime(**fields)
+
+
+def execution_runtime(**fields: Any) -> Any:
+    """Makes the ServerRuntime that a factory gets for a run."""
+    return importlib.import_module("langgraph_sdk.runtime")._ExecutionRuntime(**fields)
+
+
+def httpx_client(client: Any) -> Any:
+    """Returns the httpx client under an SDK client."""
+    return client.http.client
+
+
+def wrap_client_factory(name: str, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Replaces get_client or get_sync_client, in every module of the libraries that has imported it."""
+    original = getattr(importlib.import_module("langgraph_sdk"), name)
+    wrapped = functools.wraps(original)(wrap(original))
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("langgraph") and getattr(module, "__dict__", {}).get(name) is original:
+            setattr(module, name, wrapped)
