@@ -11,18 +11,18 @@ import (
 	"github.com/cairn-server/cairn/checkpoints/mongo"
 	"github.com/cairn-server/cairn/checkpoints/placement"
 	"github.com/cairn-server/cairn/checkpoints/postgres"
+	"github.com/cairn-server/cairn/engines/langgraph"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/webhooks"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
 )
 
 // openSaver returns the checkpointer that the project chose, and refuses settings that it cannot honour.
 func (s *services) openSaver(ctx context.Context) (checkpoints.Saver, error) {
-	p, host := s.project, s.workers.Graphs.SaverHost()
+	p, host := s.Project, s.Workers.Graphs.SaverHost()
 	own := p.Checkpointer.Path != nil
 	switch {
 	case own && host == nil:
@@ -37,7 +37,7 @@ func (s *services) openSaver(ctx context.Context) (checkpoints.Saver, error) {
 	saver := checkpoints.New(backend, checkpoints.WithKeys(p.Settings.Keys))
 	if own {
 		s.dependencies = append(s.dependencies, api.Dependency{Name: "checkpointer", Check: host.Check, Optional: true})
-		saver = custom.New(s.database, host, saver)
+		saver = custom.New(s.Database, host, saver)
 	}
 	switch integrity := p.Settings.Integrity; {
 	case integrity.RestoreOnDamage || integrity.RestoreOnFailure:
@@ -51,7 +51,7 @@ func (s *services) openSaver(ctx context.Context) (checkpoints.Saver, error) {
 // openCheckpointBackend returns the configured database, and fails if the deployment's checkpoints are in the other.
 // With the project's own checkpointer it is PostgreSQL, which then holds only the rendered states.
 func (s *services) openCheckpointBackend(ctx context.Context) (_ checkpoints.Backend, err error) {
-	backend, chosen := postgres.New(s.database), s.project.Checkpointer
+	backend, chosen := postgres.New(s.Database), s.Project.Checkpointer
 	var documents *mongo.Backend
 	if chosen.Backend == config.BackendMongo {
 		if documents, err = mongo.Open(ctx, chosen.MongoURI); err != nil {
@@ -62,40 +62,40 @@ func (s *services) openCheckpointBackend(ctx context.Context) (_ checkpoints.Bac
 		// Most routes work without MongoDB, so its outage must not take every replica out of service.
 		s.dependencies = append(s.dependencies, api.Dependency{Name: "mongodb", Check: documents.Ping, Optional: true})
 	}
-	if err := placement.Require(ctx, s.database, chosen.Backend, documents); err != nil {
+	if err := placement.Require(ctx, s.Database, chosen.Backend, documents); err != nil {
 		return nil, err
 	}
-	guard := placement.NewGuard(s.database, chosen.Backend, backend)
+	guard := placement.NewGuard(s.Database, chosen.Backend, backend)
 	s.loops = append(s.loops, guard.Run)
 	return guard, nil
 }
 
 func (s *services) openStore(ctx context.Context) (store.Store, error) {
-	settings := s.project.Store
+	settings := s.Project.Store
 	if settings.Path != nil {
 		if settings.Index != nil || settings.TTL.Default > 0 {
 			slog.Warn("store.index and store.ttl do not apply to the store that store.path names; configure them in its code")
 		}
-		return runner.CustomStore{Workers: s.workers.Graphs, DB: s.database}, nil
+		return langgraph.CustomStore{Workers: s.Workers.Graphs, DB: s.Database}, nil
 	}
-	items, err := store.NewPostgres(ctx, s.database, store.Options{
+	items, err := store.NewPostgres(ctx, s.Database, store.Options{
 		TTL:   store.TTLOptions{Default: settings.TTL.Default, NoRefreshOnRead: !settings.TTL.RefreshOnRead, SweepInterval: settings.TTL.SweepInterval},
-		Index: s.workers.StoreIndex(),
+		Index: s.Workers.StoreIndex(),
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.project.File, err)
+		return nil, fmt.Errorf("%s: %w", s.Project.File, err)
 	}
 	s.loops = append(s.loops, items.Run)
 	return items, nil
 }
 
 func (s *services) openEventLog(ctx context.Context, notices *db.Notices) (events.Log, error) {
-	settings := s.project.Settings
+	settings := s.Project.Settings
 	if settings.RedisURI == "" {
-		return events.NewPostgresLog(s.database, notices), nil
+		return events.NewPostgresLog(s.Database, notices), nil
 	}
 	// The prefix names the deployment, because storage keys repeat across databases that share one Redis.
-	deployment, err := resources.DeploymentID(ctx, s.database)
+	deployment, err := resources.DeploymentID(ctx, s.Database)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ func (s *services) openEventLog(ctx context.Context, notices *db.Notices) (event
 
 // newOutbox returns nil if webhooks are disabled.
 func (s *services) newOutbox(notices *db.Notices) (outbox *webhooks.Outbox, err error) {
-	p := s.project
+	p := s.Project
 	policy, err := webhooks.ParseConfig(p.Webhooks, p.Getenv)
 	if err == nil && !p.DisableWebhooks && p.HasAuth() {
 		err = policy.ProtectSecrets()
@@ -120,7 +120,7 @@ func (s *services) newOutbox(notices *db.Notices) (outbox *webhooks.Outbox, err 
 		return nil, fmt.Errorf("CAIRN_WEBHOOK_SECRET: %w", err)
 	}
 	if !p.DisableWebhooks {
-		outbox = webhooks.New(s.database, notices, policy, p.Settings.WebhookSecret)
+		outbox = webhooks.New(s.Database, notices, policy, p.Settings.WebhookSecret)
 	}
 	return outbox, nil
 }

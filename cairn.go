@@ -27,6 +27,7 @@ import (
 	"github.com/cairn-server/cairn/internal/heap"
 	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/internal/project"
+	"github.com/cairn-server/cairn/internal/wiring"
 )
 
 const (
@@ -122,9 +123,9 @@ func newApp(config Config) *App {
 func (a *App) onStop(cleanup func()) { a.cleanups = append(a.cleanups, cleanup) }
 
 // open acquires what the services stand on: the project, the port, the workers and the database.
-func (a *App) open(ctx context.Context) (inputs, error) {
+func (a *App) open(ctx context.Context) (wiring.Inputs, error) {
 	if !slices.Contains([]Role{RoleAll, RoleAPI, RoleWorker}, a.config.Role) {
-		return inputs{}, fmt.Errorf("the role must be all, api or worker, not %q", a.config.Role)
+		return wiring.Inputs{}, fmt.Errorf("the role must be all, api or worker, not %q", a.config.Role)
 	}
 	if a.config.Standalone {
 		process.HideSecrets()
@@ -135,30 +136,30 @@ func (a *App) open(ctx context.Context) (inputs, error) {
 	}
 	p, program, err := a.loadProject(ctx)
 	if err != nil {
-		return inputs{}, err
+		return wiring.Inputs{}, err
 	}
 	// The port comes before the workers and the database, so that a port in use is reported at once.
 	var address net.Addr
 	if a.config.Addr != "" {
 		if a.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", a.config.Addr); err != nil {
-			return inputs{}, fmt.Errorf("%w; choose another with --host and --port", err)
+			return wiring.Inputs{}, fmt.Errorf("%w; choose another with --host and --port", err)
 		}
 		a.onStop(func() { _ = a.listener.Close() })
 		address = a.listener.Addr()
 	}
 	localOnly, err := p.CheckAccess(address)
 	if err != nil {
-		return inputs{}, err
+		return wiring.Inputs{}, err
 	}
 	stopTracing, err := p.StartTracing(ctx, Version())
 	if err != nil {
-		return inputs{}, err
+		return wiring.Inputs{}, err
 	}
 	a.onStop(stopTracing)
 
 	processes, err := p.NewServerWorkers(ctx)
 	if err != nil {
-		return inputs{}, err
+		return wiring.Inputs{}, err
 	}
 	a.onStop(processes.Close)
 	loaded := make(chan error, 1)
@@ -168,11 +169,12 @@ func (a *App) open(ctx context.Context) (inputs, error) {
 		a.onStop(database.Close)
 	}
 	if err := errors.Join(err, <-loaded); err != nil {
-		return inputs{}, err
+		return wiring.Inputs{}, err
 	}
-	return inputs{
-		project: p, role: a.config.Role, database: database.DB, workers: processes,
-		newGuard: processes.NewGuard, localOnly: localOnly,
+	return wiring.Inputs{
+		Project: p, Database: database.DB, Workers: processes,
+		ExecutesRuns: a.config.Role != RoleAPI, HealthOnly: a.config.Role == RoleWorker,
+		NewGuard: processes.NewGuard, LocalOnly: localOnly,
 	}, nil
 }
 
@@ -204,13 +206,13 @@ func (a *App) loadProject(ctx context.Context) (p *project.Project, program work
 }
 
 // wire builds the services and the router. It starts no process and opens no port.
-func (a *App) wire(ctx context.Context, in inputs) (err error) {
-	a.project, a.workers = in.project, in.workers
+func (a *App) wire(ctx context.Context, in wiring.Inputs) (err error) {
+	a.project, a.workers = in.Project, in.Workers
 	if a.services, err = newServices(ctx, in); err != nil {
 		return err
 	}
-	a.onStop(a.services.close)
-	a.router = a.services.newRouter()
+	a.onStop(a.services.Close)
+	a.router = a.services.NewRouter()
 	return nil
 }
 
@@ -226,16 +228,16 @@ func (a *App) Start(ctx context.Context) (err error) {
 			a.Stop(ctx)
 		}
 	}()
-	if err := a.services.publishGraphs(ctx, a.project.Project); err != nil {
+	if err := a.services.PublishGraphs(ctx, a.project.Project); err != nil {
 		return err
 	}
 	a.workers.ServeLoopback(a.router)
 	if a.config.Standalone {
 		a.services.loops = append(a.services.loops, heap.Pace)
 	}
-	a.onStop(a.services.start(a.router))
+	a.onStop(a.services.Start(a.router))
 	a.onStop(a.workers.StopApp)
-	if err := a.workers.StartApp(ctx, a.project.Project, a.services.localOnly); err != nil {
+	if err := a.workers.StartApp(ctx, a.project.Project, a.services.LocalOnly); err != nil {
 		return err
 	}
 
@@ -316,7 +318,7 @@ func (a *App) Drain(ctx context.Context) {
 		slog.Info("shutting down")
 		ctx, cancel := context.WithTimeout(ctx, a.project.Settings.ShutdownGrace)
 		defer cancel()
-		a.services.runner.Drain(ctx)
+		a.services.parts.Runner.Drain(ctx)
 	})
 }
 

@@ -117,18 +117,18 @@ func (r *reloader) reload(ctx context.Context, edited string) {
 // apply replaces the graphs, auth handlers, custom routes, checkpointer and default assistants, or none of them.
 func (r *reloader) apply(ctx context.Context, program workers.Program) error {
 	s, published := r.app.services, false
-	err := s.workers.Replace(ctx, program, func() error {
+	err := s.Workers.Replace(ctx, program, func() error {
 		published = true
-		if err := s.publishGraphs(ctx, program.Project); err != nil {
+		if err := s.PublishGraphs(ctx, program.Project); err != nil {
 			return err
 		}
 		// This comes last, because the app's lifespan may use a graph that the edit added.
-		return s.workers.StartApp(ctx, program.Project, s.localOnly)
+		return s.Workers.StartApp(ctx, program.Project, s.LocalOnly)
 	})
 	if err == nil {
 		r.serving = program.Project
 	} else if published {
-		err = errors.Join(err, s.publishGraphs(ctx, r.serving))
+		err = errors.Join(err, s.PublishGraphs(ctx, r.serving))
 	}
 	return err
 }

@@ -4,70 +4,64 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 	"sync"
+
+	"github.com/jonboulle/clockwork"
 
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/crons"
+	"github.com/cairn-server/cairn/engines/langgraph"
 	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/feed"
+	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/runner"
 	"github.com/cairn-server/cairn/execution/webhooks"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/internal/vet"
+	"github.com/cairn-server/cairn/internal/wiring"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/maintenance/encryption"
+	"github.com/cairn-server/cairn/maintenance/integrity"
+	"github.com/cairn-server/cairn/maintenance/retention"
 	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
 )
 
-// inputs are what the services stand on. The caller opens and closes them.
-type inputs struct {
-	project  *project.Project
-	role     Role
-	database *db.DB
-	workers  *project.Workers
-	// newGuard is nil for a command that serves no clients, and returns nil for a server without auth.
-	newGuard func(ctx context.Context, isDefaultAssistant func(id string) bool) (auth.Guard, error)
-	// localOnly says that the server has no auth, and is protected only by listening on loopback.
-	localOnly bool
+func init() {
+	wiring.New = func(ctx context.Context, in wiring.Inputs) (wiring.Replica, error) { return newServices(ctx, in) }
 }
 
-// services are the parts of a replica below HTTP.
+// services implements wiring.Replica.
 type services struct {
-	inputs
-
-	assistants *resources.Assistants
-	threads    *resources.Threads
-	runs       *resources.Runs
-	runner     *runner.Runner
-	crons      *crons.Crons
-	store      store.Store
-	archives   *archive.Archives
-	outbox     *webhooks.Outbox // nil if webhooks are disabled
-	guard      auth.Guard       // nil without auth
-	security   openapi.Security
+	wiring.Inputs
+	parts    wiring.Services
+	outbox   *webhooks.Outbox // nil if webhooks are disabled
+	guard    auth.Guard       // nil without auth
+	security openapi.Security
 
 	// dependencies are what readiness checks.
 	dependencies []api.Dependency
-	// loops run in the background from start until the replica has drained.
-	loops []func(context.Context)
+	// claimLoops are the background work that claiming a thread needs, and loops all the rest.
+	claimLoops, loops []func(context.Context)
 	// closers release the connections that the services opened themselves.
 	closers []func()
 }
 
 // newServices builds the core of a replica, for a server and for the commands alike. It starts nothing.
-func newServices(ctx context.Context, in inputs) (_ *services, err error) {
-	s := &services{inputs: in}
+func newServices(ctx context.Context, in wiring.Inputs) (_ *services, err error) {
+	s := &services{Inputs: in}
 	defer func() {
 		if err != nil {
-			s.close()
+			s.Close()
 		}
 	}()
-	settings, database, pool := in.project.Settings, in.database, in.workers.Graphs
+	settings, database, pool := in.Project.Settings, in.Database, in.Workers.Graphs
 
 	notices := db.NewNotices(database)
 	log, err := s.openEventLog(ctx, notices)
@@ -81,44 +75,28 @@ func newServices(ctx context.Context, in inputs) (_ *services, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.store, err = s.openStore(ctx); err != nil {
+	if in.WrapSaver != nil {
+		saver = in.WrapSaver(saver)
+	}
+	if s.parts.Store, err = s.openStore(ctx); err != nil {
 		return nil, err
 	}
-	s.assistants = resources.NewAssistants(database)
-	if in.newGuard != nil {
-		if s.guard, err = in.newGuard(ctx, s.assistants.IsDefault); err != nil {
+	if in.NewGuard != nil {
+		// The guard asks only once there are requests, by when the assistants exist.
+		isDefault := func(id string) bool { return s.parts.Assistants.IsDefault(id) }
+		if s.guard, err = in.NewGuard(ctx, isDefault); err != nil {
 			return nil, err
 		}
 	}
-	if s.security, err = openapi.ParseSecurity(in.project.Auth.OpenAPI); err != nil {
+	if s.security, err = openapi.ParseSecurity(in.Project.Auth.OpenAPI); err != nil {
 		return nil, err
 	}
 	// This comes after everything that can fail, because once a key is on record no replica works without it.
 	if err := encryption.Register(ctx, database, settings.Keys, settings.Lease); err != nil {
 		return nil, err
 	}
-
-	slots := settings.Workers * settings.JobsPerWorker
-	if in.role == RoleAPI {
-		slots = 0
-	}
 	hub := events.NewHub(events.Encrypted(log, settings.Keys), settings.ResumableTTL, notices.PollInterval())
-	queue := resources.NewQueue(database, notices, settings.Lease)
-	s.threads = resources.NewThreads(database, notices, saver)
-	s.runs = resources.NewRuns(s.assistants, queue, settings.Durability)
-	s.runs.LimitQueue(settings.Limits.QueuedRuns)
-	s.crons = crons.New(database, notices, s.assistants, s.runs)
-	s.runner = runner.New(runner.Options{
-		Assistants: s.assistants, Threads: s.threads, Runs: s.runs, Queue: queue, Saver: saver, Store: s.store,
-		Workers: pool, Events: hub, Notices: notices, Webhooks: s.outbox, Guard: s.guard,
-		Slots: slots, Lease: settings.Lease, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries,
-		Version: Version(), Integrity: settings.Integrity, LocalOnly: in.localOnly,
-	})
-	s.archives = &archive.Archives{
-		DB: database, Threads: s.threads, Saver: saver, Version: Version(), UploadLimit: settings.MaxBodyBytes,
-		Rules: vet.New(in.project.Serde.AllowedMsgpackModules, in.project.Serde.AllowedJSONModules),
-	}
-	s.loops = append(s.loops, notices.Run, hub.Run, s.runner.Run, s.runner.Sweep, s.runner.Scrub, s.runner.EraseCredentials, s.crons.Run, s.keepKeysInUse)
+	s.wireCore(notices, saver, hub)
 
 	s.dependencies = append(s.dependencies,
 		api.Dependency{Name: "postgres", Check: s.checkPostgres}, api.Dependency{Name: "workers", Check: pool.Check})
@@ -129,76 +107,138 @@ func newServices(ctx context.Context, in inputs) (_ *services, err error) {
 	return s, nil
 }
 
+// wireCore connects the packages through which a run goes, from the bottom up.
+func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *events.Hub) {
+	settings, database, p := s.Project.Settings, s.Database, &s.parts
+	clock := cmp.Or(s.Clock, clockwork.NewRealClock())
+	slots := 0
+	if s.ExecutesRuns {
+		slots = settings.Workers * settings.JobsPerWorker
+	}
+
+	engine := s.Engine
+	if engine == nil {
+		graphs := langgraph.New(s.Workers.Graphs, langgraph.Options{Store: s.storeFor, StoreIsDivided: auth.DividesStore(s.guard)})
+		engine, s.closers = graphs, append(s.closers, graphs.Close)
+	}
+	p.Events, p.Queue = hub, queue.New(database, notices, settings.Lease)
+	leases, graphs := queue.NewLeases(p.Queue, clock), queue.NewGraphs(p.Queue, clock, slots > 0)
+	p.Resources = resources.New(resources.Options{
+		DB: database, Notices: notices, Queue: p.Queue, Leases: leases, Graphs: graphs, Events: hub,
+		Saver: saver, Engine: engine, Store: s.storeFor, Version: Version(),
+	})
+	p.Runner = runner.New(runner.Options{
+		DB: database, Notices: notices, Queue: p.Queue, Leases: leases, Graphs: graphs, Events: hub,
+		Hosts: p.Hosts, Clock: clock, Webhooks: s.outbox, Guard: s.guard,
+		GraphConfig: p.States.GraphConfig, ThreadDeleted: p.Threads.WakePurge,
+		Slots: slots, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries, Integrity: settings.Integrity, LocalOnly: s.LocalOnly,
+	})
+	p.Feeds = feed.New(feed.Options{DB: database, Notices: notices, Queue: p.Queue, Events: hub, States: p.States, Clock: clock})
+	p.Runs = resources.NewRuns(p.Resources, resources.RunOptions{
+		Runner: p.Runner, Feeds: p.Feeds, Webhooks: s.outbox, Durability: settings.Durability, MaxQueued: settings.Limits.QueuedRuns,
+	})
+	p.Crons = crons.New(database, notices, graphs, p.Assistants, p.Runs)
+	p.Retention, p.Integrity = retention.New(database, p.Resources), integrity.New(database, p.Resources)
+	p.Archives = &archive.Archives{
+		DB: database, Threads: p.Threads, States: p.States, Editor: p.Editor,
+		Saver: saver, Version: Version(), Lease: settings.Lease, UploadLimit: settings.MaxBodyBytes,
+		Rules: vet.New(s.Project.Serde.AllowedMsgpackModules, s.Project.Serde.AllowedJSONModules),
+	}
+
+	s.claimLoops = append(s.claimLoops, notices.Run, leases.Run)
+	s.loops = append(s.loops, hub.Run, graphs.Run, p.Runner.Run, p.Feeds.Run, p.Threads.RunPurge, p.Retention.Run, p.Crons.Run, s.keepKeysInUse)
+	if interval := settings.Integrity.ScrubInterval; interval > 0 {
+		s.loops = append(s.loops, func(ctx context.Context) { p.Integrity.Scrub(ctx, interval) })
+	}
+}
+
+// storeFor implements engines.Stores.
+func (s *services) storeFor(ticket string) (store.Store, error) {
+	caller, err := auth.Redeem(s.guard, ticket)
+	return caller.Store(s.parts.Store), err
+}
+
+func (s *services) Services() wiring.Services { return s.parts }
+
 func (s *services) keepKeysInUse(ctx context.Context) {
-	encryption.KeepInUse(ctx, s.database, s.project.Settings.Lease)
+	encryption.KeepInUse(ctx, s.Database, s.Project.Settings.Lease)
 }
 
 func (s *services) checkPostgres(ctx context.Context) error {
-	if err := s.database.CheckWritable(ctx); err != nil {
+	if err := s.Database.CheckWritable(ctx); err != nil {
 		return err
 	}
-	return encryption.Ready(ctx, s.database)
+	return encryption.Ready(ctx, s.Database)
 }
 
-func (s *services) newRouter() *api.Server {
-	p, settings := s.project, s.project.Settings
+func (s *services) NewRouter() *api.Server {
+	p, settings := s.Project, s.Project.Settings
 	var app *api.App
-	if s.workers.App != nil {
-		app = &api.App{Workers: s.workers.App, Authenticated: p.App.Authenticated}
+	if s.Workers.App != nil {
+		app = &api.App{Workers: s.Workers.App, Authenticated: p.App.Authenticated}
 	}
+	parts := s.parts
 	return api.New(api.Options{
-		Assistants: s.assistants, Threads: s.threads, Runs: s.runs, Runner: s.runner, Crons: s.crons, Store: s.store,
-		Archives: s.archives, Workers: s.workers.Graphs, DB: s.database,
+		Assistants: parts.Assistants, Threads: parts.Threads, States: parts.States, Runs: parts.Runs, Feeds: parts.Feeds,
+		Crons: parts.Crons, Store: parts.Store, Archives: parts.Archives, Retention: parts.Retention, Integrity: parts.Integrity,
+		Draining: parts.Runner.Draining, Checkpointer: parts.Hosts.Saver.Capabilities, Workers: s.Workers.Graphs, DB: s.Database,
 		Dependencies: s.dependencies, Limits: settings.Limits, LoggedHeaders: p.LoggedHeaders,
 		Version: Version(), Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
-		App: app,
-		Guard: s.guard, Security: s.security, Routes: p.Routes, LocalOnly: s.localOnly, AllowedHosts: settings.Auth.AllowedHosts,
+		App:   app,
+		Guard: s.guard, Security: s.security, Routes: p.Routes, LocalOnly: s.LocalOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: s.cors(), DefaultCORS: p.CORS == nil && settings.CORSAllowOrigins == nil,
-		Tracing: settings.Tracing, HealthOnly: s.role == RoleWorker,
+		Tracing: settings.Tracing, HealthOnly: s.HealthOnly,
 	})
 }
 
 func (s *services) cors() config.CORS {
-	switch origins := s.project.Settings.CORSAllowOrigins; {
-	case s.project.CORS != nil:
-		return *s.project.CORS
+	switch origins := s.Project.Settings.CORSAllowOrigins; {
+	case s.Project.CORS != nil:
+		return *s.Project.CORS
 	case origins != nil:
 		return config.CORS{AllowOrigins: origins, MaxAge: 600}
-	case s.localOnly:
+	case s.LocalOnly:
 		return api.LocalCORS
 	default:
 		return config.CORS{AllowOrigins: []string{"*"}, MaxAge: 600}
 	}
 }
 
-// publishGraphs gives the graphs that the workers have loaded their default assistants, and threads their default TTL.
-func (s *services) publishGraphs(ctx context.Context, p *config.Project) error {
-	names := s.workers.Graphs.Loaded().Names
+func (s *services) PublishGraphs(ctx context.Context, p *config.Project) error {
+	names := s.Workers.Graphs.Loaded().Names
 	graphs := make([]resources.Graph, len(p.Graphs))
 	for i, graph := range p.Graphs {
 		graphs[i] = resources.Graph{ID: graph.ID, Name: cmp.Or(names[graph.ID], graph.ID), Description: graph.Description}
 	}
-	if err := s.runner.SetRetention(ctx, p.ThreadTTL); err != nil {
+	if err := s.parts.Retention.Configure(ctx, p.ThreadTTL); err != nil {
 		return err
 	}
-	if err := s.assistants.SetGraphs(ctx, graphs); err != nil {
-		return err
-	}
-	return s.runner.ShareGraphs(ctx)
+	return s.parts.Assistants.SetGraphs(ctx, graphs)
 }
 
-// start runs the background loops, and returns a function that stops them and waits.
-// Webhooks with a relative URL are delivered to router.
-func (s *services) start(router http.Handler) (stop func()) {
-	if s.role == RoleWorker {
-		router = nil // It has only the health routes.
+func (s *services) Start(router http.Handler) (stop func()) {
+	if s.HealthOnly {
+		router = nil
 	}
+	loops := slices.Concat(s.claimLoops, s.loops)
 	if s.outbox != nil {
-		s.loops = append(s.loops, func(ctx context.Context) { s.outbox.Run(ctx, router) })
+		loops = append(loops, func(ctx context.Context) { s.outbox.Run(ctx, router) })
 	}
+	return startLoops(loops)
+}
+
+func (s *services) StartClaims() (stop func()) {
+	if s.Project.Settings.Keys.Encrypts() {
+		// An import can outlast a lease, and `cairn reencrypt` must not retire the key meanwhile.
+		return startLoops(append(s.claimLoops, s.keepKeysInUse))
+	}
+	return startLoops(s.claimLoops)
+}
+
+func startLoops(loops []func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
-	for _, loop := range s.loops {
+	for _, loop := range loops {
 		wg.Go(func() { panics.Loop(ctx, "run a background loop", loop) })
 	}
 	return func() {
@@ -207,7 +247,7 @@ func (s *services) start(router http.Handler) (stop func()) {
 	}
 }
 
-func (s *services) close() {
+func (s *services) Close() {
 	for _, release := range s.closers {
 		release()
 	}

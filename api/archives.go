@@ -87,7 +87,7 @@ func (s *Server) importThread(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	var ttl *resources.TTLRequest
-	thread, err := s.options.Runner.ImportThread(r.Context(), callerOf(r), s.options.Archives, archive.Upload{
+	thread, err := s.options.Archives.ImportThread(r.Context(), callerOf(r), archive.Upload{
 		Body: r.Body, As: query.ThreadID,
 		CheckJSON: func(part []byte) error {
 			// A stored run nests its request a few levels deeper than the client sent it.

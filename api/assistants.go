@@ -9,6 +9,7 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
@@ -124,16 +125,16 @@ func (s *Server) deleteAssistant(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return httpx.ReplyEmpty(w, s.options.Runner.DeleteAssistant(r.Context(), caller, id, query.DeleteThreads))
+	return httpx.ReplyEmpty(w, s.options.Assistants.Delete(r.Context(), caller, id, query.DeleteThreads))
 }
 
-func (s *Server) describe(w http.ResponseWriter, r *http.Request, op string, args map[string]any) error {
+func (s *Server) describe(w http.ResponseWriter, r *http.Request, request engines.DescribeRequest) error {
 	assistant, err := s.options.Assistants.Get(r.Context(), callerOf(r), httpx.PathText(r, "assistant_id"))
 	if err != nil {
 		return err
 	}
-	description, err := s.options.Runner.Describe(r.Context(), assistant, op, args)
-	return httpx.Reply(w, description, err)
+	description, err := s.options.Assistants.Describe(r.Context(), assistant, request)
+	return httpx.Reply(w, description.JSON, err)
 }
 
 // @Summary Draw an assistant's graph
@@ -143,18 +144,19 @@ func (s *Server) describe(w http.ResponseWriter, r *http.Request, op string, arg
 // @Success 200 {object} shapes.Drawing "Nodes and edges"
 // @Router /assistants/{assistant_id}/graph [get]
 func (s *Server) drawGraph(w http.ResponseWriter, r *http.Request) error {
-	var xray any
+	request := engines.DescribeRequest{Aspect: engines.Drawing}
 	switch text := strings.ToLower(r.URL.Query().Get("xray")); text {
-	case "", "false", "true":
-		xray = text == "true"
+	case "", "false":
+	case "true":
+		request.Depth = engines.AllLevels
 	default:
 		depth, err := strconv.Atoi(text)
 		if err != nil || depth < 0 {
 			return fault.New(fault.Invalid, "xray: expected true, false or a depth, got %.60q", text)
 		}
-		xray = depth
+		request.Depth = depth
 	}
-	return s.describe(w, r, "draw", map[string]any{"xray": xray})
+	return s.describe(w, r, request)
 }
 
 // @Summary Get the schemas of an assistant's graph
@@ -163,7 +165,7 @@ func (s *Server) drawGraph(w http.ResponseWriter, r *http.Request) error {
 // @Success 200 {object} shapes.GraphSchemas "JSON Schemas"
 // @Router /assistants/{assistant_id}/schemas [get]
 func (s *Server) getSchemas(w http.ResponseWriter, r *http.Request) error {
-	return s.describe(w, r, "schemas", map[string]any{})
+	return s.describe(w, r, engines.DescribeRequest{Aspect: engines.Schemas})
 }
 
 // @Summary Get the schemas of one subgraph
@@ -187,7 +189,7 @@ func (s *Server) getSubgraphs(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return s.describe(w, r, "subgraphs", map[string]any{"namespace": httpx.PathText(r, "namespace"), "recurse": query.Recurse})
+	return s.describe(w, r, engines.DescribeRequest{Aspect: engines.SubgraphSchemas, Namespace: httpx.PathText(r, "namespace"), Recurse: query.Recurse})
 }
 
 // @Summary List an assistant's versions

@@ -7,15 +7,15 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/runner"
+	"github.com/cairn-server/cairn/resources"
 )
 
 // @Summary Put a checkpoint under an id
 // @ID putCheckpoint
 // @Tags Checkpoints
-// @Param body body runner.NewCheckpoint true "body"
+// @Param body body resources.NewCheckpoint true "body"
 // @x-example {"parent_checkpoint_id": null, "values": {"step": 1}}
-// @Success 200 {object} runner.PlainCheckpoint "The checkpoint"
+// @Success 200 {object} resources.PlainCheckpoint "The checkpoint"
 // @Failure 400 "The thread belongs to a graph"
 // @Failure 409 "The parent is not the newest checkpoint, or the id has other content"
 // @Router /threads/{thread_id}/checkpoints/{checkpoint_id} [put]
@@ -23,9 +23,9 @@ import (
 // @Summary Add a checkpoint
 // @ID createCheckpoint
 // @Tags Checkpoints
-// @Param body body runner.NewCheckpoint true "body"
+// @Param body body resources.NewCheckpoint true "body"
 // @x-example {"parent_checkpoint_id": null, "values": {"step": 1}}
-// @Success 200 {object} runner.PlainCheckpoint "The checkpoint"
+// @Success 200 {object} resources.PlainCheckpoint "The checkpoint"
 // @Failure 400 "The thread belongs to a graph"
 // @Failure 409 "The parent is not the newest checkpoint, or the id has other content"
 // @Router /threads/{thread_id}/checkpoints [post]
@@ -34,7 +34,7 @@ func (s *Server) putCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	body, err := httpx.Body[runner.NewCheckpoint](r)
+	body, err := httpx.Body[resources.NewCheckpoint](r)
 	if err != nil {
 		return err
 	}
@@ -47,21 +47,21 @@ func (s *Server) putCheckpoint(w http.ResponseWriter, r *http.Request) error {
 			return fault.New(fault.Invalid, "%w", err)
 		}
 	}
-	stored, err := s.options.Runner.PutCheckpoint(r.Context(), callerOf(r), thread, body)
+	stored, err := s.options.States.PutCheckpoint(r.Context(), callerOf(r), thread, body)
 	return httpx.Reply(w, jsonx.Encode(stored), err)
 }
 
 // @Summary Get a checkpoint
 // @ID getCheckpoint
 // @Tags Checkpoints
-// @Success 200 {object} runner.PlainCheckpoint "The checkpoint"
+// @Success 200 {object} resources.PlainCheckpoint "The checkpoint"
 // @Router /threads/{thread_id}/checkpoints/{checkpoint_id} [get]
 func (s *Server) getCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	thread, err := s.pathThread(r)
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Runner.Checkpoint(r.Context(), thread, httpx.PathText(r, "checkpoint_id"))
+	found, err := s.options.States.Checkpoint(r.Context(), thread, httpx.PathText(r, "checkpoint_id"))
 	return httpx.Reply(w, jsonx.Encode(found), err)
 }
 
@@ -75,7 +75,7 @@ type checkpointsQuery struct {
 // @ID listCheckpoints
 // @Tags Checkpoints
 // @Param query query checkpointsQuery false "query"
-// @Success 200 {array} runner.PlainCheckpoint "The checkpoints, newest first"
+// @Success 200 {array} resources.PlainCheckpoint "The checkpoints, newest first"
 // @Router /threads/{thread_id}/checkpoints [get]
 func (s *Server) listCheckpoints(w http.ResponseWriter, r *http.Request) error {
 	query, err := httpx.Query[checkpointsQuery](r)
@@ -86,6 +86,6 @@ func (s *Server) listCheckpoints(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found := s.options.Runner.Checkpoints(r.Context(), thread, query.Before, query.Limit)
-	return httpx.ReplyList(w, r, found, func(checkpoint runner.PlainCheckpoint) json.RawMessage { return jsonx.Encode(checkpoint) })
+	found := s.options.States.Checkpoints(r.Context(), thread, query.Before, query.Limit)
+	return httpx.ReplyList(w, r, found, func(checkpoint resources.PlainCheckpoint) json.RawMessage { return jsonx.Encode(checkpoint) })
 }

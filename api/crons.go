@@ -52,7 +52,7 @@ func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := s.options.Runner.Check(r.Context(), caller, thread, request.Value.RunRequest); err != nil {
+	if err := s.options.Runs.Check(r.Context(), caller, thread, request.Value.RunRequest); err != nil {
 		return err
 	}
 	cron, err := s.options.Crons.Create(r.Context(), caller, thread, request.Value)
@@ -131,7 +131,7 @@ func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := s.options.Runner.Check(r.Context(), change.Caller, change.Cron.Thread(), change.Patch.RunRequest); err != nil {
+	if err := s.options.Runs.Check(r.Context(), change.Caller, change.Cron.Thread(), change.Patch.RunRequest); err != nil {
 		return err
 	}
 	cron, err := s.options.Crons.Update(r.Context(), change.Caller, id, change.Patch)

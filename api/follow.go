@@ -10,10 +10,11 @@ import (
 	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/feed"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/fault"
-	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 // follower is a client that has been authorized to follow a run.
@@ -23,7 +24,7 @@ type follower struct {
 }
 
 // followRun sends a run's events. If the client leaves, and asked for that, it cancels the run.
-func (s *Server) followRun(w http.ResponseWriter, r *http.Request, feed *runner.Feed, f streaming.Format, client follower) {
+func (s *Server) followRun(w http.ResponseWriter, r *http.Request, feed *feed.RunFeed, f streaming.Format, client follower) {
 	defer feed.Close()
 	setContentLocation(w, feed.Run)
 	if streaming.Follow(w, r, feed, f, s.options.Heartbeat, s.grant(r.Context(), client.Caller, client.Scope(feed.Run))) && client.cancelOnDisconnect {
@@ -32,12 +33,12 @@ func (s *Server) followRun(w http.ResponseWriter, r *http.Request, feed *runner.
 }
 
 // cancelAbandoned cancels a run whose client has left, unless the server cut it off.
-func (s *Server) cancelAbandoned(ctx context.Context, caller auth.Caller, run resources.Run) {
+func (s *Server) cancelAbandoned(ctx context.Context, caller auth.Caller, run execution.Run) {
 	if s.closing.Load() {
 		return
 	}
-	cancellation := resources.Cancellation{Action: resources.CancelInterrupt, Reason: "its client disconnected"}
-	err := s.options.Runner.Cancel(context.WithoutCancel(ctx), caller, run.ThreadID, run.ID, cancellation, false)
+	cancellation := queue.Cancellation{Action: queue.CancelInterrupt, Reason: "its client disconnected"}
+	err := s.options.Runs.Cancel(context.WithoutCancel(ctx), caller, run.ThreadID, run.ID, cancellation, false)
 	if kind, _ := fault.Of(err); err != nil && kind == 0 {
 		slog.Warn("could not cancel a run whose client disconnected", "run_id", run.ID, "error", err)
 	}

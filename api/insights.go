@@ -121,6 +121,6 @@ func (s *Server) getTimeline(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	outlines, err := s.options.Threads.Timeline(r.Context(), thread, query)
+	outlines, err := s.options.States.Timeline(r.Context(), thread, query)
 	return httpx.Reply(w, jsonx.Encode(outlines), err)
 }

@@ -21,7 +21,7 @@ type verifyRequest struct {
 // @Param query query verifyRequest false "query"
 // @Param body body verifyRequest false "body"
 // @x-example {"load": true}
-// @Success 200 {object} runner.Verification "The findings, also if there is damage"
+// @Success 200 {object} integrity.Verification "The findings, also if there is damage"
 // @Router /threads/{thread_id}/verify [post]
 func (s *Server) verifyThread(w http.ResponseWriter, r *http.Request) error {
 	id, err := httpx.PathUUID(r, "thread_id")
@@ -36,7 +36,7 @@ func (s *Server) verifyThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, err := s.options.Runner.Verify(r.Context(), callerOf(r), id, body.Load || query.Load)
+	found, err := s.options.Integrity.Verify(r.Context(), callerOf(r), id, body.Load || query.Load)
 	return httpx.Reply(w, jsonx.Encode(found), err)
 }
 
@@ -75,7 +75,7 @@ func readRestore(r *http.Request) (checkpointID string, err error) {
 // @Tags Maintenance
 // @Param body body restoreRequest false "body"
 // @x-example {}
-// @Success 200 {object} runner.Restoration "What was done"
+// @Success 200 {object} integrity.Restoration "What was done"
 // @Failure 409 "A run is pending or running on the thread"
 // @Router /threads/{thread_id}/restore [post]
 func (s *Server) restoreThread(w http.ResponseWriter, r *http.Request) error {
@@ -87,6 +87,6 @@ func (s *Server) restoreThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	restoration, err := s.options.Runner.Restore(r.Context(), callerOf(r), id, checkpointID)
+	restoration, err := s.options.Integrity.Restore(r.Context(), callerOf(r), id, checkpointID)
 	return httpx.Reply(w, jsonx.Encode(restoration), err)
 }

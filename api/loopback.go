@@ -9,7 +9,7 @@ import (
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
-	"github.com/cairn-server/cairn/runner"
+	"github.com/cairn-server/cairn/resources"
 )
 
 // parentRunHeader names the run whose code makes a request to the public port. It grants no access: it only lets
@@ -23,7 +23,7 @@ func withParentRun(r *http.Request) *http.Request {
 		return r
 	}
 	run, _ := uuid.Parse(header)
-	return r.WithContext(runner.WithParent(r.Context(), run))
+	return r.WithContext(resources.WithParent(r.Context(), run))
 }
 
 type loopbackKey struct{}
@@ -43,7 +43,7 @@ func (s *Server) Loopback(token string) http.Handler {
 			httpx.WriteDetail(w, http.StatusForbidden, "this port is for the server's own workers")
 			return
 		}
-		ctx := runner.WithParent(r.Context(), auth.RunOf(r.Header.Get(httpx.ActingForHeader)))
+		ctx := resources.WithParent(r.Context(), auth.RunOf(r.Header.Get(httpx.ActingForHeader)))
 		routes.ServeHTTP(w, r.WithContext(context.WithValue(ctx, loopbackKey{}, true)))
 	})
 }

@@ -1,9 +1,12 @@
 package api
 
 import (
+	"encoding/json"
 	"net/http"
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
@@ -22,12 +25,30 @@ func presentThread(r *http.Request, thread jsonx.Object) jsonx.Object {
 }
 
 // presentState makes a state ready for the request's caller. Every state that a client gets goes through it.
-func presentState(r *http.Request, state resources.State) resources.State {
-	state.Rest = errorView(r).State(state.Rest)
-	return state
+func presentState(r *http.Request, state engines.State) jsonx.Object {
+	return stateObject(state.WithTaskErrors(errorView(r).TaskError))
 }
 
-func presentRun(r *http.Request, run resources.Run) resources.Run {
+// stateObject repeats the ids of a state's checkpoints where older clients read them, in its subgraphs' states too.
+func stateObject(state engines.State) jsonx.Object {
+	object := jsonx.Merge(jsonx.Members(state.Details()), jsonx.Object{"values": state.Values})
+	delete(object, "internal_keys")
+	for _, field := range []string{"checkpoint", "parent_checkpoint"} {
+		object[field+"_id"] = jsonx.Members(object[field])["checkpoint_id"]
+	}
+	tasks := make([]json.RawMessage, len(state.Tasks))
+	for i, task := range state.Tasks {
+		members := jsonx.Members(jsonx.Encode(task))
+		if task.State != nil {
+			members["state"] = stateObject(*task.State).JSON()
+		}
+		tasks[i] = members.JSON()
+	}
+	object["tasks"] = jsonx.Array(tasks)
+	return object
+}
+
+func presentRun(r *http.Request, run execution.Run) execution.Run {
 	run.Error, run.Kwargs = errorView(r).Error(run.Error), run.Kwargs.ShownTo(callerOf(r).Actor)
 	return run
 }

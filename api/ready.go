@@ -70,7 +70,7 @@ func (s *Server) checkAll(ctx context.Context) readiness {
 		wg.Go(func() { found[i] = dependency.health(ctx) })
 	}
 	wg.Wait()
-	draining := s.options.Runner.Draining()
+	draining := s.options.Draining()
 	all := readiness{OK: !draining, Draining: draining, Services: map[string]serviceHealth{}}
 	for i, health := range found {
 		all.Services[s.options.Dependencies[i].Name] = health

@@ -11,11 +11,12 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/maintenance/retention"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 type pruneRequest struct {
@@ -82,7 +83,7 @@ func (s *Server) pruneThreads(w http.ResponseWriter, r *http.Request) error {
 		return httpx.Reply(w, jsonx.Encode(pruneReply{}), nil)
 	}
 	selection := resources.Selection{Caller: caller, IDs: body.ThreadIDs}
-	outcome, err := s.options.Runner.Prune(r.Context(), runner.Pruning{Selection: selection, Policy: body.Policy})
+	outcome, err := s.options.Retention.Prune(r.Context(), retention.Pruning{Selection: selection, Policy: body.Policy})
 	if err == nil && len(outcome.Damaged) > 0 {
 		err = fmt.Errorf("%d threads were pruned, and %d could not be: %w", outcome.Count, len(outcome.Damaged), errors.Join(outcome.Damaged...))
 	}
@@ -118,7 +119,7 @@ func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	thread, err := s.options.Runner.CopyThread(r.Context(), copied.Caller, id, copied.Metadata, body.LatestOnly || query.LatestOnly)
+	thread, err := s.options.Threads.Copy(r.Context(), copied.Caller, id, resources.CopyRequest{Metadata: copied.Metadata, LatestOnly: body.LatestOnly || query.LatestOnly})
 	if err == nil {
 		err = s.setNewThreadTTL(r, thread, copied.TTL)
 	}
@@ -144,14 +145,14 @@ func (s *Server) threadStorage(w http.ResponseWriter, r *http.Request) error {
 
 // setNewThreadTTL gives a thread that was just copied or imported the TTL that threads.create set, if any.
 // If that fails it removes the thread, whose id the client would never learn.
-func (s *Server) setNewThreadTTL(r *http.Request, thread resources.Thread, ttl *resources.TTLRequest) error {
+func (s *Server) setNewThreadTTL(r *http.Request, thread execution.Thread, ttl *resources.TTLRequest) error {
 	if ttl == nil {
 		return nil
 	}
 	ctx := context.WithoutCancel(r.Context())
-	_, err := s.options.Threads.Update(ctx, auth.System, thread.ID, resources.ThreadPatch{TTL: ttl})
+	_, err := s.options.Threads.Patch(ctx, auth.System, thread.ID, resources.ThreadPatch{TTL: ttl})
 	if err != nil {
-		return errors.Join(err, s.options.Runner.DeleteThread(ctx, auth.System, thread.ID))
+		return errors.Join(err, s.options.Threads.Delete(ctx, auth.System, thread.ID))
 	}
 	return nil
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -34,11 +36,11 @@ func (s *Server) authorizedRun(r *http.Request, delivery access.Delivery) (reque
 	return request, admitted, err
 }
 
-func runPath(run resources.Run) string {
+func runPath(run execution.Run) string {
 	return fmt.Sprintf("/threads/%s/runs/%s", run.ThreadID, run.ID)
 }
 
-func setContentLocation(w http.ResponseWriter, run resources.Run) {
+func setContentLocation(w http.ResponseWriter, run execution.Run) {
 	location := runPath(run)
 	if run.Kwargs.Temporary {
 		location = "/runs/" + run.ID.String()
@@ -72,7 +74,7 @@ func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	created, err := s.options.Runner.CreateRuns(r.Context(), admitted.Caller, request)
+	created, err := s.options.Runs.Create(r.Context(), admitted.Caller, request)
 	if err != nil {
 		return err
 	}
@@ -114,7 +116,7 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 			return err
 		}
 	}
-	created, err := s.options.Runner.CreateRuns(r.Context(), callerOf(r), requests...)
+	created, err := s.options.Runs.Create(r.Context(), callerOf(r), requests...)
 	runs := make([]json.RawMessage, len(created))
 	for i, c := range created {
 		runs[i] = presentRun(r, admitted[i].Shown(c.Run, requests[i])).Object().JSON()
@@ -145,8 +147,8 @@ func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	encode := selecting[resources.Run](search.Select)
-	return httpx.ReplyList(w, r, found.All, func(run resources.Run) json.RawMessage { return encode(presentRun(r, run)) })
+	encode := selecting[execution.Run](search.Select)
+	return httpx.ReplyList(w, r, found.All, func(run execution.Run) json.RawMessage { return encode(presentRun(r, run)) })
 }
 
 // @Summary Get a run
@@ -174,7 +176,7 @@ func (s *Server) deleteRun(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return httpx.ReplyEmpty(w, s.options.Runner.DeleteRun(r.Context(), callerOf(r), target.Thread, target.Run))
+	return httpx.ReplyEmpty(w, s.options.Runs.Delete(r.Context(), callerOf(r), target.Thread, target.Run))
 }
 
 // @Summary Cancel a run
@@ -197,7 +199,7 @@ func (s *Server) cancelRun(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := s.options.Runner.Cancel(r.Context(), caller, target.Thread, target.Run, cancellationOf(query), query.Wait); err != nil || query.Wait {
+	if err := s.options.Runs.Cancel(r.Context(), caller, target.Thread, target.Run, cancellationOf(query), query.Wait); err != nil || query.Wait {
 		return httpx.ReplyEmpty(w, err)
 	}
 	w.WriteHeader(http.StatusAccepted)
@@ -248,7 +250,7 @@ func (s *Server) cancelMany(w http.ResponseWriter, r *http.Request) error {
 	cancellation := cancellationOf(query)
 	if choice.Status == "" {
 		cancellation.Runs = choice.RunIDs
-		return httpx.ReplyEmpty(w, s.options.Runner.CancelSome(r.Context(), caller, choice.ThreadID, cancellation))
+		return httpx.ReplyEmpty(w, s.options.Runs.CancelSome(r.Context(), caller, choice.ThreadID, cancellation))
 	}
 	if choice.Status != "all" {
 		cancellation.Status = choice.Status
@@ -256,11 +258,11 @@ func (s *Server) cancelMany(w http.ResponseWriter, r *http.Request) error {
 	return httpx.ReplyEmpty(w, s.options.Runs.CancelEverywhere(r.Context(), caller, cancellation))
 }
 
-func cancellationOf(options access.CancelOptions) resources.Cancellation {
+func cancellationOf(options access.CancelOptions) queue.Cancellation {
 	if options.Reason != "" {
-		return resources.Cancellation{Action: options.Action, Reason: "taken: a client took over the thread"}
+		return queue.Cancellation{Action: options.Action, Reason: "taken: a client took over the thread"}
 	}
-	return resources.Cancellation{Action: options.Action, Reason: "cancelled by a client"}
+	return queue.Cancellation{Action: options.Action, Reason: "cancelled by a client"}
 }
 
 var capital = regexp.MustCompile(`[A-Z]`)

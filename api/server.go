@@ -16,14 +16,17 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/execution/feed"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/maintenance/archive"
+	"github.com/cairn-server/cairn/maintenance/integrity"
+	"github.com/cairn-server/cairn/maintenance/retention"
 	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
 )
 
@@ -32,12 +35,19 @@ type Options struct {
 	Assistants *resources.Assistants
 	Threads    *resources.Threads
 	Runs       *resources.Runs
-	Runner     *runner.Runner
+	States     *resources.States
+	Feeds      *feed.Feeds
+	Retention  *retention.Retention
+	Integrity  *integrity.Checker
 	Store      store.Store
 	Crons      *crons.Crons
 	Archives   *archive.Archives
 	Workers    Workers
 	DB         Pinger
+	// Draining reports whether the replica is shutting down.
+	Draining func() bool
+	// Checkpointer says what the checkpoints' backend can do.
+	Checkpointer func() checkpoints.Capabilities
 	// Dependencies are what /ready checks.
 	Dependencies []Dependency
 	Limits       config.Limits
@@ -94,7 +104,7 @@ type Server struct {
 func New(options Options) *Server {
 	s := &Server{options: options, disabled: switchesOf(options.Routes.Disabled), limiter: httpx.NewLimiter(options.Limits, options.MaxBodyBytes)}
 	s.access = &access.Rules{
-		Assistants: options.Assistants, Threads: options.Threads, Runs: options.Runs, Crons: options.Crons, WatchThread: options.Runner.WatchThread,
+		Assistants: options.Assistants, Threads: options.Threads, Runs: options.Runs, Crons: options.Crons, WatchThread: options.Feeds.WatchThread,
 	}
 	s.routes = s.healthRoutes()
 	if !options.HealthOnly {

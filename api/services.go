@@ -15,11 +15,13 @@ import (
 	"github.com/cairn-server/cairn/api/threadprotocol"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/listing"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 // mcpService implements mcp.Service.
@@ -34,14 +36,15 @@ func (s mcpService) Assistants(ctx context.Context) (assistants []resources.Assi
 		page, more, err = s.options.Assistants.Search(ctx, caller, search)
 		assistants = append(assistants, page...)
 	}
-	return slices.DeleteFunc(assistants, func(a resources.Assistant) bool { return s.options.Assistants.RequireGraph(a.GraphID) != nil }), err
+	return slices.DeleteFunc(assistants, func(a resources.Assistant) bool { return !s.options.Assistants.HasGraph(a) }), err
 }
 
 func (s mcpService) Schemas(ctx context.Context, assistant resources.Assistant) (json.RawMessage, error) {
 	if err := s.access.DescribeAssistant(ctx, httpx.Caller(ctx), assistant.ID); err != nil {
 		return nil, err
 	}
-	return s.options.Runner.Describe(ctx, assistant, "schemas", map[string]any{})
+	schemas, err := s.options.Assistants.Describe(ctx, assistant, engines.DescribeRequest{Aspect: engines.Schemas})
+	return schemas.JSON, err
 }
 
 func (s mcpService) Run(ctx context.Context, body resources.RunRequest) (json.RawMessage, error) {
@@ -50,7 +53,7 @@ func (s mcpService) Run(ctx context.Context, body resources.RunRequest) (json.Ra
 	if err != nil {
 		return nil, err
 	}
-	feed, err := s.options.Runner.CreateAndFollow(ctx, admitted.Caller, request, events.Live)
+	feed, err := s.options.Runs.CreateAndFollow(ctx, admitted.Caller, request, events.Live)
 	if err != nil {
 		return nil, err
 	}
@@ -67,8 +70,7 @@ func (s mcpService) Run(ctx context.Context, body resources.RunRequest) (json.Ra
 		}
 		for _, event := range batch {
 			if event.Closing {
-				_, values := runner.SplitEnd(streaming.Present(ctx, event).Data)
-				return values, nil
+				return streaming.Present(ctx, event).End().Result, nil
 			}
 		}
 	}
@@ -77,24 +79,24 @@ func (s mcpService) Run(ctx context.Context, body resources.RunRequest) (json.Ra
 // protocolService implements threadprotocol.Service.
 type protocolService struct{ *Server }
 
-func (s protocolService) Thread(ctx context.Context, caller auth.Caller, id uuid.UUID) (resources.Thread, error) {
+func (s protocolService) Thread(ctx context.Context, caller auth.Caller, id uuid.UUID) (execution.Thread, error) {
 	return s.options.Threads.Get(ctx, caller, id)
 }
 
-func (s protocolService) StoredState(ctx context.Context, thread resources.Thread) (resources.State, error) {
-	return s.options.Threads.StoredState(ctx, thread)
+func (s protocolService) StoredState(ctx context.Context, thread execution.Thread) (engines.State, error) {
+	return s.options.States.Stored(ctx, thread)
 }
 
-func (s protocolService) State(ctx context.Context, thread resources.Thread, at resources.Coordinates) (resources.State, error) {
-	return s.options.Runner.State(ctx, thread, at, false)
+func (s protocolService) State(ctx context.Context, thread execution.Thread, at engines.Coordinates) (engines.State, error) {
+	return s.options.States.Get(ctx, thread, at, false)
 }
 
-func (s protocolService) History(ctx context.Context, thread resources.Thread, at resources.Coordinates, before string, limit int) iter.Seq2[resources.State, error] {
-	return s.options.Runner.States(ctx, thread, runner.HistoryQuery{At: at, Before: before, Limit: limit})
+func (s protocolService) History(ctx context.Context, thread execution.Thread, at engines.Coordinates, before string, limit int) iter.Seq2[engines.State, error] {
+	return s.options.States.History(ctx, thread, engines.HistoryQuery{At: at, Before: before, Limit: limit})
 }
 
-func (s protocolService) HasNamespace(ctx context.Context, thread resources.Thread, namespace string) (bool, error) {
-	return s.options.Runner.HasNamespace(ctx, thread, namespace)
+func (s protocolService) HasNamespace(ctx context.Context, thread execution.Thread, namespace string) (bool, error) {
+	return s.options.States.HasNamespace(ctx, thread, namespace)
 }
 
 func (s protocolService) CreateRun(ctx context.Context, caller auth.Caller, request resources.NewRun) (resources.Created, error) {
@@ -102,22 +104,22 @@ func (s protocolService) CreateRun(ctx context.Context, caller auth.Caller, requ
 	if err != nil {
 		return resources.Created{}, err
 	}
-	created, err := s.options.Runner.CreateRuns(ctx, admitted.Caller, request)
+	created, err := s.options.Runs.Create(ctx, admitted.Caller, request)
 	if err != nil {
 		return resources.Created{}, err
 	}
 	return created[0], nil
 }
 
-func (s protocolService) KeyIsUsed(ctx context.Context, key *resources.Idempotency) (bool, error) {
+func (s protocolService) KeyIsUsed(ctx context.Context, key *queue.Idempotency) (bool, error) {
 	thread, err := s.options.Runs.ThreadOfKey(ctx, key)
 	return thread != uuid.Nil, err
 }
 
-func (s protocolService) Run(ctx context.Context, caller auth.Caller, thread, id uuid.UUID) (_ resources.Run, _ resources.Thread, err error) {
+func (s protocolService) Run(ctx context.Context, caller auth.Caller, thread, id uuid.UUID) (_ execution.Run, _ execution.Thread, err error) {
 	if id == uuid.Nil {
 		if id, err = s.latestRunID(ctx, caller, thread); err != nil {
-			return resources.Run{}, resources.Thread{}, err
+			return execution.Run{}, execution.Thread{}, err
 		}
 	}
 	return s.options.Runs.Get(ctx, caller, thread, id)
@@ -134,16 +136,16 @@ func (s protocolService) latestRunID(ctx context.Context, caller auth.Caller, th
 	return uuid.Nil, fault.New(fault.NotFound, "thread %s has had no run", thread)
 }
 
-func (s protocolService) ReplayRun(ctx context.Context, thread resources.Thread, run uuid.UUID, each func(events.Event) error) error {
-	return s.options.Runner.ReplayRun(ctx, thread, run, each)
+func (s protocolService) ReplayRun(ctx context.Context, thread execution.Thread, run uuid.UUID, each func(events.Event) error) error {
+	return s.options.Feeds.Replay(ctx, thread, run, each)
 }
 
 func (s protocolService) Subscribe(ctx context.Context, caller auth.Caller, thread uuid.UUID, after int64) (threadprotocol.Feed, *access.Grant, error) {
-	feed, err := s.options.Runner.Subscribe(ctx, caller, thread, after)
+	feed, err := s.options.Feeds.FollowThread(ctx, caller, thread, after)
 	if err != nil {
 		return nil, nil, err
 	}
 	return feed, s.grant(ctx, caller, access.Scope{Thread: thread, EveryRun: true}), nil
 }
 
-func (s protocolService) AnnounceThread(id uuid.UUID) { s.options.Runner.AnnounceThread(id) }
+func (s protocolService) AnnounceThread(id uuid.UUID) { s.options.Feeds.AnnounceThread(id) }

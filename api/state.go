@@ -9,11 +9,11 @@ import (
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 var stateFields = []string{
@@ -39,8 +39,8 @@ func (s *stateSelection) wantsValues() bool {
 	return len(s.Select) == 0 || slices.ContainsFunc(s.Select, func(field string) bool { return strings.HasPrefix(field, "values") })
 }
 
-func (s *stateSelection) encode(state resources.State) json.RawMessage {
-	object := state.Object().Only(s.Select)
+func (s *stateSelection) encode(state jsonx.Object) json.RawMessage {
+	object := state.Only(s.Select)
 	var channels []string
 	for _, field := range s.Select {
 		if channel, ok := strings.CutPrefix(field, "values."); ok {
@@ -48,7 +48,7 @@ func (s *stateSelection) encode(state resources.State) json.RawMessage {
 		}
 	}
 	if _, whole := object["values"]; !whole && len(channels) > 0 {
-		object["values"] = jsonx.Members(state.Values).Only(channels).JSON()
+		object["values"] = jsonx.Members(state["values"]).Only(channels).JSON()
 	}
 	return object.JSON()
 }
@@ -76,12 +76,12 @@ func (s *Server) getState(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return s.replyState(w, r, resources.Coordinates{ID: httpx.PathText(r, "checkpoint_id")}, query)
+	return s.replyState(w, r, engines.Coordinates{ID: httpx.PathText(r, "checkpoint_id")}, query)
 }
 
 type stateRequest struct {
 	stateQuery
-	Checkpoint resources.Coordinates `json:"checkpoint" validate:"required"`
+	Checkpoint engines.Coordinates `json:"checkpoint" validate:"required"`
 }
 
 // @Summary Get the state at a checkpoint, which may be a subgraph's
@@ -105,19 +105,19 @@ func (s *Server) getStateAtCheckpoint(w http.ResponseWriter, r *http.Request) er
 	return s.replyState(w, r, body.Checkpoint, body.stateQuery)
 }
 
-func (s *Server) replyState(w http.ResponseWriter, r *http.Request, at resources.Coordinates, query stateQuery) error {
+func (s *Server) replyState(w http.ResponseWriter, r *http.Request, at engines.Coordinates, query stateQuery) error {
 	thread, err := s.pathThread(r)
 	if err != nil {
 		return err
 	}
-	state, err := s.options.Runner.State(r.Context(), thread, at, query.Subgraphs)
+	state, err := s.options.States.Get(r.Context(), thread, at, query.Subgraphs)
 	return httpx.Reply(w, query.encode(presentState(r, state)), err)
 }
 
 type stateUpdate struct {
-	runner.Update
-	Checkpoint   resources.Coordinates `json:"checkpoint"`
-	CheckpointID string                `json:"checkpoint_id"`
+	engines.Update
+	Checkpoint   engines.Coordinates `json:"checkpoint"`
+	CheckpointID string              `json:"checkpoint_id"`
 	// IfCheckpointID refuses the update with 409 unless this is the thread's newest checkpoint.
 	// An empty string stands for a thread without checkpoints.
 	IfCheckpointID *string `json:"if_checkpoint_id"`
@@ -142,10 +142,10 @@ func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	at := body.Checkpoint.Over(resources.Coordinates{ID: body.CheckpointID})
-	written, err := s.options.Runner.UpdateState(r.Context(), callerOf(r), id, at, body.Update, body.IfCheckpointID)
+	at := body.Checkpoint.Over(engines.Coordinates{ID: body.CheckpointID})
+	written, err := s.options.States.Update(r.Context(), callerOf(r), id, resources.StateUpdate{Update: body.Update, At: at, IfCheckpointID: body.IfCheckpointID})
 	// The JS SDK's types promise a config, and older clients read checkpoint_id.
-	return httpx.Reply(w, jsonx.Object{"checkpoint": written, "configurable": written, "checkpoint_id": jsonx.Members(written)["checkpoint_id"]}.JSON(), err)
+	return httpx.Reply(w, jsonx.Object{"checkpoint": jsonx.Encode(written), "configurable": jsonx.Encode(written), "checkpoint_id": jsonx.Encode(written.ID)}.JSON(), err)
 }
 
 // patchState changes only what patchThread does, so it refuses what was meant for updateState.
@@ -189,16 +189,16 @@ func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return s.replyHistory(w, r, runner.HistoryQuery{Limit: query.Limit, Before: query.Before}, query.stateSelection)
+	return s.replyHistory(w, r, engines.HistoryQuery{Limit: query.Limit, Before: query.Before}, query.stateSelection)
 }
 
 type historySearch struct {
 	stateSelection
 	Limit int `json:"limit" default:"1" minimum:"1" maximum:"1000"`
 	// Before is a checkpoint's id, a checkpoint, or a config that names one.
-	Before     json.RawMessage       `json:"before" types:"string,object"`
-	Metadata   jsonx.Object          `json:"metadata"`
-	Checkpoint resources.Coordinates `json:"checkpoint"`
+	Before     json.RawMessage     `json:"before" types:"string,object"`
+	Metadata   jsonx.Object        `json:"metadata"`
+	Checkpoint engines.Coordinates `json:"checkpoint"`
 }
 
 // @Summary Search past states
@@ -217,7 +217,7 @@ func (s *Server) searchHistory(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return s.replyHistory(w, r, runner.HistoryQuery{At: body.Checkpoint, Before: before, Metadata: body.Metadata, Limit: body.Limit}, body.stateSelection)
+	return s.replyHistory(w, r, engines.HistoryQuery{At: body.Checkpoint, Before: before, Metadata: body.Metadata, Limit: body.Limit}, body.stateSelection)
 }
 
 // checkpointIDOf takes an id, a checkpoint or a config, as the SDKs differ.
@@ -226,8 +226,8 @@ func checkpointIDOf(before json.RawMessage) (id string, err error) {
 		return id, nil
 	}
 	var forms struct {
-		resources.Coordinates
-		Configurable resources.Coordinates `json:"configurable"`
+		engines.Coordinates
+		Configurable engines.Coordinates `json:"configurable"`
 	}
 	if decode.JSON(before, &forms) != nil || forms.Over(forms.Configurable).ID == "" {
 		return "", fault.New(fault.Invalid, "before: expected a checkpoint's id, or an object with checkpoint_id, got %.60s", before)
@@ -235,13 +235,13 @@ func checkpointIDOf(before json.RawMessage) (id string, err error) {
 	return forms.Over(forms.Configurable).ID, nil
 }
 
-func (s *Server) replyHistory(w http.ResponseWriter, r *http.Request, query runner.HistoryQuery, selection stateSelection) error {
+func (s *Server) replyHistory(w http.ResponseWriter, r *http.Request, query engines.HistoryQuery, selection stateSelection) error {
 	thread, err := s.pathThread(r)
 	if err != nil {
 		return err
 	}
 	query.WithValues = selection.wantsValues()
-	return httpx.ReplyList(w, r, s.options.Runner.States(r.Context(), thread, query), func(state resources.State) json.RawMessage {
+	return httpx.ReplyList(w, r, s.options.States.History(r.Context(), thread, query), func(state engines.State) json.RawMessage {
 		return selection.encode(presentState(r, state))
 	})
 }

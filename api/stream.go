@@ -13,9 +13,9 @@ import (
 	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/feed"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/runner"
 )
 
 // streamFilter narrows a run's stream.
@@ -30,9 +30,9 @@ func (f streamFilter) admits(name string) bool {
 	kind, namespace, _ := strings.Cut(name, "|")
 	mode, _, _ := strings.Cut(kind, "/")
 	switch kind {
-	case runner.EventAnswered:
+	case events.NameAnswered:
 		return false
-	case "metadata", "error", runner.EventEnd, events.Gap:
+	case "metadata", "error", events.NameEnd, events.Gap:
 		return true
 	}
 	if len(f.Modes) > 0 && !slices.Contains(f.Modes, mode) && (mode != "messages" || !slices.Contains(f.Modes, "messages-tuple")) {
@@ -86,7 +86,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	feed, err := s.options.Runner.CreateAndFollow(r.Context(), admitted.Caller, request, after)
+	feed, err := s.options.Runs.CreateAndFollow(r.Context(), admitted.Caller, request, after)
 	if err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	feed, err := s.options.Runner.Follow(r.Context(), client.Caller, target.Thread, target.Run, after)
+	feed, err := s.options.Runs.Follow(r.Context(), client.Caller, target.Thread, target.Run, after)
 	if err != nil {
 		return err
 	}
@@ -141,13 +141,13 @@ func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *runner.Feed, filter streamFilter, client follower) {
+func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *feed.RunFeed, filter streamFilter, client follower) {
 	// The Python SDK drops its own query when it reconnects.
 	location := url.URL{Path: runPath(feed.Run) + "/stream", RawQuery: url.Values{"stream_mode": filter.Modes, "namespace": filter.Namespaces}.Encode()}
 	w.Header().Set("Location", location.String())
 	s.followRun(w, r, feed, streaming.EventStream(func(out io.Writer, event events.Event) error {
 		if event.Closing {
-			event.Data, _ = runner.SplitEnd(event.Data)
+			event.Data = event.End().Summary()
 		}
 		if filter.admits(event.Name) {
 			streaming.WriteEvent(out, event.ID, event.Name, event.Data)
@@ -187,7 +187,7 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	feed, err := s.options.Runner.FollowThread(r.Context(), thread, after)
+	feed, err := s.options.Feeds.FollowLog(r.Context(), thread, after)
 	if err != nil {
 		return err
 	}
@@ -200,7 +200,7 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 		switch {
 		case event.Closing:
 			return s.writeRunDone(out, r, thread.ID, event, lifecycle, states)
-		case all, event.Name == events.Gap, lifecycle && (event.Name == "metadata" || event.Name == runner.EventAnswered):
+		case all, event.Name == events.Gap, lifecycle && (event.Name == "metadata" || event.Name == events.NameAnswered):
 			streaming.WriteEvent(out, event.ID, event.Name, event.Data)
 		}
 		return nil
@@ -211,13 +211,13 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 // writeRunDone gives the closing event's id to the last thing written, so that a client that resumes misses neither.
 func (s *Server) writeRunDone(out io.Writer, r *http.Request, thread uuid.UUID, closing events.Event, marker, state bool) error {
 	if state {
-		after, err := s.options.Runner.StateAfterRun(r.Context(), callerOf(r), thread, closing.Run)
+		after, err := s.options.States.AfterRunID(r.Context(), callerOf(r), thread, closing.Run)
 		id := closing.ID
 		if marker {
 			id = 0
 		}
 		if err == nil {
-			streaming.WriteEvent(out, id, "state_update", presentState(r, after).Object().JSON())
+			streaming.WriteEvent(out, id, "state_update", presentState(r, after).JSON())
 		} else if !fault.Is(err, fault.NotFound) {
 			return err
 		}

@@ -44,7 +44,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if s.options.Runner.Draining() {
+	if s.options.Draining() {
 		httpx.WriteDetail(w, http.StatusServiceUnavailable, "the server is shutting down")
 		return nil
 	}
@@ -71,7 +71,7 @@ func (s *Server) info(w http.ResponseWriter, _ *http.Request) error {
 		"flags": map[string]bool{
 			"assistants": true, "crons": true, "langsmith": s.options.Tracing, "stream_lifecycle": true, "stream_namespaces": true,
 		},
-		"checkpointer": s.options.Runner.Checkpointer(),
+		"checkpointer": s.options.Checkpointer(),
 		"metadata":     map[string]string{"server": "cairn"},
 		"host":         map[string]any{"kind": "self-hosted", "project_id": nil, "revision_id": nil, "host_revision_id": nil, "tenant_id": nil},
 	}), nil)

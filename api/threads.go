@@ -10,10 +10,11 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 // stateUnavailable is the class of a thread's error in the answer to a write whose state could not be read back.
@@ -23,7 +24,7 @@ type threadCreation struct {
 	resources.NewThread
 	// Supersteps seed the state, all or none. They need metadata.graph_id.
 	Supersteps []struct {
-		Updates []runner.Update `json:"updates" validate:"required" minItems:"1"`
+		Updates []engines.Update `json:"updates" validate:"required" minItems:"1"`
 	} `json:"supersteps"`
 }
 
@@ -46,7 +47,7 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	body.Once = httpx.Idempotency(r, "threads", raw)
-	supersteps := make([][]runner.Update, len(body.Supersteps))
+	supersteps := make([][]engines.Update, len(body.Supersteps))
 	for i, superstep := range body.Supersteps {
 		supersteps[i] = superstep.Updates
 	}
@@ -54,7 +55,7 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	thread, err := s.options.Runner.CreateThread(r.Context(), caller, body.NewThread, supersteps)
+	thread, err := s.options.Threads.Create(r.Context(), caller, body.NewThread, supersteps)
 	if err != nil {
 		return err
 	}
@@ -62,14 +63,16 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 		return s.replyThread(w, r, thread)
 	}
 	// A new thread has no state to read, so a failure here means that it existed and nothing was written.
-	object, err := s.options.Runner.Thread(r.Context(), thread)
+	found, err := s.options.Threads.WithState(r.Context(), thread)
+	object := found.Object()
 	return httpx.Reply(w, presentThread(r, object).JSON(), err)
 }
 
 // replyThread answers with a thread that the request has made. An error status would suggest that nothing was made,
 // and hide the id. So if the state cannot be read back, the thread is sent without it, and its error says why.
-func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread resources.Thread) error {
-	object, err := s.options.Runner.Thread(r.Context(), thread)
+func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread execution.Thread) error {
+	found, err := s.options.Threads.WithState(r.Context(), thread)
+	object := found.Object()
 	if err != nil {
 		_, detail := httpx.Explain(w, r, err)
 		object["error"] = jsonx.Encode(map[string]string{"error": stateUnavailable, "message": "the thread is stored, but its state could not be read: " + detail})
@@ -137,7 +140,8 @@ func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	object, err := s.options.Runner.Thread(r.Context(), thread)
+	found, err := s.options.Threads.WithState(r.Context(), thread)
+	object := found.Object()
 	if err != nil || len(query.Include) == 0 {
 		return httpx.Reply(w, presentThread(r, object).JSON(), err)
 	}
@@ -177,10 +181,11 @@ func (s *Server) applyThreadPatch(w http.ResponseWriter, r *http.Request, parse 
 		return err
 	}
 	if writeOnly || strings.Contains(r.Header.Get("Prefer"), "return=minimal") {
-		_, err := s.options.Threads.Update(r.Context(), caller, id, patch.Value)
+		_, err := s.options.Threads.Patch(r.Context(), caller, id, patch.Value)
 		return httpx.ReplyEmpty(w, err)
 	}
-	object, err := s.options.Runner.UpdateThread(r.Context(), caller, id, patch.Value)
+	found, err := s.options.Threads.Update(r.Context(), caller, id, patch.Value)
+	object := found.Object()
 	if err != nil {
 		return err
 	}
@@ -198,13 +203,13 @@ func (s *Server) deleteThread(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return httpx.ReplyEmpty(w, s.options.Runner.DeleteThread(r.Context(), callerOf(r), id))
+	return httpx.ReplyEmpty(w, s.options.Threads.Delete(r.Context(), callerOf(r), id))
 }
 
-func (s *Server) pathThread(r *http.Request) (resources.Thread, error) {
+func (s *Server) pathThread(r *http.Request) (execution.Thread, error) {
 	id, err := httpx.PathUUID(r, "thread_id")
 	if err != nil {
-		return resources.Thread{}, err
+		return execution.Thread{}, err
 	}
 	return s.options.Threads.Get(r.Context(), callerOf(r), id)
 }

@@ -11,14 +11,13 @@ import (
 	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
-	"github.com/cairn-server/cairn/runner"
+	"github.com/cairn-server/cairn/execution/feed"
 )
 
 // resultFormat pads with newlines, which JSON allows, until the run's result follows.
 var resultFormat = streaming.Format{ContentType: "application/json", Heartbeat: "\n", ResultOnly: true, Encode: func(out io.Writer, event events.Event) error {
 	if event.Closing {
-		_, result := runner.SplitEnd(event.Data)
-		_, _ = out.Write(result) // a failed write shows at the next flush
+		_, _ = out.Write(event.End().Result) // a failed write shows at the next flush
 	}
 	return nil
 }}
@@ -58,7 +57,7 @@ func (s *Server) createAndWait(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	feed, err := s.options.Runner.CreateAndFollow(r.Context(), admitted.Caller, request, events.Live)
+	feed, err := s.options.Runs.CreateAndFollow(r.Context(), admitted.Caller, request, events.Live)
 	if err != nil {
 		return err
 	}
@@ -82,7 +81,7 @@ func (s *Server) join(w http.ResponseWriter, r *http.Request) error {
 	if err := httpx.HoldStream(r); err != nil {
 		return err
 	}
-	feed, err := s.options.Runner.Follow(r.Context(), client.Caller, target.Thread, target.Run, events.Live)
+	feed, err := s.options.Runs.Follow(r.Context(), client.Caller, target.Thread, target.Run, events.Live)
 	if err != nil {
 		return err
 	}
@@ -106,7 +105,7 @@ func (s *Server) authorizedJoin(r *http.Request) (target access.Target, _ follow
 	return target, follower{admitted, query.CancelOnDisconnect}, err
 }
 
-func (s *Server) waitFor(w http.ResponseWriter, r *http.Request, feed *runner.Feed, client follower) {
+func (s *Server) waitFor(w http.ResponseWriter, r *http.Request, feed *feed.RunFeed, client follower) {
 	feed.ResultOnly()
 	w.Header().Set("Location", runPath(feed.Run)+"/join")
 	s.followRun(w, r, feed, resultFormat, client)

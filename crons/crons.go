@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -88,14 +89,15 @@ func timeOrNull(moment *time.Time) json.RawMessage {
 type Crons struct {
 	db         *db.DB
 	notices    *db.Notices
+	graphs     *queue.Graphs
 	assistants *resources.Assistants
 	runs       *resources.Runs
 	changed    chan struct{}
 }
 
 // New returns the crons of a database.
-func New(database *db.DB, notices *db.Notices, assistants *resources.Assistants, runs *resources.Runs) *Crons {
-	c := &Crons{db: database, notices: notices, assistants: assistants, runs: runs, changed: make(chan struct{}, 1)}
+func New(database *db.DB, notices *db.Notices, graphs *queue.Graphs, assistants *resources.Assistants, runs *resources.Runs) *Crons {
+	c := &Crons{db: database, notices: notices, graphs: graphs, assistants: assistants, runs: runs, changed: make(chan struct{}, 1)}
 	notices.Listen(topic, func(string) {
 		select {
 		case c.changed <- struct{}{}:
@@ -109,7 +111,7 @@ func New(database *db.DB, notices *db.Notices, assistants *resources.Assistants,
 func (c *Crons) Create(ctx context.Context, caller auth.Caller, threadID uuid.UUID, request Request) (created Cron, err error) {
 	assistant, err := c.assistants.Get(ctx, caller, request.AssistantID)
 	if err == nil {
-		err = c.assistants.RequireDeployedGraph(assistant.GraphID)
+		err = c.graphs.RequireDeployed(assistant.GraphID)
 	}
 	if err != nil {
 		return Cron{}, err

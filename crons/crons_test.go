@@ -11,12 +11,15 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/checkpoints/postgres"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
 	"github.com/cairn-server/cairn/internal/testdb"
 	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/resources/resourcestest"
 )
 
 var anyone = auth.System
@@ -31,11 +34,8 @@ func newFixture(t *testing.T) fixture {
 	t.Helper()
 	t.Parallel()
 	database := testdb.New(t)
-	notices, assistants := db.NewNotices(database), resources.NewAssistants(database)
-	runs := resources.NewRuns(assistants, resources.NewQueue(database, notices, time.Minute), "async")
-	f := fixture{New(database, notices, assistants, runs), t}
-	f.must(assistants.SetGraphs(t.Context(), []resources.Graph{{ID: "agent"}}))
-	return f
+	all := resourcestest.New(t, database, checkpoints.New(postgres.New(database)))
+	return fixture{New(database, all.Notices, all.Graphs, all.Assistants, all.Runs), t}
 }
 
 func (f fixture) must(err error) {
@@ -200,7 +200,7 @@ func TestACronOutlivesItsGraphButNotItsAssistant(t *testing.T) {
 	}
 
 	f.must(f.assistants.SetGraphs(t.Context(), []resources.Graph{{ID: "agent"}}))
-	_, err = f.assistants.Delete(t.Context(), anyone, assistant.ID.String())
+	err = f.assistants.Delete(t.Context(), anyone, assistant.ID.String(), false)
 	f.must(err)
 	f.fireAll() // the tick is still due
 	f.wantRuns(ofDefault, 1)

@@ -61,7 +61,7 @@ const hasGraph = `NOT EXISTS (SELECT FROM cairn.assistants a WHERE a.assistant_i
 // wait before the next round.
 func (c *Crons) fireDue(ctx context.Context) (time.Duration, error) {
 	const query = `SELECT cron_id, thread_id FROM cairn.crons WHERE next_run_date <= now() AND ` + hasGraph + ` ORDER BY next_run_date`
-	graphs := c.assistants.LocalGraphs()
+	graphs := c.graphs.Local()
 	due, err := db.All(ctx, c.db, pgx.RowToStructByPos[dueCron], query, graphs)
 	if err != nil {
 		return 0, err

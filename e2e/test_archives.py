@@ -313,8 +313,8 @@ def test_a_whole_deployment_by_command(serve, tmp_path):
 
 
 def test_the_committed_samples_still_import(source):
-    for name, thread in json.loads((ROOT / "archive/testdata/format1.json").read_text()).items():
-        done = cairn(source, "import", ROOT / "archive/testdata" / name, CAIRN_AES_READ_KEYS=NEW_KEY)
+    for name, thread in json.loads((ROOT / "maintenance/archive/testdata/format1.json").read_text()).items():
+        done = cairn(source, "import", ROOT / "maintenance/archive/testdata" / name, CAIRN_AES_READ_KEYS=NEW_KEY)
         assert done.returncode == 0, done.said
         assert source.client.threads.get_state(thread["thread_id"])["values"] == thread["values"]
         assert source.client.runs.wait(thread["thread_id"], "diary", command={"resume": "yes"})["answer"] == "yes"

@@ -243,7 +243,7 @@ def test_what_is_refused_leaves_the_deployment_as_it_was(memory, tmp_path):
         response = memory.http.request(method, path, json={"values": {}})
         assert (response.status_code, "checkpointer.path" in response.text) == (501, True), path
     replica = ["--port", "0", "--python", PYTHON, "--data-dir", tmp_path]
-    sample = ROOT / "archive" / "testdata" / "format1.cairn"
+    sample = ROOT / "maintenance" / "archive" / "testdata" / "format1.cairn"
     for command in (["serve", *replica], ["doctor", *replica], ["reencrypt"], ["export"], ["import", sample]):
         refused = cairn(memory, *command, LANGGRAPH_AES_KEY=NEW_KEY)
         assert (refused.returncode, "checkpointer.path" in refused.said) == (1, True), refused.said

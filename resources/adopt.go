@@ -7,8 +7,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/listing"
@@ -43,22 +44,26 @@ func adoptionOf(ctx context.Context, q db.Querier, id uuid.UUID) (Adoption, erro
 // Adopt makes a thread, whole or not at all, from what fill stores under a key. It replaces an earlier
 // arrival that is untouched. mark stands for what the source had. fill may still change the thread.
 func (t *Threads) Adopt(ctx context.Context, thread *ArchivedThread, mark []byte, fill func(ctx context.Context, key int64) (Arrival, error)) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, copyPatience, fault.New(fault.Unsuitable, "it took longer than %s to store", copyPatience))
+	ctx, cancel := context.WithTimeoutCause(ctx, copyTimeout, fault.New(fault.Unsuitable, "it took longer than %s to store", copyTimeout))
 	defer cancel()
 	var arrival Arrival
 	err := t.assemble(ctx, thread.ID, func(key int64) (err error) {
 		if arrival, err = fill(ctx, key); err != nil {
 			return err
 		}
-		if thread.Status != threadError || len(arrival.Rendered().Summary().Interrupts) > 0 {
-			thread.Status = (&Rendering{State: arrival.Rendered()}).restingStatus()
+		state, err := arrival.Rendered()
+		if err != nil {
+			return err
+		}
+		if thread.Status != execution.ThreadError || len(state.Interrupts) > 0 {
+			thread.Status = execution.RestingStatus(state)
 		}
 		if err := thread.check(); err != nil {
 			return fault.New(fault.Invalid, "%w", err)
 		}
 		return nil
 	}, func(tx db.Querier, key int64) error {
-		crons, err := vacate(ctx, tx, thread.ID)
+		crons, err := deleteEarlierImport(ctx, tx, thread.ID)
 		if err != nil {
 			return err
 		}
@@ -81,11 +86,10 @@ func (t *Threads) Adopt(ctx context.Context, thread *ArchivedThread, mark []byte
 
 var errInUse = fault.New(fault.Conflict, "it was made or changed in Cairn meanwhile, and is left as it is")
 
-// vacate deletes an untouched arrival, if there is one. It returns the thread's crons, which it has let go of.
-func vacate(ctx context.Context, tx db.Querier, id uuid.UUID) ([]uuid.UUID, error) {
-	if _, err := getThread(ctx, tx, auth.System, id, " FOR UPDATE"); fault.Is(err, fault.NotFound) {
-		return nil, nil
-	} else if err != nil {
+// deleteEarlierImport deletes the thread if it is still as it was imported. It returns the thread's crons, which it has detached.
+func deleteEarlierImport(ctx context.Context, tx db.Querier, id uuid.UUID) ([]uuid.UUID, error) {
+	// This lock also keeps a cron from being attached to the thread meanwhile.
+	if locked, err := tx.Exec(ctx, `SELECT FROM cairn.threads WHERE thread_id = $1 FOR UPDATE`, id); err != nil || locked.RowsAffected() == 0 {
 		return nil, err
 	}
 	if earlier, err := adoptionOf(ctx, tx, id); err != nil {
@@ -95,7 +99,7 @@ func vacate(ctx context.Context, tx db.Querier, id uuid.UUID) ([]uuid.UUID, erro
 	}
 	crons, err := db.All(ctx, tx, pgx.RowTo[uuid.UUID], `UPDATE cairn.crons SET thread_id = NULL WHERE thread_id = $1 RETURNING cron_id`, id)
 	if err == nil {
-		_, err = deleteThreads(ctx, tx, listing.VisibleTo(auth.System.Threads()).And("thread_id = ?", id), false)
+		_, err = queue.DeleteThreads(ctx, tx, listing.VisibleTo(nil).And("thread_id = ?", id), false)
 	}
 	return crons, err
 }

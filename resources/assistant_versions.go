@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
@@ -38,7 +39,7 @@ func (p *AssistantPatch) applyTo(a Assistant) Assistant {
 	// While one stands for both, a patch of either replaces both.
 	if current := a.Config["configurable"]; standsForBoth(jsonx.AsObject(current), a.Context) {
 		switch patched := jsonx.AsObject(config["configurable"]); {
-		case len(patched) > 0 && maps.EqualFunc(patched, a.Context, sameJSON):
+		case len(patched) > 0 && maps.EqualFunc(patched, a.Context, jsonx.Same):
 			// The mirror was sent back. As a real configurable, its secrets would reach checkpoint metadata.
 			delete(config, "configurable")
 		case len(patched) > 0:
@@ -63,7 +64,7 @@ func (p *AssistantPatch) applyTo(a Assistant) Assistant {
 // Update makes a new version, numbered after the highest so far.
 func (a *Assistants) Update(ctx context.Context, caller auth.Caller, id string, patch AssistantPatch) (updated Assistant, err error) {
 	if patch.GraphID != nil {
-		if err := a.RequireDeployedGraph(*patch.GraphID); err != nil {
+		if err := a.graphs.RequireDeployed(*patch.GraphID); err != nil {
 			return updated, err
 		}
 	}
@@ -122,19 +123,7 @@ func (a *Assistants) SetLatest(ctx context.Context, caller auth.Caller, id strin
 			return err
 		}
 		updated, err = db.One(ctx, tx, scanAssistant, query, current.ID, version)
-		return orNotFound(err, "version", fmt.Sprintf("%d of assistant %s", version, id))
+		return execution.OrNotFound(err, "version", fmt.Sprintf("%d of assistant %s", version, id))
 	})
 	return updated, err
-}
-
-// Delete removes an assistant and its versions. Its runs and threads are the caller's to deal with.
-func (a *Assistants) Delete(ctx context.Context, caller auth.Caller, id string) (deleted Assistant, err error) {
-	err = a.db.Tx(ctx, func(tx db.Querier) error {
-		if deleted, err = a.get(ctx, tx, caller, id, " FOR UPDATE"); err != nil {
-			return err
-		}
-		_, err := tx.Exec(ctx, `DELETE FROM cairn.assistants WHERE assistant_id = $1`, deleted.ID)
-		return err
-	})
-	return deleted, err
 }

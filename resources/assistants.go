@@ -1,17 +1,19 @@
-// Package resources keeps assistants, threads, runs and the run queue in PostgreSQL.
 package resources
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -59,21 +61,14 @@ type Graph struct {
 
 // Assistants keeps assistants and their versions.
 type Assistants struct {
-	db *db.DB
-	// graphs are this replica's, and remoteGraphs those that other replicas execute.
-	graphs, remoteGraphs atomic.Pointer[[]string]
-	outages              outageClock
+	db      *db.DB
+	graphs  *queue.Graphs
+	queue   *queue.Queue
+	hosts   execution.Hosts
+	threads *Threads
 }
 
-// NewAssistants returns assistants that know no graph until SetGraphs.
-func NewAssistants(database *db.DB) *Assistants {
-	a := &Assistants{db: database}
-	a.graphs.Store(&[]string{})
-	a.remoteGraphs.Store(&[]string{})
-	return a
-}
-
-// SetGraphs says which graphs this replica has, and gives each its default assistant.
+// SetGraphs tells all replicas which graphs this one has, and gives each its default assistant.
 // Those of other graphs stay: another replica may have the graph, or a later deploy bring it back.
 func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
 	ids := []string{}
@@ -100,8 +95,8 @@ func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
 	if err != nil {
 		return fmt.Errorf("create the default assistants: %w", err)
 	}
-	a.graphs.Store(&ids)
-	return nil
+	a.graphs.SetLocal(ids)
+	return a.graphs.Share(ctx)
 }
 
 // keepVersion records the rows of a query named written as versions.
@@ -116,7 +111,7 @@ func DefaultAssistantID(graphID string) uuid.UUID {
 
 // Resolve turns an assistant's id, or a graph's, into the former.
 func (a *Assistants) Resolve(id string) (uuid.UUID, error) {
-	unknown := a.RequireDeployedGraph(id)
+	unknown := a.graphs.RequireDeployed(id)
 	if unknown == nil {
 		return DefaultAssistantID(id), nil
 	}
@@ -139,14 +134,7 @@ func (a *Assistants) get(ctx context.Context, q db.Querier, caller auth.Caller, 
 	}
 	c := listing.VisibleTo(caller.Assistants()).And("assistant_id = ?", resolved)
 	assistant, err := db.One(ctx, q, scanAssistant, `SELECT `+assistantColumns+` FROM cairn.assistants`+c.Where()+lock, c.Args...)
-	return assistant, orNotFound(err, "assistant", id)
-}
-
-func orNotFound(err error, resource string, id any) error {
-	if errors.Is(err, pgx.ErrNoRows) {
-		return fault.New(fault.NotFound, "%s %v not found", resource, id)
-	}
-	return err
+	return assistant, execution.OrNotFound(err, "assistant", id)
 }
 
 // NewAssistant is a request to create one.
@@ -166,7 +154,7 @@ func (n *NewAssistant) Check() error { return checkConfig(n.Config) }
 
 // Create makes an assistant and its first version.
 func (a *Assistants) Create(ctx context.Context, caller auth.Caller, request NewAssistant) (created Assistant, err error) {
-	if err := a.RequireDeployedGraph(request.GraphID); err != nil {
+	if err := a.graphs.RequireDeployed(request.GraphID); err != nil {
 		return created, err
 	}
 	id := uuid.New()
@@ -246,11 +234,52 @@ func (a *Assistants) Search(ctx context.Context, caller auth.Caller, search Assi
 func (a *Assistants) List(ctx context.Context, caller auth.Caller, search AssistantSearch) (listing.Rows[Assistant], error) {
 	return listing.Query[Assistant]{
 		Select: `SELECT ` + assistantColumns + ` FROM cairn.assistants`, Scan: scanAssistant,
-		Conditions: search.conditions(caller, a.DeployedGraphs()), Direction: search.SortOrder, OrderBy: []string{search.SortBy, "assistant_id"},
+		Conditions: search.conditions(caller, a.graphs.Deployed()), Direction: search.SortOrder, OrderBy: []string{search.SortBy, "assistant_id"},
 	}.Page(ctx, a.db, search.Page)
 }
 
 // Count counts what Search would page through.
 func (a *Assistants) Count(ctx context.Context, caller auth.Caller, filter AssistantFilter) (int, error) {
-	return filter.conditions(caller, a.DeployedGraphs()).Count(ctx, a.db, "cairn.assistants")
+	return filter.conditions(caller, a.graphs.Deployed()).Count(ctx, a.db, "cairn.assistants")
+}
+
+// IsDefault takes an assistant's id or a graph's, and reports whether it is that of a graph's default assistant.
+func (a *Assistants) IsDefault(id string) bool {
+	resolved, err := a.Resolve(id)
+	return err == nil && slices.ContainsFunc(a.graphs.Deployed(), func(graph string) bool { return DefaultAssistantID(graph) == resolved })
+}
+
+// HasGraph reports whether this replica has the assistant's graph.
+func (a *Assistants) HasGraph(assistant Assistant) bool { return a.graphs.Has(assistant.GraphID) }
+
+// Describe has an assistant's graph draw itself or give its schemas. It fills in the request's Graph.
+func (a *Assistants) Describe(ctx context.Context, assistant Assistant, request engines.DescribeRequest) (engines.Description, error) {
+	if err := a.graphs.RequireLocal(assistant.GraphID); err != nil {
+		return engines.Description{}, err
+	}
+	request.Graph = execution.GraphFor(auth.ActorOf(ctx), assistant.GraphConfig())
+	description, err := a.hosts.Engine.Describe(ctx, request, a.hosts.Reading(execution.Thread{}))
+	return description, engines.AsFault(err, fault.Unsuitable, "the graph could not describe itself")
+}
+
+// Delete removes an assistant with its versions, stops its runs and, if asked, removes its threads.
+func (a *Assistants) Delete(ctx context.Context, caller auth.Caller, id string, threadsToo bool) error {
+	var deleted Assistant
+	err := a.db.Tx(ctx, func(tx db.Querier) (err error) {
+		if deleted, err = a.get(ctx, tx, caller, id, " FOR UPDATE"); err != nil {
+			return err
+		}
+		_, err = tx.Exec(ctx, `DELETE FROM cairn.assistants WHERE assistant_id = $1`, deleted.ID)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// The assistant is gone, so a client that hangs up now could not ask again.
+	ctx = context.WithoutCancel(ctx)
+	cancellation := queue.Cancellation{Action: queue.CancelInterrupt, Reason: "its assistant was deleted", Assistant: deleted.ID}
+	if err := a.queue.CancelEverywhere(ctx, auth.System, cancellation); err != nil || !threadsToo {
+		return err
+	}
+	return a.threads.deleteOfAssistant(ctx, caller, deleted.ID)
 }

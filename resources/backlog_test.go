@@ -19,13 +19,12 @@ func TestStatsAndMetricsAgreeOnTheQueuesAge(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newScene(t, testdb.New(t))
-			request := s.request()
-			request.Claim = false
-			s.create(request)
+			s.Starter.NoSlots.Store(true)
+			s.create(s.request())
 			s.ok(s.executing(`UPDATE cairn.runs SET ` + times)(s.db))
-			backlog, err := s.runs.Backlog(t.Context())
+			backlog, err := s.Runs.Backlog(t.Context())
 			s.ok(err)
-			stats, err := s.runs.Stats(t.Context(), auth.System, resources.StatsQuery{PeriodSeconds: 60, Periods: 1})
+			stats, err := s.Runs.Stats(t.Context(), auth.System, resources.StatsQuery{PeriodSeconds: 60, Periods: 1})
 			s.ok(err)
 			for view, seconds := range map[string]float64{"metrics": backlog.OldestSeconds, "stats": *stats.Queue.LongestWaitSeconds} {
 				if math.Round(seconds/hour) != 1 {

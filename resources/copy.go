@@ -3,7 +3,6 @@ package resources
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"time"
@@ -13,6 +12,8 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -20,15 +21,15 @@ import (
 )
 
 const (
-	copyPatience = 10 * time.Minute
-	// copyCleanup is when the records of a copy whose server died are deleted. It must exceed copyPatience.
+	copyTimeout = 10 * time.Minute
+	// copyCleanup is when the records of a copy whose server died are deleted. It must exceed copyTimeout.
 	copyCleanup = 15 * time.Minute
 	copyTries   = 3
 )
 
-// Copy is a new thread, claimed, whose stored state still names the original and is marked as out of date.
-type Copy struct {
-	Thread
+// newCopy is a new thread, claimed, whose stored state still names the original and is marked as out of date.
+type newCopy struct {
+	execution.Thread
 	// StateHolds says that the stored state is right in all but the thread's id.
 	StateHolds bool
 }
@@ -46,34 +47,53 @@ type CopyRequest struct {
 
 // original is a thread as it was when its copy began.
 type original struct {
-	Thread
+	execution.Thread
 	RestingStatus string
 	SettledEpoch  int64
 }
 
 // upTo is the last epoch to copy. Work in progress is left out whole.
 func (o original) upTo() int64 {
-	if o.Claimed || o.Status == threadBusy {
+	if o.Claimed || o.Status == execution.ThreadBusy {
 		return o.SettledEpoch
 	}
 	return o.Epoch
 }
 
-// Copy makes a thread with the metadata, status, TTL and checkpoints of another, which it neither claims nor holds up.
-func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, request CopyRequest, lease time.Duration) (made Copy, err error) {
+// Copy makes a thread with the metadata, status, TTL and checkpoints of another, or makes nothing.
+// It neither claims the original nor holds it up.
+func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, request CopyRequest) (execution.Thread, error) {
+	made, err := t.copyRecords(ctx, caller, id, request, t.queue.Lease())
+	if err != nil {
+		return execution.Thread{}, err
+	}
+	err = t.editor.EditClaimed(caller, made.Thread, func(ctx context.Context, edit *Edit) (queue.Change, error) {
+		if made.StateHolds {
+			return edit.KeepStoredState(ctx)
+		}
+		return queue.Change{Rendering: edit.Render(ctx)}, nil
+	})
+	if err != nil {
+		// The copy is whole all the same: until its state is stored, the graph is asked for it.
+		slog.Warn("could not store the state of a thread's copy", "thread_id", made.ID, "error", err)
+	}
+	return t.Get(ctx, auth.System, made.ID)
+}
+
+func (t *Threads) copyRecords(ctx context.Context, caller auth.Caller, id uuid.UUID, request CopyRequest, lease time.Duration) (made newCopy, err error) {
 	if request.Target != uuid.Nil {
 		if _, err := t.Get(ctx, auth.System, request.Target); !fault.Is(err, fault.NotFound) {
-			return Copy{}, cmp.Or(err, fault.New(fault.Conflict, "thread %s already exists", request.Target))
+			return newCopy{}, cmp.Or(err, fault.New(fault.Conflict, "thread %s already exists", request.Target))
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, copyPatience)
+	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 	defer cancel()
 	c := listing.VisibleTo(caller.Threads()).And("thread_id = ?", id)
-	query := `SELECT ` + threadColumns + `, resting_status, settled_epoch FROM cairn.threads` + c.Where()
+	query := `SELECT ` + execution.ThreadColumns + `, resting_status, settled_epoch FROM cairn.threads` + c.Where()
 	for range copyTries {
 		var source original
 		if source, err = db.One(ctx, t.db, pgx.RowToStructByPos[original], query, c.Args...); err != nil {
-			return Copy{}, orNotFound(err, "thread", id)
+			return newCopy{}, execution.OrNotFound(err, "thread", id)
 		}
 		if request.Metadata != nil {
 			source.Metadata = request.Metadata
@@ -89,7 +109,7 @@ func (t *Threads) Copy(ctx context.Context, caller auth.Caller, id uuid.UUID, re
 	return made, err
 }
 
-func (t *Threads) copyOf(ctx context.Context, source original, request CopyRequest, lease time.Duration) (made Copy, err error) {
+func (t *Threads) copyOf(ctx context.Context, source original, request CopyRequest, lease time.Duration) (made newCopy, err error) {
 	id := cmp.Or(request.Target, uuid.Must(uuid.NewV7()))
 	err = t.assemble(ctx, id, func(key int64) error {
 		return t.saver.Copy(ctx, source.Key, key, source.upTo(), source.StateRef, request.LatestOnly)
@@ -102,10 +122,10 @@ func (t *Threads) copyOf(ctx context.Context, source original, request CopyReque
 
 // insertCopy fails if the original is gone, because its records may then have been half deleted while they were read.
 // The epoch starts above the original's present one, which a sweep may have written into the records.
-func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUID, key int64, lease time.Duration) (Copy, error) {
+func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUID, key int64, lease time.Duration) (newCopy, error) {
 	config, err := configForCopy(ctx, tx, source.Thread)
 	if err != nil {
-		return Copy{}, err
+		return newCopy{}, err
 	}
 	query := `
 		WITH source AS (SELECT * FROM cairn.threads WHERE storage_key = $1)
@@ -113,14 +133,14 @@ func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUI
 			metadata, metadata_index, state, state_code, values_index, large_keys, copied_config, ttl, expires_at)
 		SELECT $2, $3, epoch + 1, epoch, now() + $4::interval, $5, $5, $6::json,
 			$9, $10, $7, state_code, values_index, large_keys, $11::json,
-			coalesce(ttl, ` + defaultToKeep + `), ` + expiryOf("coalesce(ttl, default_ttl)") + `
+			coalesce(ttl, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce(ttl, default_ttl)") + `
 		FROM source, cairn.retention
-		RETURNING ` + threadColumns + `, (SELECT settled_epoch = $8 FROM source)`
-	made, err := db.One(ctx, tx, pgx.RowToStructByPos[Copy], query,
+		RETURNING ` + execution.ThreadColumns + `, (SELECT settled_epoch = $8 FROM source)`
+	made, err := db.One(ctx, tx, pgx.RowToStructByPos[newCopy], query,
 		source.Key, id, key, lease, source.RestingStatus, db.Secret(source.Error), []byte(source.StateRef), source.SettledEpoch,
 		listing.Stored(source.Metadata), listing.Indexed(source.Metadata), config)
 	made.StateHolds = made.StateHolds && source.StateEpoch == source.upTo()
-	return made, orNotFound(err, "thread", source.ID)
+	return made, execution.OrNotFound(err, "thread", source.ID)
 }
 
 // abandonCopy brings the deletion forward, but leaves time for a cancelled statement to end.
@@ -135,28 +155,45 @@ func (t *Threads) abandonCopy(ctx context.Context, id uuid.UUID, key int64) {
 	}
 }
 
-// InThread returns the state with its checkpoints' coordinates naming another thread.
-func (s State) InThread(id uuid.UUID) State {
-	if s.Rest == nil {
-		return s
+// Assembling returns the ids of the copies and imports that have records and no row yet.
+// Their marks are due later than those of deleted threads, and of copies that were given up.
+func (t *Threads) Assembling(ctx context.Context) ([]uuid.UUID, error) {
+	return db.All(ctx, t.db, pgx.RowTo[uuid.UUID], `SELECT thread_id FROM cairn.deletions WHERE due_at > now() + $1::interval`, copyCleanup-copyTimeout)
+}
+
+// assemble makes a thread whole or not at all: fill stores its records under a new key, and insert then makes its row.
+// The key is first marked for deletion, and the commit that makes the thread lifts the mark. ctx must end within copyTimeout.
+func (t *Threads) assemble(ctx context.Context, id uuid.UUID, fill func(key int64) error, insert func(tx db.Querier, key int64) error) error {
+	const mark = `
+		INSERT INTO cairn.deletions (storage_key, thread_id, due_at) VALUES (cairn.new_storage_key(), $1, now() + $2::interval)
+		RETURNING storage_key, due_at`
+	type marked struct {
+		Key int64
+		Due time.Time
 	}
-	rename := func(holder jsonx.Object, fields ...string) {
-		for _, field := range fields {
-			if coordinates := jsonx.Members(holder[field]); coordinates["thread_id"] != nil {
-				coordinates["thread_id"] = jsonx.Encode(id)
-				holder[field] = coordinates.JSON()
+	target, err := db.One(ctx, t.db, pgx.RowToStructByPos[marked], mark, id, copyCleanup)
+	if err != nil {
+		return err
+	}
+	committing := false
+	if err = fill(target.Key); err == nil {
+		err = t.db.Tx(ctx, func(tx db.Querier) error {
+			// Whoever takes up a deletion moves its time.
+			tag, err := tx.Exec(ctx, `DELETE FROM cairn.deletions WHERE storage_key = $1 AND due_at = $2`, target.Key, target.Due)
+			if err != nil {
+				return err
 			}
-		}
+			if tag.RowsAffected() == 0 {
+				return fault.New(fault.Unavailable, "storing thread %s took too long", id)
+			}
+			err = insert(tx, target.Key)
+			committing = err == nil
+			return err
+		})
 	}
-	rest := jsonx.Members(s.Rest)
-	rename(rest, "checkpoint", "parent_checkpoint")
-	var tasks []json.RawMessage
-	_ = json.Unmarshal(rest["tasks"], &tasks)
-	for i := range tasks {
-		task := jsonx.Members(tasks[i])
-		rename(task, "checkpoint")
-		tasks[i] = task.JSON()
+	// A commit that failed may yet have happened. Either way it left the mark right.
+	if err != nil && !committing {
+		t.abandonCopy(ctx, id, target.Key)
 	}
-	rest["tasks"] = jsonx.Array(tasks)
-	return State{Values: s.Values, Rest: rest.JSON()}
+	return err
 }

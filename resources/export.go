@@ -11,6 +11,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -52,7 +53,7 @@ type ArchivedRun struct {
 
 // Snapshot is a thread and the ids of its ended runs, as of one moment.
 type Snapshot struct {
-	Thread
+	execution.Thread
 	RestingStatus string
 	SettledEpoch  int64
 	TTL           []byte
@@ -62,18 +63,18 @@ type Snapshot struct {
 // Snapshot reads a thread through q, which may be a transaction that sees an earlier moment. Nil means now.
 func (t *Threads) Snapshot(ctx context.Context, q db.Querier, key int64) (Snapshot, error) {
 	const query = `
-		SELECT ` + threadColumns + `, resting_status, settled_epoch, ttl::text,
-			ARRAY(SELECT run_id FROM cairn.runs r WHERE r.thread_id = t.thread_id AND NOT r.` + isActive + ` ORDER BY r.created_at)
+		SELECT ` + execution.ThreadColumns + `, resting_status, settled_epoch, ttl::text,
+			ARRAY(SELECT run_id FROM cairn.runs r WHERE r.thread_id = t.thread_id AND NOT r.` + execution.IsActive + ` ORDER BY r.created_at)
 		FROM cairn.threads t WHERE storage_key = $1`
 	if q == nil {
 		q = t.db
 	}
 	snapshot, err := db.One(ctx, q, pgx.RowToStructByPos[Snapshot], query, key)
-	return snapshot, orNotFound(err, "thread with the storage key", key)
+	return snapshot, execution.OrNotFound(err, "thread with the storage key", key)
 }
 
 // InUse reports whether the thread has work in progress, which an archive leaves out.
-func (s Snapshot) InUse() bool { return s.Claimed || s.Status == threadBusy }
+func (s Snapshot) InUse() bool { return s.Claimed || s.Status == execution.ThreadBusy }
 
 // Source says which of the thread's records to export. Head is for the caller to set.
 func (s Snapshot) Source() checkpoints.Source {
@@ -89,9 +90,6 @@ func (s Snapshot) Archived() ArchivedThread {
 	}
 }
 
-// actorKwarg may hold the credentials of whoever started a run, so it neither leaves nor enters with an archive.
-const actorKwarg = "actor"
-
 // EachRun visits those of the runs that still exist, oldest first.
 func (t *Threads) EachRun(ctx context.Context, ids []uuid.UUID, visit func(ArchivedRun) error) error {
 	const query = `
@@ -105,11 +103,11 @@ func (t *Threads) EachRun(ctx context.Context, ids []uuid.UUID, visit func(Archi
 			return err
 		}
 		for _, run := range runs {
-			var kwargs Kwargs
-			if reader := auth.ActorOf(ctx); reader.User != nil && json.Unmarshal(run.Kwargs.JSON(), &kwargs) == nil && hidesContext(kwargs.Actor, reader) {
+			var kwargs execution.Kwargs
+			if reader := auth.ActorOf(ctx); reader.User != nil && json.Unmarshal(run.Kwargs.JSON(), &kwargs) == nil && execution.HidesContext(kwargs.Actor, reader) {
 				run.Kwargs = jsonx.Members(jsonx.Encode(kwargs.ShownTo(reader)))
 			}
-			delete(run.Kwargs, actorKwarg)
+			delete(run.Kwargs, execution.ActorKwarg)
 			if err := visit(run); err != nil {
 				return err
 			}

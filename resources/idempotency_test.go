@@ -8,6 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/testdb"
@@ -38,16 +40,16 @@ func TestARepeatFindsAStatelessRunWheneverItEnds(t *testing.T) {
 			s := newScene(t, testdb.New(t))
 			request := s.request()
 			request.ThreadID, request.OnCompletion, request.Metadata = uuid.Nil, "delete", owned
-			request.Once = resources.NewIdempotency(owner, "runs", "key", nil)
-			job := *s.create(request).Job
-			ending := resources.Ending{Status: resources.RunSuccess, Result: []byte(`{"paid":true}`)}
+			request.Once = queue.NewIdempotency(owner, "runs", "key", nil)
+			job := s.start(request)
+			ending := queue.Ending{Status: execution.RunSuccess, Result: []byte(`{"paid":true}`)}
 
 			var ended <-chan error
 			var repeat resources.Created
 			s.ok(s.db.Tx(t.Context(), func(tx db.Querier) (err error) {
-				repeat, err = s.runs.CreateIn(t.Context(), &interleaved{tx, reads, func() {
+				repeat, err = s.Runs.CreateIn(t.Context(), &interleaved{tx, reads, func() {
 					ended = s.untilBlocked(tx, func() error {
-						_, err := s.queue.Finish(t.Context(), job, ending)
+						_, err := s.Queue.Finish(t.Context(), job, ending)
 						return err
 					})
 				}}, owner, request)

@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -31,12 +33,12 @@ type Arrival struct {
 }
 
 // Rendered is the thread's stored state.
-func (a Arrival) Rendered() State { return stateOf(a.Document) }
+func (a Arrival) Rendered() (engines.State, error) { return engines.ParseDocument(a.Document) }
 
 // Import makes a thread, whole or not at all, from the records that fill stores under a key.
 // fill may still change the thread's StateCode. With a lease the thread is claimed.
-func (t *Threads) Import(ctx context.Context, thread *ArchivedThread, lease time.Duration, fill func(ctx context.Context, key int64) (Arrival, error)) (made Thread, err error) {
-	ctx, cancel := context.WithTimeout(ctx, copyPatience)
+func (t *Threads) Import(ctx context.Context, thread *ArchivedThread, lease time.Duration, fill func(ctx context.Context, key int64) (Arrival, error)) (made execution.Thread, err error) {
+	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 	defer cancel()
 	if err := thread.check(); err != nil {
 		return made, fault.New(fault.Invalid, "archive: thread %s: %w", thread.ID, err)
@@ -71,7 +73,7 @@ func (a *ArchivedThread) check() error {
 	if a.ID == uuid.Nil {
 		return errors.New("thread_id: the UUID of all zeros names no thread")
 	}
-	if !slices.Contains([]string{threadIdle, threadInterrupted, threadError}, a.Status) {
+	if !slices.Contains([]string{execution.ThreadIdle, execution.ThreadInterrupted, execution.ThreadError}, a.Status) {
 		return fmt.Errorf("status: expected idle, interrupted or error, got %.40q", a.Status)
 	}
 	if jsonx.IsNull(a.TTL) || string(a.TTL) == "{}" {
@@ -81,7 +83,7 @@ func (a *ArchivedThread) check() error {
 	if err := decode.JSON(a.TTL, &ttl); err != nil || ttl.Minutes == nil {
 		return fmt.Errorf("ttl: %.100s is no TTL", a.TTL)
 	}
-	a.TTL = json.RawMessage(storedTTL(ttl.Policy, *ttl.Minutes, ttl.RefreshOnActivity != nil && *ttl.RefreshOnActivity))
+	a.TTL = json.RawMessage(StoredTTL(ttl.Policy, *ttl.Minutes, ttl.RefreshOnActivity != nil && *ttl.RefreshOnActivity))
 	return nil
 }
 
@@ -93,20 +95,24 @@ func nullable(raw json.RawMessage) []byte {
 }
 
 // insertImported starts the TTL's clock anew, or a backup's threads would be swept as they arrive.
-func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, key int64, arrival Arrival, lease time.Duration) (Thread, error) {
+func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, key int64, arrival Arrival, lease time.Duration) (execution.Thread, error) {
 	query := `
 		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
 			metadata, metadata_index, state, state_epoch, state_code, values_index, large_keys, ttl, expires_at, created_at, updated_at, state_updated_at)
 		SELECT $1, $2, $3::bigint + ($4::interval > '0')::int, $3, now() + nullif($4, '0'), $5, $5, $6::json,
-			$7, $8, $9, $10, $11, $12, $13, coalesce($14::jsonb, ` + defaultToKeep + `), ` + expiryOf("coalesce($14::jsonb, default_ttl)") + `, $15, $16, $17
+			$7, $8, $9, $10, $11, $12, $13, coalesce($14::jsonb, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce($14::jsonb, default_ttl)") + `, $15, $16, $17
 		FROM cairn.retention
-		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + threadColumns
+		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + execution.ThreadColumns
 	stateEpoch := arrival.Epoch
 	if !thread.StateIsCurrent {
 		stateEpoch--
 	}
-	small, large := arrival.Rendered().index()
-	return db.One(ctx, tx, scanThread, query, thread.ID, key, arrival.Epoch, lease, thread.Status, db.Secret(nullable(thread.Error)),
+	state, err := arrival.Rendered()
+	if err != nil {
+		return execution.Thread{}, err
+	}
+	small, large := execution.IndexValues(state)
+	return db.One(ctx, tx, execution.ScanThread, query, thread.ID, key, arrival.Epoch, lease, thread.Status, db.Secret(nullable(thread.Error)),
 		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), []byte(arrival.State), stateEpoch, jsonx.CleanText(thread.StateCode),
 		small, large, nullable(thread.TTL), thread.CreatedAt, thread.UpdatedAt, thread.StateUpdatedAt)
 }
@@ -114,13 +120,13 @@ func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, k
 // kwargs are the run's as they may be stored. A thread's last run gives its graph a
 // config, so they must not speak for another user or another thread.
 func (r ArchivedRun) kwargs(thread uuid.UUID) (json.RawMessage, error) {
-	if !slices.Contains([]string{RunSuccess, RunError, RunTimeout, RunInterrupted}, r.Status) {
+	if !slices.Contains([]string{execution.RunSuccess, execution.RunError, execution.RunTimeout, execution.RunInterrupted}, r.Status) {
 		return nil, fmt.Errorf("status: expected that of a run that has ended, got %.40q", r.Status)
 	}
-	var kwargs Kwargs
+	var kwargs execution.Kwargs
 	// The parser would take "Actor" for "actor".
 	given := jsonx.Merge(r.Kwargs)
-	maps.DeleteFunc(given, func(name string, _ json.RawMessage) bool { return strings.EqualFold(name, actorKwarg) })
+	maps.DeleteFunc(given, func(name string, _ json.RawMessage) bool { return strings.EqualFold(name, execution.ActorKwarg) })
 	if err := json.Unmarshal(given.JSON(), &kwargs); err != nil {
 		return nil, fmt.Errorf("kwargs: %w", err)
 	}

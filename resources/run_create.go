@@ -1,7 +1,6 @@
 package resources
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +11,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/engines/plain"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -24,7 +27,7 @@ type NewRun struct {
 	RunRequest
 	// ThreadID is uuid.Nil for a stateless run.
 	ThreadID uuid.UUID
-	Once     *Idempotency
+	Once     *queue.Idempotency
 	// ID and Caller are set for a run that was authorized by itself, as each of a batch is.
 	ID     uuid.UUID
 	Caller *auth.Caller
@@ -32,118 +35,233 @@ type NewRun struct {
 	ThreadTTL *TTLRequest
 	// CronID is set for a run that a cron makes.
 	CronID uuid.UUID
-	// Parent is the run whose code asks for this one, if any.
-	Parent uuid.UUID
 	// Protocol says that a command of the thread protocol makes the run.
 	Protocol bool
-	// Head goes with IfCheckpointID. It is nil if the thread was claimed when its head was to be read.
-	Head *HeadCheck
-	// Claim asks for the run to be claimed in the same commit, if its thread is free.
-	Claim bool
-	// Listen, if set, is called before a new run is committed, so that none of its events can be missed.
-	// It is called again if the transaction is.
-	Listen func(thread int64, run uuid.UUID) error
+
+	// parent is the run whose code asks for this one, if any.
+	parent uuid.UUID
+	// head goes with IfCheckpointID. It is nil if the thread was claimed when its head was to be read.
+	head *headCheck
+	// claim asks for the run to be claimed in the same commit, if its thread is free.
+	claim bool
+	// listen, if set, is called before a new run is committed, so that none of its events can be missed.
+	// It is called again if the transaction is retried.
+	listen func(threadKey int64, run uuid.UUID) error
 }
 
 // Created is the outcome of a NewRun.
 type Created struct {
-	Run Run
-	// Job is set if the run was claimed.
-	Job *Job
+	Run execution.Run
 	// Repeated says that Run is an earlier run that this request repeats.
 	Repeated bool
 	// Result is set if that was a stateless run, which has ended and is gone.
 	Result json.RawMessage
 
+	// job is set if the run was claimed.
+	job *queue.Job
+	// cancelled says that the thread's earlier runs were cancelled.
 	cancelled bool
-	lineage   lineage
 }
 
-// Create makes all of the runs or none.
+// Check refuses a run request that could only fail later.
+func (r *Runs) Check(ctx context.Context, caller auth.Caller, threadID uuid.UUID, request RunRequest) error {
+	if request.Webhook != nil && r.webhooks != nil {
+		if err := r.webhooks.Check(ctx, *request.Webhook); err != nil {
+			return err
+		}
+	}
+	if request.Start().ID == "" {
+		return nil
+	}
+	if threadID == uuid.Nil {
+		return fault.New(fault.Invalid, "checkpoint: a stateless run has no checkpoints to start from")
+	}
+	thread, err := execution.GetThread(ctx, r.db, caller, threadID)
+	if err != nil {
+		return err
+	}
+	return engines.RequireCheckpoint(ctx, r.saver.Reader(thread.Key), threadID, request.Start())
+}
+
+// Create makes all of the runs or none. A single one starts here at once if its thread and a slot are free.
 func (r *Runs) Create(ctx context.Context, caller auth.Caller, requests ...NewRun) ([]Created, error) {
-	created, err := make([]Created, len(requests)), errNeedsLock
-	if len(requests) == 1 {
-		created[0], err = r.createAtOnce(ctx, caller, requests[0])
+	for i, request := range requests {
+		if err := r.Check(ctx, request.CallerOr(caller), request.ThreadID, request.RunRequest); err != nil {
+			return nil, err
+		}
+		requests[i].parent = parentFor(ctx, request)
 	}
-	if errors.Is(err, errNeedsLock) {
-		err = r.db.Tx(ctx, func(tx db.Querier) (err error) {
-			for i, request := range requests {
-				if created[i], err = r.CreateIn(ctx, tx, caller, request); err != nil {
-					return err
-				}
+	var created []Created
+	err := r.queue.RetryWhileClaimed(ctx, func() (err error) {
+		for i := range requests {
+			if err := r.readHead(ctx, caller, &requests[i]); err != nil {
+				return err
 			}
-			return r.limit.admitInserted(ctx, tx, created)
+		}
+		if len(requests) > 1 {
+			created, err = r.createLocked(ctx, caller, requests...)
+			return err
+		}
+		r.runner.WithSlot(func(held bool) *queue.Job {
+			requests[0].claim = held
+			if created, err = r.createOne(ctx, caller, requests[0]); err != nil {
+				return nil
+			}
+			return created[0].job
 		})
-	}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
+
 	r.Announce(created...)
-	return created, nil
+	for i, run := range created {
+		r.runner.WakeAfter(requests[i].delay())
+		if run.Repeated && err == nil {
+			err = r.addWaitingParent(ctx, run.Run, requests[i].parent)
+		}
+	}
+	return created, err
+}
+
+// createOne tries without a lock first, which saves the usual run a transaction and three round trips. BenchmarkCreateRun compares the two.
+func (r *Runs) createOne(ctx context.Context, caller auth.Caller, request NewRun) ([]Created, error) {
+	created, err := r.createUnlocked(ctx, caller, request)
+	if errors.Is(err, errNeedsLock) {
+		return r.createLocked(ctx, caller, request)
+	}
+	return []Created{created}, err
+}
+
+func (r *Runs) createLocked(ctx context.Context, caller auth.Caller, requests ...NewRun) ([]Created, error) {
+	created := make([]Created, len(requests))
+	err := r.db.Tx(ctx, func(tx db.Querier) (err error) {
+		waiting := 0
+		for i, request := range requests {
+			if created[i], err = r.CreateIn(ctx, tx, caller, request); err != nil {
+				return err
+			}
+			if created[i].waits() {
+				waiting++
+			}
+		}
+		return r.limit.Admit(ctx, tx, waiting, waiting)
+	})
+	return created, err
+}
+
+// waits reports whether a new run is in the queue. One that starts at once, or repeats an earlier one, is not.
+func (c Created) waits() bool { return c.job == nil && !c.Repeated }
+
+// errNeedsLock means that a run was not made, and that a transaction may still make it.
+var errNeedsLock = errors.New("the run needs its thread's lock")
+
+// createUnlocked makes a run on a thread that is not busy, with one read and one write.
+// It takes no lock in between, so the write does nothing if the thread's row has changed.
+func (r *Runs) createUnlocked(ctx context.Context, caller auth.Caller, request NewRun) (Created, error) {
+	caller = request.CallerOr(caller)
+	assistantID, err := r.assistants.Resolve(request.AssistantID)
+	if err != nil || request.Once != nil || request.ThreadID == uuid.Nil {
+		return Created{}, errNeedsLock
+	}
+	assistants := listing.VisibleTo(caller.Assistants()).And("assistant_id = ?", assistantID)
+	threads := assistants.Next(caller.Threads()).And("thread_id = ?", request.ThreadID)
+	type row struct {
+		Assistant
+		execution.Thread
+		RowVersion string
+	}
+	found, err := db.One(ctx, r.db, pgx.RowToStructByPos[row], `
+		SELECT * FROM (SELECT `+assistantColumns+` FROM cairn.assistants`+assistants.Where()+`) a,
+			(SELECT `+execution.ThreadColumns+`, xmin::text FROM cairn.threads`+threads.Where()+`) t`, threads.Args...)
+	if errors.Is(err, pgx.ErrNoRows) || err == nil && found.Busy() {
+		return Created{}, errNeedsLock
+	}
+	if err == nil {
+		err = r.graphs.RequireDeployed(found.Assistant.GraphID)
+	}
+	if err != nil {
+		return Created{}, err
+	}
+
+	created, entry, err := r.prepare(ctx, r.db, caller, request, request.pendingRun(), found.Assistant, found.Thread)
+	if err == nil && !entry.Claim {
+		err = r.limit.Admit(ctx, r.db, 1, 0)
+	}
+	if err != nil {
+		return Created{}, err
+	}
+	entry.ThreadVersion = found.RowVersion
+	err = db.Detached(ctx, func(ctx context.Context) (err error) {
+		created.Run, created.job, err = r.queue.Enqueue(ctx, r.db, entry)
+		return err
+	})
+	if db.Transient(err) {
+		if created.Run, err = r.queue.FindLost(ctx, entry.Run); err == nil && created.Run.ID == uuid.Nil {
+			err = errNeedsLock
+		}
+	} else if errors.Is(err, pgx.ErrNoRows) {
+		err = errNeedsLock
+	}
+	return created, err
 }
 
 // Announce tells the replicas about runs whose transaction has committed.
 func (r *Runs) Announce(created ...Created) {
-	var queued, cancelled bool
-	for _, c := range created {
-		queued, cancelled = queued || c.Job == nil && !c.Repeated, cancelled || c.cancelled
-	}
-	if queued {
-		r.notices.Send(TopicQueue, "")
-	}
-	if cancelled {
-		r.notices.Send(TopicRuns, "")
-	}
+	r.queue.Announce(slices.ContainsFunc(created, Created.waits), slices.ContainsFunc(created, func(c Created) bool { return c.cancelled }))
 }
 
 // CreateIn makes a run inside a transaction. Announce it after the commit.
 func (r *Runs) CreateIn(ctx context.Context, tx db.Querier, caller auth.Caller, request NewRun) (Created, error) {
 	caller = request.CallerOr(caller)
 	run := request.pendingRun()
-	if earlier, err := request.Once.claim(ctx, tx, run.ThreadID, &run.ID); err != nil || earlier != nil {
+	if earlier, err := request.Once.Take(ctx, tx, run.ThreadID, &run.ID); err != nil || earlier != nil {
 		return repeatOf(ctx, tx, caller, earlier, err)
 	}
 	assistant, err := r.assistants.get(ctx, tx, caller, request.AssistantID, "")
 	if err == nil {
-		err = r.assistants.RequireDeployedGraph(assistant.GraphID)
+		err = r.graphs.RequireDeployed(assistant.GraphID)
 	}
 	if err != nil {
 		return Created{}, err
 	}
-	request.Claim = request.Claim && r.assistants.HasGraph(assistant.GraphID)
 	thread, err := threadForRun(ctx, tx, caller, run.ThreadID, request, assistant)
 	if err != nil {
 		return Created{}, err
 	}
-	created, err := r.prepare(ctx, tx, caller, request, run, assistant, thread)
+	created, entry, err := r.prepare(ctx, tx, caller, request, run, assistant, thread)
 	if err == nil && created.cancelled {
-		// Rolling back the earlier runs may have changed the thread's graph.
-		thread, err = getThread(ctx, tx, auth.System, thread.ID, "")
+		// Rolling back the earlier runs may have changed the thread's graph, or freed the thread.
+		entry.Thread, err = execution.GetThread(ctx, tx, auth.System, thread.ID)
+		entry.Claim = r.startsAtOnce(request, assistant, entry.Thread)
 	}
 	if err == nil && !created.Repeated {
-		err = r.insert(ctx, tx, &created, assistant, thread, request, "")
+		created.Run, created.job, err = r.queue.Enqueue(ctx, tx, entry)
 	}
 	return created, err
 }
 
-func (n NewRun) pendingRun() Run {
-	return Run{ID: idOrNew(n.ID), ThreadID: idOrNew(n.ThreadID), Status: runPending, MultitaskStrategy: n.MultitaskStrategy}
+func (n NewRun) pendingRun() execution.Run {
+	return execution.Run{ID: idOrNew(n.ID), ThreadID: idOrNew(n.ThreadID), Status: execution.RunPending, MultitaskStrategy: n.MultitaskStrategy}
 }
 
-func (n NewRun) claims(thread Thread) bool {
-	return n.Claim && n.AfterSeconds == 0 && !thread.Busy() && !thread.Claimed
+func (n NewRun) delay() time.Duration { return time.Duration(n.AfterSeconds * float64(time.Second)) }
+
+func (r *Runs) startsAtOnce(request NewRun, assistant Assistant, thread execution.Thread) bool {
+	return request.claim && request.AfterSeconds == 0 && r.graphs.Has(assistant.GraphID) && !thread.Busy() && !thread.Claimed
 }
 
-// prepare does all that comes before a run's insertion. It writes only if the thread is busy.
-func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, request NewRun, run Run, assistant Assistant, thread Thread) (_ Created, err error) {
-	if err := thread.RequireGraphState(); err != nil {
-		return Created{}, err
+// prepare applies every rule for a new run, and returns what to enqueue unless the run is a repeat. It writes only if the thread is busy.
+func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, request NewRun, run execution.Run, assistant Assistant, thread execution.Thread) (created Created, entry queue.Entry, err error) {
+	if thread.IsPlain() {
+		return created, entry, plain.Refusal(thread.ID)
 	}
 	if err := request.requireHead(ctx, tx, thread); err != nil {
-		return Created{}, err
+		return created, entry, err
 	}
 	if err := request.checkUserID(caller.Actor, assistant); err != nil {
-		return Created{}, err
+		return created, entry, err
 	}
 	run.AssistantID = assistant.ID
 	request.freeze(&run, assistant, thread.Metadata, caller.Identity, r.durability)
@@ -151,26 +269,26 @@ func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, r
 	run.Kwargs.Actor = caller.Actor.On(thread.Metadata)
 	run.Kwargs.Temporary = request.ThreadID == uuid.Nil && request.OnCompletion == "delete"
 	if err := chooseProtocol(ctx, tx, &run, request, thread); err != nil {
-		return Created{}, err
+		return created, entry, err
 	}
 
-	created := Created{Run: run}
-	if thread.Status == threadBusy {
+	if thread.Busy() {
 		if created, err = applyStrategy(ctx, tx, run); err != nil {
-			return Created{}, err
+			return created, entry, err
 		}
 		if created.Repeated {
-			return created, request.Once.pointAt(ctx, tx, created.Run.ID)
+			return created, entry, request.Once.PointAt(ctx, tx, created.Run.ID)
 		}
 	}
-	created.lineage, err = lineageOf(ctx, tx, request.Parent, thread.ID)
-	if err == nil && request.Listen != nil {
-		err = request.Listen(thread.Key, run.ID)
+	entry = queue.Entry{Run: run, Thread: thread, Delay: request.delay(), Claim: r.startsAtOnce(request, assistant, thread), Followed: request.listen != nil}
+	entry.Lineage, err = queue.LineageOf(ctx, tx, request.parent, thread.ID)
+	if err == nil && request.listen != nil {
+		err = request.listen(thread.Key, run.ID)
 	}
-	return created, err
+	return created, entry, err
 }
 
-func repeatOf(ctx context.Context, tx db.Querier, caller auth.Caller, earlier *earlierUse, err error) (Created, error) {
+func repeatOf(ctx context.Context, tx db.Querier, caller auth.Caller, earlier *queue.KeyUse, err error) (Created, error) {
 	if err != nil {
 		return Created{}, err
 	}
@@ -178,20 +296,20 @@ func repeatOf(ctx context.Context, tx db.Querier, caller auth.Caller, earlier *e
 	if earlier.Run != nil {
 		return repeat, json.Unmarshal(earlier.Run, &repeat.Run)
 	}
-	repeat.Run, err = getRun(ctx, tx, *earlier.RunID)
+	repeat.Run, err = execution.GetRun(ctx, tx, *earlier.RunID)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = fault.New(fault.Conflict, "Idempotency-Key: its run %s has since been deleted or rolled back", earlier.RunID)
 	} else if err == nil && caller.Threads() != nil {
 		// The thread may have changed hands since.
-		_, err = getThread(ctx, tx, caller, repeat.Run.ThreadID, "")
+		_, err = execution.GetThread(ctx, tx, caller, repeat.Run.ThreadID)
 	}
 	return repeat, err
 }
 
 // threadForRun locks the run's thread, which it makes if it may.
-func threadForRun(ctx context.Context, tx db.Querier, caller auth.Caller, id uuid.UUID, request NewRun, assistant Assistant) (Thread, error) {
+func threadForRun(ctx context.Context, tx db.Querier, caller auth.Caller, id uuid.UUID, request NewRun, assistant Assistant) (execution.Thread, error) {
 	if request.ThreadID != uuid.Nil {
-		if thread, err := lockThread(ctx, tx, caller, id); !fault.Is(err, fault.NotFound) || request.IfNotExists != "create" {
+		if thread, err := execution.LockThread(ctx, tx, caller, id); !fault.Is(err, fault.NotFound) || request.IfNotExists != "create" {
 			return thread, err
 		}
 	}
@@ -202,103 +320,31 @@ func threadForRun(ctx context.Context, tx db.Querier, caller auth.Caller, id uui
 	if made {
 		return thread, setTTL(ctx, tx, id, request.ThreadTTL)
 	}
-	return lockThread(ctx, tx, caller, id)
+	return execution.LockThread(ctx, tx, caller, id)
 }
 
-// applyStrategy deals with the thread's active runs as the new one asks.
-func applyStrategy(ctx context.Context, tx db.Querier, run Run) (Created, error) {
-	if run.MultitaskStrategy == "reject" {
-		return Created{}, fault.New(fault.Conflict, "thread %s is busy with another run, and multitask_strategy is reject", run.ThreadID)
+// CallerOr is the run's own caller, if it has one.
+func (n NewRun) CallerOr(caller auth.Caller) auth.Caller {
+	if n.Caller != nil {
+		return *n.Caller
 	}
-	if command := run.Kwargs.Command; command != nil && command.Resume != nil {
-		// A pause is announced only when its run has ended, so this cannot be the answer
-		// to a later one. It is a second click, and would approve whatever is asked next.
-		query := `SELECT ` + runColumns + ` FROM cairn.runs r WHERE thread_id = $1 AND cancel_action IS NULL AND ` + isActive
-		active, err := db.All(ctx, tx, scanRun, query, run.ThreadID)
-		if err != nil {
-			return Created{}, err
-		}
-		for _, other := range active {
-			if bytes.Equal(jsonx.Encode(other.Kwargs.Command), jsonx.Encode(command)) && other.AssistantID == run.AssistantID {
-				return Created{Run: other, Repeated: true}, nil
-			}
-		}
-		for _, other := range active {
-			if err := checkBesideAnswer(run, other); err != nil {
-				return Created{}, err
-			}
-		}
-	}
-	if run.MultitaskStrategy == "enqueue" {
-		return Created{Run: run}, nil
-	}
-	_, err := cancelRuns(ctx, tx, run.ThreadID, Cancellation{Action: run.MultitaskStrategy, Reason: "replaced by run " + run.ID.String()})
-	return Created{Run: run, cancelled: true}, err
+	return caller
 }
 
-// checkBesideAnswer refuses a run with a resume that could only do harm while another run is answering.
-func checkBesideAnswer(run, other Run) error {
-	if other.Kwargs.Command == nil || other.Kwargs.Command.Resume == nil {
-		return nil
+// checkUserID also looks at an assistant that the user may have made. Only admins change a default one.
+func (n NewRun) checkUserID(actor auth.Actor, assistant Assistant) error {
+	if err := actor.CheckUserID(n.Config, n.Context); err != nil || assistant.ID == DefaultAssistantID(assistant.GraphID) {
+		return err
 	}
-	named, answered := run.Kwargs.Command.AnsweredIDs(), other.Kwargs.Command.AnsweredIDs()
-	replacesAnswer := slices.ContainsFunc(named, func(id string) bool { return slices.Contains(answered, id) })
-	switch {
-	case len(named) == 0 && run.MultitaskStrategy == "enqueue":
-		return fault.New(fault.Conflict,
-			"command.resume: run %s is already answering, so this would answer a question that nobody has seen; name the interrupt's id", other.ID)
-	case len(named) > 0 && run.MultitaskStrategy != "enqueue" && !replacesAnswer:
-		// Whether its interrupt is still pending would be known only after the other run had been stopped.
-		return fault.New(fault.Conflict, "command.resume: run %s is answering another interrupt, and a late answer must not stop it; use the strategy enqueue", other.ID)
-	default:
-		return nil
+	if err := actor.CheckUserID(assistant.Config, assistant.Context); err != nil {
+		return fault.New(fault.Forbidden, "assistant %s: %w", assistant.ID, err)
 	}
+	return nil
 }
 
-// insert needs the thread's lock, or else the version of its row. If that has changed it returns pgx.ErrNoRows.
-func (r *Runs) insert(ctx context.Context, tx db.Querier, created *Created, assistant Assistant, thread Thread, request NewRun, version string) error {
-	run, claim := &created.Run, request.claims(thread)
-	var replacedGraph []byte
-	if claim || thread.GraphID() == "" {
-		thread.Metadata, replacedGraph = withGraph(thread.Metadata, ownerMetadata(assistant))
+func idOrNew(id uuid.UUID) uuid.UUID {
+	if id == uuid.Nil {
+		return uuid.Must(uuid.NewV7())
 	}
-	var listener *uuid.UUID
-	if request.Listen != nil {
-		listener = &r.queue.replica
-	}
-	// The clock is read after the thread's last change, so its runs are due in the order that they were made.
-	const query = `
-		WITH thread AS (
-			UPDATE cairn.threads t SET status = 'busy', updated_at = now, metadata = $10, metadata_index = $11,
-				epoch = t.epoch + $9::bool::int,
-				run_epoch = CASE WHEN $9 THEN t.epoch + 1 ELSE t.run_epoch END,
-				lease_until = CASE WHEN $9 THEN now + $12::interval ELSE t.lease_until END
-			FROM clock_timestamp() now WHERE thread_id = $2 AND $14 IN ('', t.xmin::text)
-			RETURNING now, storage_key
-		), run AS (
-			INSERT INTO cairn.runs (run_id, thread_id, assistant_id, metadata, kwargs, multitask_strategy, listener,
-				due_at, created_at, updated_at, status, attempt, started_at, graph_id, replaced_graph, parent_ids, depth)
-			SELECT $1, $2, $3, $4, $5, $6, $7, now + $8::interval, now, now,
-				CASE WHEN $9 THEN 'running' ELSE 'pending' END, $9::int, CASE WHEN $9 THEN now END, $15, $16, $17, $18 FROM thread
-		)
-		SELECT now, (SELECT run_epoch FROM cairn.threads WHERE thread_id = $2),
-			EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)
-		FROM thread t`
-	job := Job{Claim: thread.Claim(), Depth: created.lineage.depth}
-	// The lease begins before the input is stored, and nobody renews it until then. Each MiB adds a second.
-	kwargs := jsonx.Encode(run.Kwargs)
-	lease := r.queue.lease + time.Duration(len(kwargs)>>20)*time.Second
-	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), db.Secret(kwargs),
-		run.MultitaskStrategy, listener, request.delay(), claim,
-		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), lease, r.queue.replica, version,
-		assistant.GraphID, replacedGraph, created.lineage.parents, created.lineage.depth,
-	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)
-	run.UpdatedAt = run.CreatedAt
-	if claim {
-		job.Epoch++
-		job.Run = *run
-		job.Run.Status, job.Run.Attempt, job.Run.StartedAt = runRunning, 1, &run.CreatedAt
-		created.Job = &job
-	}
-	return err
+	return id
 }

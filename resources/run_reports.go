@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
@@ -42,11 +43,6 @@ type RunSetback struct {
 	Error json.RawMessage `json:"error"`
 }
 
-// noteSetback is the assignment that records a run's current attempt as a RunSetback.
-func noteSetback(runError string) string {
-	return `setbacks = array_append(setbacks, json_build_object('attempt', attempt, 'ended_at', now(), 'error', ` + runError + `::json))`
-}
-
 // RunReportSearch is a page of the runs of all threads.
 type RunReportSearch struct {
 	listing.Page
@@ -73,7 +69,7 @@ func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReport
 	const query = `
 		SELECT run_id, thread_id, assistant_id, status, metadata, attempt, array_to_json(setbacks),
 			error::text AS secret_error, traceback::text AS secret_traceback, cancel_reason,
-			nullif(checkpoint_id, ''), created_at, due_at, started_at, CASE WHEN NOT ` + isActive + ` THEN updated_at END
+			nullif(checkpoint_id, ''), created_at, due_at, started_at, CASE WHEN NOT ` + execution.IsActive + ` THEN updated_at END
 		FROM cairn.runs r`
 	c := runsVisibleTo(caller)
 	if search.Status != "" {

@@ -3,17 +3,15 @@ package resources
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/tracing"
 )
 
 // RunRequest is the body of every route that creates a run.
@@ -21,16 +19,16 @@ type RunRequest struct {
 	// AssistantID is an assistant's id, or a graph's.
 	AssistantID string `json:"assistant_id" validate:"required"`
 	// Input is the graph's. With neither it nor Command, the run goes on from the checkpoint.
-	Input   json.RawMessage `json:"input"`
-	Command *Command        `json:"command"`
+	Input   json.RawMessage  `json:"input"`
+	Command *engines.Command `json:"command"`
 	// Config is the library's, such as recursion_limit, tags and configurable.
 	Config jsonx.Object `json:"config"`
 	// Context is what nodes get as runtime.context.
 	Context  jsonx.Object `json:"context"`
 	Metadata jsonx.Object `json:"metadata"`
 	// Checkpoint or CheckpointID starts the run from an old checkpoint.
-	Checkpoint   Coordinates `json:"checkpoint"`
-	CheckpointID string      `json:"checkpoint_id"`
+	Checkpoint   engines.Coordinates `json:"checkpoint"`
+	CheckpointID string              `json:"checkpoint_id"`
 	// IfCheckpointID refuses the run with 409 unless this is the thread's newest checkpoint and no other run comes first.
 	// An empty string stands for a thread without checkpoints.
 	IfCheckpointID *string `json:"if_checkpoint_id"`
@@ -56,16 +54,10 @@ type RunRequest struct {
 	// Webhook is a URL that gets a POST when the run has ended.
 	Webhook *string `json:"webhook"`
 	// FeedbackKeys are refused, because they need LangSmith.
-	FeedbackKeys []string `json:"feedback_keys"`
-	Tracer       *Tracer  `json:"langsmith_tracer"`
+	FeedbackKeys []string        `json:"feedback_keys"`
+	Tracer       *engines.Tracer `json:"langsmith_tracer"`
 	// StrictResume fails a resume that no pending interrupt matches.
 	StrictResume bool `json:"strict_resume"`
-}
-
-// Tracer says where LangSmith files a run's trace, if tracing is on.
-type Tracer struct {
-	ProjectName *string    `json:"project_name,omitempty"`
-	ExampleID   *uuid.UUID `json:"example_id,omitempty"`
 }
 
 // Check implements decode.Checker.
@@ -73,7 +65,7 @@ func (r *RunRequest) Check() error {
 	if len(r.FeedbackKeys) > 0 {
 		return errors.New("feedback_keys: not supported, because its URLs are signed by LangSmith")
 	}
-	if r.Command != nil && r.Command.isEmpty() {
+	if r.Command != nil && r.Command.IsEmpty() {
 		if jsonx.IsNull(r.Input) {
 			return errors.New("command: expected at least one of update, resume and goto; null cannot be a resume value")
 		}
@@ -83,108 +75,12 @@ func (r *RunRequest) Check() error {
 }
 
 // Start is the checkpoint that the run starts from. With no ID it is the thread's head.
-func (r *RunRequest) Start() Coordinates {
-	return r.Checkpoint.Over(Coordinates{ID: r.CheckpointID}.Over(coordinatesIn(r.Config)))
-}
-
-// Command resumes or steers a graph.
-type Command struct {
-	Update json.RawMessage `json:"update,omitempty"`
-	// Resume answers an interrupt, or several by their ids.
-	Resume json.RawMessage `json:"resume,omitempty"`
-	// Goto is a node, a {"node", "input"} to send, or a list of those.
-	Goto json.RawMessage `json:"goto,omitempty"`
-}
-
-func (c *Command) isEmpty() bool { return c.Update == nil && c.Resume == nil && c.Goto == nil }
-
-// Check implements decode.Checker. It also drops members that ask for nothing.
-func (c *Command) Check() error {
-	if jsonx.IsNull(c.Resume) {
-		c.Resume = nil
-	}
-	for _, member := range []*json.RawMessage{&c.Update, &c.Goto} {
-		if jsonx.IsNull(*member) || slices.Contains([]string{"[]", "{}"}, string(*member)) {
-			*member = nil
-		}
-	}
-	var pairs [][]json.RawMessage
-	if c.Update != nil && c.Update[0] != '{' && (json.Unmarshal(c.Update, &pairs) != nil ||
-		slices.ContainsFunc(pairs, func(pair []json.RawMessage) bool { return len(pair) != 2 || pair[0][0] != '"' })) {
-		return errors.New("update: expected an object, or a list of [key, value] pairs")
-	}
-	var targets []json.RawMessage
-	if c.Goto != nil && json.Unmarshal(c.Goto, &targets) != nil {
-		targets = []json.RawMessage{c.Goto}
-	}
-	for _, target := range targets {
-		if target[0] != '"' && jsonx.AsObject(target).Text("node") == "" {
-			return fmt.Errorf(`goto: expected a node's name, {"node", "input"} or a list of these, got %.60s`, target)
-		}
-	}
-	return nil
-}
-
-// AnsweredIDs returns the interrupts that a resume map names. It is empty for any other resume value.
-func (c *Command) AnsweredIDs() []string {
-	if c == nil {
-		return nil
-	}
-	ids := slices.Sorted(maps.Keys(jsonx.AsObject(c.Resume)))
-	if slices.ContainsFunc(ids, func(id string) bool { return !interruptID.MatchString(id) }) {
-		return nil
-	}
-	return ids
-}
-
-var interruptID = regexp.MustCompile(`^[0-9a-f]{32}$`)
-
-// Kwargs is what a run does, frozen when it is created.
-type Kwargs struct {
-	Input           json.RawMessage `json:"input"`
-	Command         *Command        `json:"command"`
-	Config          jsonx.Object    `json:"config"`
-	Context         jsonx.Object    `json:"context"`
-	StreamMode      []string        `json:"stream_mode"`
-	InterruptBefore json.RawMessage `json:"interrupt_before"`
-	InterruptAfter  json.RawMessage `json:"interrupt_after"`
-	Webhook         *string         `json:"webhook"`
-	FeedbackKeys    []string        `json:"feedback_keys"`
-	Temporary       bool            `json:"temporary"`
-	Subgraphs       bool            `json:"subgraphs"`
-	Resumable       bool            `json:"resumable"`
-	Durability      string          `json:"durability"`
-	StrictResume    bool            `json:"strict_resume,omitempty"`
-	IfCheckpointID  *string         `json:"if_checkpoint_id,omitempty"`
-	Tracer          *Tracer         `json:"langsmith_tracer,omitempty"`
-	Origin          tracing.Origin  `json:"origin,omitzero"`
-	// Protocol has the run streamed for the thread protocol. The JS SDK looks for this name.
-	Protocol bool `json:"__protocol_stream_run,omitempty"`
-	// ContextKeys are in the config only as a copy of the context, and stay out of checkpoints.
-	ContextKeys []string `json:"context_keys,omitempty"`
-	// Actor is not shown to clients.
-	Actor auth.Actor `json:"actor,omitzero"`
-	// AssistantVersion is the one whose settings were frozen.
-	AssistantVersion int `json:"assistant_version"`
-}
-
-// Configurable is the config's member of that name.
-func (k Kwargs) Configurable() jsonx.Object { return jsonx.AsObject(k.Config["configurable"]) }
-
-// Start is the checkpoint that the run was asked to start from.
-func (k Kwargs) Start() Coordinates { return coordinatesIn(k.Config) }
-
-// FromHead returns the config without the checkpoint that it starts from.
-func (k Kwargs) FromHead() jsonx.Object {
-	configurable := k.Configurable()
-	for _, key := range coordinateKeys {
-		delete(configurable, key)
-	}
-	return jsonx.Merge(k.Config, jsonx.Object{"configurable": configurable.JSON()})
+func (r *RunRequest) Start() engines.Coordinates {
+	return r.Checkpoint.Over(engines.Coordinates{ID: r.CheckpointID}.Over(engines.StartOf(r.Config)))
 }
 
 // freeze merges the request with its assistant and thread, and sets the run's metadata and kwargs.
-func (n *NewRun) freeze(run *Run, assistant Assistant, threadMetadata jsonx.Object, user, durability string) {
+func (n *NewRun) freeze(run *execution.Run, assistant Assistant, threadMetadata jsonx.Object, user, durability string) {
 	var merged runConfig
 	merged.lay(assistant.Config, assistant.Context)
 	merged.lay(n.Config, n.Context)
@@ -214,7 +110,7 @@ func (n *NewRun) freeze(run *Run, assistant Assistant, threadMetadata jsonx.Obje
 	if len(modes) == 0 {
 		modes = []string{"values"}
 	}
-	run.Kwargs = Kwargs{
+	run.Kwargs = execution.Kwargs{
 		Input: n.Input, Command: n.Command, Context: merged.context, ContextKeys: slices.Sorted(maps.Keys(merged.contextKeys)),
 		Config:     jsonx.Merge(merged.config, jsonx.Object{"configurable": configurable.JSON(), "metadata": metadata.JSON()}),
 		StreamMode: modes, InterruptBefore: breakpoints(n.InterruptBefore), InterruptAfter: breakpoints(n.InterruptAfter),

@@ -5,114 +5,73 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/feed"
+	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/webhooks"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
-// The statuses of a run. A run that is rolled back is deleted, so only its ending has that status.
-const (
-	runPending     = "pending"
-	runRunning     = "running"
-	RunSuccess     = "success"
-	RunError       = "error"
-	RunTimeout     = "timeout"
-	RunInterrupted = "interrupted"
-	RunRollback    = "rollback"
-)
-
-// The topics of notices.
-const (
-	// TopicQueue says that a run may be ready to claim.
-	TopicQueue = "queue"
-	// TopicRuns says that a run was cancelled, has ended, or has gained a listener.
-	TopicRuns = "runs"
-)
-
-// Run is a row of the runs table.
-type Run struct {
-	ID, ThreadID, AssistantID uuid.UUID
-	Status                    string
-	Metadata                  jsonx.Object
-	Kwargs                    Kwargs
-	MultitaskStrategy         string
-	// Attempt counts claims, Failures those that count against the retry limit, and
-	// SharedCrashes the deaths of workers that had other work too.
-	Attempt, Failures, SharedCrashes int
-	CancelAction, CancelReason       string
-	Error                            []byte
-	CheckpointID                     string
-	CreatedAt, UpdatedAt             time.Time
-	StartedAt                        *time.Time
-}
-
-const runColumns = `r.run_id, r.thread_id, r.assistant_id, r.status, r.metadata, r.kwargs::text AS secret_kwargs, r.multitask_strategy,
-	r.attempt, r.failures, r.shared_crashes, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), r.error::text AS secret_error,
-	coalesce(r.checkpoint_id, ''), r.created_at, r.updated_at, r.started_at`
-
-// isActive is the condition of the index runs_active.
-const isActive = `status IN ('pending', 'running')`
-
-var scanRun = pgx.RowToStructByPos[Run]
-
-// Active reports whether the run has yet to end.
-func (r Run) Active() bool { return r.Status == runPending || r.Status == runRunning }
-
-// Object is the run as clients see it.
-func (r Run) Object() jsonx.Object {
-	object := jsonx.Object{
-		"run_id": jsonx.Encode(r.ID), "thread_id": jsonx.Encode(r.ThreadID), "assistant_id": jsonx.Encode(r.AssistantID),
-		"status": jsonx.Encode(r.Status), "metadata": r.Metadata.JSON(), "kwargs": jsonx.Encode(r.Kwargs.shown()),
-		"multitask_strategy": jsonx.Encode(r.MultitaskStrategy), "attempt": jsonx.Encode(r.Attempt), "error": r.Error,
-		"created_at": jsonx.Time(r.CreatedAt), "updated_at": jsonx.Time(r.UpdatedAt), "cancel_reason": nil,
-		"langsmith_session_name": nil,
-	}
-	if r.Kwargs.Tracer != nil {
-		object["langsmith_session_name"] = jsonx.Encode(r.Kwargs.Tracer.ProjectName)
-	}
-	if r.CancelReason != "" {
-		object["cancel_reason"] = jsonx.Encode(r.CancelReason)
-	}
-	return object
-}
-
-// Runs keeps runs.
+// Runs creates, follows, cancels and deletes runs.
 type Runs struct {
 	db         *db.DB
-	notices    *db.Notices
+	queue      *queue.Queue
+	graphs     *queue.Graphs
+	saver      checkpoints.Saver
 	assistants *Assistants
-	queue      *Queue
+	editor     *Editor
+	runner     Starter
+	feeds      *feed.Feeds
+	webhooks   *webhooks.Outbox
 	durability string
-	limit      queueLimit
+	limit      *queue.Limit
 }
 
-// NewRuns returns runs that get the given durability unless they name one.
-func NewRuns(assistants *Assistants, queue *Queue, durability string) *Runs {
-	return &Runs{db: queue.db, notices: queue.notices, assistants: assistants, queue: queue, durability: durability}
+// Starter starts new runs on this replica. It is a *runner.Runner.
+type Starter interface {
+	WithSlot(create func(held bool) *queue.Job)
+	WakeAfter(delay time.Duration)
 }
 
-// Get returns a run and its thread. With uuid.Nil the run may be of any thread.
-func (r *Runs) Get(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (Run, Thread, error) {
-	run, err := getRun(ctx, r.db, id)
-	if err == nil && threadID != uuid.Nil && run.ThreadID != threadID {
-		err = pgx.ErrNoRows
-	}
-	if err != nil {
-		return Run{}, Thread{}, orNotFound(err, "run", id)
-	}
-	c := listing.VisibleTo(caller.Threads()).And("thread_id = ?", run.ThreadID)
-	thread, err := db.One(ctx, r.db, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.Where(), c.Args...)
-	if err != nil {
-		return Run{}, Thread{}, orNotFound(err, "run", id)
-	}
-	return run, thread, nil
+// RunOptions is what Runs needs beside the other resources.
+type RunOptions struct {
+	Runner Starter
+	Feeds  *feed.Feeds
+	// Webhooks is nil if they are disabled.
+	Webhooks *webhooks.Outbox
+	// Durability is for the runs that name none.
+	Durability string
+	// MaxQueued is how many runs may wait, or 0 for any number.
+	MaxQueued int
 }
 
-func getRun(ctx context.Context, q db.Querier, id uuid.UUID) (Run, error) {
-	return db.One(ctx, q, scanRun, `SELECT `+runColumns+` FROM cairn.runs r WHERE run_id = $1`, id)
+// NewRuns returns the runs on the threads of others.
+func NewRuns(others Resources, o RunOptions) *Runs {
+	threads := others.Threads
+	return &Runs{
+		db: threads.db, queue: threads.queue, graphs: threads.graphs, saver: threads.saver, assistants: others.Assistants, editor: others.Editor,
+		runner: o.Runner, feeds: o.Feeds, webhooks: o.Webhooks, durability: o.Durability, limit: queue.NewLimit(o.MaxQueued),
+	}
+}
+
+// Get returns a run and its thread. With uuid.Nil for threadID the run may be of any thread.
+func (r *Runs) Get(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (execution.Run, execution.Thread, error) {
+	return r.queue.Get(ctx, caller, threadID, id)
+}
+
+// Backlog counts the active runs of all replicas.
+func (r *Runs) Backlog(ctx context.Context) (queue.Backlog, error) { return r.queue.Backlog(ctx) }
+
+// ThreadOfKey returns the thread that a request with the key has made or run on, or uuid.Nil if there was no such request.
+func (r *Runs) ThreadOfKey(ctx context.Context, once *queue.Idempotency) (uuid.UUID, error) {
+	return r.queue.ThreadOfKey(ctx, once)
 }
 
 // RunSearch is a page of a thread's runs.
@@ -123,47 +82,104 @@ type RunSearch struct {
 }
 
 // List returns a thread's runs, newest first.
-func (r *Runs) List(ctx context.Context, caller auth.Caller, threadID uuid.UUID, search RunSearch) (listing.Rows[Run], error) {
-	if _, err := getThread(ctx, r.db, caller, threadID, ""); err != nil {
-		return listing.Rows[Run]{}, err
+func (r *Runs) List(ctx context.Context, caller auth.Caller, threadID uuid.UUID, search RunSearch) (listing.Rows[execution.Run], error) {
+	if _, err := execution.GetThread(ctx, r.db, caller, threadID); err != nil {
+		return listing.Rows[execution.Run]{}, err
 	}
 	c := listing.VisibleTo(nil).And("thread_id = ?", threadID)
 	if search.Status != "" {
 		c.And("status = ?", search.Status)
 	}
-	return listing.Query[Run]{
-		Select: `SELECT ` + runColumns + ` FROM cairn.runs r`, Scan: scanRun,
+	return listing.Query[execution.Run]{
+		Select: `SELECT ` + execution.RunColumns + ` FROM cairn.runs r`, Scan: execution.ScanRun,
 		Conditions: c, Direction: "desc", OrderBy: []string{"created_at", "run_id"},
 	}.Page(ctx, r.db, search.Page)
 }
 
-// GraphConfig is the config that a thread's graph is made with outside runs: its
-// last run's, so that a factory builds the same graph again, or else its assistant's.
-func (r *Runs) GraphConfig(ctx context.Context, thread Thread) (jsonx.Object, error) {
-	if last, err := lastConfig(ctx, r.db, thread); err != nil {
-		return nil, err
-	} else if last != nil {
-		return withOwnUserID(last, auth.ActorOf(ctx)), nil
+// Cancel stops one run. With wait it returns once the run has stopped.
+func (r *Runs) Cancel(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID, cancellation queue.Cancellation, wait bool) error {
+	var followed *feed.RunFeed
+	if wait {
+		var err error
+		if followed, err = r.Follow(ctx, caller, threadID, id, events.Live); err != nil {
+			return err
+		}
+		defer followed.Close()
 	}
-	assistant, err := r.assistants.Get(ctx, auth.System.With(auth.AssistantsRead, auth.ActorOf(ctx).Assistants()), thread.Metadata.Text("assistant_id"))
-	if err != nil || assistant.GraphID != thread.GraphID() {
-		assistant = Assistant{ID: DefaultAssistantID(thread.GraphID()), GraphID: thread.GraphID()}
+	cancellation.Runs = []uuid.UUID{id}
+	reached, err := r.queue.Cancel(ctx, caller, threadID, cancellation)
+	if err != nil {
+		return err
 	}
-	config := assistant.GraphConfig()
-	config["configurable"] = jsonx.Merge(jsonx.AsObject(config["configurable"]), jsonx.Object{"thread_id": jsonx.Encode(thread.ID)}).JSON()
-	return withOwnUserID(config, auth.ActorOf(ctx)), nil
+	if reached == 0 {
+		run, _, err := r.queue.Get(ctx, caller, threadID, id)
+		if err != nil {
+			return err
+		}
+		return fault.New(fault.Conflict, "run %s cannot be cancelled: it has already ended, as %s", id, run.Status)
+	}
+	if wait {
+		err = followed.WaitUntilOver(ctx)
+	}
+	return err
 }
 
-// withOwnUserID is for a stored config, which may be a former owner's or have come with an archive.
-func withOwnUserID(config jsonx.Object, actor auth.Actor) jsonx.Object {
-	if actor.CheckUserID(config, nil) == nil {
-		return config
+// CancelSome stops those of a thread's named runs that are active. It fails only if none of them exists.
+func (r *Runs) CancelSome(ctx context.Context, caller auth.Caller, threadID uuid.UUID, cancellation queue.Cancellation) error {
+	reached, err := r.queue.Cancel(ctx, caller, threadID, cancellation)
+	if err != nil || reached > 0 {
+		return err
 	}
-	configurable := jsonx.Merge(jsonx.AsObject(config["configurable"]), jsonx.Object{"user_id": jsonx.Encode(actor.Owner)})
-	return jsonx.Merge(config, jsonx.Object{"configurable": configurable.JSON()})
+	for _, id := range cancellation.Runs {
+		if _, _, err = r.queue.Get(ctx, caller, threadID, id); !fault.Is(err, fault.NotFound) {
+			break
+		}
+	}
+	return err
 }
 
-// StillActive returns those of the runs that have yet to end.
-func (r *Runs) StillActive(ctx context.Context, ids []uuid.UUID) ([]uuid.UUID, error) {
-	return db.All(ctx, r.db, pgx.RowTo[uuid.UUID], `SELECT run_id FROM cairn.runs WHERE run_id = ANY($1) AND `+isActive, ids)
+// CancelEverywhere stops the selected runs on every thread that the caller may see.
+func (r *Runs) CancelEverywhere(ctx context.Context, caller auth.Caller, cancellation queue.Cancellation) error {
+	return r.queue.CancelEverywhere(ctx, caller, cancellation)
+}
+
+// Delete removes a run that has ended, and its checkpoints as far as later ones do not need them.
+func (r *Runs) Delete(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) error {
+	run, _, err := r.Get(ctx, caller, threadID, id)
+	if err != nil {
+		return err
+	}
+	if run.Active() {
+		return fault.New(fault.Conflict, "run %s is %s: cancel it first", id, run.Status)
+	}
+	return r.editor.Edit(ctx, caller, threadID, func(ctx context.Context, edit *Edit) (queue.Change, error) {
+		if run.Attempt == 0 {
+			return queue.Change{DeletedRun: id, Untouched: true}, r.restoreGraph(ctx, edit, id)
+		}
+		// Only the graph can say what state is left. If no replica has it, the stored state is marked as out of date.
+		if err := r.graphs.RequireLocal(edit.Thread.GraphID()); fault.Is(err, fault.Unavailable) {
+			return Untouched, err
+		}
+		if err := edit.Host.Writer.DeleteRuns(ctx, []uuid.UUID{id}, edit.Host.StateRef); err != nil {
+			return queue.Change{}, err
+		}
+		if err := r.restoreGraph(ctx, edit, id); err != nil {
+			return queue.Change{}, err
+		}
+		return queue.Change{DeletedRun: id, Rendering: edit.Render(ctx)}, nil
+	})
+}
+
+// restoreGraph gives a thread the graph that it had before a run whose checkpoints have just been deleted.
+func (r *Runs) restoreGraph(ctx context.Context, edit *Edit, run uuid.UUID) error {
+	var restore queue.GraphRestore
+	// A head that cannot be read must not keep a run from being deleted.
+	if head, _ := edit.Host.Reader.Get(ctx, "", ""); head != nil {
+		restore.Head = jsonx.AsObject(head.Metadata)
+	}
+	thread, err := r.queue.RestoreGraph(ctx, edit.Thread.Claim(), run, restore)
+	if err == nil {
+		edit.Thread.Metadata = thread.Metadata
+	}
+	return err
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/listing"
 )
@@ -68,16 +70,16 @@ func (r *Runs) Stats(ctx context.Context, caller auth.Caller, query StatsQuery) 
 	if stats.Runs, err = r.runStats(ctx, caller, query); err != nil {
 		return stats, err
 	}
-	const queue = `
+	const queueQuery = `
 		SELECT count(*) FILTER (WHERE status = 'running'), count(*) FILTER (WHERE waits), count(*) FILTER (WHERE status = 'pending' AND NOT waits),
-			extract(epoch FROM now() - min(` + waitingSince + `) FILTER (WHERE waits))::float8
+			extract(epoch FROM now() - min(` + queue.WaitingSince + `) FILTER (WHERE waits))::float8
 		FROM cairn.runs r, LATERAL (SELECT status = 'pending' AND due_at <= now() AS waits) due`
-	c := runsVisibleTo(caller).And(isActive)
-	if stats.Queue, err = db.One(ctx, r.db, pgx.RowToStructByPos[QueueStats], queue+c.Where(), c.Args...); err != nil {
+	c := runsVisibleTo(caller).And(execution.IsActive)
+	if stats.Queue, err = db.One(ctx, r.db, pgx.RowToStructByPos[QueueStats], queueQuery+c.Where(), c.Args...); err != nil {
 		return stats, err
 	}
 	c = listing.VisibleTo(caller.Threads())
-	threads := `SELECT ` + countsByStatus(threadIdle, threadBusy, threadInterrupted, threadError) + ` FROM cairn.threads`
+	threads := `SELECT ` + countsByStatus(execution.ThreadIdle, execution.ThreadBusy, execution.ThreadInterrupted, execution.ThreadError) + ` FROM cairn.threads`
 	stats.Threads, err = db.One(ctx, r.db, pgx.RowToStructByPos[ThreadCounts], threads+c.Where(), c.Args...)
 	return stats, err
 }
@@ -100,7 +102,7 @@ func (r *Runs) runStats(ctx context.Context, caller auth.Caller, query StatsQuer
 	c := runsVisibleTo(caller).And("created_at >= ? AND created_at < ?", startOf(0), startOf(query.Periods))
 
 	counts := fmt.Sprintf(`SELECT date_bin('%d seconds', created_at, 'epoch'), %s FROM cairn.runs r %s GROUP BY 1`,
-		length, countsByStatus(runPending, runRunning, RunSuccess, RunError, RunTimeout, RunInterrupted), c.Where())
+		length, countsByStatus(execution.RunPending, execution.RunRunning, execution.RunSuccess, execution.RunError, execution.RunTimeout, execution.RunInterrupted), c.Where())
 	counted, err := db.All(ctx, r.db, pgx.RowToStructByPos[RunPeriod], counts, c.Args...)
 	if err != nil {
 		return RunStats{}, err
@@ -115,7 +117,7 @@ func (r *Runs) runStats(ctx context.Context, caller auth.Caller, query StatsQuer
 	const durations = `
 		SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY seconds), percentile_cont(0.95) WITHIN GROUP (ORDER BY seconds)
 		FROM cairn.runs r, LATERAL (SELECT extract(epoch FROM updated_at - started_at)::float8 AS seconds) took`
-	c.And("status = ?", RunSuccess)
+	c.And("status = ?", execution.RunSuccess)
 	err = r.db.QueryRow(ctx, durations+c.Where(), c.Args...).Scan(&stats.MedianSeconds, &stats.P95Seconds)
 	return stats, err
 }

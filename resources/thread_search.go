@@ -2,6 +2,7 @@ package resources
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,11 +13,13 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
-const mostExtracts = 10
+const maxExtracts = 10
 
 // ThreadFilter selects threads.
 type ThreadFilter struct {
@@ -42,8 +45,8 @@ type ThreadSearch struct {
 
 // Check implements decode.Checker.
 func (s *ThreadSearch) Check() error {
-	if len(s.Extract) > mostExtracts {
-		return fmt.Errorf("extract: expected at most %d paths, got %d", mostExtracts, len(s.Extract))
+	if len(s.Extract) > maxExtracts {
+		return fmt.Errorf("extract: expected at most %d paths, got %d", maxExtracts, len(s.Extract))
 	}
 	s.paths = map[string]jsonx.Path{}
 	for alias, text := range s.Extract {
@@ -86,22 +89,22 @@ func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadS
 	if err != nil {
 		return listing.Rows[jsonx.Object]{}, err
 	}
-	threads, err := listing.Query[Thread]{
-		Select: `SELECT ` + threadColumns + ` FROM cairn.threads`, Scan: scanThread,
+	threads, err := listing.Query[execution.Thread]{
+		Select: `SELECT ` + execution.ThreadColumns + ` FROM cairn.threads`, Scan: execution.ScanThread,
 		Conditions: c, Direction: search.SortOrder, OrderBy: []string{search.SortBy, "thread_id"},
 	}.Page(ctx, t.db, search.Page)
 	objects := func(yield func(jsonx.Object, error) bool) {
 		for thread, err := range threads.All {
-			var state State
+			var state engines.State
 			if err == nil && search.needsState() {
-				state, err = t.storedState(ctx, caller, thread)
+				state, err = t.states.stored(ctx, caller, thread)
 			}
 			if errors.Is(err, checkpoints.ErrDamaged) {
 				// One damaged thread must not hide the others.
-				thread.Error = jsonx.Encode(map[string]string{"error": DamagedState, "message": err.Error()})
+				thread.Error = execution.NewError(execution.DamagedState, err.Error())
 				err = nil
 			}
-			if !errors.Is(err, errThreadGone) && (!yield(thread.Object(state), err) || err != nil) {
+			if !errors.Is(err, errThreadGone) && (!yield(ThreadWithState{thread, state}.Object(), err) || err != nil) {
 				return
 			}
 		}
@@ -161,7 +164,8 @@ func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter Threa
 			if err != nil {
 				return nil, err
 			}
-			if after = &thread.ID; match {
+			after = &thread.ID
+			if match {
 				matches = append(matches, thread.ID)
 			}
 		}
@@ -169,4 +173,34 @@ func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter Threa
 			return filter.conditions(caller).And("(NOT "+cannotJudge+" OR thread_id = ANY(?))", keys, matches), nil
 		}
 	}
+}
+
+const (
+	indexIsEncrypted = `(jsonb_typeof(values_index) = 'string') IS TRUE`
+	// cannotJudge holds for a thread whose match with a filter on the keys in ? is beyond SQL.
+	cannotJudge = `(large_keys && ? OR ` + indexIsEncrypted + `)`
+
+	indexedColumns = execution.ThreadColumns + `, values_index::text AS secret_values, large_keys`
+)
+
+// indexedThread is a thread with what its row holds of its values.
+type indexedThread struct {
+	execution.Thread
+	Small json.RawMessage
+	Large []string
+}
+
+// hasValues reads the thread's state only if the row does not settle the matter.
+func (t *Threads) hasValues(ctx context.Context, thread indexedThread, wanted jsonx.Object) (bool, error) {
+	small := jsonx.Object{}
+	for key, value := range wanted {
+		if !slices.Contains(thread.Large, jsonx.CleanText(key)) {
+			small[key] = value
+		}
+	}
+	if match := jsonx.Contains(thread.Small, jsonx.ForIndex(small.JSON())); !match || len(small) == len(wanted) {
+		return match, nil
+	}
+	state, err := t.states.Stored(ctx, thread.Thread)
+	return err == nil && jsonx.Contains(state.Values, wanted.JSON()), err
 }

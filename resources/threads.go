@@ -1,10 +1,11 @@
 package resources
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/google/uuid"
@@ -12,123 +13,72 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/engines/plain"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
+	"github.com/cairn-server/cairn/internal/loop"
 )
-
-// The statuses of a thread.
-const (
-	threadIdle        = "idle"
-	threadBusy        = "busy"
-	threadInterrupted = "interrupted"
-	threadError       = "error"
-)
-
-// Thread is a row of the threads table.
-type Thread struct {
-	ID uuid.UUID
-	// Key names the thread's checkpoints and events.
-	Key, Epoch int64
-	Claimed    bool
-	Status     string
-	Error      []byte
-	Metadata   jsonx.Object
-	StateRef   checkpoints.StateRef
-	StateEpoch int64
-	StateCode  string
-
-	CreatedAt, UpdatedAt, StateUpdatedAt time.Time
-}
-
-const threadColumns = `thread_id, storage_key, epoch, lease_until IS NOT NULL, status, error::text AS secret_error, metadata,
-	state, state_epoch, state_code, created_at, updated_at, state_updated_at`
-
-var scanThread = pgx.RowToStructByPos[Thread]
-
-// Object is the thread as clients see it.
-func (t Thread) Object(state State) jsonx.Object {
-	return jsonx.Object{
-		"thread_id": jsonx.Encode(t.ID), "status": jsonx.Encode(t.Status), "error": t.Error,
-		"metadata": t.Metadata.JSON(), "config": json.RawMessage("{}"), "context": json.RawMessage("{}"),
-		"values": state.Values, "interrupts": state.interruptsByTask(),
-		"created_at": jsonx.Time(t.CreatedAt), "updated_at": jsonx.Time(t.UpdatedAt), "state_updated_at": jsonx.Time(t.StateUpdatedAt),
-	}
-}
-
-// GraphID names the graph that reads the thread's state, or is "".
-func (t Thread) GraphID() string { return t.Metadata.Text("graph_id") }
-
-// StateIsCurrent reports whether nothing has claimed the thread since its state was stored.
-func (t Thread) StateIsCurrent() bool { return t.StateEpoch == t.Epoch }
 
 // Threads keeps threads.
 type Threads struct {
 	db      *db.DB
 	notices *db.Notices
+	graphs  *queue.Graphs
+	queue   *queue.Queue
 	saver   checkpoints.Saver
+	events  *events.Hub
+	states  *States
+	editor  *Editor
+	// purgeWanted is raised when deleted threads have left checkpoints or events behind.
+	purgeWanted loop.Signal
 }
 
-// NewThreads returns threads whose rendered state is in saver.
-func NewThreads(database *db.DB, notices *db.Notices, saver checkpoints.Saver) *Threads {
-	return &Threads{db: database, notices: notices, saver: saver}
+// ThreadWithState is a thread's row with the state that its last run or update left.
+type ThreadWithState struct {
+	execution.Thread
+	State engines.State
+}
+
+// Object is the thread as clients see it.
+func (t ThreadWithState) Object() jsonx.Object {
+	interrupts := jsonx.Object{}
+	for _, task := range t.State.Tasks {
+		if len(task.Interrupts) > 0 {
+			interrupts[task.ID] = jsonx.Array(task.Interrupts)
+		}
+	}
+	return jsonx.Object{
+		"thread_id": jsonx.Encode(t.ID), "status": jsonx.Encode(t.Status), "error": t.Error,
+		"metadata": t.Metadata.JSON(), "config": json.RawMessage("{}"), "context": json.RawMessage("{}"),
+		"values": t.State.Values, "interrupts": interrupts.JSON(),
+		"created_at": jsonx.Time(t.CreatedAt), "updated_at": jsonx.Time(t.UpdatedAt), "state_updated_at": jsonx.Time(t.StateUpdatedAt),
+	}
+}
+
+// WithState adds its state to a thread's row.
+func (t *Threads) WithState(ctx context.Context, thread execution.Thread) (ThreadWithState, error) {
+	state, err := t.states.Last(ctx, thread)
+	return ThreadWithState{thread, state}, err
 }
 
 // Get returns the row alone.
-func (t *Threads) Get(ctx context.Context, caller auth.Caller, id uuid.UUID) (Thread, error) {
-	return getThread(ctx, t.db, caller, id, "")
-}
-
-// lockThread comes first in every transaction that changes a thread or its runs, which keeps them in one order.
-func lockThread(ctx context.Context, tx db.Querier, caller auth.Caller, id uuid.UUID) (Thread, error) {
-	return getThread(ctx, tx, caller, id, " FOR NO KEY UPDATE")
-}
-
-func getThread(ctx context.Context, q db.Querier, caller auth.Caller, id uuid.UUID, lock string) (Thread, error) {
-	c := listing.VisibleTo(caller.Threads()).And("thread_id = ?", id)
-	thread, err := db.One(ctx, q, scanThread, `SELECT `+threadColumns+` FROM cairn.threads`+c.Where()+lock, c.Args...)
-	return thread, orNotFound(err, "thread", id)
-}
-
-// StoredState returns the state as of the thread's last run or update.
-func (t *Threads) StoredState(ctx context.Context, thread Thread) (State, error) {
-	state, err := t.storedState(ctx, auth.System, thread)
-	if errors.Is(err, errThreadGone) {
-		return State{}, nil
-	}
-	return state, err
-}
-
-// errThreadGone means that a thread has been deleted, or hidden from the caller, since its row was read.
-var errThreadGone = errors.New("the thread is gone")
-
-func (t *Threads) storedState(ctx context.Context, caller auth.Caller, thread Thread) (State, error) {
-	for thread.StateRef != nil {
-		document, err := t.saver.Reader(thread.Key).State(ctx, thread.StateRef)
-		if !errors.Is(err, checkpoints.ErrDamaged) {
-			return stateOf(document), err
-		}
-		// A prune or a deletion since the row was read is no damage.
-		now, again := t.Get(ctx, caller, thread.ID)
-		switch {
-		case fault.Is(again, fault.NotFound), again == nil && now.Key != thread.Key:
-			return State{}, errThreadGone
-		case again != nil || string(now.StateRef) == string(thread.StateRef):
-			return State{}, fmt.Errorf("read thread %s: %w", thread.ID, err)
-		}
-		thread = now
-	}
-	return State{}, nil
+func (t *Threads) Get(ctx context.Context, caller auth.Caller, id uuid.UUID) (execution.Thread, error) {
+	return execution.GetThread(ctx, t.db, caller, id)
 }
 
 // NewThread is a request to create one.
 type NewThread struct {
-	ID       *uuid.UUID   `json:"thread_id"`
-	Metadata jsonx.Object `json:"metadata"`
-	IfExists string       `json:"if_exists" default:"raise" enums:"raise,do_nothing"`
-	TTL      *TTLRequest  `json:"ttl"`
-	Once     *Idempotency `json:"-"`
+	ID       *uuid.UUID         `json:"thread_id"`
+	Metadata jsonx.Object       `json:"metadata"`
+	IfExists string             `json:"if_exists" default:"raise" enums:"raise,do_nothing"`
+	TTL      *TTLRequest        `json:"ttl"`
+	Once     *queue.Idempotency `json:"-"`
 }
 
 // Check implements decode.Checker.
@@ -139,26 +89,27 @@ func (n *NewThread) Check() error {
 	return nil
 }
 
-// Create reports whether it made the thread or found it. With a lease, a thread that it made is claimed.
-func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThread, lease time.Duration) (thread Thread, made bool, err error) {
+// Insert is Create without a state. It reports whether it made the thread or found it. With a lease, a thread that it made is claimed.
+func (t *Threads) Insert(ctx context.Context, caller auth.Caller, request NewThread, lease time.Duration) (thread execution.Thread, made bool, err error) {
 	id := uuid.Must(uuid.NewV7())
 	if request.ID != nil {
 		id = *request.ID
 	}
 	if request.ID == nil && request.Once == nil && request.TTL == nil && lease == 0 {
-		// One statement will do. A thread that has the new id is from a try whose answer was lost.
+		// One statement is enough. If a thread has the new id already, it is from an earlier try whose answer was lost.
 		if thread, made, err = insertThread(ctx, t.db, id, request.Metadata, 0); err == nil && !made {
-			thread, err = getThread(ctx, t.db, auth.System, id, "")
+			thread, err = execution.GetThread(ctx, t.db, auth.System, id)
 		}
 		return thread, err == nil, err
 	}
 	err = t.db.Tx(ctx, func(tx db.Querier) error {
-		earlier, err := request.Once.claim(ctx, tx, id, nil)
+		earlier, err := request.Once.Take(ctx, tx, id, nil)
 		if err != nil {
 			return err
 		}
-		if made = false; earlier != nil {
-			thread, err = getThread(ctx, tx, caller, earlier.ThreadID, "")
+		made = false
+		if earlier != nil {
+			thread, err = execution.GetThread(ctx, tx, caller, earlier.ThreadID)
 			return err
 		}
 		if thread, made, err = insertThread(ctx, tx, id, request.Metadata, lease); err != nil {
@@ -168,7 +119,7 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 			return setTTL(ctx, tx, id, request.TTL)
 		}
 		if request.IfExists == "do_nothing" {
-			if thread, err = getThread(ctx, tx, caller, id, ""); !fault.Is(err, fault.NotFound) {
+			if thread, err = execution.GetThread(ctx, tx, caller, id); !fault.Is(err, fault.NotFound) {
 				return err
 			}
 		}
@@ -177,14 +128,14 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 	return thread, made, err
 }
 
-// insertThread gives the thread the default TTL. Without the LIMIT it is taken to insert many, and planned anew each time.
-func insertThread(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jsonx.Object, lease time.Duration) (Thread, bool, error) {
+// insertThread gives the thread the default TTL. Without the LIMIT, PostgreSQL expects many rows and plans the statement anew each time.
+func insertThread(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jsonx.Object, lease time.Duration) (execution.Thread, bool, error) {
 	query := `
 		INSERT INTO cairn.threads (thread_id, metadata, metadata_index, epoch, lease_until, ttl, expires_at)
-		SELECT $1, $2, $3, ($4::interval > '0')::int, now() + nullif($4, '0'), ` + defaultToKeep + `, ` + expiryOf("default_ttl") + `
+		SELECT $1, $2, $3, ($4::interval > '0')::int, now() + nullif($4, '0'), ` + defaultToKeep + `, ` + execution.ExpiryOf("default_ttl") + `
 		FROM (SELECT default_ttl FROM cairn.retention LIMIT 1) retention
-		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + threadColumns
-	thread, err := db.One(ctx, tx, scanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata), lease)
+		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + execution.ThreadColumns
+	thread, err := db.One(ctx, tx, execution.ScanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata), lease)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return thread, false, nil
 	}
@@ -198,23 +149,96 @@ type ThreadPatch struct {
 	TTL      *TTLRequest  `json:"ttl"`
 }
 
-// Update applies a patch.
-func (t *Threads) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, patch ThreadPatch) (updated Thread, err error) {
+// Patch is Update for a caller who needs no state, and so works even if that cannot be read.
+func (t *Threads) Patch(ctx context.Context, caller auth.Caller, id uuid.UUID, patch ThreadPatch) (updated execution.Thread, err error) {
 	// Another graph would render another state.
 	const query = `
 		UPDATE cairn.threads SET metadata = $2, metadata_index = $3, updated_at = now(),
-			state_code = CASE WHEN metadata_index->'graph_id' = $3::jsonb->'graph_id' OR state_code = '` + PlainJSON + `' THEN state_code ELSE '' END
-		WHERE thread_id = $1 RETURNING ` + threadColumns
+			state_code = CASE WHEN metadata_index->'graph_id' = $3::jsonb->'graph_id' OR state_code = '` + plain.Type + `' THEN state_code ELSE '' END
+		WHERE thread_id = $1 RETURNING ` + execution.ThreadColumns
 	err = t.db.Tx(ctx, func(tx db.Querier) error {
-		thread, err := lockThread(ctx, tx, caller, id)
+		thread, err := execution.LockThread(ctx, tx, caller, id)
 		if err != nil {
 			return err
 		}
 		metadata := jsonx.Merge(thread.Metadata, patch.Metadata)
-		if updated, err = db.One(ctx, tx, scanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata)); err != nil {
+		if updated, err = db.One(ctx, tx, execution.ScanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata)); err != nil {
 			return err
 		}
 		return setTTL(ctx, tx, id, patch.TTL)
 	})
 	return updated, err
+}
+
+// Create makes a thread and seeds it with supersteps, or makes nothing.
+func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThread, supersteps [][]engines.Update) (execution.Thread, error) {
+	if len(supersteps) == 0 {
+		thread, _, err := t.Insert(ctx, caller, request, 0)
+		return thread, err
+	}
+	graphID := request.Metadata.Text("graph_id")
+	if graphID == "" {
+		return execution.Thread{}, fault.New(fault.Invalid, "supersteps: they need a graph, named by metadata.graph_id")
+	}
+	if err := t.graphs.RequireLocal(graphID); err != nil {
+		kind, _ := fault.Of(err)
+		return execution.Thread{}, fault.New(kind, "metadata.graph_id: %w", err)
+	}
+	thread, made, err := t.Insert(ctx, caller, request, t.queue.Lease())
+	if err != nil || !made {
+		return thread, err
+	}
+
+	var refused error
+	err = t.editor.EditClaimed(caller, thread, func(ctx context.Context, edit *Edit) (change queue.Change, _ error) {
+		if _, change, refused = t.states.apply(ctx, edit, engines.Coordinates{}, supersteps, "supersteps"); refused != nil {
+			// It is deleted while it is still claimed, so that no run can have started on it.
+			return change, errors.Join(refused, t.Delete(context.WithoutCancel(ctx), auth.System, thread.ID))
+		}
+		return change, nil
+	})
+	if err := cmp.Or(refused, err); err != nil {
+		return execution.Thread{}, err
+	}
+	return t.Get(ctx, auth.System, thread.ID)
+}
+
+// Update applies a patch. It reads the state first, so that an error means that nothing has changed.
+func (t *Threads) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, patch ThreadPatch) (ThreadWithState, error) {
+	before, err := t.Get(ctx, caller, id)
+	if err != nil {
+		return ThreadWithState{}, err
+	}
+	state, err := t.states.Last(ctx, before)
+	if err != nil {
+		return ThreadWithState{}, err
+	}
+	updated, err := t.Patch(ctx, caller, id, patch)
+	if err != nil {
+		return ThreadWithState{}, err
+	}
+	if !bytes.Equal(updated.StateRef, before.StateRef) || updated.GraphID() != before.GraphID() {
+		// If the newer state cannot be read, the one from a moment ago will do.
+		if newer, err := t.states.Last(ctx, updated); err == nil {
+			state = newer
+		}
+	}
+	return ThreadWithState{updated, state}, nil
+}
+
+// After returns the next threads in the order of their storage keys, which is that of their making.
+func (t *Threads) After(ctx context.Context, key int64, limit int) ([]execution.Thread, error) {
+	return db.All(ctx, t.db, execution.ScanThread, `SELECT `+execution.ThreadColumns+` FROM cairn.threads WHERE storage_key > $1 ORDER BY storage_key LIMIT $2`, key, limit)
+}
+
+// Storage is what a thread's checkpoints take, as clients see it.
+func (t *Threads) Storage(ctx context.Context, thread execution.Thread) (json.RawMessage, error) {
+	usage, err := t.saver.Usage(ctx, thread.Key)
+	return jsonx.Encode(map[string]any{
+		"thread_id":      thread.ID,
+		"total_bytes":    usage.CheckpointBytes + usage.WriteBytes + usage.ValueBytes,
+		"checkpoints":    map[string]int64{"count": usage.Checkpoints, "bytes": usage.CheckpointBytes},
+		"pending_writes": map[string]int64{"count": usage.Writes, "bytes": usage.WriteBytes},
+		"channel_values": map[string]int64{"count": usage.Values, "bytes": usage.ValueBytes, "content_bytes": usage.ContentBytes},
+	}), err
 }

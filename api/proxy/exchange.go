@@ -15,6 +15,7 @@ import (
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -128,15 +129,15 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) error {
 	}
 }
 
-func (p *Proxy) askApp(r *http.Request, op string, serve func(workers.Request) error) error {
+func (p *Proxy) askApp(r *http.Request, op workers.Op, serve func(workers.Request) error) error {
 	granted := access.GrantConnection(r.Context(), httpx.Caller(r.Context()), httpx.Credentials(r.Context()))
 	defer granted.Release()
-	_, err := p.App.Do(granted.Context(), workers.Call{Op: op, Args: p.appRequestOf(r), Serve: serve, Patient: true})
-	if raised, ok := errors.AsType[*workers.Exception](err); ok {
+	_, err := p.App.Do(granted.Context(), workers.Call{Op: op, Args: p.appRequestOf(r), Serve: serve, KeepWorker: true})
+	if raised, ok := errors.AsType[*engines.Exception](err); ok {
 		slog.Error("http.app raised "+raised.Class, "path", httpx.Clip(r.URL.Path), "traceback", raised.Traceback)
 		return errApp
 	}
-	if crash, ok := errors.AsType[*workers.Crash](err); ok {
+	if crash, ok := errors.AsType[*engines.Crash](err); ok {
 		return fault.New(fault.Unavailable, "http.app: %w", crash)
 	}
 	return err

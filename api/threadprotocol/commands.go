@@ -11,8 +11,11 @@ import (
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -24,7 +27,7 @@ type commandCall struct {
 	protocol.Command
 	r      *http.Request
 	thread uuid.UUID
-	once   *resources.Idempotency
+	once   *queue.Idempotency
 }
 
 type commandResult struct {
@@ -70,24 +73,24 @@ func paramsOf[T any](params jsonx.Object) (decoded T, err error) {
 }
 
 // readThread gives the command's thread, if the caller may read it.
-func (h *Handler) readThread(call commandCall) (resources.Thread, error) {
+func (h *Handler) readThread(call commandCall) (execution.Thread, error) {
 	caller, err := access.ReadThread(call.r.Context(), httpx.Caller(call.r.Context()), call.thread)
 	if err != nil {
-		return resources.Thread{}, err
+		return execution.Thread{}, err
 	}
 	return h.Service.Thread(call.r.Context(), caller, call.thread)
 }
 
 // pendingInterrupts gives the ids of those that the thread's last run or update left.
-func (h *Handler) pendingInterrupts(call commandCall, thread resources.Thread) (ids []string, err error) {
+func (h *Handler) pendingInterrupts(call commandCall, thread execution.Thread) (ids []string, err error) {
 	state, err := h.Service.StoredState(call.r.Context(), thread)
 	if err == nil && !thread.StateIsCurrent() && !thread.Claimed && !thread.Busy() {
 		// The last run or update could not store the state. If the graph cannot read it either, the run will say why.
-		if now, err := h.Service.State(call.r.Context(), thread, resources.Coordinates{}); err == nil {
+		if now, err := h.Service.State(call.r.Context(), thread, engines.Coordinates{}); err == nil {
 			state = now
 		}
 	}
-	for _, interrupt := range state.Summary().Interrupts {
+	for _, interrupt := range state.Interrupts {
 		ids = append(ids, jsonx.Members(interrupt).Text("id"))
 	}
 	return ids, err
@@ -128,15 +131,15 @@ func (h *Handler) startRun(call commandCall) (commandResult, error) {
 }
 
 // answerWith makes input the answer to the one pending interrupt, unless it names those that it answers.
-func answerWith(input json.RawMessage, pending []string) (*resources.Command, error) {
-	command := &resources.Command{Resume: input}
+func answerWith(input json.RawMessage, pending []string) (*engines.Command, error) {
+	command := &engines.Command{Resume: input}
 	switch named := command.AnsweredIDs(); {
 	case len(named) > 0:
 		return command, requirePending(named, pending)
 	case len(pending) > 1:
 		return nil, fault.New(fault.Invalid, "input: %d interrupts are pending, so expected an object of answers by their ids: %q", len(pending), pending)
 	default:
-		return &resources.Command{Resume: jsonx.Object{pending[0]: input}.JSON()}, nil
+		return &engines.Command{Resume: jsonx.Object{pending[0]: input}.JSON()}, nil
 	}
 }
 
@@ -217,7 +220,7 @@ func (h *Handler) respond(call commandCall) (commandResult, error) {
 }
 
 // assistantOf names the assistant of the thread's last run.
-func assistantOf(thread resources.Thread) jsonx.Object {
+func assistantOf(thread execution.Thread) jsonx.Object {
 	if thread.Metadata.Text("assistant_id") == "" {
 		return jsonx.Object{"assistant_id": thread.Metadata["graph_id"]}
 	}
@@ -245,7 +248,7 @@ func (h *Handler) fork(call commandCall) (commandResult, error) {
 }
 
 // createForCommand takes the thread as it was before, or the zero Thread.
-func (h *Handler) createForCommand(call commandCall, before resources.Thread, body resources.RunRequest) (commandResult, error) {
+func (h *Handler) createForCommand(call commandCall, before execution.Thread, body resources.RunRequest) (commandResult, error) {
 	request := resources.NewRun{RunRequest: body, ThreadID: call.thread, Once: call.once, Protocol: true}
 	created, err := h.Service.CreateRun(call.r.Context(), httpx.Caller(call.r.Context()), request)
 	if err != nil {

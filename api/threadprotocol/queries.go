@@ -1,6 +1,7 @@
 package threadprotocol
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 
@@ -9,11 +10,12 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/resources"
 )
 
 // This file has the commands that only read.
@@ -42,7 +44,7 @@ func (h *Handler) commandState(call commandCall) (result stateResult, err error)
 	if err != nil {
 		return result, err
 	}
-	at := resources.Coordinates{Namespace: strings.Join(params.Namespace, "|")}
+	at := engines.Coordinates{Namespace: strings.Join(params.Namespace, "|")}
 	if err := h.requireNamespace(call, thread, at); err != nil {
 		return result, err
 	}
@@ -51,13 +53,13 @@ func (h *Handler) commandState(call commandCall) (result stateResult, err error)
 	if len(params.Keys) > 0 {
 		result.Values = jsonx.Members(state.Values).Only(params.Keys).JSON()
 	}
-	if id := state.Summary().Checkpoint.ID; id != "" {
+	if id := state.CheckpointID(); id != "" {
 		result.Checkpoint = &checkpointRef{id, at.Namespace}
 	}
 	return result, err
 }
 
-func (h *Handler) requireNamespace(call commandCall, thread resources.Thread, at resources.Coordinates) error {
+func (h *Handler) requireNamespace(call commandCall, thread execution.Thread, at engines.Coordinates) error {
 	if at.Namespace == "" {
 		return nil
 	}
@@ -94,7 +96,7 @@ func (h *Handler) commandCheckpoints(call commandCall) (result checkpointsResult
 	if err != nil {
 		return result, err
 	}
-	at := resources.Coordinates{Namespace: strings.Join(params.Namespace, "|")}
+	at := engines.Coordinates{Namespace: strings.Join(params.Namespace, "|")}
 	if err := h.requireNamespace(call, thread, at); err != nil {
 		return result, err
 	}
@@ -103,10 +105,8 @@ func (h *Handler) commandCheckpoints(call commandCall) (result checkpointsResult
 		if err != nil {
 			return result, err
 		}
-		// The metadata is copied, so that the rest of the state, with its tasks' results, can be freed.
-		fields := jsonx.Members(state.Rest)
-		metadata := jsonx.AsObject(fields["metadata"])
-		result.Checkpoints = append(result.Checkpoints, checkpointSummary{state.Summary().Checkpoint.ID, fields.Text("created_at"), metadata["step"], metadata})
+		metadata := jsonx.AsObject(state.Metadata)
+		result.Checkpoints = append(result.Checkpoints, checkpointSummary{state.CheckpointID(), *cmp.Or(state.CreatedAt, new("")), metadata["step"], metadata})
 	}
 	return result, nil
 }
@@ -137,8 +137,7 @@ func (h *Handler) commandTree(call commandCall) (result treeResult, err error) {
 	if err != nil {
 		return result, err
 	}
-	summary := state.Summary()
-	result.Tree = protocol.NewTree(run.Kwargs.Configurable().Text("graph_id"), run.Status, run.CheckpointID == summary.Checkpoint.ID && len(summary.Interrupts) > 0)
+	result.Tree = protocol.NewTree(run.Kwargs.GraphID(), run.Status, run.CheckpointID == state.CheckpointID() && len(state.Interrupts) > 0)
 	var translator protocol.Translator
 	return result, h.Service.ReplayRun(ctx, thread, run.ID, func(logged events.Event) error {
 		for _, event := range translator.Translate(streaming.Present(call.r.Context(), logged)) {
@@ -148,10 +147,10 @@ func (h *Handler) commandTree(call commandCall) (result treeResult, err error) {
 	})
 }
 
-func (h *Handler) namedOrLatestRun(call commandCall, id uuid.UUID) (resources.Run, resources.Thread, error) {
+func (h *Handler) namedOrLatestRun(call commandCall, id uuid.UUID) (execution.Run, execution.Thread, error) {
 	caller, err := access.ReadThread(call.r.Context(), httpx.Caller(call.r.Context()), call.thread)
 	if err != nil {
-		return resources.Run{}, resources.Thread{}, err
+		return execution.Run{}, execution.Thread{}, err
 	}
 	return h.Service.Run(call.r.Context(), caller, call.thread, id)
 }

@@ -18,8 +18,11 @@ import (
 	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/protocol"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -29,21 +32,21 @@ import (
 // Service is the threads and runs that the protocol works on.
 // Except for CreateRun, a method that takes a caller needs one who has been authorized to read the thread.
 type Service interface {
-	Thread(ctx context.Context, caller auth.Caller, id uuid.UUID) (resources.Thread, error)
+	Thread(ctx context.Context, caller auth.Caller, id uuid.UUID) (execution.Thread, error)
 	// StoredState is the state that the thread's last run or update stored. It needs no graph.
-	StoredState(ctx context.Context, thread resources.Thread) (resources.State, error)
-	State(ctx context.Context, thread resources.Thread, at resources.Coordinates) (resources.State, error)
+	StoredState(ctx context.Context, thread execution.Thread) (engines.State, error)
+	State(ctx context.Context, thread execution.Thread, at engines.Coordinates) (engines.State, error)
 	// History gives states without their values, newest first.
-	History(ctx context.Context, thread resources.Thread, at resources.Coordinates, before string, limit int) iter.Seq2[resources.State, error]
-	HasNamespace(ctx context.Context, thread resources.Thread, namespace string) (bool, error)
+	History(ctx context.Context, thread execution.Thread, at engines.Coordinates, before string, limit int) iter.Seq2[engines.State, error]
+	HasNamespace(ctx context.Context, thread execution.Thread, namespace string) (bool, error)
 
 	// CreateRun authorizes the run, and creates it.
 	CreateRun(ctx context.Context, caller auth.Caller, request resources.NewRun) (resources.Created, error)
 	// KeyIsUsed reports whether an earlier request had the same Idempotency-Key.
-	KeyIsUsed(ctx context.Context, key *resources.Idempotency) (bool, error)
+	KeyIsUsed(ctx context.Context, key *queue.Idempotency) (bool, error)
 	// Run gives the thread's latest run if id is uuid.Nil.
-	Run(ctx context.Context, caller auth.Caller, thread, id uuid.UUID) (resources.Run, resources.Thread, error)
-	ReplayRun(ctx context.Context, thread resources.Thread, run uuid.UUID, each func(events.Event) error) error
+	Run(ctx context.Context, caller auth.Caller, thread, id uuid.UUID) (execution.Run, execution.Thread, error)
+	ReplayRun(ctx context.Context, thread execution.Thread, run uuid.UUID, each func(events.Event) error) error
 
 	// Subscribe follows a thread, which need not exist yet, with the caller's right to do so. Both must be released.
 	Subscribe(ctx context.Context, caller auth.Caller, thread uuid.UUID, after int64) (Feed, *access.Grant, error)

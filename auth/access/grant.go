@@ -11,12 +11,12 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/resources"
 )
 
 // renewalInterval is how long a stream outlives credentials whose end was not known beforehand.
@@ -32,7 +32,7 @@ type Scope struct {
 }
 
 // Scope is what the stream of the run shows.
-func (r Run) Scope(run resources.Run) Scope {
+func (r Run) Scope(run execution.Run) Scope {
 	if run.Kwargs.Temporary || r.ownThread {
 		return Scope{}
 	}

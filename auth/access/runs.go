@@ -9,6 +9,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
@@ -221,7 +223,7 @@ func (a *Rules) raiseCreateThread(ctx context.Context, caller auth.Caller, reque
 }
 
 // Shown is a new run as its caller may see it. A run's metadata and config have its thread's metadata in them.
-func (r Run) Shown(run resources.Run, request resources.NewRun) resources.Run {
+func (r Run) Shown(run execution.Run, request resources.NewRun) execution.Run {
 	if r.writeOnly {
 		run.Metadata, run.Error = request.Metadata, nil
 		run.Kwargs.Input, run.Kwargs.Config, run.Kwargs.Context, run.Kwargs.Webhook = request.Input, request.Config, request.Context, nil
@@ -260,7 +262,7 @@ type CancelOptions struct {
 
 // Check implements decode.Checker.
 func (o *CancelOptions) Check() error {
-	if o.Reason != "" && o.Action != resources.CancelInterrupt {
+	if o.Reason != "" && o.Action != queue.CancelInterrupt {
 		return errors.New("reason: it goes only with the action interrupt")
 	}
 	return nil

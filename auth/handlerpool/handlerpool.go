@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/fault"
 )
@@ -44,13 +45,13 @@ func (h handlers) Authorize(ctx context.Context, call auth.AuthorizeCall) (auth.
 // do tries once more after a crash, which another request's handler may have caused.
 func (h handlers) do(ctx context.Context, call workers.Call) (answer auth.Answer, err error) {
 	reply, err := h.pool.Do(ctx, call)
-	if _, crashed := errors.AsType[*workers.Crash](err); crashed {
+	if _, crashed := errors.AsType[*engines.Crash](err); crashed {
 		reply, err = h.pool.Do(ctx, call)
 	}
-	if crash, ok := errors.AsType[*workers.Crash](err); ok {
+	if crash, ok := errors.AsType[*engines.Crash](err); ok {
 		return answer, fault.New(fault.Unavailable, "auth.path: %w", crash)
 	}
-	if raised, ok := errors.AsType[*workers.Exception](err); ok {
+	if raised, ok := errors.AsType[*engines.Exception](err); ok {
 		return answer, &auth.HandlerException{Class: raised.Class, Traceback: raised.Traceback}
 	}
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
@@ -43,7 +44,7 @@ func New(database *db.DB, host *workers.Pool, states checkpoints.Saver) checkpoi
 
 func (s *saver) Capabilities() checkpoints.Capabilities {
 	support := map[bool]checkpoints.Support{true: checkpoints.Native, false: checkpoints.Fallback}
-	has := s.host.SaverAbilities()
+	has := s.host.SaverFeatures()
 	return checkpoints.Capabilities{
 		Backend: config.BackendCustom, Fencing: "best_effort",
 		CopyThread: support[has.CopyThread], Prune: support[has.Prune], DeleteForRuns: support[has.DeleteForRuns],
@@ -82,7 +83,7 @@ func (s *saver) call(ctx context.Context, method string, with args, answer any) 
 		return nil
 	}
 	kind := fault.Unavailable
-	if raised, ok := errors.AsType[*workers.Exception](err); ok {
+	if raised, ok := errors.AsType[*engines.Exception](err); ok {
 		slog.Error("the project's checkpointer raised "+raised.Class, "traceback", raised.Traceback)
 		if raised.Class == "ValueError" || raised.Class == "TypeError" || raised.Class == "NotImplementedError" {
 			kind = fault.Unsuitable

@@ -26,7 +26,7 @@ func (w *writer) Prune(ctx context.Context, keep int, state checkpoints.StateRef
 		switch {
 		case keep == 0:
 			return w.erase(ctx, w.id)
-		case keep == 1 && w.host.SaverAbilities().Prune:
+		case keep == 1 && w.host.SaverFeatures().Prune:
 			return w.call(ctx, "native", args{"name": "prune", "args": []any{[]uuid.UUID{w.id}}, "named": args{"strategy": "keep_latest"}}, nil)
 		default:
 			return w.rewrite(ctx, selection{Keep: keep})
@@ -58,7 +58,7 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state checkpo
 		// The checkpointer's own method leaves a run's writes on earlier checkpoints, and also
 		// deletes from every copy of the thread. So it suits only a run in progress, which no copy
 		// has, that made no such writes.
-		if own && len(runs) == 1 && !w.claim.Hold && len(chosen.Restore) == 0 && w.host.SaverAbilities().DeleteForRuns {
+		if own && len(runs) == 1 && !w.claim.Hold && len(chosen.Restore) == 0 && w.host.SaverFeatures().DeleteForRuns {
 			return w.call(ctx, "native", args{"name": "delete_for_runs", "args": []any{runs}}, nil)
 		}
 		return w.rewrite(ctx, chosen)

@@ -143,7 +143,7 @@ func (s *saver) copyOnce(ctx context.Context, from int64, target uuid.UUID, epoc
 			return false, err
 		}
 	}
-	if atRest && !latestOnly && s.host.SaverAbilities().CopyThread {
+	if atRest && !latestOnly && s.host.SaverFeatures().CopyThread {
 		err = s.call(ctx, "native", args{"name": "copy_thread", "args": []any{source.activeID(), target}}, nil)
 	} else {
 		err = s.call(ctx, "copy", args{"source": source.activeID(), "target": target, "selection": chosen}, nil)

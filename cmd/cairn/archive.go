@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/cairn-server/cairn/internal/offline"
 	"github.com/cairn-server/cairn/internal/process"
+	"github.com/cairn-server/cairn/internal/wiring"
 	"github.com/cairn-server/cairn/maintenance/archive"
 )
 
@@ -42,7 +42,7 @@ func (c *exportCommand) Run(signals process.Signals) error {
 		keys = nil
 	}
 	var done archive.Exported
-	err = data.ReadOnly().With(signals.Stop, func(s offline.Services) error {
+	err = data.ReadOnly().With(signals.Stop, func(s wiring.Services) error {
 		return writeWhole(c.File, func(out io.Writer) (err error) {
 			done, err = s.Archives.Export(signals.Stop, out, keys, c.Thread)
 			return err
@@ -132,7 +132,7 @@ func (c *importCommand) Run(signals process.Signals) (err error) {
 			return err
 		}
 	}
-	return data.With(signals.Stop, func(s offline.Services) error {
+	return data.With(signals.Stop, func(s wiring.Services) error {
 		done, err := s.Archives.Import(signals.Stop, in)
 		fmt.Fprintf(os.Stderr, "Imported %s.\n", describeCounts(done.Counts))
 		if done.Skipped != (archive.Counts{}) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cairn-server/cairn/internal/offline"
 	"github.com/cairn-server/cairn/internal/project"
+	"github.com/cairn-server/cairn/internal/wiring"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/maintenance/importer"
 	"github.com/cairn-server/cairn/store"
@@ -105,8 +106,8 @@ func (c *importCommand) fromSource(ctx context.Context) error {
 		return err
 	}
 	defer data.Close()
-	return data.WithGraphs(ctx, &program, func(s offline.Services) error {
-		job.Runner, job.Threads, job.Archives = s.Runner, s.Archives.Threads, s.Archives
+	return data.WithGraphs(ctx, &program, func(s wiring.Services) error {
+		job.Resources, job.Archives = s.Resources, s.Archives
 		fmt.Fprintln(os.Stderr, source.Limits())
 		done, err := job.Run(ctx, source)
 		describeImport(done, p)

@@ -8,11 +8,11 @@ import (
 
 	"github.com/cairn-server/cairn/checkpoints/mongo"
 	"github.com/cairn-server/cairn/checkpoints/placement"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/internal/project"
-	"github.com/cairn-server/cairn/resources"
 )
 
 type migrateCommand struct {
@@ -63,7 +63,7 @@ func (c *migrateCheckpointsCommand) Run(signals process.Signals) error {
 	defer documents.Close()
 	err = placement.Move{
 		Database: data.Database.DB, Documents: documents, To: c.To,
-		Reap:   resources.NewQueue(data.Database.DB, db.NewNotices(data.Database.DB), data.Project.Settings.Lease).Reap,
+		Reap:   queue.New(data.Database.DB, db.NewNotices(data.Database.DB), data.Project.Settings.Lease).Reap,
 		Report: func(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) },
 	}.Run(ctx)
 	if err != nil && ctx.Err() != nil {

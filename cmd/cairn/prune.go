@@ -16,10 +16,10 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/offline"
 	"github.com/cairn-server/cairn/internal/process"
+	"github.com/cairn-server/cairn/internal/wiring"
+	"github.com/cairn-server/cairn/maintenance/retention"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 type pruneCommand struct {
@@ -59,8 +59,8 @@ func (a age) before(now time.Time) time.Time {
 	return now.Add(-time.Duration(a))
 }
 
-func (c *pruneCommand) pruning() (runner.Pruning, error) {
-	pruning := runner.Pruning{Selection: resources.Selection{Caller: auth.System}, Policy: resources.Policy{Strategy: c.Strategy}, Paced: !c.DryRun}
+func (c *pruneCommand) pruning() (retention.Pruning, error) {
+	pruning := retention.Pruning{Selection: resources.Selection{Caller: auth.System}, Policy: resources.Policy{Strategy: c.Strategy}, Paced: !c.DryRun}
 	if c.KeepLast != nil {
 		if pruning.Policy.KeepLast = *c.KeepLast; *c.KeepLast < 1 || c.Strategy != resources.StrategyKeepLatest {
 			return pruning, errors.New("--keep-last: it needs a number from 1 up, and --strategy keep_latest")
@@ -97,24 +97,28 @@ func (c *pruneCommand) Run(signals process.Signals) error {
 	if c.DryRun {
 		data = data.ReadOnly()
 	}
-	return data.With(ctx, func(s offline.Services) error { return c.prune(ctx, s, pruning) })
+	return data.With(ctx, func(s wiring.Services) error { return c.prune(ctx, s, pruning) })
 }
 
-func (c *pruneCommand) prune(ctx context.Context, s offline.Services, pruning runner.Pruning) error {
+func (c *pruneCommand) prune(ctx context.Context, s wiring.Services, pruning retention.Pruning) error {
 	now := time.Now()
 	pruning.Selection.CreatedBefore, pruning.Selection.UpdatedBefore = cmp.Or(c.OlderThan.before(now), now), c.InactiveFor.before(now)
-	total, err := s.Runner.CountSelected(ctx, pruning.Selection)
+	total, err := s.Threads.CountSelected(ctx, pruning.Selection)
 	if err != nil {
 		return err
 	}
 	var reported time.Time
-	pruning.Progress = func(soFar runner.Pruned) {
+	pruning.Progress = func(soFar retention.Pruned) {
 		if !c.DryRun && time.Since(reported) >= time.Second {
 			reported = time.Now()
 			fmt.Fprintf(os.Stderr, "%d of %d threads\n", soFar.Count+len(soFar.Busy)+len(soFar.Damaged), total)
 		}
 	}
-	outcome, err := s.Runner.PruneAlone(ctx, pruning)
+	outcome, err := s.Retention.Prune(ctx, pruning)
+	if err == nil && !c.DryRun {
+		// There may be no server to finish what this command or an earlier one has left.
+		err = s.Threads.PurgeAll(ctx)
+	}
 	fmt.Fprintf(os.Stderr, "Threads %s: %d. In use and left alone: %d.\n", c.verb(), outcome.Count, len(outcome.Busy))
 	return errors.Join(append(outcome.Damaged, err)...)
 }

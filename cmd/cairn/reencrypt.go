@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cairn-server/cairn/internal/offline"
 	"github.com/cairn-server/cairn/internal/process"
+	"github.com/cairn-server/cairn/internal/wiring"
 	"github.com/cairn-server/cairn/maintenance/encryption"
 )
 
@@ -39,8 +39,8 @@ func (c *reencryptCommand) Run(signals process.Signals) error {
 	if err != nil {
 		return err
 	}
-	return data.With(ctx, func(s offline.Services) error {
-		outcome, err := encryption.Reencrypt(ctx, data.Database.DB, old, s.Runner.ResealThreads)
+	return data.With(ctx, func(s wiring.Services) error {
+		outcome, err := encryption.Reencrypt(ctx, data.Database.DB, old, encryption.Threads{Resources: s.Resources, Queue: s.Queue}.Reseal)
 		fmt.Printf("Rewrote %d checkpoint records, %d fields and %d batches of events.\n", outcome.Records, outcome.Fields, outcome.EventBatches)
 		if outcome.Unreadable > 0 {
 			fmt.Printf("Left %d records and fields as they are: they are damaged, or under an abandoned key.\n", outcome.Unreadable)

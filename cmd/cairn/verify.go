@@ -11,10 +11,10 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/offline"
 	"github.com/cairn-server/cairn/internal/process"
+	"github.com/cairn-server/cairn/internal/wiring"
+	"github.com/cairn-server/cairn/maintenance/integrity"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 // exitDamaged tells damage from a check that could not be made, which exits with 1.
@@ -40,14 +40,14 @@ func (c *verifyCommand) verify(ctx context.Context) (damaged int, err error) {
 		return 0, err
 	}
 	defer data.Close()
-	err = data.ReadOnly().With(ctx, func(s offline.Services) error {
+	err = data.ReadOnly().With(ctx, func(s wiring.Services) error {
 		selection := resources.Selection{Caller: auth.System, IDs: c.Threads}
-		total, err := s.Runner.CountSelected(ctx, selection)
+		total, err := s.Threads.CountSelected(ctx, selection)
 		if err != nil {
 			return err
 		}
 		checked, reported, unseen := 0, time.Now(), slices.Clone(c.Threads)
-		err = s.Runner.VerifyEach(ctx, selection, func(found runner.Verification) {
+		err = s.Integrity.VerifyEach(ctx, selection, func(found integrity.Verification) {
 			unseen = slices.DeleteFunc(unseen, func(id uuid.UUID) bool { return id == found.ThreadID })
 			if checked++; !found.OK {
 				damaged++
@@ -70,7 +70,7 @@ func (c *verifyCommand) verify(ctx context.Context) (damaged int, err error) {
 	return damaged, err
 }
 
-func (c *verifyCommand) print(found runner.Verification) {
+func (c *verifyCommand) print(found integrity.Verification) {
 	if c.JSON {
 		fmt.Printf("%s\n", jsonx.Encode(found))
 		return

@@ -26,7 +26,7 @@ func play(end string, emitted ...string) (translated []Event) {
 		name, data, _ := strings.Cut(event, " ")
 		recorder.Record(name, []byte(data))
 	}
-	closing := events.Event{ID: events.LastID(1), Name: "end", Data: recorder.Close([]byte(end)), Closing: true}
+	closing := recorder.End(events.Event{Data: []byte(end)}.End()).Event(events.LastID(1))
 	return append(translated, translator.Translate(closing)...)
 }
 

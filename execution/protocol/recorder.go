@@ -1,12 +1,12 @@
 package protocol
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -17,8 +17,6 @@ const (
 	modeBlocks = "messages/blocks"
 	// modeExtension is {"name", "payload"} from one of the graph's stream transformers.
 	modeExtension = "extension"
-	// placesKey, in the run's end, gives the namespaces of its interrupts.
-	placesKey = "interrupt_namespaces"
 )
 
 // Recorder stands between an attempt and the log. It adds the lives of subgraphs,
@@ -77,7 +75,7 @@ func NewRecorder(graph string, emit func(name string, data []byte)) *Recorder {
 // Record passes an event on, with whatever follows from it.
 func (r *Recorder) Record(name string, data []byte) {
 	switch mode, namespace := splitName(name); mode {
-	case "metadata":
+	case events.NameMetadata:
 		data = r.named(data).JSON()
 	case "messages":
 		r.message(namespace, gjson.ParseBytes(data))
@@ -94,16 +92,23 @@ func (r *Recorder) Record(name string, data []byte) {
 	r.emit(name, data)
 }
 
-// Close ends what is open, and returns the data of the attempt's closing event with what it adds.
-func (r *Recorder) Close(data []byte) []byte {
-	shown, result, ended := bytes.Cut(data, []byte("\n"))
-	run := r.named(shown)
-	status, why := statusOfRun(run.Text("status"), false), serverReason("the run was stopped")
-	if !ended {
-		why = serverReason("the run is to be retried")
-	} else if status == statusFailed {
-		why = reasonOf(gjson.GetBytes(result, "__error__"))
+// End closes whatever the run has left open, and returns its last event with what the protocol adds to that.
+func (r *Recorder) End(end events.End) events.End {
+	status, why := statusOfRun(end.Status, false), serverReason("the run was stopped")
+	if status == statusFailed {
+		why = reasonOf(gjson.GetBytes(end.Result, "__error__"))
 	}
+	r.closeAll(status, why)
+	end.GraphName, end.InterruptNamespaces = r.graph, r.places
+	return end
+}
+
+// Retry closes whatever the attempt has left open, when another is to follow.
+func (r *Recorder) Retry() {
+	r.closeAll(statusOfRun("", false), serverReason("the run is to be retried"))
+}
+
+func (r *Recorder) closeAll(status string, why reason) {
 	r.endMessages(func(*message) bool { return true }, status, why)
 	// A tool that waits for a person is started again, under its id, by the run that answers.
 	if status != statusCompleted {
@@ -117,13 +122,6 @@ func (r *Recorder) Close(data []byte) []byte {
 		}
 	}
 	r.endSubgraphs(func([]string) bool { return true }, status, why)
-	if !ended {
-		return data
-	}
-	if len(r.places) > 0 {
-		run[placesKey] = jsonx.Encode(r.places)
-	}
-	return slices.Concat(run.JSON(), []byte("\n"), result)
 }
 
 func (r *Recorder) named(data []byte) jsonx.Object {

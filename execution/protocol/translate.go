@@ -35,12 +35,12 @@ func (t *Translator) Translate(logged events.Event) []Event {
 	switch e.Method, e.namespace = splitName(logged.Name); e.Method {
 	case events.Gap:
 		e.Method, t.missed = methodGap, true
-	case "end":
+	case events.NameEnd:
 		defer func() { t.missed = false }()
-		return ending(e, t.missed)
-	case "metadata":
-		e.Method, e.data = methodLifecycle, rootLifecycle(statusRunning, jsonx.Members(e.data)).JSON()
-	case "interrupts":
+		return ending(e, logged.End(), t.missed)
+	case events.NameMetadata:
+		e.Method, e.data = methodLifecycle, rootLifecycle(statusRunning, jsonx.Members(e.data).Text("graph_name")).JSON()
+	case events.NameAnswered:
 		e.Method, e.data = methodAnswered, jsonx.Object{"interrupt_ids": jsonx.Members(e.data)["answered"]}.JSON()
 	case "values":
 		e.data = withoutInterrupts(e.data)
@@ -79,29 +79,30 @@ func rawOf(found gjson.Result) json.RawMessage {
 }
 
 // rootLifecycle has the graph's name if a Recorder put that in the run's first or last event.
-func rootLifecycle(status string, run jsonx.Object) jsonx.Object {
-	return jsonx.Merge(run.Only([]string{"graph_name"}), jsonx.Object{"event": jsonx.Encode(status)})
+func rootLifecycle(status string, graphName string) jsonx.Object {
+	lifecycle := jsonx.Object{"event": jsonx.Encode(status)}
+	if graphName != "" {
+		lifecycle["graph_name"] = jsonx.Encode(graphName)
+	}
+	return lifecycle
 }
 
 // ending gives what a run waits for, and then how it ended. The JS SDK stops
 // reading at that last event. They take the seqs just below it, which a log leaves free.
-func ending(end Event, missed bool) (last []Event) {
-	shown, result, _ := bytes.Cut(end.data, []byte("\n"))
-	run, outcome := jsonx.Members(shown), jsonx.Members(result)
+func ending(end Event, run events.End, missed bool) (last []Event) {
+	outcome := jsonx.Members(run.Result)
 	add := func(method string, namespace []string, data json.RawMessage) {
 		last = append(last, Event{Method: method, run: end.run, at: end.at, namespace: namespace, data: data})
 	}
 	interrupts := gjson.ParseBytes(outcome[interruptKey]).Array()
-	lifecycle := rootLifecycle(statusOfRun(run.Text("status"), len(interrupts) > 0), run)
+	lifecycle := rootLifecycle(statusOfRun(run.Status, len(interrupts) > 0), run.GraphName)
 	if lifecycle.Text("event") == statusFailed {
 		// The last three tell of a refused strict_resume.
 		failure := jsonx.Members(outcome["__error__"])
 		lifecycle = jsonx.Merge(lifecycle, failure.Only([]string{"reason", "interrupt_ids", "pending_ids"}), jsonx.Object{"error": failure["message"]})
-	} else if missed || run.Text("status") == "rollback" {
-		add("values", nil, withoutInterrupts(result))
+	} else if missed || run.Status == "rollback" {
+		add("values", nil, withoutInterrupts(run.Result))
 	}
-	var places map[string][]string
-	_ = json.Unmarshal(run[placesKey], &places) // only a Recorder knows them
 	for _, interrupt := range interrupts {
 		// The JS SDK reads payload, and the Python SDK value.
 		id, value := interrupt.Get("id"), rawOf(interrupt.Get("value"))
@@ -109,7 +110,7 @@ func ending(end Event, missed bool) (last []Event) {
 		if schema := rawOf(interrupt.Get("response_schema")); schema != nil {
 			request["response_schema"] = schema
 		}
-		add(methodRequested, places[id.Str], request.JSON())
+		add(methodRequested, run.InterruptNamespaces[id.Str], request.JSON())
 	}
 	add(methodLifecycle, nil, lifecycle.JSON())
 	for i := range last {

@@ -17,6 +17,8 @@ import (
 	"github.com/cairn-server/cairn/internal/localpg"
 	"github.com/cairn-server/cairn/internal/offline"
 	"github.com/cairn-server/cairn/internal/project"
+	"github.com/cairn-server/cairn/internal/wiring"
+	"github.com/cairn-server/cairn/maintenance/integrity"
 	"github.com/cairn-server/cairn/migrations"
 )
 
@@ -163,25 +165,25 @@ func (d *doctor) checkWritesOnScratch(ctx context.Context, deployed *db.DB, proc
 }
 
 func (d *doctor) checkWrites(ctx context.Context, database *db.DB, processes *project.Workers) {
-	err := offline.Run(ctx, offline.Options{Project: d.project, Database: database, Workers: processes}, func(s offline.Services) error {
+	err := offline.Run(ctx, offline.Options{Project: d.project, Database: database, Workers: processes}, func(s wiring.Services) error {
 		d.checkServices(ctx, s)
 		return nil
 	})
 	d.failed("services", err, postgresAdvice(err))
 }
 
-func (d *doctor) checkServices(ctx context.Context, s offline.Services) {
+func (d *doctor) checkServices(ctx context.Context, s wiring.Services) {
 	if d.project.Settings.RedisURI != "" {
 		d.ok("redis", "it runs Cairn's scripts")
 	}
-	switch wrote, err := s.Runner.TryCheckpoints(ctx); {
+	switch wrote, err := s.Integrity.TryCheckpoints(ctx); {
 	case d.failed("checkpoints", err, postgresAdvice(err)):
 	case wrote:
 		d.ok("checkpoints", "wrote one to %s, read it back and deleted it", d.project.Checkpointer.Backend)
 	default:
 		d.ok("checkpoints", "the project's own checkpointer answers a read")
 	}
-	if !d.failed("store", s.Runner.TryStore(ctx), "check the key store in langgraph.json, and what its embedding model needs") {
+	if !d.failed("store", integrity.TryStore(ctx, s.Store), "check the key store in langgraph.json, and what its embedding model needs") {
 		d.ok("store", "wrote an item, read it back, searched and deleted it")
 	}
 }

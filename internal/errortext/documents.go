@@ -56,7 +56,7 @@ func (v View) State(state json.RawMessage) json.RawMessage {
 		return state
 	}
 	return at("tasks", each(func(task json.RawMessage) json.RawMessage {
-		return at("state", v.State)(at("error", v.taskError)(task))
+		return at("state", v.State)(at("error", v.TaskError)(task))
 	}))(state)
 }
 

@@ -78,9 +78,9 @@ func (v View) described(stored json.RawMessage, isPublic func(jsonx.Object) bool
 // pythonRepr finds the class in what Python's repr makes of an exception.
 var pythonRepr = regexp.MustCompile(`^(\w+)\(`)
 
-// taskError filters a task's error: an object in an event, and text in a state. There Python
+// TaskError filters a task's error: an object in an event, and text in a state. There Python
 // gives the exception's repr, and JavaScript the JSON of {"message", "name"}.
-func (v View) taskError(stored json.RawMessage) json.RawMessage {
+func (v View) TaskError(stored json.RawMessage) json.RawMessage {
 	var text string
 	if jsonx.IsNull(stored) || json.Unmarshal(stored, &text) != nil {
 		return v.described(stored, isPublicForTask)

@@ -1,6 +1,7 @@
 package jsonx
 
 import (
+	"bytes"
 	"encoding/json"
 	"math/big"
 	"slices"
@@ -64,3 +65,6 @@ func sameNumber(a, b string) bool {
 	y, okY := new(big.Rat).SetString(b)
 	return okX && okY && x.Cmp(y) == 0
 }
+
+// Same reports whether two values have the same encoding, apart from white space.
+func Same(a, b json.RawMessage) bool { return bytes.Equal(Encode(a), Encode(b)) }

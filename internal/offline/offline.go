@@ -1,7 +1,5 @@
 // Package offline opens a project's data for a command that serves no clients and takes no runs.
-//
-// The services come from package cairn, which registers its wiring here when it is imported.
-// That gives the commands the same services as a server, and keeps those out of cairn's public API.
+// The program must import package cairn, which provides the services.
 package offline
 
 import (
@@ -13,15 +11,8 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/localpg"
 	"github.com/cairn-server/cairn/internal/project"
-	"github.com/cairn-server/cairn/maintenance/archive"
-	"github.com/cairn-server/cairn/runner"
+	"github.com/cairn-server/cairn/internal/wiring"
 )
-
-// Services are what the commands work with.
-type Services struct {
-	Runner   *runner.Runner
-	Archives *archive.Archives
-}
 
 // Options are what the services stand on.
 type Options struct {
@@ -32,14 +23,31 @@ type Options struct {
 	Program *workers.Program
 }
 
-var wiring func(context.Context, Options, func(Services) error) error
-
-// Register is how package cairn provides Run.
-func Register(run func(context.Context, Options, func(Services) error) error) { wiring = run }
-
-// Run builds the services, calls work with them, and stops them. The program must import package cairn.
-func Run(ctx context.Context, options Options, work func(Services) error) error {
-	return wiring(ctx, options, work)
+// Run builds services that can claim threads but take no runs, calls work with them, and stops them.
+func Run(ctx context.Context, options Options, work func(wiring.Services) error) error {
+	processes := options.Workers
+	replica, err := wiring.New(ctx, wiring.Inputs{Project: options.Project, Database: options.Database, Workers: processes})
+	if err != nil {
+		return err
+	}
+	defer replica.Close()
+	defer replica.StartClaims()()
+	if options.Program != nil {
+		// A lifespan or a factory may make a client without a URL, which would otherwise fail or reach another server.
+		if err := processes.ListenOnLoopback(ctx); err != nil {
+			return err
+		}
+		// The workers end first, because a lifespan may call the services as it ends.
+		defer processes.Close()
+		if err := processes.Load(ctx, *options.Program); err != nil {
+			return err
+		}
+		if err := replica.PublishGraphs(ctx, options.Project.Project); err != nil {
+			return err
+		}
+		processes.ServeLoopback(replica.NewRouter())
+	}
+	return work(replica.Services())
 }
 
 // Data is a project with its open database.
@@ -75,12 +83,12 @@ func (d Data) ReadOnly() Data {
 }
 
 // With calls work with services that can claim threads. It starts no worker and builds no router.
-func (d Data) With(ctx context.Context, work func(Services) error) error {
+func (d Data) With(ctx context.Context, work func(wiring.Services) error) error {
 	return d.WithGraphs(ctx, nil, work)
 }
 
 // WithGraphs is With for work that also needs the program's graphs.
-func (d Data) WithGraphs(ctx context.Context, program *workers.Program, work func(Services) error) error {
+func (d Data) WithGraphs(ctx context.Context, program *workers.Program, work func(wiring.Services) error) error {
 	processes := d.Project.NewWorkers()
 	defer processes.Close()
 	return Run(ctx, Options{Project: d.Project, Database: d.Database.DB, Workers: processes, Program: program}, work)

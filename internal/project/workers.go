@@ -16,10 +16,12 @@ import (
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/handlerpool"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/engines/langgraph"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/execution/runner"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
 )
 
@@ -48,7 +50,7 @@ func (p *Project) NewWorkers() *Workers {
 		Size: settings.Workers, MemoryLimit: settings.WorkerMemory, IsolatedLoops: settings.IsolatedLoops,
 		// In the worst case every run blocks a worker, and requests need one more. With fewer,
 		// parents that block their workers while they wait could leave none for their children.
-		MostWorkers: runner.MaxRuns(settings.Workers*settings.JobsPerWorker) + settings.Workers,
+		MaxWorkers: runner.MaxRuns(settings.Workers*settings.JobsPerWorker) + settings.Workers,
 	})}
 }
 
@@ -61,10 +63,10 @@ func (p *Project) NewServerWorkers(ctx context.Context) (*Workers, error) {
 	}
 	if p.App.Code != nil {
 		// With one process of their own, all requests see the same globals, and no node can block them.
-		w.App = workers.NewPool(workers.Options{Size: 1, MostWorkers: 1})
+		w.App = workers.NewPool(workers.Options{Size: 1, MaxWorkers: 1})
 	}
 	if p.Auth.Path != nil {
-		w.authHandlers = workers.NewPool(workers.Options{Size: 1, MostWorkers: 4, MemoryLimit: p.Settings.WorkerMemory})
+		w.authHandlers = workers.NewPool(workers.Options{Size: 1, MaxWorkers: 4, MemoryLimit: p.Settings.WorkerMemory})
 		w.customAuth = auth.NewCustom(handlerpool.New(w.authHandlers), p.Auth.Cache)
 		w.customAuth.Shared = p.Settings.Auth.Shared
 	}
@@ -168,7 +170,7 @@ func (w *Workers) StartApp(ctx context.Context, loaded *config.Project, localOnl
 		slog.Warn("the routes of http.app ask for no credentials; http.enable_custom_route_auth puts them behind the server's auth")
 	}
 	_, err := w.App.Do(ctx, workers.Call{Op: "start_app", Args: struct{}{}})
-	if raised, ok := errors.AsType[*workers.Exception](err); ok {
+	if raised, ok := errors.AsType[*engines.Exception](err); ok {
 		err = errors.New(raised.Message)
 	}
 	if err != nil {
@@ -219,5 +221,5 @@ func (w *Workers) StoreIndex() *store.IndexOptions {
 	if index == nil {
 		return nil
 	}
-	return &store.IndexOptions{Dims: index.Dims, Fields: index.Fields, Model: index.Embed, Embed: runner.Embedder(w.Graphs)}
+	return &store.IndexOptions{Dims: index.Dims, Fields: index.Fields, Model: index.Embed, Embed: langgraph.Embedder(w.Graphs)}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -31,8 +32,12 @@ const (
 type Archives struct {
 	DB      *db.DB
 	Threads *resources.Threads
+	States  *resources.States
+	Editor  *resources.Editor
 	Saver   checkpoints.Saver
 	Version string
+	// Lease is how long an uploaded thread is claimed for at first.
+	Lease time.Duration
 	// Rules and UploadLimit are what an upload must keep to.
 	Rules       vet.Rules
 	UploadLimit int64
@@ -85,7 +90,7 @@ func (a *Archives) begin(out io.Writer, keys *keyring.Keyring) (*export, error) 
 }
 
 // Download writes an archive of one thread, unencrypted. It has no more of exceptions' text than the view shows.
-func (a *Archives) Download(ctx context.Context, out io.Writer, thread resources.Thread, view errortext.View) error {
+func (a *Archives) Download(ctx context.Context, out io.Writer, thread execution.Thread, view errortext.View) error {
 	e, err := a.begin(out, nil)
 	if err == nil {
 		if !view.Full {
@@ -220,11 +225,11 @@ func (e *export) contents(ctx context.Context, snapshot resources.Snapshot) (alt
 		source.Redaction = redactionFor(*e.view)
 	}
 	if snapshot.Archived().StateIsCurrent {
-		state, err := e.Threads.StoredState(ctx, snapshot.Thread)
+		state, err := e.States.Stored(ctx, snapshot.Thread)
 		if err != nil {
 			return 0, err
 		}
-		source.Head = state.Summary().Checkpoint.ID
+		source.Head = state.CheckpointID()
 	}
 	altered, err = e.records.Export(ctx, source, func(record checkpoints.Record) error { return e.out.write(kindRecord, encodeRecord(record)) })
 	if err != nil {

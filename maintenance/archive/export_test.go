@@ -8,16 +8,18 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/checkpoints/postgres"
-	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/testdb"
 	"github.com/cairn-server/cairn/resources"
+	"github.com/cairn-server/cairn/resources/resourcestest"
 )
 
 // interrupted is a backend in which something happens just before an export's nth look at the records.
@@ -40,14 +42,15 @@ type deployment struct {
 	*testing.T
 	Archives
 	backend *interrupted
-	queue   *resources.Queue
+	queue   *queue.Queue
 }
 
 func newDeployment(t *testing.T) *deployment {
 	database := testdb.New(t)
-	notices, backend := db.NewNotices(database), &interrupted{Backend: postgres.New(database)}
+	backend := &interrupted{Backend: postgres.New(database)}
 	saver := checkpoints.New(backend)
-	return &deployment{t, Archives{DB: database, Threads: resources.NewThreads(database, notices, saver), Saver: saver}, backend, resources.NewQueue(database, notices, time.Hour)}
+	all := resourcestest.New(t, database, saver)
+	return &deployment{t, Archives{DB: database, Threads: all.Threads, States: all.States, Saver: saver}, backend, all.Queue}
 }
 
 func (d *deployment) ok(err error) {
@@ -60,7 +63,7 @@ func (d *deployment) ok(err error) {
 // step adds a checkpoint to a thread, which it makes if need be, and then keeps that many, or with 0 all.
 func (d *deployment) step(id uuid.UUID, checkpoint string, keep int) {
 	ctx := d.Context()
-	_, _, err := d.Threads.Create(ctx, auth.System, resources.NewThread{ID: &id, IfExists: "do_nothing"}, 0)
+	_, _, err := d.Threads.Insert(ctx, auth.System, resources.NewThread{ID: &id, IfExists: "do_nothing"}, 0)
 	d.ok(err)
 	thread, err := d.queue.ClaimThread(ctx, auth.System, id)
 	d.ok(err)
@@ -68,14 +71,14 @@ func (d *deployment) step(id uuid.UUID, checkpoint string, keep int) {
 	d.ok(err)
 	defer writer.Close()
 	d.ok(writer.Put(ctx, checkpoints.Checkpoint{ID: checkpoint}, nil))
-	state := resources.State{Values: []byte("{}"), Rest: fmt.Appendf(nil, `{"checkpoint":{"checkpoint_id":%q}}`, checkpoint)}
+	state := engines.State{Values: []byte("{}"), Checkpoint: &engines.Checkpoint{ID: &checkpoint}}
 	ref, err := writer.PutState(ctx, state.Document(), thread.StateRef)
 	d.ok(err)
 	d.ok(writer.Flush(ctx))
 	if keep > 0 {
 		d.ok(writer.Prune(ctx, keep, ref))
 	}
-	d.ok(d.queue.Release(ctx, thread, resources.Change{Rendering: &resources.Rendering{State: state, Ref: ref}}))
+	d.ok(d.queue.Release(ctx, thread.Claim(), queue.Change{Rendering: &execution.Rendering{State: state, Ref: ref}}))
 }
 
 // contents lists the id that each thread's state names, and then its checkpoints.
@@ -83,7 +86,7 @@ func (d *deployment) contents() (found []string) {
 	threads, err := d.Threads.After(d.Context(), 0, 100)
 	d.ok(err)
 	for _, thread := range threads {
-		state, err := d.Threads.StoredState(d.Context(), thread)
+		state, err := d.States.Stored(d.Context(), thread)
 		d.ok(err)
 		tuples, err := d.Saver.Reader(thread.Key).List(d.Context(), checkpoints.Query{})
 		d.ok(err)
@@ -91,7 +94,7 @@ func (d *deployment) contents() (found []string) {
 		for _, tuple := range tuples {
 			history.WriteString(tuple.ID)
 		}
-		found = append(found, state.Summary().Checkpoint.ID+":"+history.String())
+		found = append(found, state.CheckpointID()+":"+history.String())
 	}
 	return found
 }
@@ -110,8 +113,7 @@ func TestExportBesideChanges(t *testing.T) {
 		},
 		"a deleted thread is left out": {
 			func(d *deployment) {
-				key, err := d.Threads.Delete(d.Context(), auth.System, first)
-				d.ok(errors.Join(err, d.Saver.Delete(d.Context(), []int64{key})))
+				d.ok(d.Threads.Delete(d.Context(), auth.System, first))
 			}, []string{"x:x"},
 		},
 	} {

@@ -2,12 +2,12 @@ package archive
 
 import (
 	"bytes"
-	"encoding/json"
 
 	"github.com/tidwall/gjson"
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -17,11 +17,12 @@ func redactionFor(view errortext.View) *checkpoints.Redaction {
 	return &checkpoints.Redaction{
 		TaskError: func(stored checkpoints.Value) checkpoints.Value { return redactTaskError(view, stored) },
 		State: func(document []byte) []byte {
-			values, rest, found := bytes.Cut(document, []byte("\n"))
-			if !found {
+			state, err := engines.ParseDocument(document)
+			redacted := state.WithTaskErrors(view.TaskError)
+			if err != nil || bytes.Equal(redacted.Details(), state.Details()) {
 				return document
 			}
-			return bytes.Join([][]byte{values, view.State(rest)}, []byte("\n"))
+			return redacted.Document()
 		},
 	}
 }
@@ -47,7 +48,5 @@ func redactTaskError(view errortext.View, stored checkpoints.Value) checkpoints.
 
 // taskErrorAsSeen is what the view shows of a task's error in a state.
 func taskErrorAsSeen(view errortext.View, text string) string {
-	task := jsonx.Object{"error": jsonx.Encode(text)}
-	state := jsonx.Object{"tasks": jsonx.Array([]json.RawMessage{task.JSON()})}
-	return gjson.GetBytes(view.State(state.JSON()), "tasks.0.error").Str
+	return gjson.ParseBytes(view.TaskError(jsonx.Encode(text))).Str
 }

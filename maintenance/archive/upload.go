@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"io"
-	"time"
+	"log/slog"
 
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
-	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/engines/plain"
+	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/vet"
 	"github.com/cairn-server/cairn/resources"
 )
@@ -26,36 +29,55 @@ type Upload struct {
 	Admit func(*resources.NewThread) error
 }
 
-// Receive imports an upload, once all of it has passed. The thread is claimed for
-// lease, and its stored state is out of date: it is only what the archive says that it is.
-func (a *Archives) Receive(ctx context.Context, upload Upload, lease time.Duration) (resources.Thread, error) {
+// ImportThread makes a thread from an upload, or makes nothing.
+func (a *Archives) ImportThread(ctx context.Context, caller auth.Caller, upload Upload) (execution.Thread, error) {
+	made, err := a.receive(ctx, upload)
+	if err != nil {
+		return made, err
+	}
+	// The archive's stored state may show other values than its checkpoints hold, so the graph is asked.
+	err = a.Editor.EditClaimed(caller, made, func(ctx context.Context, edit *resources.Edit) (queue.Change, error) {
+		if rendering := edit.Render(ctx); rendering != nil || made.StateRef == nil {
+			return queue.Change{Rendering: rendering, KeepStatus: true}, nil
+		}
+		// Its fingerprint matches no code, so it is shown only while there is no graph to ask.
+		return edit.KeepStoredState(ctx)
+	})
+	if err != nil {
+		slog.Warn("could not store the state of an imported thread", "thread_id", made.ID, "error", err)
+	}
+	return a.Threads.Get(ctx, auth.System, made.ID)
+}
+
+// receive imports an upload once all of it has passed the checks. The thread is claimed, and its stored state marked as out of date.
+func (a *Archives) receive(ctx context.Context, upload Upload) (execution.Thread, error) {
 	records, err := a.portable("import")
 	if err != nil {
-		return resources.Thread{}, err
+		return execution.Thread{}, err
 	}
 	r, err := newReader(upload.Body, nil)
 	if err != nil {
-		return resources.Thread{}, err
+		return execution.Thread{}, err
 	}
 	if r.encrypted {
 		// Or whoever had a copy of a backup could have it decrypted.
-		return resources.Thread{}, invalid("it is encrypted: import it with `cairn import`, or export it with --plain")
+		return execution.Thread{}, invalid("it is encrypted: import it with `cairn import`, or export it with --plain")
 	}
 	r.checkJSON = upload.CheckJSON
 	if _, err := r.next(); err != nil {
-		return resources.Thread{}, err
+		return execution.Thread{}, err
 	}
 	for range exportTries {
-		if made, err := a.receiveThread(ctx, records, r, upload, lease); !errors.Is(err, errVoid) {
+		if made, err := a.receiveThread(ctx, records, r, upload); !errors.Is(err, errVoid) {
 			return made, err
 		}
 	}
-	return resources.Thread{}, errNotOneThread
+	return execution.Thread{}, errNotOneThread
 }
 
 var errNotOneThread = invalid("this route takes an archive of one thread and nothing else: use `cairn import` for others")
 
-func (a *Archives) receiveThread(ctx context.Context, records checkpoints.Portable, r *reader, upload Upload, lease time.Duration) (made resources.Thread, err error) {
+func (a *Archives) receiveThread(ctx context.Context, records checkpoints.Portable, r *reader, upload Upload) (made execution.Thread, err error) {
 	f, err := r.next()
 	if err != nil || f.kind != kindThread {
 		return made, cmp.Or(err, errNotOneThread)
@@ -72,7 +94,7 @@ func (a *Archives) receiveThread(ctx context.Context, records checkpoints.Portab
 	thread.ID, thread.Metadata, thread.StateCode, thread.StateIsCurrent = *request.ID, request.Metadata, "", false
 
 	rules := &checkpoints.Untrusted{Limit: int(min(a.UploadLimit, largestFrame)), CheckValue: a.checkValue, CheckJSON: vet.JSON}
-	return a.Threads.Import(ctx, &thread, lease, func(ctx context.Context, key int64) (resources.Arrival, error) {
+	return a.Threads.Import(ctx, &thread, a.Lease, func(ctx context.Context, key int64) (resources.Arrival, error) {
 		arrival, err := r.contents(ctx, records.Import(key, rules))
 		if err != nil {
 			return arrival, err
@@ -84,11 +106,11 @@ func (a *Archives) receiveThread(ctx context.Context, records checkpoints.Portab
 			// As in a copy. Their ids are the original's, which may be here too.
 			arrival.Runs = nil
 		}
-		if arrival.Head != nil && arrival.Head.Body.Type == resources.PlainJSON {
-			thread.StateCode = resources.PlainJSON
+		if arrival.Head != nil && arrival.Head.Body.Type == plain.Type {
+			thread.StateCode = plain.Type
 		}
-		state := arrival.Rendered()
-		if arrival.State != nil && (vet.JSON(state.Values) != nil || vet.JSON(state.Rest) != nil || jsonx.Members(state.Rest) == nil) {
+		state, err := arrival.Rendered()
+		if arrival.State != nil && (err != nil || state.Checkpoint == nil || vet.JSON(state.Values) != nil || vet.JSON(state.Details()) != nil) {
 			return arrival, invalid("the rendered state is malformed")
 		}
 		return arrival, nil
@@ -96,7 +118,7 @@ func (a *Archives) receiveThread(ctx context.Context, records checkpoints.Portab
 }
 
 func (a *Archives) checkValue(value checkpoints.Value) error {
-	if value.Type == resources.PlainJSON {
+	if value.Type == plain.Type {
 		return vet.JSON(value.Data)
 	}
 	return a.Rules.Value(value.Type, value.Data)

@@ -13,7 +13,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/runner"
 )
 
 const itemsPerPage = 200
@@ -155,7 +154,7 @@ func (d *database) describeHistory(ctx context.Context, tx pgx.Tx, name string, 
 	}
 	t.hints = jsonx.AsObject(metadata)
 	t.CreatedAt, t.UpdatedAt, t.StateUpdatedAt = timeOf(first), timeOf(last), timeOf(last)
-	t.write = func(ctx context.Context, draft *runner.Draft) (string, error) {
+	t.write = func(ctx context.Context, draft *draft) (string, error) {
 		return copyHistory(ctx, draft, (&history{database: d, tx: tx, thread: name}).each)
 	}
 	return nil

@@ -11,11 +11,10 @@ import (
 
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/internal/fault"
-	"github.com/cairn-server/cairn/runner"
 )
 
 // copyHistory stores the checkpoints that each gives, and compares every one with what the database then returns.
-func copyHistory(ctx context.Context, draft *runner.Draft, each func(context.Context, func(checkpoints.Tuple) error) error) (warning string, err error) {
+func copyHistory(ctx context.Context, draft *draft, each func(context.Context, func(checkpoints.Tuple) error) error) (warning string, err error) {
 	digests := map[place]uint64{}
 	// The last checkpoint of the root, and of each subgraph since.
 	tips := map[string]checkpoints.Checkpoint{}
@@ -26,22 +25,22 @@ func copyHistory(ctx context.Context, draft *runner.Draft, each func(context.Con
 			clear(tips)
 		}
 		tips[tuple.Namespace] = tuple.Checkpoint
-		if err := draft.Writer.Put(ctx, changes, unchanged); err != nil {
+		if err := draft.host.Writer.Put(ctx, changes, unchanged); err != nil {
 			return err
 		}
-		return putWrites(ctx, draft.Writer, tuple)
+		return putWrites(ctx, draft.host.Writer, tuple)
 	})
 	if err == nil {
-		err = draft.Writer.Flush(ctx)
+		err = draft.host.Writer.Flush(ctx)
 	}
 	if err == nil {
-		err = compare(ctx, draft.Stored, digests)
+		err = compare(ctx, draft.stored, digests)
 	}
 	if err != nil {
 		return "", err
 	}
 	// A graph that cannot read the thread at all fails again when the state is rendered.
-	if err = draft.RequireNodes(); fault.Is(err, fault.Unsuitable) {
+	if err = draft.requireNodes(ctx); fault.Is(err, fault.Unsuitable) {
 		return "it will not resume: " + err.Error(), nil
 	}
 	return "", err

@@ -21,7 +21,6 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 // threadsAtOnce is how many threads are copied at a time, and so how many connections a source gets.
@@ -55,13 +54,12 @@ type thread struct {
 	// hints is the metadata of its last checkpoint.
 	hints jsonx.Object
 	// write is nil for a thread without state. It returns what the user should know.
-	write func(context.Context, *runner.Draft) (warning string, err error)
+	write func(context.Context, *draft) (warning string, err error)
 }
 
 // Importer copies a source into one deployment.
 type Importer struct {
-	Runner   *runner.Runner
-	Threads  *resources.Threads
+	resources.Resources
 	Archives *archive.Archives
 	// Graphs are the project's, and Graph is that of the threads that name none.
 	Graphs []string
@@ -150,7 +148,7 @@ func (i *Importer) copyThreads(ctx context.Context, source Source) error {
 	// Several spellings of a UUID can be several threads at the source. The usual spelling keeps the id.
 	taken := make(map[uuid.UUID]string, len(names))
 	for _, name := range names {
-		if id := runner.IDOf(name); taken[id] == "" || id.String() == name {
+		if id := idOf(name); taken[id] == "" || id.String() == name {
 			taken[id] = name
 		}
 	}
@@ -162,7 +160,7 @@ func (i *Importer) copyThreads(ctx context.Context, source Source) error {
 		}
 		group.Go(func() error {
 			i.progress("Thread %d of %d", number+1, len(names))
-			id := runner.IDOf(name)
+			id := idOf(name)
 			err := fault.New(fault.Conflict, "thread %.200q has the same id, %s", taken[id], id)
 			if taken[id] == name {
 				err = source.thread(running, name, func(t thread) error { return i.copyThread(running, name, t) })
@@ -185,7 +183,7 @@ func (i *Importer) copyThread(ctx context.Context, name string, t thread) (err e
 	if t.Metadata, err = i.Owners.assign(t.Metadata, t.hints); err != nil {
 		return err
 	}
-	t.ID = runner.IDOf(name)
+	t.ID = idOf(name)
 	noteOldID(t.Metadata, "imported_thread_id", name, t.ID)
 	if assistant := t.Metadata.Text("assistant_id"); assistant != "" {
 		t.Metadata["assistant_id"] = jsonx.Encode(i.assistantID(assistant))
@@ -216,7 +214,7 @@ func (i *Importer) copyThread(ctx context.Context, name string, t thread) (err e
 		t.Metadata["graph_id"] = jsonx.Encode(graph)
 	}
 	warning := ""
-	usage, err := i.Runner.Adopt(ctx, t.ArchivedThread, marked, func(ctx context.Context, draft *runner.Draft) (err error) {
+	usage, err := adopt(ctx, i.Resources, t.ArchivedThread, marked, func(ctx context.Context, draft *draft) (err error) {
 		if t.write != nil {
 			warning, err = t.write(ctx, draft)
 		}

@@ -16,7 +16,6 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 	"github.com/cairn-server/cairn/store"
 )
 
@@ -59,7 +58,7 @@ func (i *Importer) assistantID(name string) uuid.UUID {
 	if slices.Contains(i.Graphs, name) {
 		return resources.DefaultAssistantID(name)
 	}
-	return runner.IDOf(name)
+	return idOf(name)
 }
 
 func (i *Importer) merge(ctx context.Context, parts []archive.Part, imported, skipped *int) error {
@@ -138,7 +137,7 @@ func (i *Importer) cronOf(ctx context.Context, c cron) (archive.Cron, error) {
 		if !i.selects(*c.ThreadID) {
 			return archive.Cron{}, errNotSelected
 		}
-		adopted.ThreadID = new(runner.IDOf(*c.ThreadID))
+		adopted.ThreadID = new(idOf(*c.ThreadID))
 		if _, err := i.Threads.Get(ctx, auth.System, *adopted.ThreadID); fault.Is(err, fault.NotFound) {
 			return archive.Cron{}, fault.New(fault.Unsuitable, "its thread %.200q was not imported", *c.ThreadID)
 		} else if err != nil {
@@ -153,7 +152,7 @@ func (i *Importer) cronOf(ctx context.Context, c cron) (archive.Cron, error) {
 		return archive.Cron{}, err
 	}
 	return archive.Cron{
-		ID: runner.IDOf(c.ID), AssistantID: adopted.AssistantID, ThreadID: adopted.ThreadID, UserID: unlessEmpty(c.UserID),
+		ID: idOf(c.ID), AssistantID: adopted.AssistantID, ThreadID: adopted.ThreadID, UserID: unlessEmpty(c.UserID),
 		Schedule: c.Schedule, Timezone: unlessEmpty(adopted.Timezone), EndTime: c.EndTime, Enabled: adopted.Enabled,
 		OnRunCompleted: unlessEmpty(adopted.OnRunCompleted), Payload: adopted.Payload, Metadata: adopted.Metadata,
 		NextRunDate: adopted.NextRunDate, CreatedAt: c.CreatedAt, UpdatedAt: c.UpdatedAt,

@@ -2,16 +2,16 @@ package importer
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"math/big"
 	"slices"
 
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 const startNode, endNode = "__start__", "__end__"
@@ -27,18 +27,18 @@ type remoteState struct {
 
 func isBlank(values json.RawMessage) bool { return jsonx.IsNull(values) || string(values) == "{}" }
 
-func as(node string, values json.RawMessage) []runner.Update {
-	return []runner.Update{{AsNode: &node, Values: values}}
+func as(node string, values json.RawMessage) []engines.Update {
+	return []engines.Update{{AsNode: &node, Values: values}}
 }
 
 // seed gives a draft a state through its graph, since only that can turn JSON into the values of channels.
 // last names the nodes that ran last, if they are known.
-func seed(draft *runner.Draft, want remoteState, last []string) (warning string, err error) {
+func seed(ctx context.Context, draft *draft, want remoteState, last []string) (warning string, err error) {
 	values := jsonx.AsObject(want.Values)
 	if values == nil && !jsonx.IsNull(want.Values) {
 		return "", fault.New(fault.Unsuitable, "its state is not a JSON object, so it cannot be set through the graph")
 	}
-	node, state, err := writeAsAnyNode(draft, values.JSON(), last)
+	node, state, err := writeAsAnyNode(ctx, draft, values.JSON(), last)
 	if err != nil {
 		return "", err
 	}
@@ -48,14 +48,14 @@ func seed(draft *runner.Draft, want remoteState, last []string) (warning string,
 		for _, key := range keys {
 			forced[key] = jsonx.Object{"__overwrite__": values[key]}.JSON()
 		}
-		if again, err := draft.Update(as(node, forced.JSON())); err == nil {
+		if again, err := draft.update(ctx, as(node, forced.JSON())); err == nil {
 			state = again
 		} else if !isOwnFault(err) {
 			return "", err
 		}
 	}
 	if !waitsAt(state, want.Next) {
-		if state, err = steer(draft, want.Next, append(slices.Clone(last), node)); err != nil {
+		if state, err = steer(ctx, draft, want.Next, append(slices.Clone(last), node)); err != nil {
 			return "", err
 		}
 	}
@@ -69,12 +69,12 @@ func seed(draft *runner.Draft, want remoteState, last []string) (warning string,
 }
 
 // writeAsAnyNode prefers the nodes that ran last: their edges are known to accept these values, and lead to where the thread is.
-func writeAsAnyNode(draft *runner.Draft, values json.RawMessage, last []string) (node string, state resources.State, err error) {
+func writeAsAnyNode(ctx context.Context, draft *draft, values json.RawMessage, last []string) (node string, state engines.State, err error) {
 	try := func(nodes []string) (done bool) {
 		for _, node = range nodes {
 			// The start takes only the keys of the graph's input.
 			if node != startNode && node != endNode {
-				if state, err = draft.Update(as(node, values)); !isOwnFault(err) {
+				if state, err = draft.update(ctx, as(node, values)); !isOwnFault(err) {
 					return true
 				}
 			}
@@ -82,7 +82,7 @@ func writeAsAnyNode(draft *runner.Draft, values json.RawMessage, last []string) 
 		return false
 	}
 	if !try(last) {
-		nodes, failed := draft.Nodes()
+		nodes, failed := draft.nodes(ctx)
 		if failed != nil {
 			return "", state, failed
 		}
@@ -94,27 +94,27 @@ func writeAsAnyNode(draft *runner.Draft, values json.RawMessage, last []string) 
 }
 
 // steer makes next what the thread waits at, by the edges of a node or by its command. Failing that, it waits at nothing.
-func steer(draft *runner.Draft, next, nodes []string) (resources.State, error) {
+func steer(ctx context.Context, draft *draft, next, nodes []string) (engines.State, error) {
 	finish := as(endNode, nil)
 	if len(next) > 0 {
 		for _, node := range slices.Compact(nodes) {
-			command := []runner.Update{{AsNode: &node, Command: &resources.Command{Goto: jsonx.Encode(next)}}}
-			for _, step := range [][]runner.Update{as(node, json.RawMessage("{}")), command} {
-				if state, err := draft.Update(finish, step); !isOwnFault(err) && (err != nil || waitsAt(state, next)) {
+			command := []engines.Update{{AsNode: &node, Command: &engines.Command{Goto: jsonx.Encode(next)}}}
+			for _, step := range [][]engines.Update{as(node, json.RawMessage("{}")), command} {
+				if state, err := draft.update(ctx, finish, step); !isOwnFault(err) && (err != nil || waitsAt(state, next)) {
 					return state, err
 				}
 			}
 		}
 	}
-	return draft.Update(finish)
+	return draft.update(ctx, finish)
 }
 
-func waitsAt(state resources.State, next []string) bool {
-	return slices.Equal(slices.Sorted(slices.Values(state.Summary().Next)), slices.Sorted(slices.Values(next)))
+func waitsAt(state engines.State, next []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(state.Next)), slices.Sorted(slices.Values(next)))
 }
 
 // differing names the keys of want that the state does not have with the same value.
-func differing(want jsonx.Object, state resources.State) (keys []string) {
+func differing(want jsonx.Object, state engines.State) (keys []string) {
 	have := jsonx.Members(state.Values)
 	for _, key := range slices.Sorted(maps.Keys(want)) {
 		if !bytes.Equal(want[key], have[key]) && !same(parse(want[key]), parse(have[key])) {

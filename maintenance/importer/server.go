@@ -17,7 +17,6 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/resources"
-	"github.com/cairn-server/cairn/runner"
 )
 
 const (
@@ -232,8 +231,8 @@ func (s *server) thread(ctx context.Context, name string, visit func(thread) err
 		version: string(jsonx.Encode([]any{state.Checkpoint, state.Next})), size: int64(len(state.Values)), hints: state.Metadata,
 	}
 	if !isBlank(state.Values) || len(state.Next) > 0 {
-		t.write = func(ctx context.Context, draft *runner.Draft) (string, error) {
-			return seed(draft, state, s.lastNodes(ctx, path, state))
+		t.write = func(ctx context.Context, draft *draft) (string, error) {
+			return seed(ctx, draft, state, s.lastNodes(ctx, path, state))
 		}
 	}
 	return visit(t)

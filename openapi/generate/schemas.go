@@ -20,7 +20,7 @@ var renamed = map[string]string{
 	"crons.Filter": "CronFilter", "crons.Search": "CronSearch", "crons.Preview": "SchedulePreview", "crons.PreviewRequest": "SchedulePreviewRequest",
 	"protocol.Code": "ProtocolErrorCode", "protocol.Command": "ProtocolCommand", "protocol.Filter": "ProtocolFilter",
 	"protocol.Reply": "ProtocolReply", "protocol.ReplyMeta": "ProtocolReplyMeta",
-	"resources.Coordinates": "CheckpointChoice", "runner.Update": "SuperstepUpdate", "workers.Status": "WorkerStatus",
+	"engines.Coordinates": "CheckpointChoice", "engines.Update": "SuperstepUpdate", "workers.Status": "WorkerStatus",
 }
 
 func publicName(goName string) string {

@@ -14,10 +14,10 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/google/uuid"
 
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/resources"
 )
 
 // MaxDepth leaves the graph libraries' serializers, which stop at about 255, room for their own wrapping.
@@ -113,12 +113,12 @@ func HasParameter(r *http.Request, name string) bool {
 }
 
 // Idempotency ties the request's Idempotency-Key, if any, to what it asks for.
-func Idempotency(r *http.Request, scope string, body json.RawMessage) *resources.Idempotency {
+func Idempotency(r *http.Request, scope string, body json.RawMessage) *queue.Idempotency {
 	key := r.Header.Get("Idempotency-Key")
 	if key == "" {
 		return nil
 	}
-	return resources.NewIdempotency(Caller(r.Context()), scope, key, body)
+	return queue.NewIdempotency(Caller(r.Context()), scope, key, body)
 }
 
 // SetBody lets a body that has been read be read again.

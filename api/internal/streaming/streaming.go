@@ -15,7 +15,6 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
-	"github.com/cairn-server/cairn/runner"
 )
 
 // Format is how a long response carries events.
@@ -118,9 +117,10 @@ func Present(ctx context.Context, event events.Event) events.Event {
 		event.Data = view.Event(event.Name, event.Data)
 		return event
 	}
-	shown, result := runner.SplitEnd(event.Data)
-	if filtered := view.Result(result); !slices.Equal(filtered, result) {
-		event.Data = slices.Concat(shown, []byte("\n"), filtered)
+	end := event.End()
+	if filtered := view.Result(end.Result); !slices.Equal(filtered, end.Result) {
+		end.Result = filtered
+		event.Data = end.Data()
 	}
 	return event
 }

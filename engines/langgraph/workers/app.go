@@ -49,9 +49,9 @@ func (r AppRoute) Matches(path string) bool {
 	return r.Pattern.compiled != nil && r.Pattern.compiled.MatchString(path)
 }
 
-// CustomRoutes is the part of the program that http.app names, for a pool of its own. It does not load if vet fails.
-func (p Program) CustomRoutes(vet func(*config.Project, App) error) Program {
-	p.Project, p.vetApp = withoutGraphs(p.Project), vet
+// CustomRoutes is the part of the program that http.app names, for a pool of its own. It does not load if check fails.
+func (p Program) CustomRoutes(check func(*config.Project, App) error) Program {
+	p.Project, p.checkApp = withoutGraphs(p.Project), check
 	return p
 }
 
@@ -60,7 +60,7 @@ func withoutGraphs(whole *config.Project) *config.Project {
 	return &config.Project{File: whole.File, Dir: whole.Dir, ImportDirs: whole.ImportDirs, Env: whole.Env, Serde: whole.Serde, App: whole.App}
 }
 
-func (p Program) servesApp() bool { return p.vetApp != nil }
+func (p Program) servesApp() bool { return p.checkApp != nil }
 
 // app is what a worker loads of http.app. Graphs and auth handlers use what its lifespan sets up, which only Python's has.
 func (p Program) app(language config.Language) *config.Code {
@@ -75,7 +75,7 @@ func (p Program) app(language config.Language) *config.Code {
 func (w *worker) retire() {
 	switch {
 	case w.retiring:
-	case !w.loaded.App.Lifespan || w.silence() > defiantFor:
+	case !w.loaded.App.Lifespan || w.silence() > killTimeout:
 		w.kill()
 	default:
 		w.retiring = true

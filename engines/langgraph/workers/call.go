@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -19,19 +20,26 @@ const (
 	cancelGrace = 3 * time.Second
 	// startCheck is how often a call that has not started looks for a better worker.
 	startCheck = 250 * time.Millisecond
-	// mostDeaths is how many workers may die before they start a call, whose arguments could be the cause.
-	mostDeaths = 3
+	// maxDeaths is how many workers may die before they start a call, whose arguments could be the cause.
+	maxDeaths = 3
 )
-
-// ErrStopped is the result of a call that ended because its Stop was closed.
-var ErrStopped = errors.New("the call was stopped")
 
 // errNotStarted means that the worker did nothing for the call, so another can take it.
 var errNotStarted = errors.New("the call did not start")
 
+// Op names what a frame asks for. Each user of the pool declares those that it sends and serves.
+type Op string
+
+// The operations that decide which language's workers take a call.
+const (
+	// OpStore is a batch for the project's own store, or a graph's batch for the server's.
+	OpStore Op = "store"
+	OpEmbed Op = "embed"
+)
+
 // Call is one piece of work for a worker.
 type Call struct {
-	Op   string
+	Op   Op
 	Args any
 	// Graph is the id of the graph that the work is for. It chooses among the workers.
 	Graph string
@@ -45,8 +53,8 @@ type Call struct {
 	Stop <-chan struct{}
 	// Alone gives the call a worker of its own.
 	Alone bool
-	// Patient keeps the worker even if it is slow to notice a cancel.
-	Patient bool
+	// KeepWorker spares the worker from being replaced if it is slow to notice a cancel.
+	KeepWorker bool
 }
 
 // Reply is a worker's answer.
@@ -59,7 +67,7 @@ type Reply struct {
 
 // Request is something that a worker sends during a call.
 type Request struct {
-	Op    string
+	Op    Op
 	Args  json.RawMessage
 	Blobs [][]byte
 
@@ -97,39 +105,21 @@ func (r Request) Fail(err error) {
 	}
 }
 
-// Exception is an error raised by the project's code.
-type Exception struct {
-	Class, Message, Traceback string
-	// Fields is what a client is told: "error", "message" and any extras.
-	Fields jsonx.Object
-}
-
-func (e *Exception) Error() string { return e.Class + ": " + e.Message }
-
-func exceptionOf(raw json.RawMessage) *Exception {
+func exceptionOf(raw json.RawMessage) *engines.Exception {
 	fields := jsonx.AsObject(raw)
-	// Here, so that they are neither stored nor logged.
+	// Credentials are removed at the source, so that they are neither stored nor logged.
 	for name := range fields.Only([]string{"message", "traceback"}) {
 		fields[name] = jsonx.Encode(errortext.StrikeCredentials(fields.Text(name)))
 	}
-	e := &Exception{Class: fields.Text("error"), Message: fields.Text("message"), Traceback: fields.Text("traceback"), Fields: fields}
+	e := &engines.Exception{Class: fields.Text("error"), Message: fields.Text("message"), Traceback: fields.Text("traceback"), Fields: fields}
 	delete(fields, "traceback")
 	return e
 }
 
-// Crash is the end of a worker during a call.
-type Crash struct {
-	Status string
-	// Replaced says that Cairn ended the worker, and Shared that it had other calls too.
-	Replaced, Shared bool
-}
-
-func (c *Crash) Error() string { return "the worker process ended (" + c.Status + ")" }
-
-func (p *process) crash() *Crash {
+func (p *process) crash() *engines.Crash {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return &Crash{Status: p.cmd.ProcessState.String(), Replaced: p.killed, Shared: p.casualties > 1}
+	return &engines.Crash{Status: p.cmd.ProcessState.String(), Replaced: p.killed, Shared: p.openCalls > 1}
 }
 
 // Do runs a call on the worker with the least to do. When ctx ends it returns
@@ -141,7 +131,7 @@ func (p *Pool) Do(ctx context.Context, call Call) (Reply, error) {
 		if err != nil {
 			return Reply{}, err
 		}
-		reply, err := p.converse(ctx, w, call, args)
+		reply, err := p.runCall(ctx, w, call, args)
 		p.release(w)
 		if !errors.Is(err, errNotStarted) {
 			return reply, err
@@ -149,14 +139,14 @@ func (p *Pool) Do(ctx context.Context, call Call) (Reply, error) {
 		if w.hasEnded() {
 			deaths++
 		}
-		if deaths == mostDeaths {
+		if deaths == maxDeaths {
 			return Reply{}, w.crash()
 		}
 	}
 }
 
-// conversation is a call in progress on one worker.
-type conversation struct {
+// activeCall is a call in progress on one worker.
+type activeCall struct {
 	Call
 	worker    *worker
 	inbox     *mailbox
@@ -164,16 +154,16 @@ type conversation struct {
 	succeeded atomic.Bool
 }
 
-func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.RawMessage) (Reply, error) {
+func (p *Pool) runCall(ctx context.Context, w *worker, call Call, args json.RawMessage) (Reply, error) {
 	var onEvent func(frame)
 	if call.Event != nil {
 		onEvent = func(f frame) { call.Event(w.request(f)) }
 	}
-	c := conversation{Call: call, worker: w, inbox: newMailbox(onEvent)}
+	c := activeCall{Call: call, worker: w, inbox: newMailbox(onEvent)}
 	id := w.beginWith(c.inbox, call.Op, args)
 	leave := func(grace time.Duration, err error) (Reply, error) {
 		w.abandon(id, c.inbox)
-		if c.started && !call.Patient {
+		if c.started && !call.KeepWorker {
 			time.AfterFunc(grace, func() { panics.Contain("replace a worker", func() { p.replaceIfWorkingOn(w, id) }) })
 		}
 		return Reply{}, err
@@ -201,10 +191,10 @@ func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.Raw
 		case <-timer.C:
 			switch {
 			case !deadline.IsZero():
-				return leave(0, ErrStopped)
+				return leave(0, engines.ErrStopped)
 			case c.started:
 			case p.hasBetter(w):
-				// Whatever it does when it wakes is refused, starting with reading its checkpoint.
+				// If the stuck worker wakes up, all its requests for this call are refused, so the work cannot be done twice.
 				return leave(0, errNotStarted)
 			default:
 				timer.Reset(startCheck)
@@ -223,7 +213,7 @@ func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.Raw
 		case last != nil:
 			return c.result(*last)
 		case ended && c.stopping():
-			return Reply{}, ErrStopped
+			return Reply{}, engines.ErrStopped
 		case ended && !c.started:
 			return Reply{}, errNotStarted
 		case ended:
@@ -232,7 +222,7 @@ func (p *Pool) converse(ctx context.Context, w *worker, call Call, args json.Raw
 	}
 }
 
-// cancelOnStop runs beside the conversation, which may be waiting for the database.
+// cancelOnStop runs beside the call, which may be waiting for the database.
 func (p *process) cancelOnStop(id int64, stop, over <-chan struct{}) {
 	select {
 	case <-stop:
@@ -241,7 +231,7 @@ func (p *process) cancelOnStop(id int64, stop, over <-chan struct{}) {
 	}
 }
 
-func (c *conversation) stopping() bool {
+func (c *activeCall) stopping() bool {
 	select {
 	case <-c.Stop:
 		return true
@@ -252,7 +242,7 @@ func (c *conversation) stopping() bool {
 
 // serve hands over the frames that have arrived, and returns the call's reply if it is among them.
 // It takes them one at a time, so that the events behind a request that waits stay within the inbox's bounds.
-func (c *conversation) serve() (last *frame, err error) {
+func (c *activeCall) serve() (last *frame, err error) {
 	for range c.inbox.len() {
 		f, ok := c.inbox.next()
 		switch {
@@ -276,13 +266,13 @@ func (c *conversation) serve() (last *frame, err error) {
 	return nil, nil
 }
 
-func (c *conversation) result(last frame) (Reply, error) {
+func (c *activeCall) result(last frame) (Reply, error) {
 	switch {
 	case last.Error == nil:
 		c.succeeded.Store(true)
 		return Reply{Args: last.Args, Blobs: last.blobs, Code: c.worker.loaded.Fingerprint}, nil
 	case c.stopping():
-		return Reply{}, ErrStopped
+		return Reply{}, engines.ErrStopped
 	default:
 		return Reply{}, exceptionOf(last.Error)
 	}

@@ -24,7 +24,7 @@ type frame struct {
 	Re int64 `json:"re,omitempty"`
 	// Call is the id of the server's request that this frame is part of.
 	Call  int64           `json:"call,omitempty"`
-	Op    string          `json:"op,omitempty"`
+	Op    Op              `json:"op,omitempty"`
 	Error json.RawMessage `json:"error,omitempty"`
 	Sizes []int           `json:"sizes,omitempty"`
 
@@ -35,16 +35,16 @@ func (f frame) encode() net.Buffers {
 	for _, blob := range f.blobs {
 		f.Sizes = append(f.Sizes, len(blob))
 	}
-	// The arguments may hold a large input, so they take the place of a stand-in and are not copied.
-	const opening, standIn = `{"args":`, "0"
+	// The arguments may hold a large input, so they take the place of a placeholder and are not copied.
+	const opening, placeholder = `{"args":`, "0"
 	args := f.Args
 	if len(args) > 0 {
-		f.Args = json.RawMessage(standIn)
+		f.Args = json.RawMessage(placeholder)
 	}
 	header := jsonx.Encode(f)
 	var rest []byte
 	if len(args) > 0 {
-		header, rest = header[:len(opening)], header[len(opening)+len(standIn):]
+		header, rest = header[:len(opening)], header[len(opening)+len(placeholder):]
 	}
 	size := binary.BigEndian.AppendUint32(nil, uint32(len(header)+len(args)+len(rest)))
 	return append(net.Buffers{size, header, args, rest}, f.blobs...)

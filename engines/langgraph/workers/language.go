@@ -13,8 +13,8 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 )
 
-// crew is what the pool knows of its workers of one language.
-type crew struct {
+// languageState is what the pool knows of its workers of one language.
+type languageState struct {
 	loaded   Loaded
 	starting bool
 	// loadLimit is how long a later worker may take to load, judging by the first.
@@ -57,9 +57,9 @@ func (p Program) languageOf(call Call) config.Language {
 		}
 	}
 	switch {
-	case call.Op == "store" && store.Path != nil:
+	case call.Op == OpStore && store.Path != nil:
 		return store.Path.Language()
-	case call.Op == "embed" && store.Path == nil && store.Index != nil && store.Index.EmbedCode != nil:
+	case call.Op == OpEmbed && store.Path == nil && store.Index != nil && store.Index.EmbedCode != nil:
 		return store.Index.EmbedCode.Language()
 	}
 	return p.languages()[0]
@@ -88,7 +88,7 @@ func (p *Pool) spawnEach(ctx context.Context, program Program) ([]*worker, error
 func (p *Pool) Loaded() Loaded {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	python, js := p.crews[config.Python].loaded, p.crews[config.JavaScript].loaded
+	python, js := p.languages[config.Python].loaded, p.languages[config.JavaScript].loaded
 	all := Loaded{Names: map[string]string{}, Library: python.Library, JSLibrary: js.Library}
 	maps.Copy(all.Names, python.Names)
 	maps.Copy(all.Names, js.Names)
@@ -102,5 +102,5 @@ func (p *Pool) LoadedFor(graphID string) Loaded {
 	if p.program == nil {
 		return Loaded{}
 	}
-	return p.crews[p.program.languageOf(Call{Graph: graphID})].loaded
+	return p.languages[p.program.languageOf(Call{Graph: graphID})].loaded
 }

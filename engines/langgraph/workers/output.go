@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"log/slog"
 	"os/exec"
+
+	"github.com/cairn-server/cairn/engines"
 )
 
 // logWriter logs what a worker prints, line by line.
@@ -15,11 +17,11 @@ type logWriter struct {
 }
 
 func (w *logWriter) Write(data []byte) (int, error) {
-	const longestLine = 1 << 20
+	const maxLine = 1 << 20
 	w.pending = append(w.pending, data...)
 	for {
 		line, rest, whole := bytes.Cut(w.pending, []byte("\n"))
-		if !whole && len(line) < longestLine {
+		if !whole && len(line) < maxLine {
 			return len(data), nil
 		}
 		relay(slog.With("worker", w.cmd.Process.Pid), line)
@@ -32,10 +34,10 @@ const recordMark = "\x1e"
 
 func relay(log *slog.Logger, line []byte) {
 	var record struct {
-		Level     int               `json:"level"`
-		Message   string            `json:"message"`
-		Traceback string            `json:"traceback"`
-		IDs       map[string]string `json:"ids"`
+		Level     int            `json:"level"`
+		Message   string         `json:"message"`
+		Traceback string         `json:"traceback"`
+		IDs       engines.LogIDs `json:"ids"`
 	}
 	printed, marked, _ := bytes.Cut(line, []byte(recordMark))
 	if json.Unmarshal(marked, &record) != nil {
@@ -45,7 +47,7 @@ func relay(log *slog.Logger, line []byte) {
 	if len(printed) > 0 {
 		log.Info(string(printed))
 	}
-	attrs := LogAttrs(record.IDs)
+	attrs := record.IDs.Attrs()
 	if record.Traceback != "" {
 		attrs = append(attrs, "traceback", record.Traceback)
 	}

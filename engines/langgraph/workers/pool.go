@@ -4,6 +4,7 @@ package workers
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -22,22 +24,22 @@ const (
 	pingInterval = 250 * time.Millisecond
 	// stuckAfter is the silence after which a worker gets no new work.
 	stuckAfter = 1500 * time.Millisecond
-	// defiantFor is how long a stuck worker that ignored a cancel may hold up its other runs.
-	defiantFor = 15 * time.Second
-	// spareFor is how long a worker beyond the pool's size may idle.
-	spareFor = 30 * time.Second
+	// killTimeout is how long a stuck worker that ignored a cancel may hold up its other runs.
+	killTimeout = 15 * time.Second
+	// idleTimeout is how long a worker beyond the pool's size may idle.
+	idleTimeout = 30 * time.Second
 	// respawnPause keeps a project that no longer loads from being started in a tight loop.
 	respawnPause = 2 * time.Second
-	// loadPatience is how long a call waits while workers fail to load.
-	loadPatience = 20 * time.Second
+	// loadTimeout is how long a call waits while workers fail to load.
+	loadTimeout = 20 * time.Second
 )
 
 // Options sizes the pool.
 type Options struct {
 	// Size is how many workers of each language share the load. They start as it grows.
 	Size int
-	// MostWorkers bounds the processes, with those that are stuck, draining or alone.
-	MostWorkers int
+	// MaxWorkers bounds the processes, with those that are stuck, draining or alone.
+	MaxWorkers int
 	// MemoryLimit is the resident size, in bytes, past which a worker is replaced. 0 means none.
 	MemoryLimit   int64
 	IsolatedLoops bool
@@ -51,7 +53,7 @@ type worker struct {
 	calls     int
 	idleSince time.Time
 	// alone marks a worker that is lent to one call. A draining one ends with its last call.
-	alone, draining, defiant bool
+	alone, draining, ignoredCancel bool
 	// standby marks a worker of the old program while a new one is on trial.
 	standby bool
 	// used keeps a project that is over the memory limit from the start from being restarted for ever.
@@ -74,10 +76,10 @@ type Pool struct {
 	unattended atomic.Pointer[func(Request)]
 	saverHost  atomic.Pointer[Pool]
 
-	mu      sync.Mutex
-	program *Program
-	workers []*worker
-	crews   map[config.Language]*crew
+	mu        sync.Mutex
+	program   *Program
+	workers   []*worker
+	languages map[config.Language]*languageState
 	// sourceChanged says that the project on the disk is not the one that is loaded.
 	sourceChanged bool
 	// changed is closed and replaced whenever a waiting call should look again.
@@ -86,7 +88,7 @@ type Pool struct {
 
 // NewPool returns a pool that takes calls once Load has succeeded.
 func NewPool(options Options) *Pool {
-	p := &Pool{options: options, changed: make(chan struct{}), crews: map[config.Language]*crew{config.Python: {}, config.JavaScript: {}}}
+	p := &Pool{options: options, changed: make(chan struct{}), languages: map[config.Language]*languageState{config.Python: {}, config.JavaScript: {}}}
 	p.life, p.close = context.WithCancel(context.Background())
 	p.background.Go(func() { panics.Loop(p.life, "monitor the workers", p.monitor) })
 	return p
@@ -146,7 +148,7 @@ func (p *Pool) startWorker(ctx context.Context, program Program, language config
 		}
 	}
 	if err == nil && program.servesApp() {
-		err = program.vetApp(project, w.loaded.App)
+		err = program.checkApp(project, w.loaded.App)
 	}
 	if err != nil {
 		started.kill()
@@ -161,15 +163,15 @@ func (p *Pool) startWorker(ctx context.Context, program Program, language config
 
 // grow starts a worker in the background, one at a time. The caller holds the lock.
 func (p *Pool) grow(language config.Language) {
-	crew := p.crews[language]
+	state := p.languages[language]
 	// A language with no worker gets one, however many the other has.
 	hasOne := slices.ContainsFunc(p.workers, func(w *worker) bool { return w.language == language })
-	if crew.starting || p.program == nil || p.life.Err() != nil || hasOne && len(p.workers) >= p.options.MostWorkers ||
-		crew.loadError != nil && time.Since(crew.failedAt) < respawnPause {
+	if state.starting || p.program == nil || p.life.Err() != nil || hasOne && len(p.workers) >= p.options.MaxWorkers ||
+		state.loadError != nil && time.Since(state.failedAt) < respawnPause {
 		return
 	}
-	crew.starting = true
-	program, limit := p.program, crew.loadLimit
+	state.starting = true
+	program, limit := p.program, state.loadLimit
 	p.background.Go(func() {
 		ctx, cancel := context.WithTimeoutCause(p.life, limit, fmt.Errorf("it was still importing the project after %v", limit.Round(time.Second)))
 		defer cancel()
@@ -177,15 +179,15 @@ func (p *Pool) grow(language config.Language) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		defer p.announce()
-		crew.starting = false
+		state.starting = false
 		if err != nil {
-			if p.life.Err() == nil && crew.loadError == nil {
+			if p.life.Err() == nil && state.loadError == nil {
 				slog.Error("a worker did not start", "error", err)
 			}
-			crew.loadError, crew.failedAt = err, time.Now()
+			state.loadError, state.failedAt = err, time.Now()
 			return
 		}
-		crew.loadError, w.draining = nil, program != p.program
+		state.loadError, w.draining = nil, program != p.program
 		p.workers = append(p.workers, w)
 	})
 }
@@ -223,17 +225,17 @@ func (p *Pool) acquire(ctx context.Context, call Call) (*worker, error) {
 			p.mu.Unlock()
 			return best, nil
 		}
-		changed, loadError := p.changed, p.crews[language].loadError
+		changed, loadError := p.changed, p.languages[language].loadError
 		p.mu.Unlock()
 		if loadError == nil || failingSince.IsZero() {
 			failingSince = time.Now()
-		} else if time.Since(failingSince) > loadPatience {
+		} else if time.Since(failingSince) > loadTimeout {
 			return nil, fault.New(fault.Unavailable, "no worker can start: %w", errortext.Private(loadError.Error()))
 		}
 		select {
 		case <-changed:
 		case <-call.Stop:
-			return nil, ErrStopped
+			return nil, engines.ErrStopped
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
@@ -265,10 +267,10 @@ func (p *Pool) replaceIfWorkingOn(w *worker, call int64) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !w.defiant {
+	if !w.ignoredCancel {
 		slog.Warn("replacing a worker whose code did not stop when cancelled", "worker", w.pid())
 	}
-	w.draining, w.defiant = true, true
+	w.draining, w.ignoredCancel = true, true
 	if w.calls == 0 {
 		w.kill()
 	}
@@ -298,7 +300,7 @@ func (p *Pool) inspect() {
 		return w.hasEnded() && w.crash().Replaced
 	})
 	available := map[config.Language]int{}
-	for language := range p.crews {
+	for language := range p.languages {
 		_, available[language] = p.leastBusy(language)
 	}
 	for _, w := range p.workers {
@@ -307,11 +309,11 @@ func (p *Pool) inspect() {
 			slog.Warn("replacing a worker that outgrew CAIRN_WORKER_MEMORY_MB", "worker", w.pid(), "megabytes", resident>>20)
 			w.draining = true
 		}
-		if available[w.language] > p.options.Size && w.available() && w.calls == 0 && time.Since(w.idleSince) > spareFor {
+		if available[w.language] > p.options.Size && w.available() && w.calls == 0 && time.Since(w.idleSince) > idleTimeout {
 			w.draining = true
 			available[w.language]--
 		}
-		if w.calls == 0 && (w.draining || w.silence() > defiantFor) || w.defiant && w.silence() > defiantFor {
+		if w.calls == 0 && (w.draining || w.silence() > killTimeout) || w.ignoredCancel && w.silence() > killTimeout {
 			w.retire()
 		}
 	}
@@ -321,4 +323,16 @@ func (p *Pool) inspect() {
 		}
 	}
 	p.announce()
+}
+
+// OnUnattended sets what serves requests that are part of no call, as when a
+// graph's background task uses the Store after its run. serve must not block.
+func (p *Pool) OnUnattended(serve func(Request)) { p.unattended.Store(&serve) }
+
+func (p *Pool) serveUnattended(request Request) {
+	if serve := p.unattended.Load(); serve != nil {
+		(*serve)(request)
+		return
+	}
+	request.Fail(errors.New("the server is not serving"))
 }

@@ -18,6 +18,8 @@ import (
 	"github.com/cairn-server/cairn/engines/langgraph/js"
 	"github.com/cairn-server/cairn/engines/langgraph/python"
 	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/metrics"
 	"github.com/cairn-server/cairn/internal/panics"
 )
 
@@ -43,8 +45,8 @@ type process struct {
 	inboxes map[int64]*mailbox
 	// killed says that Cairn ended the process, so its calls are not to blame.
 	killed bool
-	// casualties is how many calls had started when the process ended.
-	casualties int
+	// openCalls is how many calls had started when the process ended.
+	openCalls int
 }
 
 func startProcess(program Program, language config.Language, unattended func(Request)) (*process, error) {
@@ -130,7 +132,7 @@ func (p *process) supervise() {
 	overdue.Stop()
 	_ = p.conn.Close()
 	p.mu.Lock()
-	p.casualties = len(p.inboxes)
+	p.openCalls = len(p.inboxes)
 	p.mu.Unlock()
 	panics.Contain("note a worker's exit", p.noteExit)
 	close(p.ended)
@@ -212,12 +214,12 @@ func (p *process) refuse(f frame) {
 }
 
 // begin sends a request and returns where its frames will arrive.
-func (p *process) begin(op string, args json.RawMessage) (int64, *mailbox) {
+func (p *process) begin(op Op, args json.RawMessage) (int64, *mailbox) {
 	inbox := newMailbox(nil)
 	return p.beginWith(inbox, op, args), inbox
 }
 
-func (p *process) beginWith(inbox *mailbox, op string, args json.RawMessage) int64 {
+func (p *process) beginWith(inbox *mailbox, op Op, args json.RawMessage) int64 {
 	p.mu.Lock()
 	p.lastID++
 	id := p.lastID
@@ -247,7 +249,7 @@ func (p *process) isWorkingOn(id int64) bool {
 	return open
 }
 
-// ping asks the event loop for a sign of life, unless one is already owed.
+// ping asks the worker's event loop to answer, unless an earlier ping is still unanswered.
 func (p *process) ping() {
 	if p.pinged.CompareAndSwap(0, time.Now().UnixNano()) {
 		p.outbox.put(frame{Op: "ping"})
@@ -260,4 +262,36 @@ func (p *process) silence() time.Duration {
 		return time.Since(time.Unix(0, since))
 	}
 	return 0
+}
+
+var (
+	exits = metrics.Counter("worker_exits_total", "Worker processes that ended.", "cause")
+	// Both exist from the start, so that a rate sees the first.
+	replacements, crashes = exits.WithLabelValues("replaced"), exits.WithLabelValues("crashed")
+)
+
+func (p *process) noteExit() {
+	if p.crash().Replaced {
+		replacements.Inc()
+	} else {
+		crashes.Inc()
+	}
+}
+
+// nodeArgs starts the loader, which asks the compiler for the rest of the worker.
+var nodeArgs = sync.OnceValue(func() []string {
+	start := "import(" + string(jsonx.Encode(js.LoaderURL())) + ").then((loader) => loader.start())"
+	return []string{"-e", start, "cairn-worker"}
+})
+
+// attachCompiler gives a Node worker its second socket. Call release once the process has started, or failed to.
+func attachCompiler(cmd *exec.Cmd) (compiler *js.Compiler, release func(), err error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, nil, err
+	}
+	compiler = js.NewCompiler(cmd.Dir)
+	panics.Go("compile TypeScript", func() { compiler.Serve(ours) })
+	cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
+	return compiler, func() { _ = theirs.Close() }, nil
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 )
 
-// SaverAbilities is what the project's own checkpointer has beyond the required methods.
-type SaverAbilities struct {
+// SaverFeatures is what the project's own checkpointer has beyond the required methods.
+type SaverFeatures struct {
 	CopyThread    bool `json:"copy_thread"`
 	Prune         bool `json:"prune"`
 	DeleteForRuns bool `json:"delete_for_runs"`
@@ -19,11 +19,11 @@ type SaverAbilities struct {
 // One process means that all runs see the same saver, even if it is in memory, and that no node can block it.
 func (p *Pool) SaverHost() *Pool { return p.saverHost.Load() }
 
-// SaverAbilities is for the pool that SaverHost returns.
-func (p *Pool) SaverAbilities() SaverAbilities {
+// SaverFeatures is for the pool that SaverHost returns.
+func (p *Pool) SaverFeatures() SaverFeatures {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.crews[config.Python].loaded.Saver
+	return p.languages[config.Python].loaded.Saver
 }
 
 // stageSaver starts the host of the program's checkpointer, if it has one. The host imports the graphs too, for their classes.
@@ -35,12 +35,12 @@ func (p *Pool) stageSaver(ctx context.Context, program *Program) (staged *Staged
 	if hosted.Project.Checkpointer.Path == nil {
 		// The server keeps the checkpointer that it started with, even if an edit has removed it.
 		if host := p.SaverHost(); host != nil {
-			program.textVersions = host.SaverAbilities().TextVersions
+			program.textVersions = host.SaverFeatures().TextVersions
 		}
 		return nil, nil
 	}
 	if p.SaverHost() == nil {
-		p.saverHost.Store(NewPool(Options{Size: 1, MostWorkers: 1}))
+		p.saverHost.Store(NewPool(Options{Size: 1, MaxWorkers: 1}))
 	}
 	hosted.saver, hosted.Node = hosted.Project.Checkpointer.Path, ""
 	if staged, err = p.SaverHost().Stage(ctx, hosted); err != nil {

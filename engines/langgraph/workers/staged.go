@@ -20,8 +20,8 @@ type Staged struct {
 
 	active bool
 	// What Activate replaced.
-	previous      *Program
-	previousCrews map[config.Language]crew
+	previous          *Program
+	previousLanguages map[config.Language]languageState
 }
 
 // Load starts a worker of each language on program. If they load, new calls go to that program
@@ -48,7 +48,7 @@ func (p *Pool) Stage(ctx context.Context, program Program) (*Staged, error) {
 		saver.Rollback()
 		return nil, err
 	}
-	return &Staged{pool: p, program: &program, workers: started, saver: saver, loadLimit: max(loadPatience, 5*time.Since(start))}, nil
+	return &Staged{pool: p, program: &program, workers: started, saver: saver, loadLimit: max(loadTimeout, 5*time.Since(start))}, nil
 }
 
 // SourceChanged tells the pool that a new worker would not run the code that the others do.
@@ -71,11 +71,11 @@ func (s *Staged) Activate() {
 	for _, old := range p.workers {
 		old.standby = true
 	}
-	s.active, s.previous, s.previousCrews = true, p.program, map[config.Language]crew{}
+	s.active, s.previous, s.previousLanguages = true, p.program, map[config.Language]languageState{}
 	for _, w := range s.workers {
-		crew := p.crews[w.language]
-		s.previousCrews[w.language] = *crew
-		crew.loaded, crew.loadError, crew.loadLimit = w.loaded, nil, s.loadLimit
+		state := p.languages[w.language]
+		s.previousLanguages[w.language] = *state
+		state.loaded, state.loadError, state.loadLimit = w.loaded, nil, s.loadLimit
 	}
 	p.program, p.workers = s.program, append(p.workers, s.workers...)
 	p.announce()
@@ -113,9 +113,9 @@ func (s *Staged) Rollback() {
 		w.draining = w.draining || !w.standby
 		w.standby = false
 	}
-	for language, before := range s.previousCrews {
-		crew := p.crews[language]
-		crew.loaded, crew.loadError, crew.loadLimit = before.loaded, nil, before.loadLimit
+	for language, before := range s.previousLanguages {
+		state := p.languages[language]
+		state.loaded, state.loadError, state.loadLimit = before.loaded, nil, before.loadLimit
 	}
 	p.program = s.previous
 	p.announce()

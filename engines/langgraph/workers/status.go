@@ -47,13 +47,13 @@ func (w *worker) state() string {
 func (p *Pool) Check(context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for language, crew := range p.crews {
+	for language, state := range p.languages {
 		hasOne := slices.ContainsFunc(p.workers, func(w *worker) bool { return w.language == language })
 		switch best, _ := p.leastBusy(language); {
 		case best != nil:
-		case crew.loadError != nil:
-			return crew.loadError
-		case hasOne && len(p.workers) >= p.options.MostWorkers:
+		case state.loadError != nil:
+			return state.loadError
+		case hasOne && len(p.workers) >= p.options.MaxWorkers:
 			return errors.New("every worker is stuck or draining, and no more may start")
 		}
 	}

@@ -1,0 +1,157 @@
+package langgraph
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/google/uuid"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/tracing"
+)
+
+// unknownInterruptError is the class of the exception for an answer that names no pending interrupt.
+const unknownInterruptError = "UnknownInterruptError"
+
+type runArgs struct {
+	graphArgs
+	RunID           uuid.UUID        `json:"run_id"`
+	Attempt         int              `json:"attempt"`
+	Input           json.RawMessage  `json:"input"`
+	Command         *engines.Command `json:"command"`
+	Context         jsonx.Object     `json:"context"`
+	StreamModes     []string         `json:"stream_mode"`
+	Subgraphs       bool             `json:"subgraphs"`
+	Protocol        bool             `json:"protocol"`
+	Durability      string           `json:"durability"`
+	InterruptBefore json.RawMessage  `json:"interrupt_before"`
+	InterruptAfter  json.RawMessage  `json:"interrupt_after"`
+	AnswersByID     bool             `json:"answers_by_id"`
+	StrictResume    bool             `json:"strict_resume"`
+	Recovery        *recovery        `json:"recovery,omitempty"`
+	Tracer          *engines.Tracer  `json:"tracer"`
+	LogIDs          engines.LogIDs   `json:"log_ids"`
+	TraceParent     string           `json:"traceparent,omitempty"`
+}
+
+// attempt is one call of Run.
+type attempt struct {
+	session
+	request engines.RunRequest
+	// refusal is set once the worker has said that the graph may have refused the run's input or command.
+	refusal *possibleRefusal
+
+	stepBegan time.Time
+	// takingInput says that the next checkpoint only applies the input, and is no step of the graph's.
+	takingInput bool
+}
+
+// Run implements engines.Engine.
+func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engines.Host) (engines.State, error) {
+	a := &attempt{session: session{engine: e, host: host}, request: request, stepBegan: time.Now()}
+	plan, err := a.plan(ctx)
+	if err != nil {
+		return engines.State{}, err
+	}
+	// The library keeps an answer without an id on its checkpoint, and would give it to whatever asks next there.
+	a.hideWrite = func(write checkpoints.Write) bool {
+		return isBareAnswer(write) && (write.Run != request.RunID || plan.answerUsed)
+	}
+	// The error that a cancelled task stores would make the next attempt think that the task had taken its answer.
+	a.dropTaskErrors = request.WillRetry
+	a.onPut = a.timeStep
+
+	reply, err := e.pool.Do(ctx, workers.Call{
+		Op: opRun, Graph: request.Graph.ID, Args: a.args(plan), Stop: request.Stop, Alone: request.Isolated,
+		Event: func(sent workers.Request) {
+			if event, ok := eventIn(sent); ok {
+				host.Events.Emit(event)
+			}
+		},
+		Serve: func(sent workers.Request) error { return a.serve(ctx, sent) },
+	})
+	if raised, ok := errors.AsType[*engines.Exception](err); ok && ctx.Err() == nil {
+		raised.Refused = raised.Class == unknownInterruptError || raised.Class == engines.MissingNodeError || a.undoIfRefused(ctx)
+	}
+	if err != nil {
+		return engines.State{}, err
+	}
+	return stateIn(reply)
+}
+
+func (a *attempt) args(plan plan) runArgs {
+	request, graph := a.request, a.request.Graph
+	graph.Config = plan.config
+	args := runArgs{
+		graphArgs: a.engine.graphArgs(graph), RunID: request.RunID, Attempt: request.Attempt,
+		Input: plan.input, Command: plan.command, Context: request.Context, Recovery: plan.recovery,
+		StreamModes: request.StreamModes, Subgraphs: request.StreamSubgraphs, Protocol: request.ThreadProtocol,
+		Durability: request.Durability, InterruptBefore: request.InterruptBefore, InterruptAfter: request.InterruptAfter,
+		AnswersByID: len(plan.command.AnsweredIDs()) > 0, StrictResume: request.StrictResume && plan.recovery == nil,
+		Tracer: request.Tracer, LogIDs: request.LogIDs,
+	}
+	args.SecretKeys = append(args.SecretKeys, request.SecretKeys...)
+	if request.Span != nil && request.Span.SpanContext().IsValid() {
+		args.TraceParent = tracing.OriginOf(trace.ContextWithSpan(context.Background(), request.Span)).TraceParent
+	}
+	return args
+}
+
+func eventIn(sent workers.Request) (engines.Event, bool) {
+	if len(sent.Blobs) != 2 {
+		return engines.Event{}, false
+	}
+	return engines.Event{Name: string(sent.Blobs[0]), Data: sent.Blobs[1]}, true
+}
+
+// serve handles what a worker sends only during a run, and leaves the rest to the session.
+func (a *attempt) serve(ctx context.Context, sent workers.Request) error {
+	switch sent.Op {
+	case opSpan:
+		if err := tracing.Record(a.request.Span, sent.Args); err != nil {
+			a.log().Warn("dropped a span", "error", err)
+		}
+	case opPauseEvent:
+		if event, ok := eventIn(sent); ok {
+			a.host.Events.EmitOnPause(event)
+		}
+	case opAnswersChecked:
+		// An update that comes with the answers may still be refused.
+		if command := a.request.Command; command != nil && command.Update == nil {
+			a.host.Events.AnswersAccepted()
+		}
+	case opPossibleRefusal:
+		return json.Unmarshal(sent.Args, &a.refusal)
+	default:
+		return a.session.serve(ctx, sent)
+	}
+	return nil
+}
+
+// timeStep measures from one root checkpoint to the next.
+func (a *attempt) timeStep(checkpoint checkpoints.Checkpoint) {
+	if checkpoint.Namespace != "" {
+		return
+	}
+	now, source := time.Now(), engines.StepOf(checkpoint).Source
+	if source == sourceLoop && !a.takingInput {
+		a.host.Events.StepEnded(now.Sub(a.stepBegan))
+	}
+	a.stepBegan, a.takingInput = now, source == sourceInput
+}
+
+// undo removes all that the run has written.
+func (a *attempt) undo(ctx context.Context) error {
+	return a.host.Writer.DeleteRuns(ctx, []uuid.UUID{a.request.RunID}, a.host.StateRef)
+}
+
+func (a *attempt) log() *slog.Logger {
+	return slog.With(append(a.request.LogIDs.Attrs(), "attempt", a.request.Attempt)...)
+}

@@ -1,0 +1,93 @@
+package execution
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// This file decides what of a run's user goes to its graph, to other clients, and into storage.
+
+// The keys of a config's configurable that only the server may set.
+var serverKeys = []string{"run_id", "thread_id", "graph_id", "assistant_id", "callbacks", "configurable", "__cairn_task_key"}
+
+// WithoutReserved drops the keys by which a client could steer the library or pass for another user.
+func WithoutReserved(object jsonx.Object) jsonx.Object {
+	kept := jsonx.Merge(object)
+	maps.DeleteFunc(kept, func(key string, _ json.RawMessage) bool {
+		return slices.Contains(serverKeys, key) || slices.Contains(engines.CoordinateKeys, key) ||
+			strings.HasPrefix(key, "__pregel_") || strings.HasPrefix(key, "langgraph_auth_")
+	})
+	return kept
+}
+
+// GraphFor returns the graph that a config names, working for the actor.
+func GraphFor(actor auth.Actor, config jsonx.Object) engines.Graph {
+	settings := settingsOf(actor)
+	headers := slices.DeleteFunc(slices.Sorted(maps.Keys(actor.Headers)), func(name string) bool { return settings[name] == nil })
+	return engines.Graph{
+		ID: jsonx.AsObject(config["configurable"]).Text("graph_id"), Config: config,
+		Actor: engines.Actor{Settings: settings, Headers: headers, Ticket: actor.Ticket()},
+	}
+}
+
+// settingsOf returns what a graph learns of its actor. A forwarded header cannot replace a key of the server's.
+func settingsOf(actor auth.Actor) jsonx.Object {
+	headers := jsonx.Object{}
+	for name, value := range actor.Headers {
+		headers[name] = jsonx.Encode(value)
+	}
+	return jsonx.Merge(WithoutReserved(headers), actor.Configurable())
+}
+
+// Public returns the kwargs as clients see them: the config names the user, without their credentials.
+func (k Kwargs) Public() Kwargs {
+	if settings := settingsOf(k.Actor.Public()); len(settings) > 0 {
+		k.Config = engines.WithConfigurable(k.Config, settings)
+	}
+	k.Actor = auth.Actor{}
+	return k
+}
+
+// HasCredentials reports whether an actor has forwarded headers, or user fields beyond the standard ones.
+// A run keeps those only while an attempt may still need them.
+func HasCredentials(actor auth.Actor) bool {
+	return len(actor.Headers) > 0 || len(actor.User) > len(actor.Public().User)
+}
+
+// WithoutCredentials is what replaces the stored kwargs when the run ends, or nil if they have no credentials.
+func (k Kwargs) WithoutCredentials() db.Secret {
+	if !HasCredentials(k.Actor) {
+		return nil
+	}
+	k.Actor = k.Actor.Public()
+	return db.Secret(jsonx.Encode(k))
+}
+
+// HidesContext reports whether a run's context, which is where a client puts tokens, is kept from a reader.
+// Only the user who sent it and admins see it, also on a thread that is shared or has changed hands.
+func HidesContext(sender, reader auth.Actor) bool {
+	return sender.User != nil && reader.User != nil && !reader.IsAdmin() && reader.Identity() != sender.Identity()
+}
+
+// ShownTo returns the kwargs without what HidesContext keeps from the reader.
+func (k Kwargs) ShownTo(reader auth.Actor) Kwargs {
+	if !HidesContext(k.Actor, reader) {
+		return k
+	}
+	configurable := k.Configurable()
+	for _, key := range k.ContextKeys {
+		delete(configurable, key)
+	}
+	k.Config, k.Context, k.ContextKeys = jsonx.Merge(k.Config, jsonx.Object{"configurable": configurable.JSON()}), nil, nil
+	return k
+}
+
+// ActorKwarg is the key of Kwargs.Actor in the stored JSON.
+const ActorKwarg = "actor"
