@@ -61,7 +61,7 @@ func presentReport(r *http.Request, report resources.RunReport) resources.RunRep
 	}
 	// A traceback has the exception's unfiltered text, and quotes the project's source.
 	if report.Traceback != nil && view.Full {
-		report.Traceback = new(errortext.StrikeCredentials(*report.Traceback))
+		report.Traceback = new(errortext.RedactCredentials(*report.Traceback))
 	} else {
 		report.Traceback = nil
 	}

@@ -86,7 +86,7 @@ func (d Dependency) health(ctx context.Context) serviceHealth {
 	if err != nil {
 		// The error is not shown, because it names hosts and users and this route is public.
 		health.Error = "it is not working; the server's log has the cause"
-		if cause := db.WhyUnwritable(err); cause != "" {
+		if cause := db.UnwritableReason(err); cause != "" {
 			health.Error = cause
 		}
 		slog.Warn("a readiness check failed", "service", d.Name, "error", err)

@@ -118,7 +118,7 @@ func (i *Import) Finish(ctx context.Context) (done Imported, err error) {
 		err = i.inspection.values(ctx, i.reader)
 	}
 	if err == nil {
-		done.Head, err = Expecting(i.reader, i.state).Get(ctx, "", "")
+		done.Head, err = WithExpectedState(i.reader, i.state).Get(ctx, "", "")
 	}
 	if err == nil {
 		done.Document, err = i.State(ctx, i.state)

@@ -200,9 +200,9 @@ func (r reader) lost(ctx context.Context, listed, read []Record) ([]Record, erro
 	return lostAmong(suspects, there), err
 }
 
-// Expecting returns a reader that knows which ledger state refers to, and so also notices if the
+// WithExpectedState returns a reader that knows which ledger state refers to, and so also notices if the
 // latest records are missing together with their ledger. A Writer is changed in place.
-func Expecting(r Reader, state StateRef) Reader {
+func WithExpectedState(r Reader, state StateRef) Reader {
 	switch own := r.(type) {
 	case reader:
 		own.expected = own.ledgerOf(state)

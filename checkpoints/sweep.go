@@ -19,7 +19,7 @@ func (w *writer) Prune(ctx context.Context, keep int, state StateRef) error {
 	if err := w.Flush(ctx); err != nil {
 		return err
 	}
-	Expecting(w, state)
+	WithExpectedState(w, state)
 	marks, err := w.readWholeThread(ctx, 0)
 	if err != nil {
 		return err

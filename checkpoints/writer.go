@@ -145,7 +145,7 @@ func (w *writer) PutState(ctx context.Context, document []byte, previous StateRe
 		if stored.ref, err = w.stageValue(ctx, Value{Data: document}, maxInlineBytes, likely.seq); err != nil {
 			return fmt.Errorf("store %w", annotateState(err))
 		}
-		Expecting(w, previous)
+		WithExpectedState(w, previous)
 		stored.ledger, err = w.stageLedger(ctx, nil)
 		return err
 	})

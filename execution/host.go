@@ -27,13 +27,13 @@ type Hosts struct {
 
 // Reading returns a host for a thread that is not claimed. Its reader checks the records against the thread's row.
 func (h Hosts) Reading(thread Thread) engines.Host {
-	return engines.Host{ThreadID: thread.ID, Reader: checkpoints.Expecting(h.Saver.Reader(thread.Key), thread.StateRef), Store: h.Store, Threads: h.Threads}
+	return engines.Host{ThreadID: thread.ID, Reader: checkpoints.WithExpectedState(h.Saver.Reader(thread.Key), thread.StateRef), Store: h.Store, Threads: h.Threads}
 }
 
 // Writing returns a host for the holder of a claim.
 func (h Hosts) Writing(claim Claim, writer checkpoints.Writer) engines.Host {
 	return engines.Host{
-		ThreadID: claim.ThreadID, Reader: checkpoints.Expecting(writer, claim.StateRef), Writer: writer, StateRef: claim.StateRef,
+		ThreadID: claim.ThreadID, Reader: checkpoints.WithExpectedState(writer, claim.StateRef), Writer: writer, StateRef: claim.StateRef,
 		Fence: claim.Check, Store: h.Store, Threads: h.Threads,
 	}
 }

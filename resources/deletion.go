@@ -75,7 +75,7 @@ type deletion struct {
 
 // RunPurge removes what deleted threads have left, until ctx ends.
 func (t *Threads) RunPurge(ctx context.Context) {
-	loop.Every(ctx, time.Second, t.purgeWanted, "delete checkpoints", db.Within(loop.BatchTimeout, func(ctx context.Context) error {
+	loop.Every(ctx, time.Second, t.purgeWanted, "delete checkpoints", db.WithTimeout(loop.BatchTimeout, func(ctx context.Context) error {
 		more, err := t.purgeBatch(ctx)
 		if more && err == nil {
 			t.WakePurge()

@@ -52,12 +52,12 @@ func (s Settings) Edited(edited Settings) (Settings, []string) {
 	shown := s.Mirrored()
 	inConfig, inContext := jsonx.Changes(shown.configurable(), edited.configurable()), jsonx.Changes(shown.Context, edited.Context)
 	keys := slices.Collect(maps.Keys(jsonx.Merge(inConfig, inContext)))
-	config := edited.withConfigurable(jsonx.Patched(shown.configurable(), inContext, inConfig))
+	config := edited.withConfigurable(jsonx.ApplyChanges(shown.configurable(), inContext, inConfig))
 	// The keys of a context stay out of checkpoints' metadata, so none is made up for a client that sent none.
 	if len(s.Context) == 0 && len(inContext) == 0 {
 		return Settings{config, s.Context}, keys
 	}
-	return Settings{config, jsonx.Patched(shown.Context, inConfig, inContext)}, keys
+	return Settings{config, jsonx.ApplyChanges(shown.Context, inConfig, inContext)}, keys
 }
 
 // configurable includes the config's unknown keys, which the library would move there.

@@ -144,7 +144,7 @@ func raiseForCron(ctx context.Context, caller auth.Caller, event auth.Event, tar
 	inPayload := jsonx.Changes(payload, jsonx.AsObject(left["payload"]))
 	settings.pin(inPayload)
 	if edited, changed := inPayload["metadata"]; changed {
-		got.edits["metadata"] = jsonx.Patched(jsonx.AsObject(left["metadata"]), jsonx.Changes(metadata, jsonx.AsObject(edited))).JSON()
+		got.edits["metadata"] = jsonx.ApplyChanges(jsonx.AsObject(left["metadata"]), jsonx.Changes(metadata, jsonx.AsObject(edited))).JSON()
 	}
 	delete(got.edits, "payload")
 	got.edits = jsonx.Merge(inPayload, got.edits)

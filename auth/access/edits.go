@@ -51,7 +51,7 @@ func (b *Body[T]) edit(edits jsonx.Object) (err error) {
 
 // edited encodes members with edits in the form that a client's JSON is given: compact, and without lone surrogates.
 func edited(members, edits jsonx.Object) json.RawMessage {
-	return jsonx.MendSurrogates(jsonx.Encode(jsonx.Merge(members, edits).JSON()))
+	return jsonx.ReplaceLoneSurrogates(jsonx.Encode(jsonx.Merge(members, edits).JSON()))
 }
 
 // withEdits returns a request that has no Body with some members replaced, and checks it again.

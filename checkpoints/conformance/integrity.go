@@ -28,7 +28,7 @@ func (t *thread) intact(state checkpoints.StateRef) {
 // resume is begin as the server does it, with what the thread's row knows.
 func (t *thread) resume(state checkpoints.StateRef) session {
 	s := t.begin()
-	checkpoints.Expecting(s.Writer, state)
+	checkpoints.WithExpectedState(s.Writer, state)
 	return s
 }
 
@@ -142,7 +142,7 @@ func (t *thread) checkRecovery(victim checkpoints.Record, state checkpoints.Stat
 	if !slices.ContainsFunc(report.Damage, func(d checkpoints.Damage) bool { return d.Record == victim.Seq }) {
 		t.Fatalf("record %d is not among %+v", victim.Seq, report.Damage)
 	}
-	seen, err := t.view(checkpoints.Expecting(t.reader(), state), "")
+	seen, err := t.view(checkpoints.WithExpectedState(t.reader(), state), "")
 	if !errors.Is(err, checkpoints.ErrDamaged) {
 		t.ok(err)
 		t.equal("what is served", seen, truth[head])
@@ -209,7 +209,7 @@ func lostRunsAreNoticed(t *thread) {
 		t.sub(fmt.Sprint("run ", epoch), epoch, func(t *thread) {
 			t.epoch = 3
 			t.ok(t.Backend.Fill(t.Context(), t.key, slices.DeleteFunc(slices.Clone(sound), func(r checkpoints.Record) bool { return r.Seq>>32 == epoch })))
-			_, err := t.view(checkpoints.Expecting(t.reader(), state), "")
+			_, err := t.view(checkpoints.WithExpectedState(t.reader(), state), "")
 			t.fails("read", err, checkpoints.ErrDamaged)
 			t.fails("prune", t.begin().Prune(t.Context(), 1, state), checkpoints.ErrDamaged)
 			t.equal("newest intact", t.verify(state).NewestIntact, intact)

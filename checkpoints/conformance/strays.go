@@ -62,7 +62,7 @@ func aStrayLedgerJoinsNoChain(t *thread) {
 	s = t.resume(state)
 	t.equal("restored", s.restore("").Head, "3")
 	s.end()
-	t.equal("head for a reader", t.get(checkpoints.Expecting(t.reader(), state), "", "").ID, "3")
+	t.equal("head for a reader", t.get(checkpoints.WithExpectedState(t.reader(), state), "", "").ID, "3")
 }
 
 func aPruneOfEverythingRemovesAStrayLedger(t *thread) {

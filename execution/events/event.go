@@ -58,11 +58,11 @@ func closingID(epoch int64) int64 {
 // betweenAttempts reports whether no attempt is under way at this position.
 func betweenAttempts(id int64) bool { return id == closingID(epochOf(id)) }
 
-// Closes reports whether id is that of an attempt's last event.
-func Closes(id int64) bool { return id > 0 && betweenAttempts(id) }
+// IsClosingID reports whether id is that of an attempt's last event.
+func IsClosingID(id int64) bool { return id > 0 && betweenAttempts(id) }
 
-// Possible reports whether a thread that has reached epoch could have issued id.
-func Possible(id, epoch int64) bool { return epochOf(id) <= epoch }
+// ValidID reports whether a thread that has reached epoch could have issued id.
+func ValidID(id, epoch int64) bool { return epochOf(id) <= epoch }
 
 // after returns the part of ordered events that is later than id.
 func after(events []Event, id int64) []Event {

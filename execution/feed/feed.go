@@ -115,7 +115,7 @@ func (s *Feeds) FollowLog(ctx context.Context, thread execution.Thread, after in
 
 // subscribe connects a feed to the log. live has the events written out for it, on whichever replica they are emitted.
 func (s *Feeds) subscribe(ctx context.Context, f *Feed, thread execution.Thread, run uuid.UUID, after int64, live bool) error {
-	if !events.Possible(after, thread.Epoch) {
+	if !events.ValidID(after, thread.Epoch) {
 		return fault.New(fault.Invalid, "Last-Event-ID: thread %s has had no event %d", thread.ID, after)
 	}
 	subscription, err := s.options.Events.Subscribe(ctx, events.Query{Thread: thread.Key, Run: run, After: after})

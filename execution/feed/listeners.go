@@ -30,7 +30,7 @@ func newListeners(q *queue.Queue, notices *db.Notices) *listeners {
 }
 
 func (l *listeners) run(ctx context.Context) {
-	loop.Every(ctx, listenTerm/6, nil, "renew watched threads", db.Within(loop.QueryTimeout, l.renew))
+	loop.Every(ctx, listenTerm/6, nil, "renew watched threads", db.WithTimeout(loop.QueryTimeout, l.renew))
 }
 
 // add has the thread's events written out, wherever it runs, until remove is called.

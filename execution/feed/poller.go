@@ -72,7 +72,7 @@ func newPoller(database *db.DB, notices *db.Notices) *poller {
 }
 
 func (p *poller) run(ctx context.Context) {
-	loop.Every(ctx, p.notices.PollInterval(), p.wake, "look at followed runs and threads", db.Within(loop.QueryTimeout, p.poll))
+	loop.Every(ctx, p.notices.PollInterval(), p.wake, "look at followed runs and threads", db.WithTimeout(loop.QueryTimeout, p.poll))
 }
 
 // watch is one feed's interest in a subject.

@@ -85,7 +85,7 @@ func (s *Feeds) FollowRun(ctx context.Context, run execution.Run, thread executi
 			return nil, err
 		}
 	}
-	replays := after != events.Live && !events.Closes(after) && (run.Kwargs.Resumable || after != events.Start)
+	replays := after != events.Live && !events.IsClosingID(after) && (run.Kwargs.Resumable || after != events.Start)
 	f.expectsTail = live || replays || run.Active() && run.Kwargs.Temporary
 	if live {
 		s.watchRun(f)

@@ -104,7 +104,7 @@ func (f *ThreadFeed) refresh(ctx context.Context) error {
 	}
 	switch {
 	case err != nil:
-	case f.subscription == nil && !events.Possible(f.delivered, thread.Epoch):
+	case f.subscription == nil && !events.ValidID(f.delivered, thread.Epoch):
 		err = fault.New(fault.Invalid, "since: thread %s has had no event %d", f.id, f.delivered)
 	case f.subscription == nil:
 		if f.superseded, err = f.supersededAfter(ctx, thread, f.delivered); err == nil {

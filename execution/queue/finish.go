@@ -328,7 +328,7 @@ func (q *Queue) retryWithClaim(ctx context.Context, claim execution.Claim, inDou
 	fn func(context.Context, db.Querier) error, committed func(context.Context, db.Querier) (bool, error),
 ) error {
 	const lock = `SELECT true FROM cairn.threads WHERE storage_key = $1 AND epoch = $2 AND lease_until IS NOT NULL FOR NO KEY UPDATE`
-	try := db.Within(releaseTimeout, func(ctx context.Context) error {
+	try := db.WithTimeout(releaseTimeout, func(ctx context.Context) error {
 		return q.db.Tx(ctx, func(tx db.Querier) error {
 			_, err := db.One(ctx, tx, pgx.RowTo[bool], lock, claim.Key, claim.Epoch)
 			if err == nil {

@@ -51,12 +51,12 @@ func (g *Graphs) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() {
-		loop.Every(ctx, time.Minute, nil, "look for work without a graph", db.Within(loop.QueryTimeout, g.warnOfMissing))
+		loop.Every(ctx, time.Minute, nil, "look for work without a graph", db.WithTimeout(loop.QueryTimeout, g.warnOfMissing))
 	})
 
 	// A full pool must not make this replica's graphs look gone.
 	control := db.OnPool(ctx, db.Control)
-	loop.Every(control, g.queue.lease/RenewalsPerLease, g.changed, "share the list of graphs", db.Within(loop.QueryTimeout, g.Share))
+	loop.Every(control, g.queue.lease/RenewalsPerLease, g.changed, "share the list of graphs", db.WithTimeout(loop.QueryTimeout, g.Share))
 	// The timeout is short, because the graphs expire anyway.
 	control, cancel := context.WithTimeout(context.WithoutCancel(control), time.Second)
 	defer cancel()

@@ -81,9 +81,9 @@ func New(options Options) *Runner {
 func (r *Runner) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		loop.Every(ctx, 10*time.Second, nil, "remove expired rows", db.Within(loop.BatchTimeout, r.removeExpired))
+		loop.Every(ctx, 10*time.Second, nil, "remove expired rows", db.WithTimeout(loop.BatchTimeout, r.removeExpired))
 	})
-	loop.Every(ctx, r.options.Notices.PollInterval(), r.wake, "claim runs", db.Within(loop.QueryTimeout, r.claim))
+	loop.Every(ctx, r.options.Notices.PollInterval(), r.wake, "claim runs", db.WithTimeout(loop.QueryTimeout, r.claim))
 	wg.Wait()
 
 	exiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), exitTimeout)

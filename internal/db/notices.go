@@ -121,7 +121,7 @@ func (n *Notices) receive(ctx context.Context) error {
 		notice, err := conn.WaitForNotification(quiet)
 		cancel()
 		if err != nil {
-			if err := Within(requestTimeout, conn.Ping)(ctx); err != nil {
+			if err := WithTimeout(requestTimeout, conn.Ping)(ctx); err != nil {
 				return err
 			}
 			continue

@@ -29,9 +29,9 @@ const (
 // errStalled is returned for work that took too long, as on a connection that died silently.
 var errStalled = errors.New("the database did not answer in time")
 
-// Within returns fn with a time limit on each call. It is for background work, which no client
+// WithTimeout returns fn with a time limit on each call. It is for background work, which no client
 // would cancel. The error for a timeout is Transient.
-func Within(limit time.Duration, fn func(context.Context) error) func(context.Context) error {
+func WithTimeout(limit time.Duration, fn func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		bounded, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
@@ -68,7 +68,7 @@ func Transient(err error) bool {
 // Explain says why a Transient error happened. The text is safe to show to a client: it names no
 // host, user or table.
 func Explain(err error) string {
-	switch cause := WhyUnwritable(err); {
+	switch cause := UnwritableReason(err); {
 	case cause != "":
 		return cause
 	case hasCode(err, tooManyConnections):

@@ -25,9 +25,9 @@ var ErrDiskFull = errors.New("the database's disk is full")
 
 var errReadOnly = errors.New("the server is read-only: Cairn needs the primary")
 
-// WhyUnwritable returns the cause, in words for a client, if err means that the database answers
+// UnwritableReason returns the cause, in words for a client, if err means that the database answers
 // but accepts no writes. Otherwise it returns "".
-func WhyUnwritable(err error) string {
+func UnwritableReason(err error) string {
 	switch {
 	case DiskFull(err):
 		return ErrDiskFull.Error()

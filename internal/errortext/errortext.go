@@ -55,7 +55,7 @@ type View struct {
 
 func (v View) text(public bool, text string) string {
 	if v.Full || public {
-		return StrikeCredentials(text)
+		return RedactCredentials(text)
 	}
 	return Hidden
 }
@@ -115,7 +115,7 @@ func (v View) Detail(err error, detail string) string {
 	if quoting, ok := errors.AsType[Quoting](err); ok && !v.Full && quoting.PrivateText() != "" {
 		detail = strings.ReplaceAll(detail, quoting.PrivateText(), Hidden)
 	}
-	return StrikeCredentials(detail)
+	return RedactCredentials(detail)
 }
 
 const redacted = "***"
@@ -131,8 +131,8 @@ var (
 	secretParameter = regexp.MustCompile(`(?i)([?&][\w.-]*(?:key|token|secret|sig|signature|credential|password|auth)=)[^\s&#"']+`)
 )
 
-// StrikeCredentials removes users, passwords and keys from the URLs in a text.
-func StrikeCredentials(text string) string {
+// RedactCredentials removes users, passwords and keys from the URLs in a text.
+func RedactCredentials(text string) string {
 	for _, pattern := range []*regexp.Regexp{userAndPassword, userAlone} {
 		text = pattern.ReplaceAllString(text, "${1}"+redacted+"@")
 	}

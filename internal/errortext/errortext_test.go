@@ -24,8 +24,8 @@ func TestStrikeCredentials(t *testing.T) {
 		if want == "" {
 			want = text
 		}
-		if got := StrikeCredentials(text); got != want {
-			t.Errorf("StrikeCredentials(%q) = %q, want %q", text, got, want)
+		if got := RedactCredentials(text); got != want {
+			t.Errorf("RedactCredentials(%q) = %q, want %q", text, got, want)
 		}
 	}
 }

@@ -17,9 +17,9 @@ func CleanText(text string) string {
 	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
 }
 
-// MendSurrogates replaces each escaped half of a surrogate pair with U+FFFD,
+// ReplaceLoneSurrogates replaces each escaped half of a surrogate pair with U+FFFD,
 // because strict parsers, the Python SDK's among them, refuse a reply that has one.
-func MendSurrogates(raw []byte) []byte { return replaceEscapes(raw, false) }
+func ReplaceLoneSurrogates(raw []byte) []byte { return replaceEscapes(raw, false) }
 
 // ForIndex returns a copy of valid JSON that jsonb accepts. NUL and lone
 // surrogates become U+FFFD, and numbers beyond its range become strings.

@@ -176,9 +176,9 @@ func Changes(before, after Object) Object {
 	return changes
 }
 
-// Patched is like Merge, but removes members that are nil, so that it applies the
+// ApplyChanges is like Merge, but removes members that are nil, so that it applies the
 // result of Changes.
-func Patched(layers ...Object) Object {
+func ApplyChanges(layers ...Object) Object {
 	object := Merge(layers...)
 	maps.DeleteFunc(object, func(_ string, value json.RawMessage) bool { return value == nil })
 	return object

@@ -234,7 +234,7 @@ func parse[T any](f frame) (part T, err error) {
 	if !utf8.Valid(f.body) || !json.Valid(f.body) {
 		return part, invalid("a part of kind %q is not JSON", f.kind)
 	}
-	if err := json.Unmarshal(jsonx.MendSurrogates(f.body), &part); err != nil {
+	if err := json.Unmarshal(jsonx.ReplaceLoneSurrogates(f.body), &part); err != nil {
 		return part, invalid("a part of kind %q is malformed: %.200s", f.kind, err)
 	}
 	return part, nil

@@ -58,7 +58,7 @@ func markInUse(ctx context.Context, q db.Querier, id string, lease time.Duration
 // KeepInUse stops the current key from being retired, until ctx ends.
 func KeepInUse(ctx context.Context, database *db.DB, lease time.Duration) {
 	ctx = db.OnPool(ctx, db.Control)
-	renew := db.Within(lease, func(ctx context.Context) error { return markInUse(ctx, database, database.Keys().CurrentID(), lease) })
+	renew := db.WithTimeout(lease, func(ctx context.Context) error { return markInUse(ctx, database, database.Keys().CurrentID(), lease) })
 	for database.Keys().Encrypts() && sleep(ctx, lease/3) == nil {
 		if err := renew(ctx); err != nil {
 			slog.Debug("could not note that the encryption key is in use", "error", err)

@@ -27,7 +27,7 @@ func (r *Retention) keepErasingCredentials(ctx context.Context) {
 	var notBefore time.Time
 	loop.Every(ctx, erasureInterval, nil, "erase ended runs' credentials", func(ctx context.Context) (failure error) {
 		for after, more := uuid.Nil, time.Now().After(notBefore); more; more = after != uuid.Nil {
-			err := db.Within(loop.BatchTimeout, func(ctx context.Context) (err error) {
+			err := db.WithTimeout(loop.BatchTimeout, func(ctx context.Context) (err error) {
 				after, err = r.eraseCredentials(ctx, after)
 				return err
 			})(ctx)

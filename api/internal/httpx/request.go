@@ -48,7 +48,7 @@ func ReadBody(r *http.Request) (json.RawMessage, error) {
 	if json.Compact(&compact, raw) != nil {
 		return nil, syntaxFault(raw)
 	}
-	return jsonx.MendSurrogates(compact.Bytes()), nil
+	return jsonx.ReplaceLoneSurrogates(compact.Bytes()), nil
 }
 
 func syntaxFault(raw []byte) error {

@@ -109,7 +109,7 @@ func exceptionOf(raw json.RawMessage) *engines.Exception {
 	fields := jsonx.AsObject(raw)
 	// Credentials are removed at the source, so that they are neither stored nor logged.
 	for name := range fields.Only([]string{"message", "traceback"}) {
-		fields[name] = jsonx.Encode(errortext.StrikeCredentials(fields.Text(name)))
+		fields[name] = jsonx.Encode(errortext.RedactCredentials(fields.Text(name)))
 	}
 	e := &engines.Exception{Class: fields.Text("error"), Message: fields.Text("message"), Traceback: fields.Text("traceback"), Fields: fields}
 	delete(fields, "traceback")
