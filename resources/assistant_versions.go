@@ -36,11 +36,11 @@ func (p *AssistantPatch) applyTo(a Assistant) Assistant {
 		a.Description = cleanOptional(p.Description)
 	}
 	config := jsonx.Merge(p.Config)
-	// While one stands for both, a patch of either replaces both.
-	if current := a.Config["configurable"]; standsForBoth(jsonx.AsObject(current), a.Context) {
+	// If configurable and the context hold the same settings, a patch of either replaces both.
+	if current := a.Config["configurable"]; isOneSetOfSettings(jsonx.AsObject(current), a.Context) {
 		switch patched := jsonx.AsObject(config["configurable"]); {
 		case len(patched) > 0 && maps.EqualFunc(patched, a.Context, jsonx.Same):
-			// The mirror was sent back. As a real configurable, its secrets would reach checkpoint metadata.
+			// The client sent back the copy of the context that it was shown. Stored as configurable, its secrets would reach checkpoint metadata.
 			delete(config, "configurable")
 		case len(patched) > 0:
 			a.Context = nil

@@ -69,7 +69,7 @@ type Assistants struct {
 }
 
 // SetGraphs tells all replicas which graphs this one has, and gives each its default assistant.
-// Those of other graphs stay: another replica may have the graph, or a later deploy bring it back.
+// The default assistants of other graphs stay, because another replica may have the graph, or a later deploy bring it back.
 func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
 	ids := []string{}
 	var names, descriptions []string
@@ -109,7 +109,7 @@ func DefaultAssistantID(graphID string) uuid.UUID {
 	return uuid.NewSHA1(graphNamespace, []byte(graphID))
 }
 
-// Resolve turns an assistant's id, or a graph's, into the former.
+// Resolve takes an assistant's id or a graph's, and returns the assistant's id.
 func (a *Assistants) Resolve(id string) (uuid.UUID, error) {
 	unknown := a.graphs.RequireDeployed(id)
 	if unknown == nil {

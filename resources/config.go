@@ -33,7 +33,8 @@ type settings struct {
 	configurable, context jsonx.Object
 }
 
-// mirror lets either stand in for the other, so graphs and clients old and new work together.
+// mirror copies configurable to the context, or the other way round, if only one has settings.
+// A client that sends one then works with a graph that reads the other.
 func mirror(configurable, context jsonx.Object) settings {
 	switch {
 	case len(configurable) == 0:
@@ -45,19 +46,19 @@ func mirror(configurable, context jsonx.Object) settings {
 	}
 }
 
-// standsForBoth reports whether there is one set of settings, given once or given twice.
-func standsForBoth(configurable, context jsonx.Object) bool {
+// isOneSetOfSettings reports whether there is one set of settings, given once or given twice.
+func isOneSetOfSettings(configurable, context jsonx.Object) bool {
 	return len(configurable) == 0 || len(context) == 0 || maps.EqualFunc(configurable, context, jsonx.Same)
 }
 
 // runConfig is an assistant's configuration with a request's laid over it.
 type runConfig struct {
 	config, configurable, context, metadata jsonx.Object
-	// contextKeys are the keys of configurable that a context gave, as it may hold credentials.
+	// contextKeys are the keys of configurable that were copied from a context. They are tracked because a context may hold credentials.
 	contextKeys map[string]bool
 }
 
-func (r *runConfig) lay(config, context jsonx.Object) {
+func (r *runConfig) overlay(config, context jsonx.Object) {
 	loose := jsonx.Merge(config)
 	maps.DeleteFunc(loose, func(key string, _ json.RawMessage) bool { return slices.Contains(configKeys, key) })
 	layer := mirror(execution.WithoutReserved(jsonx.Merge(loose, jsonx.AsObject(config["configurable"]))), context)
@@ -80,7 +81,7 @@ func (r *runConfig) lay(config, context jsonx.Object) {
 // GraphConfig is the config that the assistant's graph is made with outside runs.
 func (a Assistant) GraphConfig() jsonx.Object {
 	var merged runConfig
-	merged.lay(a.Config, a.Context)
+	merged.overlay(a.Config, a.Context)
 	ids := jsonx.Object{"graph_id": jsonx.Encode(a.GraphID), "assistant_id": jsonx.Encode(a.ID)}
 	return jsonx.Merge(merged.config, jsonx.Object{"configurable": jsonx.Merge(merged.configurable, ids).JSON()})
 }

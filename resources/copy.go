@@ -52,7 +52,7 @@ type original struct {
 	SettledEpoch  int64
 }
 
-// upTo is the last epoch to copy. Work in progress is left out whole.
+// upTo returns the last epoch to copy. A run in progress is left out entirely.
 func (o original) upTo() int64 {
 	if o.Claimed || o.Status == execution.ThreadBusy {
 		return o.SettledEpoch
@@ -143,7 +143,7 @@ func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUI
 	return made, execution.OrNotFound(err, "thread", source.ID)
 }
 
-// abandonCopy brings the deletion forward, but leaves time for a cancelled statement to end.
+// abandonCopy has the records of a failed copy deleted soon. It allows a minute for a cancelled statement to end.
 func (t *Threads) abandonCopy(ctx context.Context, id uuid.UUID, key int64) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
@@ -156,7 +156,7 @@ func (t *Threads) abandonCopy(ctx context.Context, id uuid.UUID, key int64) {
 }
 
 // Assembling returns the ids of the copies and imports that have records and no row yet.
-// Their marks are due later than those of deleted threads, and of copies that were given up.
+// They can be told from deleted threads and failed copies because their deletions are due much later.
 func (t *Threads) Assembling(ctx context.Context) ([]uuid.UUID, error) {
 	return db.All(ctx, t.db, pgx.RowTo[uuid.UUID], `SELECT thread_id FROM cairn.deletions WHERE due_at > now() + $1::interval`, copyCleanup-copyTimeout)
 }
@@ -178,7 +178,7 @@ func (t *Threads) assemble(ctx context.Context, id uuid.UUID, fill func(key int6
 	committing := false
 	if err = fill(target.Key); err == nil {
 		err = t.db.Tx(ctx, func(tx db.Querier) error {
-			// Whoever takes up a deletion moves its time.
+			// A replica that has begun to delete the records has changed due_at, so this then matches nothing.
 			tag, err := tx.Exec(ctx, `DELETE FROM cairn.deletions WHERE storage_key = $1 AND due_at = $2`, target.Key, target.Due)
 			if err != nil {
 				return err
@@ -191,7 +191,7 @@ func (t *Threads) assemble(ctx context.Context, id uuid.UUID, fill func(key int6
 			return err
 		})
 	}
-	// A commit that failed may yet have happened. Either way it left the mark right.
+	// A commit that returned an error may still have happened. The deletion is left alone then: it is gone if so, and due later if not.
 	if err != nil && !committing {
 		t.abandonCopy(ctx, id, target.Key)
 	}

@@ -24,7 +24,7 @@ type ArchivedThread struct {
 	Metadata jsonx.Object    `json:"metadata"`
 	// TTL is null if the thread has none of its own, and {} if it is exempt.
 	TTL json.RawMessage `json:"ttl"`
-	// StateCode is the fingerprint of the code that rendered the state, which StateIsCurrent says is that of the head.
+	// StateCode is the fingerprint of the code that rendered the stored state. StateIsCurrent says that this state is the head's.
 	StateCode      string    `json:"state_code"`
 	StateIsCurrent bool      `json:"state_is_current"`
 	CreatedAt      time.Time `json:"created_at"`
@@ -81,7 +81,7 @@ func (s Snapshot) Source() checkpoints.Source {
 	return checkpoints.Source{Thread: s.Key, Epoch: original{s.Thread, s.RestingStatus, s.SettledEpoch}.upTo(), State: s.StateRef}
 }
 
-// Archived is the thread as it rests.
+// Archived returns the thread's row as it would be without its active runs.
 func (s Snapshot) Archived() ArchivedThread {
 	return ArchivedThread{
 		ID: s.ID, Status: s.RestingStatus, Error: s.Error, Metadata: s.Metadata, TTL: s.TTL,

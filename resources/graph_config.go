@@ -85,7 +85,7 @@ func (s *States) GraphConfig(ctx context.Context, thread execution.Thread) (json
 	return withOwnUserID(config, auth.ActorOf(ctx)), nil
 }
 
-// withOwnUserID is for a stored config, which may be a former owner's or have come with an archive.
+// withOwnUserID replaces a user_id that the actor may not use. A stored config can be a former owner's, or have come with an archive.
 func withOwnUserID(config jsonx.Object, actor auth.Actor) jsonx.Object {
 	if actor.CheckUserID(config, nil) == nil {
 		return config

@@ -26,18 +26,18 @@ import (
 // ErrExists means that a thread was not imported, because there is one with its id.
 var ErrExists = errors.New("already exists")
 
-// Arrival is what an archive had of a thread besides its row.
-type Arrival struct {
+// ImportedData is what an archive holds of a thread besides its row.
+type ImportedData struct {
 	checkpoints.Imported
 	Runs []ArchivedRun
 }
 
 // Rendered is the thread's stored state.
-func (a Arrival) Rendered() (engines.State, error) { return engines.ParseDocument(a.Document) }
+func (a ImportedData) Rendered() (engines.State, error) { return engines.ParseDocument(a.Document) }
 
 // Import makes a thread, whole or not at all, from the records that fill stores under a key.
 // fill may still change the thread's StateCode. With a lease the thread is claimed.
-func (t *Threads) Import(ctx context.Context, thread *ArchivedThread, lease time.Duration, fill func(ctx context.Context, key int64) (Arrival, error)) (made execution.Thread, err error) {
+func (t *Threads) Import(ctx context.Context, thread *ArchivedThread, lease time.Duration, fill func(ctx context.Context, key int64) (ImportedData, error)) (made execution.Thread, err error) {
 	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 	defer cancel()
 	if err := thread.check(); err != nil {
@@ -50,15 +50,15 @@ func (t *Threads) Import(ctx context.Context, thread *ArchivedThread, lease time
 	} else if exists {
 		return made, taken
 	}
-	var arrival Arrival
+	var data ImportedData
 	err = t.assemble(ctx, thread.ID, func(key int64) (err error) {
-		arrival, err = fill(ctx, key)
+		data, err = fill(ctx, key)
 		return err
 	}, func(tx db.Querier, key int64) error {
-		if made, err = insertImported(ctx, tx, *thread, key, arrival, lease); errors.Is(err, pgx.ErrNoRows) {
+		if made, err = insertImported(ctx, tx, *thread, key, data, lease); errors.Is(err, pgx.ErrNoRows) {
 			return taken
 		}
-		for _, run := range arrival.Runs {
+		for _, run := range data.Runs {
 			if err == nil {
 				err = insertArchivedRun(ctx, tx, thread.ID, run)
 			}
@@ -68,7 +68,7 @@ func (t *Threads) Import(ctx context.Context, thread *ArchivedThread, lease time
 	return made, err
 }
 
-// check also gives the TTL its stored form.
+// check validates the thread, and gives its TTL the form in which it is stored.
 func (a *ArchivedThread) check() error {
 	if a.ID == uuid.Nil {
 		return errors.New("thread_id: the UUID of all zeros names no thread")
@@ -95,7 +95,7 @@ func nullable(raw json.RawMessage) []byte {
 }
 
 // insertImported starts the TTL's clock anew, or a backup's threads would be swept as they arrive.
-func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, key int64, arrival Arrival, lease time.Duration) (execution.Thread, error) {
+func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, key int64, data ImportedData, lease time.Duration) (execution.Thread, error) {
 	query := `
 		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
 			metadata, metadata_index, state, state_epoch, state_code, values_index, large_keys, ttl, expires_at, created_at, updated_at, state_updated_at)
@@ -103,28 +103,28 @@ func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, k
 			$7, $8, $9, $10, $11, $12, $13, coalesce($14::jsonb, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce($14::jsonb, default_ttl)") + `, $15, $16, $17
 		FROM cairn.retention
 		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + execution.ThreadColumns
-	stateEpoch := arrival.Epoch
+	stateEpoch := data.Epoch
 	if !thread.StateIsCurrent {
 		stateEpoch--
 	}
-	state, err := arrival.Rendered()
+	state, err := data.Rendered()
 	if err != nil {
 		return execution.Thread{}, err
 	}
 	small, large := execution.IndexValues(state)
-	return db.One(ctx, tx, execution.ScanThread, query, thread.ID, key, arrival.Epoch, lease, thread.Status, db.Secret(nullable(thread.Error)),
-		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), []byte(arrival.State), stateEpoch, jsonx.CleanText(thread.StateCode),
+	return db.One(ctx, tx, execution.ScanThread, query, thread.ID, key, data.Epoch, lease, thread.Status, db.Secret(nullable(thread.Error)),
+		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), []byte(data.State), stateEpoch, jsonx.CleanText(thread.StateCode),
 		small, large, nullable(thread.TTL), thread.CreatedAt, thread.UpdatedAt, thread.StateUpdatedAt)
 }
 
-// kwargs are the run's as they may be stored. A thread's last run gives its graph a
-// config, so they must not speak for another user or another thread.
+// kwargs returns the run's kwargs in a form that is safe to store. A thread's graph is built
+// with its last run's config, so that config must not name another user or another thread.
 func (r ArchivedRun) kwargs(thread uuid.UUID) (json.RawMessage, error) {
 	if !slices.Contains([]string{execution.RunSuccess, execution.RunError, execution.RunTimeout, execution.RunInterrupted}, r.Status) {
 		return nil, fmt.Errorf("status: expected that of a run that has ended, got %.40q", r.Status)
 	}
 	var kwargs execution.Kwargs
-	// The parser would take "Actor" for "actor".
+	// encoding/json matches names in any case, and would take "Actor" for "actor".
 	given := jsonx.Merge(r.Kwargs)
 	maps.DeleteFunc(given, func(name string, _ json.RawMessage) bool { return strings.EqualFold(name, execution.ActorKwarg) })
 	if err := json.Unmarshal(given.JSON(), &kwargs); err != nil {

@@ -57,7 +57,7 @@ func New(o Options) Resources {
 	return Resources{Assistants: assistants, Threads: threads, States: states, Editor: editor, Hosts: hosts}
 }
 
-// DeploymentID tells this database's data from another's in services that they share.
+// DeploymentID returns an id that is unique to this database. It keeps deployments apart in a service that they share, such as Valkey.
 func DeploymentID(ctx context.Context, database *db.DB) (uuid.UUID, error) {
 	return db.One(ctx, database, pgx.RowTo[uuid.UUID], `SELECT deployment_id FROM cairn.deployment`)
 }

@@ -90,8 +90,8 @@ func applyStrategy(ctx context.Context, tx db.Querier, run execution.Run) (Creat
 		return Created{}, fault.New(fault.Conflict, "thread %s is busy with another run, and multitask_strategy is reject", run.ThreadID)
 	}
 	if command := run.Kwargs.Command; command != nil && command.Resume != nil {
-		// A pause is announced only when its run has ended, so this cannot be the answer
-		// to a later one. It is a second click, and would approve whatever is asked next.
+		// Clients hear of a pause only after its run has ended, so a resume that arrives now cannot answer a later question.
+		// If it equals the active run's, it is a double click. Queued as a run of its own, it would approve whatever is asked next.
 		query := `SELECT ` + execution.RunColumns + ` FROM cairn.runs r WHERE thread_id = $1 AND cancel_action IS NULL AND ` + execution.IsActive
 		active, err := db.All(ctx, tx, execution.ScanRun, query, run.ThreadID)
 		if err != nil {
@@ -137,8 +137,8 @@ func checkBesideAnswer(run, other execution.Run) error {
 // protocolModes are all that the thread protocol's channels are made from.
 var protocolModes = []string{"values", "updates", "messages-tuple", "custom", "tasks", "tools", "checkpoints"}
 
-// chooseProtocol has a run stream all that the thread protocol needs, if a command starts it. So
-// does a run that is left waiting behind such a run and names no modes: that is how useStream queues.
+// chooseProtocol makes a run stream every mode that the thread protocol needs. That applies to a run that a command starts,
+// and to one that names no modes and is queued behind such a run, because useStream queues messages that way.
 func chooseProtocol(ctx context.Context, tx db.Querier, run *execution.Run, request NewRun, thread execution.Thread) error {
 	chosen := request.Protocol
 	if !chosen && thread.Busy() && len(request.StreamMode) == 0 && request.listen == nil {

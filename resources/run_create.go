@@ -306,7 +306,7 @@ func repeatOf(ctx context.Context, tx db.Querier, caller auth.Caller, earlier *q
 	return repeat, err
 }
 
-// threadForRun locks the run's thread, which it makes if it may.
+// threadForRun locks the run's thread. It creates the thread for a stateless run, or if if_not_exists asks for that.
 func threadForRun(ctx context.Context, tx db.Querier, caller auth.Caller, id uuid.UUID, request NewRun, assistant Assistant) (execution.Thread, error) {
 	if request.ThreadID != uuid.Nil {
 		if thread, err := execution.LockThread(ctx, tx, caller, id); !fault.Is(err, fault.NotFound) || request.IfNotExists != "create" {

@@ -28,7 +28,7 @@ func (r *Runs) Follow(ctx context.Context, caller auth.Caller, threadID, id uuid
 
 // CreateAndFollow makes a run and returns a feed of all its events. For a repeated request the feed starts after the given event.
 func (r *Runs) CreateAndFollow(ctx context.Context, caller auth.Caller, request NewRun, after int64) (*feed.RunFeed, error) {
-	// The client would wait for as long as the outage lasts.
+	// During an outage of the checkpoints' database the run would stay queued, and the client would wait until that is over.
 	if err := r.saver.Reachable(); err != nil {
 		return nil, err
 	}

@@ -82,8 +82,8 @@ func (r *RunRequest) Start() engines.Coordinates {
 // freeze merges the request with its assistant and thread, and sets the run's metadata and kwargs.
 func (n *NewRun) freeze(run *execution.Run, assistant Assistant, threadMetadata jsonx.Object, user, durability string) {
 	var merged runConfig
-	merged.lay(assistant.Config, assistant.Context)
-	merged.lay(n.Config, n.Context)
+	merged.overlay(assistant.Config, assistant.Context)
+	merged.overlay(n.Config, n.Context)
 
 	owner := ownerMetadata(assistant)
 	run.Metadata = jsonx.Merge(assistant.Metadata, threadMetadata, n.Metadata, owner)
@@ -92,7 +92,7 @@ func (n *NewRun) freeze(run *execution.Run, assistant Assistant, threadMetadata 
 		ids["cron_id"] = jsonx.Encode(n.CronID)
 	}
 	configurable := jsonx.Merge(jsonx.Object{"user_id": jsonx.Encode(user)}, merged.configurable, n.Start().Object(), ids)
-	// The library reads these from metadata, to tell a retry and to rebuild a DeltaChannel.
+	// The library uses these keys of the metadata to recognize a retry and to rebuild a DeltaChannel, so a client must not set them.
 	metadata := jsonx.Merge(merged.metadata, run.Metadata)
 	delete(metadata, "run_id")
 	delete(metadata, "counters_since_delta_snapshot")

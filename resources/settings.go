@@ -29,10 +29,11 @@ func (s Settings) HasBoth() bool {
 
 // IsDoubled reports whether configurable and the context have the same settings.
 func (s Settings) IsDoubled() bool {
-	return s.HasBoth() && standsForBoth(execution.WithoutReserved(s.configurable()), s.Context)
+	return s.HasBoth() && isOneSetOfSettings(execution.WithoutReserved(s.configurable()), s.Context)
 }
 
-// CheckAgreement refuses a key with two values. A handler that pins it to one of them would seem to have changed nothing.
+// CheckAgreement refuses a key that has different values in configurable, the context or a header.
+// An auth handler that set the key to one of those values would seem to have changed nothing, and the other value would get through.
 func (s Settings) CheckAgreement(headers map[string]string) error {
 	configurable := s.configurable()
 	for key, value := range jsonx.Merge(configurable, s.Context) {
@@ -46,14 +47,14 @@ func (s Settings) CheckAgreement(headers map[string]string) error {
 	return nil
 }
 
-// Edited returns the settings after a handler made edited out of Mirrored, and the keys that it set or removed.
-// Those change in both configurable and context, or a client could get past the handler by way of the other.
+// Edited applies an auth handler's changes. edited is what the handler made of Mirrored. It also returns the keys that were set or removed.
+// Each changes in both configurable and the context, or a client could get past the handler by sending the other.
 func (s Settings) Edited(edited Settings) (Settings, []string) {
 	shown := s.Mirrored()
 	inConfig, inContext := jsonx.Changes(shown.configurable(), edited.configurable()), jsonx.Changes(shown.Context, edited.Context)
 	keys := slices.Collect(maps.Keys(jsonx.Merge(inConfig, inContext)))
 	config := edited.withConfigurable(jsonx.ApplyChanges(shown.configurable(), inContext, inConfig))
-	// The keys of a context stay out of checkpoints' metadata, so none is made up for a client that sent none.
+	// A context's keys are kept out of checkpoint metadata. So a client that sent no context gets none, or its settings would vanish from there.
 	if len(s.Context) == 0 && len(inContext) == 0 {
 		return Settings{config, s.Context}, keys
 	}

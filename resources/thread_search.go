@@ -68,7 +68,7 @@ func (s *ThreadSearch) needsState() bool {
 		slices.ContainsFunc(slices.Collect(maps.Values(s.paths)), func(path jsonx.Path) bool { return inState(path[0].(string)) })
 }
 
-// conditions admits every match, and also threads that SQL cannot judge: a filtered key is too large, or they are encrypted.
+// conditions matches the filter as far as SQL can. It also admits threads whose values are too large for their row, or encrypted.
 func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
 	c := listing.VisibleTo(caller.Threads()).WithMetadata(f.Metadata)
 	if f.IDs != nil {
@@ -177,7 +177,7 @@ func (t *Threads) matching(ctx context.Context, caller auth.Caller, filter Threa
 
 const (
 	indexIsEncrypted = `(jsonb_typeof(values_index) = 'string') IS TRUE`
-	// cannotJudge holds for a thread whose match with a filter on the keys in ? is beyond SQL.
+	// cannotJudge is the SQL for a thread that has to be checked in Go against a filter on the keys in ?.
 	cannotJudge = `(large_keys && ? OR ` + indexIsEncrypted + `)`
 
 	indexedColumns = execution.ThreadColumns + `, values_index::text AS secret_values, large_keys`

@@ -151,7 +151,7 @@ type ThreadPatch struct {
 
 // Patch is Update for a caller who needs no state, and so works even if that cannot be read.
 func (t *Threads) Patch(ctx context.Context, caller auth.Caller, id uuid.UUID, patch ThreadPatch) (updated execution.Thread, err error) {
-	// Another graph would render another state.
+	// A patch that names another graph clears state_code, so that the stored state is rendered again.
 	const query = `
 		UPDATE cairn.threads SET metadata = $2, metadata_index = $3, updated_at = now(),
 			state_code = CASE WHEN metadata_index->'graph_id' = $3::jsonb->'graph_id' OR state_code = '` + plain.Type + `' THEN state_code ELSE '' END
@@ -191,7 +191,8 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 
 	var refused error
 	err = t.editor.EditClaimed(caller, thread, func(ctx context.Context, edit *Edit) (change queue.Change, _ error) {
-		if _, change, refused = t.states.apply(ctx, edit, engines.Coordinates{}, supersteps, "supersteps"); refused != nil {
+		_, change, refused = t.states.apply(ctx, edit, engines.Coordinates{}, supersteps, "supersteps")
+		if refused != nil {
 			// It is deleted while it is still claimed, so that no run can have started on it.
 			return change, errors.Join(refused, t.Delete(context.WithoutCancel(ctx), auth.System, thread.ID))
 		}

@@ -58,7 +58,7 @@ func (r *TTLRequest) Check() error {
 	case r.exempts() && (r.Minutes != nil || r.RefreshOnActivity != nil || r.Strategy != StrategyDelete):
 		return errors.New("enabled: false means that the thread never expires, so it goes with no other field")
 	case r.Minutes != nil && *r.Minutes == 0:
-		// Some would mean "at once" and others "never".
+		// Zero is refused because some clients would mean "at once" by it, and others "never".
 		return errors.New(`ttl: expected more than 0 minutes; for no expiry send {"enabled": false}`)
 	case r.Strategy == StrategyKeepLatest && r.RefreshOnActivity != nil && !*r.RefreshOnActivity:
 		return errors.New("refresh_on_activity: it cannot be false with the strategy keep_latest, whose clock always restarts")

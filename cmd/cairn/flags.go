@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/cairn-server/cairn"
-	"github.com/cairn-server/cairn/internal/offline"
+	"github.com/cairn-server/cairn/cmd/internal/offline"
 	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/internal/project"
 )

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cairn-server/cairn/internal/offline"
+	"github.com/cairn-server/cairn/cmd/internal/offline"
 	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/internal/wiring"
 	"github.com/cairn-server/cairn/maintenance/archive"

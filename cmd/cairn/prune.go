@@ -62,7 +62,8 @@ func (a age) before(now time.Time) time.Time {
 func (c *pruneCommand) pruning() (retention.Pruning, error) {
 	pruning := retention.Pruning{Selection: resources.Selection{Caller: auth.System}, Policy: resources.Policy{Strategy: c.Strategy}, Paced: !c.DryRun}
 	if c.KeepLast != nil {
-		if pruning.Policy.KeepLast = *c.KeepLast; *c.KeepLast < 1 || c.Strategy != resources.StrategyKeepLatest {
+		pruning.Policy.KeepLast = *c.KeepLast
+		if *c.KeepLast < 1 || c.Strategy != resources.StrategyKeepLatest {
 			return pruning, errors.New("--keep-last: it needs a number from 1 up, and --strategy keep_latest")
 		}
 	}

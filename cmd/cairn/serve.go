@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn"
-	"github.com/cairn-server/cairn/internal/doctor"
+	"github.com/cairn-server/cairn/cmd/internal/doctor"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/internal/project"

@@ -43,7 +43,8 @@ func (c *reindexCommand) Run(signals process.Signals) error {
 
 	embedded, reported := 0, time.Now()
 	err = store.Reindex(ctx, opened.DB, *processes.StoreIndex(), store.ReindexOptions{All: c.All, Progress: func(done, total int) {
-		if embedded = done; time.Since(reported) > time.Second {
+		embedded = done
+		if time.Since(reported) > time.Second {
 			reported = time.Now()
 			fmt.Printf("%d of %d items\n", done, total)
 		}

@@ -29,7 +29,7 @@ func (f *Filter) Check() error {
 	return nil
 }
 
-// Admits reports whether the subscription wants the event. All want a gap.
+// Admits reports whether the subscription wants the event. Every subscription gets a gap.
 func (f *Filter) Admits(e Event) bool {
 	if e.Method == methodGap {
 		return true
@@ -41,7 +41,7 @@ func (f *Filter) Admits(e Event) bool {
 	}))
 }
 
-// isWithin lets a segment without a task's id stand for that node in any task.
+// isWithin reports whether a namespace is at or below a prefix. A segment without a task's id matches that node in any task.
 func isWithin(namespace, prefix []string) bool {
 	return len(namespace) >= len(prefix) && slices.EqualFunc(namespace[:len(prefix)], prefix, func(segment, wanted string) bool {
 		return segment == wanted || nodeOf(segment) == wanted

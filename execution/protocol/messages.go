@@ -18,7 +18,7 @@ type message struct {
 	key, id    string
 	namespace  []string
 	node, task string
-	// muted is set for all but a model's own messages. The others reach clients with the values.
+	// muted is set for every message but a model's own. Clients get those others with the values.
 	muted bool
 
 	// The rest is for a message that arrives whole or in chunks.
@@ -92,7 +92,7 @@ func (r *Recorder) startMessage(key string, namespace []string, payload jsonx.Ob
 	}))
 }
 
-// tell names the message in each of its events, or those of parallel nodes would be mixed up.
+// tell emits an event of the message. It adds the message's id, or the events of parallel nodes would be mixed up.
 // The Python SDK goes by message_id, and the JS SDK by run_id.
 func (r *Recorder) tell(m *message, event jsonx.Object) {
 	if !m.muted {
@@ -133,7 +133,7 @@ func (r *Recorder) addChunk(m *message, chunk jsonx.Object) {
 	}
 }
 
-// whole is the block as it finishes.
+// whole returns the block's content for its last event.
 func (b *block) whole() jsonx.Object {
 	kind, text := b.fields.Text("type"), b.grown.String()
 	grows, piecewise := growth[kind]
@@ -151,7 +151,7 @@ func (b *block) whole() jsonx.Object {
 	return b.fields
 }
 
-// endMessages finishes those that were put together here, if all went well. Any other was broken off.
+// endMessages ends the open messages that match. One that was put together from chunks is finished if the status is completed. Any other gets an error.
 func (r *Recorder) endMessages(which func(*message) bool, status string, why reason) {
 	why = cmp.Or(why, serverReason("the model did not finish"))
 	for _, m := range r.messages {

@@ -155,7 +155,7 @@ func nodeOf(segment string) string {
 	return node
 }
 
-// callerOf names the task that a namespace belongs to. A number after it counts that task's subgraphs.
+// callerOf returns the namespace of the task that called a subgraph. It drops the number by which a task's several subgraphs are told apart.
 func callerOf(namespace []string) (node, task string) {
 	last := len(namespace) - 1
 	if _, err := strconv.Atoi(namespace[last]); err == nil && last > 0 {

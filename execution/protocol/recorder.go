@@ -19,8 +19,8 @@ const (
 	modeExtension = "extension"
 )
 
-// Recorder stands between an attempt and the log. It adds the lives of subgraphs,
-// gives messages as content blocks, and ends whatever the attempt leaves open.
+// Recorder stands between an attempt and the log. It adds events for the start and end of subgraphs,
+// turns messages into content blocks, and ends whatever the attempt leaves open.
 type Recorder struct {
 	graph string
 	emit  func(name string, data []byte)
@@ -165,7 +165,7 @@ func (r *Recorder) taskEnded(namespace []string, task jsonx.Object) {
 	status, why := statusCompleted, reason{}
 	for _, interrupt := range gjson.GetBytes(task["interrupts"], "#.id").Array() {
 		status, why = statusInterrupted, serverReason("the run has paused")
-		// The task that asked reports it before its callers do.
+		// The task that called interrupt() reports it before its callers do, so the first namespace is the right one.
 		if _, known := r.places[interrupt.Str]; !known {
 			r.places[interrupt.Str] = namespace
 		}
@@ -176,7 +176,7 @@ func (r *Recorder) taskEnded(namespace []string, task jsonx.Object) {
 	delete(r.callOfTask, id)
 	r.endMessages(func(m *message) bool { return m.task == id }, status, why)
 	r.endSubgraphs(func(inner []string) bool {
-		// A subgraph with a memory of its own has no task's id in its name.
+		// A subgraph with a checkpointer of its own has no task's id in its namespace.
 		return len(inner) > len(namespace) && slices.Equal(inner[:len(namespace)], namespace) &&
 			(inner[len(namespace)] == name+":"+id || inner[len(namespace)] == name)
 	}, status, why)

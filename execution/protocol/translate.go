@@ -56,7 +56,7 @@ func (t *Translator) Translate(logged events.Event) []Event {
 	case modeExtension:
 		e.Method, e.name = "custom", gjson.GetBytes(e.data, "name").Str
 	case "checkpoints":
-		// The run stream's snapshot follows its values, and a client would pair it with the next ones.
+		// A run stream's checkpoint event comes after its values, and a protocol client would pair it with the next values. It is dropped.
 		if !gjson.GetBytes(e.data, "id").Exists() {
 			return nil
 		}
@@ -87,8 +87,8 @@ func rootLifecycle(status string, graphName string) jsonx.Object {
 	return lifecycle
 }
 
-// ending gives what a run waits for, and then how it ended. The JS SDK stops
-// reading at that last event. They take the seqs just below it, which a log leaves free.
+// ending returns an event for each question that a run waits on, and then one for how it ended, where the JS SDK stops reading.
+// They take the seqs just below that of the run's end, which the log leaves free.
 func ending(end Event, run events.End, missed bool) (last []Event) {
 	outcome := jsonx.Members(run.Result)
 	add := func(method string, namespace []string, data json.RawMessage) {
@@ -97,7 +97,7 @@ func ending(end Event, run events.End, missed bool) (last []Event) {
 	interrupts := gjson.ParseBytes(outcome[interruptKey]).Array()
 	lifecycle := rootLifecycle(statusOfRun(run.Status, len(interrupts) > 0), run.GraphName)
 	if lifecycle.Text("event") == statusFailed {
-		// The last three tell of a refused strict_resume.
+		// reason, interrupt_ids and pending_ids are there if strict_resume refused the run.
 		failure := jsonx.Members(outcome["__error__"])
 		lifecycle = jsonx.Merge(lifecycle, failure.Only([]string{"reason", "interrupt_ids", "pending_ids"}), jsonx.Object{"error": failure["message"]})
 	} else if missed || run.Status == "rollback" {
@@ -119,7 +119,7 @@ func ending(end Event, run events.End, missed bool) (last []Event) {
 	return last
 }
 
-// statusOfRun calls a stop at a breakpoint completed. It asks nothing, so the Python SDK would wait forever otherwise.
+// statusOfRun maps a run's status to the protocol's. A stop at a breakpoint counts as completed: it asks nothing, so the Python SDK would wait for ever.
 func statusOfRun(status string, asks bool) string {
 	switch {
 	case status == "pending":

@@ -78,7 +78,7 @@ func (l *Limit) estimate(waiting int) (fits, known bool) {
 		return false, false
 	}
 	if l.counted+l.added+waiting > l.max {
-		// What was added may have run by now.
+		// The runs that were added since the count may have started by now, so a refusal is certain only if there are none.
 		return false, l.added == 0
 	}
 	l.added += waiting
@@ -89,7 +89,8 @@ func (l *Limit) note(counted, waiting int) (fits bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.countedAt, l.counted, l.added = time.Now(), counted, 0
-	if fits = counted+waiting <= l.max; fits {
+	fits = counted+waiting <= l.max
+	if fits {
 		l.added = waiting
 	}
 	return fits

@@ -54,7 +54,7 @@ func LineageOf(ctx context.Context, q db.Querier, parent, thread uuid.UUID) (Lin
 	case len(depths) > MaxDepth:
 		return Lineage{}, fault.New(fault.Invalid, "run %s cannot make another run: child runs may be nested only %d deep", parent, MaxDepth)
 	case depths[0] == MaxDepth:
-		// Runs that each start the next and then end form a chain, not a nest. It may be of any length, and starts at the top again.
+		// Runs that each start the next and then end form a chain, in which few are active at once. A chain may be of any length, so its depth starts again at 0.
 		return Lineage{}, nil
 	default:
 		return Lineage{[]uuid.UUID{parent}, depths[0] + 1}, nil
@@ -83,7 +83,7 @@ func (q *Queue) AwaitedDepths(ctx context.Context) ([]int, error) {
 	return db.All(ctx, q.db, pgx.RowTo[int], query, MaxDepth)
 }
 
-// ForgetEndedParents makes a batch of queued children whose parents have all ended ordinary runs, so that claims need not look at them again.
+// ForgetEndedParents turns a batch of queued child runs into ordinary ones if all their parents have ended. Claims then need not look at them again.
 func (q *Queue) ForgetEndedParents(ctx context.Context) error {
 	const query = `
 		UPDATE cairn.runs SET parent_ids = NULL, depth = 0 WHERE run_id = ANY(ARRAY(

@@ -73,13 +73,13 @@ func (g *Graphs) Share(ctx context.Context) error {
 	return g.share(ctx, g.Local())
 }
 
-// Local are those of this replica's langgraph.json.
+// Local returns the graphs of this replica's langgraph.json.
 func (g *Graphs) Local() []string { return *g.local.Load() }
 
-// Remote are those that other replicas execute, as of the last Share.
+// Remote returns the graphs that other replicas execute, as of the last Share.
 func (g *Graphs) Remote() []string { return *g.remote.Load() }
 
-// Deployed are those of this replica and of all others.
+// Deployed returns the graphs of this replica and of all others.
 func (g *Graphs) Deployed() []string {
 	graphs := append([]string{}, g.Local()...)
 	for _, id := range g.Remote() {

@@ -19,7 +19,7 @@ import (
 // Idempotency makes a repeated request give the first one's result. Nil means that none was asked for.
 type Idempotency struct {
 	key [sha256.Size]byte
-	// request is a hash, which would confirm a guess at the input.
+	// request is a hash of the body. It is encrypted, because it would let someone confirm a guess at the input.
 	request db.Secret
 }
 

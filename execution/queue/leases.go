@@ -184,8 +184,8 @@ func splitClaims(claims []claimKey) (keys, epochs []int64) {
 	return keys, epochs
 }
 
-// renew extends the claims that still hold, even past their lease if nobody has
-// reaped them. Locked threads come last, so that one cannot hold up the rest.
+// renew extends the claims that still hold, even past their lease if nobody has reaped them.
+// It first skips the threads that are locked, and waits for those afterwards, so that one lock cannot delay all renewals.
 func (q *Queue) renew(ctx context.Context, claims []claimKey) error {
 	const query = `
 		UPDATE cairn.threads SET lease_until = now() + $3::interval WHERE thread_id IN (
@@ -205,7 +205,7 @@ func (q *Queue) renew(ctx context.Context, claims []claimKey) error {
 	return err
 }
 
-// statuses leaves out the claims that have been lost.
+// statuses returns one for each claim that still holds.
 func (q *Queue) statuses(ctx context.Context, claims []claimKey) ([]ClaimStatus, error) {
 	query := `
 		SELECT storage_key, epoch, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), ` + isShared + `

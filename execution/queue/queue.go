@@ -81,7 +81,7 @@ type ClaimRequest struct {
 // run whose graph no replica has, so that is allowed too if the graph is not among the others', $6.
 const canExecute = `coalesce(` + RunGraph + ` = ANY($5) OR r.cancel_action IS NOT NULL AND ` + RunGraph + ` <> ALL($6), true)`
 
-// ClaimRuns claims runs: of each free thread the one that is due first.
+// ClaimRuns claims up to Limit runs. Of each free thread it takes only the run that is due first.
 func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, error) {
 	args := []any{q.replica, request.Limit, q.lease, q.db.Keys().IDs(), request.Graphs, request.RemoteGraphs, request.Depth}
 	awaited := ""
@@ -133,8 +133,8 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 // isLarge says that the kwargs of run r may take long to fetch and decode. The size is that after compression.
 const isLarge = `pg_column_size(r.kwargs) > 65536`
 
-// claimedRunColumns leave out large kwargs. Nobody renews a lease until its claim has been
-// decoded, and the replica claims nothing else meanwhile.
+// claimedRunColumns leaves out large kwargs. A lease is not renewed until its claim has been decoded,
+// and the replica claims nothing else meanwhile, so those are fetched afterwards by LoadKwargs.
 var claimedRunColumns = strings.Replace(execution.RunColumns, `r.kwargs::text`, `CASE WHEN NOT `+isLarge+` THEN r.kwargs::text END`, 1)
 
 // LoadKwargs completes a job that is Partial. It waits out an outage. The caller must keep the claim's lease renewed.
@@ -149,7 +149,8 @@ func (q *Queue) LoadKwargs(ctx context.Context, job Job) (Job, error) {
 		found, err = db.One(ctx, q.db, pgx.RowToStructByPos[row], query, job.Run.ID)
 		return err
 	})
-	if job.Run.Kwargs, job.Partial = found.Kwargs, false; found.Unreadable != nil {
+	job.Run.Kwargs, job.Partial = found.Kwargs, false
+	if found.Unreadable != nil {
 		job.Unreadable = found.Unreadable
 	}
 	return job, err

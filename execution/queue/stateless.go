@@ -16,7 +16,7 @@ import (
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
-// statelessEnding is what stays of a stateless run for a client that looks for it after its end.
+// statelessEnding is kept after a stateless run's thread is deleted, for a client that asks for the run's outcome later.
 type statelessEnding struct {
 	Run execution.Run
 	// Thread has only its ID, Key and Epoch.
@@ -32,7 +32,7 @@ func endStateless(ctx context.Context, tx db.Querier, run execution.Run, result 
 	if err != nil {
 		return err
 	}
-	// A run that never started has no events to tell its waiter how it ended, and a repeat may join too late for them.
+	// The ending is kept if a client may not get the run's events: it can rejoin, the run never started, or the request can be repeated.
 	if run.Kwargs.Resumable || run.Attempt == 0 || keys.RowsAffected() > 0 {
 		if err := keepEnding(ctx, tx, run, result); err != nil {
 			return err
@@ -51,7 +51,7 @@ func keepEnding(ctx context.Context, tx db.Querier, run execution.Run, result js
 	return err
 }
 
-// statelessEnding finds one for a caller who could see the run's thread. With uuid.Nil that may be any thread.
+// statelessEnding looks one up for a caller who could see the run's thread. With uuid.Nil for threadID that may be any thread.
 func (q *Queue) statelessEnding(ctx context.Context, caller auth.Caller, threadID, id uuid.UUID) (statelessEnding, error) {
 	c := listing.VisibleTo(caller.Threads()).And("run_id = ?", id)
 	query := `SELECT storage_key, epoch, run::text AS secret_run, result::text AS secret_result FROM cairn.stateless_endings` + c.Where()
@@ -79,8 +79,8 @@ func (q *Queue) Find(ctx context.Context, caller auth.Caller, threadID, id uuid.
 	return ending.Run, ending.Thread, ending.Result, err
 }
 
-// DeleteThreads removes a bounded batch. The same commit records what is left to delete, so a crash cannot orphan it.
-// The end of a stateless run spares what is still to reach its clients: its events and its webhook.
+// DeleteThreads removes a batch of threads. The same commit records that their checkpoints are to be deleted, so a crash cannot orphan those.
+// endOfStateless keeps the events and the webhook, which have yet to reach the run's clients.
 func DeleteThreads(ctx context.Context, tx db.Querier, c *listing.Conditions, endOfStateless bool) ([]int64, error) {
 	spare := strconv.FormatBool(endOfStateless)
 	query := `

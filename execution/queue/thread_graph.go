@@ -69,7 +69,7 @@ type GraphRestore struct {
 	Head jsonx.Object
 }
 
-// RestoreGraph gives a claimed thread the graph that it had before a run of which it holds nothing, and returns the thread.
+// RestoreGraph gives a claimed thread the graph that it had before a run, once that run's checkpoints are gone. It returns the thread.
 func (q *Queue) RestoreGraph(ctx context.Context, claim execution.Claim, run uuid.UUID, restore GraphRestore) (thread execution.Thread, err error) {
 	err = q.withClaim(ctx, claim, func(ctx context.Context, tx db.Querier) (err error) {
 		if err := restoreGraph(ctx, tx, run, restore); err != nil {

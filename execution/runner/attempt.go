@@ -105,7 +105,8 @@ func (a *attempt) execute(ctx context.Context) error {
 			a.stream.AnswersAccepted()
 		}
 	}
-	if result = a.autoRestore(ctx, result); result.retry != nil {
+	result = a.autoRestore(ctx, result)
+	if result.retry != nil {
 		return a.requeue(ctx, *result.retry)
 	}
 	if execution.ErrorClass(result.ending.Error) == engines.MissingNodeError {
@@ -117,7 +118,8 @@ func (a *attempt) execute(ctx context.Context) error {
 	}
 
 	// The last checkpoints or the end could not be stored. That error replaces the graph's outcome.
-	if result = a.outcomeOf(err); result.retry != nil {
+	result = a.outcomeOf(err)
+	if result.retry != nil {
 		if run.Failures <= a.MaxRetries {
 			return a.requeue(ctx, *result.retry)
 		}

@@ -143,7 +143,8 @@ func (r *Runner) claim(ctx context.Context) error {
 	// While checkpoints cannot be stored, runs stay in the queue, where they can be cancelled.
 	paused := r.options.Hosts.Saver.Reachable() != nil
 	request := queue.ClaimRequest{Graphs: r.options.Graphs.Local(), RemoteGraphs: r.options.Graphs.Remote()}
-	if request.Limit = r.slots.takeForQueue(paused); request.Limit > 0 {
+	request.Limit = r.slots.takeForQueue(paused)
+	if request.Limit > 0 {
 		started, err := r.claimAndStart(ctx, request)
 		r.slots.setBacklog(started == request.Limit)
 		r.slots.free(0, request.Limit-started)
@@ -165,7 +166,8 @@ func (r *Runner) claimChildren(ctx context.Context, request queue.ClaimRequest) 
 	switch draining, backlog := r.slots.state(); {
 	case draining:
 		// A draining replica still starts the children of its own runs, which could not finish otherwise.
-		if request.Parents = r.slots.running(); len(request.Parents) == 0 || isClosed(r.handover) {
+		request.Parents = r.slots.running()
+		if len(request.Parents) == 0 || isClosed(r.handover) {
 			return nil
 		}
 	case !backlog || r.options.Slots == 0:

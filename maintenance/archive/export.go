@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	// heldBack is how much of a download waits in memory, so that most failures can still be answered with a status.
-	heldBack    = 4 << 20
-	exportTries = 3
+	// downloadBuffer is how much of a download waits in memory, so that most failures can still be answered with an HTTP status.
+	downloadBuffer = 4 << 20
+	exportTries    = 3
 )
 
 // Archives exports and imports one deployment's data.
@@ -85,7 +85,7 @@ func (a *Archives) begin(out io.Writer, keys *keyring.Keyring) (*export, error) 
 	if err != nil {
 		return nil, err
 	}
-	e := &export{Archives: a, records: records, out: newWriter(out, keys, heldBack)}
+	e := &export{Archives: a, records: records, out: newWriter(out, keys, downloadBuffer)}
 	return e, e.out.writeJSON(kindHeader, header{a.Version, time.Now().UTC()})
 }
 
@@ -158,7 +158,7 @@ func (e *export) threads(ctx context.Context, moment db.Querier, only []uuid.UUI
 
 // each visits a query's rows without holding them all. q is a transaction, and is free during visit.
 func each[T any](ctx context.Context, q db.Querier, scan pgx.RowToFunc[T], query string, args []any, visit func(T) error) error {
-	// Unprepared, because a statement that fetches has other columns for each cursor.
+	// The statement is not prepared, because FETCH returns other columns for each cursor.
 	if _, err := q.Exec(ctx, `DECLARE parts NO SCROLL CURSOR FOR `+query, append([]any{pgx.QueryExecModeDescribeExec}, args...)...); err != nil {
 		return err
 	}
@@ -179,8 +179,8 @@ func each[T any](ctx context.Context, q db.Querier, scan pgx.RowToFunc[T], query
 	}
 }
 
-// thread writes a thread as moment sees it. Records are read as they are now, and are
-// the same unless a sweep has come between: then the thread is written again, as it is now.
+// thread writes a thread as the transaction moment sees it. Its records are read outside that transaction, and differ only
+// if a prune or a deletion has come between. The thread is then written again, as it is now.
 func (e *export) thread(ctx context.Context, moment db.Querier, key int64) error {
 	snapshot, err := e.Threads.Snapshot(ctx, moment, key)
 	if err != nil {
@@ -198,7 +198,8 @@ func (e *export) thread(ctx context.Context, moment db.Querier, key int64) error
 		// A thread that is gone may have been half deleted while it was read.
 		now, gone := e.Threads.Snapshot(ctx, nil, key)
 		if err == nil && gone == nil {
-			if e.Counts.Threads, e.AlteredRecords = e.Counts.Threads+1, e.AlteredRecords+altered; snapshot.InUse() {
+			e.Counts.Threads, e.AlteredRecords = e.Counts.Threads+1, e.AlteredRecords+altered
+			if snapshot.InUse() {
 				e.InUse++
 			}
 			return e.out.write(kindThreadEnd, nil)

@@ -53,7 +53,7 @@ type frame struct {
 	body []byte
 }
 
-// chain is the checksum of all so far.
+// chain is the checksum of all the frames so far.
 type chain [sha256.Size]byte
 
 func (c *chain) add(head, body []byte) {
@@ -64,7 +64,7 @@ func (c *chain) add(head, body []byte) {
 	hasher.Sum(c[:0])
 }
 
-// binding ties an encrypted frame to its place.
+// binding is the associated data of an encrypted frame, which keeps the frame from being moved.
 func (c *chain) binding(k kind) []byte { return append(c[:len(c):len(c)], byte(k)) }
 
 type writer struct {
@@ -98,7 +98,7 @@ func (w *writer) write(k kind, body []byte) error {
 	return written(w.out.Write(w.sum[:]))
 }
 
-// written hides the kind of a failure, so that a client's lost connection does not pass for the database's.
+// written wraps an error of the output without its type, so that a client's lost connection is not taken for the database's.
 func written(_ int, err error) error {
 	if err != nil {
 		return errors.New("write the archive: " + err.Error())
@@ -147,7 +147,7 @@ func newReader(in io.Reader, keys *keyring.Keyring) (*reader, error) {
 	return r, nil
 }
 
-// take allocates as bytes arrive, because a length may lie.
+// take reads that many bytes. It allocates as they arrive, because the length in a damaged archive can be anything.
 func (r *reader) take(size int) ([]byte, error) {
 	data := make([]byte, 0, min(size, 64<<10))
 	for len(data) < size {
@@ -200,7 +200,8 @@ func (r *reader) next() (frame, error) {
 			return frame{}, err
 		}
 	}
-	if r.previous = f.kind; f.kind == kindEnd {
+	r.previous = f.kind
+	if f.kind == kindEnd {
 		if _, err := r.in.ReadByte(); err == nil {
 			return frame{}, invalid("more follows its end, at byte %d", r.offset)
 		} else if !errors.Is(err, io.EOF) {
@@ -211,7 +212,7 @@ func (r *reader) next() (frame, error) {
 }
 
 func mayFollow(previous, next kind) bool {
-	switch previous { //nolint:exhaustive // the others end a whole part
+	switch previous { // the others end a whole part
 	case 0:
 		return next == kindHeader
 	case kindThread, kindRecord, kindRun:

@@ -32,7 +32,7 @@ func (a *Archives) Import(ctx context.Context, in io.Reader) (done Imported, err
 		if f, err = r.next(); err != nil {
 			break
 		}
-		switch f.kind { //nolint:exhaustive // the others are within threads, or say nothing
+		switch f.kind { // the others are within threads, or say nothing
 		case kindThread:
 			err = a.importThread(ctx, records, r, f, &done)
 		case kindAssistant:
@@ -73,7 +73,7 @@ func (a *Archives) importThread(ctx context.Context, records checkpoints.Portabl
 	if err != nil {
 		return err
 	}
-	_, err = a.Threads.Import(ctx, &thread, 0, func(ctx context.Context, key int64) (resources.Arrival, error) {
+	_, err = a.Threads.Import(ctx, &thread, 0, func(ctx context.Context, key int64) (resources.ImportedData, error) {
 		return r.contents(ctx, records.Import(key, nil))
 	})
 	switch {
@@ -95,13 +95,13 @@ func (a *Archives) importThread(ctx context.Context, records checkpoints.Portabl
 }
 
 // contents reads a thread to its end.
-func (r *reader) contents(ctx context.Context, records *checkpoints.Import) (arrival resources.Arrival, err error) {
+func (r *reader) contents(ctx context.Context, records *checkpoints.Import) (data resources.ImportedData, err error) {
 	for {
 		f, err := r.next()
 		if err != nil {
-			return arrival, err
+			return data, err
 		}
-		switch f.kind { //nolint:exhaustive // the reader lets no other through here
+		switch f.kind { // the reader lets no other through here
 		case kindRecord:
 			var record checkpoints.Record
 			if record, err = parseRecord(f); err == nil {
@@ -110,15 +110,15 @@ func (r *reader) contents(ctx context.Context, records *checkpoints.Import) (arr
 		case kindRun:
 			var run resources.ArchivedRun
 			run, err = parse[resources.ArchivedRun](f)
-			arrival.Runs = append(arrival.Runs, run)
+			data.Runs = append(data.Runs, run)
 		case kindVoid:
 			err = errVoid
 		default:
-			arrival.Imported, err = records.Finish(ctx)
-			return arrival, err
+			data.Imported, err = records.Finish(ctx)
+			return data, err
 		}
 		if err != nil {
-			return arrival, err
+			return data, err
 		}
 	}
 }

@@ -43,7 +43,7 @@ func (a *Archives) Merge(ctx context.Context, parts []Part) (stored int, err err
 
 func (a Assistant) replace(ctx context.Context, tx db.Querier) (bool, error) {
 	const older = `SELECT assistant_id FROM cairn.assistants WHERE assistant_id = $1 AND updated_at < $2`
-	// Its crons let go of it meanwhile, or they would be deleted with it.
+	// The assistant's crons are detached meanwhile, or they would be deleted with it.
 	if _, err := tx.Exec(ctx, `UPDATE cairn.crons SET custom_assistant_id = NULL WHERE custom_assistant_id IN (`+older+`)`, a.ID, a.UpdatedAt); err != nil {
 		return false, err
 	}

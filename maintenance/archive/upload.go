@@ -60,7 +60,7 @@ func (a *Archives) receive(ctx context.Context, upload Upload) (execution.Thread
 		return execution.Thread{}, err
 	}
 	if r.encrypted {
-		// Or whoever had a copy of a backup could have it decrypted.
+		// Otherwise anyone with a copy of an encrypted backup could upload it, and read it decrypted.
 		return execution.Thread{}, invalid("it is encrypted: import it with `cairn import`, or export it with --plain")
 	}
 	r.checkJSON = upload.CheckJSON
@@ -94,26 +94,26 @@ func (a *Archives) receiveThread(ctx context.Context, records checkpoints.Portab
 	thread.ID, thread.Metadata, thread.StateCode, thread.StateIsCurrent = *request.ID, request.Metadata, "", false
 
 	rules := &checkpoints.Untrusted{Limit: int(min(a.UploadLimit, largestFrame)), CheckValue: a.checkValue, CheckJSON: vet.JSON}
-	return a.Threads.Import(ctx, &thread, a.Lease, func(ctx context.Context, key int64) (resources.Arrival, error) {
-		arrival, err := r.contents(ctx, records.Import(key, rules))
+	return a.Threads.Import(ctx, &thread, a.Lease, func(ctx context.Context, key int64) (resources.ImportedData, error) {
+		data, err := r.contents(ctx, records.Import(key, rules))
 		if err != nil {
-			return arrival, err
+			return data, err
 		}
 		if f, err := r.next(); err != nil || f.kind != kindEnd {
-			return arrival, cmp.Or(err, errNotOneThread)
+			return data, cmp.Or(err, errNotOneThread)
 		}
 		if renamed {
-			// As in a copy. Their ids are the original's, which may be here too.
-			arrival.Runs = nil
+			// As in a copy, the runs are left out. Their ids are those of the original's runs, which may be in this database too.
+			data.Runs = nil
 		}
-		if arrival.Head != nil && arrival.Head.Body.Type == plain.Type {
+		if data.Head != nil && data.Head.Body.Type == plain.Type {
 			thread.StateCode = plain.Type
 		}
-		state, err := arrival.Rendered()
-		if arrival.State != nil && (err != nil || state.Checkpoint == nil || vet.JSON(state.Values) != nil || vet.JSON(state.Details()) != nil) {
-			return arrival, invalid("the rendered state is malformed")
+		state, err := data.Rendered()
+		if data.State != nil && (err != nil || state.Checkpoint == nil || vet.JSON(state.Values) != nil || vet.JSON(state.Details()) != nil) {
+			return data, invalid("the rendered state is malformed")
 		}
-		return arrival, nil
+		return data, nil
 	})
 }
 

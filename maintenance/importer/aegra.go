@@ -14,7 +14,7 @@ import (
 
 func (d *database) isAegra() bool { return d.has("thread.metadata_json") && d.has("assistant.user_id") }
 
-// aegraNobody is the user of an Aegra without auth.
+// aegraNobody is the user id that Aegra records when it runs without auth.
 const aegraNobody = "anonymous"
 
 // owned is a row's metadata with its user as the owner, which is where auth filters look.

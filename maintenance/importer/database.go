@@ -87,7 +87,7 @@ func (d *database) hasSaver() bool { return d.has("checkpoints.checkpoint_id") }
 
 func (d *database) hasStore() bool { return d.has("store.prefix") || d.has("store.namespace_path") }
 
-// read is the only way to the source. It sees one moment, and cannot write.
+// read runs every query on the source, in a read-only transaction that sees one moment.
 func (d *database) read(ctx context.Context, fn func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(ctx, d.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, fn)
 }
@@ -174,7 +174,7 @@ func (d *database) items(ctx context.Context, visit func([]item) error) error {
 	if !d.hasStore() {
 		return nil
 	}
-	// Python's store goes on serving an item past its TTL, until a sweeper that many never start deletes it.
+	// Python's store goes on serving an item past its TTL until its sweeper deletes it, and many deployments never start the sweeper.
 	path, separator, served := "prefix", ".", "true"
 	// The JavaScript store names the column otherwise, joins labels with colons, and hides what has expired.
 	if !d.has("store.prefix") {

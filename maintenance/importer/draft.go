@@ -36,10 +36,10 @@ type draft struct {
 // It makes nothing unless the thread's graph can read it, and every record reads back intact.
 func adopt(ctx context.Context, all resources.Resources, thread resources.ArchivedThread, mark []byte, write func(context.Context, *draft) error) (usage checkpoints.Usage, err error) {
 	saver := all.Hosts.Saver
-	err = all.Threads.Adopt(ctx, &thread, mark, func(ctx context.Context, key int64) (arrival resources.Arrival, err error) {
+	err = all.Threads.Adopt(ctx, &thread, mark, func(ctx context.Context, key int64) (data resources.ImportedData, err error) {
 		writer, err := checkpoints.Draft(ctx, saver, key)
 		if err != nil {
-			return arrival, err
+			return data, err
 		}
 		defer writer.Close()
 		d := &draft{
@@ -48,26 +48,26 @@ func adopt(ctx context.Context, all resources.Resources, thread resources.Archiv
 		}
 		d.host.Fence = nil // The thread has no row yet, and so no claim.
 		if err := write(ctx, d); err != nil {
-			return arrival, err
+			return data, err
 		}
-		arrival.Epoch, thread.StateIsCurrent = checkpoints.DraftEpoch, true
-		if err := d.finish(ctx, &thread, &arrival); err != nil {
-			return arrival, err
+		data.Epoch, thread.StateIsCurrent = checkpoints.DraftEpoch, true
+		if err := d.finish(ctx, &thread, &data); err != nil {
+			return data, err
 		}
-		report, err := saver.Verify(ctx, key, arrival.State)
+		report, err := saver.Verify(ctx, key, data.State)
 		if err == nil && len(report.Damage) > 0 {
 			err = errors.New("it did not read back as it was written: " + report.Damage[0].Detail)
 		}
 		if err == nil {
 			usage, err = saver.Usage(ctx, key)
 		}
-		return arrival, err
+		return data, err
 	})
 	return usage, err
 }
 
 // finish has the graph render the state, if there is any, and commits everything.
-func (d *draft) finish(ctx context.Context, thread *resources.ArchivedThread, arrival *resources.Arrival) error {
+func (d *draft) finish(ctx context.Context, thread *resources.ArchivedThread, data *resources.ImportedData) error {
 	head, err := d.host.Writer.Get(ctx, "", "")
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func (d *draft) finish(ctx context.Context, thread *resources.ArchivedThread, ar
 	if err != nil {
 		return err
 	}
-	arrival.State, arrival.Document, thread.StateCode = rendering.Ref, state.Document(), state.Code
+	data.State, data.Document, thread.StateCode = rendering.Ref, state.Document(), state.Code
 	if state.Failed() {
 		thread.Status = execution.ThreadError
 	}

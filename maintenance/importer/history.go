@@ -16,7 +16,7 @@ import (
 // copyHistory stores the checkpoints that each gives, and compares every one with what the database then returns.
 func copyHistory(ctx context.Context, draft *draft, each func(context.Context, func(checkpoints.Tuple) error) error) (warning string, err error) {
 	digests := map[place]uint64{}
-	// The last checkpoint of the root, and of each subgraph since.
+	// These are the newest checkpoint of the root, and of each subgraph that has run since.
 	tips := map[string]checkpoints.Checkpoint{}
 	err = each(ctx, func(tuple checkpoints.Tuple) error {
 		digests[place{tuple.Namespace, tuple.ID}] = digestOf(tuple)
@@ -46,7 +46,7 @@ func copyHistory(ctx context.Context, draft *draft, each func(context.Context, f
 	return "", err
 }
 
-// against leaves out the channels that are as in tip, if that is the parent, and names them.
+// against splits a checkpoint's channels into those that have changed since its parent tip, and the names of the others.
 func against(tip, checkpoint checkpoints.Checkpoint) (changes checkpoints.Checkpoint, unchanged []string) {
 	if tip.ID != checkpoint.ParentID {
 		return checkpoint, nil
@@ -80,7 +80,7 @@ func inWriteOrder(a, b checkpoints.Write) int {
 	return cmp.Or(cmp.Compare(a.TaskPath, b.TaskPath), cmp.Compare(a.TaskID, b.TaskID), cmp.Compare(a.Index, b.Index))
 }
 
-// compare takes from digests each checkpoint that it finds to be the same.
+// compare reads the stored checkpoints, and removes from digests each one that matches.
 func compare(ctx context.Context, stored checkpoints.Reader, digests map[place]uint64) error {
 	for query := (checkpoints.Query{Limit: checkpointsPerPage}); len(digests) > 0; {
 		page, err := stored.List(ctx, query)
@@ -98,7 +98,7 @@ func compare(ctx context.Context, stored checkpoints.Reader, digests map[place]u
 			break
 		}
 	}
-	// Pages pass over a checkpoint whose id another namespace has too.
+	// Paging skips a checkpoint whose id is also used in another namespace, so those are read singly.
 	for at, digest := range digests {
 		tuple, err := stored.Get(ctx, at.Namespace, at.ID)
 		if err != nil {
@@ -113,7 +113,7 @@ func compare(ctx context.Context, stored checkpoints.Reader, digests map[place]u
 
 var digestSeed = maphash.MakeSeed()
 
-// digestOf covers all that a graph sees of a checkpoint. It lasts for one process.
+// digestOf hashes all that a graph sees of a checkpoint. The hash is valid only within this process.
 func digestOf(tuple checkpoints.Tuple) uint64 {
 	var hash maphash.Hash
 	hash.SetSeed(digestSeed)

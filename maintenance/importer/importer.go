@@ -109,7 +109,7 @@ func (i *Importer) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(i.Log, format+"\n", args...)
 }
 
-// progress speaks once a second at most.
+// progress logs at most once a second.
 func (i *Importer) progress(format string, args ...any) {
 	i.mu.Lock()
 	due := time.Since(i.reported) >= time.Second
@@ -189,11 +189,11 @@ func (i *Importer) copyThread(ctx context.Context, name string, t thread) (err e
 		t.Metadata["assistant_id"] = jsonx.Encode(i.assistantID(assistant))
 	}
 	mark := sha256.Sum256(jsonx.Encode([]any{t.version, t.Metadata, t.TTL}))
-	earlier, err := i.Threads.Adoption(ctx, t.ID)
+	earlier, err := i.Threads.ImportStatus(ctx, t.ID)
 	if err != nil {
 		return err
 	}
-	// The graph comes after the hash, so that another --graph is no change at the source.
+	// The graph is set after the hash is taken, so that a different --graph does not count as a change at the source.
 	same := bytes.HasPrefix(earlier.Mark, mark[:])
 	graph, graphErr := i.graphOf(t)
 	marked := append(mark[:], graph...)

@@ -21,7 +21,7 @@ type Owners struct {
 }
 
 // assign returns the metadata with an owner, if one is known. hints is the metadata of a thread's last checkpoint.
-// Its error ends the import, before it has hidden everything from everybody.
+// This error ends the import, which would otherwise store threads that no user can see.
 func (o Owners) assign(metadata, hints jsonx.Object) (jsonx.Object, error) {
 	metadata = jsonx.Merge(metadata)
 	if !jsonx.IsNull(metadata[auth.OwnerKey]) {

@@ -78,7 +78,8 @@ func (h *history) page(ctx context.Context, places []place, visit func(checkpoin
 	rows, err := collect(ctx, h.tx, func(row pgx.CollectableRow) (c savedCheckpoint, err error) {
 		var body []byte
 		if err = row.Scan(&c.Namespace, &c.ID, &c.ParentID, &body, &c.Metadata); err == nil {
-			if c.Body = jsonx.AsObject(body); c.Body == nil {
+			c.Body = jsonx.AsObject(body)
+			if c.Body == nil {
 				err = fault.New(fault.Invalid, "checkpoint %.200q is not a JSON object", c.ID)
 			}
 		}
@@ -191,7 +192,7 @@ func (h *history) checkpoint(ctx context.Context, row savedCheckpoint) (checkpoi
 func (h *history) adoptSends(ctx context.Context, row savedCheckpoint, channels map[string]checkpoints.Value) error {
 	var format int
 	if json.Unmarshal(row.Body["v"], &format) != nil || format >= 4 || row.ParentID == "" || strings.HasSuffix(row.Body.Text("ts"), "Z") {
-		return nil //nolint:nilerr // the graph will say what it makes of a checkpoint without a format
+		return nil // the graph will say what it makes of a checkpoint without a format
 	}
 	parent := place{row.Namespace, row.ParentID}
 	writes, err := h.fetchWrites(ctx, []place{parent})
@@ -200,7 +201,7 @@ func (h *history) adoptSends(ctx context.Context, row savedCheckpoint, channels 
 		return err
 	}
 	const msgpackArray32 = 0xdd
-	list := binary.BigEndian.AppendUint32([]byte{msgpackArray32}, uint32(len(sends))) //nolint:gosec // they fit in memory
+	list := binary.BigEndian.AppendUint32([]byte{msgpackArray32}, uint32(len(sends))) // they fit in memory
 	for _, send := range sends {
 		if send.Value.Type != "msgpack" {
 			return fault.New(fault.Unsuitable, "checkpoint %.200q has a Send that is stored as %.40q, not as msgpack", row.ID, send.Value.Type)

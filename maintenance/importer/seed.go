@@ -43,7 +43,7 @@ func seed(ctx context.Context, draft *draft, want remoteState, last []string) (w
 		return "", err
 	}
 	if keys := differing(values, state); keys != nil {
-		// A reducer has made something else of them.
+		// A reducer has changed these values, so they are written again with __overwrite__, which bypasses it.
 		forced := jsonx.Object{}
 		for _, key := range keys {
 			forced[key] = jsonx.Object{"__overwrite__": values[key]}.JSON()
@@ -93,7 +93,7 @@ func writeAsAnyNode(ctx context.Context, draft *draft, values json.RawMessage, l
 	return node, state, err
 }
 
-// steer makes next what the thread waits at, by the edges of a node or by its command. Failing that, it waits at nothing.
+// steer makes the thread wait at the nodes in next, through a node's edges or a command. If neither works, the thread waits at nothing.
 func steer(ctx context.Context, draft *draft, next, nodes []string) (engines.State, error) {
 	finish := as(endNode, nil)
 	if len(next) > 0 {

@@ -27,7 +27,7 @@ var (
 
 // Scrub verifies every thread in turn, once in each interval, until ctx ends. It only reports what it finds.
 func (c *Checker) Scrub(ctx context.Context, interval time.Duration) {
-	// An alert on an increase needs the zero before it.
+	// Each counter starts at zero, because an alert on an increase misses the first sample.
 	for _, outcome := range []string{"intact", "damaged_head", "damaged_history", "unchecked"} {
 		scrubbed.WithLabelValues(outcome)
 	}

@@ -78,7 +78,7 @@ func eraseCredentialsOf(ctx context.Context, tx db.Querier, id uuid.UUID) error 
 	} else if err != nil {
 		return err
 	}
-	// Not through Kwargs, which would drop what a newer release or an archive put there.
+	// This edits the JSON directly. Decoding into Kwargs would drop what a newer release or an archive put there.
 	kwargs := jsonx.Members(stored)
 	var actor auth.Actor
 	var erased db.Secret

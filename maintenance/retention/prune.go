@@ -82,7 +82,7 @@ func (r *Retention) deleteBatch(ctx context.Context, batch resources.Selection, 
 	if deleted == len(batch.IDs) {
 		return nil
 	}
-	// What is still there and still selected had a run just now.
+	// The threads that are still selected were not deleted because a run began on them just now.
 	resting, busy, _, err := r.threads.Selected(ctx, batch, uuid.Nil, len(batch.IDs))
 	outcome.Busy = slices.Concat(outcome.Busy, resting, busy)
 	return err

@@ -135,7 +135,7 @@ func (r *Retention) pruneExpired(ctx context.Context, id uuid.UUID) (done bool, 
 }
 
 // beginSweep returns how many threads this replica may sweep now: none unless a sweep is
-// due. Taking turns only spares the database, since sweeps that overlap do no harm.
+// due. Replicas take turns only to spare the database: sweeps that overlap do no harm.
 func (r *Retention) beginSweep(ctx context.Context) (limit int, err error) {
 	const query = `UPDATE cairn.retention SET swept_at = now() WHERE swept_at <= now() - sweep_interval RETURNING sweep_limit`
 	if err = r.db.QueryRow(ctx, query).Scan(&limit); errors.Is(err, pgx.ErrNoRows) {
@@ -147,7 +147,7 @@ func (r *Retention) beginSweep(ctx context.Context) (limit int, err error) {
 // isExpired leaves out a thread that is in use. The next sweep looks at it again.
 const isExpired = `expires_at <= now() AND status <> 'busy' AND lease_until IS NULL`
 
-// expired returns the threads that have been due for longest, and extends this replica's turn.
+// expired returns the threads that have been due for longest. It also renews swept_at, so that no other replica starts a sweep meanwhile.
 func (r *Retention) expired(ctx context.Context, limit int) (toDelete, toPrune []uuid.UUID, err error) {
 	const query = `
 		WITH turn AS (UPDATE cairn.retention SET swept_at = now())

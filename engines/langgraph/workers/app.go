@@ -36,7 +36,7 @@ type AppMiddleware struct {
 	Path string `json:"path"`
 }
 
-// pathPattern matches nothing if it is beyond Go's syntax, which only keeps its route from replacing a built-in one.
+// pathPattern matches nothing if Go's regexp cannot compile it. Its route still works, but cannot replace a built-in one.
 type pathPattern struct{ compiled *regexp.Regexp }
 
 func (p *pathPattern) UnmarshalText(text []byte) error {
@@ -62,7 +62,7 @@ func withoutGraphs(whole *config.Project) *config.Project {
 
 func (p Program) servesApp() bool { return p.checkApp != nil }
 
-// app is what a worker loads of http.app. Graphs and auth handlers use what its lifespan sets up, which only Python's has.
+// app returns the part of http.app that a worker loads. Python's graph and auth workers load it too, because they may use what its lifespan sets up.
 func (p Program) app(language config.Language) *config.Code {
 	code := p.Project.App.Code
 	if code != nil && (p.servesApp() || language == config.Python && code.Language() == language && p.saver == nil) {

@@ -35,7 +35,7 @@ func (f frame) encode() net.Buffers {
 	for _, blob := range f.blobs {
 		f.Sizes = append(f.Sizes, len(blob))
 	}
-	// The arguments may hold a large input, so they take the place of a placeholder and are not copied.
+	// The arguments may hold a large input. So the header is encoded with a placeholder, and they are sent in its place without being copied.
 	const opening, placeholder = `{"args":`, "0"
 	args := f.Args
 	if len(args) > 0 {
@@ -72,7 +72,7 @@ func readFrame(in *bufio.Reader) (f frame, err error) {
 	return f, nil
 }
 
-// readPart believes a large size only once its first bytes have arrived, so that a garbled one costs little.
+// readPart allocates a large part only once its first 4 MiB have arrived, so that a garbled size costs little memory.
 func readPart(in io.Reader, size int) ([]byte, error) {
 	if size < 0 || size > maxPart {
 		return nil, fmt.Errorf("a frame's part of %d bytes is over the limit of %d", size, maxPart)

@@ -48,7 +48,7 @@ func (p Program) graphs(language config.Language) []config.Graph {
 	return slices.DeleteFunc(append([]config.Graph{}, p.Project.Graphs...), func(graph config.Graph) bool { return graph.Language() != language })
 }
 
-// languageOf says whose workers take a call. Any can say that a graph is unknown.
+// languageOf returns the language whose workers take a call. An unknown graph goes to the first language, which reports the error.
 func (p Program) languageOf(call Call) config.Language {
 	store := p.Project.Store
 	for _, graph := range p.Project.Graphs {

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// Events stop waiting for the requests before them once they pass both of these. The
+	// Events overtake the requests before them once they exceed both of these limits. The
 	// count keeps a few large events, which are no backlog, in their place.
 	maxWaitingEventBytes = 8 << 20
 	minOvertakingEvents  = 8

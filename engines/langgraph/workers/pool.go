@@ -56,7 +56,7 @@ type worker struct {
 	alone, draining, ignoredCancel bool
 	// standby marks a worker of the old program while a new one is on trial.
 	standby bool
-	// used keeps a project that is over the memory limit from the start from being restarted for ever.
+	// used says that the worker has had a call. Only then does the memory limit apply, or a project that is over it from the start would be restarted for ever.
 	used bool
 	// retiring says that its app's lifespan is ending.
 	retiring bool
@@ -70,7 +70,7 @@ func (w *worker) available() bool {
 type Pool struct {
 	options Options
 	// life ends with Close.
-	life       context.Context //nolint:containedctx // workers start in the background, on no caller's behalf
+	life       context.Context // workers start in the background, on no caller's behalf
 	close      context.CancelFunc
 	background sync.WaitGroup
 	unattended atomic.Pointer[func(Request)]
@@ -106,7 +106,7 @@ func (p *Pool) Close() {
 	for _, w := range ending {
 		w.retire()
 	}
-	// Not held while they end: the end of a lifespan may call the server, which asks the pool.
+	// The lock is not held while they end, because the end of a lifespan may call the server, which needs the pool.
 	p.mu.Unlock()
 	for _, w := range ending {
 		<-w.ended

@@ -59,7 +59,7 @@ func startProcess(program Program, language config.Language, unattended func(Req
 	if language == config.JavaScript {
 		args, preamble = nodeArgs(), nil
 	}
-	cmd := exec.Command(program.interpreter(language), args...) //nolint:gosec,noctx // the operator names the interpreter; kill ends it
+	cmd := exec.Command(program.interpreter(language), args...) // the operator names the interpreter; kill ends it
 	cmd.Dir, cmd.Env, cmd.ExtraFiles = program.Project.Dir, program.Project.Environ(), []*os.File{theirs}
 	var compiler *js.Compiler
 	if language == config.JavaScript {
@@ -266,7 +266,7 @@ func (p *process) silence() time.Duration {
 
 var (
 	exits = metrics.Counter("worker_exits_total", "Worker processes that ended.", "cause")
-	// Both exist from the start, so that a rate sees the first.
+	// Both counters exist from the start, so that a rate includes the first exit.
 	replacements, crashes = exits.WithLabelValues("replaced"), exits.WithLabelValues("crashed")
 )
 

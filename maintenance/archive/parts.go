@@ -73,7 +73,7 @@ type Item struct {
 // isEdited holds for assistant a if it is more than what a graph gets by itself.
 const isEdited = `(NOT a.is_default OR EXISTS (SELECT FROM cairn.assistant_versions v WHERE v.assistant_id = a.assistant_id AND v.version > 1))`
 
-// rest writes crons after the threads and assistants that they name.
+// rest writes all but the threads. Crons come after the threads and assistants that they name.
 func (e *export) rest(ctx context.Context, moment db.Querier) error {
 	const (
 		assistants = `SELECT assistant_id, version, is_default, created_at, updated_at FROM cairn.assistants a WHERE ` + isEdited + ` ORDER BY created_at`

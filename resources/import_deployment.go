@@ -15,43 +15,43 @@ import (
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
-// Adoption is what is known of a thread's arrival from another deployment.
-type Adoption struct {
+// ImportStatus says whether a thread was imported from another deployment, and whether it has been used since.
+type ImportStatus struct {
 	// Key is 0 if there is no such thread.
 	Key int64
 	// Mark is nil for a thread that was made here.
 	Mark []byte
-	// Untouched says that it is still as it arrived.
+	// Untouched says that the thread has not changed since it was imported.
 	Untouched bool
 }
 
-// Adoption looks a thread up.
-func (t *Threads) Adoption(ctx context.Context, id uuid.UUID) (Adoption, error) {
-	return adoptionOf(ctx, t.db, id)
+// ImportStatus looks a thread up.
+func (t *Threads) ImportStatus(ctx context.Context, id uuid.UUID) (ImportStatus, error) {
+	return importStatusOf(ctx, t.db, id)
 }
 
-func adoptionOf(ctx context.Context, q db.Querier, id uuid.UUID) (Adoption, error) {
+func importStatusOf(ctx context.Context, q db.Querier, id uuid.UUID) (ImportStatus, error) {
 	const query = `
 		SELECT storage_key, mark, coalesce(i.updated_at = t.updated_at AND epoch = $2, false) AND NOT EXISTS (SELECT FROM cairn.runs WHERE thread_id = $1)
 		FROM cairn.threads t LEFT JOIN cairn.imported_threads i USING (thread_id) WHERE thread_id = $1`
-	found, err := db.One(ctx, q, pgx.RowToStructByPos[Adoption], query, id, checkpoints.DraftEpoch)
+	found, err := db.One(ctx, q, pgx.RowToStructByPos[ImportStatus], query, id, checkpoints.DraftEpoch)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = nil
 	}
 	return found, err
 }
 
-// Adopt makes a thread, whole or not at all, from what fill stores under a key. It replaces an earlier
-// arrival that is untouched. mark stands for what the source had. fill may still change the thread.
-func (t *Threads) Adopt(ctx context.Context, thread *ArchivedThread, mark []byte, fill func(ctx context.Context, key int64) (Arrival, error)) error {
+// Adopt makes a thread from another deployment, whole or not at all. fill stores its checkpoints under a key, and may still change the thread.
+// An earlier import of the thread is replaced if it is untouched. mark is a hash of what the source had, by which the next import sees changes.
+func (t *Threads) Adopt(ctx context.Context, thread *ArchivedThread, mark []byte, fill func(ctx context.Context, key int64) (ImportedData, error)) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, copyTimeout, fault.New(fault.Unsuitable, "it took longer than %s to store", copyTimeout))
 	defer cancel()
-	var arrival Arrival
+	var data ImportedData
 	err := t.assemble(ctx, thread.ID, func(key int64) (err error) {
-		if arrival, err = fill(ctx, key); err != nil {
+		if data, err = fill(ctx, key); err != nil {
 			return err
 		}
-		state, err := arrival.Rendered()
+		state, err := data.Rendered()
 		if err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (t *Threads) Adopt(ctx context.Context, thread *ArchivedThread, mark []byte
 		if err != nil {
 			return err
 		}
-		if _, err = insertImported(ctx, tx, *thread, key, arrival, 0); errors.Is(err, pgx.ErrNoRows) {
+		if _, err = insertImported(ctx, tx, *thread, key, data, 0); errors.Is(err, pgx.ErrNoRows) {
 			return errInUse
 		} else if err != nil {
 			return err
@@ -92,7 +92,7 @@ func deleteEarlierImport(ctx context.Context, tx db.Querier, id uuid.UUID) ([]uu
 	if locked, err := tx.Exec(ctx, `SELECT FROM cairn.threads WHERE thread_id = $1 FOR UPDATE`, id); err != nil || locked.RowsAffected() == 0 {
 		return nil, err
 	}
-	if earlier, err := adoptionOf(ctx, tx, id); err != nil {
+	if earlier, err := importStatusOf(ctx, tx, id); err != nil {
 		return nil, err
 	} else if !earlier.Untouched {
 		return nil, errInUse

@@ -12,10 +12,10 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/cairn-server/cairn/checkpoints/mongo"
+	"github.com/cairn-server/cairn/cmd/internal/offline"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/localpg"
-	"github.com/cairn-server/cairn/internal/offline"
 	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/internal/wiring"
 	"github.com/cairn-server/cairn/maintenance/integrity"
@@ -64,7 +64,8 @@ func (d *doctor) checkData(ctx context.Context, processes *project.Workers, grap
 	defer deployed.Close()
 	d.checkServerSettings(ctx, deployed)
 	usable, ok := d.checkSchema(ctx, deployed)
-	if ok = d.checkMongo(ctx) && ok; !ok {
+	ok = d.checkMongo(ctx) && ok
+	if !ok {
 		return
 	}
 	switch {
