@@ -24,10 +24,10 @@ import (
 
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/internal/app/project"
+	"github.com/cairn-server/cairn/internal/app/wiring"
 	"github.com/cairn-server/cairn/internal/heap"
 	"github.com/cairn-server/cairn/internal/process"
-	"github.com/cairn-server/cairn/internal/project"
-	"github.com/cairn-server/cairn/internal/wiring"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/panics"
-	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/internal/watch"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/cairn-server/cairn"
 	"github.com/cairn-server/cairn/cmd/internal/offline"
+	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/process"
-	"github.com/cairn-server/cairn/internal/project"
 )
 
 // projectFlags say where the project and its data are.

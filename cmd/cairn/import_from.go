@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/cairn-server/cairn/cmd/internal/offline"
-	"github.com/cairn-server/cairn/internal/project"
-	"github.com/cairn-server/cairn/internal/wiring"
+	"github.com/cairn-server/cairn/internal/app/project"
+	"github.com/cairn-server/cairn/internal/app/wiring"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/maintenance/importer"
 	"github.com/cairn-server/cairn/store"

@@ -15,9 +15,9 @@ import (
 
 	"github.com/cairn-server/cairn"
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/process"
-	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/internal/starter"
 )
 

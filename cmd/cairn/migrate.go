@@ -9,10 +9,10 @@ import (
 	"github.com/cairn-server/cairn/checkpoints/mongo"
 	"github.com/cairn-server/cairn/checkpoints/placement"
 	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/process"
-	"github.com/cairn-server/cairn/internal/project"
 )
 
 type migrateCommand struct {

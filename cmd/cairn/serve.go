@@ -11,9 +11,9 @@ import (
 
 	"github.com/cairn-server/cairn"
 	"github.com/cairn-server/cairn/cmd/internal/doctor"
+	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/process"
-	"github.com/cairn-server/cairn/internal/project"
 )
 
 type serveCommand struct {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/process"
-	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/store"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/app/wiring"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/process"
-	"github.com/cairn-server/cairn/internal/wiring"
 	"github.com/cairn-server/cairn/maintenance/integrity"
 	"github.com/cairn-server/cairn/resources"
 )

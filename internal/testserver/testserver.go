@@ -5,7 +5,6 @@
 package testserver
 
 import (
-	// This sets wiring.New.
 	"context"
 	"flag"
 	"log/slog"
@@ -19,15 +18,15 @@ import (
 	"github.com/jonboulle/clockwork"
 	"go.uber.org/goleak"
 
-	_ "github.com/cairn-server/cairn"
+	_ "github.com/cairn-server/cairn" // It sets wiring.New.
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/engines/enginetest"
+	"github.com/cairn-server/cairn/internal/app/project"
+	"github.com/cairn-server/cairn/internal/app/wiring"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/internal/testdb"
-	"github.com/cairn-server/cairn/internal/wiring"
 )
 
 // Options says how a replica differs from the default.

@@ -13,11 +13,11 @@ import (
 
 	"github.com/cairn-server/cairn/checkpoints/mongo"
 	"github.com/cairn-server/cairn/cmd/internal/offline"
+	"github.com/cairn-server/cairn/internal/app/project"
+	"github.com/cairn-server/cairn/internal/app/wiring"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/localpg"
-	"github.com/cairn-server/cairn/internal/project"
-	"github.com/cairn-server/cairn/internal/wiring"
 	"github.com/cairn-server/cairn/maintenance/integrity"
 	"github.com/cairn-server/cairn/migrations"
 )

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/process"
-	"github.com/cairn-server/cairn/internal/project"
 	"github.com/cairn-server/cairn/internal/tracing"
 )
 

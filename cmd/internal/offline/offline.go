@@ -8,10 +8,10 @@ import (
 	"os"
 
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/internal/app/project"
+	"github.com/cairn-server/cairn/internal/app/wiring"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/localpg"
-	"github.com/cairn-server/cairn/internal/project"
-	"github.com/cairn-server/cairn/internal/wiring"
 )
 
 // Options are what the services stand on.
