@@ -1,0 +1,109 @@
+package conformance
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/engines/langgraph"
+	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/internal/config"
+)
+
+// subject is an engine under test, with the ways in which it may differ from the others.
+type subject struct {
+	name  string
+	start func(t *testing.T, stores engines.Stores) engines.Engine
+	// completesChunkedMessages says that messages/complete also follows a message that came in chunks.
+	// The official JavaScript server sends it for every new message in the state, so its clients may wait for it.
+	// The official Python server sends it only for a message that came whole.
+	completesChunkedMessages bool
+}
+
+var subjects = []subject{
+	{name: "python", start: startPython},
+	{name: "typescript", start: startTypeScript, completesChunkedMessages: true},
+}
+
+var cases = []struct {
+	name string
+	run  func(*testing.T, *fixture)
+}{
+	{"Describe/Drawing", testDrawing},
+	{"Describe/Schemas", testSchemas},
+	{"Run/Streams", testStreams},
+	{"Run/Durability", testDurability},
+	{"Run/Subgraphs", testSubgraphStreams},
+	{"Run/Lifecycle", testLifecycle},
+	{"Run/Messages", testMessages},
+	{"Run/OutputSchema", testOutputSchema},
+	{"Run/Exception", testException},
+	{"Run/RefusedInput", testRefusedInput},
+	{"Run/Store", testStore},
+	{"Answers/PauseAndResume", testPauseAndResume},
+	{"Answers/InSubgraph", testAnswerInSubgraph},
+	{"Answers/Named", testNamedAnswers},
+	{"Answers/Refused", testRefusedAnswers},
+	{"Answers/AtOldCheckpoint", testAnswerAtOldCheckpoint},
+	{"Answers/AfterSubgraphUpdate", testAnswerAfterSubgraphUpdate},
+	{"Retry/AfterStop", testRetryAfterStop},
+	{"Retry/AtBreakpoint", testRetryAtBreakpoint},
+	{"Retry/OfAnswer", testRetryOfAnswer},
+	{"State", testState},
+	{"History", testHistory},
+	{"Update", testUpdate},
+	{"Checkpointer/List", testListWithoutThread},
+	{"Checkpointer/Prune", testPrune},
+}
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	for _, subject := range subjects {
+		t.Run(subject.name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, subject)
+			for _, c := range cases {
+				t.Run(c.name, func(t *testing.T) {
+					t.Parallel()
+					c.run(t, f)
+				})
+			}
+		})
+	}
+}
+
+func startPython(t *testing.T, stores engines.Stores) engines.Engine {
+	t.Helper()
+	python := os.Getenv("CAIRN_TEST_PYTHON")
+	if python == "" {
+		t.Fatal("CAIRN_TEST_PYTHON is not set: run the tests with `make test`, which installs a Python with LangGraph")
+	}
+	return startLangGraph(t, "testdata/python", workers.Program{Python: python}, stores)
+}
+
+func startTypeScript(t *testing.T, stores engines.Stores) engines.Engine {
+	t.Helper()
+	node, err := exec.LookPath("node")
+	must(t, err)
+	return startLangGraph(t, "testdata/typescript", workers.Program{Node: node}, stores)
+}
+
+// startLangGraph loads a project in one worker process, which all the cases share.
+func startLangGraph(t *testing.T, dir string, program workers.Program, stores engines.Stores) engines.Engine {
+	t.Helper()
+	project, err := config.Load(dir)
+	must(t, err)
+	program.Project = project
+	pool := workers.NewPool(workers.Options{Size: 1, MaxWorkers: 1})
+	t.Cleanup(pool.Close)
+	engine := langgraph.New(pool, langgraph.Options{Store: stores})
+	t.Cleanup(engine.Close)
+	_, err = pool.Load(t.Context(), program)
+	must(t, err)
+	return engine
+}
