@@ -74,7 +74,7 @@ type importQuery struct {
 // @Accept application/vnd.cairn.archive
 // @Param body body string true "What an export gave."
 // @Param query query importQuery false "query"
-// @Success 200 {object} shapes.Thread "The thread"
+// @Success 200 {object} threadResponse "The thread"
 // @Failure 409 "The id is taken"
 // @Failure 501 "The project's own checkpointer does not allow it"
 // @Router /threads/import [post]

@@ -14,20 +14,72 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
+// cronResponse is a schedule with the run that it starts.
+type cronResponse struct {
+	ID          uuid.UUID `json:"cron_id"`
+	AssistantID uuid.UUID `json:"assistant_id"`
+	// Null if each run gets a new thread.
+	ThreadID *uuid.UUID `json:"thread_id"`
+	// Who made it, with auth.
+	UserID         *string          `json:"user_id" example:"ada"`
+	Schedule       string           `json:"schedule" example:"30 7 * * mon-fri"`
+	Timezone       *string          `json:"timezone" example:"Europe/Paris"`
+	EndTime        *jsonx.Timestamp `json:"end_time"`
+	Enabled        bool             `json:"enabled"`
+	OnRunCompleted *string          `json:"on_run_completed" enums:"delete,keep"`
+	// The request of each run.
+	Payload     jsonx.Encoded[jsonx.Object] `json:"payload" example:"{\"input\": {\"messages\": [\"Write the morning report\"]}}"`
+	Metadata    jsonx.Object                `json:"metadata" example:"{}"`
+	NextRunDate *jsonx.Timestamp            `json:"next_run_date"`
+	LastRunDate *jsonx.Timestamp            `json:"last_run_date"`
+	LastSkip    *cronSkip                   `json:"last_skip"`
+	CreatedAt   jsonx.Timestamp             `json:"created_at"`
+	UpdatedAt   jsonx.Timestamp             `json:"updated_at"`
+	// The database's clock.
+	Now jsonx.Timestamp `json:"now"`
+}
+
+// cronSkip is a tick that started no run.
+type cronSkip struct {
+	ScheduledAt jsonx.Timestamp `json:"scheduled_at"`
+	Reason      string          `json:"reason"`
+}
+
+func presentCron(c crons.Cron) cronResponse {
+	response := cronResponse{
+		ID: c.ID, AssistantID: c.AssistantID, ThreadID: c.ThreadID, UserID: jsonx.NilIfEmpty(c.UserID),
+		Schedule: c.Schedule, Timezone: jsonx.NilIfEmpty(c.Timezone), EndTime: (*jsonx.Timestamp)(c.EndTime),
+		Enabled: c.Enabled, OnRunCompleted: jsonx.NilIfEmpty(c.OnRunCompleted), Payload: c.RunBody(), Metadata: c.Metadata,
+		NextRunDate: (*jsonx.Timestamp)(c.NextRunDate), LastRunDate: (*jsonx.Timestamp)(c.LastRunDate),
+		CreatedAt: jsonx.Timestamp(c.CreatedAt), UpdatedAt: jsonx.Timestamp(c.UpdatedAt), Now: jsonx.Timestamp(c.Now),
+	}
+	if c.LastSkipDate != nil {
+		response.LastSkip = &cronSkip{ScheduledAt: jsonx.Timestamp(*c.LastSkipDate), Reason: c.LastSkipReason}
+	}
+	return response
+}
+
+// newCron documents a crons.Request that creates a cron, and so needs a schedule.
+type newCron struct {
+	crons.Request
+	// A cron expression, or a descriptor such as `@daily` or `@every 6h`.
+	Schedule string `json:"schedule" validate:"required"`
+}
+
 // @Summary Create a cron on a thread
 // @ID createThreadCron
 // @Tags Crons
-// @Param body body shapes.NewCron true "body"
+// @Param body body newCron true "body"
 // @x-example {"assistant_id": "agent", "schedule": "30 7 * * mon-fri", "timezone": "Europe/Paris", "input": {"messages": ["Any news?"]}}
-// @Success 200 {object} shapes.Cron "The cron"
+// @Success 200 {object} cronResponse "The cron"
 // @Router /threads/{thread_id}/runs/crons [post]
 
 // @Summary Create a cron whose runs each get a new thread
 // @ID createCron
 // @Tags Crons
-// @Param body body shapes.NewCron true "body"
+// @Param body body newCron true "body"
 // @x-example {"assistant_id": "agent", "schedule": "30 7 * * mon-fri", "timezone": "Europe/Paris", "input": {"messages": ["Any news?"]}}
-// @Success 200 {object} shapes.Cron "The cron"
+// @Success 200 {object} cronResponse "The cron"
 // @Failure 404 "There is no such assistant"
 // @Router /runs/crons [post]
 func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
@@ -56,7 +108,7 @@ func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	cron, err := s.options.Crons.Create(r.Context(), caller, thread, request.Value)
-	return httpx.Reply(w, cron.Object().JSON(), err)
+	return httpx.Reply(w, jsonx.Marshal(presentCron(cron)), err)
 }
 
 // @Summary Search crons
@@ -64,7 +116,7 @@ func (s *Server) createCron(w http.ResponseWriter, r *http.Request) error {
 // @Tags Crons
 // @Param body body crons.Search false "body"
 // @x-example {"enabled": true, "sort_by": "next_run_date", "sort_order": "asc"}
-// @Success 200 {array} shapes.Cron "A page of crons"
+// @Success 200 {array} cronResponse "A page of crons"
 // @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
 // @Router /runs/crons/search [post]
 func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
@@ -77,7 +129,7 @@ func (s *Server) searchCrons(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	httpx.SetPagination(w, search.Page, found.Count, found.More)
-	return httpx.ReplyList(w, r, found.All, selecting[crons.Cron](search.Select))
+	return httpx.ReplyList(w, r, found.All, selecting(presentCron, search.Select))
 }
 
 // @Summary Count crons
@@ -99,7 +151,7 @@ func (s *Server) countCrons(w http.ResponseWriter, r *http.Request) error {
 // @Summary Get a cron
 // @ID getCron
 // @Tags Crons
-// @Success 200 {object} shapes.Cron "The cron"
+// @Success 200 {object} cronResponse "The cron"
 // @Router /runs/crons/{cron_id} [get]
 func (s *Server) getCron(w http.ResponseWriter, r *http.Request) error {
 	id, err := httpx.PathUUID(r, "cron_id")
@@ -107,16 +159,22 @@ func (s *Server) getCron(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	cron, err := s.options.Crons.Get(r.Context(), callerOf(r), id)
-	return httpx.Reply(w, cron.Object().JSON(), err)
+	return httpx.Reply(w, jsonx.Marshal(presentCron(cron)), err)
+}
+
+// cronPatch documents a crons.Request that changes a cron, and so needs no field.
+type cronPatch struct {
+	crons.Request
+	AssistantID string `json:"assistant_id"`
 }
 
 // @Summary Update a cron
 // @Description Changes only the fields that are given, whatever their defaults.
 // @ID updateCron
 // @Tags Crons
-// @Param body body shapes.CronPatch true "body"
+// @Param body body cronPatch true "body"
 // @x-example {"enabled": false}
-// @Success 200 {object} shapes.Cron "The cron"
+// @Success 200 {object} cronResponse "The cron"
 // @Router /runs/crons/{cron_id} [patch]
 func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
 	id, err := httpx.PathUUID(r, "cron_id")
@@ -135,7 +193,7 @@ func (s *Server) patchCron(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	cron, err := s.options.Crons.Update(r.Context(), change.Caller, id, change.Patch)
-	return httpx.Reply(w, cron.Object().JSON(), err)
+	return httpx.Reply(w, jsonx.Marshal(presentCron(cron)), err)
 }
 
 // @Summary Delete a cron

@@ -17,40 +17,47 @@ import (
 func errorView(r *http.Request) errortext.View { return httpx.ErrorView(r.Context()) }
 
 // presentThread makes a thread ready for the request's caller. Every thread that a client gets goes through it.
-func presentThread(r *http.Request, thread jsonx.Object) jsonx.Object {
-	if stored := thread["error"]; stored != nil {
-		thread["error"] = errorView(r).Error(stored)
+func presentThread(r *http.Request, t resources.ThreadWithState) threadResponse {
+	interrupts := map[string][]json.RawMessage{}
+	for _, task := range t.State.Tasks {
+		if len(task.Interrupts) > 0 {
+			interrupts[task.ID] = task.Interrupts
+		}
 	}
-	return thread
+	return threadResponse{
+		ID: t.ID, Status: t.Status, Error: errorView(r).Error(t.Error), Metadata: t.Metadata, Values: t.State.Values, Interrupts: interrupts,
+		CreatedAt: jsonx.Timestamp(t.CreatedAt), UpdatedAt: jsonx.Timestamp(t.UpdatedAt), StateUpdatedAt: jsonx.Timestamp(t.StateUpdatedAt),
+	}
 }
 
 // presentState makes a state ready for the request's caller. Every state that a client gets goes through it.
-func presentState(r *http.Request, state engines.State) jsonx.Object {
-	return stateObject(state.WithTaskErrors(errorView(r).TaskError))
+func presentState(r *http.Request, state engines.State) threadState {
+	return threadStateOf(state.WithTaskErrors(errorView(r).TaskError))
 }
 
-// stateObject repeats the ids of a state's checkpoints where older clients read them, in its subgraphs' states too.
-func stateObject(state engines.State) jsonx.Object {
-	object := jsonx.Merge(jsonx.Members(state.Details()), jsonx.Object{"values": state.Values})
-	delete(object, "internal_keys")
-	for _, field := range []string{"checkpoint", "parent_checkpoint"} {
-		object[field+"_id"] = jsonx.Members(object[field])["checkpoint_id"]
+func threadStateOf(state engines.State) threadState {
+	response := threadState{
+		Values: state.Values, Next: state.Next, Tasks: make([]task, len(state.Tasks)), Interrupts: state.Interrupts,
+		Checkpoint: state.Checkpoint, ParentCheckpoint: state.ParentCheckpoint, Metadata: state.Metadata, CreatedAt: state.CreatedAt,
 	}
-	tasks := make([]json.RawMessage, len(state.Tasks))
-	for i, task := range state.Tasks {
-		members := jsonx.Members(jsonx.Encode(task))
-		if task.State != nil {
-			members["state"] = stateObject(*task.State).JSON()
+	if state.Checkpoint != nil {
+		response.CheckpointID = state.Checkpoint.ID
+	}
+	if state.ParentCheckpoint != nil {
+		response.ParentCheckpointID = state.ParentCheckpoint.ID
+	}
+	for i, t := range state.Tasks {
+		response.Tasks[i] = task{ID: t.ID, Name: t.Name, Path: t.Path, Error: t.Error, Interrupts: t.Interrupts, Result: t.Result, Checkpoint: t.Checkpoint}
+		if t.State != nil {
+			response.Tasks[i].State = new(threadStateOf(*t.State))
 		}
-		tasks[i] = members.JSON()
 	}
-	object["tasks"] = jsonx.Array(tasks)
-	return object
+	return response
 }
 
-func presentRun(r *http.Request, run execution.Run) execution.Run {
+func presentRun(r *http.Request, run execution.Run) execution.RunResponse {
 	run.Error, run.Kwargs = errorView(r).Error(run.Error), run.Kwargs.ShownTo(callerOf(r).Actor)
-	return run
+	return run.Response()
 }
 
 func presentReport(r *http.Request, report resources.RunReport) resources.RunReport {
@@ -66,4 +73,9 @@ func presentReport(r *http.Request, report resources.RunReport) resources.RunRep
 		report.Traceback = nil
 	}
 	return report
+}
+
+// selecting returns an encoder for the items of a list, which keeps only the given fields, or all if none is given.
+func selecting[T, Response any](present func(T) Response, fields []string) func(T) json.RawMessage {
+	return func(item T) json.RawMessage { return jsonx.ObjectOf(present(item)).Only(fields).JSON() }
 }

@@ -100,7 +100,7 @@ type copyOptions struct {
 // @Param query query copyOptions false "query"
 // @Param body body copyOptions false "body"
 // @x-example {"latest_only": false}
-// @Success 200 {object} shapes.Thread "The copy"
+// @Success 200 {object} threadResponse "The copy"
 // @Router /threads/{thread_id}/copy [post]
 func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	id, err := httpx.PathUUID(r, "thread_id")
@@ -129,18 +129,46 @@ func (s *Server) copyThread(w http.ResponseWriter, r *http.Request) error {
 	return s.replyThread(w, r, thread)
 }
 
+// threadStorage is what a thread's checkpoints take.
+type threadStorage struct {
+	ThreadID    uuid.UUID     `json:"thread_id"`
+	TotalBytes  int64         `json:"total_bytes"`
+	Checkpoints storedRecords `json:"checkpoints"`
+	Writes      storedRecords `json:"pending_writes"`
+	Values      storedValues  `json:"channel_values"`
+}
+
+// storedRecords are those of one kind.
+type storedRecords struct {
+	Count int64 `json:"count"`
+	Bytes int64 `json:"bytes"`
+}
+
+// storedValues are the channels' values.
+type storedValues struct {
+	storedRecords
+	// What they would take whole and uncompressed.
+	ContentBytes int64 `json:"content_bytes"`
+}
+
 // @Summary Get the bytes that a thread stores
 // @ID getThreadStorage
 // @Tags Maintenance
-// @Success 200 {object} shapes.ThreadStorage "Counts and sizes"
+// @Success 200 {object} threadStorage "Counts and sizes"
 // @Router /threads/{thread_id}/storage [get]
 func (s *Server) threadStorage(w http.ResponseWriter, r *http.Request) error {
 	thread, err := s.pathThread(r)
 	if err != nil {
 		return err
 	}
-	storage, err := s.options.Threads.Storage(r.Context(), thread)
-	return httpx.Reply(w, storage, err)
+	usage, err := s.options.Threads.Storage(r.Context(), thread)
+	return httpx.Reply(w, jsonx.Encode(threadStorage{
+		ThreadID:    thread.ID,
+		TotalBytes:  usage.CheckpointBytes + usage.WriteBytes + usage.ValueBytes,
+		Checkpoints: storedRecords{usage.Checkpoints, usage.CheckpointBytes},
+		Writes:      storedRecords{usage.Writes, usage.WriteBytes},
+		Values:      storedValues{storedRecords{usage.Values, usage.ValueBytes}, usage.ContentBytes},
+	}), err)
 }
 
 // setNewThreadTTL gives a thread that was just copied or imported the TTL that threads.create set, if any.

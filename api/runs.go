@@ -54,7 +54,7 @@ func setContentLocation(w http.ResponseWriter, run execution.Run) {
 // @x-takes ["Idempotency-Key"]
 // @Param body body resources.RunRequest true "body"
 // @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}
-// @Success 200 {object} shapes.Run "The run"
+// @Success 200 {object} execution.RunResponse "The run"
 // @x-sets ["Content-Location"]
 // @Failure 404 "There is no such assistant"
 // @Router /runs [post]
@@ -65,7 +65,7 @@ func setContentLocation(w http.ResponseWriter, run execution.Run) {
 // @x-takes ["Idempotency-Key"]
 // @Param body body resources.RunRequest true "body"
 // @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}
-// @Success 200 {object} shapes.Run "The run"
+// @Success 200 {object} execution.RunResponse "The run"
 // @x-sets ["Content-Location"]
 // @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
 // @Router /threads/{thread_id}/runs [post]
@@ -79,7 +79,7 @@ func (s *Server) createRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	setContentLocation(w, created[0].Run)
-	return httpx.Reply(w, presentRun(r, admitted.Shown(created[0].Run, request)).Object().JSON(), nil)
+	return httpx.Reply(w, jsonx.Marshal(presentRun(r, admitted.Shown(created[0].Run, request))), nil)
 }
 
 type batchedRun struct {
@@ -95,7 +95,7 @@ type batchedRun struct {
 // @x-takes ["Idempotency-Key"]
 // @Param body body []batchedRun true "body"
 // @x-example [{"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}}]
-// @Success 200 {array} shapes.Run "The runs, in the order given"
+// @Success 200 {array} execution.RunResponse "The runs, in the order given"
 // @Failure 404 "There is no such assistant or thread"
 // @Router /runs/batch [post]
 func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
@@ -117,18 +117,18 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	created, err := s.options.Runs.Create(r.Context(), callerOf(r), requests...)
-	runs := make([]json.RawMessage, len(created))
+	runs := make([]execution.RunResponse, len(created))
 	for i, c := range created {
-		runs[i] = presentRun(r, admitted[i].Shown(c.Run, requests[i])).Object().JSON()
+		runs[i] = presentRun(r, admitted[i].Shown(c.Run, requests[i]))
 	}
-	return httpx.Reply(w, jsonx.Array(runs), err)
+	return httpx.Reply(w, jsonx.Marshal(runs), err)
 }
 
 // @Summary List a thread's runs
 // @ID listRuns
 // @Tags Runs
 // @Param query query resources.RunSearch false "query"
-// @Success 200 {array} shapes.Run "The runs, newest first"
+// @Success 200 {array} execution.RunResponse "The runs, newest first"
 // @Router /threads/{thread_id}/runs [get]
 func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 	thread, err := httpx.PathUUID(r, "thread_id")
@@ -147,14 +147,14 @@ func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	encode := selecting[execution.Run](search.Select)
-	return httpx.ReplyList(w, r, found.All, func(run execution.Run) json.RawMessage { return encode(presentRun(r, run)) })
+	present := func(run execution.Run) execution.RunResponse { return presentRun(r, run) }
+	return httpx.ReplyList(w, r, found.All, selecting(present, search.Select))
 }
 
 // @Summary Get a run
 // @ID getRun
 // @Tags Runs
-// @Success 200 {object} shapes.Run "The run"
+// @Success 200 {object} execution.RunResponse "The run"
 // @Router /threads/{thread_id}/runs/{run_id} [get]
 func (s *Server) getRun(w http.ResponseWriter, r *http.Request) error {
 	target, err := pathTarget(r)
@@ -162,7 +162,7 @@ func (s *Server) getRun(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	run, _, err := s.options.Runs.Get(r.Context(), callerOf(r), target.Thread, target.Run)
-	return httpx.Reply(w, presentRun(r, run).Object().JSON(), err)
+	return httpx.Reply(w, jsonx.Marshal(presentRun(r, run)), err)
 }
 
 // @Summary Delete a run

@@ -16,6 +16,48 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
+// threadState is a thread at one checkpoint. It repeats the ids of its checkpoints where older clients read them.
+type threadState struct {
+	// The graph's state.
+	Values json.RawMessage `json:"values" example:"{\"messages\": [{\"type\": \"human\", \"content\": \"Hello\"}]}"`
+	// The nodes that run from here.
+	Next             []string                    `json:"next" example:"[\"model\"]"`
+	Tasks            []task                      `json:"tasks"`
+	Interrupts       []jsonx.Encoded[interrupt]  `json:"interrupts"`
+	Checkpoint       *engines.Checkpoint         `json:"checkpoint" validate:"required"`
+	ParentCheckpoint *engines.Checkpoint         `json:"parent_checkpoint"`
+	Metadata         jsonx.Encoded[jsonx.Object] `json:"metadata" example:"{\"source\": \"loop\", \"step\": 0}"`
+	// Null while the thread has no checkpoint.
+	CreatedAt *string `json:"created_at" format:"date-time"`
+	// The same as in `checkpoint`.
+	CheckpointID *string `json:"checkpoint_id"`
+	// The same as in `parent_checkpoint`.
+	ParentCheckpointID *string `json:"parent_checkpoint_id"`
+}
+
+// task is a node's work in one step.
+type task struct {
+	ID         string                           `json:"id"`
+	Name       string                           `json:"name" example:"model"`
+	Path       jsonx.Encoded[[]json.RawMessage] `json:"path,omitempty" validate:"required" example:"[\"__pregel_pull\", \"model\"]"`
+	Error      jsonx.Encoded[*string]           `json:"error"`
+	Interrupts []jsonx.Encoded[interrupt]       `json:"interrupts"`
+	// What the node returned, if it has.
+	Result json.RawMessage `json:"result"`
+	// Where the node's subgraph is, if it has one.
+	Checkpoint *engines.Checkpoint `json:"checkpoint"`
+	// That subgraph's state, with `subgraphs`.
+	State *threadState `json:"state"`
+}
+
+// interrupt is a call of interrupt() that waits for an answer. The engine encodes it.
+type interrupt struct {
+	ID    string          `json:"id" example:"5f0c3b6a9d1e4c27b8a0f3d2e1c49a76"`
+	Value json.RawMessage `json:"value,omitempty" example:"Refund order 1001?"`
+	// The JSON Schema of the answer, if the node gave one.
+	ResponseSchema jsonx.Object `json:"response_schema,omitempty" example:"{\"type\": \"boolean\"}"`
+}
+
 var stateFields = []string{
 	"values", "next", "tasks", "interrupts", "checkpoint", "parent_checkpoint", "checkpoint_id", "parent_checkpoint_id", "metadata", "created_at",
 }
@@ -39,8 +81,8 @@ func (s *stateSelection) wantsValues() bool {
 	return len(s.Select) == 0 || slices.ContainsFunc(s.Select, func(field string) bool { return strings.HasPrefix(field, "values") })
 }
 
-func (s *stateSelection) encode(state jsonx.Object) json.RawMessage {
-	object := state.Only(s.Select)
+func (s *stateSelection) encode(state threadState) json.RawMessage {
+	object := jsonx.ObjectOf(state).Only(s.Select)
 	var channels []string
 	for _, field := range s.Select {
 		if channel, ok := strings.CutPrefix(field, "values."); ok {
@@ -48,7 +90,7 @@ func (s *stateSelection) encode(state jsonx.Object) json.RawMessage {
 		}
 	}
 	if _, whole := object["values"]; !whole && len(channels) > 0 {
-		object["values"] = jsonx.Members(state["values"]).Only(channels).JSON()
+		object["values"] = jsonx.Members(state.Values).Only(channels).JSON()
 	}
 	return object.JSON()
 }
@@ -62,14 +104,14 @@ type stateQuery struct {
 // @ID getStateAtCheckpointId
 // @Tags State
 // @Param query query stateQuery false "query"
-// @Success 200 {object} shapes.ThreadState "The state"
+// @Success 200 {object} threadState "The state"
 // @Router /threads/{thread_id}/state/{checkpoint_id} [get]
 
 // @Summary Get the current state
 // @ID getState
 // @Tags State
 // @Param query query stateQuery false "query"
-// @Success 200 {object} shapes.ThreadState "The state"
+// @Success 200 {object} threadState "The state"
 // @Router /threads/{thread_id}/state [get]
 func (s *Server) getState(w http.ResponseWriter, r *http.Request) error {
 	query, err := httpx.Query[stateQuery](r)
@@ -90,7 +132,7 @@ type stateRequest struct {
 // @Param query query stateQuery false "query"
 // @Param body body stateRequest true "body"
 // @x-example {"checkpoint": {"checkpoint_ns": ""}, "subgraphs": true}
-// @Success 200 {object} shapes.ThreadState "The state"
+// @Success 200 {object} threadState "The state"
 // @Router /threads/{thread_id}/state/checkpoint [post]
 func (s *Server) getStateAtCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	query, err := httpx.Query[stateQuery](r)
@@ -123,13 +165,21 @@ type stateUpdate struct {
 	IfCheckpointID *string `json:"if_checkpoint_id"`
 }
 
+// writtenState says where an update was stored. The JS SDK's types promise a config, and older clients read checkpoint_id.
+type writtenState struct {
+	Checkpoint engines.Checkpoint `json:"checkpoint"`
+	// The same as `checkpoint`.
+	Configurable engines.Checkpoint `json:"configurable"`
+	CheckpointID *string            `json:"checkpoint_id" validate:"required"`
+}
+
 // @Summary Update the state
 // @Description Applies `values` through the graph's reducers. At an old checkpoint it forks.
 // @ID updateState
 // @Tags State
 // @Param body body stateUpdate true "body"
 // @x-example {"values": {"messages": [{"role": "user", "content": "One more thing"}]}}
-// @Success 200 {object} shapes.WrittenState "The new checkpoint"
+// @Success 200 {object} writtenState "The new checkpoint"
 // @Failure 400 "The thread has no graph"
 // @Failure 409 "A run is pending or running on the thread, or `if_checkpoint_id` is not its newest checkpoint"
 // @Router /threads/{thread_id}/state [post]
@@ -144,8 +194,7 @@ func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 	}
 	at := body.Checkpoint.Over(engines.Coordinates{ID: body.CheckpointID})
 	written, err := s.options.States.Update(r.Context(), callerOf(r), id, resources.StateUpdate{Update: body.Update, At: at, IfCheckpointID: body.IfCheckpointID})
-	// The JS SDK's types promise a config, and older clients read checkpoint_id.
-	return httpx.Reply(w, jsonx.Object{"checkpoint": jsonx.Encode(written), "configurable": jsonx.Encode(written), "checkpoint_id": jsonx.Encode(written.ID)}.JSON(), err)
+	return httpx.Reply(w, jsonx.Encode(writtenState{Checkpoint: written, Configurable: written, CheckpointID: written.ID}), err)
 }
 
 // patchState changes only what patchThread does, so it refuses what was meant for updateState.
@@ -157,7 +206,7 @@ func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 // @x-takes ["Prefer"]
 // @Param body body resources.ThreadPatch true "body"
 // @x-example {"metadata": {"title": "Order 1001"}}
-// @Success 200 {object} shapes.Thread "The thread"
+// @Success 200 {object} threadResponse "The thread"
 // @Success 204 "It is changed, and the client prefers no body"
 // @Router /threads/{thread_id}/state [patch]
 func (s *Server) patchState(w http.ResponseWriter, r *http.Request) error {
@@ -182,7 +231,7 @@ type historyQuery struct {
 // @ID getHistory
 // @Tags State
 // @Param query query historyQuery false "query"
-// @Success 200 {array} shapes.ThreadState "The states, newest first"
+// @Success 200 {array} threadState "The states, newest first"
 // @Router /threads/{thread_id}/history [get]
 func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
 	query, err := httpx.Query[historyQuery](r)
@@ -206,7 +255,7 @@ type historySearch struct {
 // @Tags State
 // @Param body body historySearch false "body"
 // @x-example {"limit": 10, "metadata": {"source": "loop"}}
-// @Success 200 {array} shapes.ThreadState "The states, newest first"
+// @Success 200 {array} threadState "The states, newest first"
 // @Router /threads/{thread_id}/history [post]
 func (s *Server) searchHistory(w http.ResponseWriter, r *http.Request) error {
 	body, err := httpx.Body[historySearch](r)

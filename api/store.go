@@ -98,13 +98,31 @@ func setETag(w http.ResponseWriter, tag string) {
 	}
 }
 
+// itemResponse is a value in the store.
+type itemResponse struct {
+	Namespace []string        `json:"namespace" example:"[\"users\", \"ada\"]"`
+	Key       string          `json:"key" example:"preferences"`
+	Value     json.RawMessage `json:"value" example:"{\"language\": \"en\"}"`
+	CreatedAt jsonx.Timestamp `json:"created_at"`
+	UpdatedAt jsonx.Timestamp `json:"updated_at"`
+	// Its version, for `If-Match`. A project's own store has none.
+	ETag string `json:"etag,omitempty"`
+}
+
+func presentItem(item store.Item) itemResponse {
+	return itemResponse{
+		Namespace: item.Namespace, Key: item.Key, Value: item.Value, ETag: item.ETag,
+		CreatedAt: jsonx.Timestamp(item.CreatedAt), UpdatedAt: jsonx.Timestamp(item.UpdatedAt),
+	}
+}
+
 // @Summary Get an item
 // @ID getItem
 // @Tags Store
 // @Param namespace query string true "Its labels, joined by dots."
 // @Param key query string true "Its key."
 // @Param refresh_ttl query bool false "Whether reading restarts its TTL."
-// @Success 200 {object} shapes.Item "The item, or null if there is none"
+// @Success 200 {object} itemResponse "The item, or null if there is none"
 // @x-or-null true
 // @x-sets ["ETag"]
 // @Router /store/items [get]
@@ -123,18 +141,7 @@ func (s *Server) getItem(w http.ResponseWriter, r *http.Request) error {
 		return httpx.Reply(w, json.RawMessage("null"), err)
 	}
 	setETag(w, result.Item.ETag)
-	return httpx.Reply(w, itemObject(*result.Item).JSON(), nil)
-}
-
-func itemObject(item store.Item) jsonx.Object {
-	object := jsonx.Object{
-		"namespace": jsonx.Encode(item.Namespace), "key": jsonx.Encode(item.Key), "value": item.Value,
-		"created_at": jsonx.Time(item.CreatedAt), "updated_at": jsonx.Time(item.UpdatedAt),
-	}
-	if item.ETag != "" {
-		object["etag"] = jsonx.Encode(item.ETag)
-	}
-	return object
+	return httpx.Reply(w, jsonx.Marshal(presentItem(*result.Item)), nil)
 }
 
 type storePage struct {
@@ -152,13 +159,25 @@ type itemSearch struct {
 	RefreshTTL *bool  `json:"refresh_ttl"`
 }
 
+// foundItem is an item that a search found.
+type foundItem struct {
+	itemResponse
+	// Its similarity to `query`, or null without one.
+	Score *float64 `json:"score" example:"0.82"`
+}
+
+// foundItems documents a page of a search. The handler sends it item by item, since the values may be large.
+type foundItems struct {
+	Items []foundItem `json:"items"`
+}
+
 // @Summary Search items
 // @Description `limit` is 10 unless it is given.
 // @ID searchItems
 // @Tags Store
 // @Param body body itemSearch false "body"
 // @x-example {"namespace_prefix": ["users"], "filter": {"language": "en"}}
-// @Success 200 {object} shapes.FoundItems "A page of items"
+// @Success 200 {object} foundItems "A page of items"
 // @Router /store/items/search [post]
 func (s *Server) searchItems(w http.ResponseWriter, r *http.Request) error {
 	body, err := httpx.Body[itemSearch](r)
@@ -173,7 +192,7 @@ func (s *Server) searchItems(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return httpx.ReplyListWithin(w, r, `{"items":[`, "]}", store.WithValues(r.Context(), result.Items), func(hit store.Hit) json.RawMessage {
-		return jsonx.Merge(itemObject(hit.Item), jsonx.Object{"score": jsonx.Encode(hit.Score)}).JSON()
+		return jsonx.Marshal(foundItem{presentItem(hit.Item), hit.Score})
 	})
 }
 
@@ -184,13 +203,18 @@ type namespaceSearch struct {
 	MaxDepth *int     `json:"max_depth" minimum:"1" maximum:"1000000000"`
 }
 
+// namespacesResponse is a page of namespaces.
+type namespacesResponse struct {
+	Namespaces [][]string `json:"namespaces" example:"[[\"users\", \"ada\"]]"`
+}
+
 // @Summary List namespaces
 // @Description `limit` is 100 unless it is given.
 // @ID listNamespaces
 // @Tags Store
 // @Param body body namespaceSearch false "body"
 // @x-example {"prefix": ["users"], "max_depth": 2}
-// @Success 200 {object} shapes.Namespaces "A page of namespaces"
+// @Success 200 {object} namespacesResponse "A page of namespaces"
 // @Router /store/namespaces [post]
 func (s *Server) listNamespaces(w http.ResponseWriter, r *http.Request) error {
 	body, err := httpx.Body[namespaceSearch](r)
@@ -204,5 +228,5 @@ func (s *Server) listNamespaces(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	result, err := s.useStore(r, op)
-	return httpx.Reply(w, jsonx.Encode(map[string]any{"namespaces": append([][]string{}, result.Namespaces...)}), err)
+	return httpx.Reply(w, jsonx.Encode(namespacesResponse{Namespaces: append([][]string{}, result.Namespaces...)}), err)
 }

@@ -53,7 +53,7 @@ func (f streamFilter) admits(name string) bool {
 // @Param body body resources.RunRequest true "body"
 // @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}, "stream_mode": ["updates"]}
 // @Produce text/event-stream
-// @Success 200 {object} shapes.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
 // @x-sets ["Content-Location", "Location"]
 // @Failure 404 "There is no such assistant"
 // @Router /runs/stream [post]
@@ -66,7 +66,7 @@ func (f streamFilter) admits(name string) bool {
 // @Param body body resources.RunRequest true "body"
 // @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}, "stream_mode": ["updates"]}
 // @Produce text/event-stream
-// @Success 200 {object} shapes.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
 // @x-sets ["Content-Location", "Location"]
 // @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
 // @Router /threads/{thread_id}/runs/stream [post]
@@ -102,7 +102,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 // @Param query query streamFilter false "query"
 // @x-takes ["Last-Event-ID"]
 // @Produce text/event-stream
-// @Success 200 {object} shapes.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
 // @x-sets ["Content-Location", "Location"]
 // @Router /runs/{run_id}/stream [get]
 
@@ -114,7 +114,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 // @Param query query streamFilter false "query"
 // @x-takes ["Last-Event-ID"]
 // @Produce text/event-stream
-// @Success 200 {object} shapes.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
 // @x-sets ["Content-Location", "Location"]
 // @Router /threads/{thread_id}/runs/{run_id}/stream [get]
 func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
@@ -168,7 +168,7 @@ type threadStreamQuery struct {
 // @Param query query threadStreamQuery false "query"
 // @x-takes ["Last-Event-ID"]
 // @Produce text/event-stream
-// @Success 200 {object} shapes.Event "Server-sent events"
+// @Success 200 {object} streaming.Event "Server-sent events"
 // @x-sets ["Location"]
 // @Router /threads/{thread_id}/stream [get]
 func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
@@ -208,6 +208,12 @@ func (s *Server) streamThread(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+// runDone is the data of the event that marks the end of a run in a thread's stream.
+type runDone struct {
+	RunID  uuid.UUID `json:"run_id"`
+	Status string    `json:"status"`
+}
+
 // writeRunDone gives the closing event's id to the last thing written, so that a client that resumes misses neither.
 func (s *Server) writeRunDone(out io.Writer, r *http.Request, thread uuid.UUID, closing events.Event, marker, state bool) error {
 	if state {
@@ -217,13 +223,13 @@ func (s *Server) writeRunDone(out io.Writer, r *http.Request, thread uuid.UUID, 
 			id = 0
 		}
 		if err == nil {
-			streaming.WriteEvent(out, id, "state_update", presentState(r, after).JSON())
+			streaming.WriteEvent(out, id, "state_update", streaming.OneLine(jsonx.Marshal(presentState(r, after))))
 		} else if !fault.Is(err, fault.NotFound) {
 			return err
 		}
 	}
 	if marker {
-		streaming.WriteEvent(out, closing.ID, "metadata", jsonx.Encode(map[string]any{"status": "run_done", "run_id": closing.Run}))
+		streaming.WriteEvent(out, closing.ID, "metadata", jsonx.Encode(runDone{RunID: closing.Run, Status: "run_done"}))
 	}
 	return nil
 }

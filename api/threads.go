@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
@@ -16,6 +17,45 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/resources"
 )
+
+// threadResponse is a thread with what its last run or update left.
+type threadResponse struct {
+	ID     uuid.UUID `json:"thread_id"`
+	Status string    `json:"status" enums:"idle,busy,interrupted,error"`
+	// Why the last run failed.
+	Error jsonx.Encoded[*execution.Failure] `json:"error"`
+	// A run adds `graph_id` and `assistant_id`.
+	Metadata jsonx.Object `json:"metadata" example:"{\"graph_id\": \"agent\", \"user\": \"ada\"}"`
+	// Always empty: a run's settings last for that run.
+	Config jsonx.Object `json:"config" example:"{}"`
+	// Always empty.
+	Context jsonx.Object `json:"context" example:"{}"`
+	// The graph's state.
+	Values json.RawMessage `json:"values" example:"{\"messages\": [{\"type\": \"human\", \"content\": \"Hello\"}]}"`
+	// What waits for an answer, by the id of its task.
+	Interrupts     map[string][]jsonx.Encoded[interrupt] `json:"interrupts" example:"{}"`
+	CreatedAt      jsonx.Timestamp                       `json:"created_at"`
+	UpdatedAt      jsonx.Timestamp                       `json:"updated_at"`
+	StateUpdatedAt jsonx.Timestamp                       `json:"state_updated_at"`
+	// Only with `include=ttl`, and null if no TTL applies.
+	TTL jsonx.Encoded[*threadExpiry] `json:"ttl,omitempty" nullable:"true"`
+	// Only in a search with `extract`.
+	Extracted jsonx.Object `json:"extracted,omitempty" example:"{}"`
+}
+
+// threadExpiry is the TTL that applies to a thread.
+type threadExpiry struct {
+	resources.TTL
+	ExpiresAt *jsonx.Timestamp `json:"expires_at"`
+}
+
+// presentExpiry returns nil if no TTL applies.
+func presentExpiry(expiry resources.Expiry) *threadExpiry {
+	if expiry.TTL.Strategy == "" {
+		return nil
+	}
+	return &threadExpiry{TTL: expiry.TTL, ExpiresAt: (*jsonx.Timestamp)(expiry.At)}
+}
 
 // stateUnavailable is the class of a thread's error in the answer to a write whose state could not be read back.
 const stateUnavailable = "StateUnavailable"
@@ -34,7 +74,7 @@ type threadCreation struct {
 // @x-takes ["Idempotency-Key"]
 // @Param body body threadCreation false "body"
 // @x-example {"metadata": {"user": "ada"}}
-// @Success 200 {object} shapes.Thread "The thread"
+// @Success 200 {object} threadResponse "The thread"
 // @Failure 409 "The id is taken, and `if_exists` is `raise`"
 // @Router /threads [post]
 func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
@@ -64,20 +104,18 @@ func (s *Server) createThread(w http.ResponseWriter, r *http.Request) error {
 	}
 	// A new thread has no state to read, so a failure here means that it existed and nothing was written.
 	found, err := s.options.Threads.WithState(r.Context(), thread)
-	object := found.Object()
-	return httpx.Reply(w, presentThread(r, object).JSON(), err)
+	return httpx.Reply(w, jsonx.Marshal(presentThread(r, found)), err)
 }
 
 // replyThread answers with a thread that the request has made. An error status would suggest that nothing was made,
 // and hide the id. So if the state cannot be read back, the thread is sent without it, and its error says why.
 func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread execution.Thread) error {
 	found, err := s.options.Threads.WithState(r.Context(), thread)
-	object := found.Object()
 	if err != nil {
 		_, detail := httpx.Explain(w, r, err)
-		object["error"] = jsonx.Encode(map[string]string{"error": stateUnavailable, "message": "the thread is stored, but its state could not be read: " + detail})
+		found.Error = execution.NewError(stateUnavailable, "the thread is stored, but its state could not be read: "+detail)
 	}
-	return httpx.Reply(w, presentThread(r, object).JSON(), nil)
+	return httpx.Reply(w, jsonx.Marshal(presentThread(r, found)), nil)
 }
 
 // @Summary Search threads
@@ -85,7 +123,7 @@ func (s *Server) replyThread(w http.ResponseWriter, r *http.Request, thread exec
 // @Tags Threads
 // @Param body body resources.ThreadSearch false "body"
 // @x-example {"metadata": {"user": "ada"}, "status": "idle", "limit": 10}
-// @Success 200 {array} shapes.Thread "A page of threads"
+// @Success 200 {array} threadResponse "A page of threads"
 // @x-sets ["X-Pagination-Next", "X-Pagination-Total"]
 // @Router /threads/search [post]
 func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
@@ -98,11 +136,18 @@ func (s *Server) searchThreads(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	httpx.SetPagination(w, search.Page, found.Count, found.More)
-	readable := access.OnlyReadable(r.Context(), s.access, caller, found.All, func(thread jsonx.Object) (id uuid.UUID) {
-		_ = json.Unmarshal(thread["thread_id"], &id)
-		return id
-	})
-	return httpx.ReplyList(w, r, readable, func(thread jsonx.Object) json.RawMessage { return search.Project(presentThread(r, thread)).JSON() })
+	readable := access.OnlyReadable(r.Context(), s.access, caller, found.All, func(thread resources.ThreadWithState) uuid.UUID { return thread.ID })
+	fields := search.Select
+	if len(fields) > 0 {
+		fields = append(slices.Clip(fields), "extracted")
+	}
+	return httpx.ReplyList(w, r, readable, selecting(func(thread resources.ThreadWithState) threadResponse {
+		response := presentThread(r, thread)
+		if len(search.Extract) > 0 {
+			response.Extracted = search.Extracted(jsonx.ObjectOf(response))
+		}
+		return response
+	}, fields))
 }
 
 // @Summary Count threads
@@ -129,7 +174,7 @@ type threadQuery struct {
 // @ID getThread
 // @Tags Threads
 // @Param query query threadQuery false "query"
-// @Success 200 {object} shapes.Thread "The thread"
+// @Success 200 {object} threadResponse "The thread"
 // @Router /threads/{thread_id} [get]
 func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 	query, err := httpx.Query[threadQuery](r)
@@ -141,13 +186,13 @@ func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	found, err := s.options.Threads.WithState(r.Context(), thread)
-	object := found.Object()
 	if err != nil || len(query.Include) == 0 {
-		return httpx.Reply(w, presentThread(r, object).JSON(), err)
+		return httpx.Reply(w, jsonx.Marshal(presentThread(r, found)), err)
 	}
 	expiry, err := s.options.Threads.Expiry(r.Context(), thread)
-	object["ttl"] = expiry.JSON()
-	return httpx.Reply(w, presentThread(r, object).JSON(), err)
+	response := presentThread(r, found)
+	response.TTL = jsonx.Encode(presentExpiry(expiry))
+	return httpx.Reply(w, jsonx.Marshal(response), err)
 }
 
 // @Summary Update a thread's metadata or TTL
@@ -156,7 +201,7 @@ func (s *Server) getThread(w http.ResponseWriter, r *http.Request) error {
 // @x-takes ["Prefer"]
 // @Param body body resources.ThreadPatch true "body"
 // @x-example {"metadata": {"title": "Order 1001"}}
-// @Success 200 {object} shapes.Thread "The thread"
+// @Success 200 {object} threadResponse "The thread"
 // @Success 204 "It is changed, and the client prefers no body"
 // @Router /threads/{thread_id} [patch]
 func (s *Server) patchThread(w http.ResponseWriter, r *http.Request) error {
@@ -185,11 +230,10 @@ func (s *Server) applyThreadPatch(w http.ResponseWriter, r *http.Request, parse 
 		return httpx.ReplyEmpty(w, err)
 	}
 	found, err := s.options.Threads.Update(r.Context(), caller, id, patch.Value)
-	object := found.Object()
 	if err != nil {
 		return err
 	}
-	return httpx.Reply(w, presentThread(r, object).JSON(), nil)
+	return httpx.Reply(w, jsonx.Marshal(presentThread(r, found)), nil)
 }
 
 // @Summary Delete a thread

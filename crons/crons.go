@@ -3,7 +3,6 @@ package crons
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -47,42 +46,12 @@ const columns = `cron_id, assistant_id, thread_id, coalesce(user_id, ''), schedu
 
 var scanCron = pgx.RowToStructByPos[Cron]
 
-// Object is the cron as clients see it.
-func (c Cron) Object() jsonx.Object {
-	var skip json.RawMessage
-	if c.LastSkipDate != nil {
-		skip = jsonx.Object{"scheduled_at": jsonx.Time(*c.LastSkipDate), "reason": jsonx.Encode(c.LastSkipReason)}.JSON()
-	}
-	return jsonx.Object{
-		"cron_id": jsonx.Encode(c.ID), "assistant_id": jsonx.Encode(c.AssistantID), "thread_id": jsonx.Encode(c.ThreadID),
-		"user_id": textOrNull(c.UserID), "schedule": jsonx.Encode(c.Schedule), "timezone": textOrNull(c.Timezone),
-		"end_time": timeOrNull(c.EndTime), "enabled": jsonx.Encode(c.Enabled), "on_run_completed": textOrNull(c.OnRunCompleted),
-		"payload": c.runBody(), "metadata": c.Metadata.JSON(),
-		"next_run_date": timeOrNull(c.NextRunDate), "last_run_date": timeOrNull(c.LastRunDate), "last_skip": skip,
-		"created_at": jsonx.Time(c.CreatedAt), "updated_at": jsonx.Time(c.UpdatedAt), "now": jsonx.Time(c.Now),
-	}
-}
-
 // Thread is the cron's thread, or uuid.Nil.
 func (c Cron) Thread() uuid.UUID {
 	if c.ThreadID == nil {
 		return uuid.Nil
 	}
 	return *c.ThreadID
-}
-
-func textOrNull(text string) json.RawMessage {
-	if text == "" {
-		return nil
-	}
-	return jsonx.Encode(text)
-}
-
-func timeOrNull(moment *time.Time) json.RawMessage {
-	if moment == nil {
-		return nil
-	}
-	return jsonx.Time(*moment)
 }
 
 // Crons keeps crons, and fires them while Run runs.

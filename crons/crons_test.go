@@ -110,7 +110,7 @@ func (f fixture) wantSkip(cron Cron, reason string) {
 	f.t.Helper()
 	cron = f.reread(cron)
 	if !strings.Contains(cron.LastSkipReason, reason) || cron.NextRunDate != nil && !cron.NextRunDate.After(cron.Now) {
-		f.t.Errorf("cron = %s, want it moved on after a skip for %q", cron.Object().JSON(), reason)
+		f.t.Errorf("cron = %s, want it moved on after a skip for %q", jsonx.Encode(cron), reason)
 	}
 }
 
@@ -221,11 +221,11 @@ func TestEndTime(t *testing.T) {
 	for _, cron := range []Cron{last, missed} {
 		cron = f.patch(cron, `{"metadata":{"a":1}}`)
 		if cron.NextRunDate != nil || cron.EndTime == nil {
-			t.Errorf("ended cron = %s", cron.Object().JSON())
+			t.Errorf("ended cron = %s", jsonx.Encode(cron))
 		}
 		cron = f.patch(cron, `{"end_time":null}`)
 		if cron.NextRunDate == nil || !cron.NextRunDate.After(cron.Now) {
-			t.Errorf("revived cron = %s", cron.Object().JSON())
+			t.Errorf("revived cron = %s", jsonx.Encode(cron))
 		}
 	}
 }

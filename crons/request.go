@@ -166,13 +166,13 @@ func parseEndTime(raw json.RawMessage, zone *time.Location) (end *time.Time, err
 	return nil, fault.New(fault.Invalid, "end_time: expected a time such as 2030-01-31T09:00:00Z, got %.60s", raw)
 }
 
-// runBody is the cron's run as a client would ask for it.
-func (c Cron) runBody() json.RawMessage {
+// RunBody is the cron's run as a client would ask for it.
+func (c Cron) RunBody() json.RawMessage {
 	return jsonx.Merge(c.Payload.Only(runOptions), jsonx.Object{"assistant_id": jsonx.Encode(c.AssistantID), "metadata": c.Metadata.JSON()}).JSON()
 }
 
 func (c Cron) runRequest() (request resources.RunRequest, err error) {
-	err = decode.JSON(c.runBody(), &request)
+	err = decode.JSON(c.RunBody(), &request)
 	return request, err
 }
 

@@ -47,10 +47,12 @@ type Task struct {
 
 // Checkpoint is the address of a checkpoint as clients see it.
 type Checkpoint struct {
-	ThreadID  *string           `json:"thread_id"`
-	Namespace string            `json:"checkpoint_ns"`
-	ID        *string           `json:"checkpoint_id"`
-	Map       map[string]string `json:"checkpoint_map,omitempty"`
+	ThreadID *string `json:"thread_id" validate:"required" format:"uuid"`
+	// Empty for the root graph.
+	Namespace string  `json:"checkpoint_ns" example:""`
+	ID        *string `json:"checkpoint_id" example:"1f0e2c5a-7b1d-6e40-8001-3c9d5a7e2b14"`
+	// The checkpoint of each graph above a subgraph, by namespace.
+	Map map[string]string `json:"checkpoint_map,omitempty" example:"{}"`
 }
 
 // EmptyState is the state of a thread without checkpoints.

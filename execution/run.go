@@ -61,22 +61,39 @@ var ScanRun = pgx.RowToStructByPos[Run]
 // Active reports whether the run has yet to end.
 func (r Run) Active() bool { return r.Status == RunPending || r.Status == RunRunning }
 
-// Object is the run as clients see it.
-func (r Run) Object() jsonx.Object {
-	object := jsonx.Object{
-		"run_id": jsonx.Encode(r.ID), "thread_id": jsonx.Encode(r.ThreadID), "assistant_id": jsonx.Encode(r.AssistantID),
-		"status": jsonx.Encode(r.Status), "metadata": r.Metadata.JSON(), "kwargs": jsonx.Encode(r.Kwargs.Public()),
-		"multitask_strategy": jsonx.Encode(r.MultitaskStrategy), "attempt": jsonx.Encode(r.Attempt), "error": r.Error,
-		"created_at": jsonx.Time(r.CreatedAt), "updated_at": jsonx.Time(r.UpdatedAt), "cancel_reason": nil,
-		"langsmith_session_name": nil,
+// RunResponse is a run as clients and webhooks get it.
+type RunResponse struct {
+	ID          uuid.UUID `json:"run_id"`
+	ThreadID    uuid.UUID `json:"thread_id"`
+	AssistantID uuid.UUID `json:"assistant_id"`
+	// A run that paused has `success`, and one that was cancelled `interrupted`.
+	Status   string       `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
+	Metadata jsonx.Object `json:"metadata" example:"{}"`
+	// The request, with the assistant's settings merged in: `input`, `command`, `config`, `context`, `stream_mode` and so on.
+	Kwargs            jsonx.Encoded[jsonx.Object] `json:"kwargs" example:"{\"input\": {\"messages\": [\"Hello\"]}, \"stream_mode\": [\"values\"]}"`
+	MultitaskStrategy string                      `json:"multitask_strategy" enums:"enqueue,reject,interrupt,rollback"`
+	// How often it has started.
+	Attempt      int                     `json:"attempt" example:"1"`
+	Error        jsonx.Encoded[*Failure] `json:"error"`
+	CancelReason *string                 `json:"cancel_reason"`
+	CreatedAt    jsonx.Timestamp         `json:"created_at"`
+	UpdatedAt    jsonx.Timestamp         `json:"updated_at"`
+	// The `project_name` of the request's `langsmith_tracer`.
+	SessionName *string `json:"langsmith_session_name"`
+}
+
+// Response returns the run without its actor. The caller must have filtered its error for the reader.
+func (r Run) Response() RunResponse {
+	response := RunResponse{
+		ID: r.ID, ThreadID: r.ThreadID, AssistantID: r.AssistantID, Status: r.Status, Metadata: r.Metadata,
+		Kwargs: jsonx.Encode(r.Kwargs.Public()), MultitaskStrategy: r.MultitaskStrategy,
+		Attempt: r.Attempt, Error: r.Error, CancelReason: jsonx.NilIfEmpty(r.CancelReason),
+		CreatedAt: jsonx.Timestamp(r.CreatedAt), UpdatedAt: jsonx.Timestamp(r.UpdatedAt),
 	}
 	if r.Kwargs.Tracer != nil {
-		object["langsmith_session_name"] = jsonx.Encode(r.Kwargs.Tracer.ProjectName)
+		response.SessionName = r.Kwargs.Tracer.ProjectName
 	}
-	if r.CancelReason != "" {
-		object["cancel_reason"] = jsonx.Encode(r.CancelReason)
-	}
-	return object
+	return response
 }
 
 // GetRun returns pgx.ErrNoRows if there is no such run. It does not ask who may see it.
@@ -134,9 +151,24 @@ func (k Kwargs) Output(state engines.State) engines.State {
 // DamagedState is the class of an error about stored data that is altered or missing.
 const DamagedState = "DamagedState"
 
+// Failure is what ended a run. It is stored and passed on encoded, since a worker may add members.
+type Failure struct {
+	// The exception's class.
+	Error   string `json:"error" example:"ValueError"`
+	Message string `json:"message" example:"no such order"`
+	// Set if the thread was restored automatically after the failure; null if it is empty again.
+	RestoredCheckpointID *string `json:"restored_checkpoint_id,omitempty" nullable:"true"`
+	// Why an answer was refused, for an UnknownInterruptError.
+	Reason string `json:"reason,omitempty" example:"not_pending"`
+	// The interrupts that were answered and are not pending, for an UnknownInterruptError.
+	InterruptIDs []string `json:"interrupt_ids,omitempty"`
+	// The interrupts that still wait for an answer, for an UnknownInterruptError.
+	PendingIDs []string `json:"pending_ids,omitempty"`
+}
+
 // NewError returns an error in the form in which runs and threads store it, and clients see it.
 func NewError(class, message string) json.RawMessage {
-	return jsonx.Object{"error": jsonx.Encode(class), "message": jsonx.Encode(message)}.JSON()
+	return jsonx.Encode(Failure{Error: class, Message: message})
 }
 
 // ErrorClass returns the class of a stored error, or "" if there is none.

@@ -40,18 +40,14 @@ const assistantColumns = `assistant_id, version, graph_id, name, description,
 
 var scanAssistant = pgx.RowToStructByPos[Assistant]
 
-// Object is the assistant as clients see it.
-func (a Assistant) Object() jsonx.Object {
-	config, settings := a.Config, mirror(jsonx.AsObject(a.Config["configurable"]), a.Context)
+// Mirrored returns the config and the context that clients see: where only one has settings, both show them.
+func (a Assistant) Mirrored() (config, context jsonx.Object) {
+	config = a.Config
+	settings := mirror(jsonx.AsObject(a.Config["configurable"]), a.Context)
 	if len(settings.configurable) > 0 {
 		config = jsonx.Merge(config, jsonx.Object{"configurable": settings.configurable.JSON()})
 	}
-	return jsonx.Object{
-		"assistant_id": jsonx.Encode(a.ID), "version": jsonx.Encode(a.Version), "graph_id": jsonx.Encode(a.GraphID),
-		"name": jsonx.Encode(a.Name), "description": jsonx.Encode(a.Description),
-		"config": config.JSON(), "context": settings.context.JSON(), "metadata": a.Metadata.JSON(),
-		"created_at": jsonx.Time(a.CreatedAt), "updated_at": jsonx.Time(a.UpdatedAt),
-	}
+	return config, settings.context
 }
 
 // Graph is an entry of langgraph.json.

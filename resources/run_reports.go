@@ -2,7 +2,6 @@ package resources
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/google/uuid"
@@ -10,23 +9,23 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // RunReport is what happened to a run, without its input and settings.
 type RunReport struct {
-	RunID       uuid.UUID       `json:"run_id"`
-	ThreadID    uuid.UUID       `json:"thread_id"`
-	AssistantID uuid.UUID       `json:"assistant_id"`
-	Status      string          `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
-	Metadata    json.RawMessage `json:"metadata"`
+	RunID       uuid.UUID                   `json:"run_id"`
+	ThreadID    uuid.UUID                   `json:"thread_id"`
+	AssistantID uuid.UUID                   `json:"assistant_id"`
+	Status      string                      `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
+	Metadata    jsonx.Encoded[jsonx.Object] `json:"metadata"`
 	// Attempt counts the times that the run has started.
-	Attempt  int          `json:"attempt"`
-	Setbacks []RunSetback `json:"setbacks"`
-	// Error is {"error", "message"}, or null.
-	Error        json.RawMessage `json:"error"`
-	Traceback    *string         `json:"traceback"`
-	CancelReason *string         `json:"cancel_reason"`
+	Attempt      int                               `json:"attempt"`
+	Setbacks     []RunSetback                      `json:"setbacks"`
+	Error        jsonx.Encoded[*execution.Failure] `json:"error"`
+	Traceback    *string                           `json:"traceback"`
+	CancelReason *string                           `json:"cancel_reason"`
 	// CheckpointID is the thread's head when the run ended.
 	CheckpointID *string    `json:"checkpoint_id"`
 	CreatedAt    time.Time  `json:"created_at"`
@@ -40,7 +39,7 @@ type RunSetback struct {
 	Attempt int       `json:"attempt"`
 	EndedAt time.Time `json:"ended_at"`
 	// Error is null if the run was handed over by a server that was stopping.
-	Error json.RawMessage `json:"error"`
+	Error jsonx.Encoded[*execution.Failure] `json:"error"`
 }
 
 // RunReportSearch is a page of the runs of all threads.

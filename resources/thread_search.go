@@ -83,17 +83,17 @@ func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
 	return c
 }
 
-// Search returns a page of threads as clients see them. Each thread's state is read when its turn comes.
-func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadSearch) (listing.Rows[jsonx.Object], error) {
+// Search returns a page of threads. Each thread's state is read when its turn comes.
+func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadSearch) (listing.Rows[ThreadWithState], error) {
 	c, err := t.matching(ctx, caller, search.ThreadFilter)
 	if err != nil {
-		return listing.Rows[jsonx.Object]{}, err
+		return listing.Rows[ThreadWithState]{}, err
 	}
 	threads, err := listing.Query[execution.Thread]{
 		Select: `SELECT ` + execution.ThreadColumns + ` FROM cairn.threads`, Scan: execution.ScanThread,
 		Conditions: c, Direction: search.SortOrder, OrderBy: []string{search.SortBy, "thread_id"},
 	}.Page(ctx, t.db, search.Page)
-	objects := func(yield func(jsonx.Object, error) bool) {
+	withStates := func(yield func(ThreadWithState, error) bool) {
 		for thread, err := range threads.All {
 			var state engines.State
 			if err == nil && search.needsState() {
@@ -104,24 +104,21 @@ func (t *Threads) Search(ctx context.Context, caller auth.Caller, search ThreadS
 				thread.Error = execution.NewError(execution.DamagedState, err.Error())
 				err = nil
 			}
-			if !errors.Is(err, errThreadGone) && (!yield(ThreadWithState{thread, state}.Object(), err) || err != nil) {
+			if !errors.Is(err, errThreadGone) && (!yield(ThreadWithState{thread, state}, err) || err != nil) {
 				return
 			}
 		}
 	}
-	return listing.Rows[jsonx.Object]{Count: threads.Count, More: threads.More, All: objects}, err
+	return listing.Rows[ThreadWithState]{Count: threads.Count, More: threads.More, All: withStates}, err
 }
 
-// Project returns what the search selects and extracts of a thread.
-func (s *ThreadSearch) Project(thread jsonx.Object) jsonx.Object {
-	if len(s.paths) == 0 {
-		return thread.Only(s.Select)
-	}
+// Extracted returns what the search's paths lead to, given the members of a thread as clients see it.
+func (s *ThreadSearch) Extracted(thread jsonx.Object) jsonx.Object {
 	extracted := jsonx.Object{}
 	for alias, path := range s.paths {
 		extracted[alias] = path[1:].Find(thread[path[0].(string)])
 	}
-	return jsonx.Merge(thread.Only(s.Select), jsonx.Object{"extracted": extracted.JSON()})
+	return extracted
 }
 
 // Count counts what Search would page through.

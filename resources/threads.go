@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -43,22 +42,6 @@ type Threads struct {
 type ThreadWithState struct {
 	execution.Thread
 	State engines.State
-}
-
-// Object is the thread as clients see it.
-func (t ThreadWithState) Object() jsonx.Object {
-	interrupts := jsonx.Object{}
-	for _, task := range t.State.Tasks {
-		if len(task.Interrupts) > 0 {
-			interrupts[task.ID] = jsonx.Array(task.Interrupts)
-		}
-	}
-	return jsonx.Object{
-		"thread_id": jsonx.Encode(t.ID), "status": jsonx.Encode(t.Status), "error": t.Error,
-		"metadata": t.Metadata.JSON(), "config": json.RawMessage("{}"), "context": json.RawMessage("{}"),
-		"values": t.State.Values, "interrupts": interrupts.JSON(),
-		"created_at": jsonx.Time(t.CreatedAt), "updated_at": jsonx.Time(t.UpdatedAt), "state_updated_at": jsonx.Time(t.StateUpdatedAt),
-	}
 }
 
 // WithState adds its state to a thread's row.
@@ -232,14 +215,7 @@ func (t *Threads) After(ctx context.Context, key int64, limit int) ([]execution.
 	return db.All(ctx, t.db, execution.ScanThread, `SELECT `+execution.ThreadColumns+` FROM cairn.threads WHERE storage_key > $1 ORDER BY storage_key LIMIT $2`, key, limit)
 }
 
-// Storage is what a thread's checkpoints take, as clients see it.
-func (t *Threads) Storage(ctx context.Context, thread execution.Thread) (json.RawMessage, error) {
-	usage, err := t.saver.Usage(ctx, thread.Key)
-	return jsonx.Encode(map[string]any{
-		"thread_id":      thread.ID,
-		"total_bytes":    usage.CheckpointBytes + usage.WriteBytes + usage.ValueBytes,
-		"checkpoints":    map[string]int64{"count": usage.Checkpoints, "bytes": usage.CheckpointBytes},
-		"pending_writes": map[string]int64{"count": usage.Writes, "bytes": usage.WriteBytes},
-		"channel_values": map[string]int64{"count": usage.Values, "bytes": usage.ValueBytes, "content_bytes": usage.ContentBytes},
-	}), err
+// Storage measures what a thread's checkpoints take.
+func (t *Threads) Storage(ctx context.Context, thread execution.Thread) (checkpoints.Usage, error) {
+	return t.saver.Usage(ctx, thread.Key)
 }

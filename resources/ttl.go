@@ -3,7 +3,6 @@ package resources
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -112,18 +111,6 @@ type Expiry struct {
 	// At is nil while the clock does not run.
 	At  *time.Time
 	Due bool
-}
-
-// JSON is the expiry as clients see it.
-func (e Expiry) JSON() json.RawMessage {
-	if e.TTL.Strategy == "" {
-		return nil
-	}
-	object := jsonx.AsObject(jsonx.Encode(e.TTL))
-	if object["expires_at"] = nil; e.At != nil {
-		object["expires_at"] = jsonx.Time(*e.At)
-	}
-	return object.JSON()
 }
 
 // Expiry reads a thread's TTL.

@@ -169,7 +169,7 @@ func codeOf(err error) protocol.Code {
 // @Param body body protocol.Filter true "body"
 // @x-example {"channels": ["values", "messages", "lifecycle"]}
 // @Produce text/event-stream
-// @Success 200 {object} shapes.Event "Server-sent events, each named after its channel"
+// @Success 200 {object} streaming.Event "Server-sent events, each named after its channel"
 // @Router /threads/{thread_id}/stream/events [post]
 func (h *Handler) StreamEvents(w http.ResponseWriter, r *http.Request) error {
 	if err := httpx.HoldStream(r); err != nil {

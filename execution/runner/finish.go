@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 
 	"github.com/google/uuid"
@@ -136,6 +137,17 @@ func (a *attempt) restoreGraph(ctx context.Context, state engines.State, ending 
 	return state, nil
 }
 
+// webhookPayload is the body of a run's webhook, before the outbox applies webhooks.allowed_fields.
+type webhookPayload struct {
+	execution.RunResponse
+	StartedAt jsonx.Timestamp `json:"run_started_at"`
+	EndedAt   jsonx.Timestamp `json:"run_ended_at"`
+	// Error is left out if the run succeeded, or its thread may no longer be read.
+	Error jsonx.Encoded[*execution.Failure] `json:"error,omitempty"`
+	// Values is null if the run was rolled back, or its thread may no longer be read. A stateless run leaves it out.
+	Values json.RawMessage `json:"values,omitempty"`
+}
+
 // webhook returns what puts the run's webhook into the outbox, in the commit that ends the run.
 // The receiver is told no more than whoever started the run could read now.
 func (a *attempt) webhook(ctx context.Context, state engines.State) (func(context.Context, db.Querier, execution.Run) error, error) {
@@ -144,16 +156,16 @@ func (a *attempt) webhook(ctx context.Context, state engines.State) (func(contex
 	view := errortext.View{Full: a.LocalOnly || run.Kwargs.Actor.IsAdmin()}
 	return func(ctx context.Context, tx db.Querier, ended execution.Run) error {
 		ended.Error = view.Error(ended.Error)
-		payload := jsonx.Merge(ended.Object(), jsonx.Object{"run_started_at": jsonx.Time(*ended.StartedAt), "run_ended_at": jsonx.Time(ended.UpdatedAt)})
-		if ended.Status == execution.RunSuccess || !readable {
-			delete(payload, "error")
+		payload := webhookPayload{RunResponse: ended.Response(), StartedAt: jsonx.Timestamp(*ended.StartedAt), EndedAt: jsonx.Timestamp(ended.UpdatedAt)}
+		if ended.Status != execution.RunSuccess && readable {
+			payload.Error = jsonx.OrNull(ended.Error)
 		}
 		if ended.Status == execution.RunRollback || !readable {
-			payload["values"] = nil
+			payload.Values = jsonx.OrNull(nil)
 		} else if !run.Kwargs.Temporary {
-			payload["values"] = state.Values
+			payload.Values = jsonx.OrNull(state.Values)
 		}
-		return a.Webhooks.Add(ctx, tx, run.ID, run.ThreadID, *run.Kwargs.Webhook, payload)
+		return a.Webhooks.Add(ctx, tx, run.ID, run.ThreadID, *run.Kwargs.Webhook, jsonx.ObjectOf(payload))
 	}, err
 }
 

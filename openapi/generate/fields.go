@@ -38,6 +38,7 @@ type field struct {
 }
 
 func newField(_ *swag.Parser, declared *ast.Field) swag.FieldParser {
+	declared.Type = documentedType(declared.Type)
 	f := &field{Field: declared}
 	if declared.Tag != nil {
 		f.tag = reflect.StructTag(strings.Trim(declared.Tag.Value, "`"))
@@ -45,6 +46,21 @@ func newField(_ *swag.Parser, declared *ast.Field) swag.FieldParser {
 	parts := strings.Split(f.tag.Get("json"), ",")
 	f.name, f.options = parts[0], parts[1:]
 	return f
+}
+
+// documentedType replaces each jsonx.Encoded[T] by T.
+func documentedType(goType ast.Expr) ast.Expr {
+	switch t := goType.(type) {
+	case *ast.IndexExpr:
+		if types.ExprString(t.X) == "jsonx.Encoded" {
+			return t.Index
+		}
+	case *ast.ArrayType:
+		t.Elt = documentedType(t.Elt)
+	case *ast.MapType:
+		t.Value = documentedType(t.Value)
+	}
+	return goType
 }
 
 func (f *field) ShouldSkip() bool { return f.name == "-" || f.name == "" && f.Names != nil }
@@ -75,7 +91,7 @@ func knownSchema(goType string) *spec.Schema {
 		return spec.Float64Property()
 	case "uuid.UUID":
 		return spec.StrFmtProperty("uuid")
-	case "time.Time":
+	case "time.Time", "jsonx.Timestamp":
 		return spec.DateTimeProperty()
 	case "decode.Strings":
 		return spec.ArrayProperty(spec.StringProperty())
@@ -94,6 +110,7 @@ func (f *field) ComplementSchema(schema *spec.Schema) error {
 	}
 	schema.Description = strings.Join(strings.Fields(cmp.Or(f.Doc.Text(), f.Comment.Text())), " ")
 	schema.Default, schema.Example = f.value("default", schema), f.value("example", schema)
+	schema.Format = cmp.Or(f.tag.Get("format"), schema.Format)
 	item := schema
 	if schema.Type.Contains("array") {
 		schema.MinItems, schema.MaxItems = number[int64](f.tag, "minItems"), number[int64](f.tag, "maxItems")

@@ -22,7 +22,7 @@ import (
 )
 
 // packages have the annotations, or types that those name.
-var packages = []string{"api", "auth/access", "openapi/shapes", "checkpoints", "crons", "internal/listing", "execution/protocol", "resources", "execution", "engines", "maintenance/integrity", "engines/langgraph/workers"}
+var packages = []string{"api", "auth/access", "checkpoints", "crons", "internal/listing", "execution/protocol", "resources", "execution", "engines", "maintenance/integrity", "engines/langgraph/workers"}
 
 //go:embed base.yaml
 var base []byte

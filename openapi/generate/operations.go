@@ -134,5 +134,5 @@ func finishResponses(method, path string, operation *openapi3.Operation) {
 }
 
 func errorContent() openapi3.Content {
-	return openapi3.NewContentWithJSONSchemaRef(&openapi3.SchemaRef{Ref: schemaPrefix + "shapes.Error"})
+	return openapi3.NewContentWithJSONSchemaRef(&openapi3.SchemaRef{Ref: schemaPrefix + "httpx.ErrorResponse"})
 }

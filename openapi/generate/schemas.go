@@ -23,8 +23,10 @@ var renamed = map[string]string{
 	"engines.Coordinates": "CheckpointChoice", "engines.Update": "SuperstepUpdate", "workers.Status": "WorkerStatus",
 }
 
+// publicName drops the suffix Response, which only tells a Go type from the row that it is made of.
 func publicName(goName string) string {
 	_, name, _ := strings.Cut(goName, ".")
+	name = strings.TrimSuffix(name, "Response")
 	return cmp.Or(renamed[goName], strings.ToUpper(name[:1])+name[1:])
 }
 

@@ -65,9 +65,14 @@ func Explain(w http.ResponseWriter, r *http.Request, err error) (status int, det
 	return status, detail
 }
 
-// WriteDetail answers with the body that every error has.
+// ErrorResponse is the body of every error.
+type ErrorResponse struct {
+	Detail string `json:"detail" example:"what is wrong, naming the field and the cause"`
+}
+
+// WriteDetail answers with an ErrorResponse.
 func WriteDetail(w http.ResponseWriter, status int, detail string) {
-	Write(w, status, jsonx.Encode(map[string]string{"detail": detail}))
+	Write(w, status, jsonx.Encode(ErrorResponse{Detail: detail}))
 }
 
 // Write answers with JSON as it is.

@@ -2,7 +2,9 @@
 package streaming
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -15,6 +17,7 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
 // Format is how a long response carries events.
@@ -98,6 +101,24 @@ func EventStream(encode func(io.Writer, events.Event) error) Format {
 
 // Node names reach event names, and must not start a field of their own.
 var lineBreaks = strings.NewReplacer("\r", "", "\n", "")
+
+// Event documents what WriteEvent writes.
+type Event struct {
+	// Its kind. A subgraph's events add their namespace after a bar.
+	Event string `json:"event" example:"values"`
+	// JSON, on one line.
+	Data string `json:"data" example:"{\"messages\": []}"`
+	// What to send as `Last-Event-ID` to go on after this event.
+	ID string `json:"id,omitempty" example:"67108865"`
+}
+
+// OneLine makes valid JSON fit for WriteEvent. It is parsed only if it has a line break.
+func OneLine(data json.RawMessage) json.RawMessage {
+	if bytes.ContainsRune(data, '\n') || bytes.ContainsRune(data, '\r') {
+		return jsonx.Encode(data)
+	}
+	return data
+}
 
 // WriteEvent leaves errors to the next flush. data is JSON on one line.
 func WriteEvent(out io.Writer, id int64, name string, data []byte) {
