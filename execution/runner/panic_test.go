@@ -11,11 +11,10 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
+	rt "github.com/cairn-server/cairn/internal/runtest"
 	"github.com/cairn-server/cairn/internal/testserver"
 	"github.com/cairn-server/cairn/resources"
 )
-
-func TestMain(m *testing.M) { testserver.Main(m) }
 
 // panickingSaver stands for a bug that the first attempts of a run meet.
 type panickingSaver struct {
@@ -30,27 +29,20 @@ func (s panickingSaver) Writer(ctx context.Context, claim checkpoints.Claim) (ch
 	return s.Saver.Writer(ctx, claim)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestARunWhoseAttemptsPanicFailsWithinItsRetries(t *testing.T) {
 	t.Parallel()
 	r := startPanicking(t, 100)
 	thread, err := r.Threads.Create(t.Context(), auth.System, resources.NewThread{}, nil)
-	must(t, err)
+	rt.Must(t, err)
 	// The second run shows that the slot and the thread are free again.
 	for range 2 {
 		request := resources.NewRun{ThreadID: thread.ID, RunRequest: resources.RunRequest{AssistantID: "agent", MultitaskStrategy: "enqueue"}}
 		followed, err := r.Runs.CreateAndFollow(t.Context(), auth.System, request, events.Live)
-		must(t, err)
-		must(t, followed.WaitUntilOver(t.Context()))
+		rt.Must(t, err)
+		rt.Must(t, followed.WaitUntilOver(t.Context()))
 		followed.Close()
 		run, _, err := r.Runs.Get(t.Context(), auth.System, uuid.Nil, followed.Run.ID)
-		must(t, err)
+		rt.Must(t, err)
 		if run.Status != execution.RunError || run.Failures != 2 || !strings.Contains(string(run.Error), "ServerError") {
 			t.Errorf("the run is %s after %d failures, with %s; want a ServerError after 2", run.Status, run.Failures, run.Error)
 		}
@@ -61,12 +53,12 @@ func TestAChangeThatPanicsReleasesItsThread(t *testing.T) {
 	t.Parallel()
 	r := startPanicking(t, 0) // work that is not a run has attempt 0
 	thread, err := r.Threads.Create(t.Context(), auth.System, resources.NewThread{}, nil)
-	must(t, err)
+	rt.Must(t, err)
 	if _, err := r.States.PutCheckpoint(t.Context(), auth.System, thread.ID, resources.NewCheckpoint{}); err == nil {
 		t.Error("the change succeeded")
 	}
 	thread, err = r.Threads.Get(t.Context(), auth.System, thread.ID)
-	if must(t, err); thread.Claimed {
+	if rt.Must(t, err); thread.Claimed {
 		t.Error("the thread is still claimed")
 	}
 }
