@@ -20,7 +20,8 @@ import (
 )
 
 // renewalInterval is how long a stream outlives credentials whose end was not known beforehand.
-const renewalInterval = 10 * time.Second
+// It is a variable so that tests can shorten it.
+var renewalInterval = 10 * time.Second
 
 // Scope is what a stream shows. With the zero Scope, only the caller's credentials matter.
 type Scope struct {
