@@ -12,12 +12,11 @@ def key_of(name):
     return f"{name}-key-0123456789abcdef"
 
 
-def guarded_server(kind):
-    """Both kinds know alice, bob and the admin root by key_of."""
-    env = {"LOG_LEVEL": "debug", "LOG_JSON": "true"}
-    if kind == "custom":
-        return Server("auth/langgraph.owners.json", env=env)
-    env |= {
+def guarded_server():
+    """Has built-in auth, and knows alice, bob and the admin root by key_of."""
+    env = {
+        "LOG_LEVEL": "debug",
+        "LOG_JSON": "true",
         "CAIRN_API_KEYS": ",".join(f"{name}:{key_of(name)}" for name in ("alice", "bob")),
         "CAIRN_ADMIN_API_KEYS": f"root:{key_of('root')}",
         "CAIRN_JWT_SECRET": SECRET,

@@ -25,10 +25,10 @@ def run_of(options=(), **given):
 
 
 class User:
-    """`rules` are keyed by event, with _ for the dot. Each User has a token of its own, unless one is given."""
+    """`rules` are keyed by event, with _ for the dot. Each User has a token of its own."""
 
-    def __init__(self, server, name, token=None, **rules):
-        self.server, self.token = server, token or f"{name}-{uuid.uuid4()}"
+    def __init__(self, server, name, **rules):
+        self.server, self.token = server, f"{name}-{uuid.uuid4()}"
         rules = {event.replace("_", ".", 1): rule for event, rule in rules.items()}
         self.headers = {"Authorization": f"Bearer {self.token}", "x-rules": json.dumps(rules)}
 
@@ -45,12 +45,6 @@ class User:
             ok(self(f"POST {path}/runs/wait", run_of(notes=[note])))
         return path
 
-    def hand_over(self, thread, owner):
-        ok(self(f"PATCH {thread}", {"metadata": {"owner": owner}}))
-
     def shut_out_of(self, thread):
         """Has the handler refuse this user's reads of a thread, by its id."""
         (self.server.gates / f"{self.token.partition('-')[0]}.{thread.removeprefix('/threads/')}").touch()
-
-    def revoke(self):
-        (self.server.gates / self.token).touch()

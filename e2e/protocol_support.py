@@ -14,8 +14,8 @@ CHANNELS = ["values", "updates", "messages", "tools", "lifecycle", "input", "che
 LANGUAGES = ["py", "js"]
 
 
-def protocol_server(gates, env=None, config="langgraph.json", **options):
-    server = Server(f"protocol/{config}", env={"GATES": gates, **(env or {})}, **options)
+def protocol_server(gates, env=None, **options):
+    server = Server("protocol/langgraph.json", env={"GATES": gates, **(env or {})}, **options)
     server.gates = gates
     return server
 

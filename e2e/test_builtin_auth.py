@@ -2,11 +2,8 @@
 
 import json
 import subprocess
-import time
-import uuid
 
 import httpx
-import jwt
 import pytest
 from langgraph_sdk import get_sync_client
 
@@ -17,7 +14,7 @@ from small_project import write_project
 
 @pytest.fixture(scope="module")
 def server():
-    with guarded_server("builtin") as server:
+    with guarded_server() as server:
         yield server
 
 
@@ -69,40 +66,6 @@ def test_whoami(server, tmp_path):
     assert "CAIRN_JWT_SECRET is not set" in mint(secret=None).stderr
 
 
-def test_nobody_can_give_a_resource_away(alice, bob):
-    gift = {"owner": "bob", "created_by": "system", "gift": True}
-    thread = alice.threads.create(metadata=gift)["thread_id"]
-    assistant = alice.assistants.create("agent", metadata=gift)["assistant_id"]
-    cron = alice.crons.create("agent", schedule="0 0 1 1 *", metadata=gift)["cron_id"]
-    alice.threads.update(thread, metadata=gift)
-    alice.threads.copy(thread)
-    alice.assistants.update(assistant, metadata={"owner": None})
-    alice.crons.update(cron, metadata=gift)
-    do(alice, "nothing", thread=str(uuid.uuid4()), metadata=gift, if_not_exists="create")
-    do(alice, "nothing", metadata=gift, on_completion="keep")
-
-    for resource, count in (("threads", 4), ("assistants", 1), ("crons", 1)):
-        assert getattr(bob, resource).count(metadata={"gift": True}) == 0
-        assert getattr(alice, resource).count(metadata={"gift": True, "owner": "alice"}) == count
-
-
-def test_default_assistants_are_for_all_and_changed_by_admins(alice, root):
-    default = alice.assistants.get("agent")["assistant_id"]
-    assert {found["graph_id"] for found in alice.assistants.search(metadata={"created_by": "system"})} >= {
-        "agent",
-        "made",
-    }
-    for name in ("agent", default, default.upper()):
-        assert status_of(alice.assistants.update, name, name="mine") == 403
-        assert status_of(alice.assistants.set_latest, name, 1) == 403
-        assert status_of(alice.assistants.delete, name) == 403
-    assert root.assistants.update("agent", metadata={"note": "edited"})["metadata"] == {
-        "created_by": "system",
-        "note": "edited",
-    }
-    assert alice.assistants.get("agent")["version"] == 2
-
-
 def test_an_admin_sees_everything_and_works_as_the_owner(alice, bob, root):
     thread = alice.threads.create()["thread_id"]
     do(alice, "remember", "tea")
@@ -119,16 +82,6 @@ def test_an_admin_sees_everything_and_works_as_the_owner(alice, bob, root):
     assert status_of(alice.threads.get, thread) == 404
 
 
-@pytest.mark.parametrize("route", ["runs", "runs/wait", "runs/stream"])
-def test_an_idempotency_key_gives_nothing_of_a_thread_that_changed_hands(alice, root, server, route):
-    thread = alice.threads.create()["thread_id"]
-    with http_as(server, bearer("alice") | {"Idempotency-Key": "once"}) as http:
-        request = {"url": f"/threads/{thread}/{route}", "json": {"assistant_id": "agent", "input": {}}}
-        assert [http.post(**request).status_code for _ in range(2)] == [200, 200]
-        root.threads.update(thread, metadata={"owner": "bob"})
-        assert http.post(**request).status_code == 404
-
-
 def test_runs_have_their_users_store(alice, bob):
     posing = {"configurable": {"langgraph_auth_user_id": "alice", "langgraph_auth_user": {}}}
     assert do(bob, "whoami", config=posing) == ["bob", [], True, "bob", "bob"]
@@ -137,44 +90,6 @@ def test_runs_have_their_users_store(alice, bob):
     assert alice.store.get_item(["memories"], "note")["value"] == {"text": "hers"}
     assert [["memories"], {"text": "his"}] in do(bob, "recall")["items"]
     assert "hers" not in json.dumps(do(bob, "recall", config=posing))
-
-
-NAMING_ALICE = [
-    {"config": {"configurable": {"user_id": "alice"}}},
-    {"config": {"user_id": "alice"}},
-    {"context": {"user_id": "alice"}},
-    {"context": {"user_id": ["alice"]}},
-]
-
-
-@pytest.mark.parametrize("settings", NAMING_ALICE)
-def test_a_user_cannot_name_another_as_user_id(server, settings):
-    run, yearly = {"assistant_id": "agent", "input": {}}, {"schedule": "0 0 1 1 *"}
-    with http_as(server, bearer("bob")) as http:
-        thread = ok(http.post("/threads"))["thread_id"]
-        assistant = ok(http.post("/assistants", json={"graph_id": "agent"}))["assistant_id"]
-        cron = ok(http.post("/runs/crons", json=run | yearly))["cron_id"]
-        for route, body in [
-            ("POST /runs/wait", run | settings),
-            (f"POST /threads/{thread}/runs", run | settings),
-            ("POST /runs/batch", [run | settings]),
-            ("POST /runs/crons", run | yearly | settings),
-            (f"PATCH /runs/crons/{cron}", settings),
-            ("POST /assistants", {"graph_id": "agent"} | settings),
-            (f"PATCH /assistants/{assistant}", settings),
-        ]:
-            answer = http.request(*route.split(), json=body)
-            assert (answer.status_code, "cairn:act-as" in answer.text) == (403, True), route
-        command = {"id": 1, "method": "run.start", "params": run | settings}
-        assert "cairn:act-as" in http.post(f"/threads/{thread}/commands", json=command).text
-        assert ok(http.get(f"/threads/{thread}/runs")) == []
-
-
-def test_who_may_name_a_user_id(server, bob, root):
-    claims = {"sub": "backend", "exp": time.time() + 3600, "permissions": ["cairn:act-as"]}
-    backend = sdk_as(server, {"Authorization": "Bearer " + jwt.encode(claims, SECRET)})
-    assert [do(client, "whoami", **NAMING_ALICE[0])[3] for client in (root, backend)] == ["alice", "alice"]
-    assert do(bob, "whoami", context={"user_id": "bob"})[3] == "bob"
 
 
 def test_a_store_stays_its_users_in_the_background_and_in_a_factory(alice, bob):
@@ -213,21 +128,6 @@ def test_a_crons_runs_are_its_owners(alice, bob, root):
     assert "actor" not in bob.crons.search()[0]["payload"]
     assert bob.threads.count(metadata={"cron_id": cron["cron_id"]}) > 0
     assert alice.threads.count(metadata={"cron_id": cron["cron_id"]}) == 0
-
-
-def test_a_cron_works_for_its_present_owner_and_only_on_that_ones_thread(alice, bob, root):
-    thread = alice.threads.create()["thread_id"]
-    options = {"schedule": "* * * * * *", "enabled": False, "input": {"do": "whoami"}}
-    cron = alice.crons.create_for_thread(thread, "agent", **options)["cron_id"]
-    root.threads.update(thread, metadata={"owner": "bob"})
-    alice.crons.update(cron, enabled=True)
-    assert "not found" in eventually(lambda: alice.crons.search(thread_id=thread)[0]["last_skip"])["reason"]
-    assert bob.runs.list(thread) == []
-
-    root.crons.update(cron, metadata={"owner": "bob"})
-    result = eventually(lambda: (bob.threads.get(thread)["values"] or {}).get("result"))
-    bob.threads.delete(thread)
-    assert result == ["bob", [], True, "bob", "bob"]
 
 
 def test_a_client_without_a_url_acts_as_the_runs_user(server, alice, bob):

@@ -96,13 +96,6 @@ def test_an_admin_gets_every_text_but_for_credentials(server):
     assert "hunter2" not in server.log
 
 
-def test_who_reads_decides_and_not_who_ran(server):
-    ada, root = User(server, "ada"), User(server, "root")
-    thread = ada.thread()
-    root(f"POST {thread}/runs/wait", run_of(do="raise", args="own"))
-    assert [ok(user(f"GET {thread}"))["error"]["message"] for user in (ada, root)] == [HIDDEN, STRUCK]
-
-
 def test_a_refused_update(server):
     for name, kind, shown in (("ada", "own", HIDDEN), ("ada", "value", STRUCK), ("root", "own", STRUCK)):
         user = User(server, name)

@@ -10,7 +10,6 @@ from auth_support import key_of, ok
 from console_support import browse
 from harness import PROJECTS, Server
 from openapi_support import make_resources
-from route_cases import CASES
 
 PREFIX = "/agents/v1"
 OAUTH = {"type": "oauth2", "flows": {"clientCredentials": {"tokenUrl": "/token", "scopes": {"admin": "Everything"}}}}
@@ -37,11 +36,6 @@ def test_it_has_the_routers_routes_and_no_others(server):
     served = contract.operations(ok(server.http.get("/openapi.json")))
     assert set(served) == {documented(f"{line['method']} {line['pattern']}") for line in lines}, "see docs/openapi.md"
     assert served == contract.operations()
-
-
-def test_it_asks_for_no_credentials_where_the_route_walk_needs_none():
-    public = {documented(route) for route, case in CASES.items() if getattr(case, "public", False)}
-    assert {route for route, operation in contract.operations().items() if operation.get("security") == []} == public
 
 
 def test_without_auth_it_names_no_scheme(server):

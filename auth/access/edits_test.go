@@ -142,6 +142,14 @@ func TestAnEditThatCannotTakeEffectFailsTheRequest(t *testing.T) {
 	}
 }
 
+// TestOnlyTheLogSaysWhichEditWasRefused is not parallel, because it reads the process's log.
+func TestOnlyTheLogSaysWhichEditWasRefused(t *testing.T) {
+	log := captureLog(t)
+	ada := startCustom(t).editing(t, "threads.read", edits{"thread_id": `"other"`})
+	wantWithout(t, ada.Get(unusedThread()).Want(http.StatusInternalServerError).Body, "it changed")
+	wantWith(t, log(), "for threads.read it changed thread_id")
+}
+
 func TestEditsToMetadataAreStored(t *testing.T) {
 	t.Parallel()
 	s := startCustom(t)

@@ -11,6 +11,8 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/auth/authtest"
+	"github.com/cairn-server/cairn/internal/testserver"
 )
 
 const (
@@ -156,7 +158,9 @@ func TestAStreamEndsWithItsCallersRight(t *testing.T) {
 
 func TestIdleStreamsPresentTheirCredentialsAgain(t *testing.T) {
 	access.RenewOften(t)
-	s := startCustom(t)
+	handlers := &authtest.Handlers{}
+	// The stream of a tool call sends its headers only with its first heartbeat.
+	s := server{start(t, testserver.Options{Handlers: handlers, Env: map[string]string{"CAIRN_HEARTBEAT_SECONDS": "0.5"}}), handlers}
 
 	t.Run("a revoked token ends them", func(t *testing.T) {
 		revoked, gate, toolGate := s.as(t, "bob", nil), newGate(), newGate()

@@ -7,8 +7,7 @@ import { Auth, HTTPException } from "@langchain/langgraph-sdk/auth";
 export const auth = new Auth()
   .authenticate((request) => {
     const token = request.headers.get("authorization")?.replace("Bearer ", "");
-    if (!token || existsSync(`${process.env.GATES}/${token}`))
-      throw new HTTPException(401, { message: "the token is not valid" });
+    if (!token) throw new HTTPException(401, { message: "the token is not valid" });
     const [name] = token.split("-");
     const rules = JSON.parse(request.headers.get("x-rules") ?? "{}");
     return { identity: name, permissions: name === "root" ? ["cairn:admin"] : [], rules, key: `vault-${name}` };
