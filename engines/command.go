@@ -56,10 +56,13 @@ func (c *Command) AnsweredIDs() []string {
 		return nil
 	}
 	ids := slices.Sorted(maps.Keys(jsonx.AsObject(c.Resume)))
-	if slices.ContainsFunc(ids, func(id string) bool { return !interruptID.MatchString(id) }) {
+	if slices.ContainsFunc(ids, func(id string) bool { return !IsInterruptID(id) }) {
 		return nil
 	}
 	return ids
 }
+
+// IsInterruptID reports whether text has the form of an interrupt's id.
+func IsInterruptID(text string) bool { return interruptID.MatchString(text) }
 
 var interruptID = regexp.MustCompile(`^[0-9a-f]{32}$`)

@@ -81,6 +81,24 @@ type address struct {
 	engines.Coordinates
 }
 
+// rootConfig is the config of a root checkpoint. It has no ID for the thread's head.
+type rootConfig struct {
+	Configurable struct {
+		ThreadID  uuid.UUID `json:"thread_id"`
+		Namespace string    `json:"checkpoint_ns"`
+		ID        string    `json:"checkpoint_id,omitempty"`
+	} `json:"configurable"`
+}
+
+// rootOf returns the root checkpoint from which a run goes on, if it starts at a checkpoint that may be a subgraph's.
+func rootOf(thread uuid.UUID, at engines.Coordinates) (root rootConfig) {
+	root.Configurable.ThreadID, root.Configurable.ID = thread, at.ID
+	if at.Namespace != "" {
+		root.Configurable.ID = at.Map[""]
+	}
+	return root
+}
+
 // call has a worker do something, and serves the graph's checkpointer and Store meanwhile.
 func (e *Engine) call(ctx context.Context, host engines.Host, op workers.Op, graphID string, args any) (workers.Reply, error) {
 	s := &session{engine: e, host: host}
@@ -101,10 +119,11 @@ func stateIn(reply workers.Reply) (engines.State, error) {
 func (e *Engine) State(ctx context.Context, request engines.StateRequest, host engines.Host) (engines.State, error) {
 	reply, err := e.call(ctx, host, opReadState, request.Graph.ID, struct {
 		graphArgs
-		Checkpoint   address `json:"checkpoint"`
-		Subgraphs    bool    `json:"subgraphs"`
-		RequireNodes bool    `json:"require_nodes"`
-	}{e.graphArgs(request.Graph), address{host.ThreadID, request.At}, request.Subgraphs, request.RequireNodes})
+		Checkpoint   address    `json:"checkpoint"`
+		Subgraphs    bool       `json:"subgraphs"`
+		RequireNodes bool       `json:"require_nodes"`
+		Start        rootConfig `json:"start"`
+	}{e.graphArgs(request.Graph), address{host.ThreadID, request.At}, request.Subgraphs, request.RequireNodes, rootOf(host.ThreadID, request.At)})
 	if err != nil {
 		return engines.State{}, err
 	}

@@ -75,7 +75,7 @@ func (a *attempt) plan(ctx context.Context) (plan, error) {
 		// A config that names the head would make the library replay it, including its finished tasks.
 		pinned = head == nil || head.ID != start.ID
 	}
-	return continueFirstStep(request, pinned), nil
+	return a.continueFirstStep(ctx, pinned)
 }
 
 func hasNewInput(request engines.RunRequest) bool {
@@ -84,14 +84,15 @@ func hasNewInput(request engines.RunRequest) bool {
 
 // continueFirstStep plans for a run that resumed a thread and did not get past that step.
 // pinned says that the run has to name its checkpoint, because that is not the thread's head.
-func continueFirstStep(request engines.RunRequest, pinned bool) plan {
+func (a *attempt) continueFirstStep(ctx context.Context, pinned bool) (plan, error) {
+	request := a.request
 	command, progress := request.Command, request.Earlier
 	made := plan{config: request.Graph.Config, command: command, recovery: recoveryFrom(progress)}
 	if !pinned {
 		made.config = engines.FromHead(made.config)
 	}
 	if command == nil || !slices.ContainsFunc(progress.Writes, func(w checkpoints.PlacedWrite) bool { return w.TaskID == nullTask }) {
-		return made
+		return made, nil
 	}
 
 	// The library finds the stored command itself. Only a map of answers by id is never stored.
@@ -107,7 +108,17 @@ func continueFirstStep(request engines.RunRequest, pinned bool) plan {
 		return w.TaskID != nullTask && w.Channel == resumeChannel
 	})
 	made.recovery.StoredCommand, made.recovery.AnswerUsed = command, made.answerUsed
-	return made
+	if command.Resume == nil || len(command.AnsweredIDs()) > 0 || made.answerUsed {
+		return made, nil
+	}
+
+	// Some savers, such as SQLite's, keep a step's earlier answer when the next one comes together with an update.
+	// The run's own answer is then not stored, and has to be given again.
+	start, err := a.get(ctx, rootOf(a.host.ThreadID, engines.StartOf(made.config)).Configurable.ID)
+	if start != nil && !slices.ContainsFunc(start.Writes, func(w checkpoints.Write) bool { return isBareAnswer(w) && w.Run == request.RunID }) {
+		made.command = &engines.Command{Resume: command.Resume}
+	}
+	return made, err
 }
 
 func recoveryFrom(progress checkpoints.Progress) *recovery {

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -13,12 +15,10 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/tracing"
 )
-
-// unknownInterruptError is the class of the exception for an answer that names no pending interrupt.
-const unknownInterruptError = "UnknownInterruptError"
 
 type runArgs struct {
 	graphArgs
@@ -39,14 +39,23 @@ type runArgs struct {
 	Tracer          *engines.Tracer  `json:"tracer"`
 	LogIDs          engines.LogIDs   `json:"log_ids"`
 	TraceParent     string           `json:"traceparent,omitempty"`
+
+	Start rootConfig `json:"start"`
+	// AtHead says that Start is the thread's newest root checkpoint. It is set only for a run that has a command.
+	AtHead bool `json:"at_head"`
 }
 
 // attempt is one call of Run.
 type attempt struct {
 	session
 	request engines.RunRequest
+	args    runArgs
 	// refusal is set once the worker has said that the graph may have refused the run's input or command.
 	refusal *possibleRefusal
+
+	// emitting guards subgraphs and the host's EmitOnPause, because events may overtake requests on another goroutine.
+	emitting  sync.Mutex
+	subgraphs subgraphs
 
 	stepBegan time.Time
 	// takingInput says that the next checkpoint only applies the input, and is no step of the graph's.
@@ -60,6 +69,12 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	if err != nil {
 		return engines.State{}, err
 	}
+	a.args = a.argsFor(plan)
+	if request.Command != nil {
+		if a.args.AtHead, err = a.isHead(ctx, a.args.Start.Configurable.ID); err != nil {
+			return engines.State{}, err
+		}
+	}
 	// The library keeps an answer without an id on its checkpoint, and would give it to whatever asks next there.
 	a.hideWrite = func(write checkpoints.Write) bool {
 		return isBareAnswer(write) && (write.Run != request.RunID || plan.answerUsed)
@@ -69,12 +84,8 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	a.onPut = a.timeStep
 
 	reply, err := e.pool.Do(ctx, workers.Call{
-		Op: opRun, Graph: request.Graph.ID, Args: a.args(plan), Stop: request.Stop, Alone: request.Isolated,
-		Event: func(sent workers.Request) {
-			if event, ok := eventIn(sent); ok {
-				host.Events.Emit(event)
-			}
-		},
+		Op: opRun, Graph: request.Graph.ID, Args: a.args, Stop: request.Stop, Alone: request.Isolated,
+		Event: a.emit,
 		Serve: func(sent workers.Request) error { return a.serve(ctx, sent) },
 	})
 	if raised, ok := errors.AsType[*engines.Exception](err); ok && ctx.Err() == nil {
@@ -86,7 +97,7 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	return stateIn(reply)
 }
 
-func (a *attempt) args(plan plan) runArgs {
+func (a *attempt) argsFor(plan plan) runArgs {
 	request, graph := a.request, a.request.Graph
 	graph.Config = plan.config
 	args := runArgs{
@@ -95,7 +106,7 @@ func (a *attempt) args(plan plan) runArgs {
 		StreamModes: request.StreamModes, Subgraphs: request.StreamSubgraphs, Protocol: request.ThreadProtocol,
 		Durability: request.Durability, InterruptBefore: request.InterruptBefore, InterruptAfter: request.InterruptAfter,
 		AnswersByID: len(plan.command.AnsweredIDs()) > 0, StrictResume: request.StrictResume && plan.recovery == nil,
-		Tracer: request.Tracer, LogIDs: request.LogIDs,
+		Tracer: request.Tracer, LogIDs: request.LogIDs, Start: rootOf(a.host.ThreadID, engines.StartOf(plan.config)),
 	}
 	args.SecretKeys = append(args.SecretKeys, request.SecretKeys...)
 	if request.Span != nil && request.Span.SpanContext().IsValid() {
@@ -111,6 +122,41 @@ func eventIn(sent workers.Request) (engines.Event, bool) {
 	return engines.Event{Name: string(sent.Blobs[0]), Data: sent.Blobs[1]}, true
 }
 
+// isHead reports whether id is "" or names the thread's newest root checkpoint.
+func (a *attempt) isHead(ctx context.Context, id string) (bool, error) {
+	if id == "" {
+		return true, nil
+	}
+	head, err := a.get(ctx, "")
+	return head == nil || head.ID == id, err
+}
+
+// get reads a root checkpoint, and waits out a database outage.
+func (a *attempt) get(ctx context.Context, id string) (tuple *checkpoints.Tuple, err error) {
+	err = db.Retry(ctx, func() (err error) {
+		tuple, err = a.host.Reader.Get(ctx, "", id)
+		return err
+	})
+	return tuple, err
+}
+
+func (a *attempt) emit(sent workers.Request) {
+	event, ok := eventIn(sent)
+	if !ok {
+		return
+	}
+	a.emitting.Lock()
+	defer a.emitting.Unlock()
+	switch mode, namespace, _ := strings.Cut(event.Name, "|"); {
+	case mode == taskEventName:
+		a.subgraphs.onTask(namespace, event.Data, a.host.Events)
+	case sent.Op == opPauseEvent:
+		a.host.Events.EmitOnPause(event)
+	default:
+		a.host.Events.Emit(event)
+	}
+}
+
 // serve handles what a worker sends only during a run, and leaves the rest to the session.
 func (a *attempt) serve(ctx context.Context, sent workers.Request) error {
 	switch sent.Op {
@@ -119,9 +165,11 @@ func (a *attempt) serve(ctx context.Context, sent workers.Request) error {
 			a.log().Warn("dropped a span", "error", err)
 		}
 	case opPauseEvent:
-		if event, ok := eventIn(sent); ok {
-			a.host.Events.EmitOnPause(event)
-		}
+		a.emit(sent)
+	case opStaleInterrupts:
+		return db.Retry(ctx, func() error { return a.sendStaleInterrupts(ctx, sent) })
+	case opCheckAnswer:
+		return db.Retry(ctx, func() error { return a.checkAnswer(ctx, sent) })
 	case opAnswersChecked:
 		// An update that comes with the answers may still be refused.
 		if command := a.request.Command; command != nil && command.Update == nil {

@@ -34,6 +34,8 @@ const (
 	opStates          workers.Op = "states"
 	opSpan            workers.Op = "span"
 	opPauseEvent      workers.Op = "pause_event"
+	opStaleInterrupts workers.Op = "stale_interrupts"
+	opCheckAnswer     workers.Op = "check_answer"
 	opAnswersChecked  workers.Op = "answers_checked"
 	opPossibleRefusal workers.Op = "possible_refusal"
 	opBeginWrite      workers.Op = "begin_write"

@@ -4,7 +4,6 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
 import { COMMAND_TASK, SENDS, TRIGGER, triggeredNodes, withCheckpointer } from "./internals.ts";
-import type { Json } from "./link.ts";
 import type { Graph } from "./project.ts";
 import { addressOf, configOf, type Saver } from "./saver.ts";
 
@@ -14,23 +13,11 @@ class MissingNodeError extends Error {
 }
 
 /**
- * Checks the root checkpoint that a run with this config goes on from, and the subgraphs that wait there.
+ * Checks the root checkpoint that a run goes on from, and the subgraphs that wait there.
  * `viewed` is the graph's view. A run that redirects with a goto abandons the root's lost nodes, but not a subgraph's.
  */
-export function requireNodes(
-  graph: Graph,
-  viewed: Graph,
-  config: { configurable: Json },
-  redirects = false,
-): Promise<void> {
-  return requireAt(graph, viewed, startOf(config), viewed.checkpointer as Saver, redirects);
-}
-
-/** The root checkpoint that a run with this config goes on from. */
-export function startOf(config: { configurable: Json }): RunnableConfig {
-  const { thread, namespace, id } = addressOf(config);
-  const pinned = namespace ? (config.configurable.checkpoint_map as Record<string, string> | undefined)?.[""] : id;
-  return configOf({ thread, namespace: "", id: pinned ?? "" });
+export function requireNodes(graph: Graph, viewed: Graph, start: RunnableConfig, redirects = false): Promise<void> {
+  return requireAt(graph, viewed, start, viewed.checkpointer as Saver, redirects);
 }
 
 /** The nodes that a checkpoint waits at and the graph lacks. Once a goto has led elsewhere, only its targets count. */

@@ -15,11 +15,11 @@ import type {
 } from "@langchain/langgraph-checkpoint";
 
 import { encode } from "./encoding.ts";
-import { clearResuming, COMMAND_TASK, holdBreakpoints, RESUME, withoutHold } from "./internals.ts";
+import { clearResuming, COMMAND_TASK, holdBreakpoints, NOT_OUTPUT, RESUME, withoutHold } from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import { recorded } from "./metadata.ts";
 import type { Run } from "./running.ts";
-import { addressOf, configOf, Saver } from "./saver.ts";
+import { addressOf, configOf, Saver, type WriteRow } from "./saver.ts";
 
 export class RunSaver extends Saver {
   /** The checkpoints that earlier attempts of this run committed. */
@@ -69,6 +69,14 @@ export class RunSaver extends Saver {
   /** Hides stored commands from the next read. A command replaces them, but a retry's command may be empty. */
   hideStoredCommands(): void {
     this.#hidesCommands = true;
+  }
+
+  /** The ids of the interrupts within a root checkpoint's step that a subgraph or a task() has gone past. */
+  async staleInterrupts(root: RunnableConfig): Promise<string[]> {
+    const query = { id: addressOf(root).id, not_output: NOT_OUTPUT };
+    const reply = await this.call.ask<WriteRow[]>("stale_interrupts", query);
+    const writes = await this.writes(reply.args ?? [], reply);
+    return writes.flatMap(([, , value]) => interruptIds(value)).filter((id) => id !== undefined);
   }
 
   override async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
@@ -158,6 +166,10 @@ export class RunSaver extends Saver {
     if (typeof metadata?.langgraph_checkpoint_ns === "string")
       this.#places.set(metadata.langgraph_checkpoint_ns, placeOf(metadata));
   }
+}
+
+export function interruptIds(written: unknown): (string | undefined)[] {
+  return [written].flat().map((item) => (item as { id?: string }).id);
 }
 
 function placeOf(metadata: Json): unknown[] {

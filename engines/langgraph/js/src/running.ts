@@ -2,6 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 
+import type { RunnableConfig } from "@langchain/core/runnables";
 import { LangChainTracer } from "@langchain/core/tracers/tracer_langchain";
 import * as library from "@langchain/langgraph";
 
@@ -35,6 +36,9 @@ export interface Run extends Use {
   durability: "sync" | "async" | "exit";
   interrupt_before: Breakpoints;
   interrupt_after: Breakpoints;
+  /** The root checkpoint that the run goes on from. For a run with a command, `at_head` says that it is the newest. */
+  start: RunnableConfig;
+  at_head: boolean;
   answers_by_id: boolean;
   strict_resume: boolean;
   tracer: { project_name?: string; example_id?: string } | null;
@@ -124,7 +128,7 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
   const redirects = [fields?.goto ?? []].flat().length > 0;
   // After a goto without an answer, the library starts subgraphs again.
   const resumes = fields === null ? args.input == null : !redirects || fields.resume != null;
-  if (resumes) await requireNodes(graph, view(graph), args.config, redirects);
+  if (resumes) await requireNodes(graph, view(graph), args.start, redirects);
   if (fields === null) return args.input ?? null;
   const resume = fields.resume == null ? null : await checkAnswer(graph, args, fields.resume, saver);
   const command = toCommand({ ...fields, resume });

@@ -33,7 +33,7 @@ interface Value {
   blob: number;
 }
 
-interface WriteRow {
+export interface WriteRow {
   task: string;
   channel: string;
   value: Value;
@@ -116,7 +116,7 @@ export class Saver extends BaseCheckpointSaver {
     const histories: Record<string, History> = {};
     for (const [channel, { writes, seed }] of Object.entries(reply.args ?? {})) {
       histories[channel] = {
-        writes: await this.#writes(writes, reply),
+        writes: await this.writes(writes, reply),
         ...(seed && { seed: await this.#load(seed, reply) }),
       };
     }
@@ -141,7 +141,7 @@ export class Saver extends BaseCheckpointSaver {
         checkpoint,
         metadata: jsonAt(reply, row.metadata) as CheckpointMetadata,
         ...(parent && { parentConfig: configOf({ thread, namespace, id: parent }) }),
-        pendingWrites: await this.#writes(row.writes, reply),
+        pendingWrites: await this.writes(row.writes, reply),
       });
     }
     return tuples;
@@ -150,13 +150,13 @@ export class Saver extends BaseCheckpointSaver {
   /** Before its fourth format, a checkpoint left its Sends among its parent's writes. */
   async #migrateSends(checkpoint: Checkpoint, parent: Address): Promise<void> {
     const reply = await this.#ask<Row[]>("get", parent);
-    const sends = await this.#writes(reply.args?.[0]?.writes.filter((write) => write.channel === SENDS) ?? [], reply);
+    const sends = await this.writes(reply.args?.[0]?.writes.filter((write) => write.channel === SENDS) ?? [], reply);
     if (sends.length === 0) return;
     checkpoint.channel_values[SENDS] = sends.map(([, , send]) => send);
     checkpoint.channel_versions[SENDS] = Math.max(1, ...Object.values(checkpoint.channel_versions).map(Number));
   }
 
-  #writes(rows: WriteRow[], reply: Message): Promise<CheckpointPendingWrite[]> {
+  protected writes(rows: WriteRow[], reply: Message): Promise<CheckpointPendingWrite[]> {
     return Promise.all(
       rows.map(async (row): Promise<CheckpointPendingWrite> => [
         row.task,

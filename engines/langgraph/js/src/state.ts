@@ -27,16 +27,22 @@ export interface At extends Use {
   checkpoint: Json;
 }
 
+interface Read extends At {
+  subgraphs: boolean;
+  /** The root checkpoint that a run from here would go on from. */
+  start: RunnableConfig;
+}
+
 interface Updates extends At {
   metadata: Json | null;
   supersteps: { values?: unknown; command?: CommandFields | null; as_node?: string | null }[][];
 }
 
-export function read(project: Project, call: Call, args: At & { subgraphs: boolean }): Promise<Message> {
+export function read(project: Project, call: Call, args: Read): Promise<Message> {
   return project.withGraph(call, args, "threads.read", async (graph) => {
     const config = configAt(args);
     const { subgraphs } = args;
-    if (args.require_nodes) await requireNodes(graph, view(graph), { configurable: args.checkpoint });
+    if (args.require_nodes) await requireNodes(graph, view(graph), args.start);
     return {
       blobs: args.checkpoint.checkpoint_id
         ? render(await graph.getState(config, { subgraphs }), graph)

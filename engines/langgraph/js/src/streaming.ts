@@ -33,7 +33,6 @@ export class Stream {
   /** The messages that are still being written, each with the task that writes it. */
   readonly #partials = new Map<string, { task: unknown; soFar: BaseMessageChunk }>();
   readonly #announced = new Set<string>();
-  readonly #openSubgraphs = new Set<string>();
 
   constructor(
     private readonly call: Call,
@@ -55,7 +54,7 @@ export class Stream {
     const namespace = given.filter((segment) => segment !== "");
     if (mode === "messages") return this.#message(namespace, ...(data as [BaseMessage, Json]));
     if (mode === "tasks" && "result" in (data as TaskEvent)) this.#completeMessages(data as TaskEvent);
-    if (mode === "tasks" && this.#modes.has("lifecycle")) this.#lifecycle(namespace, data as TaskEvent);
+    if (mode === "tasks" && this.#modes.has("lifecycle")) this.#reportTask(namespace, data as TaskEvent);
     if (!this.#modes.has(mode)) return;
     if (this.subgraphs || namespace.length === 0) this.#forward(namespace, mode, data);
     // The library gives what a subgraph writes to those who did not ask for subgraphs too.
@@ -119,24 +118,11 @@ export class Stream {
     }
   }
 
-  /** A subgraph starts with its first task, and ends with the task that called it. */
-  #lifecycle(namespace: Namespace, task: TaskEvent): void {
-    if (namespace.length > 0 && !this.#openSubgraphs.has(namespace.join("|"))) {
-      this.#openSubgraphs.add(namespace.join("|"));
-      this.#emit("lifecycle", namespace, { event: "started", namespace });
-    }
-    if (!("result" in task)) return;
-    // A subgraph with its own memory has no task id in its name.
-    const callers = [`${task.name}:${task.id}`, task.name].map((segment) => [...namespace, segment, ""].join("|"));
-    for (const open of this.#openSubgraphs) {
-      if (!callers.some((caller) => `${open}|`.startsWith(caller))) continue;
-      this.#openSubgraphs.delete(open);
-      const ended = open.split("|");
-      const outcome = task.error
-        ? { event: "failed", ...errorFields(task.error) }
-        : { event: pausesAt(task) ? "interrupted" : "completed" };
-      this.#emit("lifecycle", ended, { ...outcome, namespace: ended }, pausesAt(task));
-    }
+  /** The server makes the lifecycle events of subgraphs from these. */
+  #reportTask(namespace: Namespace, task: TaskEvent): void {
+    const { id, name, error } = task;
+    const outcome = { ended: "result" in task, paused: pausesAt(task), error: error ? errorFields(error) : null };
+    this.#emit("task", namespace, { id, name, ...outcome });
   }
 
   #checkpoint({ config, parentConfig, tasks, ...rest }: CheckpointEvent): Json {

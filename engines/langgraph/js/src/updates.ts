@@ -3,18 +3,15 @@
 import type { PendingWrite } from "@langchain/langgraph-checkpoint";
 
 import { COMMAND_TASK, editUpdates, isStateChannel } from "./internals.ts";
-import { startOf } from "./missing_nodes.ts";
 import type { Graph } from "./project.ts";
 import type { RunSaver } from "./run_saver.ts";
 import type { Run } from "./running.ts";
-import { addressOf } from "./saver.ts";
 import { rootOf } from "./state.ts";
 
 /** Makes the run's command repeat the updates that the head has stored, before its own. `graph` is the run's own copy. */
 export async function keepEarlierUpdates(graph: Graph, run: Run, saver: RunSaver): Promise<void> {
-  const [head, { id }] = [await saver.getTuple(rootOf(run.config)), addressOf(startOf(run.config))];
-  if (head === undefined || (id && id !== head.checkpoint.id)) return;
-  const stored = (head.pendingWrites ?? [])
+  const head = run.at_head ? await saver.getTuple(rootOf(run.config)) : undefined;
+  const stored = (head?.pendingWrites ?? [])
     .filter(([task, channel]) => task === COMMAND_TASK && isStateChannel(channel))
     .map(([, channel, value]): PendingWrite => [channel, value]);
   if (stored.length === 0) return;

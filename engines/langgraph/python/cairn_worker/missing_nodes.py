@@ -14,21 +14,13 @@ class MissingNodeError(Exception):
     """The server recognizes this class by its name, and then leaves a paused thread unchanged."""
 
 
-async def require_nodes(graph: Any, viewed: Any, config: RunnableConfig, *, redirects: bool = False) -> None:
-    """Checks the root checkpoint that a run with this config goes on from, and the subgraphs that wait there.
+async def require_nodes(graph: Any, viewed: Any, start: RunnableConfig, *, redirects: bool = False) -> None:
+    """Checks the root checkpoint that a run goes on from, and the subgraphs that wait there.
 
     `viewed` is the graph's view. A run that redirects with a goto abandons the root's lost nodes. But the library
     still resumes each waiting subgraph, which would finish without its lost node and let the graph go on.
     """
-    await _require(graph, viewed, start_of(config), viewed.checkpointer, redirects=redirects)
-
-
-def start_of(config: RunnableConfig) -> RunnableConfig:
-    """The root checkpoint that a run with this config goes on from."""
-    start = config["configurable"]
-    pinned = start.get("checkpoint_map", {}).get("") if start.get("checkpoint_ns") else start.get("checkpoint_id")
-    root = {"thread_id": start["thread_id"], "checkpoint_ns": ""} | ({"checkpoint_id": pinned} if pinned else {})
-    return {"configurable": root}
+    await _require(graph, viewed, start, viewed.checkpointer, redirects=redirects)
 
 
 def lost_nodes(graph: Any, saved: CheckpointTuple) -> list[str]:

@@ -8,9 +8,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from . import internals
-from .internals import COMMAND_TASK, RESUME, SENDS
+from .internals import SENDS
 from .link import Json
-from .missing_nodes import start_of
 from .project import Graph
 from .run_saver import RunSaver, interrupt_ids
 
@@ -24,20 +23,6 @@ def without_used_answers(command: Json, recovery: Json, saver: RunSaver) -> Json
     if not used or not isinstance(command.get("resume"), dict):
         return command
     return command | {"resume": {key: answer for key, answer in command["resume"].items() if key not in used}}
-
-
-async def unstored_answer(run: Json, saver: RunSaver) -> Json | None:
-    """A command with the run's bare answer, if its update was stored without it and no task has taken it.
-
-    Some savers, such as SQLite's, keep a step's earlier answer when the next one comes together with an update.
-    """
-    answer = run["recovery"].get("stored_command", {}).get("resume")
-    if answer is None or run["answers_by_id"] or run["recovery"]["answer_used"]:
-        return None
-    saved = await saver.aget_tuple(start_of(run["config"]))
-    if saved is None or any(write[:2] == (COMMAND_TASK, RESUME) for write in saved.pending_writes or ()):
-        return None
-    return {"resume": answer}
 
 
 async def pause_is_committed(graph: Graph, root: RunnableConfig, run: Json, saver: RunSaver) -> bool:

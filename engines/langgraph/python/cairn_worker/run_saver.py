@@ -12,7 +12,7 @@ from langgraph.config import get_config
 
 from . import internals, library_checks
 from .encoding import encode
-from .internals import ERROR, INTERRUPT, RESUME
+from .internals import ERROR, INTERRUPT, NOT_OUTPUT, RESUME
 from .link import Call, Json, Message
 from .missing_nodes import finished_tasks, gotos
 from .saver import Saver
@@ -63,6 +63,12 @@ class RunSaver(Saver):
     def hide_abandoned(self, asked: set[str]) -> None:
         """After a goto, hides all root interrupts but these. The library would count a lost node's as pending."""
         self._asked = asked
+
+    async def stale_interrupts(self, root: RunnableConfig) -> set[str]:
+        """The ids of the interrupts within a root checkpoint's step that a subgraph or a @task has gone past."""
+        query = {"id": root["configurable"]["checkpoint_id"], "not_output": NOT_OUTPUT}
+        reply = await self._call.aask("stale_interrupts", query)
+        return {name for _, _, value in self._writes(reply.args, reply) for name in interrupt_ids(value)}
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         configurable = config["configurable"]

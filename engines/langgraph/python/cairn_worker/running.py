@@ -15,7 +15,7 @@ from langsmith.utils import tracing_is_enabled
 
 from . import answers, internals, protocol, recovery, refusals, state, state_schema
 from .link import Call, Json, Message
-from .missing_nodes import require_nodes, start_of
+from .missing_nodes import require_nodes
 from .project import Graph, Project, context_for
 from .run_saver import RunSaver
 from .spans import reporters
@@ -41,7 +41,7 @@ async def run(project: Project, call: Call, args: Json) -> Message:
 
 
 async def _execute(graph: Graph, call: Call, args: Json, saver: RunSaver, nodes: refusals.NodeWatcher) -> None:
-    graph_input = await _input(graph, args, saver)
+    graph_input = await _input(graph, call, args, saver)
     if args["answers_by_id"]:
         call.tell("answers_checked")
     if args["command"] is None and graph_input is not None:
@@ -101,26 +101,24 @@ def _config(args: Json, saver: RunSaver) -> RunnableConfig:
     return {**config, "configurable": configurable, "run_id": trace_id}
 
 
-async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | Any:
+async def _input(graph: Graph, call: Call, args: Json, saver: RunSaver) -> Command[Any] | Any:
     for option in ("interrupt_before", "interrupt_after"):
         # A mistyped breakpoint would skip a human review. Names with a colon come from the drawings of subgraphs.
         for node in args[option] if isinstance(args[option], list) else ():
             if node not in graph.nodes and node != "__end__" and ":" not in node:
                 raise ValueError(f"{option}: the graph has no node {node!r}")
     fields = args["command"]
-    if "recovery" in args:
-        fields = await recovery.unstored_answer(args, saver) or fields
     if fields or args["input"] is None:
-        await require_nodes(graph, view(graph), args["config"], redirects=bool(fields and fields.get("goto")))
+        await require_nodes(graph, view(graph), args["start"], redirects=bool(fields and fields.get("goto")))
     if fields is None:
         if "resume" in args.get("recovery", {}).get("stored_command", {}):
             # The library finds a bare answer on the checkpoint by itself, but the saver must be ready for it.
-            await answers.check_answer(graph, args, None, saver)
+            await answers.check_answer(graph, call, args, None, saver)
         return args["input"]
     if "recovery" in args:
         fields = recovery.without_used_answers(fields, args["recovery"], saver)
     if fields.get("resume") is not None:
-        fields = fields | {"resume": await answers.check_answer(graph, args, fields["resume"], saver)}
+        fields = fields | {"resume": await answers.check_answer(graph, call, args, fields["resume"], saver)}
     command = state.to_command(fields)
     for target in command.goto:  # type: ignore[union-attr]
         node = target.node if isinstance(target, Send) else target
@@ -128,7 +126,7 @@ async def _input(graph: Graph, args: Json, saver: RunSaver) -> Command[Any] | An
             raise ValueError(f"command.goto: the graph has no node {node!r}")
     if command.update and state_schema.is_validated(graph):
         # The library would store and stream the update first, and validate it only if a node comes next.
-        values = (await view(graph).aget_state(start_of(args["config"]))).values
+        values = (await view(graph).aget_state(args["start"])).values
         state_schema.check_changes(graph, values, command.update)
     return command
 

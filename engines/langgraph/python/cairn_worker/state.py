@@ -19,7 +19,7 @@ from .views import view
 async def read(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.read") as graph:
         if args.get("require_nodes"):
-            await require_nodes(graph, view(graph), config_at(args))
+            await require_nodes(graph, view(graph), args["start"])
         return Message(None, render(await snapshot_at(graph, config_at(args), subgraphs=args["subgraphs"]), graph))
 
 

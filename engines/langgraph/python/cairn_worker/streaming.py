@@ -33,7 +33,6 @@ class Stream:
         self._partials: dict[str | None, BaseMessageChunk] = {}
         self._announced: set[str | None] = set()
         self._tool_names: dict[str, str] = {}
-        self._open_subgraphs: dict[Namespace, None] = {}
 
     def library_options(self) -> Json:
         return {
@@ -44,7 +43,7 @@ class Stream:
     def chunk(self, chunk: Any) -> None:
         namespace, mode, data = chunk[0] if len(chunk) == 3 else (), chunk[-2], chunk[-1]
         if mode == "tasks" and "lifecycle" in self._modes:
-            self._lifecycle(namespace, data)
+            self._report_task(namespace, data)
         if namespace and not self._subgraphs:
             return
         if mode == "messages":
@@ -100,21 +99,11 @@ class Stream:
         name = self._tool_names.setdefault(data["tool_call_id"], data.get("tool_name", ""))
         return {"event": event, "toolCallId": data["tool_call_id"], "name": name, target: data.get(source)}
 
-    def _lifecycle(self, namespace: Namespace, task: Json) -> None:
-        """A subgraph starts with its first task, and ends with the task that called it."""
-        if namespace and namespace not in self._open_subgraphs:
-            self._open_subgraphs[namespace] = None
-            self._emit("lifecycle", namespace, {"event": "started", "namespace": namespace})
-        if "result" not in task:
-            return
-        caller = (*namespace, f"{task['name']}:{task['id']}")
-        persistent = (*namespace, task["name"])  # a subgraph with its own memory has no task id in its name
-        for ended in [inner for inner in self._open_subgraphs if inner[: len(caller)] in (caller, persistent)]:
-            del self._open_subgraphs[ended]
-            event: Json = {"event": "interrupted" if task["interrupts"] else "completed", "namespace": ended}
-            if task["error"] is not None:
-                event |= {"event": "failed"} | error_fields(task["error"])
-            self._emit("lifecycle", ended, event, pauses=bool(task["interrupts"]))
+    def _report_task(self, namespace: Namespace, task: Json) -> None:
+        """The server makes the lifecycle events of subgraphs from these."""
+        report = {"id": task["id"], "name": task["name"], "ended": "result" in task}
+        error = None if task.get("error") is None else error_fields(task["error"])
+        self._emit("task", namespace, report | {"paused": bool(task.get("interrupts")), "error": error})
 
     def _checkpoint(self, payload: Json) -> Json:
         tasks = [
