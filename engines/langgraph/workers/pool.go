@@ -132,7 +132,7 @@ func (p *Pool) startWorker(ctx context.Context, program Program, language config
 		"serde": project.Serde, "store": storeSettings(program, language), "isolated_loops": p.options.IsolatedLoops,
 		"files": project.Files(language), "auth": program.Auth, "loopback": program.Loopback,
 		"saver": program.saver, "text_versions": program.textVersions, "app": program.app(language),
-		"secret_variables": config.SecretVariables,
+		"secret_variables": config.SecretVariables, "credentials": program.Credentials,
 	}))
 	w := &worker{process: started, language: language, idleSince: time.Now()}
 	select {

@@ -11,6 +11,8 @@ type Program struct {
 	Auth *config.Code
 	// Loopback is nil if nothing is served.
 	Loopback *Loopback
+	// Credentials says that graphs will be given users or forwarded headers, so a worker checks as it loads that it can guard them.
+	Credentials bool
 
 	// saver is set only for the pool that hosts the project's own checkpointer.
 	saver        *config.Code

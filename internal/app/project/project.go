@@ -110,6 +110,7 @@ func (p *Project) InstallProgram(ctx context.Context, chosen Runtimes) (workers.
 
 func (p *Project) program(python, node func() (string, error)) (program workers.Program, err error) {
 	program.Project = p.Project
+	program.Credentials = p.HasAuth() || len(p.Routes.Headers.Includes) > 0
 	for _, language := range p.Languages() {
 		if language == config.Python {
 			program.Python, err = python()

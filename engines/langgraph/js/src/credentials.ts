@@ -7,7 +7,7 @@ import type { Handler } from "./dispatch.ts";
 import { Checks, COPY_TRACER, filterRemoteConfigs, filterTraceMetadata, SANITIZE_CONFIG } from "./internals.ts";
 import type { Json } from "./link.ts";
 import { checkClients } from "./loopback.ts";
-import type { Use } from "./project.ts";
+import type { Settings, Use } from "./project.ts";
 
 /**
  * The server sets this in `configurable` when it adds a user or headers. It has the headers' names, separated by commas.
@@ -27,16 +27,21 @@ export function isTracing(): boolean {
 }
 
 /**
- * Guards RemoteGraph and checks the SDK before the first call that has a user or headers, because importing them would
- * add a tenth to every start. If that fails, so does each such call.
+ * Guards RemoteGraph and checks the SDK at once, if the server gives graphs credentials. Other servers skip that, because
+ * importing the two would add a tenth to every start. They may still get a run that a replica with other settings made,
+ * so the first call with a user or headers makes up for it. If that fails, so does each such call.
  */
-export function guardingCredentials(operations: Record<string, Handler>, files: string[]): Record<string, Handler> {
+export async function guardingCredentials(
+  operations: Record<string, Handler>,
+  { files, credentials }: Pick<Settings, "files" | "credentials">,
+): Promise<Record<string, Handler>> {
   let guarded: Promise<void> | undefined;
+  const guard = (): Promise<void> => (guarded ??= guardRemoteGraphs(files).then(() => checkClients(files)));
+  if (credentials) await guard();
   const guarding =
     (operation: Handler): Handler =>
     async (call, args) => {
-      if ((args as Partial<Use>).config?.configurable[PRIVATE_SETTING] !== undefined)
-        await (guarded ??= guardRemoteGraphs(files).then(() => checkClients(files)));
+      if ((args as Partial<Use>).config?.configurable[PRIVATE_SETTING] !== undefined) await guard();
       return operation(call, args);
     };
   return Object.fromEntries(Object.entries(operations).map(([name, operation]) => [name, guarding(operation)]));

@@ -68,7 +68,7 @@ async function load(settings: Settings): Promise<[Json, Record<string, Handler>]
   const project = await Project.load(settings, library);
   // The project may have turned tracing on.
   await guardTraces(settings.files);
-  return [project.loaded(), guardingCredentials(operationsOn(project), settings.files)];
+  return [project.loaded(), await guardingCredentials(operationsOn(project), settings)];
 }
 
 function main(): void {

@@ -26,6 +26,8 @@ export interface Settings {
   /** Likewise, in the process that serves http.app. */
   app: Reference | null;
   loopback: Loopback | null;
+  /** Whether the server has auth or forwards headers. */
+  credentials: boolean;
   isolated_loops: boolean;
   store: { path?: Reference; embed?: Reference | { reference: string } };
 }

@@ -21,7 +21,7 @@ function misspelled(name: string): string {
 }
 
 /** Runs every check in a newly loaded worker, and returns its warnings and its serializer. */
-async function loadWith(name?: string) {
+async function loadWith(name?: string, credentials = true) {
   const folder = mkdtempSync(join(tmpdir(), "cairn-worker-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   symlinkSync(join(HOME, "node_modules"), join(folder, "node_modules"));
@@ -45,13 +45,18 @@ async function loadWith(name?: string) {
   await (await own("library_checks")).checkLibrary(FILES);
   const { guardTraces, guardingCredentials } = await own("credentials");
   await guardTraces(FILES);
-  const { run } = guardingCredentials({ run: () => undefined }, FILES);
-  await run(undefined, { config: { configurable: { cairn_private: "" } } });
-  return { warnings, serializer: (await own("serializer")).serializer };
+  const { run } = await guardingCredentials({ run: () => undefined }, { files: FILES, credentials });
+  const runAsUser = () => run(undefined, { config: { configurable: { cairn_private: "" } } });
+  return { warnings, runAsUser, serializer: (await own("serializer")).serializer };
 }
 
 test("the installed libraries pass every check", async () => {
   expect((await loadWith()).warnings).toEqual([]);
+});
+
+test("a server without credentials starts with an unguarded RemoteGraph, but runs nothing for a user", async () => {
+  const { runAsUser } = await loadWith("_sanitizeConfig", false);
+  await expect(runAsUser()).rejects.toThrow("credentials");
 });
 
 test.each([
