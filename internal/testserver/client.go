@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -24,6 +25,8 @@ type Client struct {
 	t      testing.TB
 	url    string
 	header http.Header
+	// checked says that responses are held against the OpenAPI document.
+	checked bool
 }
 
 // Client returns a client that sends no credentials. A subtest needs its own.
@@ -59,7 +62,13 @@ func (c Client) Do(method, path string, body any) Response {
 	c.t.Helper()
 	stream := c.Open(method, path, body)
 	defer stream.Close()
-	return stream.ReadAll()
+	response := stream.ReadAll()
+	if c.checked {
+		if err := checkDocumented(method, path, response); err != nil {
+			c.t.Errorf("%s answered %d: %v", response.request, response.Status, err)
+		}
+	}
+	return response
 }
 
 // Open is like Do, but returns as soon as the headers have come. The stream is closed when the test ends.
@@ -87,7 +96,7 @@ func (c Client) Open(method, path string, body any) *Stream {
 	response, err := http.DefaultTransport.RoundTrip(request) //nolint:bodyclose // Stream.Close closes it.
 	must(c.t, err)
 	stream := &Stream{
-		Response: Response{t: c.t, request: method + " " + path, Status: response.StatusCode, Header: response.Header},
+		Response: Response{t: c.t, request: fmt.Sprintf("%s %.200s", method, path), Status: response.StatusCode, Header: response.Header},
 		body:     response.Body, reader: bufio.NewReader(response.Body),
 	}
 	c.t.Cleanup(stream.Close)
