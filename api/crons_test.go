@@ -115,7 +115,7 @@ func TestCronTicks(t *testing.T) {
 		}
 	}
 	startDefault(t).run(map[string]func(*testing.T, client){
-		"a stateless one leaves no thread":           stateless(`{}`, nil),
+		"a stateless one leaves no thread":            stateless(`{}`, nil),
 		"a stateless one can keep a thread each time": stateless(`{"on_run_completed":"keep"}`, []string{"idle", "idle"}),
 		"they stop at the end time": func(t *testing.T, c client) {
 			thread := c.newThread("")

@@ -137,4 +137,3 @@ func TestMetricsCountSweeps(t *testing.T) {
 		eventually(t, swept, func() bool { return c.metric(swept) == sweptBefore+1 && c.metric(sweeps) > sweepsBefore })
 	}
 }
-

@@ -99,17 +99,17 @@ func TestThreadSearch(t *testing.T) {
 	found := func(search string) []string { return c.Post("/threads/search", search).OK().Strings("#.thread_id") }
 
 	for filter, want := range map[string][]string{
-		`{}`:                                    {paused, failed, empty, other, large, small},
-		`{"status":"interrupted"}`:              {paused},
-		`{"status":"error"}`:                    {failed},
-		`{"status":"busy"}`:                     {},
-		`{"metadata":{"owner":{"team":"red"}}}`: {small},
-		`{"metadata":{"graph_id":"ask"}}`:       {paused},
-		`{"values":{"note":{"kind":"x"}}}`:      {large, small},
-		`{"values":{"note":{"pad":` + pad + `}}}`:                   {other, large},
-		`{"values":{"note":{"kind":"x"},"log":["l"]}}`:              {large},
-		`{"values":{"note":{"kind":"z"}}}`:                          {},
-		`{"values":{"say":"A"},"status":"error"}`:                   {failed},
+		`{}`:                                                         {paused, failed, empty, other, large, small},
+		`{"status":"interrupted"}`:                                   {paused},
+		`{"status":"error"}`:                                         {failed},
+		`{"status":"busy"}`:                                          {},
+		`{"metadata":{"owner":{"team":"red"}}}`:                      {small},
+		`{"metadata":{"graph_id":"ask"}}`:                            {paused},
+		`{"values":{"note":{"kind":"x"}}}`:                           {large, small},
+		`{"values":{"note":{"pad":` + pad + `}}}`:                    {other, large},
+		`{"values":{"note":{"kind":"x"},"log":["l"]}}`:               {large},
+		`{"values":{"note":{"kind":"z"}}}`:                           {},
+		`{"values":{"say":"A"},"status":"error"}`:                    {failed},
 		`{"ids":["` + small + `","` + empty + `","` + nobody + `"]}`: {empty, small},
 	} {
 		equal(t, filter, found(filter), want)
@@ -124,7 +124,7 @@ func TestThreadSearch(t *testing.T) {
 		`{"sort_by":"status","sort_order":"asc","limit":1}`:     {failed},
 		`{"sort_by":"status","sort_order":"desc","limit":1}`:    {paused},
 		`{"values":{"note":{"kind":"x"}},"limit":1,"offset":1}`: {large},
-		`{"limit":1}`:                              {small},
+		`{"limit":1}`: {small},
 		`{"sort_by":"state_updated_at","limit":1}`: {paused},
 	} {
 		equal(t, search, found(search), want)

@@ -165,6 +165,14 @@ func (s *Stream) ReadAll() Response {
 	return response
 }
 
+// Line waits for the next line, and returns it with its line break.
+func (s *Stream) Line() string {
+	s.t.Helper()
+	line, err := s.reader.ReadString('\n')
+	must(s.t, err)
+	return line
+}
+
 // Next waits for the next event, and skips comments. It returns false when the server has ended the stream.
 func (s *Stream) Next() (Event, bool) {
 	s.t.Helper()

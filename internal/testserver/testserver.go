@@ -21,6 +21,7 @@ import (
 	_ "github.com/cairn-server/cairn" // It sets wiring.New.
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/enginetest"
 	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/app/wiring"
@@ -45,6 +46,8 @@ type Options struct {
 	// Handlers, if set, stand for the project's auth handlers. For the built-in auth, set Env.
 	Handlers  auth.Handlers
 	WrapSaver func(checkpoints.Saver) checkpoints.Saver
+	// WrapEngine, if set, stands between the replica and Graphs.
+	WrapEngine func(engines.Engine) engines.Engine
 }
 
 // Server is a running replica. It stops when its test ends.
@@ -77,10 +80,14 @@ func Start(t testing.TB, options Options) *Server {
 			return custom, nil
 		}
 	}
+	var engine engines.Engine = options.Graphs
+	if options.WrapEngine != nil {
+		engine = options.WrapEngine(engine)
+	}
 	replica, err := wiring.New(t.Context(), wiring.Inputs{
 		Project: p, Database: options.Database, Workers: workers, ExecutesRuns: !options.APIOnly,
 		NewGuard: newGuard, LocalOnly: !p.HasAuth() && options.Handlers == nil,
-		Engine: options.Graphs, Clock: options.Clock, WrapSaver: options.WrapSaver,
+		Engine: engine, Clock: options.Clock, WrapSaver: options.WrapSaver,
 	})
 	must(t, err)
 	t.Cleanup(replica.Close)
