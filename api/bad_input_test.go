@@ -203,16 +203,20 @@ func startStocked(t *testing.T) stocked {
 	)
 	before := c.allRows()
 	contains(t, strings.Join(before, ""), idOf(thread))
-	t.Cleanup(func() { equal(t, "the rows", c.allRows(), before) })
+	t.Cleanup(func() {
+		after := c.allRows()
+		equal(t, "the number of rows", len(after), len(before))
+		equal(t, "the rows that changed", slices.DeleteFunc(after, func(row string) bool { return slices.Contains(before, row) }), nil)
+	})
 	return stocked{c, ids}
 }
 
-// allRows leaves out the tables that housekeeping changes, and the epochs, which a refused update raises by claiming its thread.
+// allRows leaves out what housekeeping changes, and the epochs, which a refused update raises by claiming its thread.
 func (c client) allRows() (rows []string) {
 	c.t.Helper()
 	for _, table := range c.sql(`SELECT tablename::text FROM pg_tables WHERE schemaname = $1
 		AND tablename !~ 'event|deletions|watchers|leader|replica' ORDER BY 1`, c.server.DB.Schema()) {
-		rows = append(rows, c.sql(`SELECT (to_jsonb(t) - 'epoch' - 'state_epoch' - 'settled_epoch')::text FROM cairn.`+table+` t ORDER BY 1`)...)
+		rows = append(rows, c.sql(`SELECT (to_jsonb(t) - 'epoch' - 'state_epoch' - 'settled_epoch' - 'swept_at')::text FROM cairn.`+table+` t ORDER BY 1`)...)
 	}
 	return rows
 }

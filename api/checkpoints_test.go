@@ -128,14 +128,14 @@ func TestPlainCheckpoints(t *testing.T) {
 		},
 		"a restore goes back to an earlier one": func(t *testing.T, c client) {
 			a := newAgent(c)
-			one := a.put(`{"values":{"n":1},"checkpoint_id":"one"}`)
+			a.put(`{"values":{"n":1},"checkpoint_id":"one"}`)
 			a.put(`{"values":{"n":2},"checkpoint_id":"two"}`)
 			a.Post(a.thread+"/verify", nil).Has(`{"ok":true,"checkpoints":2,"head_checkpoint_id":"two","head_intact":true}`)
 			a.Post(a.thread+"/restore", `{"checkpoint":"one"}`).Refused(422, "^checkpoint: this route takes only checkpoint_id")
 			a.Post(a.thread+"/restore?checkpoint_id=one", nil).Refused(422, "it belongs in the body")
 			a.Post(a.thread+"/restore", `{"checkpoint_id":""}`).Refused(422, "it is empty")
 			a.Post(a.thread+"/restore", `{"checkpoint_id":"one"}`).Has(`{"restored":true,"checkpoint_id":"one","previous_checkpoint_id":"two"}`)
-			a.Get(a.path + "/latest").Is(one.Body)
+			a.Get(a.path + "/latest").Has(`{"checkpoint_id":"one","values":{"n":1},"metadata.cairn_restore.reason":"request"}`)
 		},
 		"an export can be imported under another id": func(t *testing.T, c client) {
 			a, id := newAgent(c), uuid.NewString()

@@ -37,7 +37,7 @@ func TestRunRoutes(t *testing.T) {
 		},
 		"a stream ends with its run's error": func(t *testing.T, c client) {
 			events := c.Open(http.MethodPost, "/runs/stream", `{"assistant_id":"fail","input":{}}`).Events()
-			equal(t, "the events", namesOf(events), []string{"metadata", "error"})
+			equal(t, "the events", namesOf(events), []string{"metadata", "error", "end"})
 			equal(t, "the error", events[1].Get("error").Str, "PermissionError")
 		},
 		"a thread's stream shows each of its runs": func(t *testing.T, c client) {

@@ -128,7 +128,7 @@ func render(thread uuid.UUID, tuple *checkpoints.Tuple) engines.State {
 	}
 	if len(stored.Interrupts) > 0 {
 		state.Next, state.Interrupts = []string{"ask"}, stored.Interrupts
-		state.Tasks = []engines.Task{{ID: tuple.ID, Name: "ask", Interrupts: stored.Interrupts}}
+		state.Tasks = []engines.Task{{ID: tuple.ID, Name: "ask", Path: json.RawMessage(`["__pregel_pull","ask"]`), Interrupts: stored.Interrupts}}
 	}
 	return state
 }
