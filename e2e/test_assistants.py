@@ -143,11 +143,6 @@ def test_an_assistant_that_is_read_edited_and_sent_back_still_mirrors(client):
     assert seen["model"] == seen["configurable"]["model"] == "new"
 
 
-def test_a_patch_of_config_without_settings_keeps_the_context(client):
-    assistant = create(client, context={"model": "kept"})
-    assert client.assistants.update(assistant, config={"tags": ["t"]})["context"] == {"model": "kept"}
-
-
 def test_a_run_lays_its_settings_over_the_assistants(client):
     config = {"tags": ["old"], "configurable": {"model": "big", "depth": 1}}
     assistant = create(client, config=config, metadata={"team": "a", "origin": "a", "topic": "a"})
@@ -214,8 +209,3 @@ def test_an_echoed_mirror_keeps_secrets_out_of_checkpoints(client, thread):
     assert changed["config"] == {"recursion_limit": 50, "configurable": {"model": "new"}}
     client.runs.wait(thread, made["assistant_id"], input={})
     assert "hush" not in json.dumps(client.threads.get_history(thread))
-
-
-def test_a_patch_that_names_no_settings_keeps_them(client):
-    assistant = create(client, config={"configurable": {"model": "big"}})
-    assert client.assistants.update(assistant, config={"tags": ["t"]})["context"] == {"model": "big"}

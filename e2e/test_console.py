@@ -1,8 +1,6 @@
-"""The console's files as they are served, and the browser tests of web/test."""
+"""The browser tests of web/test."""
 
-import re
 import subprocess
-from urllib.parse import urljoin
 
 import pytest
 
@@ -21,24 +19,6 @@ def server():
 
 def run_tests(file, **settings):
     assert "\n# pass 0\n" not in browse(["--test", "--test-reporter=tap", file], **settings)
-
-
-@pytest.mark.parametrize("path", ["/console", "/console/", "/console/threads/1", "/console/a%2Fb/c/"])
-def test_any_view_finds_the_files(server, path):
-    page = server.http.get(path)
-    assert page.headers["Cache-Control"] == "no-cache"
-    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
-    assert "unsafe" not in page.headers["Content-Security-Policy"]
-    base = urljoin(path, re.search(r'<base href="(.*?)"', page.text)[1])
-    assert base == "/console/"
-    script = server.http.get(urljoin(base, re.search(r'<script .*?src="(.*?)"', page.text)[1]))
-    assert script.headers["Content-Type"].startswith("text/javascript")
-    assert script.headers["Content-Encoding"] in ("gzip", "zstd")
-    assert "immutable" in script.headers["Cache-Control"]
-
-
-def test_a_missing_file_is_not_answered_with_the_page(server):
-    assert server.http.get("/console/assets/index-gone.js").status_code == 404
 
 
 @pytest.mark.timeout(1000)

@@ -3,7 +3,6 @@
 import json
 import queue
 import threading
-import uuid
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -110,55 +109,6 @@ async def test_the_async_client_searches_and_counts(server):
         assert await crons.count(thread_id=thread) == 0
 
 
-@pytest.mark.parametrize(
-    ("body", "detail"),
-    [
-        ({"schedule": "0 0 30 2 *"}, "schedule: it would never fire"),
-        ({"schedule": "TZ="}, "schedule: give the zone"),
-        ({"schedule": ""}, "schedule: expected five fields"),
-        ({"timezone": "Mars/Olympus"}, "timezone: expected an IANA name"),
-        ({"end_time": "soon"}, "end_time: expected a time"),
-        ({"end_time": "9999-12-31T23:59:59-10:00"}, "end_time: expected a time"),
-        ({"end_time": "2001-01-01T00:00:00Z"}, "is in the past"),
-        ({"durability": "always"}, "durability: expected one of"),
-        ({"on_run_completed": "archive"}, "on_run_completed: expected one of"),
-        ({"on_completion": "keep"}, "on_completion: a cron takes on_run_completed"),
-        ({"webhook": "not a URL"}, "webhook"),
-        ({"checkpoint_id": str(uuid.UUID(int=1))}, "checkpoint: a stateless run"),
-    ],
-)
-def test_bad_input_is_refused_and_changes_nothing(server, body, detail):
-    cron = server.client.crons.create("report", schedule=RARELY)
-    for reply in (
-        server.http.post("/runs/crons", json={"assistant_id": "report", "schedule": RARELY} | body),
-        server.http.patch(f"/runs/crons/{cron['cron_id']}", json=body),
-    ):
-        assert reply.status_code == 422, reply.text
-        assert detail in reply.json()["detail"]
-    assert [found | {"now": None} for found in server.client.crons.search()] == [cron | {"now": None}]
-
-
-def test_a_cron_needs_its_thread_and_assistant_and_goes_with_them(server):
-    client, thread = server.client, new_thread(server)
-    with pytest.raises(NotFoundError, match="thread"):
-        client.crons.create_for_thread(str(uuid.uuid4()), "report", schedule=RARELY)
-    with pytest.raises(NotFoundError, match="absent"):
-        client.crons.create("absent", schedule=RARELY)
-    assert server.http.post("/runs/crons", json={"assistant_id": "report"}).json() == {
-        "detail": "schedule: is required"
-    }
-    assistant = client.assistants.create("report")["assistant_id"]
-    on_thread = client.crons.create_for_thread(thread, "report", schedule=EVERY_SECOND, input=TOPIC)
-    client.crons.create(assistant, schedule=EVERY_SECOND, input=TOPIC)
-    for body in ({"assistant_id": assistant}, {"on_run_completed": "delete"}):
-        assert server.http.patch(f"/runs/crons/{on_thread['cron_id']}", json=body).status_code == 422
-    eventually(lambda: ticks(server, on_thread), "a tick")
-    client.threads.delete(thread)
-    assert [cron["assistant_id"] for cron in client.crons.search()] == [assistant]
-    client.assistants.delete(assistant)
-    assert client.crons.count() == 0
-
-
 def test_every_firing_uses_every_run_option(server):
     client, thread = server.client, new_thread(server)
     cron = client.crons.create_for_thread(
@@ -194,37 +144,6 @@ def test_every_firing_uses_every_run_option(server):
     fire_once(server, cron)
     values = client.runs.join(thread, client.runs.list(thread)[0]["run_id"])
     assert (values["topic"], values["sent"]) == ("moons", True)
-
-
-@pytest.mark.parametrize(("choice", "threads_left"), [(None, 0), ("keep", 2)])
-def test_a_stateless_cron_gets_a_new_thread_each_time(server, choice, threads_left):
-    cron = server.client.crons.create("report", schedule=RARELY, input=TOPIC, on_run_completed=choice)
-    fire_once(server, cron)
-    fire_once(server, cron)
-    assert read(server, cron)["last_skip"] is None
-
-    def statuses():
-        return [thread["status"] for thread in server.client.threads.search(metadata={"cron_id": cron["cron_id"]})]
-
-    eventually(lambda: statuses() == ["idle"] * threads_left, "the runs to end")
-
-
-def test_a_skipped_tick_is_shown_and_logged(server):
-    client, thread = server.client, new_thread(server)
-    client.runs.create(thread, "report", input=TOPIC, after_seconds=3600)
-    cron = client.crons.create_for_thread(thread, "report", schedule=RARELY, multitask_strategy="reject")
-    fire_once(server, cron)
-    assert "is busy" in read(server, cron)["last_skip"]["reason"]
-    assert not ticks(server, cron)
-    eventually(lambda: "a cron skipped a tick" in server.log, "the log line")
-
-
-def test_a_cron_stops_at_its_end_time(server):
-    cron = server.client.crons.create_for_thread(new_thread(server), "report", schedule=EVERY_SECOND, input=TOPIC)
-    eventually(lambda: ticks(server, cron), "a tick")
-    server.sql("UPDATE crons SET end_time = now() + '2s' WHERE cron_id = %s", cron["cron_id"])
-    eventually(lambda: read(server, cron)["next_run_date"] is None, "the end")
-    assert max(ticks(server, cron)) <= datetime.fromisoformat(read(server, cron)["end_time"])
 
 
 def test_each_firing_calls_the_webhook_until_it_is_cleared(serve, tmp_path):

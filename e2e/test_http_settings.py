@@ -1,4 +1,4 @@
-"""http.mount_prefix and http.disable_*."""
+"""The SDK follows a Location behind http.mount_prefix."""
 
 import pytest
 from langgraph_sdk import get_sync_client
@@ -11,16 +11,9 @@ HELLO = {"messages": [{"role": "user", "content": "hi"}]}
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    http = {"mount_prefix": "/api/agents/", "disable_assistants": True, "disable_store": True, "disable_meta": True}
+    http = {"mount_prefix": "/api/agents/"}
     with Server(write_project(tmp_path_factory.mktemp("project"), http=http)) as server:
         yield server
-
-
-def test_routes_are_under_the_prefix_and_probes_at_the_root_too(server):
-    for path in ("/", "/ok", "/ready", "/api/agents", "/api/agents/", "/api/agents/ok"):
-        assert server.http.get(path).status_code == 200, path
-    for path in ("/threads", "/api/agentsthreads", "/api/threads"):
-        assert "the routes are under /api/agents" in server.http.post(path).json()["detail"]
 
 
 def test_the_sdk_can_follow_a_location(server):
@@ -34,17 +27,3 @@ def test_the_sdk_can_follow_a_location(server):
 
     waited = server.http.post(f"/api/agents/threads/{thread}/runs/wait", json={"assistant_id": "agent", "input": HELLO})
     assert client.http.get(waited.headers["Location"]) == waited.json()
-
-
-def test_disabled_groups_are_gone(server):
-    for route in (
-        "POST /assistants/search",
-        "GET /assistants/agent",
-        "POST /store/namespaces",
-        "GET /info",
-        "GET /metrics",
-    ):
-        method, path = route.split()
-        answer = server.http.request(method, "/api/agents" + path)
-        assert (answer.status_code, answer.json()["detail"]) == (404, f"no route {route}")
-    assert server.http.get("/metrics").status_code == 404

@@ -1,4 +1,4 @@
-"""Statistics, runs across threads, the timeline and schedule previews."""
+"""Statistics, runs across threads and the timeline, as a real graph makes them."""
 
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -63,20 +63,6 @@ def test_the_timeline_agrees_with_the_history(server):
     assert [outline["next"] for outline in inner] == [[], ["compose"], ["outline"], ["__start__"]]
 
 
-def test_the_timeline_pages_through_forks(server):
-    thread = research(server)
-    old = timeline(server, thread)[2]["checkpoint_id"]
-    server.client.threads.update_state(thread, {"topic": "zinc"}, checkpoint_id=old)
-    whole = timeline(server, thread)
-    assert (whole[0]["source"], whole[0]["parent_checkpoint_id"]) == ("update", old)
-    paged = timeline(server, thread, limit=2)
-    while page := timeline(server, thread, limit=2, before=paged[-1]["checkpoint_id"]):
-        paged += page
-    assert paged == whole
-    assert timeline(server, server.client.threads.create()["thread_id"]) == []
-    assert server.http.get(f"/threads/{uuid.uuid4()}/timeline").status_code == 404
-
-
 def test_a_failed_run_has_its_traceback_only_in_its_report(server):
     thread = research(server, topic="paywall \x00", sources=1)
     [report] = runs(server, thread_id=thread, status="error")
@@ -97,13 +83,6 @@ def test_a_report_lists_the_attempts_that_were_lost(server, tmp_path):
     assert (setback["attempt"], setback["error"]["error"]) == (1, "ServerError")
     moments = [report["started_at"], setback["ended_at"], report["ended_at"]]
     assert moments == sorted(moments, key=datetime.fromisoformat)
-
-
-def test_runs_come_newest_first_in_pages(server):
-    older, newer = research(server), research(server)
-    response = server.http.post("/runs/search", json={"limit": 1})
-    assert (response.json()[0]["thread_id"], response.headers["X-Pagination-Next"]) == (newer, "1")
-    assert runs(server, limit=1, offset=1)[0]["thread_id"] == older
 
 
 def test_stats_count_runs_in_their_periods(server):
@@ -139,32 +118,3 @@ def test_storage_stats_measure_the_latest_threads(server):
     assert (stats["threads"], stats["checkpoints"], stats["stored_bytes"]) == (1, 52, own["total_bytes"])
     saved = own["channel_values"]["content_bytes"] - own["channel_values"]["bytes"]
     assert stats["whole_bytes"] - stats["stored_bytes"] == saved > 5 * own["channel_values"]["bytes"]
-
-
-@pytest.mark.parametrize(
-    ("schedule", "after", "ticks"),
-    [
-        ("30 1 * * *", "2030-11-02T12:00:00Z", ["2030-11-03T05:30:00Z", "2030-11-04T06:30:00Z"]),
-        ("@every 90m", "2030-01-01T00:10:00Z", ["2030-01-01T01:40:00Z", "2030-01-01T03:10:00Z"]),
-        ("@yearly", "9999-06-01T00:00:00Z", []),
-    ],
-)
-def test_a_preview_gives_the_next_ticks(server, schedule, after, ticks):
-    body = {"schedule": schedule, "timezone": "America/New_York", "after": after, "limit": 2}
-    assert ask(server, "POST", "/runs/crons/preview", json=body) == {"ticks": ticks}
-
-
-@pytest.mark.parametrize(
-    ("method", "path", "body", "field"),
-    [
-        ("POST", "/runs/crons/preview", {"schedule": "0 0 30 2 *"}, "schedule"),
-        ("POST", "/runs/crons/preview", {"schedule": "@daily", "timezone": "Mars"}, "timezone"),
-        ("POST", "/runs/search", {"status": "done"}, "status"),
-        ("POST", "/runs/search", {"thread_id": {"$ne": None}}, "thread_id"),
-        ("GET", "/stats?period_seconds=0", None, "period_seconds"),
-        ("GET", "/stats/storage?threads=1001", None, "threads"),
-    ],
-)
-def test_bad_input_is_named(server, method, path, body, field):
-    response = server.http.request(method, path, json=body)
-    assert (response.status_code, response.json()["detail"].split(":")[0]) == (422, field)

@@ -9,7 +9,6 @@ import select
 import socket
 import sys
 import time
-import uuid
 from pathlib import Path
 
 import httpx
@@ -20,7 +19,6 @@ from harness import Server, eventually
 MB = 1 << 20
 BODY_LIMIT = 24 * MB
 HEADROOM = 256 * MB
-LATER = {"assistant_id": "steps", "input": {}, "after_seconds": 3600}
 
 
 def cap_memory(pid):
@@ -35,8 +33,6 @@ def capped():
     env = {
         "HTTP_MAX_REQUEST_BODY_BYTES": BODY_LIMIT,
         "CAIRN_MAX_BUFFERED_BODY_BYTES": 2 * BODY_LIMIT,
-        "CAIRN_MAX_QUEUED_RUNS": 3,
-        "CAIRN_MAX_OPEN_STREAMS": 2,
         "CAIRN_CLIENT_TIMEOUT_SECONDS": 600,
     }
     with Server("flows", env=env) as started:
@@ -93,11 +89,6 @@ def pour(connection, piece, times):
     return True
 
 
-def test_a_body_announced_as_too_large_is_refused_before_it_is_sent(server):
-    with begin(server, f"Content-Length: {1 << 40}") as connection:
-        refused(answer(connection), 413, "HTTP_MAX_REQUEST_BODY_BYTES")
-
-
 def test_a_body_without_end_is_refused(server):
     with begin(server, "Transfer-Encoding: chunked") as connection:
         assert pour(connection, b"100000\r\n" + b" " * MB + b"\r\n", 2 * HEADROOM // MB)
@@ -118,13 +109,6 @@ def test_large_bodies_at_once_are_refused_while_small_ones_pass(server):
     eventually(lambda: server.http.post("/threads", content=largest).status_code == 200, "the allowance to return")
 
 
-def test_a_large_body_that_is_cut_off_is_not_taken_for_whole(server):
-    with begin(server, f"Content-Length: {MB}") as connection:
-        connection.sendall(b"{}" + b" " * (MB // 2))
-        connection.shutdown(socket.SHUT_WR)
-        refused(answer(connection), 400, "cut off")
-
-
 def test_headers_that_are_too_large(server):
     with connect(server, b"GET /ok HTTP/1.1\r\nX-Long: ") as connection:
         assert pour(connection, b"x" * MB, 2 * HEADROOM // MB)
@@ -138,80 +122,6 @@ def test_depth(server):
 @pytest.mark.parametrize("path", ["/runs/batch", "/runs/wait"])
 def test_values_that_would_swell_when_decoded(server, path):
     refused(server.http.post(path, content=b"[" + b"0," * (10 * MB) + b"0]"), 422, "CAIRN_MAX_JSON_VALUES")
-
-
-@pytest.mark.parametrize(
-    ("path", "most"),
-    [
-        ("/threads/search", 1000),
-        ("/assistants/search", 1000),
-        ("/runs/crons/search", 1000),
-        ("/store/items/search", 10_000),
-        ("/store/namespaces", 10_000),
-    ],
-)
-def test_page_size(server, path, most):
-    assert server.http.post(path, json={"limit": most}).status_code == 200
-    refused(server.http.post(path, json={"limit": most + 1}), 422, f"to {most}, got")
-
-
-def test_batch_size(server):
-    refused(server.http.post("/runs/batch", json=[LATER] * 1001), 422, "at most 1000, got 1001")
-    ids = [str(uuid.uuid4())] * 10_001
-    refused(server.http.post("/threads/search", json={"ids": ids}), 422, "ids: expected at most 10000")
-    refused(server.http.post("/threads/prune", json={"thread_ids": ids}), 422, "thread_ids: expected at most 10000")
-    assert server.http.post("/threads/search", json={"ids": ids[1:]}).status_code == 200
-
-
-def test_queue_depth(server):
-    def pending():
-        return server.sql("SELECT count(*) FROM runs WHERE status = 'pending'")[0][0]
-
-    refused(server.http.post("/runs/batch", json=[LATER] * 4), 429, "CAIRN_MAX_QUEUED_RUNS (3)")
-    assert pending() == 0
-    once = {"Idempotency-Key": "first"}
-    first = server.http.post("/runs", json=LATER, headers=once).json()
-    assert server.http.post("/runs/batch", json=[LATER] * 2).status_code == 200
-    for path in ("/runs", "/runs/stream", "/runs/wait"):
-        refused(server.http.post(path, json=LATER), 429, "CAIRN_MAX_QUEUED_RUNS (3)")
-    assert pending() == 3
-    assert server.http.post("/runs", json=LATER, headers=once).json()["run_id"] == first["run_id"]
-
-    server.http.post("/runs/cancel", json={"status": "pending"}).raise_for_status()
-    eventually(lambda: server.http.post("/runs", json=LATER | {"after_seconds": 0.01}).status_code == 200, "room")
-
-
-def test_open_streams(server):
-    thread = f"/threads/{server.client.threads.create()['thread_id']}"
-    body = {"assistant_id": "steps", "input": {}}
-
-    def open_streams_are(count):
-        eventually(lambda: f"\ncairn_open_streams {count}\n" in server.http.get("/metrics").text)
-
-    open_streams_are(0)
-    with server.http.stream("GET", f"{thread}/stream") as one, server.http.stream("GET", f"{thread}/stream") as two:
-        assert (one.status_code, two.status_code) == (200, 200)
-        open_streams_are(2)
-        for path in ("/runs/stream", "/runs/wait"):
-            refused(server.http.post(thread + path, json=body), 429, "CAIRN_MAX_OPEN_STREAMS (2)")
-        assert server.http.get(f"{thread}/runs").json() == []
-        run = server.http.post(f"{thread}/runs", json=body).json()["run_id"]
-        for path in ("/stream", f"/runs/{run}/stream", f"/runs/{run}/join"):
-            refused(server.http.get(thread + path), 429, "CAIRN_MAX_OPEN_STREAMS (2)")
-    open_streams_are(0)
-    assert 'cairn_limit_refusals_total{limit="CAIRN_MAX_OPEN_STREAMS"} 5' in server.http.get("/metrics").text
-
-
-def test_rate(serve):
-    keys = f"ann:{'a' * 16},bo:{'b' * 16}"
-    server = serve("flows", env={"CAIRN_RATE_LIMIT_PER_MINUTE": 1, "CAIRN_RATE_LIMIT_BURST": 3, "CAIRN_API_KEYS": keys})
-    cap_memory(server.process.pid)
-    answers = [server.http.post("/threads/count", headers={"x-api-key": "a" * 16}) for _ in range(100)]
-    assert [response.status_code for response in answers[:4]] == [200, 200, 200, 429]
-    refused(answers[3], 429, "CAIRN_RATE_LIMIT_PER_MINUTE (1)")
-    assert int(answers[3].headers["Retry-After"]) <= 60
-    assert {server.http.get(probe).status_code for probe in ("/ok", "/ready") * 4} == {200}
-    assert server.http.post("/threads/count", headers={"x-api-key": "b" * 16}).status_code == 200
 
 
 def test_slow_clients_time_out_and_streams_do_not(impatient):

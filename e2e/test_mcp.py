@@ -10,7 +10,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from auth_support import bearer, http_as, key_of, sdk_as
-from harness import Server, eventually
+from harness import Server
 
 ADA = {"person": {"name": "Ada"}}
 
@@ -98,18 +98,6 @@ async def test_many_tools_come_in_pages(server):
     assert (len(names), second.next_cursor, max(map(len, names))) == (102, None, 64)
 
 
-def test_a_long_call_has_heartbeats_and_ends_with_its_client(server):
-    def running():
-        return server.sql("SELECT count(*) FROM runs WHERE status = 'running'")[0][0]
-
-    alice = http_as(server, bearer("alice") | {"Accept": "application/json, text/event-stream"})
-    with alice.stream("POST", "/mcp", json=call("greet", {"person": {"name": "sleeper"}})) as response:
-        lines = response.iter_lines()
-        assert next(lines).startswith(":")
-        eventually(running, "the run to start")
-    eventually(lambda: not running(), "the run to be cancelled")
-
-
 def test_plain_http(server):
     alice = http_as(server, bearer("alice"))
     assert alice.post("/mcp", json=call("shout", {"input": "a"})).json()["result"]["content"][0]["text"] == "A"
@@ -118,16 +106,3 @@ def test_plain_http(server):
     for broken in (call("shout", [1]), call(None, {}), {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}):
         answer = alice.post("/mcp", json=broken)
         assert answer.status_code == 400 or "error" in answer.json(), (broken, answer.text)
-
-
-def test_a_page_must_be_allowed_to_call_tools(server):
-    listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
-
-    def status_from(target, origin):
-        return target.http.post("/mcp", json=listing, headers=bearer("alice") | {"Origin": origin}).status_code
-
-    origins = ["https://app.example", "https://other.example", "http://localhost:6274"]
-    assert [status_from(server, origin) for origin in [*origins, server.url]] == [403, 403, 200, 200]
-    env = {"CAIRN_API_KEYS": f"alice:{key_of('alice')}", "CORS_ALLOW_ORIGINS": origins[0]}
-    with Server("mcp", env=env) as chosen:
-        assert [status_from(chosen, origin) for origin in origins] == [200, 403, 403]

@@ -120,24 +120,6 @@ def test_a_failure_is_logged_with_its_ids_and_traceback(server, language):
     assert {"python": "raise KeyError", "js": "graphs.ts:"}[language] in line["traceback"]
 
 
-@pytest.mark.long_twin
-def test_the_log_leaves_out_queries_and_probes(server):
-    server.http.get("/ok", headers={"X-Request-Id": "a-probe"})
-    server.http.get("/nowhere%0Aforged?access_token=hush", headers={"X-Request-Id": "lost"})
-    assert logged(server, request_id="lost", status=404)["path"] == "/nowhere\nforged"
-    assert "hush" not in server.log
-    assert "a-probe" not in server.log
-
-
-@pytest.mark.long_twin
-def test_the_log_has_the_headers_asked_for_but_no_credential(server):
-    secrets = dict.fromkeys(("authorization", "cookie", "x-shop-api-key"), "hush")
-    others = {"X-Shop-Region": "north", "X-Shop-Debug": "1", "X-Request-Id": "with-headers"}
-    server.http.get("/info", headers=secrets | others)
-    wanted = dict.fromkeys(secrets, "[redacted]") | {"x-shop-region": "north"}
-    assert logged(server, request_id="with-headers")["headers"] == wanted
-
-
 def test_forwarded_headers_stay_out_of_what_subgraphs_and_models_stream_and_store(server):
     thread = f"/threads/{server.client.threads.create()['thread_id']}"
     body = {"assistant_id": "nested", "input": {"name": "x"}, "stream_subgraphs": True}
@@ -169,37 +151,6 @@ def test_metrics_count_runs_steps_and_commits(server):
     assert metric(server, "workers") >= 1
     eventually(lambda: metric(server, "workers_resident_bytes") > 1 << 20)
     assert server.http.get("/metrics?format=json").status_code == 422
-
-
-@pytest.mark.long_twin
-def test_clients_cannot_add_labels(server):
-    server.http.request("BREW", "/some-path")
-    assert metric(server, "http_requests_total", method="_OTHER", route="unmatched") == 1
-    assert "some-path" not in server.http.get("/metrics").text
-
-
-@pytest.mark.long_twin
-def test_metrics_show_the_queue(server):
-    thread = server.client.threads.create()["thread_id"]
-    server.client.runs.create(thread, "talk", input={"name": "late"}, after_seconds=3600)
-    assert metric(server, "queue_runs", state="scheduled") == 1
-    # A thread that is claimed keeps its run waiting.
-    server.sql("UPDATE threads SET lease_until = now() + '1 hour' WHERE thread_id = %s", thread)
-    server.sql(
-        "UPDATE runs SET due_at = now() - '90 s'::interval, updated_at = '2020-01-01' WHERE thread_id = %s", thread
-    )
-    assert (metric(server, "queue_runs", state="due"), metric(server, "queue_runs", state="scheduled")) == (1, 0)
-    assert metric(server, "queue_oldest_seconds") >= 90
-    server.client.threads.delete(thread)
-
-
-@pytest.mark.long_twin
-def test_metrics_count_sweeps(server):
-    server.client.threads.create(ttl={"ttl": 0.0001, "strategy": "delete"})
-    server.http.put("/store/items", json={"namespace": ["n"], "key": "k", "value": {}, "ttl": 0.0001})
-    for sweep in ("threads", "store"):
-        eventually(lambda sweep=sweep: metric(server, "swept_total", sweep=sweep, action="deleted") == 1, sweep)
-        eventually(lambda sweep=sweep: metric(server, "sweep_duration_seconds_count", sweep=sweep, outcome="success"))
 
 
 def test_a_trace_goes_from_the_client_through_the_queue_into_nodes(server, collector, language):

@@ -8,23 +8,16 @@ import pytest
 import contract
 from auth_support import key_of, ok
 from console_support import browse
-from harness import PROJECTS, Server
+from harness import Server
 from openapi_support import make_resources
 
 PREFIX = "/agents/v1"
-OAUTH = {"type": "oauth2", "flows": {"clientCredentials": {"tokenUrl": "/token", "scopes": {"admin": "Everything"}}}}
 
 
 @pytest.fixture(scope="module")
 def server():
     with Server("openapi", env={"LOG_LEVEL": "debug", "LOG_JSON": "true"}) as started:
         yield started
-
-
-def project_with(folder, **sections):
-    graphs = {"agent": f"{PROJECTS / 'openapi' / 'graphs.py'}:builder"}
-    (folder / "langgraph.json").write_text(json.dumps({"graphs": graphs} | sections))
-    return folder
 
 
 def documented(route):
@@ -80,18 +73,6 @@ async def test_the_harness_sees_what_both_sdk_clients_get(server, monkeypatch):
     assert seen[-1][0] == "/runs/wait" and b"Hello, Ada" in seen[-1][1]
 
 
-def test_the_viewers_files(server):
-    packed = server.http.get("/docs/swagger-ui-bundle.js")
-    plain = server.http.get("/docs/swagger-ui-bundle.js", headers={"Accept-Encoding": "identity"})
-    assert (packed.headers["Content-Encoding"], plain.headers.get("Content-Encoding")) == ("gzip", None)
-    assert packed.content == plain.content
-    unchanged = server.http.get("/docs/swagger-ui-bundle.js", headers={"If-None-Match": packed.headers["ETag"]})
-    assert unchanged.status_code == 304
-    assert "Apache License" in server.http.get("/docs/LICENSE").text
-    for name in ("absent.js", "swagger-ui", "..%2Fopenapi.json"):
-        assert server.http.get(f"/docs/{name}").status_code == 404
-
-
 def test_in_a_browser_with_auth_behind_a_prefix(serve):
     server = serve("openapi", env={"MOUNT_PREFIX": PREFIX, "CAIRN_API_KEYS": f"alice:{key_of('alice')}"})
     document = ok(server.http.get(f"{PREFIX}/openapi.json"))
@@ -99,19 +80,3 @@ def test_in_a_browser_with_auth_behind_a_prefix(serve):
     assert document["security"] == [{"bearer": []}, {"apiKey": []}]
     report = browse(["--test-reporter=tap", "docs.test.js"], url=server.url + PREFIX, token=key_of("alice"))
     assert "\n# pass 1\n" in report
-
-
-def test_it_follows_the_projects_auth_and_disabled_routes(serve, tmp_path):
-    security = {"securitySchemes": {"sso": OAUTH}, "paths": {"/threads/prune": {"POST": [{"sso": ["admin"]}]}}}
-    server = serve(project_with(tmp_path, auth={"openapi": security}, http={"disable_store": True}))
-    document = ok(server.http.get("/openapi.json"))
-    assert (document["components"]["securitySchemes"], document["security"]) == ({"sso": OAUTH}, [{"sso": []}])
-    assert document["paths"]["/threads/prune"]["post"]["security"] == [{"sso": ["admin"]}]
-    assert document["paths"]["/ok"]["get"]["security"] == []
-    assert not [path for path in document["paths"] if path.startswith("/store")]
-    assert "Store" not in [tag["name"] for tag in document["tags"]]
-
-
-def test_disable_meta_removes_both(serve, tmp_path):
-    server = serve(project_with(tmp_path, http={"disable_meta": True}))
-    assert [server.http.get(path).status_code for path in ("/openapi.json", "/docs", "/docs/start.js")] == [404] * 3

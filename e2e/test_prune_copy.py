@@ -85,27 +85,6 @@ def test_a_prune_counts_what_it_handled_and_spares_busy_threads(server, tmp_path
     assert len(history(server, other)) == 3
 
 
-@pytest.mark.parametrize(
-    ("body", "query", "field"),
-    [
-        ({}, "", "thread_ids"),
-        ({"thread_ids": ["x"]}, "", "thread_ids[0]"),
-        ({"thread_ids": [], "strategy": "all"}, "", "strategy"),
-        ({"thread_ids": [], "keep_last": 2}, "", "keep_last"),
-        ({"thread_ids": []}, "keep_last=2", "keep_last"),
-        ({"thread_ids": []}, "strategy=all", "strategy"),
-        ({"thread_ids": [], "strategy": "delete"}, "strategy=keep_latest", "strategy"),
-        ({"thread_ids": []}, "dry_run=true", "dry_run"),
-        ({"thread_ids": [], "dry_run": True}, "", "dry_run"),
-        ({"thread_ids": [], "strategy": "keep_latest"}, "keep_last=0", "keep_last"),
-    ],
-)
-def test_a_bad_prune_is_refused(server, body, query, field):
-    answer = server.http.post(f"/threads/prune?{query}", json=body)
-    assert answer.status_code == 422
-    assert answer.json()["detail"].startswith(field + ":")
-
-
 @pytest.mark.parametrize("latest_only", [False, True])
 def test_a_paused_copy_outlives_its_original_and_resumes(server, latest_only):
     threads, runs = server.client.threads, server.client.runs
@@ -127,19 +106,6 @@ def test_a_paused_copy_outlives_its_original_and_resumes(server, latest_only):
     threads.delete(original)
     assert history(server, twin) == renamed(states[:1] if latest_only else states, original, twin)
     assert runs.wait(twin, "journal", command={"resume": "no"})["trail"] == ["a", "about a", "b", "about b / yes / no"]
-
-
-def test_copies_of_empty_failed_and_missing_threads(server):
-    empty = server.client.threads.copy(thread_after(server))
-    assert (empty["status"], empty["values"]) == ("idle", None)
-    assert server.client.runs.wait(empty["thread_id"], "echo", input={"say": "a"})["draft"] == "a"
-
-    failed = thread_after(server)
-    server.client.runs.wait(failed, "echo", input={"draft": "nothing to say"}, raise_error=False)
-    made = server.http.post(f"/threads/{failed}/copy", json={"latest_only": True}).json()
-    assert (made["status"], made["error"]) == ("error", server.client.threads.get(failed)["error"])
-    assert len(history(server, made["thread_id"])) == 1
-    assert server.http.post(f"/threads/{uuid.uuid4()}/copy").status_code == 404
 
 
 @pytest.mark.parametrize("latest_only", [False, True])

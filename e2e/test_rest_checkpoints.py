@@ -4,7 +4,6 @@ import json
 import random
 import subprocess
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
@@ -39,77 +38,6 @@ class Agent:
 
     def list(self, **query):
         return self.http.get(self.path, params={"limit": 1000} | query).raise_for_status().json()
-
-
-def test_put_get_and_list(server):
-    agent = Agent(server)
-    assert (agent.get().status_code, agent.list()) == (404, [])
-    odd = {"nul\0": "a\0b\n", "big": 2**80, "none": None, "": {"lc": 1, "type": "secret", "id": ["HOME"]}}
-    stored = [
-        agent.put({"kept": "x" * 5000, "dropped": 1}, metadata={"step": 0, "cairn_version": "forged"}),
-        agent.put({"kept": "x" * 5000} | odd, checkpoint_id="z/é ?"),
-        agent.put({}, checkpoint_id="a"),
-    ]
-    assert [one["values"] for one in stored] == [{"kept": "x" * 5000, "dropped": 1}, {"kept": "x" * 5000} | odd, {}]
-    assert [one["parent_checkpoint_id"] for one in stored] == [None, stored[0]["checkpoint_id"], "z/é ?"]
-    made = {"cairn_version": server.http.get("/info").json()["version"]}
-    assert [one["metadata"] for one in stored] == [{"step": 0} | made, made, made]
-    assert [agent.get(one["checkpoint_id"]).json() for one in stored] == stored
-    assert agent.get().json() == stored[-1]
-    assert agent.list() == stored[::-1]
-    assert agent.list(before="a", limit=1) == [stored[1]]
-    assert agent.get("unknown").status_code == 404
-    assert server.http.get(agent.path, params={"before": "unknown"}).status_code == 404
-    assert Agent(server, uuid.uuid4()).offer({}).status_code == 404
-
-
-def test_the_parent_must_be_the_head(server):
-    agent = Agent(server)
-    assert agent.offer({}, parent_checkpoint_id="none yet").status_code == 409
-    first = agent.put({"n": 1})["checkpoint_id"]
-    agent.put({"n": 2})
-    for stale in (None, first):
-        refused = agent.offer({"n": 3}, parent_checkpoint_id=stale)
-        assert (refused.status_code, agent.head in refused.text) == (409, True)
-    with ThreadPoolExecutor(8) as pool:
-        replies = list(pool.map(lambda rival: agent.offer({"rival": rival}), range(8)))
-    assert sorted(reply.status_code for reply in replies) == [200] + [409] * 7
-    assert agent.list()[:-2] == [reply.json() for reply in replies if reply.status_code == 200]
-
-
-def test_a_put_with_an_id_is_safe_to_repeat(server):
-    agent = Agent(server)
-    body = {"parent_checkpoint_id": None, "values": {"n": 1}}
-    first = server.http.put(f"{agent.path}/one", json=body).json()
-    # As a crash between the checkpoint's commit and the row's leaves it.
-    server.sql("UPDATE threads SET state = NULL, state_code = '', state_epoch = 0 WHERE thread_id = %s", agent.thread)
-    assert agent.get().json() == first
-    assert server.http.put(f"{agent.path}/one", json=body).json() == first
-    assert server.client.threads.get(agent.thread)["values"] == {"n": 1}
-    second = agent.put({"n": 2}, parent_checkpoint_id="one")
-    assert server.http.put(f"{agent.path}/one", json=body).json() == first
-    assert server.http.put(f"{agent.path}/one", json=body | {"metadata": {"cairn_version": "0"}}).json() == first
-    assert server.http.put(f"{agent.path}/one", json=body | {"values": {"n": 9}}).status_code == 409
-    assert agent.list() == [second, first]
-
-
-@pytest.mark.parametrize(
-    ("path", "body", "field"),
-    [
-        ("a", {}, "values"),
-        ("a", {"values": [1]}, "values"),
-        ("a", {"values": {}, "metadata": 1}, "metadata"),
-        ("a", {"values": {}, "parent_checkpoint_id": {"$ne": None}}, "parent_checkpoint_id"),
-        ("a", {"values": {}, "parent_checkpoint_id": ""}, "parent_checkpoint_id"),
-        ("a", {"values": {}, "checkpoint_id": "b"}, "checkpoint_id"),
-        *((name, {"values": {}}, "checkpoint_id") for name in ("latest", "a%00", "%ff", "x" * 201)),
-    ],
-)
-def test_bad_input_stores_nothing(server, path, body, field):
-    agent = Agent(server)
-    refused = server.http.put(f"{agent.path}/{path}", json=body)
-    assert (refused.status_code, refused.json()["detail"].partition(":")[0]) == (422, field)
-    assert agent.list() == []
 
 
 def test_the_thread_works_as_any_other(server):

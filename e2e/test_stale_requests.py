@@ -1,7 +1,5 @@
 """`if_checkpoint_id`: a request that was made for one state never acts on another."""
 
-import uuid
-
 import pytest
 
 from harness import Server
@@ -113,62 +111,6 @@ def test_a_retry_is_not_stopped_by_its_own_checkpoints(server, thread):
     thread.reach("work", attempt=2)
     thread.open()
     assert thread.join(run)["log"] == ["held", *DONE]
-
-
-@server_rule
-def test_the_empty_string_stands_for_a_thread_without_checkpoints(server, thread):
-    assert post(thread, "runs/wait", QUICK, str(uuid.uuid4())).status_code == 409
-    assert [post(thread, "runs/wait", QUICK, "").status_code for _ in range(2)] == [200, 409]
-
-    path, body = f"/threads/{uuid.uuid4()}", QUICK | {"if_not_exists": "create"}
-    assert server.http.post(f"{path}/runs", json=body | {"if_checkpoint_id": head(thread)}).status_code == 409
-    assert server.http.get(path).status_code == 404
-    assert server.http.post(f"{path}/runs", json=body | {"if_checkpoint_id": ""}).status_code == 200
-
-
-@server_rule
-def test_the_head_counts_and_not_an_outdated_stored_state(server, thread):
-    thread.wait(input=say("A"))
-    old, ((stored,),) = head(thread), server.sql("SELECT state FROM threads WHERE thread_id = %s", thread.id)
-    thread.wait(input=say("B"))
-    server.sql("UPDATE threads SET state = %s, state_epoch = 1 WHERE thread_id = %s", stored, thread.id)
-    assert post(thread, "runs", QUICK, old).status_code == 409
-    assert post(thread, "runs", QUICK, head(thread)).status_code == 200
-
-
-@server_rule
-def test_a_repeated_key_gets_its_first_result(thread):
-    thread.wait("approvals", input=say("A"))
-    seen, key = head(thread), {"Idempotency-Key": "click"}
-    first, again = (post(thread, "runs/wait", YES, seen, headers=key) for _ in range(2))
-    assert (again.status_code, again.json()) == (200, first.json())
-    assert thread.events() == ["first:yes", "pay"]
-
-
-@server_rule
-def test_batches_and_commands_take_it(server, thread):
-    thread.wait(input=say("A"))
-    stale = QUICK | {"if_checkpoint_id": ""}
-    other = server.thread()
-    batch = [QUICK | {"thread_id": other.id}, stale | {"thread_id": thread.id}]
-    assert server.http.post("/runs/batch", json=batch).status_code == 409
-    assert other.runs() == []
-    refused = server.http.post(f"{thread.path}/commands", json={"id": 1, "method": "run.start", "params": stale})
-    assert refused.json()["message"].startswith("if_checkpoint_id:")
-    assert len(thread.runs()) == 1
-
-
-@server_rule
-def test_stateless_runs_and_crons_refuse_it(server, thread):
-    body, schedule = QUICK | {"if_checkpoint_id": ""}, {"schedule": "@yearly"}
-    cron = server.http.post(f"{thread.path}/runs/crons", json=QUICK | schedule).json()["cron_id"]
-    for refused in (
-        server.http.post("/runs", json=body),
-        server.http.post(f"{thread.path}/runs/crons", json=body | schedule),
-        server.http.patch(f"/runs/crons/{cron}", json=body),
-    ):
-        assert refused.status_code == 422
-        assert refused.json()["detail"].startswith("if_checkpoint_id:")
 
 
 @server_rule

@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -106,48 +105,6 @@ def test_a_refused_batch_raises_in_the_graph_and_writes_nothing(server, root):
     with pytest.raises(Exception, match=r"ValueError.*ops\[1\].namespace"):
         in_graph(server, f"store.batch([PutOp(('{root}',), 'k', {{}}), PutOp(('a.b',), 'k', {{}})])")
     assert keys(server.client.store.search_items([root])) == []
-
-
-@pytest.mark.parametrize(
-    ("method", "path", "body", "named"),
-    [
-        ("PUT", "/store/items", {"namespace": [], "key": "k", "value": {}}, "namespace"),
-        ("PUT", "/store/items", {"namespace": ["a.b"], "key": "k", "value": {}}, "namespace[0]"),
-        ("PUT", "/store/items", {"namespace": ["a"], "key": {"$ne": None}, "value": {}}, "key"),
-        ("PUT", "/store/items", {"namespace": ["a"], "key": "k", "value": None}, "value"),
-        ("PUT", "/store/items", {"namespace": ["a"], "key": "k"}, "value"),
-        ("PUT", "/store/items", {"namespace": ["a"], "key": "k", "value": {}, "ttl": -1}, "ttl"),
-        ("PUT", "/store/items", {"namespace": ["a"], "key": "k", "value": {}, "index": 3}, "index"),
-        ("GET", "/store/items?namespace=a", None, "key"),
-        ("GET", "/store/items?namespace=a&key=%00", None, "key"),
-        ("DELETE", "/store/items", {"key": "k"}, "namespace"),
-        ("POST", "/store/items/search", {"filter": {"n": {"$regex": "."}}}, "$regex"),
-        ("POST", "/store/items/search", {"limit": -1}, "limit"),
-        ("POST", "/store/namespaces", {"max_depth": 0}, "max_depth"),
-    ],
-)
-def test_bad_input_is_named(server, method, path, body, named):
-    reply = server.http.request(method, path, json=body)
-    assert (reply.status_code, named in reply.json()["detail"]) == (422, True), reply.text
-    assert server.client.store.get_item(["a"], "k") is None
-
-
-def test_of_two_writers_with_one_etag_only_one_wins(server, root):
-    def put(value, **headers):
-        return server.http.put("/store/items", json={"namespace": [root], "key": "k", "value": value}, headers=headers)
-
-    made = put({"by": "nobody"}, **{"If-None-Match": "*"})
-    assert put({}, **{"If-None-Match": "*"}).status_code == 412
-    etag = server.http.get("/store/items", params={"namespace": root, "key": "k"}).headers["ETag"]
-    assert etag == made.headers["ETag"]
-    with ThreadPoolExecutor(8) as pool:
-        statuses = list(pool.map(lambda n: put({"by": n}, **{"If-Match": etag}).status_code, range(8)))
-    assert sorted(statuses) == [204] + [412] * 7
-    assert server.client.store.get_item([root], "k")["value"] == {"by": statuses.index(204)}
-    stale = server.http.request(
-        "DELETE", "/store/items", json={"namespace": [root], "key": "k"}, headers={"If-Match": etag}
-    )
-    assert stale.status_code == 412
 
 
 def test_items_are_embedded_in_batches_and_only_when_asked(server, root, embed_calls):

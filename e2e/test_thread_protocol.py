@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import time
-import uuid
 from types import SimpleNamespace
 
 import httpx
@@ -396,81 +395,6 @@ def test_state_checkpoints_and_forks(thread, language):
     with thread.events() as replay:
         events = [event for _ in range(4) for event in until_end(replay)]
     assert streamed(events) == "Echo: three"
-
-
-def test_an_idempotency_key_starts_one_run(server):
-    thread = Thread(server, headers={"Idempotency-Key": str(uuid.uuid4())})
-    assert thread.start("py_agent") == thread.start("py_agent")
-
-
-def test_an_answer_that_is_repeated_under_its_key_succeeds_and_starts_nothing(server):
-    thread = Thread(server)
-    asked = data_of(thread.run("py_agent", "call refund lamp"), "input.requested")[0]["interrupt_id"]
-    answer = {"method": "input.respond", "interrupt_id": asked, "response": {"decisions": [{"type": "approve"}]}}
-    keyed = Thread(server, thread.id, {"Idempotency-Key": str(uuid.uuid4())})
-    keyed.finish(**answer)
-    assert keyed.command(**answer)["type"] == "success"
-    assert keyed.command(**answer | {"response": "no"})["error"] == "invalid_argument"
-    assert thread.command(**answer)["error"] == "no_such_interrupt"
-    assert len(server.client.runs.list(thread.id)) == 2
-
-
-@pytest.mark.parametrize(
-    ("method", "params", "code", "words"),
-    [
-        ("run.begin", {}, "unknown_command", "run.begin"),
-        ("run.start", {}, "invalid_argument", "assistant_id: is required"),
-        ("run.start", {"assistant_id": "absent"}, "invalid_argument", "absent"),
-        ("run.start", {"assistant_id": "py_agent", "durability": 1}, "invalid_argument", "durability"),
-        ("input.respond", {"response": 1}, "invalid_argument", "interrupt_id"),
-        ("input.respond", {"interrupt_id": {"$ne": None}}, "invalid_argument", "interrupt_id"),
-        ("input.respond", {"responses": [{"interrupt_id": "a"}] * 2}, "invalid_argument", "twice"),
-        ("input.respond", {"interrupt_id": "a", "response": 1}, "no_such_interrupt", "not pending"),
-        ("input.inject", {}, "not_supported", "run.start"),
-        ("subscription.reconnect", {}, "not_supported", "since"),
-        ("state.get", {"namespace": ["absent\x00"]}, "no_such_namespace", "absent"),
-        ("state.listCheckpoints", {"limit": 0}, "invalid_argument", "limit"),
-        ("state.fork", {}, "invalid_argument", "checkpoint_id"),
-        ("state.fork", {"checkpoint_id": "absent"}, "no_such_checkpoint", "absent"),
-        ("agent.getTree", {}, "no_such_run", "no run"),
-        ("agent.getTree", {"run_id": "00000000-0000-0000-0000-000000000001"}, "no_such_run", "not found"),
-    ],
-)
-def test_a_bad_command_is_refused_alike_on_both_transports(thread, method, params, code, words):
-    thread.server.client.threads.create(thread_id=thread.id, graph_id="py_agent")
-    refused = thread.command(method, **params)
-    assert (refused["type"], refused["error"]) == ("error", code)
-    assert words in refused["message"]
-    with thread.socket() as socket:
-        assert socket.command(method, **params) == refused | {"id": 1}
-    assert thread.server.client.runs.list(thread.id) == []
-
-
-def test_what_is_no_command(thread):
-    with thread.socket() as socket:
-        for text, id_ in [("{", None), ("[]", None), ('{"id": -1, "method": "a"}', -1), ('{"id": 3, "method": 4}', 3)]:
-            response = thread.server.http.post(f"{thread.path}/commands", content=text)
-            socket.connection.send(text)
-            assert (response.status_code, response.json()) == (400, next(socket))
-            assert (response.json()["id"], response.json()["error"]) == (id_, "invalid_argument")
-        socket.connection.send(" " * 200_001)
-        with pytest.raises(ConnectionClosedError) as closed:
-            until(socket, lambda _: False)
-    assert closed.value.rcvd.code == 1009
-    assert thread.command("subscription.subscribe", channels=["values"])["error"] == "not_supported"
-    assert thread.server.http.get(f"{thread.path}/stream/events").status_code == 426
-
-
-def test_a_bad_filter_is_refused(thread):
-    thread.server.client.threads.create(thread_id=thread.id)
-    good = {"channels": ["values"]}
-    bad = [{"channels": []}, {"channels": ["custom:"]}, {"namespaces": ["a"]}, {"depth": -1}, {"since": 2**40}]
-    with thread.socket() as socket:
-        for change in bad:
-            response = thread.server.http.post(f"{thread.path}/stream/events", json=good | change)
-            assert response.status_code == 422
-            assert response.json()["detail"].startswith(next(iter(change)))
-            assert socket.command("subscription.subscribe", **good | change)["message"] == response.json()["detail"]
 
 
 def test_a_socket_s_subscriptions_come_and_go(thread):

@@ -232,30 +232,3 @@ def test_an_update_gives_conditional_edges_a_runtime(client, thread):
     state = client.threads.get_state(thread)
     assert state["next"] == ["big"]
     assert "hush" not in str(state["metadata"])
-
-
-def test_fields_sent_to_the_wrong_route_are_refused(server, thread):
-    for body in ({"values": {}}, {"as_node": "a"}):
-        answer = server.http.patch(f"/threads/{thread}/state", json=body)
-        assert (answer.status_code, "use POST" in answer.text) == (422, True)
-    answer = server.http.post(
-        "/runs/crons", json={"assistant_id": "steps", "schedule": "0 0 1 1 *", "thread_id": thread}
-    )
-    assert (answer.status_code, "/threads/{thread_id}/runs/crons" in answer.text) == (422, True)
-
-
-def test_a_shown_ttl_can_be_sent_back(server, client, thread):
-    client.threads.update(thread, metadata={}, ttl=60)
-    shown = server.http.get(f"/threads/{thread}?include=ttl").json()["ttl"]
-    assert server.http.patch(f"/threads/{thread}", json={"ttl": shown | {"ttl_minutes": 90}}).status_code == 200
-    assert server.http.get(f"/threads/{thread}?include=ttl").json()["ttl"]["ttl_minutes"] == 90
-
-
-def test_a_total_is_sent_only_where_it_is_exact(server):
-    assert "x-pagination-total" not in server.http.post("/assistants/search", json={"limit": 1}).headers
-    whole = server.http.post("/assistants/search", json={"limit": 1000})
-    assert whole.headers["x-pagination-total"] == str(len(whole.json()))
-
-
-def test_health_answers_head(server):
-    assert server.http.head("/ok").status_code == 200

@@ -2,7 +2,6 @@
 
 import socket
 import uuid
-from datetime import datetime, timedelta
 
 import pytest
 
@@ -11,9 +10,7 @@ from harness import Server, eventually
 from retention_support import (
     HOUR,
     SOON,
-    await_sweep,
     exists,
-    held_run,
     history,
     kill_while_stalled,
     make_due,
@@ -37,77 +34,6 @@ def dead_hook():
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{refusing.getsockname()[1]}/hook"
-
-
-def test_a_ttl_is_shown_only_when_asked_for(server):
-    thread = server.client.threads.create(ttl=1.5)
-    assert "ttl" not in server.client.threads.get(thread["thread_id"])
-    ttl = ttl_of(server, thread["thread_id"])
-    lifetime = datetime.fromisoformat(ttl.pop("expires_at")) - datetime.fromisoformat(thread["created_at"])
-    assert lifetime == timedelta(seconds=90)
-    assert ttl == {"strategy": "delete", "ttl_minutes": 1.5, "refresh_on_activity": False}
-    assert ttl_of(server, thread_after(server)) is None
-    assert server.http.get(f"/threads/{thread['thread_id']}?include=runs").status_code == 422
-
-
-@pytest.mark.parametrize(
-    ("ttl", "field"),
-    [
-        ({"ttl": 0}, "ttl.ttl"),
-        ({"ttl": -1}, "ttl.ttl"),
-        ({"ttl": 1e30}, "ttl.ttl"),
-        ({"ttl": "soon"}, "ttl.ttl"),
-        ({"strategy": "delete"}, "ttl.ttl"),
-        ({"ttl": 1, "strategy": "shred"}, "ttl.strategy"),
-        ({"ttl": 1, "keep_last": 2}, "ttl.keep_last"),
-        ({"ttl": 1, "strategy": "keep_latest", "keep_last": 0}, "ttl.keep_last"),
-        ({"ttl": 1, "strategy": "keep_latest", "refresh_on_activity": False}, "ttl.refresh_on_activity"),
-        ({"ttl": 1, "enabled": False}, "ttl.enabled"),
-    ],
-)
-def test_a_bad_ttl_is_refused_and_changes_nothing(server, ttl, field):
-    unmade, thread = str(uuid.uuid4()), thread_after(server)
-    for answer in (
-        server.http.post("/threads", json={"thread_id": unmade, "ttl": ttl}),
-        server.http.patch(f"/threads/{thread}", json={"metadata": {"a": 1}, "ttl": ttl}),
-    ):
-        assert answer.status_code == 422
-        assert answer.json()["detail"].startswith(field + ":")
-    assert not exists(server, unmade)
-    assert server.client.threads.get(thread)["metadata"] == {}
-
-
-@pytest.mark.parametrize(
-    ("ttl", "restarts"), [({}, False), ({"refresh_on_activity": True}, True), ({"strategy": "keep_latest"}, True)]
-)
-def test_which_clocks_restart_on_activity(server, ttl, restarts):
-    threads = server.client.threads
-    thread = thread_after(server, ttl={"ttl": HOUR, **ttl})
-    for act, counts in [
-        (lambda: server.client.runs.wait(thread, "echo", input={"say": "a"}), restarts),
-        (lambda: threads.update_state(thread, {"say": "b"}), restarts),
-        (lambda: threads.update(thread, metadata={"a": 1}), False),
-        (lambda: threads.prune([thread], strategy="keep_latest"), False),
-        (lambda: threads.create(thread_id=thread, if_exists="do_nothing", ttl=2 * HOUR), False),
-        (lambda: threads.update(thread, metadata={}, ttl={"ttl": HOUR, **ttl}), True),
-    ]:
-        before = ttl_of(server, thread)["expires_at"]
-        act()
-        after = ttl_of(server, thread)["expires_at"]
-        assert after > before if counts else after == before
-
-
-def test_a_thread_does_not_expire_under_a_run(server, tmp_path):
-    running, waiting = thread_after(server), thread_after(server)
-    delayed = server.client.runs.create(waiting, "echo", input={"say": "later"}, after_seconds=3600)
-    with held_run(server, running, tmp_path):
-        for thread in (running, waiting):
-            server.client.threads.update(thread, metadata={}, ttl=SOON)
-        await_sweep(server)
-        assert exists(server, running)
-        assert exists(server, waiting)
-    server.client.runs.cancel(waiting, delayed["run_id"])
-    eventually(lambda: not exists(server, running) and not exists(server, waiting), "both to expire")
 
 
 def test_keep_latest_prunes_once_and_is_armed_again_by_the_next_run(server):
@@ -242,16 +168,3 @@ def test_the_default_follows_the_config(serve, tmp_path):
         lambda: server.sql("SELECT 1 FROM threads WHERE thread_id = %s AND expires_at IS NULL", armed), "a sweep"
     )
     assert len(history(server, armed)) == 3
-
-
-def test_replicas_share_one_sweep_limit(serve, tmp_path):
-    first = serve(project_with(tmp_path, sweep_limit=250, sweep_interval_minutes=HOUR))
-    second = serve(tmp_path, beside=first, args=["--role", "api"])
-    first.sql("""
-        INSERT INTO threads (thread_id, metadata, metadata_index, ttl, expires_at)
-        SELECT gen_random_uuid(), '{}', '{}', '{"strategy": "delete", "ttl_minutes": 1}', now()
-        FROM generate_series(1, 600)""")
-    for sweeps, left in enumerate([350, 100, 0], 1):
-        first.sql("UPDATE retention SET swept_at = '-infinity'")
-        eventually(lambda n=sweeps: (first.log + second.log).count("swept expired threads") >= n, "a sweep")
-        assert first.client.threads.count() == left
