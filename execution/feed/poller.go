@@ -131,7 +131,10 @@ func (p *poller) poll(ctx context.Context) error {
 		} else if found[s] != w.last || joined[s] && found[s] == (version{}) {
 			w.notify()
 			w.last = found[s]
-			w.changed, w.notify = context.WithCancel(context.Background())
+			// A run never becomes active again. Its context stays ended, for a feed that has yet to ask for it.
+			if !s.isRun {
+				w.changed, w.notify = context.WithCancel(context.Background())
+			}
 		}
 	}
 	return err
