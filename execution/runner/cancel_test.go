@@ -42,6 +42,7 @@ func TestCancelAtEveryStage(t *testing.T) {
 					thread.Wait(rt.Say("A"))
 					run := stage.reach(t, thread)
 					rt.Equal(t, "status before", thread.Status(), "busy")
+					rt.Equal(t, "whether the run is pending", thread.Run(run).Get("status").Str == "pending", stage.name == "pending")
 					replica.Thread(t, thread.ID).Cancel(run, action)
 
 					rt.Equal(t, "runs", thread.Runs(), want.runs)
