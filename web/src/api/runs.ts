@@ -1,8 +1,8 @@
 import type { Command, Config, Run } from "@langchain/langgraph-sdk";
 
-import { asText, isEmpty, isObject, type JsonObject } from "../lib/json";
+import { asText, isEmpty, type JsonObject } from "../lib/json";
 import { client } from "./client";
-import type { Failure, RunStatus, Schemas, ThreadRow } from "./types";
+import type { RunStatus, Schemas, ThreadRow } from "./types";
 
 export type Durability = NonNullable<Schemas["RunRequest"]["durability"]>;
 
@@ -21,11 +21,6 @@ export interface RunOptions {
 
 export function isActive(status: RunStatus): boolean {
   return status === "pending" || status === "running";
-}
-
-/** Reads the error of a run or of one of its attempts, which the OpenAPI document allows to be any JSON. */
-export function failureOf(error: unknown): Failure | undefined {
-  return isObject(error) ? { error: asText(error.error), message: asText(error.message) } : undefined;
 }
 
 export function assistantOf(thread: ThreadRow): string {

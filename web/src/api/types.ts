@@ -4,7 +4,6 @@ import type { components } from "./schema";
 export type Schemas = components["schemas"];
 
 export type Whoami = Schemas["Identity"];
-export type Failure = Schemas["Failure"];
 export type Stats = Schemas["StatsReply"];
 export type StorageStats = Schemas["StorageStats"];
 export type Readiness = Schemas["Readiness"];

@@ -136,8 +136,7 @@ function ReviewQuestion({ review, onAnswer }: { review: Review; onAnswer: Answer
 }
 
 function OpenQuestion({ interrupt, onAnswer }: { interrupt: Interrupt; onAnswer: Answer<unknown> }): ReactNode {
-  const { value, response_schema } = interrupt;
-  const schema = isObject(response_schema) ? response_schema : undefined;
+  const { value, response_schema: schema } = interrupt;
   const { question, ...rest } = isObject(value) ? value : { question: value };
   const details = typeof question === "string" ? rest : value;
   const takesYesOrNo = !schema || schema.type === "boolean";

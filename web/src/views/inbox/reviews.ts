@@ -54,7 +54,7 @@ function batchReview(value: JsonObject): Review | undefined {
 }
 
 /** The same middleware with an interrupt for each call. Its schema names the decisions that are allowed. */
-function callReview(value: JsonObject, schema: unknown): Review | undefined {
+function callReview(value: JsonObject, schema: JsonObject | undefined): Review | undefined {
   if (value.type !== "tool_approval") return undefined;
   const action = actionOf(value, (type) => !schema || JSON.stringify(schema).includes(`"const":"${type}"`));
   return { actions: [action], answer: (all) => all.map((decision) => spell(decision, action, "edited_action"))[0] };

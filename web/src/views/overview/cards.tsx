@@ -4,7 +4,6 @@ import { Link } from "wouter";
 
 import { hasStatus, request } from "../../api/client";
 import { POLL, searchRuns, useAssistantName } from "../../api/queries";
-import { failureOf } from "../../api/runs";
 import type { Readiness, Schemas, Stats, StorageStats } from "../../api/types";
 import { bytes, count, duration, plural } from "../../lib/format";
 import { isObject } from "../../lib/json";
@@ -147,8 +146,8 @@ export function FailuresCard(): ReactNode {
                   kind: "wide",
                   cell: ({ run_id, error }) => (
                     <>
-                      <Link href={`/runs/${run_id}`}>{failureOf(error)?.error ?? "Error"}</Link>{" "}
-                      <span className="muted">{failureOf(error)?.message}</span>
+                      <Link href={`/runs/${run_id}`}>{error?.error ?? "Error"}</Link>{" "}
+                      <span className="muted">{error?.message}</span>
                     </>
                   ),
                 },

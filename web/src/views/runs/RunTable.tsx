@@ -4,7 +4,7 @@ import { Link } from "wouter";
 
 import { client } from "../../api/client";
 import { useAssistantName } from "../../api/queries";
-import { failureOf, isActive } from "../../api/runs";
+import { isActive } from "../../api/runs";
 import type { RunReport } from "../../api/types";
 import { duration, secondsBetween } from "../../lib/format";
 import { ConfirmButton } from "../../ui/Dialog";
@@ -41,8 +41,7 @@ export function CancelButton({ run }: { run: RunReport }): ReactNode {
 
 function outcomeOf(run: RunReport): ReactNode {
   if (isActive(run.status)) return <CancelButton run={run} />;
-  const failure = failureOf(run.error);
-  return <span className="muted">{failure && `${failure.error}: ${failure.message}`}</span>;
+  return <span className="muted">{run.error && `${run.error.error}: ${run.error.message}`}</span>;
 }
 
 export function RunTable({ runs, ofThread }: { runs: RunReport[]; ofThread?: boolean }): ReactNode {

@@ -4,10 +4,10 @@ import { Link } from "wouter";
 
 import { ApiError, client, threadPath } from "../../api/client";
 import { checkId, QUICK_POLL, searchRuns, useAssistantName, useWhoami } from "../../api/queries";
-import { failureOf, isActive } from "../../api/runs";
+import { isActive } from "../../api/runs";
 import type { RunReport } from "../../api/types";
 import { duration, moment, NONE, secondsBetween, shortId } from "../../lib/format";
-import { isEmpty, isObject } from "../../lib/json";
+import { isEmpty } from "../../lib/json";
 import { Json } from "../../ui/Json";
 import { Card, View } from "../../ui/layout";
 import { Loaded, Notice } from "../../ui/states";
@@ -20,10 +20,10 @@ function Attempts({ run }: { run: RunReport }): ReactNode {
     attempt,
     ended_at: ended_at as string | null,
     outcome: <Badge tone={error ? "warn" : "plain"}>{error ? "Lost" : "Handed over"}</Badge>,
-    reason: failureOf(error)?.message ?? "Its server was stopping",
+    reason: error?.message ?? "Its server was stopping",
   }));
   if (run.attempt > (attempts.at(-1)?.attempt ?? 0)) {
-    const reason = (run.ended_at && failureOf(run.error)?.error) ?? "";
+    const reason = (run.ended_at && run.error?.error) ?? "";
     attempts.push({ attempt: run.attempt, ended_at: run.ended_at, outcome: <Status of={run.status} />, reason });
   }
   if (attempts.length === 0) return <p className="card-body muted">It has not started.</p>;
@@ -65,9 +65,8 @@ function showEnd(element: HTMLElement | null): void {
 function Report({ run }: { run: RunReport }): ReactNode {
   const nameOf = useAssistantName();
   const isAdmin = useWhoami().data?.admin;
-  const { traceback, checkpoint_id: checkpoint } = run;
-  const failure = failureOf(run.error);
-  const cronId = isObject(run.metadata) && run.metadata.cron_id;
+  const { error: failure, traceback, checkpoint_id: checkpoint } = run;
+  const cronId = run.metadata.cron_id;
   return (
     <>
       {failure && run.ended_at && (
