@@ -21,6 +21,14 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
+// opHTTP passes a request to the app, which sends the other operations while it answers.
+const (
+	opHTTP    workers.Op = "http"
+	opRead    workers.Op = "read"
+	opRespond workers.Op = "respond"
+	opWrite   workers.Op = "write"
+)
+
 // errApp keeps the app's mistake, and whatever it quotes, from the client.
 var errApp = errors.New("http.app failed")
 
@@ -118,7 +126,7 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) error {
 		}
 		e.body, e.unread = bytes.NewReader(whole), false
 	}
-	err := p.askApp(r, "http", e.serve)
+	err := p.askApp(r, opHTTP, e.serve)
 	switch {
 	case e.written:
 		return nil
@@ -145,11 +153,11 @@ func (p *Proxy) askApp(r *http.Request, op workers.Op, serve func(workers.Reques
 
 func (e *appExchange) serve(asked workers.Request) error {
 	switch asked.Op {
-	case "read":
+	case opRead:
 		return e.read(asked)
-	case "respond":
+	case opRespond:
 		return e.respond(asked)
-	case "write":
+	case opWrite:
 		return e.write(asked)
 	default:
 		return fmt.Errorf("%w: %s is not part of a response", errApp, asked.Op)

@@ -18,6 +18,15 @@ import (
 	"github.com/cairn-server/cairn/internal/panics"
 )
 
+// opWebSocket passes a WebSocket to the app, which sends the other operations for as long as it is open.
+const (
+	opWebSocket workers.Op = "websocket"
+	opAccept    workers.Op = "accept"
+	opReceive   workers.Op = "receive"
+	opSend      workers.Op = "send"
+	opClose     workers.Op = "close"
+)
+
 // appSocket carries a WebSocket's messages between a client and the app.
 type appSocket struct {
 	proxy *Proxy
@@ -46,7 +55,7 @@ func (p *Proxy) connectApp(w http.ResponseWriter, r *http.Request) error {
 	c := &appSocket{proxy: p, w: w, r: r.WithContext(ctx), receivers: make(chan workers.Request)}
 	defer c.reading.Wait()
 	defer cancel()
-	err := p.askApp(c.r, "websocket", func(asked workers.Request) error { return c.serve(asked, cancel) })
+	err := p.askApp(c.r, opWebSocket, func(asked workers.Request) error { return c.serve(asked, cancel) })
 	switch {
 	case c.conn != nil && err != nil:
 		_ = c.conn.Close(websocket.StatusInternalError, "")
@@ -67,7 +76,7 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 		return fmt.Errorf("%w: %w", errApp, err)
 	}
 	switch {
-	case asked.Op == "accept" && !c.answered:
+	case asked.Op == opAccept && !c.answered:
 		event.setHeaders(c.w)
 		c.answered = true
 		// The origin has been checked against the CORS settings.
@@ -81,10 +90,10 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 				hangUp()
 			}
 		})
-	case c.conn == nil && asked.Op == "close":
+	case c.conn == nil && asked.Op == opClose:
 	case c.conn == nil:
 		return fmt.Errorf("%w: it used a WebSocket that it had not accepted", errApp)
-	case asked.Op == "receive":
+	case asked.Op == opReceive:
 		c.reading.Go(func() {
 			select {
 			case c.receivers <- asked:
@@ -93,9 +102,9 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 			}
 		})
 		return nil
-	case asked.Op == "send":
+	case asked.Op == opSend:
 		err = c.send(event.Text, bytes.Join(asked.Blobs, nil))
-	case asked.Op == "close":
+	case asked.Op == opClose:
 		_ = c.conn.Close(websocket.StatusCode(event.Code), httpx.CloseReason(event.Reason))
 	}
 	if err == nil {

@@ -13,6 +13,13 @@ import (
 	"github.com/cairn-server/cairn/internal/fault"
 )
 
+const (
+	opAuthenticate workers.Op = "authenticate"
+	opAuthorize    workers.Op = "authorize"
+	// opBody is what a worker sends during opAuthenticate if the handler asks for the request's body.
+	opBody workers.Op = "body"
+)
+
 // New takes a pool that has loaded the handlers.
 func New(pool *workers.Pool) auth.Handlers { return handlers{pool} }
 
@@ -25,8 +32,8 @@ func (h handlers) Registered() []string { return h.pool.LoadedFor("").Handlers }
 func (h handlers) RoundsNumbers() bool { return h.pool.RunsJavaScript() }
 
 func (h handlers) Authenticate(ctx context.Context, call auth.AuthenticateCall) (auth.Answer, error) {
-	return h.do(ctx, workers.Call{Op: "authenticate", Args: call, Serve: func(asked workers.Request) error {
-		if asked.Op != "body" {
+	return h.do(ctx, workers.Call{Op: opAuthenticate, Args: call, Serve: func(asked workers.Request) error {
+		if asked.Op != opBody {
 			asked.Fail(fmt.Errorf("%s is not available during authenticate", asked.Op))
 			return nil
 		}
@@ -39,7 +46,7 @@ func (h handlers) Authenticate(ctx context.Context, call auth.AuthenticateCall) 
 }
 
 func (h handlers) Authorize(ctx context.Context, call auth.AuthorizeCall) (auth.Answer, error) {
-	return h.do(ctx, workers.Call{Op: "authorize", Args: call})
+	return h.do(ctx, workers.Call{Op: opAuthorize, Args: call})
 }
 
 // do tries once more after a crash, which another request's handler may have caused.

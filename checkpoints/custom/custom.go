@@ -9,7 +9,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -61,22 +60,20 @@ func (s *saver) Verify(context.Context, int64, checkpoints.StateRef) (checkpoint
 	return checkpoints.Report{}, checkpoints.RequireRecords(s, "verifying hashes")
 }
 
-// args are those of a method of the worker's SaverHost.
-type args map[string]any
-
 // call runs a method of the project's checkpointer in its worker. It is never cancelled halfway,
 // because few checkpointers are written to handle that.
-func (s *saver) call(ctx context.Context, method string, with args, answer any) error {
+func (s *saver) call(ctx context.Context, with method, answer any) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	timeout := callTimeout
-	if method == "copy" || method == "native" {
+	switch with.(type) {
+	case copyCall, nativeCall:
 		timeout = copyTimeout
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
-	reply, err := s.host.Do(ctx, workers.Call{Op: "saver", Args: args{"method": method, "with": with}})
+	reply, err := s.host.Do(ctx, workers.Call{Op: opSaver, Args: saverCall{Method: with.name(), With: with}})
 	if err == nil && answer != nil {
 		return json.Unmarshal(reply.Blobs[0], answer)
 	} else if err == nil {
@@ -98,8 +95,8 @@ func (s *saver) call(ctx context.Context, method string, with args, answer any) 
 	return fault.New(kind, "the project's checkpointer (checkpointer.path) failed: %w", text)
 }
 
-func (s *saver) erase(ctx context.Context, thread fmt.Stringer) error {
-	return s.call(ctx, "native", args{"name": "delete_thread", "args": []any{thread.String()}}, nil)
+func (s *saver) erase(ctx context.Context, thread uuid.UUID) error {
+	return s.call(ctx, nativeDeleteThread(thread), nil)
 }
 
 type reader struct {
@@ -111,12 +108,11 @@ func (s *saver) Reader(thread int64) checkpoints.Reader { return reader{s, threa
 
 // read calls a reading method of the checkpointer, and repeats it if a rewrite has
 // moved the thread meanwhile.
-func read[T any](ctx context.Context, r reader, method string, with args) (none T, err error) {
+func read[T any](ctx context.Context, r reader, methodFor func(thread uuid.UUID) method) (none T, err error) {
 	before, err := r.locate(ctx, r.key)
 	for err == nil && before.activeID() != uuid.Nil {
 		var answer T
-		with["thread"] = before.activeID()
-		if err = r.call(ctx, method, with, &answer); err != nil {
+		if err = r.call(ctx, methodFor(before.activeID()), &answer); err != nil {
 			break
 		}
 		turn := before.Turn
@@ -128,15 +124,21 @@ func read[T any](ctx context.Context, r reader, method string, with args) (none 
 }
 
 func (r reader) Get(ctx context.Context, namespace, id string) (*checkpoints.Tuple, error) {
-	return read[*checkpoints.Tuple](ctx, r, "get", args{"namespace": namespace, "checkpoint_id": id})
+	return read[*checkpoints.Tuple](ctx, r, func(thread uuid.UUID) method {
+		return getCall{Thread: thread, Namespace: namespace, CheckpointID: id}
+	})
 }
 
 func (r reader) List(ctx context.Context, query checkpoints.Query) ([]checkpoints.Tuple, error) {
-	return read[[]checkpoints.Tuple](ctx, r, "search", args{"query": query})
+	return read[[]checkpoints.Tuple](ctx, r, func(thread uuid.UUID) method {
+		return searchCall{Thread: thread, Query: query}
+	})
 }
 
 func (r reader) ChannelHistory(ctx context.Context, namespace, id string, channels []string) (map[string]checkpoints.History, error) {
-	return read[map[string]checkpoints.History](ctx, r, "history", args{"namespace": namespace, "checkpoint_id": id, "channels": channels})
+	return read[map[string]checkpoints.History](ctx, r, func(thread uuid.UUID) method {
+		return historyCall{Thread: thread, Namespace: namespace, CheckpointID: id, Channels: channels}
+	})
 }
 
 func (r reader) State(ctx context.Context, ref checkpoints.StateRef) ([]byte, error) {

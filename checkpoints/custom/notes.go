@@ -69,7 +69,7 @@ func (w *writer) takeNote(ctx context.Context, at place) error {
 }
 
 func (w *writer) Progress(ctx context.Context) (progress checkpoints.Progress, err error) {
-	made, err := w.List(ctx, checkpoints.Query{Metadata: jsonx.Encode(map[string]any{"run_id": w.claim.Run})})
+	made, err := w.List(ctx, checkpoints.Query{Metadata: jsonx.Object{"run_id": jsonx.Encode(w.claim.Run)}.JSON()})
 	if err != nil {
 		return progress, err
 	}

@@ -27,7 +27,7 @@ func (w *writer) Prune(ctx context.Context, keep int, state checkpoints.StateRef
 		case keep == 0:
 			return w.erase(ctx, w.id)
 		case keep == 1 && w.host.SaverFeatures().Prune:
-			return w.call(ctx, "native", args{"name": "prune", "args": []any{[]uuid.UUID{w.id}}, "named": args{"strategy": "keep_latest"}}, nil)
+			return w.call(ctx, nativeKeepLatest(w.id), nil)
 		default:
 			return w.rewrite(ctx, selection{Keep: keep})
 		}
@@ -59,7 +59,7 @@ func (w *writer) DeleteRuns(ctx context.Context, runs []uuid.UUID, state checkpo
 		// deletes from every copy of the thread. So it suits only a run in progress, which no copy
 		// has, that made no such writes.
 		if own && len(runs) == 1 && !w.claim.Hold && len(chosen.Restore) == 0 && w.host.SaverFeatures().DeleteForRuns {
-			return w.call(ctx, "native", args{"name": "delete_for_runs", "args": []any{runs}}, nil)
+			return w.call(ctx, nativeDeleteForRuns(runs), nil)
 		}
 		return w.rewrite(ctx, chosen)
 	})
@@ -94,7 +94,7 @@ func (w *writer) rewrite(ctx context.Context, chosen selection) error {
 		return err
 	}
 	var differs bool
-	if err := w.call(ctx, "copy", args{"source": w.id, "target": spare, "selection": chosen, "unless_same": true}, &differs); err != nil {
+	if err := w.call(ctx, copyCall{Source: w.id, Target: spare, Selection: chosen, UnlessSame: true}, &differs); err != nil {
 		return err
 	}
 	if differs {
@@ -110,7 +110,7 @@ func (w *writer) finishRewrite(ctx context.Context, spare uuid.UUID, active bool
 		if err := w.erase(ctx, w.id); err != nil {
 			return err
 		}
-		if err := w.call(ctx, "copy", args{"source": spare, "target": w.id, "selection": selection{}}, nil); err != nil {
+		if err := w.call(ctx, copyCall{Source: spare, Target: w.id}, nil); err != nil {
 			return err
 		}
 		if err := w.setSpare(ctx, &spare, false); err != nil {

@@ -144,9 +144,9 @@ func (s *saver) copyOnce(ctx context.Context, from int64, target uuid.UUID, epoc
 		}
 	}
 	if atRest && !latestOnly && s.host.SaverFeatures().CopyThread {
-		err = s.call(ctx, "native", args{"name": "copy_thread", "args": []any{source.activeID(), target}}, nil)
+		err = s.call(ctx, nativeCopyThread(source.activeID(), target), nil)
 	} else {
-		err = s.call(ctx, "copy", args{"source": source.activeID(), "target": target, "selection": chosen}, nil)
+		err = s.call(ctx, copyCall{Source: source.activeID(), Target: target, Selection: chosen}, nil)
 	}
 	if err != nil {
 		return false, err

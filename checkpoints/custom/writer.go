@@ -103,7 +103,7 @@ func (w *writer) Put(ctx context.Context, checkpoint checkpoints.Checkpoint, unc
 		}
 		w.made = append(w.made, placeOf(checkpoint))
 		w.known[placeOf(checkpoint)] = true
-		return w.call(ctx, "put", args{"thread": w.id, "row": checkpoint, "unchanged": unchanged}, nil)
+		return w.call(ctx, putCall{Thread: w.id, Row: checkpoint, Unchanged: unchanged}, nil)
 	})
 }
 
@@ -119,7 +119,7 @@ func (w *writer) PutWrites(ctx context.Context, namespace, checkpointID string, 
 		for _, write := range writes {
 			w.own[at.with(write)] = true
 		}
-		return w.call(ctx, "put_writes", args{"thread": w.id, "namespace": namespace, "checkpoint_id": checkpointID, "rows": writes}, nil)
+		return w.call(ctx, putWritesCall{Thread: w.id, Namespace: namespace, CheckpointID: checkpointID, Rows: writes}, nil)
 	})
 }
 
