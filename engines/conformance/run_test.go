@@ -64,7 +64,7 @@ func testLifecycle(t *testing.T, f *fixture) {
 	wantEvents(t, paused.held, `lifecycle|inner {"event": "interrupted", "namespace": ["inner"]}`)
 
 	failed := f.newThread(t, "nested").acting("fail").attempt(request, nil)
-	wantException(t, failed.err, "Boom")
+	same(t, "refused", wantException(t, failed.err, "Boom").Refused, false)
 	wantEvents(t, failed.events, started, `lifecycle|inner {"event": "failed", "namespace": ["inner"], "error": "it broke", "error_class": "Boom"}`)
 }
 

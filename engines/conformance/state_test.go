@@ -3,6 +3,7 @@ package conformance
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/uuid"
@@ -118,6 +119,8 @@ func testUpdate(t *testing.T, f *fixture) {
 	same(t, "a fork", pick(forked.Head, "[values.log,metadata.by]"), `[["a", "c"], "ada"]`)
 
 	_, err = th.update(engines.UpdateRequest{Supersteps: [][]engines.Update{as("nowhere", "d")}})
-	wantException(t, err, "InvalidUpdateError")
+	if raised := wantException(t, err, "InvalidUpdateError"); !strings.Contains(raised.Message, "nowhere") {
+		t.Errorf("the message %q does not name the node", raised.Message)
+	}
 	same(t, "state after an update that failed", th.head(), forked.Head)
 }
