@@ -20,11 +20,18 @@ const (
 	opBody workers.Op = "body"
 )
 
+// Pool is the part of a *workers.Pool that handlers need.
+type Pool interface {
+	Do(ctx context.Context, call workers.Call) (workers.Reply, error)
+	LoadedFor(graphID string) workers.Loaded
+	RunsJavaScript() bool
+}
+
 // New takes a pool that has loaded the handlers.
-func New(pool *workers.Pool) auth.Handlers { return handlers{pool} }
+func New(pool Pool) auth.Handlers { return handlers{pool} }
 
 type handlers struct {
-	pool *workers.Pool
+	pool Pool
 }
 
 func (h handlers) Registered() []string { return h.pool.LoadedFor("").Handlers }
