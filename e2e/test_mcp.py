@@ -18,7 +18,7 @@ ADA = {"person": {"name": "Ada"}}
 @pytest.fixture(scope="module")
 def server():
     keys = ",".join(f"{name}:{key_of(name)}" for name in ("alice", "bob", "carol"))
-    with Server("mcp", env={"CAIRN_API_KEYS": keys, "CAIRN_HEARTBEAT_SECONDS": 1}) as server:
+    with Server("mcp", env={"CAIRN_API_KEYS": keys}) as server:
         yield server
 
 

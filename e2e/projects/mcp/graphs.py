@@ -1,6 +1,5 @@
 """Graphs to call as tools."""
 
-import asyncio
 from typing import TypedDict
 
 from langgraph.func import entrypoint
@@ -37,8 +36,6 @@ async def say(state: Input, config, runtime: Runtime[Context]) -> Output:
             raise LookupError("there is nobody to greet")
         case "stranger":
             interrupt("Greet a stranger?")
-        case "sleeper":
-            await asyncio.Event().wait()
     word = (runtime.context or Context()).style.word
     return {"greeting": f"{word}, {state.person.name}", "caller": config["configurable"]["langgraph_auth_user_id"]}
 
