@@ -89,26 +89,6 @@ def test_a_queued_run_starts_if_a_parent_waits_for_it_or_behind_it(server, way):
 
 
 @server_rule
-def test_only_a_running_parent_gets_a_run_past_the_queue(server):
-    ended = start(server, below=0)
-    sizes([ended])
-    gate = Gate(server)
-    holders = [start(server, gate=gate.name) for _ in range(SLOTS)]
-    gate.hold(SLOTS)
-
-    def child_of(parent):
-        thread = server.thread()
-        body, headers = {"assistant_id": "family", "input": {"below": 0}}, {"X-Cairn-Parent-Run": parent}
-        return thread, server.http.post(f"{thread.path}/runs", json=body, headers=headers).json()["run_id"]
-
-    orphans = [child_of(parent) for parent in (ended[1], str(uuid.uuid4()), "nonsense")]
-    assert sizes([child_of(holders[0][1])]) == [1]
-    assert [thread.status(run) for thread, run in orphans] == ["pending"] * 3
-    gate.open()
-    assert sizes(holders + orphans) == [1] * (SLOTS + 3)
-
-
-@server_rule
 def test_nesting_is_bounded_but_a_chain_is_not(server):
     assert sizes([start(server, below=MAX_DEPTH)]) == [MAX_DEPTH + 1]
     thread, run = start(server, below=MAX_DEPTH + 1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from probed import DONE, HOLD, QUICK, Thread, new_thread, say, shared_server, together  # noqa: F401
+from probed import new_thread, shared_server, together  # noqa: F401
 
 
 @pytest.mark.parametrize("strategy", ["enqueue", "interrupt", "rollback"])

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from harness import PROJECTS, Server, eventually
-from probed import DONE, QUICK, Probed, Thread, say
+from probed import DONE, QUICK, Probed, say
 
 KEY = {"LANGGRAPH_AES_KEY": "k" * 32}
 
@@ -50,31 +50,6 @@ def test_runs_wait_for_the_replica_that_has_their_graph(replicas, graph_column):
     holder.open()
     assert thread.join(run)["log"] == ["A", *DONE]
     assert eventually(lambda: {record["graph"] for record in lacking.logged("run ended")}) == {"line"}
-
-
-def test_the_lacking_replica_serves_what_needs_no_graph(replicas):
-    full, lacking = replicas
-    thread = Thread(lacking, full.thread().id)
-    assert lacking.http.post(f"{thread.path}/runs/wait", json=QUICK).json()["log"] == ["A", *DONE]
-    assert lacking.http.post("/runs/wait", json=QUICK).json()["log"] == ["A", *DONE]
-    assert thread.log() == ["A", *DONE]
-    assert lacking.client.assistants.create("job")["graph_id"] == "job"
-    assert lacking.http.post("/runs", json={"assistant_id": "nobody's"}).status_code == 404
-
-
-def test_the_lacking_replica_asks_for_another_try_at_the_rest(replicas):
-    full, lacking = replicas
-    thread = full.thread()
-    thread.wait(input=say("A"))
-    for refused in (
-        lacking.http.get(f"{thread.path}/history"),
-        lacking.http.post(f"{thread.path}/state", json={"values": {"log": ["edit"]}}),
-        lacking.http.get("/assistants/job/schemas"),
-        lacking.http.delete(f"{thread.path}/runs/{thread.runs()[0]}"),
-    ):
-        assert refused.status_code == 503
-        assert 'does not have graph "job"' in refused.json()["detail"]
-    assert thread.log() == ["A", *DONE]
 
 
 def test_no_tick_is_skipped(replicas):

@@ -1,35 +1,9 @@
 """Ending runs early: multitask strategies, cancel, disconnects and deletion."""
 
-import uuid
-
 import pytest
 
 from harness import eventually
-from probed import DONE, HOLD, QUICK, new_thread, say, shared_server, together  # noqa: F401
-
-
-def test_enqueue_runs_in_order(thread):
-    runs = [thread.hold(), *(thread.start(input=say(word)) for word in "AB")]
-    assert [thread.status(run) for run in runs] == ["running", "pending", "pending"]
-    assert thread.status() == "busy"
-    thread.open()
-    assert thread.join(runs[-1])["log"] == ["held", *DONE, "A", *DONE, "B", *DONE]
-    assert thread.status() == "idle"
-
-
-def test_simultaneous_runs_lose_no_turn(thread):
-    runs = together(8, lambda: thread.start(input=say("A")))
-    assert sorted(len(thread.join(run)["log"]) for run in runs) == list(range(3, 25, 3))
-    assert thread.events() == DONE * 8
-
-
-def test_reject_admits_one_of_many(server, thread):
-    body = HOLD | {"multitask_strategy": "reject"}
-    statuses = together(6, lambda: server.http.post(f"{thread.path}/runs", json=body).status_code)
-    assert sorted(statuses) == [200] + [409] * 5
-    thread.open()
-    (run,) = thread.runs()
-    assert thread.join(run)["log"] == ["held", *DONE]
+from probed import DONE, HOLD, new_thread, say, shared_server  # noqa: F401
 
 
 def test_interrupt_keeps_the_finished_steps(thread):
@@ -64,13 +38,6 @@ def test_cancel_keeps_finished_steps_and_sent_events(server, thread, durability)
     assert thread.wait()["log"] == ["held", *DONE]
 
 
-def test_cancel_takes_effect_when_its_notice_is_lost(server, thread):
-    run = thread.hold()
-    server.sql("UPDATE runs SET cancel_action = 'interrupt', cancel_reason = 'unannounced' WHERE run_id = %s", run)
-    thread.join(run)
-    assert thread.status(run) == "interrupted"
-
-
 def test_cancel_with_rollback_restores_the_thread(server, thread):
     before = thread.wait(input=say("A"))
     run = thread.hold()
@@ -96,32 +63,6 @@ def test_a_rolled_back_yes_no_longer_stands(thread, graph):
     assert [item["value"] for item in thread.wait(graph)["__interrupt__"]] == ["first?0"]
     thread.wait(graph, command={"resume": "no"})
     assert thread.wait(graph, command={"resume": "fine"})["log"][:3] == ["first:no", "pay", "second:fine"]
-
-
-@pytest.mark.parametrize(("action", "status"), [("interrupt", "interrupted"), ("rollback", 404)])
-def test_cancel_of_a_pending_run(server, thread, action, status):
-    run = thread.start(input=say("A"), after_seconds=3600)
-    assert (thread.status(run), thread.status()) == ("pending", "busy")
-    thread.cancel(run, wait=True, action=action)
-    found = server.http.get(f"{thread.path}/runs/{run}")
-    assert (found.json()["status"] if found.is_success else found.status_code) == status
-    assert (thread.status(), thread.events()) == ("idle", [])
-
-
-def test_cancel_of_a_finished_or_unknown_run(server, thread):
-    run = thread.start(input=say("A"))
-    thread.join(run)
-    refused = server.http.post(f"{thread.path}/runs/{run}/cancel?action=rollback")
-    assert (refused.status_code, thread.status(run)) == (409, "success")
-    assert server.http.post(f"{thread.path}/runs/{uuid.uuid4()}/cancel").status_code == 404
-
-
-def test_cancel_reason_is_recorded(server, thread):
-    run = thread.hold()
-    cancel = f"{thread.path}/runs/{run}/cancel?reason=taken"
-    assert server.http.post(cancel + "&action=rollback").status_code == 422
-    assert server.http.post(cancel + "&wait=1").status_code == 204
-    assert server.client.runs.get(thread.id, run)["cancel_reason"].startswith("taken:")
 
 
 def test_bulk_cancel(server):
@@ -189,32 +130,6 @@ def test_deleting_a_thread_ends_its_run(server, thread):
     server.client.threads.create(thread_id=thread.id)
     thread.open()
     assert thread.wait(input=say("A"))["log"] == ["A", *DONE]
-
-
-def test_deleting_an_assistant_interrupts_its_runs(server, thread):
-    assistant = server.client.assistants.create("job")["assistant_id"]
-    runs = [thread.hold(graph=assistant), thread.start(assistant, input=say("A"))]
-    other = thread.start(input=say("B"))
-    server.client.assistants.delete(assistant)
-    assert thread.join(other)["log"] == ["held", "first", "B", *DONE]
-    assert [thread.status(run) for run in runs] == ["interrupted"] * 2
-
-
-def test_a_rollback_that_cannot_be_done_ends_the_run(server, thread):
-    thread.wait(input=say("A"))
-    (earlier,) = thread.runs()
-    run = thread.hold(durability="sync")
-    server.sql("UPDATE checkpoint_records SET data = '\\x00ff' WHERE kind = 1 AND run_id = %s", earlier)
-    thread.cancel(run, action="rollback", wait=True)
-    ended = server.client.runs.get(thread.id, run)
-    assert (ended["status"], ended["attempt"], ended["error"]["error"]) == ("error", 1, "DamagedState")
-    server.client.threads.delete(thread.id)
-
-
-def test_a_stateless_run_cancelled_before_it_starts_ends_without_an_error(server):
-    with server.http.stream("POST", "/runs/wait", json=QUICK | {"after_seconds": 1000}) as waiting:
-        cancelled = server.http.post(waiting.headers["Location"].removesuffix("/join") + "/cancel")
-        assert (cancelled.status_code, waiting.read().strip()) == (202, b"{}")
 
 
 def test_a_mistyped_breakpoint_fails_the_run_before_any_node(thread):

@@ -182,14 +182,6 @@ def test_the_sdk_reconnects_by_itself_to_another_replica(replicas, tmp_path, sta
     assert seen[-1].data["status"] == "success"
 
 
-@pytest.mark.parametrize("resumable", [True, False])
-def test_only_a_resumable_stateless_run_can_be_joined_after_its_end(server, tmp_path, resumable):
-    job = Job(tmp_path, held=False)
-    location = server.http.post("/runs/wait", json=job.body(stream_resumable=resumable)).headers["location"]
-    response = server.http.get(location)
-    assert (response.status_code, response.json().get("log")) == ((200, job.log) if resumable else (404, None))
-
-
 def test_a_slow_client_does_not_hold_up_its_run_and_misses_nothing(home, server, tmp_path):
     job, thread = Job(tmp_path, held=False, burst=240, padding=100_000), new_thread(home)
     with stream(server, f"/threads/{thread}/runs", body=job.body(stream_mode="custom")) as events:

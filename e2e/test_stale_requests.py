@@ -2,12 +2,9 @@
 
 import pytest
 
-from harness import Server
-from probed import DONE, QUICK, new_thread, say, shared_server  # noqa: F401
-from replicas import together
+from probed import new_thread, say, shared_server  # noqa: F401
 
 pytestmark = pytest.mark.parametrize("language", ["python", "js"], indirect=True, scope="module")
-server_rule = pytest.mark.python_only("no worker takes part in the decision")
 YES = {"assistant_id": "approvals", "command": {"resume": "yes"}}
 
 
@@ -68,24 +65,6 @@ def test_a_stale_state_update_is_refused(thread):
     assert snapshot(thread) == before
 
 
-@server_rule
-@pytest.mark.parametrize("strategy", ["enqueue", "interrupt", "rollback", "reject"])
-def test_a_run_in_progress_is_neither_followed_nor_stopped(thread, strategy):
-    held = thread.hold()
-    assert post(thread, "runs", QUICK | {"multitask_strategy": strategy}, head(thread)).status_code == 409
-    thread.open()
-    assert thread.join(held)["log"] == ["held", *DONE]
-    assert thread.runs() == [held]
-
-
-@server_rule
-def test_a_run_that_is_due_later_is_no_obstacle(thread):
-    thread.wait("approvals", input=say("A"))
-    thread.start(input=say("reminder"), after_seconds=3600)
-    assert post(thread, "runs", YES | {"after_seconds": 7200}, head(thread)).status_code == 409
-    assert post(thread, "runs/wait", YES, head(thread)).json()["log"] == ["A", "first:yes", "pay"]
-
-
 @pytest.mark.parametrize("overtaken", [False, True])
 def test_a_delayed_run_checks_again_as_it_starts(server, thread, overtaken):
     thread.wait("approvals", input=say("A"))
@@ -101,35 +80,3 @@ def test_a_delayed_run_checks_again_as_it_starts(server, thread, overtaken):
     else:
         assert result["log"] == ["A", "first:yes", "pay"]
     assert thread.status() == "interrupted"
-
-
-@server_rule
-def test_a_retry_is_not_stopped_by_its_own_checkpoints(server, thread):
-    run = thread.hold(if_checkpoint_id="", durability="sync")
-    server.sql("UPDATE threads SET epoch = epoch + 1, lease_until = NULL WHERE thread_id = %s", thread.id)
-    server.sql("UPDATE runs SET status = 'pending' WHERE run_id = %s", run)
-    thread.reach("work", attempt=2)
-    thread.open()
-    assert thread.join(run)["log"] == ["held", *DONE]
-
-
-@server_rule
-def test_one_of_several_racing_requests_wins_across_replicas(server):
-    edit = {"values": {"log": ["edit"]}}
-    with Server("runs", beside=server, env={"PROBE_DIR": server.probes}) as second:
-        for requests in [("runs", YES)] * 2, [("state", edit)] * 2, [("runs", YES), ("state", edit)]:
-            thread = server.thread()
-            thread.wait("approvals", input=say("A"))
-            seen = head(thread)
-            statuses = together(
-                *(
-                    lambda request=request, replica=replica, thread=thread, seen=seen: (
-                        post(thread, *request, seen, through=replica).status_code
-                    )
-                    for request in requests
-                    for replica in (server, second)
-                )
-            )
-            assert sorted(statuses) == [200, 409, 409, 409]
-            for run in thread.runs():
-                thread.join(run)

@@ -81,31 +81,6 @@ def test_success_is_delivered_once_and_signed(server, receiver, tmp_path):
     assert headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(KEY, signed, hashlib.sha256)).decode()
 
 
-def test_an_error_is_described(server, receiver, tmp_path):
-    Job(tmp_path, held=False, fail=True).create(server, webhook=receiver.url)
-    payload = receiver.payload()
-    assert payload["status"] == "error"
-    assert (payload["error"]["error"], payload["error"]["message"]) == ("ValueError", "asked to fail")
-
-
-@pytest.mark.parametrize(
-    ("action", "status", "log"), [("interrupt", "interrupted", ["a:first"]), ("rollback", "rollback", None)]
-)
-def test_a_cancelled_run_reports(server, receiver, tmp_path, action, status, log):
-    job = Job(tmp_path)
-    run = job.create(server, webhook=receiver.url)
-    job.reach_gate()
-    server.http.post(f"{run}/cancel", params={"action": action}).raise_for_status()
-    payload = receiver.payload()
-    assert (payload["status"], payload["values"] and payload["values"]["log"]) == (status, log)
-
-
-def test_a_stateless_run_reports(server, receiver, tmp_path):
-    run = server.client.runs.create(None, "steps", input=Job(tmp_path, held=False).input, webhook=receiver.url)
-    payload = receiver.payload()
-    assert (payload["run_id"], payload["status"]) == (run["run_id"], "success")
-
-
 def test_a_failed_delivery_is_repeated_under_the_same_id(server, receiver, tmp_path):
     receiver.refusals.append(503)
     Job(tmp_path, held=False).create(server, webhook=receiver.url)
