@@ -161,7 +161,7 @@ type UpdateRequest struct {
 	At    Coordinates
 	// Supersteps are applied in order. Each makes one checkpoint.
 	Supersteps [][]Update
-	// Metadata is added to that of the new checkpoints.
+	// Metadata is added to that of the first new checkpoint. An engine may add it to the others too.
 	Metadata jsonx.Object
 }
 

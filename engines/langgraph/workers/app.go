@@ -87,7 +87,7 @@ func (w *worker) retire() {
 }
 
 func (w *worker) endLifespan() {
-	_, inbox := w.begin("stop_app", jsonx.Encode(map[string]float64{"tasks_seconds": lifespanGrace.Seconds() / 2}))
+	_, inbox := w.begin(opStopApp, jsonx.Encode(map[string]float64{"tasks_seconds": lifespanGrace.Seconds() / 2}))
 	for overdue := time.After(lifespanGrace); ; {
 		select {
 		case <-w.ended:

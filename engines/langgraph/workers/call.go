@@ -37,6 +37,20 @@ const (
 	OpEmbed Op = "embed"
 )
 
+// OpStartApp begins the lifespan of http.app.
+const OpStartApp Op = "start_app"
+
+// The operations by which the pool manages its workers.
+const (
+	opLoad    Op = "load"
+	opStopApp Op = "stop_app"
+	opCancel  Op = "cancel"
+	opPing    Op = "ping"
+	opPong    Op = "pong"
+	opStarted Op = "started"
+	opEvent   Op = "event"
+)
+
 // Call is one piece of work for a worker.
 type Call struct {
 	Op   Op
@@ -226,7 +240,7 @@ func (p *Pool) runCall(ctx context.Context, w *worker, call Call, args json.RawM
 func (p *process) cancelOnStop(id int64, stop, over <-chan struct{}) {
 	select {
 	case <-stop:
-		p.outbox.put(frame{Op: "cancel", Call: id})
+		p.outbox.put(frame{Op: opCancel, Call: id})
 	case <-over:
 	}
 }
@@ -250,7 +264,7 @@ func (c *activeCall) serve() (last *frame, err error) {
 			return nil, nil
 		case f.Re != 0:
 			return &f, nil
-		case f.Op == "started":
+		case f.Op == opStarted:
 			c.started = true
 		case c.Serve == nil:
 			c.worker.request(f).Fail(fmt.Errorf("%s is not available during %s", f.Op, c.Op))

@@ -33,7 +33,7 @@ func newMailbox(onEvent func(frame)) *mailbox {
 	return &mailbox{filled: make(chan struct{}, 1), onEvent: onEvent}
 }
 
-func (m *mailbox) isEvent(f frame) bool { return m.onEvent != nil && f.Op == "event" }
+func (m *mailbox) isEvent(f frame) bool { return m.onEvent != nil && f.Op == opEvent }
 
 func (f frame) size() int {
 	size := frameOverhead + len(f.Args)

@@ -127,13 +127,7 @@ func (p *Pool) startWorker(ctx context.Context, program Program, language config
 		return nil, err
 	}
 	project := program.Project
-	_, inbox := started.begin("load", jsonx.Encode(map[string]any{
-		"dir": project.Dir, "import_dirs": append([]string{}, project.ImportDirs...), "graphs": program.graphs(language),
-		"serde": project.Serde, "store": storeSettings(program, language), "isolated_loops": p.options.IsolatedLoops,
-		"files": project.Files(language), "auth": program.Auth, "loopback": program.Loopback,
-		"saver": program.saver, "text_versions": program.textVersions, "app": program.app(language),
-		"secret_variables": config.SecretVariables, "credentials": program.Credentials,
-	}))
+	_, inbox := started.begin(opLoad, jsonx.Encode(program.loadArgs(language, p.options.IsolatedLoops)))
 	w := &worker{process: started, language: language, idleSince: time.Now()}
 	select {
 	case <-ctx.Done():

@@ -181,7 +181,7 @@ func (p *process) read() error {
 		if err != nil {
 			return err
 		}
-		if f.Op == "pong" {
+		if f.Op == opPong {
 			var resident int64
 			_ = json.Unmarshal(f.Args, &resident)
 			p.resident.Store(resident)
@@ -236,7 +236,7 @@ func (p *process) abandon(id int64, inbox *mailbox) {
 		p.inboxes[id] = nil
 	}
 	p.mu.Unlock()
-	p.outbox.put(frame{Op: "cancel", Call: id})
+	p.outbox.put(frame{Op: opCancel, Call: id})
 	for _, f := range inbox.take() {
 		p.refuse(f)
 	}
@@ -252,7 +252,7 @@ func (p *process) isWorkingOn(id int64) bool {
 // ping asks the worker's event loop to answer, unless an earlier ping is still unanswered.
 func (p *process) ping() {
 	if p.pinged.CompareAndSwap(0, time.Now().UnixNano()) {
-		p.outbox.put(frame{Op: "ping"})
+		p.outbox.put(frame{Op: opPing})
 	}
 }
 

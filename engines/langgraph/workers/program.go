@@ -1,6 +1,10 @@
 package workers
 
-import "github.com/cairn-server/cairn/internal/config"
+import (
+	"cmp"
+
+	"github.com/cairn-server/cairn/internal/config"
+)
 
 // Program is what workers run.
 type Program struct {
@@ -56,25 +60,57 @@ func (p *Pool) RunsJavaScript() bool {
 	return p.program != nil && p.program.languageOf(Call{}) == config.JavaScript
 }
 
-// storeSettings is what a worker needs of "store". The project's own store brings its own index.
-func storeSettings(program Program, language config.Language) map[string]any {
-	store := program.Project.Store
-	ttl := map[string]any{"refresh_on_read": store.TTL.RefreshOnRead}
-	if store.TTL.Default > 0 {
-		ttl["default_ttl"] = store.TTL.Default.Minutes()
+// loadArgs tell a new worker what to load.
+type loadArgs struct {
+	Dir             string         `json:"dir"`
+	ImportDirs      []string       `json:"import_dirs"`
+	Files           []string       `json:"files"`
+	Graphs          []config.Graph `json:"graphs"`
+	Auth            *config.Code   `json:"auth"`
+	App             *config.Code   `json:"app"`
+	Saver           *config.Code   `json:"saver"`
+	Store           storeArgs      `json:"store"`
+	Serde           config.Serde   `json:"serde"`
+	Loopback        *Loopback      `json:"loopback"`
+	TextVersions    bool           `json:"text_versions"`
+	IsolatedLoops   bool           `json:"isolated_loops"`
+	Credentials     bool           `json:"credentials"`
+	SecretVariables []string       `json:"secret_variables"`
+}
+
+func (p Program) loadArgs(language config.Language, isolatedLoops bool) loadArgs {
+	project := p.Project
+	return loadArgs{
+		Dir: project.Dir, ImportDirs: append([]string{}, project.ImportDirs...), Files: project.Files(language),
+		Graphs: p.graphs(language), Auth: p.Auth, App: p.app(language), Saver: p.saver, Store: p.storeArgs(language),
+		Serde: project.Serde, Loopback: p.Loopback, TextVersions: p.textVersions, IsolatedLoops: isolatedLoops,
+		Credentials: p.Credentials, SecretVariables: config.SecretVariables,
 	}
-	settings := map[string]any{"ttl": ttl}
+}
+
+// storeArgs are what a worker needs of "store". The project's own store brings its own index.
+type storeArgs struct {
+	Path  *config.Code `json:"path,omitempty"`
+	Embed *config.Code `json:"embed,omitempty"`
+	TTL   struct {
+		RefreshOnRead  *bool   `json:"refresh_on_read,omitempty"`
+		DefaultMinutes float64 `json:"default_ttl,omitempty"`
+	} `json:"ttl"`
+}
+
+func (p Program) storeArgs(language config.Language) storeArgs {
+	var args storeArgs
+	store := p.Project.Store
 	switch {
-	case store.Path != nil && store.Path.Language() == language:
-		settings["path"] = store.Path
-	case store.Path != nil:
+	case store.Path != nil && store.Path.Language() != language:
 		// Graphs reach it through the server, and its own defaults apply.
-		settings["ttl"] = map[string]any{}
-	case store.Index == nil || program.languageOf(Call{Op: OpEmbed}) != language:
-	case store.Index.EmbedCode != nil:
-		settings["embed"] = store.Index.EmbedCode
-	default:
-		settings["embed"] = map[string]string{"reference": store.Index.Embed}
+		return args
+	case store.Path != nil:
+		args.Path = store.Path
+	case store.Index != nil && p.languageOf(Call{Op: OpEmbed}) == language:
+		// A model that is named rather than imported has only a reference.
+		args.Embed = cmp.Or(store.Index.EmbedCode, &config.Code{Reference: store.Index.Embed})
 	}
-	return settings
+	args.TTL.RefreshOnRead, args.TTL.DefaultMinutes = &store.TTL.RefreshOnRead, store.TTL.Default.Minutes()
+	return args
 }

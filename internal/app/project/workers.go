@@ -169,7 +169,7 @@ func (w *Workers) StartApp(ctx context.Context, loaded *config.Project, localOnl
 	if !localOnly && !loaded.App.Authenticated {
 		slog.Warn("the routes of http.app ask for no credentials; http.enable_custom_route_auth puts them behind the server's auth")
 	}
-	_, err := w.App.Do(ctx, workers.Call{Op: "start_app", Args: struct{}{}})
+	_, err := w.App.Do(ctx, workers.Call{Op: workers.OpStartApp, Args: struct{}{}})
 	if raised, ok := errors.AsType[*engines.Exception](err); ok {
 		err = errors.New(raised.Message)
 	}

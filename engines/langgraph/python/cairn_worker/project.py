@@ -70,7 +70,7 @@ class Project:
         self.embeddings = None
         if embed := self._store_settings.get("embed"):
             with _loading("store.index.embed", embed["reference"]):
-                self.embeddings = ensure_embeddings(loading.load(embed) if "attribute" in embed else embed["reference"])
+                self.embeddings = ensure_embeddings(loading.load(embed) if embed["attribute"] else embed["reference"])
         # After the imports, because the project may have turned tracing on.
         credentials.guard_traces()
         self.library_version = importlib.metadata.version("langgraph")
