@@ -71,11 +71,11 @@ func TestTheReaperGivesHoldersTimeToRenew(t *testing.T) {
 	for _, tc := range []struct {
 		name string
 		// looks are the seconds from each look to the next. Only the last may reap.
-		looks []time.Duration
+		looks []int
 	}{
-		{"after its start", []time.Duration{15, 15, 9, 1}},
-		{"after it was frozen", []time.Duration{15, 15, 21, 20, 19, 1}},
-		{"after an outage", []time.Duration{15, 15, failure, 15, 20, 19, 1}},
+		{"after its start", []int{15, 15, 9, 1}},
+		{"after it was frozen", []int{15, 15, 21, 20, 19, 1}},
+		{"after an outage", []int{15, 15, failure, 15, 20, 19, 1}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
@@ -91,7 +91,7 @@ func TestTheReaperGivesHoldersTimeToRenew(t *testing.T) {
 				if err := claim.Check(ctx, database); err != nil {
 					t.Fatalf("before look %d: %v", i, err)
 				}
-				clock.Advance(seconds * time.Second)
+				clock.Advance(time.Duration(seconds) * time.Second)
 				look := ctx
 				if seconds == failure {
 					look = failing
