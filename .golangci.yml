@@ -27,7 +27,7 @@ linters:
     depguard:
       rules:
         plumbing: # It knows nothing of runs.
-          files: ["${config-path}/internal/**", "!${config-path}/internal/app/**", "!${config-path}/internal/testserver/**", "!$test"]
+          files: ["${config-path}/internal/**", "!${config-path}/internal/app/**", "!${config-path}/internal/testserver/**", "!${config-path}/internal/runtest/**", "!$test"]
           <<: &only-these
             list-mode: lax
             deny: [{ pkg: github.com/cairn-server/cairn, desc: "imports point down; see docs/architecture.md" }]
