@@ -26,8 +26,11 @@ linters:
     # Package cairn, cmd and internal/app are above them all.
     depguard:
       rules:
+        below-app: # The rules that follow allow internal/, but not this part of it.
+          files: ["${config-path}/*/**", "!${config-path}/cmd/**", "!${config-path}/internal/app/**", "!$test"]
+          deny: [{ pkg: github.com/cairn-server/cairn/internal/app, desc: "only package cairn, cmd and tests may import it" }]
         plumbing: # It knows nothing of runs.
-          files: ["${config-path}/internal/**", "!${config-path}/internal/app/**", "!${config-path}/internal/testserver/**", "!${config-path}/internal/runtest/**", "!$test"]
+          files: ["${config-path}/internal/**", "!${config-path}/internal/app/**", "!$test"]
           <<: &only-these
             list-mode: lax
             deny: [{ pkg: github.com/cairn-server/cairn, desc: "imports point down; see docs/architecture.md" }]

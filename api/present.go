@@ -12,7 +12,8 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
-// Whatever may hold an exception's text, or a user's credentials, goes through this file on its way to a client.
+// Threads, states and runs may hold an exception's text or a user's credentials, and go through this file on their way to a client.
+// Events go through streaming.Present, and errors through httpx.ForClient.
 
 func errorView(r *http.Request) errortext.View { return httpx.ErrorView(r.Context()) }
 

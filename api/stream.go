@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/feed"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -223,6 +224,9 @@ func (s *Server) writeRunDone(out io.Writer, r *http.Request, thread uuid.UUID, 
 			id = 0
 		}
 		if err == nil {
+			if after.IsZero() {
+				after = engines.EmptyState(thread) // The thread's first run was rolled back.
+			}
 			streaming.WriteEvent(out, id, "state_update", streaming.OneLine(jsonx.Marshal(presentState(r, after))))
 		} else if !fault.Is(err, fault.NotFound) {
 			return err

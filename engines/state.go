@@ -3,6 +3,7 @@ package engines
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -67,10 +68,11 @@ func EmptyState(thread uuid.UUID) State {
 // The two travel apart, so that values of any size are never parsed or copied.
 func ParseState(values, details []byte) (State, error) {
 	var state State
-	if err := json.Unmarshal(details, &state); err != nil {
-		return State{}, fmt.Errorf("read a state: %w", err)
-	}
+	err := json.Unmarshal(details, &state)
 	state.Values = values
+	if err != nil {
+		return state, fmt.Errorf("read a state: %w", err)
+	}
 	return state, nil
 }
 
@@ -84,12 +86,17 @@ func (s State) Details() json.RawMessage {
 func (s State) Document() []byte { return slices.Concat(s.Values, []byte("\n"), s.Details()) }
 
 // ParseDocument reads what Document returned. An empty document is the zero State.
+// It passes over a field of the wrong type, so that a thread from an archive that was edited by hand still opens.
 func ParseDocument(document []byte) (State, error) {
 	if len(document) == 0 {
 		return State{}, nil
 	}
 	values, details, _ := bytes.Cut(document, []byte("\n"))
-	return ParseState(slices.Clip(values), details)
+	state, err := ParseState(slices.Clip(values), details)
+	if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); wrongType {
+		return state, nil
+	}
+	return state, err
 }
 
 // IsZero reports whether this is the zero State.

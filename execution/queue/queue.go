@@ -1,6 +1,6 @@
 // Package queue decides who may work on a thread. It enqueues, claims, cancels and ends runs, and keeps the leases of claims.
 //
-// It alone changes the status of a run or a thread, and a thread's epoch, lease and stored state, once the row exists.
+// Once their rows exist, it alone changes the status of a run or a thread, and a thread's lease and stored state.
 package queue
 
 import (

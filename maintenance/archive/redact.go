@@ -19,7 +19,8 @@ func redactionFor(view errortext.View) *checkpoints.Redaction {
 		State: func(document []byte) []byte {
 			state, err := engines.ParseDocument(document)
 			redacted := state.WithTaskErrors(view.TaskError)
-			if err != nil || bytes.Equal(redacted.Details(), state.Details()) {
+			// Details that cannot be read are left out, since they may hold any text.
+			if err == nil && bytes.Equal(redacted.Details(), state.Details()) {
 				return document
 			}
 			return redacted.Document()
