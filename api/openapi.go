@@ -114,3 +114,6 @@ func serveFile(w http.ResponseWriter, r *http.Request, name string, content []by
 func (s *Server) isPathOff(pattern string) bool {
 	return slices.ContainsFunc(s.routes, func(r route) bool { return r.pattern == pattern && s.isOff(r.switches) })
 }
+
+// Only swag reads these types. They describe JSON that a handler passes on from the engine, or reads or sends in parts.
+var _ = []any{drawing{}, graphSchemas{}, newCron{}, cronPatch{}, foundItems{}}

@@ -30,7 +30,10 @@ func BenchmarkStateResponse(b *testing.B) {
 			b.Fatal(err)
 		}
 		history := func(yield func(engines.State, error) bool) {
-			for i := 0; i < 10 && yield(state, nil); i++ {
+			for range 10 {
+				if !yield(state, nil) {
+					return
+				}
 			}
 		}
 		b.Run("state/"+size, func(b *testing.B) {

@@ -52,6 +52,16 @@ func TestRunRoutes(t *testing.T) {
 				}
 			}
 		},
+		"a thread's stream shows an empty state after its first run is rolled back": func(t *testing.T, c client) {
+			thread := c.newThread("")
+			stream := c.Open(http.MethodGet, thread+"/stream?stream_modes=lifecycle&stream_modes=state_update", nil)
+			run := c.Post(thread+"/runs", `{"assistant_id":"hold","input":{}}`).OK().Get("run_id").Str
+			stream.Next() // The run has started.
+			c.Post(thread+"/runs/"+run+"/cancel?action=rollback", nil).Want(202)
+			event, _ := stream.Next()
+			equal(t, "the event", event.Name, "state_update")
+			equal(t, "its state", event.Get("[values,next,interrupts]").Raw, `[{},[],[]]`)
+		},
 		"a run is cancelled when its client leaves, if it asked for that": func(t *testing.T, c client) {
 			thread := c.newThread("")
 			stream := c.Open(http.MethodPost, thread+"/runs/stream", `{"assistant_id":"hold","input":{},"on_disconnect":"cancel"}`)
