@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/testserver"
 )
 
 // Bad input gets a 4xx whose detail names the field and the cause, and changes nothing.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/testserver"
 )
 
 const rareCron = `{"assistant_id":"agent","schedule":"@every 1000h","input":{"say":"tick"}}`

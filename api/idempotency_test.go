@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/engines/enginetest"
-	"github.com/cairn-server/cairn/internal/testserver"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 // keyed returns a client that sends the same new Idempotency-Key each time.

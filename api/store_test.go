@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/cairn-server/cairn/internal/testserver"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 func TestStoreRoutes(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cairn-server/cairn/internal/testserver"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 func TestWhereAnAPIKeyIsTaken(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/engines"
-	rt "github.com/cairn-server/cairn/internal/runtest"
-	"github.com/cairn-server/cairn/internal/testserver"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 var strategies = []string{"enqueue", "interrupt", "rollback", "reject"}

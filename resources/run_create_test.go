@@ -13,11 +13,11 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/checkpoints/postgres"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	rt "github.com/cairn-server/cairn/internal/runtest"
 	"github.com/cairn-server/cairn/internal/testdb"
-	"github.com/cairn-server/cairn/internal/testserver"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/resources/resourcestest"
 )

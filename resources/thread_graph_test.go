@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/cairn-server/cairn/engines/enginetest"
-	rt "github.com/cairn-server/cairn/internal/runtest"
-	"github.com/cairn-server/cairn/internal/testserver"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 func TestAThreadHasTheGraphThatWroteIt(t *testing.T) {

@@ -16,9 +16,9 @@ import (
 	"github.com/cairn-server/cairn/api"
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/auth/authtest"
-	"github.com/cairn-server/cairn/internal/testserver"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 const (

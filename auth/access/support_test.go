@@ -20,8 +20,8 @@ import (
 
 	"github.com/cairn-server/cairn/auth/authtest"
 	"github.com/cairn-server/cairn/engines/enginetest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }

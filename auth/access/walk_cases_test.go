@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cairn-server/cairn/internal/testserver"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 // routeCase is a valid request that is aimed at Alice's data.

@@ -9,9 +9,9 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/feed"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	rt "github.com/cairn-server/cairn/internal/runtest"
 	"github.com/cairn-server/cairn/resources"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/queue"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
 	"github.com/cairn-server/cairn/internal/db"
-	rt "github.com/cairn-server/cairn/internal/runtest"
 	"github.com/cairn-server/cairn/resources"
 )
 

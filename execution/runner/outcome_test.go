@@ -15,9 +15,9 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/enginetest"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/fault"
-	rt "github.com/cairn-server/cairn/internal/runtest"
-	"github.com/cairn-server/cairn/internal/testserver"
 )
 
 const counters = `SELECT ARRAY[attempt, failures, shared_crashes, coalesce(cardinality(setbacks), 0)] FROM cairn.runs WHERE run_id = $1`

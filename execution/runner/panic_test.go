@@ -11,8 +11,8 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
-	rt "github.com/cairn-server/cairn/internal/runtest"
-	"github.com/cairn-server/cairn/internal/testserver"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/resources"
 )
 

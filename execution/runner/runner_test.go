@@ -14,9 +14,9 @@ import (
 
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/execution/queue"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/fault"
-	rt "github.com/cairn-server/cairn/internal/runtest"
-	"github.com/cairn-server/cairn/internal/testserver"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }

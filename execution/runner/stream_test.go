@@ -12,8 +12,8 @@ import (
 
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/enginetest"
-	rt "github.com/cairn-server/cairn/internal/runtest"
-	"github.com/cairn-server/cairn/internal/testserver"
+	rt "github.com/cairn-server/cairn/internal/app/runtest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 func TestTheEventsThatTheServerAddsToARun(t *testing.T) {

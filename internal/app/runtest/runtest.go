@@ -16,8 +16,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/engines/enginetest"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/db"
-	"github.com/cairn-server/cairn/internal/testserver"
 )
 
 // timeout only keeps a broken test from hanging.

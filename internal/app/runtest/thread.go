@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cairn-server/cairn/internal/testserver"
+	"github.com/cairn-server/cairn/internal/app/testserver"
 )
 
 // Thread is a client of one thread, through one replica. Its methods end the test if a request fails.
