@@ -246,9 +246,9 @@ def is_node_run(tags: Iterable[str]) -> bool:
     return any(tag.startswith(STEP_TAG) for tag in tags)
 
 
-def has_event_stream() -> bool:
+def has_event_stream(graph: object = Pregel) -> bool:
     """Tells whether astream_events takes version="v3"."""
-    return hasattr(Pregel, EVENT_STREAM)
+    return hasattr(graph, EVENT_STREAM)
 
 
 # The serializer. These functions take the module langgraph.checkpoint.serde.jsonplus.

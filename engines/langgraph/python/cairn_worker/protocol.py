@@ -24,7 +24,7 @@ async def stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCon
     options = {name: value for name, value in options.items() if name not in ("stream_mode", "subgraphs")}
     with contextlib.closing(_Sender(call)) as sender:
         # Not every release has the event stream, and only it runs a graph's stream transformers.
-        produce = _from_events if has_event_stream() else _from_modes
+        produce = _from_events if has_event_stream(graph) else _from_modes
         await produce(graph, graph_input, config, options, sender.send)
 
 
