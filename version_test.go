@@ -52,10 +52,12 @@ func installedVersion(t *testing.T, flags ...string) string {
 }
 
 func TestTheInstalledCommandKnowsItsVersion(t *testing.T) {
-	got := installedVersion(t)
-	// Go records a revision only in a clone, where .git is a folder.
-	if info, err := os.Stat(".git"); err == nil && info.IsDir() && got == unknownVersion {
-		t.Errorf("version = %q in a clone, want the module's version or the revision", got)
+	// Go records a revision only in a clone, where .git is a folder that git can read.
+	// It does so by default, but a machine's GOFLAGS may have turned that off.
+	if info, err := os.Stat(".git"); err == nil && info.IsDir() && exec.CommandContext(t.Context(), "git", "status").Run() == nil {
+		if got := installedVersion(t, "-buildvcs=true"); got == unknownVersion {
+			t.Errorf("version = %q in a clone, want the module's version or the revision", got)
+		}
 	}
 	if got := installedVersion(t, "-ldflags=-X "+modulePath+".version=v7.8.9"); got != "v7.8.9" {
 		t.Errorf("version = %q, want the linker's v7.8.9", got)
