@@ -236,3 +236,29 @@ func TestABrokenConnectionNeitherLosesNorRepeats(t *testing.T) {
 		}
 	}
 }
+
+// A graph that waits for a child run does not retry, so a 503 here would fail its own run.
+func TestARequestWithAKeyOutlivesTheLossOfItsCommit(t *testing.T) {
+	t.Parallel()
+	marked, key := jsonx.Object{"note": jsonx.Encode(marker)}, queue.NewIdempotency(auth.System, "scope", "key", nil)
+	for name, test := range map[string]func(*scene){
+		"a thread": func(s *scene) {
+			thread, err := s.Threads.Create(s.Context(), auth.System, resources.NewThread{Metadata: marked, Once: key}, nil)
+			s.ok(err)
+			s.expect("{"+thread.ID.String()+"}", `SELECT array_agg(thread_id) FROM cairn.threads WHERE metadata_index ? 'note'`)
+		},
+		"a run": func(s *scene) {
+			request := s.request()
+			request.Metadata, request.Once = marked, key
+			s.expect("{"+s.create(request).Run.ID.String()+"}", `SELECT array_agg(run_id) FROM cairn.runs`)
+		},
+	} {
+		for _, delivered := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, ", delivered ", delivered), func(t *testing.T) {
+				t.Parallel()
+				cut := &testdb.Cut{Marker: marker, AtCommit: true, Delivered: delivered}
+				test(newScene(t, cut.Open(t)))
+			})
+		}
+	}
+}

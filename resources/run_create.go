@@ -136,7 +136,11 @@ func (r *Runs) createOne(ctx context.Context, caller auth.Caller, request NewRun
 
 func (r *Runs) createLocked(ctx context.Context, caller auth.Caller, requests ...NewRun) ([]Created, error) {
 	created := make([]Created, len(requests))
-	err := r.db.Tx(ctx, func(tx db.Querier) (err error) {
+	transact := r.db.IdempotentTx
+	if slices.ContainsFunc(requests, func(request NewRun) bool { return request.Once == nil }) {
+		transact = r.db.Tx
+	}
+	err := transact(ctx, func(tx db.Querier) (err error) {
 		waiting := 0
 		for i, request := range requests {
 			if created[i], err = r.CreateIn(ctx, tx, caller, request); err != nil {

@@ -85,7 +85,12 @@ func (t *Threads) Insert(ctx context.Context, caller auth.Caller, request NewThr
 		}
 		return thread, err == nil, err
 	}
-	err = t.db.Tx(ctx, func(tx db.Querier) error {
+	transact := t.db.Tx
+	// A second try that found the first one's thread would not know that it holds its claim.
+	if request.Once != nil && lease == 0 {
+		transact = t.db.IdempotentTx
+	}
+	err = transact(ctx, func(tx db.Querier) error {
 		earlier, err := request.Once.Take(ctx, tx, id, nil)
 		if err != nil {
 			return err

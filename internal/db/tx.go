@@ -25,7 +25,15 @@ const (
 
 // Tx runs fn in a transaction. After a transient failure short of the commit it
 // runs fn again, so fn must be safe to repeat.
-func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
+func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error { return d.runTx(ctx, false, fn) }
+
+// IdempotentTx is Tx for an fn that recognizes its own earlier commit, as by an idempotency key.
+// It therefore also runs fn again after a commit that got no answer, and may have happened.
+func (d *DB) IdempotentTx(ctx context.Context, fn func(Querier) error) error {
+	return d.runTx(ctx, true, fn)
+}
+
+func (d *DB) runTx(ctx context.Context, idempotent bool, fn func(Querier) error) error {
 	var commitErr error
 	try := func(idleTimeout time.Duration) (tooSlow bool, err error) {
 		if err := d.share.acquire(ctx); err != nil {
@@ -41,7 +49,9 @@ func (d *DB) Tx(ctx context.Context, fn func(Querier) error) error {
 			// A commit that fails cannot be repeated, so learn first whether the transaction is still there.
 			err = tx.ping(ctx)
 		}
-		if err == nil {
+		if err == nil && idempotent {
+			err = tx.commit(ctx)
+		} else if err == nil {
 			commitErr = tx.commit(ctx)
 		}
 		return tx.slow() && connectionLost(err), err

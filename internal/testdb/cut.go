@@ -15,6 +15,8 @@ import (
 // among its arguments.
 type Cut struct {
 	Marker string
+	// AtCommit makes the cut at the commit that follows that statement instead.
+	AtCommit bool
 	// Delivered lets PostgreSQL execute the statement, and loses only the answer.
 	Delivered bool
 	// Meanwhile, if set, runs just before the connection breaks.
@@ -58,8 +60,10 @@ func (c *Cut) relay(client net.Conn, target string) {
 	var cutting atomic.Bool
 	go func() {
 		defer func() { _ = server.Close() }()
+		marked := false
 		pipe(server, client, func(sent []byte) bool {
-			if bytes.Contains(sent, []byte(c.Marker)) && c.made.CompareAndSwap(false, true) {
+			marked = marked || bytes.Contains(sent, []byte(c.Marker))
+			if marked && (!c.AtCommit || bytes.Contains(sent, []byte("commit\x00"))) && c.made.CompareAndSwap(false, true) {
 				cutting.Store(true)
 				return c.Delivered
 			}
