@@ -28,8 +28,9 @@ test: ## Run the Go tests, the engine suite, and each official SDK end to end
 	@scripts/install compiler
 	scripts/with-services --only postgres,python,worker-modules,node-modules $(MAKE) --no-print-directory test-suites
 
+# make lint runs vet. By default the race detector sleeps for a second at the end of each package.
 test-suites:
-	go test -race -short ./...
+	GORACE=atexit_sleep_ms=0 go test -race -short -vet=off ./...
 	pytest e2e -n 2 -m "sdk and not long"
 
 test-all: ## Run what make test leaves out: MongoDB, Valkey, pgvector, the browser, chaos and outages
