@@ -125,7 +125,7 @@ func (r *Runs) Create(ctx context.Context, caller auth.Caller, requests ...NewRu
 	return created, err
 }
 
-// createOne tries without a lock first, which saves the usual run a transaction and three round trips. BenchmarkCreateRun compares the two.
+// createOne tries without a lock first, which saves the usual run a transaction. BenchmarkCreateRun compares the two.
 func (r *Runs) createOne(ctx context.Context, caller auth.Caller, request NewRun) ([]Created, error) {
 	created, err := r.createUnlocked(ctx, caller, request)
 	if errors.Is(err, errNeedsLock) {
