@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/internal/app/testserver"
+	"github.com/cairn-server/cairn/internal/testdb"
 )
 
 func (c client) ttlOf(thread string) testserver.Response {
@@ -102,7 +103,12 @@ func TestThreadDoesNotExpireUnderARun(t *testing.T) {
 // This test is not parallel, because the log belongs to the process.
 func TestReplicasShareOneSweepLimit(t *testing.T) {
 	config := map[string]any{"checkpointer": map[string]any{"ttl": map[string]any{"sweep_limit": 250, "sweep_interval_minutes": 60}}}
-	log, c := captureLog(t), start(t, testserver.Options{Config: config})
+	// The sweep that a first start makes would race with those that this test asks for.
+	database := testdb.New(t)
+	if _, err := database.Exec(t.Context(), `UPDATE cairn.retention SET swept_at = now()`); err != nil {
+		t.Fatal(err)
+	}
+	log, c := captureLog(t), start(t, testserver.Options{Config: config, Database: database})
 	start(t, testserver.Options{Config: config, Database: c.server.DB, APIOnly: true})
 	c.sql(`INSERT INTO cairn.threads (thread_id, metadata, metadata_index, ttl, expires_at)
 		SELECT gen_random_uuid(), '{}', '{}', '{"strategy": "delete", "ttl_minutes": 1}', now() FROM generate_series(1, 600)`)
