@@ -40,12 +40,8 @@ func (h *Handler) commandState(call commandCall) (result stateResult, err error)
 	if err != nil {
 		return result, err
 	}
-	thread, err := h.readThread(call)
+	thread, at, err := h.readNamespace(call, params.Namespace)
 	if err != nil {
-		return result, err
-	}
-	at := engines.Coordinates{Namespace: strings.Join(params.Namespace, "|")}
-	if err := h.requireNamespace(call, thread, at); err != nil {
 		return result, err
 	}
 	state, err := h.Service.State(call.r.Context(), thread, at)
@@ -57,6 +53,16 @@ func (h *Handler) commandState(call commandCall) (result stateResult, err error)
 		result.Checkpoint = &checkpointRef{id, at.Namespace}
 	}
 	return result, err
+}
+
+// readNamespace returns the command's thread, and the address of a namespace that exists in it.
+func (h *Handler) readNamespace(call commandCall, namespace []string) (execution.Thread, engines.Coordinates, error) {
+	at := engines.Coordinates{Namespace: strings.Join(namespace, "|")}
+	thread, err := h.readThread(call)
+	if err == nil {
+		err = h.requireNamespace(call, thread, at)
+	}
+	return thread, at, err
 }
 
 func (h *Handler) requireNamespace(call commandCall, thread execution.Thread, at engines.Coordinates) error {
@@ -92,12 +98,8 @@ func (h *Handler) commandCheckpoints(call commandCall) (result checkpointsResult
 	if err != nil {
 		return result, err
 	}
-	thread, err := h.readThread(call)
+	thread, at, err := h.readNamespace(call, params.Namespace)
 	if err != nil {
-		return result, err
-	}
-	at := engines.Coordinates{Namespace: strings.Join(params.Namespace, "|")}
-	if err := h.requireNamespace(call, thread, at); err != nil {
 		return result, err
 	}
 	result.Checkpoints = []checkpointSummary{}

@@ -100,7 +100,7 @@ func (s *Subscription) collect(events []Event) []Event {
 // gap unless quietly is set.
 func (s *Subscription) skipMissing(next *Event, quietly bool) (events []Event) {
 	if !quietly {
-		events, s.gapReported = []Event{gap()}, true
+		events, s.gapReported = []Event{NewGap()}, true
 	}
 	s.missingSince = time.Time{}
 	if next == nil {

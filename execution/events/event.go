@@ -41,7 +41,8 @@ type Event struct {
 	emitted   time.Time
 }
 
-func gap() Event { return Event{Name: Gap, Data: []byte("{}")} }
+// NewGap returns the event that stands where others were lost.
+func NewGap() Event { return Event{Name: Gap, Data: []byte("{}")} }
 
 func (e *Event) size() int { return eventOverhead + len(e.Name) + len(e.Data) }
 

@@ -229,5 +229,3 @@ func replay(ctx context.Context, hub *events.Hub, query events.Query, through in
 		}
 	}
 }
-
-func gap() events.Event { return events.Event{Name: events.Gap, Data: []byte("{}")} }

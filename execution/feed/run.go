@@ -215,7 +215,7 @@ func (f *RunFeed) endFromTables(ctx context.Context) ([]events.Event, error) {
 	missedEvents := lost && !gone
 	last := lastEvents(run, result, missedEvents || f.needsOutcome)
 	if missedEvents && !f.inGap {
-		last = slices.Insert(last, 0, gap())
+		last = slices.Insert(last, 0, events.NewGap())
 	}
 	return last, nil
 }

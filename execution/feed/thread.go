@@ -161,7 +161,7 @@ func (f *ThreadFeed) missingEnd(ctx context.Context) ([]events.Event, error) {
 				return nil, err
 			}
 			end := events.End{RunID: run.ID, Status: run.Status, Result: execution.ResultOf(run.Status, run.Error, state)}
-			f.madeUp = []events.Event{gap(), end.Event(events.LastID(epoch))}
+			f.madeUp = []events.Event{events.NewGap(), end.Event(events.LastID(epoch))}
 		}
 	}
 	f.checkAt = time.Time{}

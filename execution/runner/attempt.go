@@ -99,7 +99,7 @@ func (a *attempt) execute(ctx context.Context) error {
 		}
 		result = a.outcomeOf(err)
 		if err == nil {
-			result.state = &state
+			result.state = state
 		}
 		if !result.ending.KeepThreadStatus {
 			a.stream.AnswersAccepted()

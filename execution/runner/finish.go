@@ -68,7 +68,7 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 
 // finalState carries out a rollback, and returns the state that the run leaves. That is the zero State if the graph cannot read it.
 // known is the state that the engine returned, if any.
-func (a *attempt) finalState(ctx context.Context, known *engines.State, ending *queue.Ending) (state engines.State, err error) {
+func (a *attempt) finalState(ctx context.Context, known engines.State, ending *queue.Ending) (state engines.State, err error) {
 	if ending.SkipCleanup {
 		return state, nil
 	}
@@ -77,9 +77,8 @@ func (a *attempt) finalState(ctx context.Context, known *engines.State, ending *
 			return state, err
 		}
 	}
-	if known != nil {
-		state = *known
-	} else {
+	state = known
+	if state.IsZero() {
 		state = a.renderAfterFailure(ctx, ending)
 	}
 	if state, err = a.restoreGraph(ctx, state, *ending); err == nil && state.IsZero() {

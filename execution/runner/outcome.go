@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -27,8 +26,8 @@ const (
 type outcome struct {
 	ending queue.Ending
 	retry  *queue.Retry
-	// state is set if the engine returned the thread's state.
-	state *engines.State
+	// state is zero unless the engine returned the thread's state.
+	state engines.State
 }
 
 func endedAs(status, class, message string) outcome {
@@ -177,10 +176,7 @@ func (a *attempt) autoRestore(ctx context.Context, result outcome) outcome {
 	if repeatable {
 		return outcome{retry: &queue.Retry{Error: ending.Error}}
 	}
-	var head json.RawMessage
-	if restored.Head != "" {
-		head = jsonx.Encode(restored.Head)
-	}
-	result.ending.Error, result.state = jsonx.Merge(jsonx.AsObject(ending.Error), jsonx.Object{"restored_checkpoint_id": head}).JSON(), nil
+	head := jsonx.Encode(jsonx.NilIfEmpty(restored.Head))
+	result.ending.Error, result.state = jsonx.Merge(jsonx.AsObject(ending.Error), jsonx.Object{"restored_checkpoint_id": head}).JSON(), engines.State{}
 	return result
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/resources"
 )
@@ -64,13 +65,6 @@ type LoadCheck struct {
 	Error *string `json:"error"`
 }
 
-func optional(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
-}
-
 // Verify checks all that a thread has stored, without claiming it. With load, its graph reads the head too.
 func (c *Checker) Verify(ctx context.Context, caller auth.Caller, id uuid.UUID, load bool) (Verification, error) {
 	thread, err := c.threads.Get(ctx, caller, id)
@@ -89,7 +83,7 @@ func (c *Checker) Verify(ctx context.Context, caller auth.Caller, id uuid.UUID, 
 	}
 	found := Verification{
 		OK: len(report.Damage) == 0, ThreadID: id, HashesChecked: unhashed == nil, Records: report.Records, Checkpoints: report.Checkpoints,
-		HeadCheckpointID: optional(report.Head), HeadIntact: report.HeadIntact, NewestIntactCheckpointID: optional(report.NewestIntact),
+		HeadCheckpointID: jsonx.NilIfEmpty(report.Head), HeadIntact: report.HeadIntact, NewestIntactCheckpointID: jsonx.NilIfEmpty(report.NewestIntact),
 		Damage: append([]checkpoints.Damage{}, report.Damage...), DamagedCheckpointIDs: append([]string{}, report.Unreadable...),
 		SetAside: report.SetAside, SetAsideCheckpointIDs: report.SetAsideCheckpoints,
 	}
@@ -204,5 +198,5 @@ func (c *Checker) Restore(ctx context.Context, caller auth.Caller, id uuid.UUID,
 	if restored.Changed {
 		execution.LogRestore(slog.With("thread_id", id), checkpoints.RestoreOnRequest, restored)
 	}
-	return Restoration{restored.Changed, optional(restored.Head), optional(restored.PreviousHead)}, nil
+	return Restoration{restored.Changed, jsonx.NilIfEmpty(restored.Head), jsonx.NilIfEmpty(restored.PreviousHead)}, nil
 }
