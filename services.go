@@ -31,6 +31,7 @@ import (
 	"github.com/cairn-server/cairn/openapi"
 	"github.com/cairn-server/cairn/resources"
 	"github.com/cairn-server/cairn/store"
+	"github.com/cairn-server/cairn/store/cache"
 )
 
 func init() {
@@ -97,6 +98,9 @@ func newServices(ctx context.Context, in wiring.Inputs) (_ *services, err error)
 	}
 	hub := events.NewHub(events.Encrypted(log, settings.Keys), settings.ResumableTTL, notices.PollInterval())
 	s.wireCore(notices, saver, hub)
+	sharedCache := cache.New(database)
+	in.Workers.UseCache(sharedCache)
+	s.loops = append(s.loops, sharedCache.Run)
 
 	s.dependencies = append(s.dependencies,
 		api.Dependency{Name: "postgres", Check: s.checkPostgres}, api.Dependency{Name: "workers", Check: pool.Check})

@@ -24,6 +24,7 @@ var fields = []field{
 	{"stateless_endings", "run", "json"}, {"stateless_endings", "result", "json"},
 	{"idempotency_keys", "request", "bytea"}, {"idempotency_keys", "run", "json"}, {"idempotency_keys", "result", "json"},
 	{"webhook_deliveries", "payload", "bytea"},
+	{"cache_entries", "value", "json"},
 }
 
 // blocksPerQuery is how many blocks of a table one statement scans. Scanning by physical location

@@ -122,7 +122,7 @@ func (p *Pool) spawn(ctx context.Context, program Program, language config.Langu
 }
 
 func (p *Pool) startWorker(ctx context.Context, program Program, language config.Language) (*worker, error) {
-	started, err := startProcess(program, language, p.serveUnattended)
+	started, err := startProcess(program, language, program.withCache(p.life, p.serveUnattended))
 	if err != nil {
 		return nil, err
 	}

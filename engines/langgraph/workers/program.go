@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/store/cache"
 )
 
 // Program is what workers run.
@@ -17,6 +18,8 @@ type Program struct {
 	Loopback *Loopback
 	// Credentials says that graphs will be given users or forwarded headers, so a worker checks as it loads that it can guard them.
 	Credentials bool
+	// Cache returns nil until the database is open, which may be after the project has loaded.
+	Cache func() *cache.Cache
 
 	// saver is set only for the pool that hosts the project's own checkpointer.
 	saver        *config.Code

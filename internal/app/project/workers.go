@@ -23,6 +23,7 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/store"
+	"github.com/cairn-server/cairn/store/cache"
 )
 
 // Workers are the processes that run a project's code, and the private port on which that code calls the server.
@@ -41,6 +42,8 @@ type Workers struct {
 	loopback       *workers.Loopback
 	loopbackServer *http.Server
 	loopbackRoutes atomic.Pointer[http.Handler]
+
+	cache atomic.Pointer[cache.Cache]
 }
 
 // NewWorkers returns workers for the graphs alone. No process starts before Load.
@@ -104,6 +107,9 @@ func (w *Workers) answerLoopback(response http.ResponseWriter, request *http.Req
 	(*routes).ServeHTTP(response, request)
 }
 
+// UseCache gives the project's code, in every pool, the cache of langgraph_sdk.
+func (w *Workers) UseCache(shared *cache.Cache) { w.cache.Store(shared) }
+
 // Load starts the program's graphs, auth handlers and custom routes, all at once.
 func (w *Workers) Load(ctx context.Context, program workers.Program) error {
 	return w.Replace(ctx, program, func() error { return nil })
@@ -112,7 +118,7 @@ func (w *Workers) Load(ctx context.Context, program workers.Program) error {
 // Replace loads the program in every pool or in none. It calls activated once the new code
 // serves, and brings the old code back if that fails.
 func (w *Workers) Replace(ctx context.Context, program workers.Program, activated func() error) error {
-	program.Loopback = w.loopback
+	program.Loopback, program.Cache = w.loopback, w.cache.Load
 	stages := []func(context.Context, workers.Program) (*workers.Staged, error){w.Graphs.Stage, w.stageAuthHandlers, w.stageApp}
 	staged, errs := make([]*workers.Staged, len(stages)), make([]error, len(stages))
 	var loading sync.WaitGroup

@@ -13,7 +13,7 @@ import traceback
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
-from . import output, tuning
+from . import cache, output, tuning
 from .link import Json, Link, UnsupportedLibraryError
 from .threads import TrackingExecutor
 
@@ -22,6 +22,7 @@ def main(connection: socket.socket, incoming: BinaryIO) -> None:
     _ignore_stop_signals()
     output.capture_prints()
     link = Link(connection, incoming)
+    cache.install(link)
     loop = asyncio.new_event_loop()
     loop.set_default_executor(TrackingExecutor())
     worker = Worker(link, loop)
