@@ -4,8 +4,10 @@ import hashlib
 import http.client
 import json
 import os
+import re
 import signal
 import socket
+import subprocess
 
 import httpx
 import pytest
@@ -14,7 +16,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from auth_support import bearer, http_as, key_of
-from harness import PROJECTS, Server, eventually
+from harness import PROJECTS, PYTHON, Server, eventually
 from moving_support import at, counts, import_from, stock
 from sdk_support import new_thread
 from small_project import write_project
@@ -70,6 +72,29 @@ def test_routes_replace_built_in_ones_only_by_name(server):
     thread = new_thread(server.client, metadata={"topic": "owls"})
     assert server.client.threads.get(thread)["thread_id"] == thread
     assert server.http.get(f"/threads/{thread}/summary").json() == {"topic": "owls"}
+
+
+def check_included_routers_and_mounts(server):
+    thread = new_thread(server.client, metadata={"topic": "owls"})
+    assert server.http.get(f"/threads/{thread}/summary").json() == {"topic": "owls"}
+    assert server.http.get("/threads/7/page").json() == {"thread_id": "7"}
+    assert server.http.get("/runs/7/files/a.txt").json() == {"run_id": "7", "file": "a.txt"}
+    with connect(f"ws://127.0.0.1:{server.port}/threads/7/name", proxy=None) as client:
+        assert client.recv(60) == "7"
+
+
+@pytest.mark.python_only("these are FastAPI's")
+def test_included_routers_and_mounts(server):
+    check_included_routers_and_mounts(server)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("packages", ["fastapi==0.115.14 starlette==0.46.2", "fastapi==0.137.0", "fastapi==0.141.1"])
+def test_each_way_in_which_fastapi_has_kept_included_routers(packages, tmp_path):
+    install = [PYTHON, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path, *packages.split()]
+    subprocess.run(install, check=True)
+    with Server("app", env={"PYTHONPATH": tmp_path}) as server:
+        check_included_routers_and_mounts(server)
 
 
 def test_bodies_of_any_size_up_to_the_limit(server):
@@ -218,5 +243,16 @@ def test_with_consent_middleware_runs_for_routes_that_are_public(with_middleware
 
 
 @pytest.mark.long
-def test_a_failing_lifespan_stops_the_server():
-    assert "RuntimeError: the pool is dry" in refusal("app", env={"LIFESPAN_FAILS": 1})
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("import missing", r"http.app \(./webapp.py:app\) failed to load:.*No module named 'missing'"),
+        ("app.router.routes = None", r"the routes of http.app \(./webapp.py:app\) failed to load:.*TypeError"),
+        ("app.add_middleware(int)", "failed to start:.*its middleware raised:.*TypeError"),
+        ("app.router.lifespan_context = lambda _: 1 / 0", "failed to start:.*its lifespan raised:.*ZeroDivisionError"),
+    ],
+)
+def test_a_failure_to_start_names_its_part(mistake, message, tmp_path):
+    (tmp_path / "webapp.py").write_text(f"from starlette.applications import Starlette\napp = Starlette()\n{mistake}")
+    project = write_project(tmp_path, http={"app": "./webapp.py:app"})
+    assert re.search(message, refusal(project, env=CONSENT), re.DOTALL)

@@ -11,6 +11,7 @@ from fastapi import APIRouter, BackgroundTasks, FastAPI, Request, Response, WebS
 from fastapi.responses import JSONResponse, StreamingResponse
 from langgraph.graph import START, StateGraph
 from langgraph_sdk import get_client
+from starlette.routing import Route, Router
 
 resources, notes = {}, []
 released = asyncio.Event()
@@ -18,8 +19,6 @@ released = asyncio.Event()
 
 @contextlib.asynccontextmanager
 async def lifespan(app):
-    if os.environ.get("LIFESPAN_FAILS"):
-        raise RuntimeError("the pool is dry")
     resources["pool"] = "open"
     await get_client().store.put_item(["app"], "seeded", {"by": "lifespan"})
     yield {"greeting": "hello"}
@@ -136,7 +135,20 @@ async def summary(thread_id: str):
     return (await get_client().threads.get(thread_id))["metadata"]
 
 
+@threads.websocket("/{thread_id}/name")
+async def name(socket: WebSocket, thread_id: str):
+    await socket.accept()
+    await socket.send_text(thread_id)
+    await socket.close()
+
+
+async def page(request):
+    return JSONResponse(request.path_params)
+
+
+threads.add_route("/threads/{thread_id}/page", page)
 app.include_router(threads)
+app.mount("/runs/{run_id}/files", Router([Route("/{file}", page)]))
 
 
 @app.get("/info")

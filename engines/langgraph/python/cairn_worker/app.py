@@ -3,17 +3,18 @@
 import asyncio
 import contextvars
 import sys
-from collections.abc import Coroutine, Iterator
+import traceback
+from collections.abc import Coroutine
 from typing import Any
 
-from . import threads
+from . import app_routes, threads
 from .link import Json, Message
 
 ASGI = {"version": "3.0", "spec_version": "2.3"}
 
 
 class LifespanError(Exception):
-    """The app's lifespan raised. The message has its traceback."""
+    """The app's lifespan raised, or its middleware could not be built. The message says which, with the traceback."""
 
 
 class App:
@@ -24,15 +25,19 @@ class App:
         self.asgi: Any = app
         # What the lifespan yields, which each request gets a copy of.
         self.state: Json = {}
+        self._routes: list[Json] = []
         self._loop = loop
         self._requests: set[asyncio.Task[None]] = set()
         self._lifespan: _Lifespan | None = None
         self._starting: asyncio.Task[None] | None = None
 
+    def read_routes(self) -> None:
+        self._routes = [*app_routes.describe(self.asgi)]
+
     def described(self) -> Json:
         names = [getattr(entry.cls, "__name__", repr(entry.cls)) for entry in self.asgi.user_middleware]
         return {
-            "routes": [*_routes(self.asgi)],
+            "routes": self._routes,
             "middleware": [{"name": name, "path": "/*"} for name in names],
             "lifespan": True,
         }
@@ -76,15 +81,16 @@ class App:
 
 class _Lifespan:
     def __init__(self, app: Any, state: Json) -> None:
+        self._app = app
         self._events: asyncio.Queue[Json] = asyncio.Queue()
         self._answers: asyncio.Queue[Json] = asyncio.Queue()
-        self._task = asyncio.create_task(self._run(app, {"type": "lifespan", "asgi": ASGI, "state": state}))
+        self._task = asyncio.create_task(self._run({"type": "lifespan", "asgi": ASGI, "state": state}))
 
-    async def _run(self, app: Any, scope: Json) -> None:
+    async def _run(self, scope: Json) -> None:
         try:
-            await app(scope, self._events.get, self._answers.put)
-        except BaseException as error:  # even sys.exit() must only fail the lifespan
-            self._answers.put_nowait({"type": "failed", "message": repr(error)})
+            await self._app(scope, self._events.get, self._answers.put)
+        except BaseException:  # even sys.exit() must only fail the lifespan
+            self._answers.put_nowait({"type": "failed", "message": traceback.format_exc()})
         else:
             self._answers.put_nowait({"type": "complete"})
 
@@ -92,20 +98,6 @@ class _Lifespan:
         self._events.put_nowait({"type": f"lifespan.{event}"})
         answer = await self._answers.get()
         if answer["type"].endswith("failed"):
-            raise LifespanError(answer.get("message", "").rstrip())
-
-
-def _routes(app: Any) -> Iterator[Json]:
-    # Newer releases of FastAPI keep an included router whole.
-    flatten = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)
-    routing = sys.modules["starlette.routing"]
-    for route in flatten(app.routes):
-        original, path = getattr(route, "original_route", route), getattr(route, "path", None)
-        if path is None:
-            continue
-        pattern, methods = route.path_regex.pattern, [*(getattr(route, "methods", None) or ())]
-        if isinstance(original, routing.Mount):
-            pattern = pattern.replace("/(?P<path>", "(?:$|/)(?P<path>")  # with its own root
-        elif isinstance(original, routing.WebSocketRoute):
-            methods = ["WEBSOCKET"]
-        yield {"path": path, "pattern": pattern.replace(r"\Z", "$"), "methods": methods}
+            # Starlette builds the middleware when it is first called, which is for the lifespan.
+            part = "middleware" if self._app.middleware_stack is None else "lifespan"
+            raise LifespanError(f"its {part} raised:\n{answer.get('message', '').rstrip()}")

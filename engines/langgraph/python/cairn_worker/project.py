@@ -82,6 +82,8 @@ class Project:
         if reference:
             with _loading("http.app", reference["reference"]):
                 self.app = App(loading.load(reference), loop)
+            with _loading("the routes of http.app", reference["reference"]):
+                self.app.read_routes()
 
     async def open_store(self) -> None:
         """Opens the project's own store, if it has one, for the life of the process."""
