@@ -25,6 +25,7 @@ const (
 	disableStore
 	disableMCP
 	disableMeta
+	disableEventStreaming
 
 	alwaysOn switches = 0
 )
@@ -33,6 +34,7 @@ const (
 func switchesOf(names []string) (set switches) {
 	byName := map[string]switches{
 		"assistants": disableAssistants, "threads": disableThreads, "runs": disableRuns, "store": disableStore, "mcp": disableMCP, "meta": disableMeta,
+		"event_streaming": disableEventStreaming,
 	}
 	for _, name := range names {
 		set |= byName[name]
@@ -113,9 +115,9 @@ func (s *Server) apiRoutes() []route {
 		{"GET", "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.getCheckpoint, needs(auth.ThreadsRead), disableThreads},
 		{"PUT", "/threads/{thread_id}/checkpoints/{checkpoint_id}", s.putCheckpoint, needs(auth.ThreadsUpdate), disableThreads},
 
-		{"POST", "/threads/{thread_id}/commands", threads.PostCommand, byRequest, disableThreads | disableRuns},
-		{"POST", "/threads/{thread_id}/stream/events", threads.StreamEvents, needs(auth.ThreadsRead), disableThreads},
-		{"GET", "/threads/{thread_id}/stream/events", threads.OpenSocket, byRequest, disableThreads},
+		{"POST", "/threads/{thread_id}/commands", threads.PostCommand, byRequest, disableThreads | disableRuns | disableEventStreaming},
+		{"POST", "/threads/{thread_id}/stream/events", threads.StreamEvents, needs(auth.ThreadsRead), disableThreads | disableEventStreaming},
+		{"GET", "/threads/{thread_id}/stream/events", threads.OpenSocket, byRequest, disableThreads | disableEventStreaming},
 
 		{"POST", "/runs", s.createRun, byRequest, disableRuns},
 		{"POST", "/runs/stream", s.createAndStream, byRequest, disableRuns},

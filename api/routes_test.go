@@ -14,10 +14,11 @@ func TestDisabledGroups(t *testing.T) {
 	t.Parallel()
 	for pattern, want := range map[string]string{
 		"/threads/{thread_id}/state": "threads", "/threads/{thread_id}/runs/wait": "runs", "/runs/crons": "runs",
-		"/threads/{thread_id}/commands": "threads runs", "/openapi.json": "meta", "/ok": "",
+		"/threads/{thread_id}/commands": "threads runs event_streaming", "/threads/{thread_id}/stream/events": "threads event_streaming",
+		"/threads/{thread_id}/stream": "threads", "/openapi.json": "meta", "/ok": "",
 	} {
 		var groups []string
-		for _, group := range []string{"assistants", "threads", "runs", "store", "meta"} {
+		for _, group := range []string{"assistants", "threads", "runs", "store", "meta", "event_streaming"} {
 			if New(Options{Routes: config.Routes{Disabled: []string{group}}}).isPathOff(pattern) {
 				groups = append(groups, group)
 			}

@@ -57,7 +57,7 @@ func TestLoadReadsEverySection(t *testing.T) {
 		"checkpointer": {"backend": "default", "ttl": {"strategy": "keep_latest", "default_ttl": 60, "sweep_limit": 7},
 			"serde": {"allowed_json_modules": [["a", "B"]], "allowed_msgpack_modules": null, "pickle_fallback": false}},
 		"webhooks": {"env_prefix": "X_"}, "auth": null,
-		"http": {"disable_webhooks": true, "disable_store": false, "disable_mcp": true,
+		"http": {"disable_webhooks": true, "disable_store": false, "disable_mcp": true, "disable_event_streaming": true,
 			"cors": {"allow_origins": ["https://a.test"], "allow_origin_regex": "https://a|https://b"}}`, "")
 	file := filepath.Join(p.Dir, "agent.py")
 	same(t, p.Graphs, []Graph{
@@ -219,7 +219,6 @@ func TestAnAccessRuleIsNeverIgnored(t *testing.T) {
 	for want, keys := range map[string]string{
 		"store.scopes: not supported":                 `"store": {"scopes": {"orgs": ["org_id"]}}`,
 		"auth.cache.cache_key: unknown key":           `"auth": {"path": "./agent.py:auth", "cache": {"cache_key": ["x-user"]}}`,
-		"http.disable_event_streaming: not supported": `"http": {"disable_event_streaming": true}`,
 		"http.disable_crons: unknown key":             `"http": {"disable_crons": true}`,
 		"http.enable_custom_routes_auth: unknown key": `"http": {"enable_custom_routes_auth": true}`,
 		"http.cors.allow_method: unknown key":         `"http": {"cors": {"allow_method": ["GET"]}}`,

@@ -36,7 +36,6 @@ var (
 var unsupported = []option{
 	{key: "auth.allow_langsmith_api_keys", accepted: off, otherwise: "keys would not be checked with LangSmith"},
 	{key: "store.scopes", otherwise: "Aegra's rule on who shares which items would not hold; write it as a store handler of auth.path"},
-	{key: "http.disable_event_streaming", accepted: off, otherwise: "the thread protocol's routes would stay"},
 	{key: "encryption", otherwise: leftPlain},
 	{key: "priority", otherwise: "runs would start oldest first"},
 	{key: "ui", warnOnly: true, otherwise: noUI},
