@@ -89,6 +89,13 @@ func TestFollowingAThread(t *testing.T) {
 				rt.Equal(t, "events", read(t, f).String(), oneRun)
 			}
 		},
+		"a run that asks for the thread protocol is kept, whatever else it says": func(t *testing.T, thread rt.Thread, r *rt.Replica) {
+			asking := rt.Say("A").With("stream_resumable", false).With("config", rt.Body{"configurable": rt.Body{"__event_streaming_v2": true}})
+			awaitLog(t, r, thread.Start(asking))
+			got := read(t, followThread(t, r, auth.System, thread.ID, events.Start).Feed)
+			rt.Equal(t, "events", got.String(), "metadata updates values end:success")
+			rt.Equal(t, "the graph's name, which only the protocol's runs give", got.events[3].End().GraphName, "agent")
+		},
 		"until it is deleted": func(t *testing.T, thread rt.Thread, r *rt.Replica) {
 			f := followThread(t, r, auth.System, thread.ID, events.Start)
 			next, done := r.Feeds.WatchThread(f.ThreadID())
