@@ -23,10 +23,10 @@ const maxTries = 3
 // collector sends OTLP over HTTP or gRPC. It replaces the SDK's exporters, because even the one for
 // HTTP links all of gRPC, which would cost every replica memory whether it traces or not.
 type collector struct {
-	client     *http.Client
-	url        string
-	header     http.Header
-	grpc, gzip bool
+	client           *http.Client
+	url              string
+	header           http.Header
+	grpc, json, gzip bool
 }
 
 func (*collector) Start(context.Context) error { return nil }
@@ -37,8 +37,7 @@ func (c *collector) Stop(context.Context) error {
 }
 
 func (c *collector) UploadTraces(ctx context.Context, spans []*otlp.ResourceSpans) error {
-	// On the wire this is an ExportTraceServiceRequest.
-	message, err := proto.Marshal(&otlp.TracesData{ResourceSpans: spans})
+	message, err := c.marshal(spans)
 	if err != nil {
 		return err
 	}
@@ -53,6 +52,15 @@ func (c *collector) UploadTraces(ctx context.Context, spans []*otlp.ResourceSpan
 		case <-time.After(time.Duration(try) * time.Second):
 		}
 	}
+}
+
+func (c *collector) marshal(spans []*otlp.ResourceSpans) ([]byte, error) {
+	// On the wire this is an ExportTraceServiceRequest.
+	request := &otlp.TracesData{ResourceSpans: spans}
+	if c.json {
+		return marshalJSON(request)
+	}
+	return proto.Marshal(request)
 }
 
 // post reports whether a failure is one that the protocol allows to be tried again.

@@ -91,6 +91,31 @@ func TestGRPCOverTLSWithCompression(t *testing.T) {
 	}
 }
 
+func TestJSONHasHexadecimalIDsAndNumberedKinds(t *testing.T) {
+	received := make(chan string, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		received <- r.URL.Path + " " + r.Header.Get("Content-Type") + " " + string(body)
+	}))
+	defer server.Close()
+	c, err := env{sharedPrefix + "ENDPOINT": server.URL, sharedPrefix + "PROTOCOL": "http/json"}.collector()
+	if err != nil {
+		t.Fatal(err)
+	}
+	span := &otlp.Span{
+		TraceId: []byte{0xab, 1}, SpanId: []byte{0xcd, 2}, ParentSpanId: []byte{0xef, 3}, Kind: otlp.Span_SPAN_KIND_SERVER,
+		StartTimeUnixNano: 1800000000000000001, Links: []*otlp.Span_Link{{SpanId: []byte{4}}},
+	}
+	if err := c.UploadTraces(t.Context(), []*otlp.ResourceSpans{{ScopeSpans: []*otlp.ScopeSpans{{Spans: []*otlp.Span{span}}}}}); err != nil {
+		t.Fatal(err)
+	}
+	const want = `/v1/traces application/json {"resourceSpans":[{"scopeSpans":[{"spans":[{"kind":2,"links":[{"spanId":"04"}],` +
+		`"parentSpanId":"ef03","spanId":"cd02","startTimeUnixNano":"1800000000000000001","traceId":"ab01"}]}]}]}`
+	if got := <-received; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
 func TestOnlyAPassingFailureIsRetried(t *testing.T) {
 	for status, want := range map[int]int32{http.StatusServiceUnavailable: 2, http.StatusUnauthorized: 1} {
 		var tries atomic.Int32

@@ -48,9 +48,9 @@ func collectorOf(getenv exporterVariables) (*collector, error) {
 		return nil, nil
 	}
 	protocol, compression := cmp.Or(getenv.get("PROTOCOL"), "http/protobuf"), cmp.Or(getenv.get("COMPRESSION"), "none")
-	c := &collector{grpc: protocol == "grpc", gzip: compression == "gzip"}
-	if !c.grpc && protocol != "http/protobuf" {
-		return nil, getenv.bad("PROTOCOL", "http/protobuf or grpc")
+	c := &collector{grpc: protocol == "grpc", json: protocol == "http/json", gzip: compression == "gzip"}
+	if !c.grpc && !c.json && protocol != "http/protobuf" {
+		return nil, getenv.bad("PROTOCOL", "http/protobuf, http/json or grpc")
 	}
 	if !c.gzip && compression != "none" {
 		return nil, getenv.bad("COMPRESSION", "gzip or none")
@@ -99,6 +99,9 @@ func (c *collector) readHeaders(getenv exporterVariables) error {
 		c.header.Add(parts[1], value)
 	}
 	contentType, encodingHeader := "application/x-protobuf", "Content-Encoding"
+	if c.json {
+		contentType = "application/json"
+	}
 	if c.grpc {
 		contentType, encodingHeader = "application/grpc", "Grpc-Encoding"
 		c.header.Set("Te", "trailers")

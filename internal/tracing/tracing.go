@@ -74,7 +74,10 @@ func Probe(ctx context.Context) error {
 	if collector == nil {
 		return err
 	}
-	_, err = collector.post(ctx, nil)
+	message, err := collector.marshal(nil)
+	if err == nil {
+		_, err = collector.post(ctx, message)
+	}
 	return err
 }
 
