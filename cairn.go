@@ -138,6 +138,9 @@ func (a *App) open(ctx context.Context) (wiring.Inputs, error) {
 	if err != nil {
 		return wiring.Inputs{}, err
 	}
+	if a.config.Role == RoleWorker && p.Settings.JobsPerWorker == 0 {
+		return wiring.Inputs{}, errors.New("with the role worker and N_JOBS_PER_WORKER=0, this replica would take neither requests nor runs; change one of them")
+	}
 	// The port comes before the workers and the database, so that a port in use is reported at once.
 	var address net.Addr
 	if a.config.Addr != "" {

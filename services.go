@@ -22,6 +22,7 @@ import (
 	"github.com/cairn-server/cairn/internal/app/wiring"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/internal/vet"
 	"github.com/cairn-server/cairn/maintenance/archive"
@@ -150,7 +151,10 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 	}
 
 	s.claimLoops = append(s.claimLoops, notices.Run, leases.Run)
-	s.loops = append(s.loops, hub.Run, graphs.Run, p.Runner.Run, p.Feeds.Run, p.Threads.RunPurge, p.Retention.Run, p.Crons.Run, s.keepKeysInUse)
+	s.loops = append(s.loops, hub.Run, graphs.Run, p.Runner.Run, p.Feeds.Run, p.Threads.RunPurge, p.Retention.Run, s.keepKeysInUse)
+	if !settings.CronsDisabled {
+		s.loops = append(s.loops, p.Crons.Run)
+	}
 	if interval := settings.Integrity.ScrubInterval; interval > 0 {
 		s.loops = append(s.loops, func(ctx context.Context) { p.Integrity.Scrub(ctx, interval) })
 	}
@@ -213,6 +217,10 @@ func (s *services) PublishGraphs(ctx context.Context, p *config.Project) error {
 	graphs := make([]resources.Graph, len(p.Graphs))
 	for i, graph := range p.Graphs {
 		graphs[i] = resources.Graph{ID: graph.ID, Name: cmp.Or(names[graph.ID], graph.ID), Description: graph.Description}
+		// A command may run in a shell that lacks the servers' LANGGRAPH_CONFIG, and must not undo it.
+		if s.NewGuard != nil {
+			graphs[i].Config = jsonx.Merge(jsonx.AsObject(graph.DefaultConfig))
+		}
 	}
 	if err := s.parts.Retention.Configure(ctx, p.ThreadTTL); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package resources
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,8 @@ func (a Assistant) Mirrored() (config, context jsonx.Object) {
 // Graph is an entry of langgraph.json.
 type Graph struct {
 	ID, Name, Description string
+	// Config is that of the default assistant, whose context is the member "context". Nil leaves both as they are.
+	Config jsonx.Object
 }
 
 // Assistants keeps assistants and their versions.
@@ -85,14 +88,44 @@ func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
 			RETURNING *
 		)` + keepVersion + ` ON CONFLICT (assistant_id, version) DO UPDATE SET name = excluded.name, description = excluded.description`
 	err := a.db.Tx(ctx, func(tx db.Querier) error {
-		_, err := tx.Exec(ctx, query, assistantIDs, ids, names, descriptions)
-		return err
+		if _, err := tx.Exec(ctx, query, assistantIDs, ids, names, descriptions); err != nil {
+			return err
+		}
+		for _, graph := range graphs {
+			if err := configureDefault(ctx, tx, graph); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	if err != nil {
 		return fmt.Errorf("create the default assistants: %w", err)
 	}
 	a.graphs.SetLocal(ids)
 	return a.graphs.Share(ctx)
+}
+
+// configureDefault gives a graph's default assistant its config and context, unless somebody has edited it.
+// The upsert in SetGraphs has locked its row.
+func configureDefault(ctx context.Context, tx db.Querier, graph Graph) error {
+	const (
+		unedited = `SELECT ` + assistantColumns + ` FROM cairn.assistants WHERE assistant_id = $1 AND is_default
+			AND NOT EXISTS (SELECT FROM cairn.assistant_versions WHERE assistant_id = $1 AND version > 1)`
+		update = `
+			WITH kept AS (UPDATE cairn.assistant_versions SET config = $2, context = $3 WHERE assistant_id = $1)
+			UPDATE cairn.assistants SET config = $2, context = $3, updated_at = now() WHERE assistant_id = $1`
+	)
+	if graph.Config == nil {
+		return nil
+	}
+	id, config, settings := DefaultAssistantID(graph.ID), jsonx.Merge(graph.Config), jsonx.AsObject(graph.Config["context"]).JSON()
+	delete(config, "context")
+	found, err := db.All(ctx, tx, scanAssistant, unedited, id)
+	if err != nil || len(found) == 0 || bytes.Equal(found[0].Config.JSON(), config.JSON()) && bytes.Equal(found[0].Context.JSON(), settings) {
+		return err
+	}
+	_, err = tx.Exec(ctx, update, id, db.Secret(config.JSON()), db.Secret(settings))
+	return err
 }
 
 // keepVersion records the rows of a query named written as versions.

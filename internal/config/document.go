@@ -18,26 +18,37 @@ import (
 // mistakes and carry on, so that one attempt to start reports them all. Null
 // counts as absent.
 type node struct {
+	source   string // the file or the variable that holds the value
 	key      string
 	name     string // the last part of key
 	value    gjson.Result
 	mistakes *[]string
+	// overrides are members that come from another source. Only the root has any.
+	overrides map[string]node
 }
 
-func parseDocument(text string) (node, error) {
+func parseDocument(file, text string) (node, error) {
 	if strings.TrimSpace(text) == "" {
 		return node{}, errors.New("the file is empty")
 	}
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
-		offset := max(int(syntax.Offset)-1, 0)
-		return node{}, fmt.Errorf("%s: %s", position(text, offset), explainSyntax(text, offset, syntax))
+	value, err := parseJSON(text)
+	if err != nil {
+		return node{}, err
 	}
-	root := node{value: gjson.Parse(text), mistakes: new([]string)}
+	root := node{source: file, value: value, mistakes: new([]string)}
 	if !root.value.IsObject() {
 		return node{}, fmt.Errorf("the file must hold an object, not %s", root.kind())
 	}
 	root.refuseDuplicates()
 	return root, nil
+}
+
+func parseJSON(text string) (gjson.Result, error) {
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
+		offset := max(int(syntax.Offset)-1, 0)
+		return gjson.Result{}, fmt.Errorf("%s: %s", position(text, offset), explainSyntax(text, offset, syntax))
+	}
+	return gjson.Parse(text), nil
 }
 
 func explainSyntax(text string, offset int, syntax *json.SyntaxError) string {
@@ -67,8 +78,13 @@ func (n node) refuseDuplicates() {
 	}
 }
 
+// describe puts the node's source and key before a message.
+func (n node) describe(format string, args ...any) string {
+	return strings.TrimSuffix(n.source+": "+n.key, ": ") + ": " + fmt.Sprintf(format, args...)
+}
+
 func (n node) fail(format string, args ...any) {
-	mistake := n.key + ": " + fmt.Sprintf(format, args...)
+	mistake := n.describe(format, args...)
 	if !slices.Contains(*n.mistakes, mistake) {
 		*n.mistakes = append(*n.mistakes, mistake)
 	}
@@ -106,7 +122,10 @@ func (n node) required() node {
 }
 
 func (n node) member(name string, value gjson.Result) node {
-	return node{key: strings.TrimPrefix(n.key+"."+name, "."), name: name, value: value, mistakes: n.mistakes}
+	if override, ok := n.overrides[name]; ok {
+		return override
+	}
+	return node{source: n.source, key: strings.TrimPrefix(n.key+"."+name, "."), name: name, value: value, mistakes: n.mistakes}
 }
 
 func (n node) children() []node {
@@ -118,7 +137,7 @@ func (n node) children() []node {
 		}
 	case n.value.IsArray():
 		for i, value := range n.value.Array() {
-			children = append(children, node{key: fmt.Sprintf("%s[%d]", n.key, i), value: value, mistakes: n.mistakes})
+			children = append(children, node{source: n.source, key: fmt.Sprintf("%s[%d]", n.key, i), value: value, mistakes: n.mistakes})
 		}
 	}
 	return children

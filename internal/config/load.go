@@ -14,32 +14,40 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// Load reads a langgraph.json, or the one in a folder, and its env file. The
-// error has a line for each mistake, which names the file, the key and the cause.
+const fileName = "langgraph.json"
+
+// Load reads a langgraph.json, or the one in a folder, its env file, and the variables that replace its keys.
+// The error has a line for each mistake, which names the file or the variable, the key and the cause.
 func Load(path string) (*Project, error) {
 	file, err := filepath.Abs(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if isDir(file) {
-		file = filepath.Join(file, "langgraph.json")
+		file = filepath.Join(file, fileName)
 	}
 	text, err := readText(file)
+	// A file of another name was asked for by that name, so it must exist.
+	if errors.Is(err, fs.ErrNotExist) && os.Getenv(graphsVariable) != "" && filepath.Base(file) == fileName && isDir(filepath.Dir(file)) {
+		text, err = "{}", nil
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w; start Cairn in a LangGraph project, or name the project's file with --config", file, err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
-	root, err := parseDocument(text)
+	root, err := parseDocument(file, text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 
 	p := &Project{File: file, Dir: filepath.Dir(file), Env: map[string]string{}}
-	p.readGraphs(root.get("graphs"))
-	p.readDependencies(root)
 	p.readEnv(root.get("env"))
+	root = p.withOverrides(root)
+	p.readGraphs(root.get("graphs"))
+	p.readDefaultAssistants(root)
+	p.readDependencies(root)
 	p.readStore(root.get("store"))
 	p.readCheckpointer(root.get("checkpointer"))
 	p.readHTTP(root)
@@ -50,7 +58,7 @@ func Load(path string) (*Project, error) {
 
 	var mistakes []error
 	for _, mistake := range *root.mistakes {
-		mistakes = append(mistakes, fmt.Errorf("%s: %s", file, mistake))
+		mistakes = append(mistakes, errors.New(mistake))
 	}
 	if err := errors.Join(append(mistakes, refusedVariables...)...); err != nil {
 		return nil, err
@@ -59,7 +67,7 @@ func Load(path string) (*Project, error) {
 }
 
 func (p *Project) warn(n node, format string, args ...any) {
-	p.Warnings = append(p.Warnings, fmt.Sprintf("%s: %s: %s", p.File, n.key, fmt.Sprintf(format, args...)))
+	p.Warnings = append(p.Warnings, n.describe(format, args...))
 }
 
 // Path makes a path of the project's file absolute. It may have been written on Windows.
@@ -74,6 +82,11 @@ func (p *Project) Path(written string) string {
 func isDir(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
 func (p *Project) readGraphs(graphs node) {
@@ -145,6 +158,12 @@ func (p *Project) readDependencies(root node) {
 	// The key is meant for image builds, so a value that only they understand is not an error.
 	p.PythonVersion = pythonVersion.FindString(strings.Trim(root.get("python_version").value.Raw, `"`))
 
+	p.PipInstaller = root.get("pip_installer").choice("auto", "pip", "uv")
+	// Only an install needs the file. It may hold a password, so an image often lacks it.
+	if file := root.get("pip_config_file").text(); file != "" {
+		p.PipConfigFile = p.Path(file)
+	}
+
 	dependencies := root.get("dependencies")
 	p.Dependencies = dependencies.texts()
 	for _, dependency := range p.Dependencies {
@@ -177,7 +196,7 @@ func (p *Project) LocalDependency(dependency string) (path, extras string) {
 		return "", ""
 	}
 	path = p.Path(parts[1])
-	if strings.HasPrefix(parts[1], ".") || filepath.IsAbs(parts[1]) || isDir(path) {
+	if strings.HasPrefix(parts[1], ".") || filepath.IsAbs(parts[1]) || isDir(path) || filepath.Ext(path) != "" && isFile(path) {
 		return path, parts[2]
 	}
 	return "", ""
@@ -195,9 +214,26 @@ func (p *Project) readEnv(env node) {
 				p.Env[entry.name] = value
 			}
 		}
-	case env.value.IsArray() && len(env.children()) == 0:
-	case env.is(env.value.Type == gjson.String, "the path of an env file or an object of variables") && env.value.Str != "":
+	case env.value.IsArray():
+		p.checkEnvNames(env)
+	case env.is(env.value.Type == gjson.String, "the path of an env file, an object of variables or a list of their names") && env.value.Str != "":
 		p.readEnvFile(env)
+	}
+}
+
+// checkEnvNames reads "env" as a list of the variables that the project expects the process to have.
+func (p *Project) checkEnvNames(env node) {
+	for _, entry := range env.children() {
+		name := entry.required().text()
+		_, isSet := os.LookupEnv(name)
+		switch {
+		case isSet || entry.value.Type != gjson.String:
+		case !usualName.MatchString(name) || strings.Contains(name, ".env"):
+			// The entry is not shown, since it may be NAME=secret.
+			p.warn(entry, `not a variable's name, and ignored; for a file write "env": ".env", and for values "env": {"NAME": "value"}`)
+		default:
+			p.warn(entry, "the variable %s is not set", name)
+		}
 	}
 }
 

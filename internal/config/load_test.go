@@ -136,9 +136,9 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 }
 
 func TestRefusedVariablesSayWhereTheyAreSet(t *testing.T) {
-	t.Setenv("FF_CRONS_ENABLED", "false")
+	t.Setenv("AGENT_REDIS_IAM_AUTH_PROVIDER", "aws")
 	_, err := loadFiles(t, t.TempDir(), `{`+oneGraph+`, "env": ".env"}`, "LANGGRAPH_AES_JSON_KEYS=hunter2\nLANGGRAPH_AUTH_TYPE=noop")
-	mentions(t, err, ".env: LANGGRAPH_AES_JSON_KEYS: not supported", "environment variable FF_CRONS_ENABLED: not supported")
+	mentions(t, err, ".env: LANGGRAPH_AES_JSON_KEYS: not supported", "environment variable AGENT_REDIS_IAM_AUTH_PROVIDER: not supported")
 	if strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), "AUTH_TYPE") {
 		t.Errorf("the error says too much: %v", err)
 	}

@@ -13,7 +13,7 @@ import (
 
 // Project is a langgraph.json.
 type Project struct {
-	// File and Dir are absolute.
+	// File and Dir are absolute. The file does not exist if variables describe the whole project.
 	File string
 	Dir  string
 	// Graphs is in the file's order.
@@ -25,6 +25,8 @@ type Project struct {
 	Source *Source
 	// PythonVersion is "python_version", or "".
 	PythonVersion string
+	// PipInstaller is auto, pip or uv. PipConfigFile is absolute, or "".
+	PipInstaller, PipConfigFile string
 	// Env holds the variables of the key "env". EnvFile is the absolute path of their file, if any.
 	Env       map[string]string
 	EnvFile   string
@@ -51,6 +53,8 @@ type Project struct {
 type Graph struct {
 	ID          string `json:"id"`
 	Description string `json:"-"`
+	// DefaultConfig is the graph's entry in LANGGRAPH_CONFIG, or nil.
+	DefaultConfig json.RawMessage `json:"-"`
 	// Reference is as written. Either File, which is absolute, or Module is set.
 	Reference string `json:"reference"`
 	File      string `json:"file,omitempty"`

@@ -99,7 +99,10 @@ func (p *Project) readCheckpointer(checkpointer node) {
 
 func readAllowedModules(allowed node) json.RawMessage {
 	const example = `["my_package", "models", "Order"]`
-	if allowed.is(allowed.value.Type == gjson.True || allowed.value.IsArray(), "true, null or a list such as ["+example+"]") {
+	if allowed.value.Type == gjson.False {
+		return json.RawMessage("null")
+	}
+	if allowed.is(allowed.value.Type == gjson.True || allowed.value.IsArray(), "true, false, null or a list such as ["+example+"]") {
 		for _, entry := range allowed.children() {
 			if !entry.value.IsArray() || len(entry.texts()) < 2 {
 				entry.fail("must list the parts of a module's name and then a type's name, as in %s", example)

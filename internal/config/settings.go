@@ -29,9 +29,11 @@ type Settings struct {
 	// Keys is nil if no encryption key is set.
 	Keys *keyring.Keyring
 
-	Durability    string
-	Workers       int
+	Durability string
+	Workers    int
+	// JobsPerWorker is 0 for a replica that executes no runs.
 	JobsPerWorker int
+	CronsDisabled bool
 	// WorkerMemory is in bytes; 0 means no limit.
 	WorkerMemory  int64
 	IsolatedLoops bool
@@ -97,7 +99,8 @@ func (v *variables) settings() (Settings, error) {
 
 		Durability:    v.choice("CAIRN_DURABILITY", "async", "sync", "exit"),
 		Workers:       int(v.integer("CAIRN_WORKERS", int64(runtime.GOMAXPROCS(0)), 1, math.MaxInt32)),
-		JobsPerWorker: int(v.integer("N_JOBS_PER_WORKER", 10, 1, math.MaxInt32)),
+		JobsPerWorker: int(v.integer("N_JOBS_PER_WORKER", 10, 0, math.MaxInt32)),
+		CronsDisabled: v.text("FF_CRONS_ENABLED") != "" && !v.flag("FF_CRONS_ENABLED"),
 		WorkerMemory:  v.integer("CAIRN_WORKER_MEMORY_MB", 2048, 0, math.MaxInt32) * megabyte,
 		IsolatedLoops: v.flag("BG_JOB_ISOLATED_LOOPS"),
 		RunTimeout:    v.seconds("BG_JOB_TIMEOUT_SECS", 24*time.Hour, time.Millisecond, forever),
@@ -135,7 +138,11 @@ func (v *variables) fail(name, want, got string) {
 	v.mistakes = append(v.mistakes, fmt.Errorf("%s%s: must be %s, not %q", v.origin(name), name, want, got))
 }
 
-var uriScheme = regexp.MustCompile(`^[\w+.-]+:`)
+var (
+	uriScheme = regexp.MustCompile(`^[\w+.-]+:`)
+	// SQLAlchemy names its driver after a plus sign.
+	postgresScheme = regexp.MustCompile(`^postgres(ql)?(\+\w+)?:$`)
+)
 
 func (v *variables) databaseURI(names ...string) string {
 	for _, name := range names {
@@ -144,7 +151,7 @@ func (v *variables) databaseURI(names ...string) string {
 			continue
 		}
 		// Only the scheme is shown: the rest may hold a password.
-		if scheme := uriScheme.FindString(uri); scheme != "" && scheme != "postgres:" && scheme != "postgresql:" {
+		if scheme := uriScheme.FindString(uri); scheme != "" && !postgresScheme.MatchString(scheme) {
 			v.fail(name, "a URI that begins with postgres:// or postgresql://", scheme+"…")
 		}
 		return uri

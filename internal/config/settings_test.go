@@ -24,10 +24,10 @@ func TestSettings(t *testing.T) {
 	same(t, got, want)
 
 	got, err = settingsOf(map[string]string{
-		"POSTGRES_URI": "postgres://a/b", "DATABASE_URL": "sqlite:///x", "CAIRN_LEASE_SECONDS": "0.25", "LOG_JSON": "True",
+		"POSTGRES_URI": "postgresql+asyncpg://a/b", "DATABASE_URL": "sqlite:///x", "CAIRN_LEASE_SECONDS": "0.25", "LOG_JSON": "True",
 		"LOG_LEVEL": "WARNING", "CORS_ALLOW_ORIGINS": "https://a, https://b,", "CAIRN_WORKER_MEMORY_MB": "0",
 	})
-	want.DatabaseURI, want.Lease, want.LogJSON, want.LogLevel = "postgres://a/b", 250*time.Millisecond, true, slog.LevelWarn
+	want.DatabaseURI, want.Lease, want.LogJSON, want.LogLevel = "postgresql+asyncpg://a/b", 250*time.Millisecond, true, slog.LevelWarn
 	want.CORSAllowOrigins, want.WorkerMemory = []string{"https://a", "https://b"}, 0
 	same(t, err, nil)
 	same(t, got, want)

@@ -21,15 +21,11 @@ type option struct {
 const (
 	leftOpen     = "the server would be open to everyone"
 	leftPlain    = "data would be stored unencrypted"
-	onlyFromFile = "this setting is read from langgraph.json only"
 	noUI         = "UI components are not bundled or served"
 	noCloudLogin = "only the credentials in the URI would be used"
 )
 
-var (
-	off = []string{"false", "0"}
-	on  = []string{"true", "1"}
-)
+var off = []string{"false", "0"}
 
 // unsupported lists every such option, so that none is silently ignored. http.disable_a2a and
 // disable_ui are not listed, because there are no such routes.
@@ -42,21 +38,10 @@ var unsupported = []option{
 	{key: "ui_config", warnOnly: true, otherwise: noUI},
 
 	{variable: "LANGGRAPH_AUTH_TYPE", accepted: []string{"noop"}, otherwise: leftOpen},
-	{variable: "LANGGRAPH_AUTH", otherwise: leftOpen},
 	{variable: "LANGGRAPH_AES_JSON_KEYS", otherwise: leftPlain},
-	{variable: "LANGGRAPH_ENCRYPTION", otherwise: leftPlain},
-	{variable: "LANGGRAPH_HTTP", otherwise: onlyFromFile},
-	{variable: "LANGGRAPH_STORE", otherwise: onlyFromFile},
-	{variable: "LANGGRAPH_CHECKPOINTER", otherwise: onlyFromFile},
-	{variable: "LANGGRAPH_WEBHOOKS", otherwise: onlyFromFile},
-	{variable: "LANGGRAPH_CONFIG", otherwise: "default assistants would lack that config"},
 	{variable: "AGENT_POSTGRES_IAM_AUTH_PROVIDER", otherwise: noCloudLogin},
 	{variable: "AGENT_REDIS_IAM_AUTH_PROVIDER", otherwise: noCloudLogin},
-	{variable: "FF_CRONS_ENABLED", accepted: on, otherwise: "crons would still fire"},
 	{variable: "CRON_SCHEDULER_SLEEP_TIME", warnOnly: true, otherwise: "crons fire when they are due"},
-	{variable: "LANGSERVE_GRAPHS", warnOnly: true, otherwise: onlyFromFile},
-	{variable: "LANGGRAPH_UI", warnOnly: true, otherwise: noUI},
-	{variable: "LANGGRAPH_UI_CONFIG", warnOnly: true, otherwise: noUI},
 }
 
 func (o option) askedFor(value string) bool {

@@ -27,6 +27,9 @@ type plan struct {
 
 func planInstall(project *config.Project, withUV bool) (*plan, error) {
 	p := &plan{inputs: map[string][sha256.Size]byte{}, withUV: withUV}
+	if project.PipConfigFile != "" {
+		p.read(project.PipConfigFile)
+	}
 	if source := project.Source; source != nil {
 		p.args = []string{source.Root, source.Package}
 		p.read(filepath.Join(source.Root, "uv.lock"))
@@ -40,6 +43,10 @@ func planInstall(project *config.Project, withUV bool) (*plan, error) {
 	}
 	for _, dependency := range dependencies {
 		path, extras := project.LocalDependency(dependency)
+		if strings.HasPrefix(dependency, "-") {
+			p.addOption(project.Dir, dependency)
+			continue
+		}
 		if path == "" {
 			p.args = append(p.args, dependency)
 			continue
@@ -49,15 +56,32 @@ func planInstall(project *config.Project, withUV bool) (*plan, error) {
 		case err != nil:
 		case info.IsDir():
 			err = p.addFolder(path, extras)
-		default: // A wheel or an archive.
+		case slices.Contains([]string{"pyproject.toml", "setup.py"}, info.Name()):
+			err = p.addFolder(filepath.Dir(path), extras)
+		case archiveName.MatchString(path):
 			p.read(path)
 			p.args = append(p.args, path+extras)
+		default:
+			p.addRequirements(path)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("dependencies: %q: %w", dependency, err)
 		}
 	}
 	return p, nil
+}
+
+var archiveName = regexp.MustCompile(`(?i)\.(whl|zip|tar(\.\w+)?|t[bglx]z)$`)
+
+// addOption takes an entry such as "-r requirements.txt" or "--extra-index-url URL".
+func (p *plan) addOption(dir, option string) {
+	p.readIncluded(dir, option)
+	p.args = append(p.args, strings.Fields(option)...)
+}
+
+func (p *plan) addRequirements(path string) {
+	p.readRequirements(path)
+	p.args = append(p.args, "-r", path)
 }
 
 type pyproject struct {
@@ -68,8 +92,7 @@ type pyproject struct {
 
 func (p *plan) addFolder(dir, extras string) error {
 	if requirements := filepath.Join(dir, "requirements.txt"); exists(requirements) {
-		p.readRequirements(requirements)
-		p.args = append(p.args, "-r", requirements)
+		p.addRequirements(requirements)
 	}
 	p.read(filepath.Join(dir, "setup.cfg"))
 	p.read(filepath.Join(dir, "setup.py"))
@@ -104,13 +127,17 @@ func (p *plan) addFolder(dir, extras string) error {
 var included = regexp.MustCompile(`(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*(\S+)`)
 
 func (p *plan) readRequirements(path string) {
-	if _, seen := p.inputs[path]; seen {
-		return
+	if _, seen := p.inputs[path]; !seen {
+		p.readIncluded(filepath.Dir(path), p.read(path))
 	}
-	for _, match := range included.FindAllStringSubmatch(p.read(path), -1) {
+}
+
+// readIncluded notes the files that lines of requirements refer to.
+func (p *plan) readIncluded(dir, lines string) {
+	for _, match := range included.FindAllStringSubmatch(lines, -1) {
 		other := match[1]
 		if !filepath.IsAbs(other) {
-			other = filepath.Join(filepath.Dir(path), other)
+			other = filepath.Join(dir, other)
 		}
 		p.readRequirements(other)
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -56,10 +57,14 @@ type builder struct {
 	progress io.Writer
 	// uv is "" if it is not installed.
 	uv string
+	installer
 }
 
-func (b *builder) build(ctx context.Context) error {
-	wanted, err := planInstall(b.project, b.uv != "")
+func (b *builder) build(ctx context.Context) (err error) {
+	if b.installer, err = chooseInstaller(b.project); err != nil {
+		return err
+	}
+	wanted, err := planInstall(b.project, b.useUV)
 	if err != nil {
 		return err
 	}
@@ -154,10 +159,14 @@ func (b *builder) basePython(ctx context.Context) (string, error) {
 }
 
 func (b *builder) install(ctx context.Context, args ...string) error {
-	python := interpreter(b.venv)
-	if b.uv != "" {
-		return b.run(ctx, b.uv, append([]string{"pip", "install", "--python", python}, args...)...)
+	if b.useUV {
+		return b.runUV(ctx, append([]string{"pip", "install", "--python", interpreter(b.venv)}, args...)...)
 	}
+	return b.installWithPip(ctx, args...)
+}
+
+func (b *builder) installWithPip(ctx context.Context, args ...string) error {
+	python := interpreter(b.venv)
 	// An environment that uv made has no pip.
 	if !exists(filepath.Join(b.venv, "bin", "pip3")) {
 		if err := b.run(ctx, python, "-m", "ensurepip"); err != nil {
@@ -167,13 +176,18 @@ func (b *builder) install(ctx context.Context, args ...string) error {
 	return b.run(ctx, python, append([]string{"-m", "pip", "install", "--disable-pip-version-check"}, args...)...)
 }
 
-func (b *builder) syncSource(ctx context.Context) error {
+// runUV installs uv into the environment if it is not on PATH.
+func (b *builder) runUV(ctx context.Context, args ...string) error {
 	if b.uv == "" {
-		if err := b.install(ctx, "uv"); err != nil {
+		if err := b.installWithPip(ctx, "uv"); err != nil {
 			return err
 		}
 		b.uv = filepath.Join(b.venv, "bin", "uv")
 	}
+	return b.run(ctx, b.uv, append(args, b.uvArgs...)...)
+}
+
+func (b *builder) syncSource(ctx context.Context) error {
 	source := b.project.Source
 	args := []string{"sync", "--project", source.Root, "--python", interpreter(b.venv), "--no-dev", "--inexact"}
 	if exists(filepath.Join(source.Root, "uv.lock")) {
@@ -182,13 +196,13 @@ func (b *builder) syncSource(ctx context.Context) error {
 	if source.Package != "" {
 		args = append(args, "--package", source.Package)
 	}
-	return b.run(ctx, b.uv, args...)
+	return b.runUV(ctx, args...)
 }
 
 func (b *builder) run(ctx context.Context, program string, args ...string) error {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = b.project.Dir
-	cmd.Env = append(b.project.Environ(), "VIRTUAL_ENV="+b.venv, "UV_PROJECT_ENVIRONMENT="+b.venv)
+	cmd.Env = slices.Concat(b.project.Environ(), b.environ, []string{"VIRTUAL_ENV=" + b.venv, "UV_PROJECT_ENVIRONMENT=" + b.venv})
 	cmd.Stdout, cmd.Stderr = b.progress, b.progress
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.WaitDelay = 5 * time.Second

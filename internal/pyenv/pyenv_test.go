@@ -147,6 +147,20 @@ func TestPlanForEachKindOfDependency(t *testing.T) {
 		t.Errorf("args = %q, want %q", got.args, want)
 	}
 
+	files := newProject(t, "./deps/studio.txt", "base.in", "-r more.txt", "./a-1-py3-none-any.whl", "./b.tar.gz[x]", "./legacy/setup.py")
+	for _, name := range []string{"deps/studio.txt", "base.in", "more.txt", "a-1-py3-none-any.whl", "b.tar.gz", "legacy/setup.py"} {
+		write(t, files.Dir, name, "")
+	}
+	got, err = planInstall(files, false)
+	must(t, err)
+	want = []string{
+		"-r", files.Path("deps/studio.txt"), "-r", files.Path("base.in"), "-r", "more.txt",
+		files.Path("a-1-py3-none-any.whl"), files.Path("b.tar.gz") + "[x]", "-e", files.Path("legacy"),
+	}
+	if _, noted := got.inputs[files.Path("more.txt")]; !slices.Equal(got.args, want) || !noted {
+		t.Errorf("args = %q, want %q; an edit of more.txt is noticed: %v", got.args, want, noted)
+	}
+
 	write(t, project.Dir, "tooling/pyproject.toml", "\n[tool")
 	if _, err := planInstall(project, false); err == nil || !strings.Contains(err.Error(), tooling+": line 2") {
 		t.Errorf("error = %v", err)
