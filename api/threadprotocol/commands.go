@@ -199,12 +199,15 @@ func (h *Handler) respond(call commandCall) (commandResult, error) {
 		answers[response.InterruptID] = response.Response
 	}
 	thread, err := h.readThread(call)
-	var pending []string
-	if err == nil {
-		pending, err = h.pendingInterrupts(call, thread)
-	}
-	if err == nil || fault.Is(err, fault.NotFound) {
-		err = h.unlessRepeated(call, requirePending(slices.Sorted(maps.Keys(answers)), pending))
+	// A busy thread's questions are not known yet. The answer waits its turn, and its run refuses it if it fits none.
+	if !thread.Busy() {
+		var pending []string
+		if err == nil {
+			pending, err = h.pendingInterrupts(call, thread)
+		}
+		if err == nil || fault.Is(err, fault.NotFound) {
+			err = h.unlessRepeated(call, requirePending(slices.Sorted(maps.Keys(answers)), pending))
+		}
 	}
 	if err != nil {
 		return commandResult{}, err

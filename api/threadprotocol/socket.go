@@ -84,11 +84,11 @@ type unsubscribeParams struct {
 // @Failure 426 "The request does not ask for a WebSocket"
 // @Router /threads/{thread_id}/stream/events [get]
 func (h *Handler) OpenSocket(w http.ResponseWriter, r *http.Request) error {
-	id, err := httpx.PathUUID(r, "thread_id")
-	if err != nil {
-		return err
-	}
+	id, badID := httpx.PathUUID(r, "thread_id")
 	if !httpx.IsWebSocket(r) {
+		if badID != nil {
+			return badID
+		}
 		w.Header().Set("Upgrade", "websocket")
 		httpx.WriteDetail(w, http.StatusUpgradeRequired, "GET opens a WebSocket here; for server-sent events, POST the filter")
 		return nil
@@ -104,6 +104,12 @@ func (h *Handler) OpenSocket(w http.ResponseWriter, r *http.Request) error {
 	conn.SetReadLimit(h.MaxMessageBytes)
 	ctx, cancel := context.WithCancel(r.Context())
 	c := &socket{handler: h, conn: conn, w: w, r: r.WithContext(ctx), thread: id}
+	if badID != nil {
+		// A browser cannot read the status of a failed handshake, but it can read a close code.
+		defer cancel()
+		c.close(badID)
+		return nil
+	}
 	c.grant = access.GrantConnection(ctx, httpx.Caller(r.Context()), httpx.Credentials(ctx))
 	defer func() { c.grant.Release() }()
 	frames := make(chan frame)

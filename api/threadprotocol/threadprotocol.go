@@ -152,6 +152,8 @@ func codeOf(err error) protocol.Code {
 	switch kind, detail := fault.Of(err); {
 	case kind == fault.NotFound && strings.HasPrefix(detail, "checkpoint "):
 		return protocol.NoSuchCheckpoint
+	case kind == fault.Forbidden:
+		return protocol.PermissionDenied
 	case kind == fault.Invalid, kind == fault.NotFound, kind == fault.Conflict, kind == fault.Unsuitable:
 		return protocol.InvalidArgument
 	default:

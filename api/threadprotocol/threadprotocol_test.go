@@ -22,19 +22,18 @@ func TestMain(m *testing.M) { testserver.Main(m) }
 
 const maxMessageBytes = 200_000
 
+// ask pauses at q1, and then stores the answers that it is resumed with.
+func ask(ctx context.Context, run *enginetest.Run) error {
+	if run.Request.Command == nil {
+		return run.Pause(ctx, "q1", "sure?")
+	}
+	return run.Step(ctx, jsonx.Object{"answers": run.Request.Command.Resume})
+}
+
 func start(t *testing.T) *testserver.Server {
 	return testserver.Start(t, testserver.Options{
-		Env: map[string]string{"CAIRN_HEARTBEAT_SECONDS": "0.05", "HTTP_MAX_REQUEST_BODY_BYTES": fmt.Sprint(maxMessageBytes)},
-		Graphs: enginetest.Engine{
-			"agent": enginetest.Echo,
-			// ask pauses at q1, and then stores the answers that it is resumed with.
-			"ask": func(ctx context.Context, run *enginetest.Run) error {
-				if run.Request.Command == nil {
-					return run.Pause(ctx, "q1", "sure?")
-				}
-				return run.Step(ctx, jsonx.Object{"answers": run.Request.Command.Resume})
-			},
-		},
+		Env:    map[string]string{"CAIRN_HEARTBEAT_SECONDS": "0.05", "HTTP_MAX_REQUEST_BODY_BYTES": fmt.Sprint(maxMessageBytes)},
+		Graphs: enginetest.Engine{"agent": enginetest.Echo, "ask": ask},
 	})
 }
 
@@ -244,6 +243,33 @@ func TestInterruptIsAnsweredOnce(t *testing.T) {
 	c.finish("run.start", `{"assistant_id":"ask","input":{}}`)
 	c.finish("run.start", `{"assistant_id":"ask","input":"again"}`)
 	c.command("state.get", `{}`).Has(`{"result.values":{"answers":{"q1":"again"}}}`)
+}
+
+func TestAnswerWaitsForTheRunThatAsks(t *testing.T) {
+	t.Parallel()
+	gate := make(chan struct{})
+	c := newThread(t, testserver.Start(t, testserver.Options{Graphs: enginetest.Engine{
+		"ask": func(ctx context.Context, run *enginetest.Run) error {
+			select {
+			case <-gate:
+			case <-ctx.Done():
+			}
+			return ask(ctx, run)
+		},
+	}}))
+	c.command("run.start", `{"assistant_id":"ask","input":{}}`).Has(`{"type":"success"}`)
+	c.command("input.respond", `{"interrupt_id":"q1","response":"early"}`).Has(`{"type":"success"}`)
+	runs := c.Get(c.path + "/runs").Has(`{"#":2,"0.status":"pending"}`)
+	close(gate)
+	c.Get(c.path + "/runs/" + runs.Get("0.run_id").Str + "/join").Is(`{"answers":{"q1":"early"}}`)
+}
+
+func TestSocketOfNoThreadIdIsClosed(t *testing.T) {
+	t.Parallel()
+	c := newThread(t, start(t))
+	c.path = "/threads/nope"
+	c.dial().wantClose(4422)
+	c.Get(c.path+"/stream/events").Refused(422, "thread_id")
 }
 
 func TestStateCheckpointsAndForks(t *testing.T) {

@@ -87,7 +87,7 @@ func TestWhoMayNameAUserID(t *testing.T) {
 		} {
 			wantWith(t, bob.send(route, body).Want(http.StatusForbidden).Body, "cairn:act-as")
 		}
-		wantWith(t, bob.send("POST "+thread+"/commands", command("run.start", run)).Body, "cairn:act-as")
+		wantWith(t, bob.send("POST "+thread+"/commands", command("run.start", run)).OK().Has(`{"error":"permission_denied"}`).Body, "cairn:act-as")
 	}
 	bob.with("user_id", "alice").send("POST "+thread+"/runs", plainRun).Want(http.StatusForbidden)
 	wantAt(t, bob.Get(thread+"/runs"), "@this", "[]")
