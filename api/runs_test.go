@@ -2,6 +2,7 @@ package api_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/cairn-server/cairn/internal/app/testserver"
@@ -32,12 +33,18 @@ func TestRunRoutes(t *testing.T) {
 			stream := c.Open(http.MethodPost, "/runs/stream", `{"assistant_id":"steps","input":{},"stream_mode":["updates"]}`)
 			equal(t, "Content-Type", stream.OK().Header.Get("Content-Type"), "text/event-stream; charset=utf-8")
 			events := stream.Events()
-			equal(t, "the events", namesOf(events), []string{"metadata", "updates", "updates", "updates", "end"})
+			equal(t, "the events", namesOf(events), []string{"metadata", "updates", "updates", "updates"})
 			equal(t, "the last update", events[3].Data, `{"step":{"node":"c"}}`)
+		},
+		"a comment closes a run's stream": func(t *testing.T, c client) {
+			streamed := c.Post("/runs/stream", quickRun).OK()
+			_, end, _ := strings.Cut(streamed.Body, "\n\n: end ")
+			line, _, _ := strings.Cut(end, "\n")
+			equal(t, "what it says", line, `{"run_id":"`+idOf(streamed.Header.Get("Content-Location"))+`","status":"success"}`)
 		},
 		"a stream ends with its run's error": func(t *testing.T, c client) {
 			events := c.Open(http.MethodPost, "/runs/stream", `{"assistant_id":"fail","input":{}}`).Events()
-			equal(t, "the events", namesOf(events), []string{"metadata", "error", "end"})
+			equal(t, "the events", namesOf(events), []string{"metadata", "error"})
 			equal(t, "the error", events[1].Get("error").Str, "PermissionError")
 		},
 		"a thread's stream shows each of its runs": func(t *testing.T, c client) {

@@ -33,7 +33,7 @@ func (f streamFilter) admits(name string) bool {
 	switch kind {
 	case events.NameAnswered:
 		return false
-	case "metadata", "error", events.NameEnd, events.Gap:
+	case "metadata", "error", events.Gap:
 		return true
 	}
 	if len(f.Modes) > 0 && !slices.Contains(f.Modes, mode) && (mode != "messages" || !slices.Contains(f.Modes, "messages-tuple")) {
@@ -54,7 +54,7 @@ func (f streamFilter) admits(name string) bool {
 // @Param body body resources.RunRequest true "body"
 // @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}, "stream_mode": ["updates"]}
 // @Produce text/event-stream
-// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, and `error` if it fails. The comment `: end` closes the stream"
 // @x-sets ["Content-Location", "Location"]
 // @Failure 404 "There is no such assistant"
 // @Router /runs/stream [post]
@@ -67,7 +67,7 @@ func (f streamFilter) admits(name string) bool {
 // @Param body body resources.RunRequest true "body"
 // @x-example {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": "Hello"}]}, "stream_mode": ["updates"]}
 // @Produce text/event-stream
-// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, and `error` if it fails. The comment `: end` closes the stream"
 // @x-sets ["Content-Location", "Location"]
 // @Failure 409 "The thread is busy, and `multitask_strategy` is `reject`"
 // @Router /threads/{thread_id}/runs/stream [post]
@@ -103,7 +103,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 // @Param query query streamFilter false "query"
 // @x-takes ["Last-Event-ID"]
 // @Produce text/event-stream
-// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, and `error` if it fails. The comment `: end` closes the stream"
 // @x-sets ["Content-Location", "Location"]
 // @Router /runs/{run_id}/stream [get]
 
@@ -115,7 +115,7 @@ func (s *Server) createAndStream(w http.ResponseWriter, r *http.Request) error {
 // @Param query query streamFilter false "query"
 // @x-takes ["Last-Event-ID"]
 // @Produce text/event-stream
-// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, `error` if it fails, and `end`"
+// @Success 200 {object} streaming.Event "Server-sent events: `metadata`, those of the stream modes, and `error` if it fails. The comment `: end` closes the stream"
 // @x-sets ["Content-Location", "Location"]
 // @Router /threads/{thread_id}/runs/{run_id}/stream [get]
 func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
@@ -147,10 +147,10 @@ func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *feed.Ru
 	location := url.URL{Path: runPath(feed.Run) + "/stream", RawQuery: url.Values{"stream_mode": filter.Modes, "namespace": filter.Namespaces}.Encode()}
 	w.Header().Set("Location", location.String())
 	s.followRun(w, r, feed, streaming.EventStream(func(out io.Writer, event events.Event) error {
-		if event.Closing {
-			event.Data = event.End().Summary()
-		}
-		if filter.admits(event.Name) {
+		switch {
+		case event.Closing:
+			streaming.WriteEnd(out, event.End())
+		case filter.admits(event.Name):
 			streaming.WriteEvent(out, event.ID, event.Name, event.Data)
 		}
 		return nil

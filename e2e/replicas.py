@@ -63,11 +63,14 @@ HEARTBEAT = Event("heartbeat", None, None)
 
 
 def parse(response, *, heartbeats=False):
+    """The comment that closes a run's stream is given as an event named `end`."""
     fields = {}
     for line in response.iter_lines():
         if line == ": heartbeat":
             if heartbeats:
                 yield HEARTBEAT
+        elif line.startswith(": end "):
+            yield Event("end", json.loads(line.removeprefix(": end ")), None)
         elif line:
             name, _, fields[name] = line.partition(": ")
         elif fields:

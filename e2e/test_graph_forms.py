@@ -106,7 +106,7 @@ def test_a_graphs_own_checkpointer_is_replaced_and_that_is_logged_once(server, c
 def test_an_entrypoint_has_tasks_and_its_previous_value(client, thread):
     assert client.runs.wait(thread, "total", input=[1, 2]) == {"added": 5, "before": 0}
     parts = list(client.runs.stream(thread, "total", input=[3], stream_mode="updates"))
-    assert [part.data for part in parts[1:-1]] == [{"square": 9}, {"total": {"added": 9, "before": 5}}]
+    assert [part.data for part in parts[1:]] == [{"square": 9}, {"total": {"added": 9, "before": 5}}]
     assert client.threads.get_state(thread)["values"] == {"added": 9, "before": 5}
     assert client.assistants.get_schemas("total")["input_schema"]["items"] == {"type": "integer"}
 
@@ -152,7 +152,7 @@ def test_a_run_gives_its_output_schema_and_the_thread_keeps_the_rest(client, thr
     asked = {"input": {"question": "why"}, "context": {"tone": "!"}}
     whole = {"question": "why", "answer": "why!", "schema": 1}
     parts = list(client.runs.stream(thread, "narrowed", stream_mode=["values", "updates"], **asked))
-    assert [part.data for part in parts[1:-1]] == [{"reply": {"answer": "why!"}}, {"answer": "why!"}]
+    assert [part.data for part in parts[1:]] == [{"reply": {"answer": "why!"}}, {"answer": "why!"}]
     assert client.runs.join(thread, parts[0].data["run_id"]) == {"answer": "why!"}
     state = client.threads.get_state(thread)
     assert state["values"] == client.threads.get(thread)["values"] == whole

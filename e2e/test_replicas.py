@@ -85,8 +85,8 @@ def test_any_replica_streams_and_waits(cluster, tmp_path, stateless):
     job = Job(tmp_path, held=False, burst=50)
     thread = None if stateless else new_thread(cluster.left)
     parts = list(cluster.right.client.runs.stream(thread, "steps", input=job.input, stream_mode=["custom", "values"]))
-    assert [part.event for part in parts] == ["metadata", *["values"] * 2, *["custom"] * 51, *["values"] * 2, "end"]
-    assert parts[-2].data["log"] == job.log
+    assert [part.event for part in parts] == ["metadata", *["values"] * 2, *["custom"] * 51, *["values"] * 2]
+    assert parts[-1].data["log"] == job.log
     result = cluster.left.client.runs.wait(thread, "steps", input=job.input)
     assert result["log"] == job.log * (1 if stateless else 2)
 
@@ -173,7 +173,7 @@ def test_a_stream_resumes_on_another_replica(cluster, tmp_path):
         job.release()
         after += events
     assert numbers(after) == list(range(401, 1001))
-    ids = [event.id for event in before + after]
+    ids = [event.id for event in before + after[:-1]]
     assert ids == sorted(set(ids))
     assert read_all(cluster.right, run, after=-1) == before + after
 

@@ -59,7 +59,7 @@ def test_a_stateless_run_leaves_nothing(server, client):
     assert client.runs.wait(None, "steps", input={}) == {"log": ["a", "b", "c"]}
     assert client.runs.wait(None, "ask", input={})["__interrupt__"][0]["value"] == "ok?"
     assert client.runs.wait(None, "fail", input={}, raise_error=False)["__error__"]["error"] == "ValueError"
-    assert list(client.runs.stream(None, "steps", input={}))[-2].data == {"log": ["a", "b", "c"]}
+    assert list(client.runs.stream(None, "steps", input={}))[-1].data == {"log": ["a", "b", "c"]}
     client.runs.create(None, "nested", input={})
     eventually(lambda: (client.threads.count(), stored_records(server)) == before)
 

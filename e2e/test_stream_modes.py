@@ -20,10 +20,9 @@ def without_ids(value):
 
 
 def stream(client, thread, graph, mode, input=None, **options):
-    """Returns the events between the first and the last, as pairs."""
-    first, *parts, last = client.runs.stream(thread, graph, input=input or {}, stream_mode=mode, **options)
+    """Returns the events after the first, as pairs."""
+    first, *parts = client.runs.stream(thread, graph, input=input or {}, stream_mode=mode, **options)
     assert (first.event, first.data["attempt"]) == ("metadata", 1)
-    assert (last.event, last.data["run_id"]) == ("end", first.data["run_id"])
     return [(part.event, part.data) for part in parts]
 
 

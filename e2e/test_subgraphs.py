@@ -66,7 +66,7 @@ def test_running_from_a_subgraphs_checkpoint_repeats_what_the_library_does(clien
     at = innermost(client, thread)["checkpoint"]
     client.runs.wait(thread, "shallow_ask", command={"resume": "yes"})
     parts = client.runs.stream(thread, "shallow_ask", checkpoint=at, stream_mode="custom", stream_subgraphs=True)
-    assert [part.data for part in parts][1:-1] == asyncio.run(replay())
+    assert [part.data for part in parts][1:] == asyncio.run(replay())
     assert client.runs.wait(thread, "shallow_ask", command={"resume": "no"})["log"][-3:] == ["a", "no", "b"]
 
 

@@ -108,7 +108,7 @@ def test_tokens_come_before_their_steps_update_when_runs_share_a_worker(server, 
     body = {"assistant_id": "talkative", "input": {}, "on_completion": "keep", **modes}
     for run in server.http.post("/runs/batch", json=[body] * 10).json():
         parts = client.runs.join_stream(run["thread_id"], run["run_id"], last_event_id="-1")
-        assert [part.event for part in parts][1:-1] == ["messages"] * 99 + ["updates"]
+        assert [part.event for part in parts][1:] == ["messages"] * 99 + ["updates"]
 
 
 def test_schemas(client):

@@ -33,7 +33,7 @@ test("a stateless run streams several modes", async () => {
   assert.equal(parts[0].event, "metadata");
   assert.deepEqual(dataOf(parts, "custom"), [{ progress: 1 }]);
   assert.deepEqual(dataOf(parts, "updates"), [{ first: { log: ["first"] } }, { second: { log: ["second"] } }]);
-  assert.deepEqual(dataOf(parts, "values").at(-1), { log: done });
+  assert.deepEqual(parts.at(-1).data, { log: done });
 });
 
 test("a model's answer streams token by token", async () => {

@@ -87,6 +87,10 @@ func (s *Feeds) FollowRun(ctx context.Context, run execution.Run, thread executi
 	}
 	replays := after != events.Live && !events.IsClosingID(after) && (run.Kwargs.Resumable || after != events.Start)
 	f.expectsTail = live || replays || run.Active() && run.Kwargs.Temporary
+	if after == events.Start && !run.Kwargs.Resumable && run.Attempt > 0 {
+		// The client asks for everything, but what the run has emitted so far was not kept.
+		f.held, f.needsOutcome = []events.Event{events.NewGap()}, true
+	}
 	if live {
 		s.watchRun(f)
 	} else {

@@ -147,7 +147,7 @@ func TestFollowingARun(t *testing.T) {
 				for _, event := range r.Client(t).Open(http.MethodPost, path+"/runs/stream", rt.Say("A")).Events() {
 					names = append(names, event.Name)
 				}
-				rt.Equal(t, "events", strings.Join(names, " "), "metadata values end")
+				rt.Equal(t, "events", strings.Join(names, " "), "metadata values")
 			}
 		},
 		"a joiner gets what follows": func(t *testing.T, thread rt.Thread, r *rt.Replica) {
@@ -196,6 +196,17 @@ func TestFollowingARun(t *testing.T) {
 			rt.Equal(t, "events", got.String(), "end:success")
 			rt.Equal(t, "result", string(got.last().End().Result), `{"log":"A"}`)
 		},
+		"a replay of a run that kept no events says so": func(t *testing.T, thread rt.Thread, r *rt.Replica) {
+			attempt := thread.Hold(rt.Held("A"))
+			during := follow(t, r, attempt.ID, events.Start)
+			attempt.End(nil)
+			got := read(t, during.Feed).String()
+			rt.Equal(t, "whether a gap comes first in "+got, strings.HasPrefix(got, "gap "), true)
+			rt.Contains(t, "the events during the run", got, "values end:success")
+			after := read(t, follow(t, r, attempt.ID, events.Start).Feed)
+			rt.Equal(t, "the events after it", after.String(), "gap values end:success")
+			rt.Equal(t, "the values", string(after.events[1].Data), `{"log":"A"}`)
+		},
 		"a late joiner gets the error": func(t *testing.T, thread rt.Thread, r *rt.Replica) {
 			attempt := thread.Hold(resumable(rt.Held("A")))
 			attempt.End(enginetest.Raise("ValueError", "asked to fail"))
@@ -232,7 +243,7 @@ func TestFollowingARun(t *testing.T) {
 			client := r.Client(t).With("Idempotency-Key", thread.ID)
 			client.Open(http.MethodPost, "/runs/stream", rt.Say("A")).Events()
 			got := client.Open(http.MethodPost, "/runs/stream", rt.Say("A")).Events()
-			rt.Equal(t, "events", len(got), 2)
+			rt.Equal(t, "events", len(got), 1)
 			rt.Equal(t, "the first", got[0].Name+" "+got[0].Data, `values {"log":"A"}`)
 		},
 	})

@@ -23,22 +23,22 @@ func TestTheEventsThatTheServerAddsToARun(t *testing.T) {
 	for _, tc := range []struct {
 		name string
 		play func(*testing.T, *rt.Attempt)
-		// want are the names of the events after the first step, and data is part of the one before the end.
+		// want are the names of the events after the first step, and data is part of the last one.
 		want, data string
 	}{
 		{"success", func(_ *testing.T, a *rt.Attempt) {
 			a.Host.Events.EmitOnPause(onPause)
 			a.End(nil)
-		}, "end", `"log":"A"`},
+		}, "", `"log":"A"`},
 		{"a pause", func(t *testing.T, a *rt.Attempt) {
 			a.Host.Events.EmitOnPause(onPause)
 			a.End(a.Pause(t.Context(), "id", "why?"))
-		}, "custom updates values end", `"__interrupt__":[{"id":"id","value":"why?"}]`},
-		{"an exception", func(_ *testing.T, a *rt.Attempt) { a.End(enginetest.Raise("ValueError", "no")) }, "error end", "ValueError"},
+		}, "custom updates values", `"__interrupt__":[{"id":"id","value":"why?"}]`},
+		{"an exception", func(_ *testing.T, a *rt.Attempt) { a.End(enginetest.Raise("ValueError", "no")) }, "error", "ValueError"},
 		{"a retry", func(t *testing.T, a *rt.Attempt) {
 			a.End(&engines.Crash{})
 			r.Attempt(t, a.ID).End(nil)
-		}, "metadata end", `"attempt":2`},
+		}, "metadata", `"attempt":2`},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
@@ -50,8 +50,8 @@ func TestTheEventsThatTheServerAddsToARun(t *testing.T) {
 			for _, event := range events {
 				names = append(names, event.Name)
 			}
-			rt.Equal(t, "events", strings.Join(names, " "), "metadata updates values "+tc.want)
-			rt.Contains(t, "the event before the end", events[len(events)-2].Data, tc.data)
+			rt.Equal(t, "events", strings.Join(names, " "), strings.TrimSpace("metadata updates values "+tc.want))
+			rt.Contains(t, "the last event", events[len(events)-1].Data, tc.data)
 		})
 	}
 }

@@ -131,6 +131,12 @@ func WriteEvent(out io.Writer, id int64, name string, data []byte) {
 	_, _ = io.WriteString(out, tail)
 }
 
+// WriteEnd closes a run's stream with a comment. The SDKs would hand an event to their callers, many of whom take the
+// last one for the state or the error. No blank line follows, because early JS SDKs make an empty event of that.
+func WriteEnd(out io.Writer, end events.End) {
+	_, _ = io.WriteString(out, ": end "+string(end.Summary())+"\n")
+}
+
 // Present filters the text of the exceptions in an event for the request's caller.
 func Present(ctx context.Context, event events.Event) events.Event {
 	view := httpx.ErrorView(ctx)
