@@ -22,7 +22,10 @@ import (
 	"github.com/cairn-server/cairn/internal/testdb"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The client of a Redis cluster cannot cancel the short sleep before it looks at the nodes again.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/valkey-io/valkey-go.(*call).DelayDo.func1"))
+}
 
 const (
 	testThread int64 = 7
@@ -303,11 +306,12 @@ func eventually(t testing.TB, what string, holds func() bool) {
 type redisServer struct {
 	t       testing.TB
 	socket  string
+	options []string
 	process *exec.Cmd
 }
 
 // startRedis uses a Unix socket, which no other process can take during a restart.
-func startRedis(t testing.TB) *redisServer {
+func startRedis(t testing.TB, options ...string) *redisServer {
 	if testing.Short() {
 		t.Skip("needs Valkey: `make test-all` runs it")
 	}
@@ -315,7 +319,7 @@ func startRedis(t testing.TB) *redisServer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := &redisServer{t: t, socket: filepath.Join(dir, "socket")}
+	server := &redisServer{t: t, socket: filepath.Join(dir, "socket"), options: options}
 	t.Cleanup(func() {
 		server.kill()
 		_ = os.RemoveAll(dir)
@@ -331,7 +335,7 @@ func (r *redisServer) start() {
 	if err != nil {
 		program = "redis-server"
 	}
-	process := exec.Command(program, "--port", "0", "--unixsocket", r.socket, "--save", "", "--dir", filepath.Dir(r.socket))
+	process := exec.Command(program, append([]string{"--port", "0", "--unixsocket", r.socket, "--save", "", "--dir", filepath.Dir(r.socket)}, r.options...)...)
 	if err := process.Start(); err != nil {
 		r.t.Fatalf("the tests need valkey-server or redis-server on PATH: %v", err)
 	}

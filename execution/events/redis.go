@@ -3,10 +3,8 @@ package events
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"slices"
 	"strconv"
 	"time"
@@ -82,11 +80,13 @@ var (
 		end
 		return found`)
 
-	renewScript = valkey.NewLuaScript(scriptPrelude + `
+	// These two are sent whole. To run many calls by a hash, the client first loads the script on every
+	// node of a cluster, which fails while any node is down.
+	renewScript = valkey.NewLuaScriptNoSha(scriptPrelude + `
 		renew(attempts(), ARGV[1], ARGV[2])
 		return 1`)
 
-	deleteScript = valkey.NewLuaScript(scriptPrelude + `
+	deleteScript = valkey.NewLuaScriptNoSha(scriptPrelude + `
 		for epoch in pairs(attempts()) do redis.call('UNLINK', stream(epoch)) end
 		return redis.call('UNLINK', index, stamp)`)
 )
@@ -98,13 +98,10 @@ type redisLog struct {
 	waker waker
 }
 
-// NewRedisLog connects to Valkey or Redis 6.2 or later. Deployments that share
+// NewRedisLog connects to Valkey or Redis 6.2 or later, and finds out whether it is a cluster. Deployments that share
 // a server, but not a PostgreSQL schema, need different key prefixes.
 func NewRedisLog(ctx context.Context, uri, keyPrefix string) (Log, error) {
-	options, err := valkey.ParseURL(uri)
-	if malformed, ok := errors.AsType[*url.Error](err); ok {
-		err = malformed.Err // without the URI, which may hold a password
-	}
+	options, err := parseRedisURI(uri)
 	if err != nil {
 		return nil, fmt.Errorf("read the Redis URI: %w", err)
 	}
