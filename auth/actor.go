@@ -12,6 +12,8 @@ import (
 
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
+	"github.com/cairn-server/cairn/store"
 )
 
 // OwnerKey is the key of metadata under which built-in auth stores a resource's owner.
@@ -40,6 +42,8 @@ type Actor struct {
 	// Threads is what the user could read when they asked for the work. The thread may have changed
 	// hands by the time that a cron fires or a webhook is sent.
 	Threads Filter `json:"threads,omitzero"`
+	// Encryption is the context for what the work stores.
+	Encryption keyring.Context `json:"encryption,omitempty"`
 	// RunID is set while a run executes. It is not stored, and reaches the worker in the ticket.
 	RunID uuid.UUID `json:"-"`
 }
@@ -86,9 +90,9 @@ func (a Actor) Configurable() jsonx.Object {
 
 type actorKey struct{}
 
-// WithActor makes the graphs that are called under ctx work for the actor.
+// WithActor makes the graphs that are called under ctx work for the actor, and encrypts what is stored under it for them.
 func WithActor(ctx context.Context, actor Actor) context.Context {
-	return context.WithValue(ctx, actorKey{}, actor)
+	return context.WithValue(keyring.WithContext(ctx, actor.Encryption), actorKey{}, actor)
 }
 
 // ActorOf returns the zero Actor if ctx has none.
@@ -110,12 +114,12 @@ func completed(user jsonx.Object) jsonx.Object {
 	return user
 }
 
-// Public is what clients may be shown of the actor.
+// Public is the actor without credentials. Clients may be shown its user.
 func (a Actor) Public() Actor {
 	if a.User == nil {
-		return Actor{}
+		return Actor{Encryption: a.Encryption}
 	}
-	return Actor{User: a.User.Only(standardFields)}
+	return Actor{User: a.User.Only(standardFields), Encryption: a.Encryption}
 }
 
 // Ticket is what a worker hands back when it asks for something on the actor's behalf.
@@ -142,11 +146,29 @@ func readTicket(ticket string) (content ticketContent) {
 func RunOf(ticket string) uuid.UUID { return readTicket(ticket).Run }
 
 // Redeem returns whom a worker acts for. guard is nil without auth.
-func Redeem(guard Guard, ticket string) (Caller, error) {
-	if guard == nil {
-		return System, nil
+func Redeem(guard Guard, ticket string) (caller Caller, err error) {
+	actor := readTicket(ticket).Actor
+	caller = System
+	if guard != nil {
+		caller, err = guard.actingAs(actor)
 	}
-	return guard.actingAs(readTicket(ticket).Actor)
+	caller.Actor.Encryption = actor.Encryption
+	return caller, err
+}
+
+// StoreFor returns the part of a store that the holder of a ticket may reach. What it stores is encrypted for them.
+func StoreFor(guard Guard, ticket string, all store.Store) (store.Store, error) {
+	caller, err := Redeem(guard, ticket)
+	return storeInContext{caller.Store(all), caller.Actor.Encryption}, err
+}
+
+type storeInContext struct {
+	store.Store
+	encryption keyring.Context
+}
+
+func (s storeInContext) Batch(ctx context.Context, ops []store.Op) ([]store.Result, error) {
+	return s.Store.Batch(keyring.WithContext(ctx, s.encryption), ops)
 }
 
 func (a Actor) hasPermission(name string) bool {

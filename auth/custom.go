@@ -18,6 +18,7 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/store"
 )
 
@@ -176,6 +177,7 @@ func (p customPolicy) decide(ctx context.Context, event Event, value jsonx.Objec
 	if err != nil {
 		return nil, fmt.Errorf("%w: its filter for %s: %w", ErrHandler, event, err)
 	}
+	filter.KeepSearchable(ctx, keyring.Model(strings.TrimSuffix(event.Resource, "s")))
 	return filter, nil
 }
 

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // maxTerms bounds what multiplying out $and and $or may give.
@@ -40,6 +42,13 @@ func (f Filter) Arg() []string {
 		objects[i] = string(jsonx.ForIndex(term.Contains.JSON()))
 	}
 	return objects
+}
+
+// KeepSearchable refuses the writes under ctx that would encrypt a key of the filter in a model's documents.
+func (f Filter) KeepSearchable(ctx context.Context, model keyring.Model) {
+	for _, term := range f {
+		keyring.NoteFilter(ctx, model, slices.Collect(maps.Keys(term.Contains)))
+	}
 }
 
 // Plain reports whether the filter asks only for containment.

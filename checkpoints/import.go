@@ -62,7 +62,11 @@ func (i *Import) Add(ctx context.Context, record Record) error {
 	if err != nil {
 		return invalidArchive(err)
 	}
-	record = wrap(i.sealer.keys, record, slices.Clone(plain))
+	keys, err := i.sealer.keys.For(ctx)
+	if err != nil {
+		return err
+	}
+	record = wrap(keys, record, slices.Clone(plain))
 	if record.Kind == kindStateRef {
 		i.state = record.Data
 		return nil

@@ -20,13 +20,25 @@ func New(backend Backend, options ...Option) Saver {
 	return &storage{backend: backend, sealer: newSealer(options...), committer: &committer{backend: backend}, cache: &cache{}}
 }
 
+// forContext returns the storage whose new records are encrypted as ctx asks.
+func (s *storage) forContext(ctx context.Context) (*storage, error) {
+	keyed := *s
+	keyed.sealer = new(*s.sealer)
+	var err error
+	keyed.sealer.keys, err = s.sealer.keys.For(ctx)
+	return &keyed, err
+}
+
 func (s *storage) Reader(thread int64) Reader { return reader{storage: s, thread: thread} }
 
 func (s *storage) Writer(ctx context.Context, claim Claim) (Writer, error) {
 	if claim.Epoch < 0 || claim.Epoch >= math.MaxInt32 {
 		return nil, fmt.Errorf("write checkpoints: epoch %d is out of range", claim.Epoch)
 	}
-	s = s.forClaim(claim)
+	s, err := s.forClaim(claim).forContext(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if err := s.backend.Fence(ctx, claim); err != nil {
 		return nil, err
 	}
@@ -60,6 +72,9 @@ func (s *storage) Usage(ctx context.Context, thread int64) (Usage, error) {
 func (s *storage) Copy(ctx context.Context, from, to, epoch int64, state StateRef, latestOnly bool) (err error) {
 	below := FirstSeq(epoch + 1)
 	if latestOnly {
+		if s, err = s.forContext(ctx); err != nil {
+			return err
+		}
 		var records []Record
 		source := reader{storage: s, thread: from, expected: s.ledgerOf(state)}
 		if records, err = retryOnDamage(func() ([]Record, error) { return source.latest(ctx, below, state) }); err == nil {

@@ -1,6 +1,7 @@
 package crons
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/cairn-server/cairn/auth"
@@ -18,10 +19,17 @@ func (c *Cron) actFor(caller auth.Caller, request Request) {
 	if isNew := c.CreatedAt.IsZero(); !isNew && (len(request.options) == 0 || caller.Actor.Admin) {
 		return
 	}
+	actor := caller.Actor
+	actor.Encryption = cmp.Or(actor.Encryption, c.actor().Encryption)
 	delete(c.Payload, actorKey)
-	if caller.Actor.User != nil || len(caller.Actor.Headers) > 0 {
-		c.Payload[actorKey] = jsonx.Encode(caller.Actor)
+	if actor.User != nil || len(actor.Headers) > 0 || actor.Encryption != "" {
+		c.Payload[actorKey] = jsonx.Encode(actor)
 	}
+}
+
+func (c Cron) actor() (actor auth.Actor) {
+	_ = json.Unmarshal(c.Payload[actorKey], &actor)
+	return actor
 }
 
 // caller returns the caller that creates the cron's runs. Under custom auth it has
@@ -29,13 +37,11 @@ func (c *Cron) actFor(caller auth.Caller, request Request) {
 // Under built-in auth it follows the cron's current owner, because an admin may since
 // have given the cron or its thread to someone else.
 func (c Cron) caller() auth.Caller {
-	var actor auth.Actor
-	_ = json.Unmarshal(c.Payload[actorKey], &actor)
-	identity := c.UserID
+	identity, actor := c.UserID, c.actor()
 	if actor.Owner != "" {
 		if owner := c.Metadata.Text(auth.OwnerKey); owner != "" && owner != actor.Owner {
 			identity, actor = owner, auth.Named(owner)
-			actor.Owner = owner
+			actor.Owner, actor.Encryption = owner, c.actor().Encryption
 		}
 		actor.Threads = auth.Filter{{Contains: jsonx.Object{auth.OwnerKey: jsonx.Encode(actor.Owner)}}}
 	}

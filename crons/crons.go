@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/listing"
 	"github.com/cairn-server/cairn/resources"
 )
@@ -41,8 +42,8 @@ type Cron struct {
 }
 
 const columns = `cron_id, assistant_id, thread_id, coalesce(user_id, ''), schedule, coalesce(timezone, ''), end_time, enabled,
-	coalesce(on_run_completed, ''), payload::text AS secret_payload, metadata, next_run_date, last_run_date, last_skip_date, coalesce(last_skip_reason, ''),
-	created_at, updated_at, clock_timestamp()`
+	coalesce(on_run_completed, ''), payload::text AS secret_payload, metadata AS document_metadata,
+	next_run_date, last_run_date, last_skip_date, coalesce(last_skip_reason, ''), created_at, updated_at, clock_timestamp()`
 
 var scanCron = pgx.RowToStructByPos[Cron]
 
@@ -142,7 +143,7 @@ func (c *Crons) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, pa
 			return err
 		}
 		cron.actFor(caller, patch)
-		updated, err = db.One(ctx, tx, scanCron, query, cron.settings()...)
+		updated, err = db.One(keyring.WithContext(ctx, cron.actor().Encryption), tx, scanCron, query, cron.settings()...)
 		return err
 	})
 	if err == nil {
@@ -165,7 +166,7 @@ func applyNow(ctx context.Context, tx db.Querier, cron *Cron, request Request) e
 func (c Cron) settings() []any {
 	return []any{
 		c.ID, c.Schedule, c.Timezone, c.EndTime, c.Enabled, c.OnRunCompleted,
-		db.Secret(c.Payload.JSON()), listing.Stored(c.Metadata), listing.Indexed(c.Metadata), c.NextRunDate,
+		db.Secret(c.Payload.JSON()), db.Metadata(keyring.Cron, c.Metadata), db.DocumentIndex, c.NextRunDate,
 	}
 }
 

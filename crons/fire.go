@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/panics"
 	"github.com/cairn-server/cairn/resources"
 )
@@ -167,7 +168,8 @@ func (c *Crons) createRun(ctx context.Context, tx db.Querier, cron Cron, schedul
 	if _, err := tx.Exec(ctx, `SAVEPOINT run`); err != nil {
 		return created, err
 	}
-	created, err = c.runs.CreateIn(ctx, tx, cron.caller(), resources.NewRun{RunRequest: request, ThreadID: cron.Thread(), CronID: cron.ID})
+	caller := cron.caller()
+	created, err = c.runs.CreateIn(keyring.WithContext(ctx, caller.Actor.Encryption), tx, caller, resources.NewRun{RunRequest: request, ThreadID: cron.Thread(), CronID: cron.ID})
 	if kind, _ := fault.Of(err); kind != 0 {
 		if _, err := tx.Exec(ctx, `ROLLBACK TO run`); err != nil {
 			return created, err

@@ -48,9 +48,9 @@ type Run struct {
 }
 
 // RunColumns selects the fields of a Run, in their order, from a table named r.
-const RunColumns = `r.run_id, r.thread_id, r.assistant_id, r.status, r.metadata, r.kwargs::text AS secret_kwargs, r.multitask_strategy,
-	r.attempt, r.failures, r.shared_crashes, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''), r.error::text AS secret_error,
-	coalesce(r.checkpoint_id, ''), r.created_at, r.updated_at, r.started_at`
+const RunColumns = `r.run_id, r.thread_id, r.assistant_id, r.status, r.metadata AS document_metadata, r.kwargs::text AS secret_kwargs,
+	r.multitask_strategy, r.attempt, r.failures, r.shared_crashes, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''),
+	r.error::text AS secret_error, coalesce(r.checkpoint_id, ''), r.created_at, r.updated_at, r.started_at`
 
 // IsActive is the SQL for a run that has yet to end. It matches the index runs_active.
 const IsActive = `status IN ('pending', 'running')`

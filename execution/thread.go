@@ -6,6 +6,7 @@
 package execution
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
@@ -39,6 +41,8 @@ type Thread struct {
 	Status     string
 	Error      []byte
 	Metadata   jsonx.Object
+	// Encryption is the context for a write that has none of its own.
+	Encryption keyring.Context
 	// StateRef is the stored state. StateEpoch is the claim that stored it, and StateCode the code that rendered it.
 	StateRef   checkpoints.StateRef
 	StateEpoch int64
@@ -48,14 +52,21 @@ type Thread struct {
 }
 
 // ThreadColumns selects the fields of a Thread, in their order.
-const ThreadColumns = `thread_id, storage_key, epoch, lease_until IS NOT NULL, status, error::text AS secret_error, metadata,
-	state, state_epoch, state_code, created_at, updated_at, state_updated_at`
+const ThreadColumns = `thread_id, storage_key, epoch, lease_until IS NOT NULL, status, error::text AS secret_error,
+	metadata AS document_metadata, encryption_context, state, state_epoch, state_code, created_at, updated_at, state_updated_at`
 
 // ScanThread reads ThreadColumns.
 var ScanThread = pgx.RowToStructByPos[Thread]
 
 // GraphID names the graph that reads the thread's state, or is "".
 func (t Thread) GraphID() string { return t.Metadata.Text("graph_id") }
+
+// ActorFor returns the actor of a caller's work on the thread.
+func (t Thread) ActorFor(caller auth.Caller) auth.Actor {
+	actor := caller.Actor.On(t.Metadata)
+	actor.Encryption = cmp.Or(actor.Encryption, t.Encryption)
+	return actor
+}
 
 // StateIsCurrent reports whether nothing has claimed the thread since its state was stored.
 func (t Thread) StateIsCurrent() bool { return t.StateEpoch == t.Epoch }

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
@@ -72,7 +75,8 @@ func (a *Assistants) Update(ctx context.Context, caller auth.Caller, id string, 
 		WITH written AS (
 			UPDATE cairn.assistants SET
 				version = (SELECT max(version) + 1 FROM cairn.assistant_versions WHERE assistant_id = $1),
-				graph_id = $2, name = $3, description = $4, config = $5, context = $6, metadata = $7, metadata_index = $8, updated_at = now()
+				graph_id = $2, name = $3, description = $4, config = $5, context = $6, metadata = $7, metadata_index = $8,
+				encryption_context = $9, updated_at = now()
 			WHERE assistant_id = $1 RETURNING *
 		), kept AS (` + keepVersion + `)
 		SELECT ` + assistantColumns + ` FROM written`
@@ -81,9 +85,14 @@ func (a *Assistants) Update(ctx context.Context, caller auth.Caller, id string, 
 		if err != nil {
 			return err
 		}
+		stored, err := db.One(ctx, tx, pgx.RowTo[keyring.Context], `SELECT encryption_context FROM cairn.assistants WHERE assistant_id = $1`, current.ID)
+		if err != nil {
+			return err
+		}
+		ctx := keyring.WithFallback(ctx, stored)
 		next := patch.applyTo(current)
 		updated, err = db.One(ctx, tx, scanAssistant, query, next.ID, next.GraphID, next.Name, next.Description,
-			db.Secret(next.Config.JSON()), db.Secret(next.Context.JSON()), listing.Stored(next.Metadata), listing.Indexed(next.Metadata))
+			db.Secret(next.Config.JSON()), db.Secret(next.Context.JSON()), db.Metadata(keyring.Assistant, next.Metadata), db.DocumentIndex, keyring.ContextOf(ctx))
 		return err
 	})
 	return updated, err

@@ -18,6 +18,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
@@ -37,7 +38,7 @@ type Assistant struct {
 }
 
 const assistantColumns = `assistant_id, version, graph_id, name, description,
-	config::text AS secret_config, context::text AS secret_context, metadata, created_at, updated_at`
+	config::text AS secret_config, context::text AS secret_context, metadata AS document_metadata, created_at, updated_at`
 
 var scanAssistant = pgx.RowToStructByPos[Assistant]
 
@@ -192,13 +193,13 @@ func (a *Assistants) Create(ctx context.Context, caller auth.Caller, request New
 	}
 	const query = `
 		WITH written AS (
-			INSERT INTO cairn.assistants (assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index)
-			VALUES ($1, 1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING RETURNING *
+			INSERT INTO cairn.assistants (assistant_id, version, graph_id, name, description, config, context, metadata, metadata_index, encryption_context)
+			VALUES ($1, 1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING RETURNING *
 		), kept AS (` + keepVersion + `)
 		SELECT ` + assistantColumns + ` FROM written`
 	err = a.db.Tx(ctx, func(tx db.Querier) error {
 		created, err = db.One(ctx, tx, scanAssistant, query, id, request.GraphID, jsonx.CleanText(request.Name), cleanOptional(request.Description),
-			db.Secret(request.Config.JSON()), db.Secret(request.Context.JSON()), listing.Stored(request.Metadata), listing.Indexed(request.Metadata))
+			db.Secret(request.Config.JSON()), db.Secret(request.Context.JSON()), db.Metadata(keyring.Assistant, request.Metadata), db.DocumentIndex, keyring.ContextOf(ctx))
 		if !errors.Is(err, pgx.ErrNoRows) {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
@@ -110,6 +111,7 @@ func (t *Threads) copyRecords(ctx context.Context, caller auth.Caller, id uuid.U
 }
 
 func (t *Threads) copyOf(ctx context.Context, source original, request CopyRequest, lease time.Duration) (made newCopy, err error) {
+	ctx = keyring.WithFallback(ctx, source.Encryption)
 	id := cmp.Or(request.Target, uuid.Must(uuid.NewV7()))
 	err = t.assemble(ctx, id, func(key int64) error {
 		return t.saver.Copy(ctx, source.Key, key, source.upTo(), source.StateRef, request.LatestOnly)
@@ -130,15 +132,15 @@ func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUI
 	query := `
 		WITH source AS (SELECT * FROM cairn.threads WHERE storage_key = $1)
 		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
-			metadata, metadata_index, state, state_code, values_index, large_keys, copied_config, ttl, expires_at)
+			metadata, metadata_index, state, state_code, values_index, large_keys, copied_config, encryption_context, ttl, expires_at)
 		SELECT $2, $3, epoch + 1, epoch, now() + $4::interval, $5, $5, $6::json,
-			$9, $10, $7, state_code, values_index, large_keys, $11::json,
+			$9, $10, $7, state_code, values_index, large_keys, $11::json, $12,
 			coalesce(ttl, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce(ttl, default_ttl)") + `
 		FROM source, cairn.retention
 		RETURNING ` + execution.ThreadColumns + `, (SELECT settled_epoch = $8 FROM source)`
 	made, err := db.One(ctx, tx, pgx.RowToStructByPos[newCopy], query,
 		source.Key, id, key, lease, source.RestingStatus, db.Secret(source.Error), []byte(source.StateRef), source.SettledEpoch,
-		listing.Stored(source.Metadata), listing.Indexed(source.Metadata), config)
+		db.Metadata(keyring.Thread, source.Metadata), db.DocumentIndex, config, keyring.ContextOf(ctx))
 	made.StateHolds = made.StateHolds && source.StateEpoch == source.upTo()
 	return made, execution.OrNotFound(err, "thread", source.ID)
 }

@@ -65,7 +65,7 @@ func (e *Editor) Edit(ctx context.Context, caller auth.Caller, id uuid.UUID, fn 
 // EditClaimed is Edit for a thread that was created with a claim.
 // It takes no context: it goes on even if the client hangs up, so that the claim always ends properly.
 func (e *Editor) EditClaimed(caller auth.Caller, thread execution.Thread, fn EditFunc) error {
-	ctx, cancel := context.WithTimeout(auth.WithActor(context.Background(), caller.Actor.On(thread.Metadata)), editTimeout)
+	ctx, cancel := context.WithTimeout(auth.WithActor(context.Background(), thread.ActorFor(caller)), editTimeout)
 	defer cancel()
 	claim := thread.Claim()
 	ctx, done := e.leases.Hold(ctx, claim, nil)

@@ -93,7 +93,8 @@ func (s Snapshot) Archived() ArchivedThread {
 // EachRun visits those of the runs that still exist, oldest first.
 func (t *Threads) EachRun(ctx context.Context, ids []uuid.UUID, visit func(ArchivedRun) error) error {
 	const query = `
-		SELECT run_id, assistant_id, status, metadata, kwargs::text AS secret_kwargs, input_erased, multitask_strategy, least(attempt, 32767),
+		SELECT run_id, assistant_id, status, metadata AS document_metadata, kwargs::text AS secret_kwargs, input_erased,
+			multitask_strategy, least(attempt, 32767),
 			cancel_reason, error::text AS secret_error, traceback::text AS secret_traceback, checkpoint_id, created_at, started_at, updated_at
 		FROM cairn.runs WHERE run_id = ANY($1) ORDER BY created_at`
 	// Inputs can be large, so few are read at once.

@@ -20,7 +20,7 @@ import (
 	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/listing"
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // ErrExists means that a thread was not imported, because there is one with its id.
@@ -98,9 +98,10 @@ func nullable(raw json.RawMessage) []byte {
 func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, key int64, data ImportedData, lease time.Duration) (execution.Thread, error) {
 	query := `
 		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
-			metadata, metadata_index, state, state_epoch, state_code, values_index, large_keys, ttl, expires_at, created_at, updated_at, state_updated_at)
+			metadata, metadata_index, state, state_epoch, state_code, values_index, large_keys, ttl, expires_at, created_at, updated_at, state_updated_at,
+			encryption_context)
 		SELECT $1, $2, $3::bigint + ($4::interval > '0')::int, $3, now() + nullif($4, '0'), $5, $5, $6::json,
-			$7, $8, $9, $10, $11, $12, $13, coalesce($14::jsonb, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce($14::jsonb, default_ttl)") + `, $15, $16, $17
+			$7, $8, $9, $10, $11, $12, $13, coalesce($14::jsonb, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce($14::jsonb, default_ttl)") + `, $15, $16, $17, $18
 		FROM cairn.retention
 		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + execution.ThreadColumns
 	stateEpoch := data.Epoch
@@ -113,13 +114,13 @@ func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, k
 	}
 	small, large := execution.IndexValues(state)
 	return db.One(ctx, tx, execution.ScanThread, query, thread.ID, key, data.Epoch, lease, thread.Status, db.Secret(nullable(thread.Error)),
-		listing.Stored(thread.Metadata), listing.Indexed(thread.Metadata), []byte(data.State), stateEpoch, jsonx.CleanText(thread.StateCode),
-		small, large, nullable(thread.TTL), thread.CreatedAt, thread.UpdatedAt, thread.StateUpdatedAt)
+		db.Metadata(keyring.Thread, thread.Metadata), db.DocumentIndex, []byte(data.State), stateEpoch, jsonx.CleanText(thread.StateCode),
+		small, large, nullable(thread.TTL), thread.CreatedAt, thread.UpdatedAt, thread.StateUpdatedAt, keyring.ContextOf(ctx))
 }
 
 // kwargs returns the run's kwargs in a form that is safe to store. A thread's graph is built
 // with its last run's config, so that config must not name another user or another thread.
-func (r ArchivedRun) kwargs(thread uuid.UUID) (json.RawMessage, error) {
+func (r ArchivedRun) kwargs(thread uuid.UUID, encryption keyring.Context) (json.RawMessage, error) {
 	if !slices.Contains([]string{execution.RunSuccess, execution.RunError, execution.RunTimeout, execution.RunInterrupted}, r.Status) {
 		return nil, fmt.Errorf("status: expected that of a run that has ended, got %.40q", r.Status)
 	}
@@ -133,6 +134,7 @@ func (r ArchivedRun) kwargs(thread uuid.UUID) (json.RawMessage, error) {
 	configurable := jsonx.Merge(kwargs.Configurable(), jsonx.Object{"thread_id": jsonx.Encode(thread), "run_id": jsonx.Encode(r.ID)})
 	maps.DeleteFunc(configurable, func(name string, _ json.RawMessage) bool { return strings.HasPrefix(name, "langgraph_auth_") })
 	kwargs.Config = jsonx.Merge(kwargs.Config, jsonx.Object{"configurable": configurable.JSON()})
+	kwargs.Actor.Encryption = encryption
 	return jsonx.Encode(kwargs), checkConfig(kwargs.Config)
 }
 
@@ -141,11 +143,11 @@ func insertArchivedRun(ctx context.Context, tx db.Querier, thread uuid.UUID, run
 		INSERT INTO cairn.runs (run_id, thread_id, assistant_id, status, metadata, kwargs, input_erased, multitask_strategy, attempt,
 			cancel_reason, error, traceback, checkpoint_id, due_at, created_at, started_at, updated_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16) ON CONFLICT DO NOTHING`
-	kwargs, err := run.kwargs(thread)
+	kwargs, err := run.kwargs(thread, keyring.ContextOf(ctx))
 	if err != nil {
 		return fault.New(fault.Invalid, "archive: run %s: %w", run.ID, err)
 	}
-	tag, err := tx.Exec(ctx, query, run.ID, thread, run.AssistantID, run.Status, listing.Stored(run.Metadata), db.Secret(kwargs), run.InputErased,
+	tag, err := tx.Exec(ctx, query, run.ID, thread, run.AssistantID, run.Status, db.Metadata(keyring.Run, run.Metadata), db.Secret(kwargs), run.InputErased,
 		jsonx.CleanText(run.MultitaskStrategy), max(run.Attempt, 0), cleanOptional(run.CancelReason), db.Secret(nullable(run.Error)),
 		db.Secret(nullable(jsonx.Encode(run.Traceback))), cleanOptional(run.CheckpointID), run.CreatedAt, run.StartedAt, run.UpdatedAt)
 	if err == nil && tag.RowsAffected() == 0 {

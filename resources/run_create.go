@@ -270,7 +270,7 @@ func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, r
 	run.AssistantID = assistant.ID
 	request.freeze(&run, assistant, thread.Metadata, caller.Identity, r.durability)
 	run.Kwargs.Origin = tracing.OriginOf(ctx)
-	run.Kwargs.Actor = caller.Actor.On(thread.Metadata)
+	run.Kwargs.Actor = thread.ActorFor(caller)
 	run.Kwargs.Temporary = request.ThreadID == uuid.Nil && request.OnCompletion == "delete"
 	if err := chooseProtocol(ctx, tx, &run, request, thread); err != nil {
 		return created, entry, err

@@ -66,7 +66,7 @@ func runsVisibleTo(caller auth.Caller) *listing.Conditions {
 // Reports returns a page of runs, newest first.
 func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReportSearch) (listing.Rows[RunReport], error) {
 	const query = `
-		SELECT run_id, thread_id, assistant_id, status, metadata, attempt, array_to_json(setbacks),
+		SELECT run_id, thread_id, assistant_id, status, metadata AS document_metadata, attempt, array_to_json(setbacks),
 			error::text AS secret_error, traceback::text AS secret_traceback, cancel_reason,
 			nullif(checkpoint_id, ''), created_at, due_at, started_at, CASE WHEN NOT ` + execution.IsActive + ` THEN updated_at END
 		FROM cairn.runs r`

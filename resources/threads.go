@@ -20,7 +20,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/listing"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/loop"
 )
 
@@ -119,11 +119,11 @@ func (t *Threads) Insert(ctx context.Context, caller auth.Caller, request NewThr
 // insertThread gives the thread the default TTL. Without the LIMIT, PostgreSQL expects many rows and plans the statement anew each time.
 func insertThread(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jsonx.Object, lease time.Duration) (execution.Thread, bool, error) {
 	query := `
-		INSERT INTO cairn.threads (thread_id, metadata, metadata_index, epoch, lease_until, ttl, expires_at)
-		SELECT $1, $2, $3, ($4::interval > '0')::int, now() + nullif($4, '0'), ` + defaultToKeep + `, ` + execution.ExpiryOf("default_ttl") + `
+		INSERT INTO cairn.threads (thread_id, metadata, metadata_index, encryption_context, epoch, lease_until, ttl, expires_at)
+		SELECT $1, $2, $3, $5, ($4::interval > '0')::int, now() + nullif($4, '0'), ` + defaultToKeep + `, ` + execution.ExpiryOf("default_ttl") + `
 		FROM (SELECT default_ttl FROM cairn.retention LIMIT 1) retention
 		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + execution.ThreadColumns
-	thread, err := db.One(ctx, tx, execution.ScanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata), lease)
+	thread, err := db.One(ctx, tx, execution.ScanThread, query, id, db.Metadata(keyring.Thread, metadata), db.DocumentIndex, lease, keyring.ContextOf(ctx))
 	if errors.Is(err, pgx.ErrNoRows) {
 		return thread, false, nil
 	}
@@ -141,7 +141,7 @@ type ThreadPatch struct {
 func (t *Threads) Patch(ctx context.Context, caller auth.Caller, id uuid.UUID, patch ThreadPatch) (updated execution.Thread, err error) {
 	// A patch that names another graph clears state_code, so that the stored state is rendered again.
 	const query = `
-		UPDATE cairn.threads SET metadata = $2, metadata_index = $3, updated_at = now(),
+		UPDATE cairn.threads SET metadata = $2, metadata_index = $3, encryption_context = $4, updated_at = now(),
 			state_code = CASE WHEN metadata_index->'graph_id' = $3::jsonb->'graph_id' OR state_code = '` + plain.Type + `' THEN state_code ELSE '' END
 		WHERE thread_id = $1 RETURNING ` + execution.ThreadColumns
 	err = t.db.Tx(ctx, func(tx db.Querier) error {
@@ -149,8 +149,9 @@ func (t *Threads) Patch(ctx context.Context, caller auth.Caller, id uuid.UUID, p
 		if err != nil {
 			return err
 		}
+		ctx := keyring.WithFallback(ctx, thread.Encryption)
 		metadata := jsonx.Merge(thread.Metadata, patch.Metadata)
-		if updated, err = db.One(ctx, tx, execution.ScanThread, query, id, listing.Stored(metadata), listing.Indexed(metadata)); err != nil {
+		if updated, err = db.One(ctx, tx, execution.ScanThread, query, id, db.Metadata(keyring.Thread, metadata), db.DocumentIndex, keyring.ContextOf(ctx)); err != nil {
 			return err
 		}
 		return setTTL(ctx, tx, id, patch.TTL)

@@ -97,7 +97,7 @@ func (p *Postgres) putMany(ctx context.Context, changes []change) ([]struct{}, e
 		namespaces = append(namespaces, arrayText(c.Namespace))
 		keys = append(keys, c.Key)
 		etags = append(etags, c.etag)
-		values = append(values, string(c.Value))
+		values = append(values, string(c.stored))
 		indexes = append(indexes, string(c.valueIndex))
 		lifetimes = append(lifetimes, p.lifetime(c.Op))
 	}

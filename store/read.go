@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	itemColumns = `namespace, key, value, created_at, updated_at, etag::text, ttl IS NOT NULL`
+	itemColumns = `namespace, key, value AS document_value, created_at, updated_at, etag::text, ttl IS NOT NULL`
 	newestFirst = `updated_at DESC, namespace, key`
 
 	// indexedDepth is the longest prefix that has a store_items_newest index.

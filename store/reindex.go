@@ -131,7 +131,7 @@ const staleItems = `cairn.store_items WHERE generation IS DISTINCT FROM $1 AND i
 
 func (p *Postgres) embedStale(ctx context.Context, progress func(done, total int)) error {
 	const query = `
-		SELECT namespace, key, etag::text, value, index_fields FROM ` + staleItems + `
+		SELECT namespace, key, etag::text, value AS document_value, index_fields FROM ` + staleItems + `
 		AND (namespace, key) > ($2, $3) ORDER BY namespace, key LIMIT $4`
 
 	total, err := db.One(ctx, p.db, pgx.RowTo[int], `SELECT count(*) FROM `+staleItems, p.generation)

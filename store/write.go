@@ -15,7 +15,7 @@ import (
 
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
-	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // change is a put or delete that is ready to run.
@@ -23,10 +23,11 @@ type change struct {
 	Op
 	// The ETag is chosen here, so that a put that is retried after a lost reply recognizes its own
 	// write and does not fail its condition.
-	etag       string
-	valueIndex []byte
-	generation *int      // nil if the item is not embedded
-	vectors    []float32 // all vectors, concatenated
+	etag string
+	// stored and valueIndex are the value as the row has it, perhaps encrypted.
+	stored, valueIndex []byte
+	generation         *int      // nil if the item is not embedded
+	vectors            []float32 // all vectors, concatenated
 }
 
 // prepareWrites keeps each item's last write, embeds it and notes its ETag in
@@ -43,8 +44,12 @@ func (p *Postgres) prepareWrites(ctx context.Context, ops []Op, results []Result
 	}
 	changes := make([]change, 0, len(last))
 	for _, name := range slices.Sorted(maps.Keys(last)) {
-		i := last[name]
-		changes = append(changes, change{Op: ops[i], etag: results[i].ETag, valueIndex: jsonx.ForIndex(ops[i].Value)})
+		c := change{Op: ops[last[name]], etag: results[last[name]].ETag}
+		var err error
+		if c.stored, c.valueIndex, err = p.db.Seal(ctx, db.Document{Model: keyring.StoreItem, JSON: c.Value}); err != nil {
+			return nil, err
+		}
+		changes = append(changes, c)
 	}
 	return changes, p.embedChanges(ctx, changes)
 }
@@ -132,7 +137,7 @@ func (p *Postgres) put(ctx context.Context, q db.Querier, c change) error {
 	if c.IfMatch != nil {
 		statement, condition = replaceItem, c.IfMatch
 	}
-	written, err := p.writeEmbedded(ctx, q, statement, c, []byte(c.Value), c.valueIndex, []string(c.Index), p.lifetime(c.Op), condition)
+	written, err := p.writeEmbedded(ctx, q, statement, c, c.stored, c.valueIndex, []string(c.Index), p.lifetime(c.Op), condition)
 	const programLimitExceeded = "54"
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(pgErr.Code, programLimitExceeded) {
 		return invalid("value", "is more than PostgreSQL can hold: %s", pgErr.Message)

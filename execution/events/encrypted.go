@@ -3,6 +3,7 @@ package events
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -50,18 +51,24 @@ func decryptBatch(keys *keyring.Keyring, thread, epoch int64, stored []byte) ([]
 }
 
 func (l encryptedLog) append(ctx context.Context, b batch, ttl time.Duration) error {
-	b.encoded = encryptBatch(l.keys, b.Thread, b.Epoch, b.encoded)
+	keys, err := l.keys.For(keyring.WithContext(ctx, b.Encryption))
+	if err != nil {
+		return err
+	}
+	b.encoded = encryptBatch(keys, b.Thread, b.Epoch, b.encoded)
 	return l.Log.append(ctx, b, ttl)
 }
 
 // read decrypts batches. One that fails to decrypt is returned as it is, and then shows as a gap,
-// as a damaged one does.
+// as a damaged one does. A handler may recover, so its failure counts as that of the log.
 func (l encryptedLog) read(ctx context.Context, thread, epoch, afterID int64, limit int) ([][]byte, error) {
 	batches, err := l.Log.read(ctx, thread, epoch, afterID, limit)
 	for i, stored := range batches {
 		plain, err := decryptBatch(l.keys, thread, epoch, stored)
 		if err == nil {
 			batches[i] = plain
+		} else if errors.Is(err, keyring.ErrHandler) {
+			return nil, err
 		} else {
 			slog.Error("a batch of events cannot be replayed", "error", err)
 		}

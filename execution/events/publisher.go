@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 const (
@@ -34,6 +36,7 @@ type Attempt struct {
 	First         bool // the run's first attempt
 	Resumable     bool
 	Shared        bool // another replica listens
+	Encryption    keyring.Context
 }
 
 // Publisher emits an attempt's events. It must end with Close or Abandon, and

@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/listing"
 )
 
@@ -37,7 +38,8 @@ func (q *Queue) Enqueue(ctx context.Context, tx db.Querier, entry Entry) (execut
 	// The clock is read after the thread's last change, so its runs are due in the order in which they were made.
 	const query = `
 		WITH thread AS (
-			UPDATE cairn.threads t SET status = 'busy', updated_at = now, metadata = $10, metadata_index = $11,
+			UPDATE cairn.threads t SET status = 'busy', updated_at = now, encryption_context = $19,
+				metadata = coalesce($10::json, t.metadata), metadata_index = coalesce($11::jsonb, t.metadata_index),
 				epoch = t.epoch + $9::bool::int,
 				run_epoch = CASE WHEN $9 THEN t.epoch + 1 ELSE t.run_epoch END,
 				lease_until = CASE WHEN $9 THEN now + $12::interval ELSE t.lease_until END
@@ -53,10 +55,15 @@ func (q *Queue) Enqueue(ctx context.Context, tx db.Querier, entry Entry) (execut
 			EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)
 		FROM thread t`
 
-	run, metadata := entry.Run, entry.Thread.Metadata
+	run := entry.Run
+	ctx = keyring.WithContext(ctx, run.Kwargs.Actor.Encryption)
+	var threadMetadata db.Document // NULL unless it changes
 	var replacedGraph []byte
 	if entry.Claim || entry.Thread.GraphID() == "" {
-		metadata, replacedGraph = withGraph(metadata, run.Metadata)
+		var metadata jsonx.Object
+		if metadata, replacedGraph = withGraph(entry.Thread.Metadata, run.Metadata); replacedGraph != nil {
+			threadMetadata = db.Metadata(keyring.Thread, metadata)
+		}
 	}
 	var listener *uuid.UUID
 	if entry.Followed {
@@ -67,10 +74,10 @@ func (q *Queue) Enqueue(ctx context.Context, tx db.Querier, entry Entry) (execut
 	lease := q.lease + time.Duration(len(kwargs)>>20)*time.Second
 
 	job := Job{Claim: entry.Thread.Claim(), Depth: entry.Lineage.depth}
-	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, listing.Stored(run.Metadata), db.Secret(kwargs),
+	err := tx.QueryRow(ctx, query, run.ID, run.ThreadID, run.AssistantID, db.Metadata(keyring.Run, run.Metadata), db.Secret(kwargs),
 		run.MultitaskStrategy, listener, entry.Delay, entry.Claim,
-		listing.Stored(metadata), listing.Indexed(metadata), lease, q.replica, entry.ThreadVersion,
-		run.Metadata.Text("graph_id"), replacedGraph, entry.Lineage.parents, entry.Lineage.depth,
+		threadMetadata, db.DocumentIndex, lease, q.replica, entry.ThreadVersion,
+		run.Metadata.Text("graph_id"), replacedGraph, entry.Lineage.parents, entry.Lineage.depth, keyring.ContextOf(ctx),
 	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)
 	run.UpdatedAt = run.CreatedAt
 	if err != nil || !entry.Claim {

@@ -61,7 +61,7 @@ type Job struct {
 	SwitchesGraph bool
 	// Depth is 0 unless the run is a child of another.
 	Depth int
-	// Partial says that the run's kwargs are large, and left out until LoadKwargs.
+	// Partial says that the run's kwargs, metadata and error are left out until LoadKwargs.
 	Partial bool
 }
 
@@ -84,7 +84,10 @@ const canExecute = `coalesce(` + RunGraph + ` = ANY($5) OR r.cancel_action IS NO
 // ClaimRuns claims up to Limit runs. Of each free thread it takes only the run that is due first.
 func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, error) {
 	args := []any{q.replica, request.Limit, q.lease, q.db.Keys().IDs(), request.Graphs, request.RemoteGraphs, request.Depth}
-	awaited := ""
+	awaited, partial := "", isLarge
+	if q.db.Keys().HasHandlers() {
+		partial = "true"
+	}
 	if request.Depth > 0 {
 		awaited = onAwaitedThread
 		args = append(args, request.Parents)
@@ -108,8 +111,8 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 		UPDATE cairn.runs r SET status = 'running', attempt = attempt + 1, started_at = coalesce(started_at, now()), updated_at = now(),
 			depth = greatest(depth, $7)
 		FROM t WHERE r.run_id = t.run_id
-		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + claimedRunColumns + `, t.previous_epoch, NULL AS unreadable, ` + isShared + `,
-			NOT t.metadata_index @> jsonb_build_object('graph_id', ` + RunGraph + `, 'assistant_id', r.assistant_id), r.depth, ` + isLarge
+		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + claimedRunColumns(partial) + `, t.previous_epoch, NULL AS unreadable, ` + isShared + `,
+			NOT t.metadata_index @> jsonb_build_object('graph_id', ` + RunGraph + `, 'assistant_id', r.assistant_id), r.depth, ` + partial
 	type row struct {
 		execution.Claim
 		execution.Run
@@ -133,15 +136,21 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 // isLarge says that the kwargs of run r may take long to fetch and decode. The size is that after compression.
 const isLarge = `pg_column_size(r.kwargs) > 65536`
 
-// claimedRunColumns leaves out large kwargs. A lease is not renewed until its claim has been decoded,
-// and the replica claims nothing else meanwhile, so those are fetched afterwards by LoadKwargs.
-var claimedRunColumns = strings.Replace(execution.RunColumns, `r.kwargs::text`, `CASE WHEN NOT `+isLarge+` THEN r.kwargs::text END`, 1)
+// claimedRunColumns leaves out what is large or needs the project's handlers, if the SQL partial holds. A lease is not renewed until
+// its claim has been decoded, and the replica claims nothing else meanwhile, so that is fetched afterwards by LoadKwargs.
+func claimedRunColumns(partial string) string {
+	columns := execution.RunColumns
+	for _, column := range []string{`r.kwargs::text`, `r.metadata`, `r.error::text`} {
+		columns = strings.Replace(columns, column, `CASE WHEN NOT `+partial+` THEN `+column+` END`, 1)
+	}
+	return columns
+}
 
 // LoadKwargs completes a job that is Partial. It waits out an outage. The caller must keep the claim's lease renewed.
 func (q *Queue) LoadKwargs(ctx context.Context, job Job) (Job, error) {
-	const query = `SELECT kwargs::text AS secret_kwargs, NULL AS unreadable FROM cairn.runs WHERE run_id = $1`
+	const query = `SELECT ` + execution.RunColumns + `, NULL AS unreadable FROM cairn.runs r WHERE run_id = $1`
 	type row struct {
-		Kwargs     execution.Kwargs
+		execution.Run
 		Unreadable error
 	}
 	var found row
@@ -149,10 +158,8 @@ func (q *Queue) LoadKwargs(ctx context.Context, job Job) (Job, error) {
 		found, err = db.One(ctx, q.db, pgx.RowToStructByPos[row], query, job.Run.ID)
 		return err
 	})
-	job.Run.Kwargs, job.Partial = found.Kwargs, false
-	if found.Unreadable != nil {
-		job.Unreadable = found.Unreadable
-	}
+	job.Run.Kwargs, job.Run.Metadata, job.Run.Error = found.Kwargs, found.Metadata, found.Error
+	job.Partial, job.Unreadable = false, found.Unreadable
 	return job, err
 }
 

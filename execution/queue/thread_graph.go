@@ -12,7 +12,7 @@ import (
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/listing"
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // A thread's metadata names the graph that reads its checkpoints. A run puts in its own when it starts, or when it is
@@ -39,7 +39,7 @@ func withGraph(metadata, source jsonx.Object) (changed jsonx.Object, replaced []
 
 func setThreadMetadata(ctx context.Context, tx db.Querier, id uuid.UUID, metadata jsonx.Object) error {
 	const query = `UPDATE cairn.threads SET metadata = $2, metadata_index = $3 WHERE thread_id = $1`
-	_, err := tx.Exec(ctx, query, id, listing.Stored(metadata), listing.Indexed(metadata))
+	_, err := tx.Exec(ctx, query, id, db.Metadata(keyring.Thread, metadata), db.DocumentIndex)
 	return err
 }
 
@@ -84,12 +84,13 @@ func (q *Queue) RestoreGraph(ctx context.Context, claim execution.Claim, run uui
 // restoreGraph needs the thread's lock, and is safe to repeat.
 func restoreGraph(ctx context.Context, tx db.Querier, id uuid.UUID, restore GraphRestore) error {
 	const query = `
-		SELECT thread_id, t.metadata, r.metadata, r.replaced_graph, (
+		SELECT thread_id, t.encryption_context, t.metadata AS document_thread, r.metadata AS document_run, r.replaced_graph, (
 			SELECT run_id FROM cairn.runs later WHERE later.thread_id = r.thread_id AND later.started_at > coalesce(r.started_at, r.created_at)
 			ORDER BY later.started_at LIMIT 1)
 		FROM cairn.runs r JOIN cairn.threads t USING (thread_id) WHERE run_id = $1 AND r.replaced_graph IS NOT NULL`
 	type row struct {
 		ThreadID              uuid.UUID
+		Encryption            keyring.Context
 		Thread, Run, Replaced jsonx.Object
 		NextRun               *uuid.UUID
 	}
@@ -107,7 +108,7 @@ func restoreGraph(ctx context.Context, tx db.Querier, id uuid.UUID, restore Grap
 		return nil
 	}
 	metadata, _ := withGraph(found.Thread, found.Replaced)
-	return setThreadMetadata(ctx, tx, found.ThreadID, metadata)
+	return setThreadMetadata(keyring.WithFallback(ctx, found.Encryption), tx, found.ThreadID, metadata)
 }
 
 // restoreGraphOfUnstarted comes before a rollback removes runs that never started. One of them may have given an empty thread its graph.

@@ -19,6 +19,7 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/loop"
 	"github.com/cairn-server/cairn/internal/panics"
 )
@@ -212,7 +213,7 @@ func (r *Runner) start(job queue.Job, depth int) {
 	panics.Go("recover a run", func() {
 		defer done()
 		err := panics.Catch("execute a run", func() error {
-			if job.Partial && !r.loadKwargs(&job) {
+			if (job.Partial || r.options.DB.Keys().HasHandlers()) && !r.load(&job) {
 				return nil
 			}
 			r.attempt(job)
@@ -224,24 +225,12 @@ func (r *Runner) start(job queue.Job, depth int) {
 	})
 }
 
-// loadKwargs fetches what the claim of a large run left out, and renews the lease meanwhile. It reports whether the job can go on.
-func (r *Runner) loadKwargs(job *queue.Job) bool {
-	ctx, done := r.options.Leases.Hold(context.Background(), job.Claim, nil)
-	defer done()
-	loaded, err := r.options.Queue.LoadKwargs(ctx, *job)
-	if err != nil {
-		slog.Warn("could not read a run's input; it is retried when its lease runs out", "run_id", job.Run.ID, "error", err)
-		return false
-	}
-	*job = loaded
-	return true
-}
-
 // endAfterPanic returns a run to the queue at the cost of an attempt. Once those are used up, the next attempt only
 // ends the run. If that panics too, the run is ended here with as little code as possible, or it would come back for ever.
 func (r *Runner) endAfterPanic(job queue.Job, cause error) {
 	ctx, done := r.options.Leases.Hold(context.Background(), job.Claim, nil)
 	defer done()
+	ctx = keyring.WithContext(ctx, job.Run.Kwargs.Actor.Encryption)
 	runError := execution.NewError(classServerError, cause.Error())
 	var err error
 	if job.Run.Failures <= r.options.MaxRetries {

@@ -36,7 +36,7 @@ func newStream(hub *events.Hub, job queue.Job) *stream {
 	run := job.Run
 	s := &stream{run: run, graph: run.Kwargs.GraphID(), publisher: hub.Publish(events.Attempt{
 		Thread: job.Key, Epoch: job.Epoch, PreviousEpoch: job.PreviousEpoch, Run: run.ID,
-		First: run.Attempt == 1, Resumable: run.Kwargs.Resumable, Shared: job.Shared,
+		First: run.Attempt == 1, Resumable: run.Kwargs.Resumable, Shared: job.Shared, Encryption: run.Kwargs.Actor.Encryption,
 	})}
 	if run.Kwargs.Protocol {
 		s.recorder = protocol.NewRecorder(s.graph, s.publisher.Emit)

@@ -42,7 +42,7 @@ type Options struct {
 	URI      string
 	Schema   string
 	MaxConns int
-	// Keys encrypt and decrypt each Secret.
+	// Keys encrypt and decrypt each Secret and Document.
 	Keys *keyring.Keyring
 	// RequireWritable refuses a server that is read-only. Without it, such a server is used if no other answers.
 	RequireWritable bool
@@ -108,7 +108,10 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
 	}
-	return &DB{qualified: qualified{pools, opts.Schema, opts.Keys}, pools: pools}, nil
+	d := &DB{qualified: qualified{inner: pools, schema: opts.Schema, keys: opts.Keys}, pools: pools}
+	d.replacer = &replacer{db: d}
+	opts.Keys.UseTable(keyTable{d})
+	return d, nil
 }
 
 // driverSuffix matches SQLAlchemy's spelling, as in postgresql+asyncpg://.
@@ -187,9 +190,16 @@ func One[T any](ctx context.Context, q Querier, scan pgx.RowToFunc[T], sql strin
 }
 
 type qualified struct {
-	inner  Querier
-	schema string
-	keys   *keyring.Keyring
+	inner    Querier
+	schema   string
+	keys     *keyring.Keyring
+	replacer *replacer
+}
+
+// on returns q with its statements sent to inner.
+func (q qualified) on(inner Querier) qualified {
+	q.inner = inner
+	return q
 }
 
 func (q qualified) qualify(sql string) string {
@@ -200,14 +210,26 @@ func (q qualified) qualify(sql string) string {
 }
 
 func (q qualified) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	return q.inner.Exec(ctx, q.qualify(sql), q.encryptAll(args)...)
+	args, err := q.encryptAll(ctx, args)
+	if err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	return q.inner.Exec(ctx, q.qualify(sql), args...)
 }
 
 func (q qualified) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	rows, err := q.inner.Query(ctx, q.qualify(sql), q.encryptAll(args)...)
-	return q.decrypting(sql, rows), err
+	args, err := q.encryptAll(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := q.inner.Query(ctx, q.qualify(sql), args...)
+	return q.decrypting(ctx, sql, rows), err
 }
 
 func (q qualified) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	return q.inner.QueryRow(ctx, q.qualify(sql), q.encryptAll(args)...)
+	args, err := q.encryptAll(ctx, args)
+	if err != nil {
+		return firstRow{err: err}
+	}
+	return q.inner.QueryRow(ctx, q.qualify(sql), args...)
 }

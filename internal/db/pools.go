@@ -19,6 +19,8 @@ const (
 	Leases
 	// Control is for the short statements that must go on while the general pool is full, such as looking for cancels.
 	Control
+	// dataKeys is for the table of that name, which is used while a connection of another pool is held.
+	dataKeys
 )
 
 // controlConns lets Control go on while one of its statements waits for a lock.
@@ -61,7 +63,7 @@ func newPools(ctx context.Context, config *pgxpool.Config, behindPooler bool) (*
 	// With pool_min_conns a pool connects at once, and may cause a reset before the others exist.
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for name, size := range map[Pool]int32{general: config.MaxConns, Leases: 1, Control: controlConns} {
+	for name, size := range map[Pool]int32{general: config.MaxConns, Leases: 1, Control: controlConns, dataKeys: 1} {
 		own := config.Copy()
 		own.MaxConns = size
 		if name != general {

@@ -2,6 +2,7 @@ package db
 
 import (
 	"bytes"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -36,17 +37,30 @@ func (d *DB) Keys() *keyring.Keyring { return d.keys }
 // any key if keyID is "".
 func EnvelopePrefix(keyID string) string { return envelopeStart + keyID }
 
-func (q qualified) encrypt(plain Secret) []byte {
+func envelope(keys *keyring.Keyring, plain []byte) []byte {
+	start := []byte(EnvelopePrefix(keys.CurrentID()) + ":")
+	return append(base64.StdEncoding.AppendEncode(start, keys.Encrypt(nil, plain, secretBinding)), '"')
+}
+
+func (q qualified) encrypt(ctx context.Context, plain Secret) ([]byte, error) {
 	// {} is not encrypted. It has nothing to hide, and this way a default assistant stays readable
 	// after a key is lost.
-	if plain != nil && string(plain) != "{}" && q.keys.Encrypts() {
-		envelope := []byte(EnvelopePrefix(q.keys.CurrentID()) + ":")
-		return append(base64.StdEncoding.AppendEncode(envelope, q.keys.Encrypt(nil, plain, secretBinding)), '"')
+	if plain == nil || string(plain) == "{}" {
+		return plain, nil
 	}
-	if bytes.HasPrefix(plain, []byte(envelopeStart)) {
-		// Escape the first letter, which keeps the string's value, so that no user's text is
-		// mistaken for an envelope.
-		return slices.Concat([]byte(`"\u0063`), plain[2:])
+	switch keys, err := q.keys.For(ctx); {
+	case err != nil:
+		return nil, err
+	case keys.Encrypts():
+		return envelope(keys, plain), nil
+	}
+	return unmistakable(plain), nil
+}
+
+// unmistakable keeps a user's JSON from being taken for an encrypted one. It escapes a letter, which does not change the value.
+func unmistakable(plain []byte) []byte {
+	if bytes.HasPrefix(plain, []byte(envelopeStart)) || keyring.IsHandled(plain) {
+		return bytes.Replace(plain, []byte("c"), []byte(`\u0063`), 1)
 	}
 	return plain
 }
@@ -64,41 +78,50 @@ func (q qualified) decrypt(stored []byte) ([]byte, error) {
 	return q.keys.Decrypt(message, secretBinding)
 }
 
-// encryptAll returns a copy of args with each Secret encrypted. It does not modify args, because
-// the statement may be repeated with them.
-func (q qualified) encryptAll(args []any) []any {
+// encryptAll returns a copy of args with each Secret and Document encrypted. It does not modify
+// args, because the statement may be repeated with them.
+func (q qualified) encryptAll(ctx context.Context, args []any) (_ []any, err error) {
 	args = slices.Clone(args)
-	for i, arg := range args {
-		switch arg := arg.(type) {
+	var index []byte
+	for i := 0; i < len(args) && err == nil; i++ {
+		switch arg := args[i].(type) {
 		case Secret:
-			args[i] = q.encrypt(arg)
+			args[i], err = q.encrypt(ctx, arg)
+		case Document:
+			args[i], index, err = q.Seal(ctx, arg)
+		case documentIndex:
+			args[i] = index
 		case uuid.UUID:
 			// pgx would otherwise convert it to text first.
 			args[i] = pgtype.UUID{Bytes: arg, Valid: true}
 		case []Secret:
 			texts := make([]string, len(arg))
-			for j := range arg {
-				texts[j] = string(q.encrypt(arg[j]))
+			for j := 0; j < len(arg) && err == nil; j++ {
+				var text []byte
+				text, err = q.encrypt(ctx, arg[j])
+				texts[j] = string(text)
 			}
 			args[i] = texts
 		}
 	}
-	return args
+	return args, err
 }
 
-const secretColumn = "secret_"
+const secretColumn, documentColumn = "secret_", "document_"
 
-func (q qualified) decrypting(sql string, rows pgx.Rows) pgx.Rows {
+func (q qualified) decrypting(ctx context.Context, sql string, rows pgx.Rows) pgx.Rows {
 	// A cursor's columns are not in the statement that fetches them.
-	if !strings.Contains(sql, secretColumn) && !strings.HasPrefix(sql, "FETCH") {
+	if !strings.Contains(sql, secretColumn) && !strings.Contains(sql, documentColumn) && !strings.HasPrefix(sql, "FETCH") {
 		return rows
 	}
-	return secretRows{rows, q}
+	return secretRows{rows, q, ctx}
 }
 
 type secretRows struct {
 	pgx.Rows
 	source qualified
+	// ctx is the query's.
+	ctx context.Context
 }
 
 func (r secretRows) Scan(targets ...any) error {
@@ -109,7 +132,7 @@ func (r secretRows) Scan(targets ...any) error {
 	stored := make([][]byte, len(fields))
 	var unreadable *error
 	for i, field := range fields {
-		if strings.HasPrefix(field.Name, secretColumn) {
+		if strings.HasPrefix(field.Name, secretColumn) || strings.HasPrefix(field.Name, documentColumn) {
 			scanned[i] = &stored[i]
 		} else if target, ok := targets[i].(*error); ok {
 			unreadable, scanned[i] = target, nil
@@ -122,8 +145,9 @@ func (r secretRows) Scan(targets ...any) error {
 		if data == nil {
 			continue
 		}
-		if err := r.source.decryptInto(data, targets[i]); err != nil {
-			err = fmt.Errorf("read the stored %s: %w", strings.TrimPrefix(fields[i].Name, secretColumn), err)
+		if err := r.decryptInto(fields[i].Name, data, targets[i]); err != nil {
+			_, name, _ := strings.Cut(fields[i].Name, "_")
+			err = fmt.Errorf("read the stored %s: %w", name, err)
 			if unreadable == nil {
 				return err
 			}
@@ -133,8 +157,12 @@ func (r secretRows) Scan(targets ...any) error {
 	return nil
 }
 
-func (q qualified) decryptInto(stored []byte, target any) error {
-	plain, err := q.decrypt(stored)
+func (r secretRows) decryptInto(column string, stored []byte, target any) error {
+	open := r.source.decrypt
+	if strings.HasPrefix(column, documentColumn) {
+		open = r.openDocument
+	}
+	plain, err := open(stored)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ var errLocked = errors.New("a lock in the database was not granted in time")
 // Behind a pooler each of its statements runs in a transaction.
 func (d *DB) Share() *DB {
 	s := &share{pools: d.pools, slots: make(chan struct{}, max(1, d.pools.all[general].Config().MaxConns/2))}
-	return &DB{qualified: qualified{s, d.schema, d.keys}, pools: d.pools, share: s}
+	return &DB{qualified: d.on(s), pools: d.pools, share: s}
 }
 
 type share struct {

@@ -45,7 +45,7 @@ func (d *DB) runTx(ctx context.Context, idempotent bool, fn func(Querier) error)
 			return false, err
 		}
 		defer tx.rollback(ctx)
-		if err = fn(qualified{tx, d.schema, d.keys}); err == nil && tx.slow() {
+		if err = fn(d.on(tx)); err == nil && tx.slow() {
 			// A commit that fails cannot be repeated, so learn first whether the transaction is still there.
 			err = tx.ping(ctx)
 		}

@@ -2,6 +2,7 @@
 package keyring
 
 import (
+	"cmp"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hkdf"
@@ -14,6 +15,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cairn-server/cairn/internal/fault"
 )
@@ -50,10 +52,16 @@ func ParseKey(text string) (*Key, error) {
 	if !usable(len(raw)) {
 		return nil, fmt.Errorf("a key must have 16, 24 or 32 bytes, not %d; `openssl rand -base64 24` makes one", len(raw))
 	}
+	return newKey(raw), nil
+}
+
+func newKey(raw []byte) *Key {
 	key := &Key{secret: must(hkdf.Extract(sha256.New, raw, nil))}
 	key.id = [idSize]byte(key.derive("cairn key id"))
-	return key, nil
+	return key
 }
+
+func (k *Key) name() string { return IDOf(k.id[:]) }
 
 // must is for calls that fail only on wrong sizes.
 func must[T any](made T, err error) T {
@@ -72,9 +80,27 @@ func (k *Key) cipher(salt []byte) cipher.AEAD {
 }
 
 // Keyring has the key that encrypts, if any, and all that decrypt. A nil Keyring has none.
+// To store something, use the keyring that For returns.
 type Keyring struct {
-	current *Key
-	byID    map[string]*Key
+	current  *Key
+	byID     map[string]*Key
+	readOnly bool
+
+	// jsonKeys name the members of documents that current encrypts.
+	jsonKeys []string
+	ownerKey string
+
+	// custom is nil without encryption.path.
+	custom *custom
+	// opened is set by For. It has a func() (*Key, error) for each data key that was asked for.
+	opened *sync.Map
+}
+
+func (r *Keyring) clone() *Keyring {
+	if r == nil {
+		return &Keyring{}
+	}
+	return new(*r)
 }
 
 // New returns a keyring that encrypts with current, unless that is nil.
@@ -82,7 +108,7 @@ func New(current *Key, readOnly ...*Key) *Keyring {
 	ring := &Keyring{current: current, byID: map[string]*Key{}}
 	for _, key := range append([]*Key{current}, readOnly...) {
 		if key != nil {
-			ring.byID[IDOf(key.id[:])] = key
+			ring.byID[key.name()] = key
 		}
 	}
 	return ring
@@ -93,10 +119,10 @@ func (r *Keyring) ReadOnly() *Keyring {
 	if r == nil {
 		return nil
 	}
-	return &Keyring{byID: r.byID}
+	return &Keyring{byID: r.byID, custom: r.custom, readOnly: true}
 }
 
-// Encrypts reports whether new data is to be encrypted.
+// Encrypts reports whether there is a key for Encrypt.
 func (r *Keyring) Encrypts() bool { return r != nil && r.current != nil }
 
 // CurrentID names the key that encrypts, or is "".
@@ -104,15 +130,30 @@ func (r *Keyring) CurrentID() string {
 	if !r.Encrypts() {
 		return ""
 	}
-	return IDOf(r.current.id[:])
+	return r.current.name()
 }
 
-// IDs names every key. It is never nil.
+// IDs names every key, and has HandlersID in place of the data keys. It is never nil.
 func (r *Keyring) IDs() []string {
-	if r == nil || len(r.byID) == 0 {
-		return []string{}
+	ids := []string{}
+	if r != nil {
+		ids = append(ids, slices.Sorted(maps.Keys(r.byID))...)
 	}
-	return slices.Sorted(maps.Keys(r.byID))
+	if r.HasHandlers() {
+		ids = append(ids, HandlersID)
+	}
+	return ids
+}
+
+// WritingIDs are those of IDs that new data may go under.
+func (r *Keyring) WritingIDs() (ids []string) {
+	if r.Encrypts() && !r.Has(EncryptBlob) {
+		ids = append(ids, r.CurrentID())
+	}
+	if r.HandlersEncrypt() && !r.readOnly {
+		ids = append(ids, HandlersID)
+	}
+	return ids
 }
 
 // IDOf names the key that a message was encrypted with.
@@ -133,10 +174,11 @@ func (r *Keyring) Decrypt(message, binding []byte) ([]byte, error) {
 		return nil, ErrAltered
 	}
 	id := IDOf(message)
-	if r == nil || r.byID[id] == nil {
-		return nil, r.Missing(id)
+	key, err := r.find(id)
+	if key == nil {
+		return nil, cmp.Or(err, r.Missing(id))
 	}
-	plain, err := r.byID[id].cipher(message[idSize:idSize+saltSize]).Open(nil, nil, message[idSize+saltSize:], binding)
+	plain, err := key.cipher(message[idSize:idSize+saltSize]).Open(nil, nil, message[idSize+saltSize:], binding)
 	if err != nil {
 		return nil, ErrAltered
 	}
@@ -145,8 +187,11 @@ func (r *Keyring) Decrypt(message, binding []byte) ([]byte, error) {
 
 // Missing is the error for data under keys that the ring lacks. Another replica may have them.
 func (r *Keyring) Missing(ids ...string) error {
+	if slices.Contains(ids, HandlersID) {
+		return fault.New(fault.Unavailable, "%w: data is encrypted with the project's handlers, and langgraph.json has no %s", ErrMissingKey, HandlersID)
+	}
 	given := "neither LANGGRAPH_AES_KEY nor CAIRN_AES_READ_KEYS is set"
-	if have := r.IDs(); len(have) > 0 {
+	if have := slices.DeleteFunc(r.IDs(), func(id string) bool { return id == HandlersID }); len(have) > 0 {
 		given = "LANGGRAPH_AES_KEY and CAIRN_AES_READ_KEYS have only " + strings.Join(have, ", ")
 	}
 	return fault.New(fault.Unavailable, "%w: data is encrypted with key %s, and %s", ErrMissingKey, strings.Join(ids, ", "), given)

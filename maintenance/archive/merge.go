@@ -87,12 +87,13 @@ func (c Cron) verify(ctx context.Context, tx db.Querier) error {
 }
 
 func (i Item) verify(ctx context.Context, tx db.Querier) error {
-	return readsBack(ctx, tx, i.Value, `SELECT value::text FROM cairn.store_items WHERE namespace = $1 AND key = $2`, i.Namespace, i.Key)
+	return readsBack(ctx, tx, i.Value, `SELECT value::text AS document_value FROM cairn.store_items WHERE namespace = $1 AND key = $2`, i.Namespace, i.Key)
 }
 
 func readsBack(ctx context.Context, tx db.Querier, want json.RawMessage, query string, key ...any) error {
 	have, err := db.One(ctx, tx, pgx.RowTo[[]byte], query, key...)
-	if err == nil && string(have) != string(want) {
+	// An encryption handler may have written a value another way, as 1.0 for 1.00.
+	if err == nil && string(have) != string(want) && (!jsonx.Contains(have, want) || !jsonx.Contains(want, have)) {
 		return fmt.Errorf("%s did not read back as it was written", jsonx.Encode(key))
 	}
 	return err

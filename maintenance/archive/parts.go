@@ -12,7 +12,7 @@ import (
 
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/listing"
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // What a deployment keeps besides threads. Only the command imports these, from an archive that its operator trusts.
@@ -78,14 +78,14 @@ func (e *export) rest(ctx context.Context, moment db.Querier) error {
 	const (
 		assistants = `SELECT assistant_id, version, is_default, created_at, updated_at FROM cairn.assistants a WHERE ` + isEdited + ` ORDER BY created_at`
 		versions   = `
-			SELECT version, graph_id, name, description, config::text AS secret_config, context::text AS secret_context, metadata, created_at
+			SELECT version, graph_id, name, description, config::text AS secret_config, context::text AS secret_context, metadata AS document_metadata, created_at
 			FROM cairn.assistant_versions WHERE assistant_id = $1 ORDER BY version`
 		crons = `
 			SELECT cron_id, assistant_id, thread_id, user_id, schedule, timezone, end_time, enabled, on_run_completed,
-				payload::text AS secret_payload, metadata, next_run_date, last_run_date, created_at, updated_at
+				payload::text AS secret_payload, metadata AS document_metadata, next_run_date, last_run_date, created_at, updated_at
 			FROM cairn.crons ORDER BY created_at`
 		items = `
-			SELECT namespace, key, value, index_fields, extract(epoch FROM ttl)::float8 / 60, created_at, updated_at
+			SELECT namespace, key, value AS document_value, index_fields, extract(epoch FROM ttl)::float8 / 60, created_at, updated_at
 			FROM cairn.store_items WHERE expires_at IS NULL OR expires_at > now()`
 	)
 	err := each(ctx, moment, pgx.RowToStructByPos[Assistant], assistants, nil, func(a Assistant) (err error) {
@@ -125,7 +125,7 @@ func (a Assistant) insert(ctx context.Context, tx db.Querier) (bool, error) {
 	args := func(v AssistantVersion, created time.Time, more ...any) []any {
 		return append([]any{
 			a.ID, v.Version, v.GraphID, v.Name, v.Description, db.Secret(v.Config.JSON()), db.Secret(v.Context.JSON()),
-			listing.Stored(v.Metadata), listing.Indexed(v.Metadata), created,
+			db.Metadata(keyring.Assistant, v.Metadata), db.DocumentIndex, created,
 		}, more...)
 	}
 	at := slices.IndexFunc(a.Versions, func(v AssistantVersion) bool { return v.Version == a.Version })
@@ -154,7 +154,7 @@ func (c Cron) insert(ctx context.Context, tx db.Querier) (bool, error) {
 		WHERE $3::uuid IS NULL OR EXISTS (SELECT FROM cairn.threads WHERE thread_id = $3)
 		ON CONFLICT DO NOTHING`
 	return changed(tx.Exec(ctx, query, c.ID, c.AssistantID, c.ThreadID, c.UserID, c.Schedule, c.Timezone, c.EndTime, c.Enabled, c.OnRunCompleted,
-		db.Secret(c.Payload.JSON()), listing.Stored(c.Metadata), listing.Indexed(c.Metadata), c.NextRunDate, c.LastRunDate, c.CreatedAt, c.UpdatedAt))
+		db.Secret(c.Payload.JSON()), db.Metadata(keyring.Cron, c.Metadata), db.DocumentIndex, c.NextRunDate, c.LastRunDate, c.CreatedAt, c.UpdatedAt))
 }
 
 // insert leaves the embedding to `cairn reindex`, and starts a TTL anew.
@@ -165,7 +165,8 @@ func (i Item) insert(ctx context.Context, tx db.Querier) (bool, error) {
 		SELECT $1, $2, gen_random_uuid(), $3, $4, $5, ttl, now() + ttl, now() + ttl, $7, $8
 		FROM (SELECT $6::float8 * interval '1 minute' AS ttl, count(*) FROM expired) lifetime
 		ON CONFLICT DO NOTHING`
-	return changed(tx.Exec(ctx, query, i.Namespace, i.Key, []byte(i.Value), jsonx.ForIndex(i.Value), i.Index, i.TTLMinutes, i.CreatedAt, i.UpdatedAt))
+	return changed(tx.Exec(ctx, query, i.Namespace, i.Key, db.Document{Model: keyring.StoreItem, JSON: i.Value}, db.DocumentIndex,
+		i.Index, i.TTLMinutes, i.CreatedAt, i.UpdatedAt))
 }
 
 func changed(tag pgconn.CommandTag, err error) (bool, error) { return tag.RowsAffected() > 0, err }

@@ -53,15 +53,21 @@ func (f field) reencrypt(ctx context.Context, database *db.DB, pass *Outcome) er
 	if keys.Encrypts() {
 		stale = `NOT ` + stale + ` AND ` + f.asBytes() + ` <> '{}'`
 	}
-	list := `SELECT ctid::text FROM cairn.` + f.table + ` WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND ` + stale
+	rewrite := func(place string) error { return f.rewrite(ctx, database, place, pass) }
+	return f.eachRow(ctx, database, rewrite, stale, []byte(db.EnvelopePrefix(keys.CurrentID())))
+}
+
+// eachRow visits the place of each row that meets a condition, whose arguments begin at $3.
+func (f field) eachRow(ctx context.Context, database *db.DB, visit func(place string) error, condition string, args ...any) error {
+	list := `SELECT ctid::text FROM cairn.` + f.table + ` WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND ` + condition
 	blocks, err := db.One(ctx, database, pgx.RowTo[int64], `SELECT pg_relation_size('cairn.`+f.table+`') / current_setting('block_size')::bigint`)
 	for from := int64(0); err == nil && from < blocks; from += blocksPerQuery {
 		var places []string
 		places, err = db.All(ctx, database, pgx.RowTo[string], list,
-			fmt.Sprintf("(%d,0)", from), fmt.Sprintf("(%d,0)", from+blocksPerQuery), []byte(db.EnvelopePrefix(keys.CurrentID())))
+			append([]any{fmt.Sprintf("(%d,0)", from), fmt.Sprintf("(%d,0)", from+blocksPerQuery)}, args...)...)
 		for _, place := range places {
 			if err == nil {
-				err = f.rewrite(ctx, database, place, pass)
+				err = visit(place)
 			}
 		}
 	}

@@ -25,11 +25,11 @@ func Register(ctx context.Context, database *db.DB, keys *keyring.Keyring, lease
 			return err
 		}
 		if err := requireAll(ctx, tx, keys); errors.Is(err, keyring.ErrMissingKey) {
-			return fmt.Errorf("%w. Nothing was changed; to rotate, keep the old key in CAIRN_AES_READ_KEYS until `cairn reencrypt` retires it", err)
+			return fmt.Errorf("%w. Nothing was changed; keep an old key in CAIRN_AES_READ_KEYS, and old handlers in encryption.path, until `cairn reencrypt` retires them", err)
 		} else if err != nil {
 			return err
 		}
-		return markInUse(ctx, tx, keys.CurrentID(), lease)
+		return markInUse(ctx, tx, keys.WritingIDs(), lease)
 	})
 }
 
@@ -47,19 +47,19 @@ func Ready(ctx context.Context, database *db.DB) error {
 	return requireAll(ctx, database, database.Keys())
 }
 
-func markInUse(ctx context.Context, q db.Querier, id string, lease time.Duration) error {
+func markInUse(ctx context.Context, q db.Querier, ids []string, lease time.Duration) error {
 	const query = `
-		INSERT INTO cairn.encryption_keys SELECT $1, now() + $2::interval WHERE $1 <> ''
+		INSERT INTO cairn.encryption_keys SELECT unnest($1::text[]), now() + $2::interval
 		ON CONFLICT (key_id) DO UPDATE SET in_use_until = excluded.in_use_until`
-	_, err := q.Exec(ctx, query, id, lease)
+	_, err := q.Exec(ctx, query, ids, lease)
 	return err
 }
 
 // KeepInUse stops the current key from being retired, until ctx ends.
 func KeepInUse(ctx context.Context, database *db.DB, lease time.Duration) {
 	ctx = db.OnPool(ctx, db.Control)
-	renew := db.WithTimeout(lease, func(ctx context.Context) error { return markInUse(ctx, database, database.Keys().CurrentID(), lease) })
-	for database.Keys().Encrypts() && sleep(ctx, lease/3) == nil {
+	renew := db.WithTimeout(lease, func(ctx context.Context) error { return markInUse(ctx, database, database.Keys().WritingIDs(), lease) })
+	for len(database.Keys().WritingIDs()) > 0 && sleep(ctx, lease/3) == nil {
 		if err := renew(ctx); err != nil {
 			slog.Debug("could not note that the encryption key is in use", "error", err)
 		}
@@ -107,6 +107,9 @@ func UnusedKeys(ctx context.Context, database *db.DB) ([]OldKey, error) {
 }
 
 func stillInUse(id string) error {
+	if id == keyring.HandlersID {
+		return errors.New("a replica still encrypts with the handlers of encryption.path: remove the encrypt handlers on every replica first")
+	}
 	return fmt.Errorf("a replica still encrypts with key %s: give every replica this LANGGRAPH_AES_KEY first", id)
 }
 
@@ -122,7 +125,7 @@ func retire(ctx context.Context, database *db.DB, key OldKey) error {
 // Abandon lets replicas start without a key that is lost. What it encrypted stays stored, and unreadable.
 func Abandon(ctx context.Context, database *db.DB, id string) error {
 	if slices.Contains(database.Keys().IDs(), id) {
-		return fmt.Errorf("key %s is not lost: it is in LANGGRAPH_AES_KEY or CAIRN_AES_READ_KEYS", id)
+		return fmt.Errorf("key %s is not lost: it is in LANGGRAPH_AES_KEY, CAIRN_AES_READ_KEYS or langgraph.json", id)
 	}
 	tag, err := database.Exec(ctx, `DELETE FROM cairn.encryption_keys WHERE key_id = $1`, id)
 	if err == nil && tag.RowsAffected() == 0 {

@@ -75,6 +75,11 @@ func onePass(ctx context.Context, database *db.DB, threads func(context.Context,
 			return pass, err
 		}
 	}
+	for _, column := range db.DocumentColumns {
+		if err := documents(column).reencrypt(ctx, database, &pass); err != nil {
+			return pass, err
+		}
+	}
 	pass.EventBatches, err = events.Reencrypt(ctx, database)
 	return pass, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/loop"
 )
 
@@ -86,6 +87,7 @@ func eraseCredentialsOf(ctx context.Context, tx db.Querier, id uuid.UUID) error 
 		kwargs[execution.ActorKwarg] = jsonx.Encode(actor.Public())
 		erased = db.Secret(kwargs.JSON())
 	}
+	ctx = keyring.WithContext(ctx, actor.Encryption)
 	_, err = tx.Exec(ctx, `UPDATE cairn.runs SET kwargs = coalesce($2::json, kwargs), credentials_erased = true WHERE run_id = $1`, id, erased)
 	return err
 }

@@ -11,12 +11,14 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/resources"
 )
 
@@ -166,14 +168,22 @@ func (r *Retention) eraseInputsOf(ctx context.Context, ids []uuid.UUID) error {
 	if err != nil {
 		return err
 	}
-	ids, erased := make([]uuid.UUID, len(runs)), make([]db.Secret, len(runs))
-	for i, run := range runs {
-		null := json.RawMessage("null")
-		ids[i], erased[i] = run.ID, db.Secret(jsonx.Merge(jsonx.Members(run.Kwargs), jsonx.Object{"input": null, "command": null}).JSON())
+	// Each run stays under its own encryption context.
+	idsOf, erased := map[keyring.Context][]uuid.UUID{}, map[keyring.Context][]db.Secret{}
+	for _, run := range runs {
+		kwargs, null := jsonx.Members(run.Kwargs), json.RawMessage("null")
+		var actor auth.Actor
+		_ = json.Unmarshal(kwargs[execution.ActorKwarg], &actor) // a run may have none
+		idsOf[actor.Encryption] = append(idsOf[actor.Encryption], run.ID)
+		erased[actor.Encryption] = append(erased[actor.Encryption], db.Secret(jsonx.Merge(kwargs, jsonx.Object{"input": null, "command": null}).JSON()))
 	}
 	const query = `
 		UPDATE cairn.runs r SET kwargs = erased.kwargs::json, input_erased = true
 		FROM unnest($1::uuid[], $2::text[]) erased (run_id, kwargs) WHERE r.run_id = erased.run_id`
-	_, err = r.db.Exec(ctx, query, ids, erased)
-	return err
+	for encryption, ids := range idsOf {
+		if _, err := r.db.Exec(keyring.WithContext(ctx, encryption), query, ids, erased[encryption]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
