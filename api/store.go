@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 	"regexp"
@@ -48,6 +49,9 @@ func (s *Server) putItem(w http.ResponseWriter, r *http.Request) error {
 	body, err := httpx.Body[newItem](r)
 	if err != nil {
 		return err
+	}
+	if !bytes.HasPrefix(body.Value, []byte("{")) {
+		return fault.New(fault.Invalid, "value: must be a JSON object")
 	}
 	op := store.Op{Kind: store.Put, Namespace: body.Namespace, Key: body.Key, Value: body.Value, TTL: body.TTL}
 	if body.Index != nil && json.Unmarshal(body.Index, &op.Index) != nil {

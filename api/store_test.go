@@ -43,6 +43,7 @@ func TestBadStoreInputIsNamed(t *testing.T) {
 		{"PUT /store/items", `{"namespace":["a.b"],"key":"k","value":{}}`, "namespace[0]"},
 		{"PUT /store/items", `{"namespace":["a"],"key":{"$ne":null},"value":{}}`, "key"},
 		{"PUT /store/items", `{"namespace":["a"],"key":"k","value":null}`, "value"},
+		{"PUT /store/items", `{"namespace":["a"],"key":"k","value":"text"}`, "value"},
 		{"PUT /store/items", `{"namespace":["a"],"key":"k"}`, "value"},
 		{"PUT /store/items", `{"namespace":["a"],"key":"k","value":{},"ttl":-1}`, "ttl"},
 		{"PUT /store/items", `{"namespace":["a"],"key":"k","value":{},"index":3}`, "index"},

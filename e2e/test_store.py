@@ -88,6 +88,14 @@ async def test_the_async_sdk_and_graphs_share_one_store(server, root):
     assert server.log.count("graph 'script' was compiled with a store") == 1
 
 
+@pytest.mark.parametrize("value", ["Sign with a first name.", "", ["a", 1], 0])
+def test_a_graph_may_store_a_value_that_is_not_an_object(server, root, value):
+    in_graph(server, f"store.put(('{root}',), 'k', {value!r})")
+    assert in_graph(server, f"store.get(('{root}',), 'k').value") == value
+    assert server.client.store.get_item([root], "k")["value"] == value
+    assert [item["value"] for item in server.client.store.search_items([root], query="name")["items"]] == [value]
+
+
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_the_injected_store_answers_as_in_memory_store_does(server, seed):
     answered = server.client.runs.wait(None, "compare", input={"seed": seed})["result"]

@@ -50,7 +50,7 @@ func TestBadOpsAreRefusedByField(t *testing.T) {
 		"namespace: takes 3000":         getOp(strings.Repeat("a", 3000), "k"),
 		"key: must be valid":            deleteOp("a", "\x00"),
 		"key: the namespace and key":    putOp("a", strings.Repeat("k", maxNameBytes), `{}`),
-		"value: must be a JSON object":  putOp("a", "k", `null`),
+		"value: cannot be null":         putOp("a", "k", `null`),
 		"value: must be valid JSON":     putOp("a", "k", `{"a":NaN}`),
 		"value: nests":                  putOp("a", "k", `{"a":`+strings.Repeat("[", 500)+strings.Repeat("]", 500)+`}`),
 		"ttl: must":                     with(put, `{"ttl":1e30}`),
@@ -87,6 +87,22 @@ func TestAwkwardItemsComeBackAsPut(t *testing.T) {
 			t.Errorf("item = %q %s", item.Namespace, item.Value)
 		}
 		wantKeys(t, p, searchOp(namespace, value, ""), key)
+	}
+}
+
+func TestValuesThatAreNotObjectsAreKeptAndHaveNoFields(t *testing.T) {
+	t.Parallel()
+	for name, options := range map[string]Options{"plain": {}, "indexed": {Index: literalModel("literal", 2)}} {
+		p := open(t, testdb.New(t), options)
+		run(t, p, putOp("a", "object", `{"text":"[1,0]"}`))
+		for _, value := range []string{`"text"`, `""`, `["text"]`, `0`, `false`} {
+			run(t, p, putOp("a", "other", value))
+			if item := run(t, p, getOp("a", "other"))[0].Item; string(item.Value) != value {
+				t.Errorf("%s: value = %s, want %s", name, item.Value, value)
+			}
+			wantKeys(t, p, searchOp("a", `{"text":"[1,0]"}`, ""), "object")
+			wantKeys(t, p, searchOp("a", `{"text":null}`, ""), "other")
+		}
 	}
 }
 

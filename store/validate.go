@@ -174,9 +174,14 @@ func checkFields(field string, paths []string) error {
 }
 
 func checkObject(field string, raw json.RawMessage, maxDepth int) error {
-	switch {
-	case !bytes.HasPrefix(bytes.TrimSpace(raw), []byte("{")):
+	if !bytes.HasPrefix(bytes.TrimSpace(raw), []byte("{")) {
 		return invalid(field, "must be a JSON object")
+	}
+	return checkJSON(field, raw, maxDepth)
+}
+
+func checkJSON(field string, raw json.RawMessage, maxDepth int) error {
+	switch {
 	case jsonx.Depth(raw) > maxDepth:
 		return invalid(field, "nests more than %d levels deep", maxDepth)
 	case !json.Valid(raw) || !utf8.Valid(raw):
@@ -193,8 +198,11 @@ func (op Op) checkPut() error {
 		return invalid("ttl", "cannot be combined with no_expiry")
 	case op.TTL != nil && !(*op.TTL > 0 && *op.TTL <= maxTTLMinutes):
 		return invalid("ttl", "must be above 0 and at most %d minutes", maxTTLMinutes)
+	case jsonx.IsNull(op.Value):
+		return invalid("value", "cannot be null")
 	}
-	return firstError(checkObject("value", op.Value, maxValueDepth), checkFields("index", op.Index))
+	// LangGraph's types ask for an object, but its stores take any value, and graphs rely on that.
+	return firstError(checkJSON("value", op.Value, maxValueDepth), checkFields("index", op.Index))
 }
 
 func (op Op) checkConditions() error {
