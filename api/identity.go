@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -54,6 +55,9 @@ func (s *Server) authenticate(r *http.Request) (auth.Caller, auth.Request, error
 
 func (s *Server) forwardedHeaders(r *http.Request) (forwarded map[string]string) {
 	rules := s.options.Routes.Headers
+	if r.Header.Get(execution.TraceHeader) != "" {
+		rules.Includes = append([]string{execution.TraceHeader, execution.BaggageHeader}, rules.Includes...)
+	}
 	if len(rules.Includes) == 0 {
 		return nil
 	}

@@ -15,7 +15,10 @@ import (
 // This file decides what of a run's user goes to its graph, to other clients, and into storage.
 
 // The keys of a config's configurable that only the server may set.
-var serverKeys = []string{"run_id", "thread_id", "graph_id", "assistant_id", "callbacks", "configurable", "__cairn_task_key"}
+var serverKeys = []string{
+	"run_id", "thread_id", "graph_id", "assistant_id", "callbacks", "configurable", "__cairn_task_key",
+	"__is_for_execution__", AfterSecondsKey, requestStartKey, RequestIDKey,
+}
 
 // WithoutReserved drops the keys by which a client could steer the library or pass for another user.
 func WithoutReserved(object jsonx.Object) jsonx.Object {
@@ -30,20 +33,16 @@ func WithoutReserved(object jsonx.Object) jsonx.Object {
 // GraphFor returns the graph that a config names, working for the actor.
 func GraphFor(actor auth.Actor, config jsonx.Object) engines.Graph {
 	settings := settingsOf(actor)
-	headers := slices.DeleteFunc(slices.Sorted(maps.Keys(actor.Headers)), func(name string) bool { return settings[name] == nil })
+	headers := slices.Sorted(maps.Keys(headerSettings(actor.Headers)))
 	return engines.Graph{
 		ID: jsonx.AsObject(config["configurable"]).Text("graph_id"), Config: config,
 		Actor: engines.Actor{Settings: settings, Headers: headers, Ticket: actor.Ticket()},
 	}
 }
 
-// settingsOf returns what a graph learns of its actor. A forwarded header cannot replace a key of the server's.
+// settingsOf returns what a graph learns of its actor.
 func settingsOf(actor auth.Actor) jsonx.Object {
-	headers := jsonx.Object{}
-	for name, value := range actor.Headers {
-		headers[name] = jsonx.Encode(value)
-	}
-	return jsonx.Merge(WithoutReserved(headers), actor.Configurable())
+	return jsonx.Merge(headerSettings(actor.Headers), actor.Configurable())
 }
 
 // Public returns the kwargs as clients see them: the config names the user, without their credentials.

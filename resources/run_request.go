@@ -91,6 +91,9 @@ func (n *NewRun) freeze(run *execution.Run, assistant Assistant, threadMetadata 
 	if n.CronID != uuid.Nil {
 		ids["cron_id"] = jsonx.Encode(n.CronID)
 	}
+	if n.AfterSeconds > 0 {
+		ids[execution.AfterSecondsKey] = jsonx.Encode(n.AfterSeconds)
+	}
 	configurable := jsonx.Merge(jsonx.Object{"user_id": jsonx.Encode(user)}, merged.configurable, n.Start().Object(), ids)
 	// The library uses these keys of the metadata to recognize a retry and to rebuild a DeltaChannel, so a client must not set them.
 	metadata := jsonx.Merge(merged.metadata, run.Metadata)

@@ -34,6 +34,8 @@ var cases = []struct {
 }{
 	{"Describe/Drawing", testDrawing},
 	{"Describe/Schemas", testSchemas},
+	{"Factory/Config", testFactoryConfig},
+	{"Factory/KeptGraph", testKeptGraph},
 	{"Run/Streams", testStreams},
 	{"Run/Durability", testDurability},
 	{"Run/Subgraphs", testSubgraphStreams},

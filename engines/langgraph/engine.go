@@ -66,7 +66,9 @@ type graphArgs struct {
 // privateHeadersKey lists the forwarded headers in a config. Workers keep those, and the user, from what the libraries send to other servers.
 const privateHeadersKey = "cairn_private"
 
-func (e *Engine) graphArgs(graph engines.Graph) graphArgs {
+// graphArgs tells a factory, by __is_for_execution__, whether a cheaper graph of the same shape would do.
+func (e *Engine) graphArgs(graph engines.Graph, forRun bool) graphArgs {
+	graph.Config = engines.WithConfigurable(graph.Config, jsonx.Object{"__is_for_execution__": jsonx.Encode(forRun)})
 	args := graphArgs{GraphID: graph.ID, Config: graph.Config, SecretKeys: []string{}, ActingFor: graph.Actor.Ticket, ServedStore: e.options.StoreIsDivided}
 	if len(graph.Actor.Settings) > 0 {
 		added := jsonx.Merge(graph.Actor.Settings, jsonx.Object{privateHeadersKey: jsonx.Encode(strings.Join(graph.Actor.Headers, ","))})
@@ -123,7 +125,7 @@ func (e *Engine) State(ctx context.Context, request engines.StateRequest, host e
 		Subgraphs    bool       `json:"subgraphs"`
 		RequireNodes bool       `json:"require_nodes"`
 		Start        rootConfig `json:"start"`
-	}{e.graphArgs(request.Graph), address{host.ThreadID, request.At}, request.Subgraphs, request.RequireNodes, rootOf(host.ThreadID, request.At)})
+	}{e.graphArgs(request.Graph, false), address{host.ThreadID, request.At}, request.Subgraphs, request.RequireNodes, rootOf(host.ThreadID, request.At)})
 	if err != nil {
 		return engines.State{}, err
 	}
@@ -138,7 +140,7 @@ func (e *Engine) Update(ctx context.Context, request engines.UpdateRequest, host
 		Checkpoint address            `json:"checkpoint"`
 		Supersteps [][]engines.Update `json:"supersteps"`
 		Metadata   jsonx.Object       `json:"metadata"`
-	}{e.graphArgs(request.Graph), address{host.ThreadID, request.At}, request.Supersteps, request.Metadata})
+	}{e.graphArgs(request.Graph, false), address{host.ThreadID, request.At}, request.Supersteps, request.Metadata})
 	if err != nil {
 		return updated, err
 	}
@@ -162,7 +164,7 @@ func (e *Engine) Describe(ctx context.Context, request engines.DescribeRequest, 
 		XRay      json.RawMessage `json:"xray"`
 		Namespace string          `json:"namespace"`
 		Recurse   bool            `json:"recurse"`
-	}{e.graphArgs(request.Graph), xray, request.Namespace, request.Recurse})
+	}{e.graphArgs(request.Graph, false), xray, request.Namespace, request.Recurse})
 	if err != nil {
 		return engines.Description{}, err
 	}

@@ -25,7 +25,7 @@ func (e *Engine) History(ctx context.Context, request engines.HistoryRequest, ho
 		Metadata   jsonx.Object `json:"metadata"`
 		Limit      int          `json:"limit"`
 		Values     bool         `json:"values"`
-	}{e.graphArgs(request.Graph), address{host.ThreadID, request.At}, request.Before, request.Metadata, request.Limit, request.WithValues}
+	}{e.graphArgs(request.Graph, false), address{host.ThreadID, request.At}, request.Before, request.Metadata, request.Limit, request.WithValues}
 
 	return func(yield func(engines.State, error) bool) {
 		read := &historyRead{session: session{engine: e, host: host}, yield: yield}

@@ -101,7 +101,7 @@ func (a *attempt) argsFor(plan plan) runArgs {
 	request, graph := a.request, a.request.Graph
 	graph.Config = plan.config
 	args := runArgs{
-		graphArgs: a.engine.graphArgs(graph), RunID: request.RunID, Attempt: request.Attempt,
+		graphArgs: a.engine.graphArgs(graph, true), RunID: request.RunID, Attempt: request.Attempt,
 		Input: plan.input, Command: plan.command, Context: request.Context, Recovery: plan.recovery,
 		StreamModes: request.StreamModes, Subgraphs: request.StreamSubgraphs, Protocol: request.ThreadProtocol,
 		Durability: request.Durability, InterruptBefore: request.InterruptBefore, InterruptAfter: request.InterruptAfter,

@@ -178,10 +178,10 @@ func (a *attempt) runGraph(ctx context.Context) (engines.State, error) {
 	host.Empty = a.job.Epoch == 1 && a.job.StateRef == nil && a.Hosts.Saver.Capabilities().Hashes
 
 	return a.Hosts.Engine.Run(ctx, engines.RunRequest{
-		Graph: execution.GraphFor(kwargs.Actor, jsonx.Merge(kwargs.Config, jsonx.Object{"metadata": metadata.JSON()})),
+		Graph: execution.GraphFor(kwargs.Actor, jsonx.Merge(run.ConfigWithRequest(), jsonx.Object{"metadata": metadata.JSON()})),
 		RunID: run.ID, Attempt: run.Attempt, Earlier: earlier,
 
-		Input: kwargs.Input, Command: kwargs.Command, Context: kwargs.Context, SecretKeys: kwargs.ContextKeys,
+		Input: kwargs.Input, Command: kwargs.Command, Context: kwargs.Context, SecretKeys: append([]string{execution.RequestIDKey}, kwargs.ContextKeys...),
 		InterruptBefore: kwargs.InterruptBefore, InterruptAfter: kwargs.InterruptAfter,
 		StrictResume: kwargs.StrictResume, Durability: kwargs.Durability, Stateless: kwargs.Temporary,
 		StreamModes: kwargs.StreamMode, StreamSubgraphs: kwargs.Subgraphs, ThreadProtocol: kwargs.Protocol,

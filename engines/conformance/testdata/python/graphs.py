@@ -108,6 +108,21 @@ def reply(state: Working) -> Json:
 narrowed = StateGraph(Working, output_schema=Answer).add_node(reply).add_edge(START, "reply")
 
 
+def chosen(config: RunnableConfig) -> Any:
+    """Names its node by whether it is made for a run."""
+    settings = config["configurable"]
+    name = "real" if settings["__is_for_execution__"] else "stub"
+    entry = f"{name}, {'with' if hasattr(settings['__pregel_checkpointer'], 'aput') else 'without'} the checkpointer"
+    return StateGraph(Log).add_node(name, lambda _: {"log": [entry]}).add_edge(START, name)
+
+
+made: Json = {}
+
+
+def kept(config: RunnableConfig) -> Any:
+    return made.setdefault("graph", steps.compile().with_config(config))
+
+
 class SaverRequest(TypedDict, total=False):
     prune: list[str]
     strategy: str

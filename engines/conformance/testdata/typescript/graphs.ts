@@ -76,6 +76,19 @@ export const narrowed = new StateGraph({ stateSchema: Working, output: Answer })
   .addNode("reply", (state) => ({ answer: `${state.question}!`, draft: "internal" }))
   .addEdge(START, "reply");
 
+export function chosen({ configurable, checkpointer }: LangGraphRunnableConfig & { checkpointer: object }) {
+  const name = configurable?.__is_for_execution__ ? "real" : "stub";
+  const found = "put" in checkpointer && checkpointer === configurable?.__pregel_checkpointer;
+  const entry = `${name}, ${found ? "with" : "without"} the checkpointer`;
+  return new StateGraph(Log).addNode(name, () => ({ log: [entry] })).addEdge(START, name);
+}
+
+let made: unknown;
+
+export function kept(config: LangGraphRunnableConfig) {
+  return (made ??= steps.compile().withConfig(config));
+}
+
 const SaverRequest = Annotation.Root({
   prune: Annotation<string[] | undefined>,
   strategy: Annotation<string>,

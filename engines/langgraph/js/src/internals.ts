@@ -185,6 +185,15 @@ export function copyGraph(graph: Graph): Graph {
   return Object.assign(new (graph.constructor as new (fields: object) => Graph)(fields), fields);
 }
 
+/** A factory may bind its config to a graph that it keeps. The checkpointer and store in it only serve the first call. */
+export function withoutCallSettings({ config }: Graph): Graph["config"] {
+  if (!config?.configurable || !(CHECKPOINTER_KEY in config.configurable)) return config;
+  const kept = { ...config, configurable: { ...config.configurable } };
+  for (const name of ["checkpointer", "store"]) Reflect.deleteProperty(kept, name);
+  Reflect.deleteProperty(kept.configurable, CHECKPOINTER_KEY);
+  return kept;
+}
+
 export function copyWith<T extends object>(original: T, fields: Partial<T>): T {
   return Object.assign(Object.create(Object.getPrototypeOf(original) as object) as T, original, fields);
 }

@@ -4,7 +4,7 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { BaseChannel, BaseStore, LangGraphRunnableConfig, Pregel, PregelNode } from "@langchain/langgraph";
 
 import { type Embeddings, loadEmbeddings } from "./embeddings.ts";
-import { copyGraph, isCompiledGraph } from "./internals.ts";
+import { copyGraph, isCompiledGraph, withCheckpointer, withoutCallSettings } from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import { fingerprint, load, loading, type Reference } from "./loading.ts";
 import { log } from "./logging.ts";
@@ -15,7 +15,7 @@ import { withGuardedUser } from "./user.ts";
 import { view } from "./views.ts";
 
 export type Graph = Pregel<Record<string, PregelNode>, Record<string, BaseChannel>, Json, unknown, unknown>;
-type Factory = (config: LangGraphRunnableConfig, runtime: Json) => unknown;
+type Factory = (config: LangGraphRunnableConfig & { checkpointer: Saver }, runtime: Json) => unknown;
 
 export interface Settings {
   /** The files of the project's code that this worker runs. */
@@ -103,17 +103,17 @@ export class Project {
         throw new TypeError(
           `the factory of ${JSON.stringify(use.graph_id)} returned ${kindOf(made)}, which is not a graph`,
         );
-      this.#warnOfReplaced(use.graph_id, "checkpointer", graph.checkpointer);
+      this.#warnOfReplaced(use.graph_id, "checkpointer", !(graph.checkpointer instanceof Saver) && graph.checkpointer);
       this.#warnOfReplaced(
         use.graph_id,
         "store",
         graph.store !== store && !(graph.store instanceof Store) && graph.store,
       );
-      const copy = Object.assign(copyGraph(graph), { checkpointer: saver, store });
+      const copy = Object.assign(copyGraph(graph), { checkpointer: saver, store, config: withoutCallSettings(graph) });
       return work(access === "threads.read" && !use.require_nodes ? view(copy) : copy);
     };
     return served.servingCall(async () => {
-      const made = typeof source === "function" ? await callFactory(source, use, access, store) : source;
+      const made = typeof source === "function" ? await callFactory(source, use, access, store, saver) : source;
       return isGenerator(made) ? whileYielded(made, workWith) : workWith(made);
     });
   }
@@ -159,11 +159,11 @@ async function loadGraph(entry: Reference): Promise<Graph | Factory> {
   return graph;
 }
 
-function callFactory(factory: Factory, use: Use, accessContext: string, store: BaseStore): unknown {
+function callFactory(factory: Factory, use: Use, accessContext: string, store: BaseStore, checkpointer: Saver): unknown {
   const config = libraryConfig(structuredClone(use.config));
   const executionRuntime = accessContext === "threads.create_run" ? { context: use.context ?? undefined } : null;
   return factory(
-    { ...config, store },
+    { ...config, ...withCheckpointer(config, checkpointer), store, checkpointer },
     { accessContext, executionRuntime, store, user: config.configurable.langgraph_auth_user ?? null },
   );
 }

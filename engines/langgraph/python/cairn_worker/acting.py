@@ -28,6 +28,11 @@ def user_of(use: Json) -> Any:
     return use["config"].get("configurable", {}).get("langgraph_auth_user")
 
 
+def with_user_defaults(settings: Json) -> Json:
+    """Graphs read these keys even if the server has no auth."""
+    return {"langgraph_auth_user": None, "langgraph_auth_user_id": "", "langgraph_auth_permissions": [], **settings}
+
+
 def connect_clients(loopback: Json | None) -> None:
     """Points SDK clients that are made without a URL at the server. It must come before the project's imports."""
     if loopback is None:

@@ -70,6 +70,19 @@ CHECKPOINTER_KEY = "__pregel_checkpointer"
 RESUMING_KEY = "__pregel_resuming"
 RUNTIME_KEY = "__pregel_runtime"
 STRICT_RESUME_KEY = "__pregel_strict_resume"
+RECURSION_LIMIT = "DEFAULT_RECURSION_LIMIT"
+
+
+def default_recursion_limit() -> Any:
+    return getattr(importlib.import_module("langgraph._internal._config"), RECURSION_LIMIT)
+
+
+def without_call_settings(config: RunnableConfig | None) -> RunnableConfig | None:
+    """A factory may bind its config to a graph that it keeps. The checkpointer in it only serves the first call."""
+    if not config or "configurable" not in config:
+        return config
+    kept = {key: value for key, value in config["configurable"].items() if key not in (CHECKPOINTER_KEY, RUNTIME_KEY)}
+    return {**config, "configurable": kept}
 
 
 def with_checkpointer(config: Mapping[str, Any], saver: object) -> RunnableConfig:

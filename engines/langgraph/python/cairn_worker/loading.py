@@ -1,40 +1,36 @@
 """Imports the objects that langgraph.json refers to."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from . import import_path
+from .import_path import is_package
 from .link import Json
 
 # Folders on the import path only so that a file finds its neighbours. A root that the project named is preferred.
 _guessed_roots: set[Path] = set()
+_src_packages: list[Path] = []
 _project = Path()
 
 
 def extend_import_path(project: Path, import_dirs: Sequence[Path]) -> None:
-    """Makes local dependencies importable as if they were installed."""
     global _project
     _project = project
-    roots: list[Path] = []
-    for folder in (*import_dirs, project):
-        if (folder / "src").is_dir():
-            roots.append(folder / "src")
-        roots.append(folder)
-    sys.path[:0] = dict.fromkeys(map(str, roots))
-    # Last, because a package's neighbours are not the project's.
-    sys.path.extend(str(folder.parent) for folder in import_dirs if _is_package(folder))
+    import_path.extend(project, import_dirs)
+    _src_packages.extend(filter(is_package, (folder / "src" for folder in (*import_dirs, project))))
 
 
 def load(reference: Json) -> Any:
-    module = (
-        _import_file(Path(reference["file"])) if "file" in reference else importlib.import_module(reference["module"])
-    )
+    module = _import_file(Path(reference["file"])) if "file" in reference else _import_module(reference["module"])
     found: Any = module
     for name in reference["attribute"].split("."):
         if not hasattr(found, name):
@@ -56,35 +52,29 @@ def fingerprint(folders: Sequence[Path], facts: Sequence[str]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _is_package(folder: Path) -> bool:
-    return (folder / "__init__.py").is_file()
+def _import_module(name: str) -> ModuleType:
+    _guess_roots(_src_packages, [name.partition(".")[0]])
+    return importlib.import_module(name)
 
 
 def _import_file(file: Path) -> ModuleType:
     """Prefers the name that other code would import the file by.
 
-    Then it runs once, its relative imports work, and its classes can be found again from a checkpoint.
+    Then its relative imports work, and its classes can be found again from a checkpoint.
     """
-    top = file.parent
-    while _is_package(top):
-        top = top.parent
-    for folder in (top, file.parent):
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
-            _guessed_roots.add(folder)
-
-    containing = {Path(entry) for entry in sys.path if entry and file.is_relative_to(entry)}
-    for root in sorted(containing, key=lambda root: (_is_package(root), root in _guessed_roots, -len(root.parts))):
-        parts = file.with_suffix("").relative_to(root).parts
-        name = ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
-        if name and not any("." in part for part in parts) and _resolves_to(name, file):
-            return importlib.import_module(name)
+    imported, levels = _imports_of(file)
+    _guess_roots([*_src_packages, _outermost_package(file).parent, file.parent], imported)
+    names = [name for name in _names_for(file, imported) if _resolves_to(name, file)]
+    # A relative import needs as many packages above the module as it has dots.
+    if name := next((name for name in names if name.count(".") + (file.stem == "__init__") >= levels), None):
+        return importlib.import_module(name)
 
     # Checkpoints record this name, so it must stay the same when the project is moved.
     name = f"cairn_graph_{hashlib.sha256(os.fsencode(os.path.relpath(file, _project))).hexdigest()[:8]}"
     if name in sys.modules:
         return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, file)
+    # As a package, so that `from . import x` finds the file's neighbours.
+    spec = importlib.util.spec_from_file_location(name, file, submodule_search_locations=[str(file.parent)])
     if spec is None or spec.loader is None:
         raise ImportError(f"{file} is not a Python file")
     sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -92,10 +82,66 @@ def _import_file(file: Path) -> ModuleType:
     return sys.modules[name]
 
 
+def _imports_of(file: Path) -> tuple[list[str], int]:
+    """Returns the top-level names that the file imports, and the most dots that a relative import of it has."""
+    names, levels = [], 0
+    for node in ast.walk(ast.parse(file.read_bytes(), file)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [] if node.level or not node.module else [node.module]
+            levels = max(levels, node.level)
+    return list(dict.fromkeys(name.partition(".")[0] for name in names)), levels
+
+
+def _outermost_package(path: Path) -> Path:
+    """Returns the path itself if it is in no package."""
+    while is_package(path.parent):
+        path = path.parent
+    return path
+
+
+def _guess_roots(folders: Sequence[Path], imported: Sequence[str]) -> None:
+    """Puts folders on the import path, except a package whose modules the project imports by their full names.
+
+    Otherwise src/redis would pass for the package redis with code that tries whether that is installed.
+    """
+    for folder in folders:
+        bare = any(PathFinder.find_spec(name, [str(folder)]) and not _is_importable(name) for name in imported)
+        qualified = is_package(folder) and _outermost_package(folder).name in imported
+        if str(folder) not in sys.path and (bare or not qualified):
+            import_path.append(folder)
+            _guessed_roots.add(folder)
+
+
+def _is_importable(name: str) -> bool:
+    return name in sys.modules or importlib.util.find_spec(name) is not None
+
+
+def _names_for(file: Path, imported: Sequence[str]) -> Iterator[str]:
+    """Yields the names that the file may have, beginning with those in a package that it imports from itself."""
+    places = [([name], Path(folder)) for name in imported for folder in _folders_of(name)]
+    roots = dict.fromkeys(Path(entry) for entry in sys.path if entry)
+    ranked = sorted(roots, key=lambda root: (is_package(root), root in _guessed_roots, -len(root.parts)))
+    for package, folder in (*places, *(([], root) for root in ranked)):
+        if file.is_relative_to(folder):
+            parts = [*package, *file.with_suffix("").relative_to(folder).parts]
+            if parts[-1] == "__init__":
+                parts.pop()
+            if parts and not any("." in part for part in parts):
+                yield ".".join(parts)
+
+
+def _folders_of(package: str) -> Sequence[str]:
+    if package in sys.modules:
+        return list(vars(sys.modules[package]).get("__path__", ()))
+    spec = importlib.util.find_spec(package)
+    return list(spec.submodule_search_locations or ()) if spec else []
+
+
 def _resolves_to(name: str, file: Path) -> bool:
-    outermost = importlib.util.find_spec(name.partition(".")[0])
-    if outermost is None:
-        return False
-    if "." not in name:
-        return outermost.origin == str(file)
-    return any(file.is_relative_to(folder) for folder in outermost.submodule_search_locations or ())
+    outermost, dot, _ = name.partition(".")
+    if dot:
+        return any(file.is_relative_to(folder) for folder in _folders_of(outermost))
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin == str(file)

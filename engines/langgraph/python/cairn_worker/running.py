@@ -13,10 +13,11 @@ from langgraph.constants import TAG_HIDDEN
 from langgraph.types import Command, Send
 from langsmith.utils import tracing_is_enabled
 
-from . import answers, internals, protocol, recovery, refusals, state, state_schema
+from . import acting, answers, internals, protocol, recovery, refusals, state, state_schema
+from .factories import context_for
 from .link import Call, Json, Message
 from .missing_nodes import require_nodes
-from .project import Graph, Project, context_for
+from .project import Graph, Project
 from .run_saver import RunSaver
 from .spans import reporters
 from .streaming import Stream
@@ -89,9 +90,7 @@ def _add_callbacks(graph: Graph, config: RunnableConfig, handlers: list[BaseCall
 
 def _config(args: Json, saver: RunSaver) -> RunnableConfig:
     config: RunnableConfig = args["config"]
-    # Graphs read these keys even if the server has no auth, so they need defaults.
-    anonymous: Json = {"langgraph_auth_user": None, "langgraph_auth_user_id": "", "langgraph_auth_permissions": []}
-    configurable = {**anonymous, **config["configurable"], "__cairn_task_key": saver.task_key}
+    configurable = acting.with_user_defaults(config["configurable"]) | {"__cairn_task_key": saver.task_key}
     if args["strict_resume"]:
         if not hasattr(errors, "UnknownInterruptError"):
             raise ValueError("strict_resume needs a newer langgraph")

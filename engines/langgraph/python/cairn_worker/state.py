@@ -8,9 +8,10 @@ from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdat
 
 from . import internals
 from .encoding import encode, encode_state, text_of
+from .factories import context_for
 from .link import Call, Json, Message, ServerError
 from .missing_nodes import require_nodes
-from .project import Graph, Project, context_for
+from .project import Graph, Project
 from .saver import Saver
 from .state_schema import update_state
 from .views import view
@@ -38,7 +39,7 @@ async def update(project: Project, call: Call, args: Json) -> Message:
 
 
 def _context(graph: Graph, settings: Json) -> Any:
-    ids = ("run_id", "thread_id", "graph_id", "assistant_id")
+    ids = ("run_id", "thread_id", "graph_id", "assistant_id", "__is_for_execution__", "__after_seconds__")
     try:
         return context_for(graph.context_schema, {key: value for key, value in settings.items() if key not in ids})
     except (TypeError, ValueError):
