@@ -1,4 +1,4 @@
-# The base image: Cairn, Python and Node.js. A project's image starts from it; see docs/deployment.md.
+# The base image: Cairn, Python, Node.js and the UI bundler. A project's image starts from it; see docs/deployment.md.
 ARG PYTHON_VERSION=3.12
 ARG NODE_VERSION=22
 
@@ -23,6 +23,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && chmod 711 /usr/bin/tini \
     && ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm \
+    && npm install --global --ignore-scripts @langchain/langgraph-ui@1.7.0 \
+    && npm cache clean --force \
     && useradd --create-home --uid 10001 --user-group cairn \
     && python -m venv /opt/venv \
     && mkdir /app \

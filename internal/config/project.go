@@ -43,6 +43,7 @@ type Project struct {
 	Routes Routes
 	App    App
 	Auth   CustomAuth
+	UI     UI
 	// LoggedHeaders is "http.logging_headers".
 	LoggedHeaders HeaderRules
 	// Warnings are problems that the operator should know about, but that do not stop the server.

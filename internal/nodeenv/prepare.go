@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -39,16 +38,26 @@ func Prepare(ctx context.Context, project *config.Project, explicit string, prog
 	}
 	var seen []string
 	for _, file := range project.Files(config.JavaScript) {
-		path := nearest(filepath.Dir(file), "package.json")
-		if path == "" || slices.Contains(seen, path) {
-			continue
-		}
-		seen = append(seen, path)
-		if err := install(ctx, project, node, path, progress); err != nil {
-			return "", fmt.Errorf("install the packages of %s: %w", path, err)
+		if path := Nearest(filepath.Dir(file), "package.json"); !slices.Contains(seen, path) {
+			seen = append(seen, path)
+			if err := InstallFor(ctx, project, node, file, progress); err != nil {
+				return "", err
+			}
 		}
 	}
 	return node, nil
+}
+
+// InstallFor runs the package manager if a package is missing that the package.json nearest to file lists.
+func InstallFor(ctx context.Context, project *config.Project, node, file string, progress io.Writer) error {
+	path := Nearest(filepath.Dir(file), "package.json")
+	if path == "" {
+		return nil
+	}
+	if err := install(ctx, project, node, path, progress); err != nil {
+		return fmt.Errorf("install the packages of %s: %w", path, err)
+	}
+	return nil
 }
 
 func install(ctx context.Context, project *config.Project, node, path string, progress io.Writer) error {
@@ -69,19 +78,13 @@ func install(ctx context.Context, project *config.Project, node, path string, pr
 	}
 
 	name := m.manager()
-	manager, err := exec.LookPath(filepath.Join(filepath.Dir(node), name))
+	manager, err := findManager(node, name)
 	if err != nil {
-		if manager, err = exec.LookPath(name); err != nil {
-			return fmt.Errorf("%s is missing, and %s, which the project uses, is not on PATH", missing[0], name)
-		}
+		return fmt.Errorf("%s is missing, and %s, which the project uses, is not on PATH", missing[0], name)
 	}
 	fmt.Fprintf(progress, "Running `%s install` in %s, because %s is missing\n", name, m.dir, missing[0])
-	cmd := exec.CommandContext(ctx, manager, "install")
+	cmd := Command(ctx, project, node, manager, "install")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = m.dir, progress, progress
-	// Native packages must be built for the Node.js that will load them.
-	cmd.Env = append(project.Environ(), "PATH="+filepath.Dir(node)+string(os.PathListSeparator)+project.Getenv("PATH"))
-	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
-	cmd.WaitDelay = 5 * time.Second
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("`%s install` failed (%w); its output above says why", name, err)
 	}
@@ -106,7 +109,7 @@ func (m manifest) missing() []string {
 		wanted = append(wanted, library)
 	}
 	return slices.DeleteFunc(wanted, func(name string) bool {
-		return nearest(m.dir, filepath.Join("node_modules", name, "package.json")) != ""
+		return Nearest(m.dir, filepath.Join("node_modules", name, "package.json")) != ""
 	})
 }
 
@@ -131,8 +134,8 @@ func (m manifest) manager() string {
 	}
 }
 
-// nearest looks for name in dir and the folders above it. It returns "" if there is none.
-func nearest(dir, name string) string {
+// Nearest looks for name in dir and the folders above it. It returns "" if there is none.
+func Nearest(dir, name string) string {
 	for ; !exists(filepath.Join(dir, name)); dir = filepath.Dir(dir) {
 		if dir == filepath.Dir(dir) {
 			return ""

@@ -35,11 +35,16 @@ var sourceName = regexp.MustCompile(`^(` +
 // and closes the channel when ctx ends. An entry of dirs that is a file, or
 // does not exist yet, is watched as a file whatever its name.
 func Changes(ctx context.Context, dirs []string, ignore []string) (<-chan string, error) {
+	return ChangesOf(ctx, sourceName, dirs, ignore)
+}
+
+// ChangesOf is Changes with another pattern for the names of source files.
+func ChangesOf(ctx context.Context, names *regexp.Regexp, dirs []string, ignore []string) (<-chan string, error) {
 	notify, err := fsnotify.NewWatcher()
 	if err != nil {
 		return nil, fmt.Errorf("watch for edits: %w", err)
 	}
-	w := &watcher{notify: notify, files: map[string]bool{}, sources: map[string]bool{}, edited: map[string]bool{}}
+	w := &watcher{notify: notify, names: names, files: map[string]bool{}, sources: map[string]bool{}, edited: map[string]bool{}}
 	if err := w.start(dirs, ignore); err != nil {
 		notify.Close()
 		return nil, fmt.Errorf("watch for edits: %w", err)
@@ -51,6 +56,7 @@ func Changes(ctx context.Context, dirs []string, ignore []string) (<-chan string
 
 type watcher struct {
 	notify *fsnotify.Watcher
+	names  *regexp.Regexp
 	roots  []string
 	ignore []string
 	// files were asked for by name, and sources were found under the roots.
@@ -136,7 +142,7 @@ func (w *watcher) addTree(dir string) error {
 			if err := w.addTree(path); err != nil {
 				return err
 			}
-		case !entry.IsDir() && sourceName.MatchString(entry.Name()):
+		case !entry.IsDir() && w.names.MatchString(entry.Name()):
 			w.sources[path], w.edited[path] = true, true
 		}
 	}
@@ -212,7 +218,7 @@ func (w *watcher) note(event fsnotify.Event) bool {
 				slog.Warn("edits in a new folder will go unnoticed", "error", err)
 			}
 		}
-	case sourceName.MatchString(filepath.Base(path)):
+	case w.names.MatchString(filepath.Base(path)):
 		w.sources[path], w.edited[path] = true, true
 		return true
 	case event.Has(fsnotify.Rename): // A folder that moves away takes its sources along without events for them.
