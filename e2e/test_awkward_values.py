@@ -24,12 +24,12 @@ MADE = {
     "bytes": "/wA=",
     "set": [1],
     "date": "2030-01-31",
-    "decimal": "1.10",
+    "decimal": 1.1,
     "uuid": str(uuid.UUID(int=1)),
     "path": "/a",
     "enum": "red",
     "dataclass": {"x": None, "name": "\x00"},
-    "object": "<Plain>",
+    "object": None,
     "cycle": [1, None],
 }
 

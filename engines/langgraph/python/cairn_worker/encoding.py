@@ -1,13 +1,16 @@
 """Turns whatever a graph produces into JSON that every client can parse."""
 
 import base64
+import contextlib
 import dataclasses
 import datetime
+import enum
 import re
 import sys
-from collections import deque
-from collections.abc import Callable, Mapping, Set
+from collections import UserList, deque
+from collections.abc import Callable, Mapping, MappingView, Set
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any
 
 from langgraph.types import Interrupt, Send
@@ -18,6 +21,9 @@ from .message_cache import ChatEncoder
 
 _OPTIONS = _json.OPT_NON_STR_KEYS | _json.OPT_PASSTHROUGH_DATACLASS | _json.OPT_SERIALIZE_NUMPY
 _MAX_DEPTH = 220
+_LARGEST_DOUBLE = Decimal.from_float(sys.float_info.max)
+# The methods by which pydantic 1, the Store's items, SDKs, pandas and arrays give their data.
+_CONVERTERS = ("model_dump", "dict", "to_dict", "tolist")
 
 
 def encode(value: Any) -> bytes:
@@ -78,16 +84,20 @@ def _plain(value: Any) -> Any:
         schema = getattr(value, "response_schema", None)
         return {"value": value.value, "id": value.id} | ({} if schema is None else {"response_schema": schema})
     if isinstance(value, Send):
-        return {"node": value.node, "input": value.arg}
+        return {"node": value.node, "args": value.arg}
     if isinstance(value, type):
-        return value.__name__
+        return None
+    if isinstance(value, enum.Enum):
+        return value.value
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return value._asdict()
-    if isinstance(value, tuple | Set | deque):
+    if isinstance(value, tuple | Set | deque | UserList | MappingView):
         return list(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return base64.b64encode(value).decode()
@@ -95,15 +105,34 @@ def _plain(value: Any) -> Any:
         return describe_error(value)
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return _number(value) if value.is_finite() else None
     if isinstance(value, float):
         return float(value)
     if isinstance(value, re.Pattern):
         return value.pattern
-    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
-        return value.tolist()
-    # An object's default text is an address, which would make equal states differ.
-    text = text_of(value)
-    return f"<{type(value).__name__}>" if text == object.__repr__(value) else text
+    return _described(value)
+
+
+def _described(value: Any) -> Any:
+    """What an object says of itself. Its attributes are not read, since a client object's hold its credentials."""
+    for method in _CONVERTERS:
+        with contextlib.suppress(Exception):  # it may be missing, or a method of another meaning
+            # numpy's longdouble gives itself.
+            if hasattr(type(value), method) and type(converted := getattr(value, method)()) is not type(value):
+                return converted
+    if fields := getattr(type(value), "__attrs_attrs__", None):
+        return {field.name: getattr(value, field.name, None) for field in fields if field.repr}
+    # A path, a URL or an address has a text. A repr is for Python programmers, and often differs between equal states.
+    has_text = type(value).__str__ is not object.__str__ or isinstance(value, complex)
+    return text_of(value) if has_text else None
+
+
+def _number(value: Decimal) -> Any:
+    """Keeps every digit. Parsers refuse a number that no double can hold, so that becomes a string."""
+    return str(value) if value.copy_abs() > _LARGEST_DOUBLE else _json.Fragment(str(value))
 
 
 def _sanitized(value: Any, ancestors: tuple[int, ...]) -> Any:
@@ -113,9 +142,7 @@ def _sanitized(value: Any, ancestors: tuple[int, ...]) -> Any:
     if value is None or type(value) in (bool, float):
         return value
     if isinstance(value, int):
-        digits = f"{Decimal(value):f}"
-        # Parsers refuse a number that no double can hold.
-        return digits if abs(value) > sys.float_info.max else _json.Fragment(digits)
+        return _number(Decimal(value))
     if id(value) in ancestors or len(ancestors) > _MAX_DEPTH:
         return None
     ancestors = (*ancestors, id(value))

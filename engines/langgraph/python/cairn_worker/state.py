@@ -85,7 +85,9 @@ def output_keys(graph: Graph) -> list[str] | None:
 
 def to_command(fields: Json) -> Command[Any]:
     def target(item: Any) -> Any:
-        return Send(item["node"], item.get("input", item.get("arg"))) if isinstance(item, dict) else item
+        if not isinstance(item, dict):
+            return item
+        return Send(item["node"], item.get("input", item.get("arg", item.get("args"))))
 
     goto, changes = fields.get("goto") or [], fields.get("update")
     if isinstance(changes, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in changes):
