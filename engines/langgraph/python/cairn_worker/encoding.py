@@ -8,7 +8,7 @@ import enum
 import re
 import sys
 from collections import UserList, deque
-from collections.abc import Callable, Mapping, MappingView, Set
+from collections.abc import Callable, Mapping, Set, ValuesView
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any
@@ -97,7 +97,7 @@ def _plain(value: Any) -> Any:
         return dict(value)
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return value._asdict()
-    if isinstance(value, tuple | Set | deque | UserList | MappingView):
+    if isinstance(value, tuple | Set | deque | UserList | ValuesView):
         return list(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return base64.b64encode(value).decode()
@@ -126,7 +126,7 @@ def _described(value: Any) -> Any:
     if fields := getattr(type(value), "__attrs_attrs__", None):
         return {field.name: getattr(value, field.name, None) for field in fields if field.repr}
     # A path, a URL or an address has a text. A repr is for Python programmers, and often differs between equal states.
-    has_text = type(value).__str__ is not object.__str__ or isinstance(value, complex)
+    has_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]) or isinstance(value, complex)
     return text_of(value) if has_text else None
 
 
