@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"regexp"
 	"strconv"
 	"strings"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/cairn-server/cairn/internal/keyring"
 )
@@ -64,7 +62,7 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	if !schemaName.MatchString(opts.Schema) {
 		return nil, fmt.Errorf("schema name %q: use up to 63 lower-case letters, digits and underscores", opts.Schema)
 	}
-	config, err := pgxpool.ParseConfig(driverSuffix.ReplaceAllString(opts.URI, "$1://"))
+	config, err := ParseURI(opts.URI)
 	if err != nil {
 		return nil, fmt.Errorf("read the PostgreSQL URI: %w", err)
 	}
@@ -73,20 +71,8 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	} else if !strings.Contains(opts.URI, "pool_max_conns") {
 		config.MaxConns = defaultMaxConns
 	}
-	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = requestTimeout
-		if hasSeveralHosts(config.ConnConfig) {
-			config.ConnConfig.ConnectTimeout = nextHostTimeout
-		}
-	}
-	if config.ConnConfig.RuntimeParams["application_name"] == "" {
-		config.ConnConfig.RuntimeParams["application_name"] = "cairn"
-	}
-	// After a failover, connections may stop answering without being closed. These settings detect
-	// that within seconds, instead of TCP's default of a quarter of an hour.
+	// After a failover, connections may stop answering without being closed.
 	config.PingTimeout = 3 * time.Second
-	keepAlive := net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 3 * time.Second, Count: 3}
-	config.ConnConfig.DialFunc = (&net.Dialer{Timeout: config.ConnConfig.ConnectTimeout, KeepAliveConfig: keepAlive}).DialContext
 	asked := config.ConnConfig.ValidateConnect
 	if opts.RequireWritable || asked == nil {
 		config.ConnConfig.ValidateConnect = onlyWritable(asked)
@@ -113,9 +99,6 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	opts.Keys.UseTable(keyTable{d})
 	return d, nil
 }
-
-// driverSuffix matches SQLAlchemy's spelling, as in postgresql+asyncpg://.
-var driverSuffix = regexp.MustCompile(`^(postgres(?:ql)?)\+\w+://`)
 
 // probe checks the server's version and encoding, and reports whether the connection goes through a
 // pooler. A pooler announces a process id that differs from the server's.

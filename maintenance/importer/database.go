@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -28,17 +30,17 @@ type database struct {
 
 // OpenDatabase connects to a source, and checks that it is one.
 func OpenDatabase(ctx context.Context, uri string, key []byte) (Source, error) {
-	config, err := pgxpool.ParseConfig(uri)
-	if err != nil {
+	config, err := db.ParseURI(uri)
+	if _, malformed := errors.AsType[*pgconn.ParseConfigError](err); malformed {
 		// The parser's own message quotes the URI, and hides a password only where it expects one.
 		return nil, errors.New("not a valid PostgreSQL URI: check its options, and percent-encode any special character in the password")
+	}
+	if err != nil {
+		return nil, err
 	}
 	config.MaxConns = threadsAtOnce
 	// Named statements do not survive a pooler.
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = 30 * time.Second
-	}
 	d := &database{key: key}
 	if d.pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
 		return nil, err
