@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,7 +28,7 @@ func DividesStore(guard Guard) bool {
 }
 
 // graphStore is the store as the project's code sees it when it works for actor.
-// The handlers' rewriting of namespaces applies to it. Their refusals and filters are for clients only.
+// The handlers' rewriting of namespaces applies to it, and so does the metadata that they give a put. Their refusals and filters are for clients only.
 func (c *Custom) graphStore(all store.Store, actor Actor, shared [][]string) store.Store {
 	if actor.User == nil || !DividesStore(c) {
 		return all
@@ -39,48 +40,61 @@ func (c *Custom) graphStore(all store.Store, actor Actor, shared [][]string) sto
 func (p customPolicy) rewrite(ctx context.Context, op store.Op) (store.Rewrite, error) {
 	path := op.Path()
 	if len(path) > 0 {
-		stored, err := p.storedNamespace(ctx, op)
-		return store.RewriteOf(path, stored), err
+		placed, err := p.place(ctx, op)
+		rule := store.RewriteOf(path, placed.namespace)
+		rule.Metadata = placed.metadata
+		return rule, err
 	}
 	// Many handlers leave an empty namespace alone, or fail on it. The graph would then search every user's items.
-	if stored, _, err := p.askForNamespace(ctx, op); err == nil && len(stored) > 0 {
-		return store.RewriteOf(nil, stored), nil
+	if placed, err := p.askForPlace(ctx, op); err == nil && len(placed.namespace) > 0 {
+		return store.RewriteOf(nil, placed.namespace), nil
 	}
 	sample := []string{sampleLabel}
-	stored, err := p.storedNamespace(ctx, standIn(store.Get, sample))
-	if err != nil || slices.Equal(stored, sample) {
+	placed, err := p.place(ctx, standIn(store.Get, sample))
+	if err != nil || slices.Equal(placed.namespace, sample) {
 		return store.Rewrite{}, err
 	}
-	if rule := store.RewriteOf(sample, stored); len(rule.From) == 0 {
+	if rule := store.RewriteOf(sample, placed.namespace); len(rule.From) == 0 {
 		return rule, nil
 	}
 	return store.Rewrite{}, fault.New(fault.Invalid, "namespace: this %s needs a prefix, since the store handler of auth.path does not keep a user's items under one", op.Kind)
 }
 
-// storedNamespace asks the operation's handler. If there is none, or it refuses, those of the other actions answer.
+// placement is what a handler makes of a graph's operation.
+type placement struct {
+	// namespace is the operation's Path as the handler leaves it.
+	namespace []string
+	// decided is false if no handler rewrote or allowed it.
+	decided bool
+	// metadata is for the item of a put.
+	metadata json.RawMessage
+}
+
+// place asks the operation's handler. If there is none, or it refuses, those of the other actions answer.
 // Otherwise a graph whose clients may only read would write where it cannot read, and where all users write.
-func (p customPolicy) storedNamespace(ctx context.Context, op store.Op) ([]string, error) {
+func (p customPolicy) place(ctx context.Context, op store.Op) (placement, error) {
 	path := op.Path()
-	stored, decided, err := p.askForNamespace(ctx, op)
+	placed, err := p.askForPlace(ctx, op)
 	for _, kind := range []store.Kind{store.Get, store.Search, store.Put} {
-		if decided || err != nil || kind == op.Kind {
+		if placed.decided || err != nil || kind == op.Kind {
 			continue
 		}
-		stored, decided, err = p.askForNamespace(ctx, standIn(kind, path))
+		placed, err = p.askForPlace(ctx, standIn(kind, path))
 		if kind == store.Put && errors.Is(err, ErrHandler) {
-			return path, nil // a handler that checks what is put may well fail on the empty stand-in
+			return placement{namespace: path}, nil // a handler that checks what is put may well fail on the empty stand-in
 		}
 	}
 	if err != nil {
-		return nil, err
+		return placement{}, err
 	}
+	stored := placed.namespace
 	if at := slices.IndexFunc(stored, func(label string) bool { return label == "" || strings.Contains(label, ".") }); at >= 0 {
-		return nil, fault.New(fault.Invalid, "namespace: the store handler of auth.path made the label %.80q, but a label cannot be empty or contain a period", stored[at])
+		return placement{}, fault.New(fault.Invalid, "namespace: the store handler of auth.path made the label %.80q, but a label cannot be empty or contain a period", stored[at])
 	}
 	if len(stored) == 0 {
-		return nil, fmt.Errorf("%w: for the store it made a namespace empty", ErrHandler)
+		return placement{}, fmt.Errorf("%w: for the store it made a namespace empty", ErrHandler)
 	}
-	return stored, nil
+	return placed, nil
 }
 
 func standIn(kind store.Kind, namespace []string) store.Op {
@@ -90,12 +104,12 @@ func standIn(kind store.Kind, namespace []string) store.Op {
 	return store.Op{Kind: kind, Namespace: namespace, Value: jsonx.Object{}.JSON()}
 }
 
-// askForNamespace returns op's Path as its handler leaves it. decided is false if no handler rewrote or allowed it.
-func (p customPolicy) askForNamespace(ctx context.Context, op store.Op) (namespace []string, decided bool, err error) {
+// askForPlace asks the operation's own handler only.
+func (p customPolicy) askForPlace(ctx context.Context, op store.Op) (placed placement, err error) {
 	event, path := Event{items, string(op.Kind)}, op.Path()
 	handler := p.handlerFor(event)
 	if handler == "" {
-		return path, false, nil
+		return placement{namespace: path}, nil
 	}
 	value := valueOf(op)
 	if len(path) > 0 || op.Kind == store.ListNamespaces {
@@ -103,11 +117,20 @@ func (p customPolicy) askForNamespace(ctx context.Context, op store.Op) (namespa
 	}
 	got, err := p.authorize(ctx, handler, event, value)
 	if err != nil && got.Refusal == nil {
-		return nil, false, err
+		return placement{}, err
 	}
-	if err := readMembers(event, got.Value, map[string]any{"namespace": &namespace}); err != nil {
-		return nil, false, err
+	if err := readMembers(event, got.Value, map[string]any{"namespace": &placed.namespace}); err != nil {
+		return placement{}, err
 	}
 	allowed := got.Refusal == nil && string(got.Result) != "false"
-	return namespace, allowed || !slices.Equal(namespace, path), nil
+	placed.decided = allowed || !slices.Equal(placed.namespace, path)
+	if filter, err := parseFilter(got.Result); err == nil && op.Kind == store.Put {
+		// Unlike a client, a graph may choose an item's owner in its value.
+		metadata := jsonx.AsObject(got.Value["metadata"])
+		for key := range jsonx.AsObject(op.Value) {
+			delete(metadata, key)
+		}
+		placed.metadata = itemMetadata(metadata, filter)
+	}
+	return placed, nil
 }

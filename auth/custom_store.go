@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/cairn-server/cairn/internal/fault"
@@ -117,6 +118,9 @@ func (s handledStore) authorize(ctx context.Context, asked store.Op) (store.Op, 
 		return asked, nil, err
 	}
 	op := store.Op{Kind: asked.Kind, IfMatch: asked.IfMatch, IfNoneMatch: asked.IfNoneMatch, DeferValues: asked.DeferValues}
+	if op.Kind == store.Put && s.isBuiltIn() {
+		op.Metadata = itemMetadata(jsonx.AsObject(value["metadata"]), filter)
+	}
 	var prefix, suffix []string
 	err = readMembers(event, value, map[store.Kind]map[string]any{
 		store.Get:    {"namespace": &op.Namespace, "key": &op.Key, "refresh_ttl": &op.RefreshTTL},
@@ -135,13 +139,26 @@ func (s handledStore) authorize(ctx context.Context, asked store.Op) (store.Op, 
 	return op, filter, err
 }
 
-// admitsItem judges by the value, and by the real namespace and key, which a value with members of those names cannot override.
+// itemMetadata returns the members of the metadata that a handler gave a put, or nil. It keeps only those
+// that the handler's filter names, because they are stored unencrypted and have no other use.
+func itemMetadata(metadata jsonx.Object, filter Filter) json.RawMessage {
+	maps.DeleteFunc(metadata, func(key string, _ json.RawMessage) bool {
+		return !slices.ContainsFunc(filter, func(term Term) bool { return term.Contains[key] != nil })
+	})
+	if len(metadata) == 0 {
+		return nil
+	}
+	return jsonx.ForIndex(metadata.JSON())
+}
+
+// admitsItem judges by the value, the metadata, and the real namespace and key. A client writes the value, so it overrides none of the others.
 func (f Filter) admitsItem(item store.Item) bool {
-	return f.Admits(jsonx.Merge(jsonx.AsObject(item.Value), jsonx.Object{"namespace": jsonx.Encode(item.Namespace), "key": jsonx.Encode(item.Key)}))
+	name := jsonx.Object{"namespace": jsonx.Encode(item.Namespace), "key": jsonx.Encode(item.Key)}
+	return f.Admits(jsonx.Merge(jsonx.AsObject(item.Value), jsonx.AsObject(item.Metadata), name))
 }
 
 func (s handledStore) useItem(ctx context.Context, op store.Op, filter Filter) (store.Result, error) {
-	if op.Kind == store.Put && !filter.admitsItem(store.Item{Namespace: op.Namespace, Key: op.Key, Value: op.Value}) {
+	if op.Kind == store.Put && !filter.admitsItem(store.Item{Namespace: op.Namespace, Key: op.Key, Value: op.Value, Metadata: op.Metadata}) {
 		return store.Result{}, Forbidden("value: the item would not match the filter that the server's auth handler sets for you")
 	}
 	for {
@@ -155,7 +172,7 @@ func (s handledStore) useItem(ctx context.Context, op store.Op, filter Filter) (
 			return store.Result{}, Forbidden("key: it is taken by an item that you may not change")
 		case op.Kind != store.Put && !admitted:
 			return store.Result{}, nil
-		case present.Item == nil && slices.Contains(op.IfMatch, "*") && s.hasETags():
+		case present.Item == nil && slices.Contains(op.IfMatch, "*") && s.isBuiltIn():
 			return store.Result{}, fault.New(fault.Precondition, "If-Match: item %q does not exist", op.Key)
 		}
 		pinned, isPinned := s.pinnedTo(present.Item, op)
@@ -170,7 +187,8 @@ func (s handledStore) useItem(ctx context.Context, op store.Op, filter Filter) (
 	}
 }
 
-func (s handledStore) hasETags() bool {
+// isBuiltIn is false for a project's own store, which keeps neither ETags nor metadata.
+func (s handledStore) isBuiltIn() bool {
 	_, lacks := s.all.(interface{ LacksETags() })
 	return !lacks
 }
@@ -179,7 +197,7 @@ func (s handledStore) hasETags() bool {
 // A client's own condition is left alone if it cannot hold for any later item.
 func (s handledStore) pinnedTo(checked *store.Item, op store.Op) (pinned store.Op, isPinned bool) {
 	switch {
-	case op.Kind == store.Get || op.IfNoneMatch != "" || !s.hasETags():
+	case op.Kind == store.Get || op.IfNoneMatch != "" || !s.isBuiltIn():
 	case checked == nil && op.IfMatch == nil:
 		op.IfNoneMatch, isPinned = "*", true
 	case checked != nil && (op.IfMatch == nil || slices.Contains(op.IfMatch, "*") || slices.Contains(op.IfMatch, checked.ETag)):
@@ -190,7 +208,13 @@ func (s handledStore) pinnedTo(checked *store.Item, op store.Op) (pinned store.O
 
 // scan gives visit the items of a search that the filter admits, until it returns false.
 func (s handledStore) scan(ctx context.Context, search store.Op, filter Filter, visit func(store.Hit) bool) error {
-	search.Filter, search.RefreshTTL, search.Limit = narrowed(search.Filter, filter), new(false), new(scanPageSize)
+	search.RefreshTTL, search.Limit = new(false), new(scanPageSize)
+	// The store checks what it can of the filter, so that the scan passes over little.
+	if required := filter.requiredStrings(); s.isBuiltIn() {
+		search.Having = required
+	} else if len(required) > 0 {
+		search.Filter = jsonx.Merge(required, jsonx.AsObject(search.Filter)).JSON()
+	}
 	for search.Offset = 0; ; search.Offset += scanPageSize {
 		page, err := s.do(ctx, search)
 		if err != nil {
@@ -207,18 +231,18 @@ func (s handledStore) scan(ctx context.Context, search store.Op, filter Filter, 
 	}
 }
 
-// narrowed hands the store what it can check of a filter, so that a scan passes over little.
-func narrowed(asked json.RawMessage, filter Filter) json.RawMessage {
-	if len(filter) != 1 {
-		return asked
+// requiredStrings returns members that every item which the filter admits has in its value or its metadata.
+func (f Filter) requiredStrings() jsonx.Object {
+	if len(f) != 1 {
+		return nil
 	}
 	members := jsonx.Object{}
-	for key, value := range filter[0].Contains {
+	for key, value := range f[0].Contains {
 		if key != "namespace" && key != "key" && value[0] == '"' {
 			members[key] = value
 		}
 	}
-	return jsonx.Merge(members, jsonx.AsObject(asked)).JSON()
+	return members
 }
 
 func (s handledStore) search(ctx context.Context, op store.Op, filter Filter) (hits []store.Hit, err error) {

@@ -44,6 +44,47 @@ func TestAFilterGuardsTheStoresWritesPagesAndNamespaces(t *testing.T) {
 	wantAt(t, ada.Post("/store/namespaces", `{"prefix":["a"],"max_depth":2}`), "namespaces", `[["a","ada"]]`)
 }
 
+func TestItemsBelongToTheOwnerThatAHandlerPutsInTheirMetadata(t *testing.T) {
+	t.Parallel()
+	s := startCustom(t, nil)
+	owning := func(name string) rules {
+		return rules{"*": {Set: map[string]string{"metadata": `{"owner":"` + name + `","token":"hunter2"}`}, Return: `{"owner":"` + name + `"}`}}
+	}
+	ada, bob := s.ada(t, owning("ada")), s.ada(t, owning("bob"))
+	const note = "/store/items?namespace=notes&key=k"
+	for _, value := range []string{`{"n":1}`, `{"owner":"bob"}`} {
+		ada.Do(http.MethodPut, "/store/items", `{"namespace":["notes"],"key":"k","value":`+value+`}`).Want(http.StatusNoContent)
+		wantAt(t, ada.Get(note), "value", value)
+		wantAt(t, ada.Post("/store/items/search", nil), "items.#.value", "["+value+"]")
+		wantAt(t, ada.Post("/store/namespaces", nil), "namespaces", `[["notes"]]`)
+
+		wantAt(t, bob.Get(note), "@this", "null")
+		wantAt(t, bob.Post("/store/items/search", nil), "items", "[]")
+		wantAt(t, bob.Post("/store/namespaces", nil), "namespaces", "[]")
+		bob.Do(http.MethodPut, "/store/items", item("notes", "k", object{})).Want(http.StatusForbidden)
+		bob.Do(http.MethodDelete, "/store/items", item("notes", "k", nil)).Want(http.StatusNoContent)
+		wantAt(t, ada.Get(note), "value", value)
+	}
+	found, err := s.Store.Batch(t.Context(), []store.Op{{Kind: store.Get, Namespace: []string{"notes"}, Key: "k"}})
+	if err != nil || string(found[0].Item.Metadata) != `{"owner": "ada"}` {
+		t.Errorf("the stored item is %+v: %v", found, err)
+	}
+
+	// What a graph puts belongs to the user for whom it works, whoever had the item before, unless its value names another.
+	handlers := &authtest.Handlers{}
+	guard := auth.NewCustom(handlers, nil)
+	forBob := graphStore(t, guard, signIn(t, guard, handlers.User("bob", owning("bob")).Token).Actor, s.Store)
+	if _, err := forBob.Batch(t.Context(), []store.Op{{Kind: store.Put, Namespace: []string{"gifts"}, Key: "k", Value: []byte(`{"owner":"ada"}`)}}); err != nil {
+		t.Fatal(err)
+	}
+	wantAt(t, ada.Get("/store/items?namespace=gifts&key=k"), "value", `{"owner":"ada"}`)
+	mustPut(t, forBob, "notes", "k")
+	wantAt(t, bob.Get(note), "value", "{}")
+	wantAt(t, ada.Get(note), "@this", "null")
+	mustPut(t, s.Store, "notes", "k")
+	wantAt(t, bob.Get(note), "@this", "null")
+}
+
 func TestARewrittenOperationIsUsedAndChecked(t *testing.T) {
 	t.Parallel()
 	s := startCustom(t, nil)

@@ -135,7 +135,7 @@ func (s *deferringSearch) read(ctx context.Context, names []storedName) ([]Hit, 
 		SELECT ` + itemColumns + `, NULL::float8
 		FROM json_to_recordset(` + args.add([]byte(jsonx.Encode(names)), "json") + `) AS wanted (namespace text[], key text)
 		CROSS JOIN LATERAL (
-			SELECT value, created_at, updated_at, etag, ttl FROM cairn.store_items
+			SELECT value, created_at, updated_at, etag, ttl, metadata FROM cairn.store_items
 			WHERE namespace = wanted.namespace AND key = wanted.key AND ` + where + ` LIMIT 1
 		) item`
 	return queryReplanned(ctx, s.db, scanHit, query, args)

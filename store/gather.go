@@ -36,7 +36,7 @@ func (p *Postgres) getOne(ctx context.Context, op Op) (*Item, error) {
 
 // canGather reports whether putMany can make the change.
 func (c change) canGather() bool {
-	return c.Kind == Put && !c.conditional() && c.generation == nil && c.Index == nil && len(c.Value) <= maxGatheredBytes
+	return c.Kind == Put && !c.conditional() && c.generation == nil && c.Index == nil && c.Metadata == nil && len(c.Value) <= maxGatheredBytes
 }
 
 var arrayEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
@@ -81,7 +81,7 @@ func (p *Postgres) putMany(ctx context.Context, changes []change) ([]struct{}, e
 			unnest((SELECT $1::text[]), (SELECT $2::text[]), (SELECT $3::text[]), (SELECT $4::text[]), (SELECT $5::text[]), (SELECT $6::interval[]))
 				put (labels, key, etag, value, value_index, ttl)
 		ON CONFLICT (namespace, key) DO UPDATE SET etag = excluded.etag, generation = NULL, value = excluded.value, value_index = excluded.value_index,
-			index_fields = NULL, ttl = excluded.ttl, expires_at = excluded.expires_at, sweep_at = excluded.sweep_at, updated_at = clock_timestamp(),
+			index_fields = NULL, metadata = NULL, ttl = excluded.ttl, expires_at = excluded.expires_at, sweep_at = excluded.sweep_at, updated_at = clock_timestamp(),
 			` + keepCreation
 	done := make([]struct{}, len(changes))
 	// Every writer locks in key order, to avoid deadlocks. If an item is put twice,

@@ -3,16 +3,18 @@ package store
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
 const (
-	itemColumns = `namespace, key, value AS document_value, created_at, updated_at, etag::text, ttl IS NOT NULL`
+	itemColumns = `namespace, key, value AS document_value, created_at, updated_at, etag::text, ttl IS NOT NULL, metadata`
 	newestFirst = `updated_at DESC, namespace, key`
 
 	// indexedDepth is the longest prefix that has a store_items_newest index.
@@ -65,7 +67,7 @@ func (p *Postgres) answer(ctx context.Context, q db.Querier, ops []Op, queries m
 }
 
 func scanHit(row pgx.CollectableRow) (hit Hit, err error) {
-	err = row.Scan(&hit.Namespace, &hit.Key, (*[]byte)(&hit.Value), &hit.CreatedAt, &hit.UpdatedAt, &hit.ETag, &hit.expires, &hit.Score)
+	err = row.Scan(&hit.Namespace, &hit.Key, (*[]byte)(&hit.Value), &hit.CreatedAt, &hit.UpdatedAt, &hit.ETag, &hit.expires, (*[]byte)(&hit.Metadata), &hit.Score)
 	hit.CreatedAt, hit.UpdatedAt = hit.CreatedAt.UTC(), hit.UpdatedAt.UTC()
 	return hit, err
 }
@@ -103,6 +105,10 @@ func (p *Postgres) searchNewest(ctx context.Context, q db.Querier, op Op) ([]Hit
 func searchCondition(op Op, args *params) (string, error) {
 	terms, err := filterSQL(op.Filter, args)
 	terms = append(terms, unexpired)
+	for _, key := range slices.Sorted(maps.Keys(op.Having)) {
+		member := args.add(jsonx.ForIndex(jsonx.Object{key: op.Having[key]}.JSON()), "jsonb")
+		terms = append(terms, "(value_index @> "+member+" OR metadata @> "+member+")")
+	}
 	prefix := op.NamespacePrefix
 	if depth := min(len(prefix), indexedDepth); depth > 0 {
 		terms = append(terms, fmt.Sprintf("cardinality(namespace) >= %[1]d AND namespace[1:%[1]d] = %s", depth, args.add(prefix[:depth], "text[]")))

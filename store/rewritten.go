@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 	"slices"
 )
@@ -10,6 +11,8 @@ import (
 // The zero Rewrite changes nothing.
 type Rewrite struct {
 	From, To []string
+	// Metadata is for the item of a put.
+	Metadata json.RawMessage
 }
 
 // RewriteOf infers the rule that turns namespace into stored. If labels were only put
@@ -104,6 +107,7 @@ func (v rewritten) split(ctx context.Context, op Op) ([]part, error) {
 		return []part{{Op: op}}, nil
 	}
 	rule, err := v.rewrite(ctx, op)
+	op.Metadata = rule.Metadata
 	if err != nil || slices.Equal(rule.From, rule.To) {
 		return []part{{Op: op}}, err
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
 // Store is Cairn's own store or a project's.
@@ -45,6 +46,8 @@ type Op struct {
 	Index    Fields          `json:"index,omitzero"`
 	TTL      *float64        `json:"ttl,omitzero"`
 	NoExpiry bool            `json:"no_expiry,omitzero"`
+	// Metadata is nil, or an object that replaces the item's. Only auth sets it.
+	Metadata json.RawMessage `json:"-"`
 
 	// Put and delete. IfMatch holds ETags without quotes, or "*" for any item.
 	// IfNoneMatch can only be "*", for no item.
@@ -58,6 +61,8 @@ type Op struct {
 	NamespacePrefix []string        `json:"namespace_prefix,omitzero"`
 	Filter          json.RawMessage `json:"filter,omitzero"`
 	Query           string          `json:"query,omitzero"`
+	// Having is nil, or an object of strings. Each must be a member of the item's value or of its metadata.
+	Having jsonx.Object `json:"-"`
 	// DeferValues lets a long page leave values out. The caller reads its hits through WithValues.
 	DeferValues bool `json:"-"`
 
@@ -144,6 +149,9 @@ type Item struct {
 	CreatedAt time.Time       `json:"created_at"`
 	UpdatedAt time.Time       `json:"updated_at"`
 	ETag      string          `json:"etag,omitzero"`
+	// Metadata is what an auth handler recorded about the item, such as its owner, or nil.
+	// It reaches neither clients nor graphs, and a project's own store keeps none.
+	Metadata json.RawMessage `json:"-"`
 
 	expires bool
 }

@@ -87,11 +87,11 @@ func (p *Postgres) write(ctx context.Context, changes []change) error {
 
 // The arguments of both put statements are $1 namespace, $2 key, $3 etag,
 // $4 generation, $5 vectors, $6 dims, $7 value, $8 value_index, $9 index_fields,
-// $10 ttl and $11 the condition.
+// $10 ttl, $11 the condition and $12 metadata.
 const (
 	currentModel = `($4::integer IS NULL OR $4 = (SELECT generation FROM cairn.store_index))`
 
-	replaceContent = `etag = $3, generation = $4, value = $7, value_index = $8, index_fields = $9,
+	replaceContent = `etag = $3, generation = $4, value = $7, value_index = $8, index_fields = $9, metadata = $12,
 		ttl = $10::interval, expires_at = now() + $10::interval, sweep_at = now() + $10::interval, updated_at = clock_timestamp()`
 
 	// An expired item counts as absent, even if it has not been swept yet.
@@ -99,8 +99,8 @@ const (
 
 	upsertItem = `
 		INSERT INTO cairn.store_items AS stored
-			(namespace, key, etag, generation, value, value_index, index_fields, ttl, expires_at, sweep_at, created_at, updated_at)
-		SELECT $1::text[], $2::text, $3::uuid, $4::integer, $7::json, $8::jsonb, $9::text[], $10::interval, now() + $10, now() + $10, moment, moment
+			(namespace, key, etag, generation, value, value_index, index_fields, metadata, ttl, expires_at, sweep_at, created_at, updated_at)
+		SELECT $1::text[], $2::text, $3::uuid, $4::integer, $7::json, $8::jsonb, $9::text[], $12::jsonb, $10::interval, now() + $10, now() + $10, moment, moment
 		FROM clock_timestamp() moment WHERE ` + currentModel + `
 		ON CONFLICT (namespace, key) DO UPDATE SET ` + replaceContent + `, ` + keepCreation + `
 		WHERE NOT $11::boolean OR stored.expires_at <= now() OR stored.etag = $3`
@@ -137,7 +137,7 @@ func (p *Postgres) put(ctx context.Context, q db.Querier, c change) error {
 	if c.IfMatch != nil {
 		statement, condition = replaceItem, c.IfMatch
 	}
-	written, err := p.writeEmbedded(ctx, q, statement, c, c.stored, c.valueIndex, []string(c.Index), p.lifetime(c.Op), condition)
+	written, err := p.writeEmbedded(ctx, q, statement, c, c.stored, c.valueIndex, []string(c.Index), p.lifetime(c.Op), condition, []byte(c.Metadata))
 	const programLimitExceeded = "54"
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(pgErr.Code, programLimitExceeded) {
 		return invalid("value", "is more than PostgreSQL can hold: %s", pgErr.Message)

@@ -68,6 +68,8 @@ type Item struct {
 	TTLMinutes *float64  `json:"ttl_minutes"`
 	CreatedAt  time.Time `json:"created_at"`
 	UpdatedAt  time.Time `json:"updated_at"`
+	// Metadata is what an auth handler recorded about the item.
+	Metadata json.RawMessage `json:"metadata,omitempty"`
 }
 
 // isEdited holds for assistant a if it is more than what a graph gets by itself.
@@ -85,7 +87,7 @@ func (e *export) rest(ctx context.Context, moment db.Querier) error {
 				payload::text AS secret_payload, metadata AS document_metadata, next_run_date, last_run_date, created_at, updated_at
 			FROM cairn.crons ORDER BY created_at`
 		items = `
-			SELECT namespace, key, value AS document_value, index_fields, extract(epoch FROM ttl)::float8 / 60, created_at, updated_at
+			SELECT namespace, key, value AS document_value, index_fields, extract(epoch FROM ttl)::float8 / 60, created_at, updated_at, metadata
 			FROM cairn.store_items WHERE expires_at IS NULL OR expires_at > now()`
 	)
 	err := each(ctx, moment, pgx.RowToStructByPos[Assistant], assistants, nil, func(a Assistant) (err error) {
@@ -161,12 +163,12 @@ func (c Cron) insert(ctx context.Context, tx db.Querier) (bool, error) {
 func (i Item) insert(ctx context.Context, tx db.Querier) (bool, error) {
 	const query = `
 		WITH expired AS (DELETE FROM cairn.store_items WHERE namespace = $1 AND key = $2 AND expires_at <= now() RETURNING true)
-		INSERT INTO cairn.store_items (namespace, key, etag, value, value_index, index_fields, ttl, expires_at, sweep_at, created_at, updated_at)
-		SELECT $1, $2, gen_random_uuid(), $3, $4, $5, ttl, now() + ttl, now() + ttl, $7, $8
+		INSERT INTO cairn.store_items (namespace, key, etag, value, value_index, index_fields, ttl, expires_at, sweep_at, created_at, updated_at, metadata)
+		SELECT $1, $2, gen_random_uuid(), $3, $4, $5, ttl, now() + ttl, now() + ttl, $7, $8, $9
 		FROM (SELECT $6::float8 * interval '1 minute' AS ttl, count(*) FROM expired) lifetime
 		ON CONFLICT DO NOTHING`
 	return changed(tx.Exec(ctx, query, i.Namespace, i.Key, db.Document{Model: keyring.StoreItem, JSON: i.Value}, db.DocumentIndex,
-		i.Index, i.TTLMinutes, i.CreatedAt, i.UpdatedAt))
+		i.Index, i.TTLMinutes, i.CreatedAt, i.UpdatedAt, []byte(i.Metadata)))
 }
 
 func changed(tag pgconn.CommandTag, err error) (bool, error) { return tag.RowsAffected() > 0, err }
