@@ -138,6 +138,6 @@ func fixedSettings(p *config.Project) []any {
 	settings, _ := p.Settings() // They were valid when the project was loaded.
 	return []any{
 		settings, p.Store, p.Checkpointer, p.ThreadTTL, p.Webhooks, p.DisableWebhooks, p.CORS, p.Routes,
-		p.LoggedHeaders, p.Auth.Path != nil, p.Auth.Cache, p.Auth.OpenAPI, p.App.Code != nil, p.App.Authenticated,
+		p.LoggedHeaders, p.Auth.Path != nil, p.Auth.Cache, p.Auth.OpenAPI, p.App.Code != nil, p.App.Authenticated, p.App.AuthFirst, p.App.OwnRoutesOnly,
 	}
 }

@@ -105,6 +105,9 @@ func newServices(ctx context.Context, in wiring.Inputs) (_ *services, err error)
 
 	s.dependencies = append(s.dependencies,
 		api.Dependency{Name: "postgres", Check: s.checkPostgres}, api.Dependency{Name: "workers", Check: pool.Check})
+	if in.Workers.App != nil && !in.Project.App.OwnRoutesOnly {
+		s.dependencies = append(s.dependencies, api.Dependency{Name: "http.app", Check: s.checkMiddleware})
+	}
 	if settings.RedisURI != "" {
 		// Runs still start and end without Redis, so its outage must not take every replica out of service.
 		s.dependencies = append(s.dependencies, api.Dependency{Name: "redis", Check: hub.Ping, Optional: true})
@@ -179,11 +182,19 @@ func (s *services) checkPostgres(ctx context.Context) error {
 	return encryption.Ready(ctx, s.Database)
 }
 
+// checkMiddleware fails if requests must pass middleware that cannot run.
+func (s *services) checkMiddleware(ctx context.Context) error {
+	if len(s.Workers.App.LoadedFor("").App.Middleware) == 0 {
+		return nil
+	}
+	return s.Workers.App.Check(ctx)
+}
+
 func (s *services) NewRouter() *api.Server {
 	p, settings := s.Project, s.Project.Settings
 	var app *api.App
 	if s.Workers.App != nil {
-		app = &api.App{Workers: s.Workers.App, Authenticated: p.App.Authenticated}
+		app = &api.App{Workers: s.Workers.App, Settings: p.App}
 	}
 	parts := s.parts
 	return api.New(api.Options{

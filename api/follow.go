@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"github.com/cairn-server/cairn/api/internal/streaming"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/feed"
@@ -32,9 +34,9 @@ func (s *Server) followRun(w http.ResponseWriter, r *http.Request, feed *feed.Ru
 	}
 }
 
-// cancelAbandoned cancels a run whose client has left, unless the server cut it off.
+// cancelAbandoned cancels a run whose client has left, unless the server cut it off, or the process of the app's middleware did by dying.
 func (s *Server) cancelAbandoned(ctx context.Context, caller auth.Caller, run execution.Run) {
-	if s.closing.Load() {
+	if _, crashed := errors.AsType[*engines.Crash](context.Cause(ctx)); crashed || s.closing.Load() {
 		return
 	}
 	cancellation := queue.Cancellation{Action: queue.CancelInterrupt, Reason: "its client disconnected"}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/api/proxy"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 )
@@ -85,10 +86,11 @@ func (s *Server) guard(route route, w http.ResponseWriter, r *http.Request) erro
 	if route.access.public {
 		return s.admitAndHandle(route, w, r)
 	}
-	r, err := s.identify(r)
+	r, err := s.identifyOnce(r)
 	if err != nil {
 		return err
 	}
+	proxy.Identified(r.Context(), callerOf(r))
 	return httpx.ForClient(r.Context(), s.admitAndHandle(route, w, r))
 }
 

@@ -19,29 +19,50 @@ func callerOf(r *http.Request) auth.Caller { return httpx.Caller(r.Context()) }
 // identify authenticates a request, and returns it with its caller.
 func (s *Server) identify(r *http.Request) (_ *http.Request, err error) {
 	visit := httpx.Visit{Local: s.options.LocalOnly}
-	switch guard := s.options.Guard; {
+	switch guard, credentials := s.options.Guard, httpx.Credentials(r.Context()); {
 	case isLoopback(r):
 		visit.Caller, err = auth.Redeem(guard, r.Header.Get(httpx.ActingForHeader))
+	case credentials != nil:
+		// These were accepted before. The app's middleware may have changed the headers since.
+		visit = httpx.VisitOf(r.Context())
+		visit.Caller, err = credentials(r.Context())
 	case guard != nil:
 		visit.Guard = guard
 		visit.Caller, visit.Credentials, err = s.authenticate(r)
 	default:
 		visit.Caller = auth.System
 	}
+	return s.withVisit(r, visit), err
+}
+
+// identifyOnce is identify, unless that was done before the app's middleware.
+func (s *Server) identifyOnce(r *http.Request) (*http.Request, error) {
+	if visit := httpx.VisitOf(r.Context()); visit.Guard != nil {
+		return s.withVisit(r, visit), nil
+	}
+	return s.identify(r)
+}
+
+func (s *Server) withVisit(r *http.Request, visit httpx.Visit) *http.Request {
 	visit.Caller.Actor.Headers = s.forwardedHeaders(r)
-	return httpx.WithVisit(r, visit), err
+	return httpx.WithVisit(r, visit)
+}
+
+// acceptTokenInURL is for a browser's WebSocket, which can send no header. No other request may have its token in the URL, where logs would keep it.
+func acceptTokenInURL(r *http.Request) {
+	if token := r.URL.Query().Get("access_token"); token != "" && httpx.IsWebSocket(r) && r.Header.Get("Authorization") == "" {
+		r.Header.Set("Authorization", "Bearer "+token)
+	}
 }
 
 // authenticate also returns what the Guard was shown, so that it can be shown again.
 func (s *Server) authenticate(r *http.Request) (auth.Caller, auth.Request, error) {
-	// A browser's WebSocket can send no header. No other request may have its token in the URL, where logs would keep it.
-	if token := r.URL.Query().Get("access_token"); token != "" && httpx.IsWebSocket(r) && r.Header.Get("Authorization") == "" {
-		r.Header.Set("Authorization", "Bearer "+token)
-	}
+	acceptTokenInURL(r)
 	request := auth.Request{Request: r, Path: s.options.Routes.MountPrefix + r.URL.Path, PathParams: map[string]string{}}
 	for _, name := range chi.RouteContext(r.Context()).URLParams.Keys {
 		request.PathParams[name] = httpx.PathText(r, name)
 	}
+	request.State = auth.StateOf(r.Context())
 	var body []byte
 	request.ReadBody = func() (_ []byte, err error) {
 		body, err = httpx.BufferBody(r)

@@ -4,17 +4,21 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"log/slog"
 	"mime"
 	"net/http"
 	"path"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/api/proxy"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/openapi"
 )
@@ -39,10 +43,34 @@ func (s *Server) getDocument() handler {
 			Guarded: s.options.Guard != nil, Security: s.options.Security, Disables: s.isPathOff,
 		})
 	})
+	var last atomic.Pointer[mergedDocument]
 	return func(w http.ResponseWriter, r *http.Request) error {
-		serveFile(w, r, "openapi.json", document())
+		own, merged := s.appDocument(r.Context()), last.Load()
+		if merged == nil || !bytes.Equal(merged.app, own) {
+			merged = &mergedDocument{app: own, whole: document()}
+			if own != nil {
+				merged.whole = openapi.WithApp(document(), openapi.App{Document: own, Reaches: proxy.Reaches, Authenticated: s.options.App.Settings.Authenticated})
+			}
+			last.Store(merged)
+		}
+		serveFile(w, r, "openapi.json", merged.whole)
 		return nil
 	}
+}
+
+// mergedDocument is kept for as long as the app's document stays the same.
+type mergedDocument struct{ app, whole []byte }
+
+// appDocument asks each time, since a lifespan or a reload can change the app's routes. If that fails, the built-in routes are still described.
+func (s *Server) appDocument(ctx context.Context) []byte {
+	if s.app == nil {
+		return nil
+	}
+	document, err := s.app.Document(ctx)
+	if err != nil && ctx.Err() == nil {
+		slog.Warn("/openapi.json lacks the routes of http.app, whose own document could not be made", "error", err)
+	}
+	return document
 }
 
 // @Summary Get one of the viewer's files

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/api/proxy"
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/checkpoints"
@@ -96,6 +97,8 @@ type Server struct {
 	disabled switches
 	closing  atomic.Bool
 	limiter  *httpx.Limiter
+	// app is nil if no app is served.
+	app *proxy.Proxy
 	// probes lets concurrent requests share one check of the dependencies.
 	probes singleflight.Group
 }
@@ -110,8 +113,9 @@ func New(options Options) *Server {
 	if !options.HealthOnly {
 		s.routes = append(s.routes, s.apiRoutes()...)
 	}
+	s.app = s.newProxy()
 	router := chi.NewRouter()
-	router.Use(httpx.WithRequestID, httpx.Observe(s.limiter, options.LoggedHeaders), s.stripMountPrefix, s.checkOrigin, crossOrigin(options.CORS), s.withApp)
+	router.Use(httpx.WithRequestID, httpx.Observe(s.limiter, options.LoggedHeaders), s.stripMountPrefix, s.checkOrigin, s.withApp)
 	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
 		httpx.WriteDetail(w, http.StatusNotFound, "no route "+r.Method+" "+r.URL.Path)
 	})

@@ -4,6 +4,7 @@ package auth
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -29,6 +30,8 @@ type Request struct {
 	// Path includes any mount prefix.
 	Path       string
 	PathParams map[string]string
+	// State is what the middleware of http.app has put in request.state.
+	State json.RawMessage
 	// ReadBody leaves the body for the route to read too.
 	ReadBody func() ([]byte, error)
 }
@@ -40,6 +43,8 @@ type Caller struct {
 	Actor Actor
 	// Expiry is when the caller's credentials stop working, or zero if that is not known.
 	Expiry time.Time
+	// State is what the authenticate handler has put in request.state, for http.app.
+	State json.RawMessage
 
 	assistants, threads, crons visibility
 	// trusted callers raise no events. They are the server itself and the project's own code.

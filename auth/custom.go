@@ -82,6 +82,7 @@ func (c *Custom) authenticate(ctx context.Context, request Request) (Caller, err
 	url.Scheme, url.Host, url.Path, url.RawPath = "http", cmp.Or(request.Host, "localhost"), request.Path, ""
 	call := AuthenticateCall{
 		Method: request.Method, URL: url.String(), Path: request.Path, PathParams: request.PathParams, Headers: headers, ReadBody: request.ReadBody,
+		State: request.State,
 	}
 	got, err := ask(ctx, "authenticate", c.handlers.Authenticate, call, func() []string { return secretsOfRequest(request.Request) })
 	if err != nil {
@@ -96,7 +97,7 @@ func (c *Custom) authenticate(ctx context.Context, request Request) (Caller, err
 	}
 	user = completed(user)
 	actor := Actor{User: user}
-	return Caller{Identity: actor.Identity(), Actor: actor, admin: actor.IsAdmin(), policy: customPolicy{c, user, got.Handle}}, nil
+	return Caller{Identity: actor.Identity(), Actor: actor, State: got.State, admin: actor.IsAdmin(), policy: customPolicy{c, user, got.Handle}}, nil
 }
 
 // actingAs lets graph code reach everything, as on the Agent Server. Only the store's namespaces are rewritten for its user.

@@ -29,7 +29,8 @@ type AuthenticateCall struct {
 	Path       string            `json:"path"`
 	PathParams map[string]string `json:"path_params"`
 	// Headers are pairs of a lower-case name and a value.
-	Headers [][2]string `json:"headers"`
+	Headers [][2]string     `json:"headers"`
+	State   json.RawMessage `json:"state,omitempty"`
 	// ReadBody is called only for a handler that asks for the body, so that a stranger's is not read for nothing.
 	ReadBody func() ([]byte, error) `json:"-"`
 }
@@ -53,6 +54,8 @@ type Answer struct {
 	User json.RawMessage `json:"user"`
 	// Handle lets a worker find the very object that the authenticate handler returned.
 	Handle string `json:"handle"`
+	// State is what Authenticate has put in request.state.
+	State json.RawMessage `json:"state"`
 
 	// Result is what Authorize returned: nothing, a boolean or a filter.
 	Result json.RawMessage `json:"result"`

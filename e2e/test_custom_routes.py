@@ -23,7 +23,6 @@ from small_project import write_project
 
 pytestmark = pytest.mark.undocumented
 MOST_BYTES = 4_000_000
-CONSENT = {"CAIRN_APP_MIDDLEWARE": "custom-routes-only"}
 WITH_MIDDLEWARE = """
 from langgraph_sdk import get_client
 from starlette.applications import Starlette
@@ -148,6 +147,21 @@ def test_routes_and_graphs_have_what_the_lifespan_set_up(server):
     assert server.client.store.get_item(["app"], "seeded")["value"] == {"by": "lifespan"}
 
 
+@pytest.mark.python_only("getStore() is for graphs on the Agent Server too")
+def test_routes_and_the_lifespan_have_the_store(server):
+    assert server.http.get("/recall").json() == {"by": "get_store"}
+    assert server.client.store.get_item(["app"], "recalled")["value"] == {"times": 1}
+
+
+@pytest.mark.python_only("Hono has no OpenAPI document")
+def test_the_document_has_the_apps_routes(server):
+    paths = server.http.get("/openapi.json").json()["paths"]
+    assert paths["/threads/{thread_id}/summary"]["get"]["summary"] == "Summary"
+    assert paths["/info"]["get"]["summary"] == "Anything"
+    assert paths["/ok"]["get"]["summary"] != "Anything"
+    assert "post" in paths["/threads"]
+
+
 @pytest.mark.python_only("Hono has no lifespan")
 def test_an_import_runs_a_lifespan_that_calls_the_server(server, tmp_path):
     with stock() as source:
@@ -222,22 +236,16 @@ def test_a_route_calls_the_server_as_its_user(tmp_path):
 @pytest.fixture
 def with_middleware(tmp_path):
     (tmp_path / "webapp.py").write_text(WITH_MIDDLEWARE)
-    return write_project(tmp_path, http={"app": "./webapp.py:app", "middleware_order": "auth_first"})
-
-
-def test_middleware_needs_the_operators_consent(with_middleware):
-    message = refusal(with_middleware)
-    assert "has middleware (TrustedHostMiddleware)" in message
-    assert "CAIRN_APP_MIDDLEWARE=custom-routes-only" in message
-    assert "has middleware (guard on /threads/*)" in refusal("app", language="js", env={"GUARD": 1})
+    return write_project(tmp_path, http={"app": "./webapp.py:app"})
 
 
 @pytest.mark.long
-def test_with_consent_middleware_runs_for_routes_that_are_public(with_middleware):
-    with Server(with_middleware, env=CONSENT | {"CAIRN_API_KEYS": f"alice:{key_of('alice')}"}) as server:
+def test_middleware_can_be_kept_to_the_apps_routes(with_middleware):
+    env = {"CAIRN_APP_MIDDLEWARE": "custom-routes-only", "CAIRN_API_KEYS": f"alice:{key_of('alice')}"}
+    with Server(with_middleware, env=env) as server:
         assert server.http.post("/mcp", follow_redirects=True).text == "mine"
         assert server.http.post("/mcp/", headers={"Host": "localhost"}).status_code == 400
-        assert server.http.post("/threads", json={}).status_code == 401
+        assert server.http.post("/threads", json={}, headers={"Host": "localhost"}).status_code == 401
         assert server.http.get("/count").json() == 403, "a public route calls the server as nobody"
         assert "the routes of http.app ask for no credentials" in server.log
 
@@ -255,4 +263,4 @@ def test_with_consent_middleware_runs_for_routes_that_are_public(with_middleware
 def test_a_failure_to_start_names_its_part(mistake, message, tmp_path):
     (tmp_path / "webapp.py").write_text(f"from starlette.applications import Starlette\napp = Starlette()\n{mistake}")
     project = write_project(tmp_path, http={"app": "./webapp.py:app"})
-    assert re.search(message, refusal(project, env=CONSENT), re.DOTALL)
+    assert re.search(message, refusal(project), re.DOTALL)

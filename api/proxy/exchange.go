@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,8 +13,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
@@ -42,15 +45,35 @@ type appRequest struct {
 	Headers [][2]string `json:"headers"`
 	Client  string      `json:"client"`
 	HasBody bool        `json:"has_body"`
-	// User is null unless the route is authenticated.
+	appCaller
+	// FromRun says that one of the project's graphs made the request.
+	FromRun bool `json:"from_run"`
+	// Forwards says that the app is to send back whatever passes its middleware, and not to route it.
+	Forwards   bool              `json:"forwards"`
+	PathParams map[string]string `json:"path_params,omitempty"`
+}
+
+// appCaller is whom a request acts for.
+type appCaller struct {
+	// User is null unless the request has been authenticated.
 	User      json.RawMessage `json:"user"`
 	ActingFor string          `json:"acting_for"`
+	// State is what the authenticate handler has put in request.state.
+	State json.RawMessage `json:"state,omitempty"`
+}
+
+func appCallerOf(caller auth.Caller) appCaller {
+	described := appCaller{ActingFor: caller.Actor.Ticket(), State: caller.State}
+	if caller.Actor.User != nil {
+		described.User = caller.Actor.User.JSON()
+	}
+	return described
 }
 
 // appResponse is the head of a response, in Latin-1 too.
 type appResponse struct {
-	Status  int         `json:"status"`
-	Headers [][2]string `json:"headers"`
+	Status  int         `json:"status,omitempty"`
+	Headers [][2]string `json:"headers,omitempty"`
 }
 
 func toLatin1(raw string) string {
@@ -70,22 +93,22 @@ func fromLatin1(text string) string {
 }
 
 func (p *Proxy) appRequestOf(r *http.Request) appRequest {
-	actor := httpx.Caller(r.Context()).Actor
-	request := appRequest{
+	return appRequest{
 		Method: r.Method, Prefix: p.MountPrefix, Path: cmp.Or(r.URL.EscapedPath(), "/"), Query: toLatin1(r.URL.RawQuery),
-		Headers: [][2]string{{"host", cmp.Or(r.Host, "localhost")}}, Client: r.RemoteAddr, HasBody: r.ContentLength != 0, ActingFor: actor.Ticket(),
+		Headers: append([][2]string{{"host", cmp.Or(r.Host, "localhost")}}, headerPairs(r.Header)...),
+		Client:  r.RemoteAddr, HasBody: r.ContentLength != 0, appCaller: appCallerOf(httpx.Caller(r.Context())), FromRun: p.FromRun(r),
 	}
-	if actor.User != nil {
-		request.User = actor.User.JSON()
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.Header)) {
-		for _, value := range r.Header[name] {
+}
+
+func headerPairs(header http.Header) (pairs [][2]string) {
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		for _, value := range header[name] {
 			if name != httpx.LoopbackHeader && name != httpx.ActingForHeader {
-				request.Headers = append(request.Headers, [2]string{strings.ToLower(name), toLatin1(value)})
+				pairs = append(pairs, [2]string{strings.ToLower(name), toLatin1(value)})
 			}
 		}
 	}
-	return request
+	return pairs
 }
 
 // setHeaders lets the app's headers replace the server's.
@@ -115,8 +138,15 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if httpx.IsWebSocket(r) {
-		return p.connectApp(w, r)
+		return p.connectApp(w, r, p.askApp)
 	}
+	return p.exchange(w, r, p.askApp)
+}
+
+// asker gives the app a request, and serve what the app sends until it has answered.
+type asker func(r *http.Request, op workers.Op, serve func(workers.Request) error) error
+
+func (p *Proxy) exchange(w http.ResponseWriter, r *http.Request, ask asker) error {
 	e := &appExchange{w: w, r: r, body: r.Body, unread: true}
 	// A small body that the app ignores need not cost the connection, and one that is too large is refused here.
 	if r.ContentLength >= 0 && r.ContentLength <= httpx.SmallBody || r.ContentLength > p.MaxBodyBytes {
@@ -126,7 +156,7 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) error {
 		}
 		e.body, e.unread = bytes.NewReader(whole), false
 	}
-	err := p.askApp(r, opHTTP, e.serve)
+	err := ask(r, opHTTP, e.serve)
 	switch {
 	case e.written:
 		return nil
@@ -140,9 +170,13 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) error {
 func (p *Proxy) askApp(r *http.Request, op workers.Op, serve func(workers.Request) error) error {
 	granted := access.GrantConnection(r.Context(), httpx.Caller(r.Context()), httpx.Credentials(r.Context()))
 	defer granted.Release()
-	_, err := p.App.Do(granted.Context(), workers.Call{Op: op, Args: p.appRequestOf(r), Serve: serve, KeepWorker: true})
+	return p.call(granted.Context(), op, p.appRequestOf(r), serve)
+}
+
+func (p *Proxy) call(ctx context.Context, op workers.Op, request appRequest, serve func(workers.Request) error) error {
+	_, err := p.App.Do(ctx, workers.Call{Op: op, Args: request, Serve: serve, KeepWorker: true})
 	if raised, ok := errors.AsType[*engines.Exception](err); ok {
-		slog.Error("http.app raised "+raised.Class, "path", httpx.Clip(r.URL.Path), "traceback", raised.Traceback)
+		slog.Error("http.app raised "+raised.Class, "path", httpx.Clip(request.Path), "traceback", raised.Traceback)
 		return errApp
 	}
 	if crash, ok := errors.AsType[*engines.Crash](err); ok {
@@ -199,6 +233,9 @@ func (e *appExchange) respond(asked workers.Request) error {
 
 // write takes whether more follows, and the part.
 func (e *appExchange) write(asked workers.Request) error {
+	if strings.HasPrefix(e.w.Header().Get("Content-Type"), "text/event-stream") {
+		_ = http.NewResponseController(e.w).SetWriteDeadline(time.Now().Add(httpx.StreamWriteTimeout))
+	}
 	if _, err := e.w.Write(bytes.Join(asked.Blobs, nil)); err != nil && !errors.Is(err, http.ErrBodyNotAllowed) {
 		return err
 	}

@@ -1,17 +1,20 @@
-// Package proxy passes requests to the project's own routes, http.app, which run in workers.
+// Package proxy passes requests to the project's own routes and middleware, http.app, which run in a worker.
 package proxy
 
 import (
 	"context"
-	"fmt"
+	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
-	"github.com/cairn-server/cairn/internal/config"
+	"github.com/cairn-server/cairn/internal/jsonx"
 )
+
+const opOpenAPI workers.Op = "openapi"
 
 // App is the workers that run http.app.
 type App interface {
@@ -24,9 +27,13 @@ type App interface {
 type Proxy struct {
 	App App
 	// BuiltIn has the server's own routes.
-	BuiltIn      Roots
+	BuiltIn Roots
+	// FromRun reports whether one of the project's graphs made the request.
+	FromRun      func(*http.Request) bool
 	MountPrefix  string
 	MaxBodyBytes int64
+	// Heartbeat is how often a WebSocket is pinged.
+	Heartbeat time.Duration
 }
 
 // Roots is a set of routes, by the first segments of their paths.
@@ -44,36 +51,54 @@ func rootOf(path string) string {
 	return root
 }
 
-// CheckMiddleware refuses an app whose middleware the Agent Server would run for built-in routes, since it may be their auth.
-func CheckMiddleware(project *config.Project, app workers.App, builtIn Roots) error {
-	if project.App.MiddlewareConsent || len(app.Middleware) == 0 {
-		return nil
-	}
-	var names []string
-	for _, middleware := range app.Middleware {
-		if root := rootOf(middleware.Path); builtIn[root] || strings.ContainsAny(root, "*:") {
-			names = append(names, middleware.Name)
-		}
-	}
-	if names == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: http.app has middleware (%s), which Cairn runs for the app's own routes but not for the built-in ones, such as /threads. "+
-		"If it guards those, move the check to auth.path; for CORS there is http.cors. Then set %s to start",
-		project.File, strings.Join(names, ", "), config.MiddlewareConsent)
-}
-
 // Handles reports whether a request is the app's. A route replaces a built-in one only if it names
 // its first segment, so that a catch-all leaves the API alone.
 func (p *Proxy) Handles(r *http.Request) bool {
-	path, root, method := "/"+strings.TrimPrefix(r.URL.Path, "/"), rootOf(r.URL.Path), r.Method
-	if slices.Contains(reservedPaths, path) {
+	if slices.Contains(reservedPaths, r.URL.Path) {
 		return false
 	}
-	if httpx.IsWebSocket(r) {
-		method = "WEBSOCKET"
+	if !p.BuiltIn[rootOf(r.URL.Path)] {
+		return true
 	}
-	return !p.BuiltIn[root] || slices.ContainsFunc(p.App.LoadedFor("").App.Routes, func(route workers.AppRoute) bool {
-		return (path == "/" || rootOf(route.Path) == root) && (len(route.Methods) == 0 || slices.Contains(route.Methods, method)) && route.Matches(path)
-	})
+	_, found := p.find(methodOf(r), r.URL.Path)
+	return found
+}
+
+// Reaches reports whether any request can reach a route of the app's that has this path.
+func Reaches(path string) bool { return !slices.Contains(reservedPaths, path) }
+
+// Document returns the app's OpenAPI document, or nil if it has none.
+func (p *Proxy) Document(ctx context.Context) (json.RawMessage, error) {
+	if !p.App.LoadedFor("").App.ASGI {
+		return nil, nil
+	}
+	reply, err := p.App.Do(ctx, workers.Call{Op: opOpenAPI, Args: struct{}{}, KeepWorker: true})
+	if err != nil || jsonx.IsNull(reply.Blobs[0]) {
+		return nil, err
+	}
+	return reply.Blobs[0], nil
+}
+
+// PathParams returns the path parameters of a request that the app handles.
+func (p *Proxy) PathParams(r *http.Request) map[string]string {
+	route, _ := p.find(methodOf(r), r.URL.Path)
+	return route.Params(r.URL.Path)
+}
+
+func (p *Proxy) find(method, path string) (workers.AppRoute, bool) {
+	path, root := "/"+strings.TrimPrefix(path, "/"), rootOf(path)
+	for _, route := range p.App.LoadedFor("").App.Routes {
+		named := !p.BuiltIn[root] || path == "/" || rootOf(route.Path) == root
+		if named && (len(route.Methods) == 0 || slices.Contains(route.Methods, method)) && route.Matches(path) {
+			return route, true
+		}
+	}
+	return workers.AppRoute{}, false
+}
+
+func methodOf(r *http.Request) string {
+	if httpx.IsWebSocket(r) {
+		return "WEBSOCKET"
+	}
+	return r.Method
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/cairn-server/cairn/api"
+	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/app/testserver"
@@ -27,6 +28,7 @@ const maxBodyBytes = 300_000
 
 // worker plays the app's side of one call. After the server has refused a request, it sends no more.
 type worker struct {
+	ctx  context.Context
 	call workers.Call
 	err  error
 }
@@ -52,22 +54,26 @@ func (w *worker) respond(body string) {
 type app struct {
 	routes []workers.AppRoute
 	script func(*worker)
+	// middleware has the paths that the app has middleware for.
+	middleware []string
 }
 
-func (a app) Do(_ context.Context, call workers.Call) (workers.Reply, error) {
-	w := &worker{call: call}
+func (a app) Do(ctx context.Context, call workers.Call) (workers.Reply, error) {
+	w := &worker{ctx: ctx, call: call}
 	a.script(w)
 	return workers.Reply{}, w.err
 }
 
 func (a app) LoadedFor(string) workers.Loaded {
-	return workers.Loaded{App: workers.App{Routes: a.routes}}
+	return workers.Loaded{App: workers.App{Routes: a.routes, Middleware: a.middleware}}
 }
 
 // serve puts the real router in front of the app. Only built-in routes that need no database work.
-func serve(t *testing.T, a app) *testserver.Server {
+func serve(t *testing.T, a app) *testserver.Server { return serveWith(t, &api.App{Workers: a}, nil) }
+
+func serveWith(t *testing.T, a *api.App, guard auth.Guard) *testserver.Server {
 	server := httptest.NewServer(api.New(api.Options{
-		App: &api.App{Workers: a}, Draining: func() bool { return false }, MaxBodyBytes: maxBodyBytes,
+		App: a, Guard: guard, Draining: func() bool { return false }, MaxBodyBytes: maxBodyBytes,
 		Limits: config.Limits{OpenStreams: 10, BufferedBodyBytes: maxBodyBytes, JSONValues: 1000, ClientTimeout: time.Minute},
 	}))
 	t.Cleanup(server.Close)
@@ -85,7 +91,7 @@ func TestWhichRequestsAreTheApps(t *testing.T) {
 	]`), &routes); err != nil {
 		t.Fatal(err)
 	}
-	c := serve(t, app{routes, func(w *worker) { w.respond("app") }}).Client(t)
+	c := serve(t, app{routes: routes, script: func(w *worker) { w.respond("app") }}).Client(t)
 	for route, isApps := range map[string]bool{
 		"GET /hello":           true,
 		"GET /":                true,
@@ -166,7 +172,12 @@ func TestUnfinishedResponseIsCutOff(t *testing.T) {
 		w.send("respond", `{"status":200}`)
 		w.send("write", `true`, []byte("half"))
 	}})
-	response, err := http.Get(server.URL + "/hello")
+	wantHalf(t, server.URL+"/hello")
+}
+
+func wantHalf(t *testing.T, url string) {
+	t.Helper()
+	response, err := http.Get(url)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -241,26 +252,5 @@ func TestHowAWebSocketEnds(t *testing.T) {
 				t.Errorf("got %d, want %d", got, tc.want)
 			}
 		})
-	}
-}
-
-func TestMiddlewareForBuiltInRoutesNeedsConsent(t *testing.T) {
-	t.Parallel()
-	for _, tc := range []struct {
-		path             string
-		consent, refused bool
-	}{
-		{"/*", false, true},
-		{"/threads/*", false, true},
-		{"/:any", false, true},
-		{"/own/*", false, false},
-		{"/*", true, false},
-	} {
-		var project config.Project
-		project.App.MiddlewareConsent = tc.consent
-		err := api.CheckMiddleware(&project, workers.App{Middleware: []workers.AppMiddleware{{Name: "Guard", Path: tc.path}}})
-		if refused := err != nil && strings.Contains(err.Error(), "(Guard)"); refused != tc.refused {
-			t.Errorf("%+v: got %v", tc, err)
-		}
 	}
 }

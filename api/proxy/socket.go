@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/coder/websocket"
 
@@ -50,12 +51,12 @@ type socketEvent struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-func (p *Proxy) connectApp(w http.ResponseWriter, r *http.Request) error {
+func (p *Proxy) connectApp(w http.ResponseWriter, r *http.Request, ask asker) error {
 	ctx, cancel := context.WithCancel(r.Context())
 	c := &appSocket{proxy: p, w: w, r: r.WithContext(ctx), receivers: make(chan workers.Request)}
 	defer c.reading.Wait()
 	defer cancel()
-	err := p.askApp(c.r, opWebSocket, func(asked workers.Request) error { return c.serve(asked, cancel) })
+	err := ask(c.r, opWebSocket, func(asked workers.Request) error { return c.serve(asked, cancel) })
 	switch {
 	case c.conn != nil && err != nil:
 		_ = c.conn.Close(websocket.StatusInternalError, "")
@@ -90,6 +91,7 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 				hangUp()
 			}
 		})
+		c.reading.Go(c.ping)
 	case c.conn == nil && asked.Op == opClose:
 	case c.conn == nil:
 		return fmt.Errorf("%w: it used a WebSocket that it had not accepted", errApp)
@@ -116,10 +118,26 @@ func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err
 func (c *appSocket) send(text bool, message []byte) error {
 	ctx, cancel := context.WithTimeout(c.r.Context(), httpx.StreamWriteTimeout)
 	defer cancel()
+	return c.conn.Write(ctx, messageType(text), message)
+}
+
+func messageType(text bool) websocket.MessageType {
 	if text {
-		return c.conn.Write(ctx, websocket.MessageText, message)
+		return websocket.MessageText
 	}
-	return c.conn.Write(ctx, websocket.MessageBinary, message)
+	return websocket.MessageBinary
+}
+
+// ping keeps proxies from closing an idle socket. A missing pong ends nothing, since it may be behind a message that the app has not taken.
+func (c *appSocket) ping() {
+	for due := time.Tick(c.proxy.Heartbeat); ; {
+		select {
+		case <-due:
+			_ = c.conn.Ping(c.r.Context())
+		case <-c.r.Context().Done():
+			return
+		}
+	}
 }
 
 // read stays one message ahead of the app, so that pings are answered and a close is seen while the app only sends.

@@ -85,34 +85,41 @@ func readHeaderRules(rules node) HeaderRules {
 	return HeaderRules{Includes: lowered("include"), Excludes: lowered("exclude")}
 }
 
-// MiddlewareConsent is the setting by which the operator accepts that the app's middleware does not
-// run for the built-in routes.
-const MiddlewareConsent = "CAIRN_APP_MIDDLEWARE=custom-routes-only"
-
 // App is what "http" says of the project's own routes.
 type App struct {
 	// Code is nil without "http.app".
 	Code *Code
 	// Authenticated is "enable_custom_route_auth".
 	Authenticated bool
-	// MiddlewareConsent says that the variable of that name is set.
-	MiddlewareConsent bool
+	// AuthFirst says that a request is authenticated before the app's middleware sees it.
+	AuthFirst bool
+	// OwnRoutesOnly keeps the app's middleware from running for the built-in routes.
+	OwnRoutesOnly bool
 }
 
 // readApp reads the settings of the project's own routes. It records mistakes in the file, and
 // returns any in the environment.
 func (p *Project) readApp(http node) error {
-	p.App = App{Code: p.readCode(http.get("app")), Authenticated: http.get("enable_custom_route_auth").flag(false)}
-	// The order matters only if the app's routes are authenticated.
-	if order := http.get("middleware_order"); order.choice("auth_first", "middleware_first") == "middleware_first" && p.App.Authenticated {
-		order.fail("Cairn authenticates a request before the app sees it: set auth_first, or remove the key")
+	const variable, ownRoutesOnly = "CAIRN_APP_MIDDLEWARE", "custom-routes-only"
+	value := strings.TrimSpace(p.Getenv(variable))
+	p.App = App{Code: p.readCode(http.get("app")), Authenticated: http.get("enable_custom_route_auth").flag(false), OwnRoutesOnly: value == ownRoutesOnly}
+
+	key := http.get("middleware_order")
+	key.choice("auth_first", "middleware_first")
+	order := key.text()
+	// The Agent Server for JavaScript authenticates first.
+	isHono := p.App.Code != nil && p.App.Code.Language() == JavaScript
+	p.App.AuthFirst = order == "auth_first" || order == "" && isHono
+	switch {
+	case order != "middleware_first" || !p.App.Authenticated:
+	case isHono:
+		key.fail("a request for a Hono app's route is authenticated before the app sees it: set auth_first, or remove the key")
+	case p.App.OwnRoutesOnly:
+		key.fail("with %s=%s a request is authenticated before the app sees it: set auth_first, or remove the key", variable, value)
 	}
 
-	name, consent, _ := strings.Cut(MiddlewareConsent, "=")
-	value := strings.TrimSpace(p.Getenv(name))
-	p.App.MiddlewareConsent = value == consent
-	if value != "" && value != consent {
-		return fmt.Errorf("%s%s: must be %s or unset, not %q", p.origin(name), name, consent, value)
+	if value != "" && !p.App.OwnRoutesOnly {
+		return fmt.Errorf("%s%s: must be %s or unset, not %q", p.origin(variable), variable, ownRoutesOnly, value)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@
 package httpx
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -43,6 +44,14 @@ type exchange struct {
 type exchangeKey struct{}
 
 func exchangeOf(r *http.Request) *exchange { return r.Context().Value(exchangeKey{}).(*exchange) }
+
+// ServeNested serves a request that is made on behalf of another, and has that one's context. It is held
+// to the limits by itself, and is neither logged nor counted.
+func ServeNested(handler http.Handler, w http.ResponseWriter, r *http.Request) {
+	e := &exchange{ResponseWriter: w, limiter: exchangeOf(r).limiter, control: http.NewResponseController(w)}
+	defer e.finish()
+	handler.ServeHTTP(e, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e)))
+}
 
 // Unwrap and SetWriteDeadline are for http.ResponseController.
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }

@@ -35,22 +35,23 @@ func WithVisit(r *http.Request, visit Visit) *http.Request {
 
 // WithCaller returns the request with a caller who has been given filters.
 func WithCaller(r *http.Request, caller auth.Caller) *http.Request {
-	visit := visitOf(r.Context())
+	visit := VisitOf(r.Context())
 	visit.Caller = caller
 	return WithVisit(r, visit)
 }
 
-func visitOf(ctx context.Context) Visit {
+// VisitOf is the zero Visit until the request has been identified.
+func VisitOf(ctx context.Context) Visit {
 	visit, _ := ctx.Value(visitKey{}).(Visit)
 	return visit
 }
 
 // Caller is whom a request acts for. On a public route it is the zero Caller, who sees nothing.
-func Caller(ctx context.Context) auth.Caller { return visitOf(ctx).Caller }
+func Caller(ctx context.Context) auth.Caller { return VisitOf(ctx).Caller }
 
 // Credentials lets a stream present its request's credentials again.
 func Credentials(ctx context.Context) access.Credentials {
-	visit := visitOf(ctx)
+	visit := VisitOf(ctx)
 	if visit.Guard == nil {
 		return nil
 	}
@@ -62,7 +63,7 @@ func Credentials(ctx context.Context) access.Credentials {
 // ErrorView shows every exception's text to admins, and to the one user of a local server.
 // The project's own code gets what its user would, since it may pass the text on.
 func ErrorView(ctx context.Context) errortext.View {
-	visit := visitOf(ctx)
+	visit := VisitOf(ctx)
 	return errortext.View{Full: visit.Caller.Actor.IsAdmin() || visit.Local}
 }
 

@@ -9,6 +9,7 @@ from typing import TypedDict
 
 from fastapi import APIRouter, BackgroundTasks, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import JSONResponse, StreamingResponse
+from langgraph.config import get_store
 from langgraph.graph import START, StateGraph
 from langgraph_sdk import get_client
 from starlette.routing import Route, Router
@@ -21,6 +22,7 @@ released = asyncio.Event()
 async def lifespan(app):
     resources["pool"] = "open"
     await get_client().store.put_item(["app"], "seeded", {"by": "lifespan"})
+    await get_store().aput(("app",), "note", {"by": "get_store"})
     yield {"greeting": "hello"}
     if ends := os.environ.get("LIFESPAN_ENDS"):
         await get_client().assistants.count()  # the server still answers
@@ -46,6 +48,12 @@ async def echo(word: str, request: Request):
 @app.get("/greeting")
 async def greeting(request: Request):
     return {"greeting": request.state.greeting, "url": str(request.url_for("greeting"))}
+
+
+@app.get("/recall")
+def recall():
+    get_store().put(("app",), "recalled", {"times": 1})
+    return get_store().get(("app",), "note").value
 
 
 @app.post("/digest")

@@ -15,15 +15,10 @@ export const app = new Hono<{ Bindings: { user: { identity: string } } }>();
 const notes: string[] = [];
 const events = new EventEmitter();
 
-// It covers no built-in route, so it needs no consent.
 app.use("/echo/*", async (c, next) => {
   setCookie(c, "a", "1");
   await next();
 });
-if (process.env.GUARD)
-  app.use("/threads/*", async function guard(_, next) {
-    await next();
-  });
 
 app.get("/echo/:word", (c) => {
   setCookie(c, "b", "2");

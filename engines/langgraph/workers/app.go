@@ -15,8 +15,11 @@ const lifespanGrace = 10 * time.Second
 
 // App is what a worker found in http.app.
 type App struct {
-	Routes     []AppRoute      `json:"routes"`
-	Middleware []AppMiddleware `json:"middleware"`
+	Routes []AppRoute `json:"routes"`
+	// Middleware has the paths that middleware is registered for, such as "/*".
+	Middleware []string `json:"middleware"`
+	// ASGI is false for Hono, which chooses a route before it runs middleware, and has neither WebSockets nor an OpenAPI document.
+	ASGI bool `json:"asgi"`
 	// Lifespan says that the worker has something to do before it ends.
 	Lifespan bool `json:"lifespan"`
 }
@@ -28,12 +31,6 @@ type AppRoute struct {
 	Pattern pathPattern `json:"pattern"`
 	// Methods is empty for all. A WebSocket's is WEBSOCKET.
 	Methods []string `json:"methods"`
-}
-
-// AppMiddleware runs for the paths that Path stands for.
-type AppMiddleware struct {
-	Name string `json:"name"`
-	Path string `json:"path"`
 }
 
 // pathPattern matches nothing if Go's regexp cannot compile it. Its route still works, but cannot replace a built-in one.
@@ -49,23 +46,37 @@ func (r AppRoute) Matches(path string) bool {
 	return r.Pattern.compiled != nil && r.Pattern.compiled.MatchString(path)
 }
 
-// CustomRoutes is the part of the program that http.app names, for a pool of its own. It does not load if check fails.
-func (p Program) CustomRoutes(check func(*config.Project, App) error) Program {
-	p.Project, p.checkApp = withoutGraphs(p.Project), check
+// Params returns the parameters in a path that the route matches.
+func (r AppRoute) Params(path string) map[string]string {
+	params := map[string]string{}
+	if r.Matches(path) {
+		values := r.Pattern.compiled.FindStringSubmatch(path)
+		for i, name := range r.Pattern.compiled.SubexpNames() {
+			if name != "" {
+				params[name] = values[i]
+			}
+		}
+	}
+	return params
+}
+
+// CustomRoutes is the part of the program that http.app names, for a pool of its own.
+func (p Program) CustomRoutes() Program {
+	p.Project, p.servesApp = withoutGraphs(p.Project), true
 	return p
 }
 
-// withoutGraphs is what a process that runs one other part of the project needs.
+// withoutGraphs is what a process that runs one other part of the project needs. It reaches the Store through the server.
 func withoutGraphs(whole *config.Project) *config.Project {
-	return &config.Project{File: whole.File, Dir: whole.Dir, ImportDirs: whole.ImportDirs, Env: whole.Env, Serde: whole.Serde, App: whole.App}
+	part := &config.Project{File: whole.File, Dir: whole.Dir, ImportDirs: whole.ImportDirs, Env: whole.Env, Serde: whole.Serde, App: whole.App}
+	part.Store.TTL = whole.Store.TTL
+	return part
 }
-
-func (p Program) servesApp() bool { return p.checkApp != nil }
 
 // app returns the part of http.app that a worker loads. Python's graph and auth workers load it too, because they may use what its lifespan sets up.
 func (p Program) app(language config.Language) *config.Code {
 	code := p.Project.App.Code
-	if code != nil && (p.servesApp() || language == config.Python && code.Language() == language && p.saver == nil) {
+	if code != nil && (p.servesApp || language == config.Python && code.Language() == language && p.saver == nil) {
 		return code
 	}
 	return nil

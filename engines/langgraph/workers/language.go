@@ -36,7 +36,7 @@ func (p Program) languages() []config.Language {
 	if p.Auth != nil {
 		return []config.Language{p.Auth.Language()}
 	}
-	if p.servesApp() {
+	if p.servesApp {
 		return []config.Language{p.Project.App.Code.Language()}
 	}
 	rest := *p.Project

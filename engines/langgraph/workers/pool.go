@@ -122,7 +122,7 @@ func (p *Pool) spawn(ctx context.Context, program Program, language config.Langu
 }
 
 func (p *Pool) startWorker(ctx context.Context, program Program, language config.Language) (*worker, error) {
-	started, err := startProcess(program, language, program.withCache(p.life, p.serveUnattended))
+	started, err := startProcess(program, language, program.withCache(p.life, p.ServeUnattended))
 	if err != nil {
 		return nil, err
 	}
@@ -140,9 +140,6 @@ func (p *Pool) startWorker(ctx context.Context, program Program, language config
 		} else {
 			err = json.Unmarshal(reply.Args, &w.loaded)
 		}
-	}
-	if err == nil && program.servesApp() {
-		err = program.checkApp(project, w.loaded.App)
 	}
 	if err != nil {
 		started.kill()
@@ -323,7 +320,8 @@ func (p *Pool) inspect() {
 // graph's background task uses the Store after its run. serve must not block.
 func (p *Pool) OnUnattended(serve func(Request)) { p.unattended.Store(&serve) }
 
-func (p *Pool) serveUnattended(request Request) {
+// ServeUnattended gives a request to what OnUnattended has set.
+func (p *Pool) ServeUnattended(request Request) {
 	if serve := p.unattended.Load(); serve != nil {
 		(*serve)(request)
 		return

@@ -24,8 +24,8 @@ type Program struct {
 	// saver is set only for the pool that hosts the project's own checkpointer.
 	saver        *config.Code
 	textVersions bool
-	// checkApp is set only for the pool that serves http.app.
-	checkApp func(*config.Project, App) error
+	// servesApp is set only for the pool that serves http.app.
+	servesApp bool
 }
 
 // Loaded is what a worker found in the project.

@@ -67,9 +67,11 @@ func (p *Project) NewServerWorkers(ctx context.Context) (*Workers, error) {
 	if p.App.Code != nil {
 		// With one process of their own, all requests see the same globals, and no node can block them.
 		w.App = workers.NewPool(workers.Options{Size: 1, MaxWorkers: 1})
+		w.App.OnUnattended(w.Graphs.ServeUnattended)
 	}
 	if p.Auth.Path != nil {
 		w.authHandlers = workers.NewPool(workers.Options{Size: 1, MaxWorkers: 4, MemoryLimit: p.Settings.WorkerMemory})
+		w.authHandlers.OnUnattended(w.Graphs.ServeUnattended) // The app's lifespan runs there too, and may use the Store.
 		w.customAuth = auth.NewCustom(handlerpool.New(w.authHandlers), p.Auth.Cache)
 		w.customAuth.Shared = p.Settings.Auth.Shared
 	}
@@ -164,7 +166,7 @@ func (w *Workers) stageApp(ctx context.Context, program workers.Program) (*worke
 	if w.App == nil || program.Project.App.Code == nil {
 		return nil, nil
 	}
-	return w.App.Stage(ctx, program.CustomRoutes(api.CheckMiddleware))
+	return w.App.Stage(ctx, program.CustomRoutes())
 }
 
 // StartApp begins the lifespan of the loaded project's http.app, which may call the server.

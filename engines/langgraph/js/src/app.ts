@@ -1,19 +1,9 @@
 // Serves the project's Hono app.
 
 import type { Handler } from "./dispatch.ts";
+import { CALL, forwardingApp, type Hono, type Route, withCaller } from "./hono.ts";
 import { blobAt, type Call, type Json, type Message } from "./link.ts";
 import { load, type Reference } from "./loading.ts";
-
-interface Route {
-  method: string;
-  path: string;
-  handler: ((...args: unknown[]) => unknown) & { __COMPOSED_HANDLER?: Route["handler"] };
-}
-
-interface Hono {
-  routes: Route[];
-  fetch: (request: Request, env: Json) => Response | Promise<Response>;
-}
 
 interface Incoming {
   method: string;
@@ -22,17 +12,32 @@ interface Incoming {
   headers: [string, string][];
   has_body: boolean;
   user: Json | null;
+  /** The request is for a built-in route, and only the middleware is to see it. */
+  forwards: boolean;
 }
 
 export async function loadApp(reference: Reference): Promise<[Json, Record<string, Handler>]> {
   const app = Object(await load(reference)) as Hono;
   if (typeof app.fetch !== "function" || !Array.isArray(app.routes)) throw new TypeError("it is not a Hono app");
+  const { routes, middleware } = sorted(app.routes);
+  const [own, forwarding] = [withCaller(app, app.routes), forwardingApp(app, middleware)];
+  const http = (call: Call, incoming: Incoming): Promise<Message> =>
+    serve(incoming.forwards ? forwarding : own, call, incoming);
+  const described = {
+    routes: routes.map(({ method, path }) => ({
+      path,
+      pattern: patternOf(path),
+      methods: { ALL: [], GET: ["GET", "HEAD"] }[method] ?? [method],
+    })),
+    middleware: middleware.map(({ path }) => path),
+  };
   const nothing = (): Promise<Message> => Promise.resolve({});
   // Hono has no lifespan, and its WebSockets need a server of their own.
-  return [{ app: described(app.routes) }, { http: serve.bind(null, app), start_app: nothing, websocket: nothing }];
+  return [{ app: described }, { http, start_app: nothing, websocket: nothing }];
 }
 
-function described(all: Route[]): Json {
+/** The middleware leaves out that which belongs to one route. */
+function sorted(all: Route[]): { routes: Route[]; middleware: Route[] } {
   const ownOf = (handler: Route["handler"]): Route["handler"] =>
     handler.__COMPOSED_HANDLER ? ownOf(handler.__COMPOSED_HANDLER) : handler;
   // As Hono tells them apart: middleware takes `next`.
@@ -43,17 +48,7 @@ function described(all: Route[]): Json {
         (end) => end.method === entry.method && end.path === entry.path && (end === entry || !end.path.includes("*")),
       ),
   );
-  return {
-    routes: routes.map(({ method, path }) => ({
-      path,
-      pattern: patternOf(path),
-      methods: { ALL: [], GET: ["GET", "HEAD"] }[method] ?? [method],
-    })),
-    middleware: middleware.map(({ path, handler }) => ({
-      name: `${ownOf(handler).name || "a function"} on ${path}`,
-      path,
-    })),
-  };
+  return { routes, middleware };
 }
 
 function patternOf(path: string): string {
@@ -67,7 +62,7 @@ function patternOf(path: string): string {
 }
 
 async function serve(app: Hono, call: Call, incoming: Incoming): Promise<Message> {
-  const response = await app.fetch(requestOf(call, incoming), { user: incoming.user });
+  const response = await app.fetch(requestOf(call, incoming), { user: incoming.user, [CALL]: call });
   call.tell("respond", { status: response.status, headers: [...response.headers] });
   // Piping cancels the app's stream when the client leaves.
   const client = new WritableStream<Uint8Array | string>({

@@ -7,7 +7,12 @@ import traceback
 from collections.abc import Coroutine
 from typing import Any
 
-from . import app_routes, threads
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
+
+from . import app_routes, forwarding, internals, threads
+from .encoding import encode
 from .link import Json, Message
 
 ASGI = {"version": "3.0", "spec_version": "2.3"}
@@ -25,7 +30,11 @@ class App:
         self.asgi: Any = app
         # What the lifespan yields, which each request gets a copy of.
         self.state: Json = {}
+        self.store: BaseStore | None = None
         self._routes: list[Json] = []
+        self._middleware = ["/*"] if _has_middleware(app) else []
+        if self._middleware:
+            app.router.middleware_stack = forwarding.behind_middleware(app.router.middleware_stack)
         self._loop = loop
         self._requests: set[asyncio.Task[None]] = set()
         self._lifespan: _Lifespan | None = None
@@ -35,12 +44,14 @@ class App:
         self._routes = [*app_routes.describe(self.asgi)]
 
     def described(self) -> Json:
-        names = [getattr(entry.cls, "__name__", repr(entry.cls)) for entry in self.asgi.user_middleware]
-        return {
-            "routes": self._routes,
-            "middleware": [{"name": name, "path": "/*"} for name in names],
-            "lifespan": True,
-        }
+        return {"routes": self._routes, "middleware": self._middleware, "asgi": True, "lifespan": True}
+
+    async def document(self) -> Message:
+        return Message(None, [encode(app_routes.document(self.asgi))])
+
+    def offer_store(self) -> None:
+        """Makes get_store() work in the rest of the current task."""
+        var_child_runnable_config.set({"configurable": {internals.RUNTIME_KEY: Runtime(store=self.store)}})
 
     async def start(self) -> Message:
         """Waits until the lifespan has begun. It is usable from any event loop, and tries again after a failure."""
@@ -56,6 +67,7 @@ class App:
 
     async def _begin(self) -> None:
         try:
+            self.offer_store()
             lifespan = _Lifespan(self.asgi, self.state)
             await lifespan.tell("startup")
             self._lifespan = lifespan
@@ -101,3 +113,12 @@ class _Lifespan:
             # Starlette builds the middleware when it is first called, which is for the lifespan.
             part = "middleware" if self._app.middleware_stack is None else "lifespan"
             raise LifespanError(f"its {part} raised:\n{answer.get('message', '').rstrip()}")
+
+
+def _has_middleware(app: Any) -> bool:
+    """A subclass, or a library that instruments the app, can wrap requests without add_middleware."""
+    makers = {
+        getattr(method, "__module__", "").partition(".")[0]
+        for method in (type(app).__call__, app.build_middleware_stack)
+    }
+    return bool(app.user_middleware or app.middleware_stack or makers - {"starlette", "fastapi"})

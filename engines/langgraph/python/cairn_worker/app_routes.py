@@ -1,5 +1,6 @@
 """Reads the routes of a Starlette or FastAPI app."""
 
+import importlib
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -17,10 +18,18 @@ def describe(app: Any) -> Iterator[Json]:
         pattern, methods = route.path_regex.pattern, [*(getattr(route, "methods", None) or ())]
         original = getattr(entry, "original_route", entry)
         if isinstance(original, routing.Mount):
-            pattern = pattern.replace("/(?P<path>", "(?:$|/)(?P<path>")  # with its own root
+            pattern = pattern.replace("/(?P<path>", "(?:$|/)(?:")  # with its own root
         elif isinstance(original, routing.WebSocketRoute):
             methods = ["WEBSOCKET"]
         yield {"path": route.path, "pattern": pattern.replace(r"\Z", "$"), "methods": methods}
+
+
+def document(app: Any) -> Any:
+    """Returns the app's OpenAPI document, or None if it has been told to publish none."""
+    if hasattr(app, "openapi"):
+        return app.openapi() if getattr(app, "openapi_url", True) else None
+    # Starlette reads YAML from its endpoints' docstrings.
+    return importlib.import_module("starlette.schemas").SchemaGenerator({}).get_schema(app.routes)
 
 
 def _flattened(routes: list[Any]) -> Iterator[Any]:

@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterable, Sequence
-from types import SimpleNamespace
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 
 from .acting import acting_for
 from .app import ASGI, App
+from .forwarding import Forwarder, add_caller, headers_as_bytes, headers_as_text, socket_event, socket_message
 from .link import Call, Json, Message, ServerError
-from .user import User
 
 log = logging.getLogger("cairn")
 CLOSED_ABNORMALLY = 1006
+# The root path by which middleware on the Agent Server knows a graph's own requests.
+RUN_ROOT = "/noauth"
 
 
 class _Connection:
@@ -37,6 +38,7 @@ class _Connection:
 
     async def _run(self) -> None:
         try:
+            self._app.offer_store()
             await self._app.asgi(self._scope(), self._receive, self._send)
         except BaseException as error:  # even sys.exit() must only fail its request
             if not self._closed.is_set():
@@ -49,20 +51,26 @@ class _Connection:
     def _scope(self) -> Json:
         args = self._args
         host, _, port = args["client"].rpartition(":")
+        root = prefix = args["prefix"]
+        if args["from_run"]:
+            root = RUN_ROOT + prefix
+            prefix = prefix and root
         scope = {
             "asgi": ASGI,
             "http_version": "1.1",
-            "root_path": args["prefix"],
-            "path": args["prefix"] + unquote(args["path"]),
-            "raw_path": (args["prefix"] + args["path"]).encode(),
+            "root_path": root,
+            "path": prefix + unquote(args["path"]),
+            "raw_path": (prefix + args["path"]).encode(),
             "query_string": args["query"].encode("latin-1"),
-            "headers": [(name.encode("latin-1"), value.encode("latin-1")) for name, value in args["headers"]],
+            "headers": headers_as_bytes(args["headers"]),
             "client": (host.strip("[]"), int(port)) if port.isdigit() else None,
             "server": None,
             "state": self._app.state.copy(),
         }
-        if user := args["user"]:
-            scope |= {"user": User(user), "auth": SimpleNamespace(scopes=user["permissions"])}
+        add_caller(scope, args)
+        if args["forwards"]:
+            scope["path_params"] = args.get("path_params", {})
+            Forwarder(self._ask, self._call.tell, prefix, self._app.state).attach(scope)
         return scope
 
     async def _ask(self, op: str, args: Any, blobs: Sequence[bytes] = ()) -> Message | None:
@@ -98,7 +106,9 @@ class Request(_Connection):
 
     async def _send(self, message: Json) -> None:
         if message["type"] == "http.response.start":
-            self._call.tell("respond", {"status": message["status"], "headers": _as_text(message.get("headers"))})
+            self._call.tell(
+                "respond", {"status": message["status"], "headers": headers_as_text(message.get("headers"))}
+            )
         elif message["type"] == "http.response.body":
             more = bool(message.get("more_body"))
             await self._ask("write", more, [bytes(message.get("body", b""))])
@@ -119,25 +129,15 @@ class WebSocket(_Connection):
             self._connected = True
             return {"type": "websocket.connect"}
         event = await self._ask("receive", {}) or Message({"code": CLOSED_ABNORMALLY})
-        if "code" in event.args:
-            return {"type": "websocket.disconnect", "code": event.args["code"], "reason": event.args.get("reason", "")}
-        data = b"".join(event.blobs)
-        content = {"text": data.decode(errors="replace")} if event.args["text"] else {"bytes": data}
-        return {"type": "websocket.receive", **content}
+        kind, members = socket_event(event)
+        return {"type": "websocket.disconnect" if kind == "close" else "websocket.receive", **members}
 
     async def _send(self, message: Json) -> None:
         if message["type"] == "websocket.accept":
-            accepted = {"subprotocol": message.get("subprotocol"), "headers": _as_text(message.get("headers"))}
+            accepted = {"subprotocol": message.get("subprotocol"), "headers": headers_as_text(message.get("headers"))}
             await self._ask("accept", accepted)
         elif message["type"] == "websocket.close":
             await self._ask("close", {"code": message.get("code", 1000), "reason": message.get("reason")})
             self._closed.set()
-        elif message["type"] == "websocket.send":
-            text = message.get("text")
-            data = bytes(message["bytes"]) if text is None else text.encode()
-            if await self._ask("send", {"text": text is not None}, [data]) is None:
-                raise ConnectionError("the WebSocket is closed")
-
-
-def _as_text(headers: Iterable[tuple[bytes, bytes]] | None) -> list[tuple[str, str]]:
-    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers or ()]
+        elif message["type"] == "websocket.send" and await self._ask("send", *socket_message(message)) is None:
+            raise ConnectionError("the WebSocket is closed")

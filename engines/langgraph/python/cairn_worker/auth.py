@@ -37,8 +37,11 @@ class Handlers:
         self._users: OrderedDict[str, object] = OrderedDict()
 
     async def authenticate(self, call: Call, args: Json) -> Message:
-        async def decide() -> Json:
-            arguments = await auth_request.arguments(self._parameters, call, args)
+        given = args.get("state") or {}
+        state = given.copy()
+
+        async def find_user() -> Json:
+            arguments = await auth_request.arguments(self._parameters, call, args, state)
             if inspect.iscoroutinefunction(self._authenticate):
                 user = await self._authenticate(**arguments)
             else:
@@ -55,6 +58,9 @@ class Handlers:
                 self._users.popitem(last=False)
             kind = f"{type(user).__module__}:{type(user).__qualname__}"
             return {"user": _fields_of(user) | {CLASS_FIELD: kind}, "handle": handle}
+
+        async def decide() -> Json:
+            return await find_user() | {"state": auth_request.portable_state(state, given)}
 
         return await _answer(decide, failed_assertion=401)
 

@@ -1,9 +1,11 @@
 """The arguments that an authenticate handler may ask for by name."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -27,11 +29,11 @@ def parameters_of(handler: Callable[..., Any]) -> list[str]:
     return names
 
 
-async def arguments(names: list[str], call: Call, args: Json) -> Json:
+async def arguments(names: list[str], call: Call, args: Json, state: Json) -> Json:
     async def receive() -> Json:
         return {"type": "http.request", "body": (await call.aask("body", None)).blobs[0], "more_body": False}
 
-    scope = _scope(args)
+    scope = _scope(args) | {"state": state}
     request = _request_class()(scope, receive)
     known = {
         "request": request,
@@ -49,6 +51,16 @@ async def arguments(names: list[str], call: Call, args: Json) -> Json:
         except ValueError:
             known["body"] = {}
     return {name: known[name] for name in names}
+
+
+def portable_state(state: Json, known: Json) -> Json:
+    """Returns the new members of a request's state that JSON can carry between the app's process and the handlers'."""
+    portable = {}
+    for name, value in state.items():
+        if name not in known or known[name] is not value:
+            with contextlib.suppress(TypeError, ValueError, RecursionError):
+                portable |= json.loads(json.dumps({name: value}, allow_nan=False))
+    return portable
 
 
 def _scope(args: Json) -> Json:

@@ -31,6 +31,7 @@ HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "store": memory.use_custom_store,
     "start_app": lambda project, *_: cast(App, project.app).start(),
     "stop_app": lambda project, _, args: cast(App, project.app).stop(args),
+    "openapi": lambda project, *_: cast(App, project.app).document(),
     "http": lambda project, call, args: asgi.Request(cast(App, project.app), call, args).serve(),
     "websocket": lambda project, call, args: asgi.WebSocket(cast(App, project.app), call, args).serve(),
 }

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from . import cache, output, tuning
-from .link import Json, Link, UnsupportedLibraryError
+from .link import Call, Json, Link, UnsupportedLibraryError
 from .threads import TrackingExecutor
 
 
@@ -80,6 +80,7 @@ class Worker:
             with tuning.importing_libraries():
                 from .dispatch import Dispatcher  # a missing langgraph is reported, not a crash
                 from .project import Project
+                from .store import Store
 
             project = Project(request["args"])
             project.load_app(request["args"]["app"], self._loop)
@@ -94,6 +95,8 @@ class Worker:
         # After the imports, so that a project's own logging set-up wins.
         output.set_up_logging()
         tuning.freeze_loaded_objects()
+        if project.app:
+            project.app.store = Store(Call(self._link, 0), request["args"]["store"]["ttl"])
         self._dispatcher = Dispatcher(self._link, project, isolated_loops=request["args"]["isolated_loops"])
         loaded: Json = {
             "names": project.names(),
