@@ -54,6 +54,7 @@ def load(tmp_path, monkeypatch):
         original = getattr(langgraph_sdk, name)
         modules = [module for module in list(sys.modules.values()) if getattr(module, "__dict__", {}).get(name)]
         altered += [(module, name) for module in modules if getattr(module, name) is original]
+    monkeypatch.delattr(_loop.PregelLoop, "_put_checkpoint_fut", raising=False)
     for owner, name in altered:
         monkeypatch.setattr(owner, name, getattr(owner, name))
 
@@ -163,6 +164,7 @@ def test_a_tracer_that_cannot_be_filtered_stops_the_start_if_tracing_is_on(load)
         ("_msgpack_enc", "stored more slowly"),
         ("_option", "stored more slowly"),
         ("_create_msgpack_ext_hook", "load more slowly"),
+        ("_put_checkpoint_fut", "checkpointer=False"),
         ("graph:step:", "no spans for nodes"),
         ("~__pregel_push", "timelines"),
         ("copy_with_metadata_defaults", "LangSmith's traces"),

@@ -70,6 +70,12 @@ def test_running_from_a_subgraphs_checkpoint_repeats_what_the_library_does(clien
     assert client.runs.wait(thread, "shallow_ask", command={"resume": "no"})["log"][-3:] == ["a", "no", "b"]
 
 
+@pytest.mark.parametrize("graph", ["unsaved", "unsaved_sync"])
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_subgraph_that_opts_out_of_checkpoints(client, thread, graph, durability):
+    assert client.runs.wait(thread, graph, input={}, durability=durability) == {"log": [["in", "a"]]}
+
+
 @pytest.mark.parametrize(
     ("graph", "second_call"), [("remembering", ["in", "a", "in", "a"]), ("forgetting", ["in", "a"])]
 )

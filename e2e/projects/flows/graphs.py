@@ -102,6 +102,9 @@ nested_fail = chain(Log, inner=fail)
 remembering = chain(Log, child=isolated(chain(Log, checkpointer=True, a=logs("a"))))
 remembering_ask = chain(Log, child=isolated(chain(Log, checkpointer=True, ask=asks("ok?"))))
 forgetting = chain(Log, child=isolated(chain(Log, a=logs("a"))))
+unsaved_child = chain(Log, checkpointer=False, a=logs("a"))
+unsaved = chain(Log, child=isolated(unsaved_child))
+unsaved_sync = chain(Log, child=lambda _: {"log": [unsaved_child.invoke({"log": ["in"]})["log"]]})
 
 
 # Messages

@@ -69,6 +69,7 @@ export const shallow_ask = chain(Log, { first: logs("first"), inner: ask });
 export const nested_fail = chain(Log, { inner: fail });
 export const remembering = calling(chain(Log, { a: logs("a") }, { checkpointer: true }));
 export const remembering_ask = calling(chain(Log, { ask: asks("ok?") }, { checkpointer: true }));
+export const unsaved = calling(chain(Log, { a: logs("a") }, { checkpointer: false }));
 export const forgetting = calling(chain(Log, { a: logs("a") }));
 
 // Messages

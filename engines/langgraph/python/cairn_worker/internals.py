@@ -181,6 +181,26 @@ def transcript_channel() -> Any:
     return importlib.util.find_spec(module) and importlib.import_module(module).TranscriptChannel
 
 
+# The loop that runs a graph
+
+LAST_SAVE = "_put_checkpoint_fut"
+
+
+class _NothingToSave:
+    """A finished future, both for the synchronous loop and for the asynchronous one."""
+
+    def result(self) -> None:
+        pass
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
+def allow_loops_without_checkpointer() -> None:
+    """With sync durability a loop waits for its last save, and fails if it has no checkpointer and so made none."""
+    setattr(importlib.import_module("langgraph.pregel._loop").PregelLoop, LAST_SAVE, _NothingToSave())
+
+
 # A compiled graph and its nodes
 
 NODE_FIELDS = ("mapper", "cache_policy", "subgraphs", "bound", "triggers", "channels", "node", "input_cache_key")

@@ -28,6 +28,7 @@ interrupt_ids_differ = True
 def check_library() -> None:
     """Call it before the project is imported, so that the project's instrumentation does not see these runs."""
     with tracing_context(enabled=False):
+        _check_unsaved_subgraph()
         _check_fields()
         _check_breakpoints()
         _check_interrupts()
@@ -95,6 +96,16 @@ def _one_node(node: Callable[..., Any], channel: Any = operator.add) -> tuple[An
 
 def _head(saver: _Saver) -> Any:
     return saver.get_tuple(_config())
+
+
+def _check_unsaved_subgraph() -> None:
+    """Runs use the library's sync durability by default, and their subgraphs inherit it."""
+    with optional(f"PregelLoop.{internals.LAST_SAVE}", "a subgraph that is compiled with checkpointer=False fails"):
+        internals.allow_loops_without_checkpointer()
+        inner, _ = _one_node(_nothing)
+        inner.checkpointer = False
+        graph, _ = _one_node(inner)
+        graph.invoke({"log": []}, _config(), durability="sync")
 
 
 def _check_fields() -> None:
