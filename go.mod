@@ -10,7 +10,6 @@ require (
 	github.com/jonboulle/clockwork v0.5.0
 	github.com/robfig/cron/v3 v3.0.1
 	github.com/vmihailenco/msgpack/v5 v5.4.1
-	gopkg.in/ini.v1 v1.68.0
 )
 
 require github.com/MicahParks/jwkset v0.11.4 // indirect

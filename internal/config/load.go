@@ -26,10 +26,11 @@ func Load(path string) (*Project, error) {
 	if isDir(file) {
 		file = filepath.Join(file, fileName)
 	}
-	text, err := readText(file)
+	text, err := ReadText(file)
+	dir := filepath.Dir(file)
 	// A file of another name was asked for by that name, so it must exist.
-	if errors.Is(err, fs.ErrNotExist) && os.Getenv(graphsVariable) != "" && filepath.Base(file) == fileName && isDir(filepath.Dir(file)) {
-		text, err = "{}", nil
+	if errors.Is(err, fs.ErrNotExist) && os.Getenv(graphsVariable) != "" && filepath.Base(file) == fileName && isDir(dir) {
+		file, text, err = graphsVariable+" and its relatives", "{}", nil
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w; start Cairn in a LangGraph project, or name the project's file with --config", file, err)
@@ -42,7 +43,7 @@ func Load(path string) (*Project, error) {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 
-	p := &Project{File: file, Dir: filepath.Dir(file), Env: map[string]string{}}
+	p := &Project{File: file, Dir: dir, Env: map[string]string{}}
 	p.readEnv(root.get("env"))
 	root = p.withOverrides(root)
 	p.readGraphs(root.get("graphs"))
@@ -240,7 +241,7 @@ func (p *Project) checkEnvNames(env node) {
 
 func (p *Project) readEnvFile(env node) {
 	p.EnvFile = p.Path(env.value.Str)
-	text, err := readText(p.EnvFile)
+	text, err := ReadText(p.EnvFile)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		p.warn(env, "%s does not exist, so no variables are read from it", p.EnvFile)

@@ -28,6 +28,7 @@ func TestVariablesGiveTheSameProjectAsTheFile(t *testing.T) {
 	}
 	got, err := Load(want.Dir)
 	same(t, err, nil)
+	want.File = "LANGSERVE_GRAPHS and its relatives"
 	same(t, got, want)
 
 	for _, mistyped := range []string{"prod.json", "absent/langgraph.json"} {

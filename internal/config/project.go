@@ -13,7 +13,7 @@ import (
 
 // Project is a langgraph.json.
 type Project struct {
-	// File and Dir are absolute. The file does not exist if variables describe the whole project.
+	// File and Dir are absolute. If variables describe the whole project, File says so, for messages.
 	File string
 	Dir  string
 	// Graphs is in the file's order.

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// readText returns a file's text with \n line ends. The file must be UTF-8, or
+// ReadText returns a file's text with \n line ends. The file must be UTF-8, or
 // UTF-16 with a byte order mark.
-func readText(path string) (string, error) {
+func ReadText(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		return "", failure.Err

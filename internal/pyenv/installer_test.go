@@ -77,7 +77,7 @@ func TestInstallerFollowsPipConfigFile(t *testing.T) {
 	}
 
 	got, err := choose("auto", "\ufeff[global]\r\nindex_url = https://old.test\r\nextra-index-url =\r\n  https://u:p#w@a.test\r\n  # https://off.test\r\n  https://b.test\r\n"+
-		"find-links: /one\r\n  /two\r\n[install]\r\nIndex-URL = https://new.test\r\nno-index = true\r\n[list]\r\nformat = json\r\n")
+		"find-links: /one\r\n  /two\r\n[install]\r\n  timeout = 9\r\n  Index-URL = https://new.test # ours\r\nno-index = true\r\n[list]\r\nformat = json\r\n")
 	must(t, err)
 	for _, want := range []string{
 		"PIP_INDEX_URL=https://new.test", "UV_DEFAULT_INDEX=https://new.test", "PIP_FIND_LINKS=/one /two", "UV_FIND_LINKS=/one,/two",
@@ -96,9 +96,10 @@ func TestInstallerFollowsPipConfigFile(t *testing.T) {
 		t.Errorf("with an option that uv cannot follow: %+v, %v", got, err)
 	}
 	for text, want := range map[string]string{
-		onlyForPip:                           "uv, which cannot follow only-binary",
-		"index-url = https://hunter2@a.test": "no option under [global] or [install]",
-		"[global]\nhunter2":                  "every line must be",
+		onlyForPip:                             "uv, which cannot follow only-binary",
+		"index-url = https://hunter2@a.test":   "line 1 must be",
+		"[Global]\nindex-url = https://a.test": "no option under [global] or [install]",
+		"[global]\nhunter2":                    "line 2 must be",
 	} {
 		if _, err := choose("uv", text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: error = %v, want %q", text, err, want)

@@ -98,7 +98,7 @@ func (p *plan) addFolder(dir, extras string) error {
 	p.read(filepath.Join(dir, "setup.py"))
 	file := filepath.Join(dir, "pyproject.toml")
 	var meta pyproject
-	if err := toml.Unmarshal([]byte(strings.TrimPrefix(p.read(file), "\ufeff")), &meta); err != nil {
+	if err := toml.Unmarshal([]byte(p.read(file)), &meta); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, column := syntax.Position()
 			return fmt.Errorf("%s: line %d, column %d: %w", file, line, column, err)
@@ -124,7 +124,7 @@ func (p *plan) addFolder(dir, extras string) error {
 	return nil
 }
 
-var included = regexp.MustCompile(`(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*(\S+)`)
+var included = regexp.MustCompile(`(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*(?:"(.+?)"|'(.+?)'|(\S+))`)
 
 func (p *plan) readRequirements(path string) {
 	if _, seen := p.inputs[path]; !seen {
@@ -135,7 +135,7 @@ func (p *plan) readRequirements(path string) {
 // readIncluded notes the files that lines of requirements refer to.
 func (p *plan) readIncluded(dir, lines string) {
 	for _, match := range included.FindAllStringSubmatch(lines, -1) {
-		other := match[1]
+		other := match[1] + match[2] + match[3]
 		if !filepath.IsAbs(other) {
 			other = filepath.Join(dir, other)
 		}
@@ -143,10 +143,13 @@ func (p *plan) readIncluded(dir, lines string) {
 	}
 }
 
-// read notes a file as an input. One that cannot be read counts as empty; the installer reports it.
+// read notes a file as an input, and returns its text. One that cannot be read counts as empty; the installer reports it.
 func (p *plan) read(path string) string {
 	content, _ := os.ReadFile(path)
 	p.inputs[path] = sha256.Sum256(content)
+	if text, err := config.ReadText(path); err == nil {
+		return text
+	}
 	return string(content)
 }
 

@@ -133,6 +133,22 @@ func TestUnfitPythonsAreExplained(t *testing.T) {
 	}
 }
 
+func TestAnEditOfAnIncludedFileIsNoticedHoweverItsListIsSaved(t *testing.T) {
+	const list = "-r base.txt\n-c 'my pins.txt'\n"
+	utf16 := "\xff\xfe" + strings.Join(strings.Split(list, ""), "\x00") + "\x00"
+	for _, saved := range []string{list, "\ufeff" + list, strings.ReplaceAll(list, "\n", "\r"), utf16} {
+		project := newProject(t, ".")
+		write(t, project.Dir, "requirements.txt", saved)
+		got, err := planInstall(project, false)
+		must(t, err)
+		for _, name := range []string{"base.txt", "my pins.txt"} {
+			if _, noted := got.inputs[project.Path(name)]; !noted {
+				t.Errorf("%q: %s is not an input", saved, name)
+			}
+		}
+	}
+}
+
 func TestPlanForEachKindOfDependency(t *testing.T) {
 	const gitURL = "git+https://example.test/a.git@main"
 	project := newProject(t, "./package[extra]", "./legacy", "./loose", "./tooling", "httpx[http2]>=0.27", gitURL)

@@ -28,7 +28,7 @@ var sourceName = regexp.MustCompile(`^(` +
 	`[^.].*\.(py|[mc]?[jt]s|tsx)` +
 	`|langgraph.*\.json|([^.].*[._-])?config\.(json|ya?ml|toml|ini)` +
 	`|\.env(\.(local|dev|development))?` +
-	`|requirements.*\.txt|pyproject\.toml|setup\.cfg|uv\.lock|package\.json|tsconfig.*\.json` +
+	`|[^.]*requirements.*\.(txt|in)|pip\.conf|pyproject\.toml|setup\.cfg|uv\.lock|package\.json|tsconfig.*\.json` +
 	`)$`)
 
 // Changes sends the path of a changed source file after each burst of edits,
