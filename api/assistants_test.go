@@ -84,15 +84,15 @@ func TestAssistantSearch(t *testing.T) {
 	for _, tc := range []struct{ search, initials, next, total string }{
 		{`{}`, "GAB", "", "3"},
 		{`{"sort_by":"name","sort_order":"asc"}`, "ABG", "", "3"},
-		{`{"sort_by":"graph_id","sort_order":"asc","limit":1}`, "A", "1", ""},
+		{`{"sort_by":"graph_id","sort_order":"asc","limit":1}`, "A", "1", "2"},
 		{`{"name":"BETA"}`, "GB", "", "2"},
 		{`{"name":"%"}`, "B", "", "1"},
 		{`{"graph_id":"ask"}`, "A", "", "1"},
 		{`{"graph_id":"absent"}`, "", "", "0"},
 		{`{"metadata":{"spec":{"size":2}}}`, "GA", "", "2"},
-		{`{"limit":2}`, "GA", "2", ""},
+		{`{"limit":2}`, "GA", "2", "3"},
 		{`{"limit":2,"offset":2}`, "B", "", "3"},
-		{`{"offset":9}`, "", "", ""},
+		{`{"offset":9}`, "", "", "9"},
 	} {
 		found, initials := c.Post("/assistants/search", merge(mine, tc.search)).OK(), ""
 		for _, name := range found.Strings("#.name") {

@@ -10,6 +10,7 @@ import (
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/crons"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -20,8 +21,8 @@ type cronResponse struct {
 	AssistantID uuid.UUID `json:"assistant_id"`
 	// Null if each run gets a new thread.
 	ThreadID *uuid.UUID `json:"thread_id"`
-	// Who made it, with auth.
-	UserID         *string          `json:"user_id" example:"ada"`
+	// Who made it. It is empty without auth.
+	UserID         string           `json:"user_id" example:"ada"`
 	Schedule       string           `json:"schedule" example:"30 7 * * mon-fri"`
 	Timezone       *string          `json:"timezone" example:"Europe/Paris"`
 	EndTime        *jsonx.Timestamp `json:"end_time"`
@@ -47,9 +48,9 @@ type cronSkip struct {
 
 func presentCron(c crons.Cron) cronResponse {
 	response := cronResponse{
-		ID: c.ID, AssistantID: c.AssistantID, ThreadID: c.ThreadID, UserID: jsonx.NilIfEmpty(c.UserID),
+		ID: c.ID, AssistantID: c.AssistantID, ThreadID: c.ThreadID, UserID: c.UserID,
 		Schedule: c.Schedule, Timezone: jsonx.NilIfEmpty(c.Timezone), EndTime: (*jsonx.Timestamp)(c.EndTime),
-		Enabled: c.Enabled, OnRunCompleted: jsonx.NilIfEmpty(c.OnRunCompleted), Payload: c.RunBody(), Metadata: c.Metadata,
+		Enabled: c.Enabled, OnRunCompleted: jsonx.NilIfEmpty(c.OnRunCompleted), Payload: payloadOf(c), Metadata: c.Metadata,
 		NextRunDate: (*jsonx.Timestamp)(c.NextRunDate), LastRunDate: (*jsonx.Timestamp)(c.LastRunDate),
 		CreatedAt: jsonx.Timestamp(c.CreatedAt), UpdatedAt: jsonx.Timestamp(c.UpdatedAt), Now: jsonx.Timestamp(c.Now),
 	}
@@ -57,6 +58,23 @@ func presentCron(c crons.Cron) cronResponse {
 		response.LastSkip = &cronSkip{ScheduledAt: jsonx.Timestamp(*c.LastSkipDate), Reason: c.LastSkipReason}
 	}
 	return response
+}
+
+// payloadOf is the request of each run. As on the official server, it repeats the cron's id and the schedule's fields that are set.
+func payloadOf(c crons.Cron) json.RawMessage {
+	payload := jsonx.Members(c.RunBody())
+	payload["config"] = engines.WithConfigurable(jsonx.AsObject(payload["config"]), jsonx.Object{"cron_id": jsonx.Encode(c.ID)}).JSON()
+	payload["schedule"] = jsonx.Encode(c.Schedule)
+	if c.Timezone != "" {
+		payload["timezone"] = jsonx.Encode(c.Timezone)
+	}
+	if c.EndTime != nil {
+		payload["end_time"] = jsonx.Time(*c.EndTime)
+	}
+	if !c.Enabled {
+		payload["enabled"] = jsonx.Encode(false)
+	}
+	return payload.JSON()
 }
 
 // newCron documents a crons.Request that creates a cron, and so needs a schedule.

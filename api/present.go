@@ -39,7 +39,7 @@ func presentState(r *http.Request, state engines.State) threadState {
 func threadStateOf(state engines.State) threadState {
 	response := threadState{
 		Values: state.Values, Next: state.Next, Tasks: make([]task, len(state.Tasks)), Interrupts: state.Interrupts,
-		Checkpoint: state.Checkpoint, ParentCheckpoint: state.ParentCheckpoint, Metadata: state.Metadata, CreatedAt: state.CreatedAt,
+		Checkpoint: state.Checkpoint, ParentCheckpoint: state.ParentCheckpoint, Metadata: metadataOf(state), CreatedAt: state.CreatedAt,
 	}
 	if state.Checkpoint != nil {
 		response.CheckpointID = state.Checkpoint.ID
@@ -54,6 +54,20 @@ func threadStateOf(state engines.State) threadState {
 		}
 	}
 	return response
+}
+
+// metadataOf repeats a checkpoint's address in its metadata, as the official servers do. The stored metadata
+// cannot hold it, because a copy has its original's records and their hashes.
+func metadataOf(state engines.State) json.RawMessage {
+	metadata := jsonx.Members(state.Metadata)
+	if state.CheckpointID() == "" || metadata == nil {
+		return state.Metadata
+	}
+	metadata["thread_id"] = jsonx.Encode(state.Checkpoint.ThreadID)
+	if namespace := state.Checkpoint.Namespace; namespace != "" {
+		metadata["checkpoint_ns"], metadata["checkpoint_map"] = jsonx.Encode(namespace), jsonx.OrNull(metadata["parents"])
+	}
+	return metadata.JSON()
 }
 
 func presentRun(r *http.Request, run execution.Run) execution.RunResponse {

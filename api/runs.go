@@ -12,6 +12,7 @@ import (
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
+	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/decode"
@@ -124,11 +125,20 @@ func (s *Server) createBatch(w http.ResponseWriter, r *http.Request) error {
 	return httpx.Reply(w, jsonx.Marshal(runs), err)
 }
 
+// listedRun has more fields than a run, for a list that selects them.
+type listedRun struct {
+	execution.RunResponse
+	// Only with `select`. All runs have the priority 0.
+	Priority *int `json:"priority,omitempty"`
+	// Only with `select`. True if the run failed because the interrupt that it answered was not pending.
+	RefusedResume *bool `json:"refused_resume,omitempty"`
+}
+
 // @Summary List a thread's runs
 // @ID listRuns
 // @Tags Runs
 // @Param query query resources.RunSearch false "query"
-// @Success 200 {array} execution.RunResponse "The runs, newest first"
+// @Success 200 {array} listedRun "The runs, newest first"
 // @Router /threads/{thread_id}/runs [get]
 func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 	thread, err := httpx.PathUUID(r, "thread_id")
@@ -147,7 +157,13 @@ func (s *Server) listRuns(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	present := func(run execution.Run) execution.RunResponse { return presentRun(r, run) }
+	present := func(run execution.Run) listedRun {
+		listed := listedRun{RunResponse: presentRun(r, run)}
+		if len(search.Select) > 0 {
+			listed.Priority, listed.RefusedResume = new(0), new(jsonx.AsObject(run.Error).Text("error") == engines.UnknownInterruptError)
+		}
+		return listed
+	}
 	return httpx.ReplyList(w, r, found.All, selecting(present, search.Select))
 }
 
@@ -185,6 +201,7 @@ func (s *Server) deleteRun(w http.ResponseWriter, r *http.Request) error {
 // @Param query query access.CancelOptions false "query"
 // @Success 202 "It is being cancelled"
 // @Success 204 "It has ended, with `wait`"
+// @Failure 404 "There is no such run, or it has already ended"
 // @Router /threads/{thread_id}/runs/{run_id}/cancel [post]
 func (s *Server) cancelRun(w http.ResponseWriter, r *http.Request) error {
 	target, err := pathTarget(r)

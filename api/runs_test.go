@@ -22,12 +22,20 @@ func TestRunRoutes(t *testing.T) {
 			thread := c.newThread("", "agent", "fail")
 			runs := c.Get(thread + "/runs").Has(`{"#.status":["error","success"]}`)
 			c.Get(thread + "/runs?status=success&select=status").Is(`[{"status":"success"}]`)
+			c.Get(thread + "/runs?limit=1&select=priority&select=refused_resume&select=langsmith_session_name").
+				Is(`[{"priority":0,"refused_resume":false,"langsmith_session_name":null}]`)
 			c.Get(thread + "/runs?limit=1&offset=1").Is(runs.Get("[1]").Raw)
 			run := thread + "/runs/" + runs.Get("0.run_id").Str
 			c.Get(run).Is(runs.Get("0").Raw)
 			c.Get(run + "/join").Has(`{"__error__.error":"PermissionError"}`)
 			c.delete(run)
 			c.Get(run).Want(404)
+		},
+		"a client cannot name a cron": func(_ *testing.T, c client) {
+			for _, settings := range []string{`{"context":{"cron_id":"mine","a":1}}`, `{"config":{"configurable":{"cron_id":"mine","a":1}}}`} {
+				run := c.Post("/runs", merge(laterRun, settings)).Has(`{"kwargs.context":{"a":1},"kwargs.config.configurable.a":1}`)
+				lacks(c.t, run.Body, "cron_id")
+			}
 		},
 		"a stream has the modes that were asked for": func(t *testing.T, c client) {
 			stream := c.Open(http.MethodPost, "/runs/stream", `{"assistant_id":"steps","input":{},"stream_mode":["updates"]}`)

@@ -290,7 +290,23 @@ func (s *Server) replyHistory(w http.ResponseWriter, r *http.Request, query engi
 		return err
 	}
 	query.WithValues = selection.wantsValues()
-	return httpx.ReplyList(w, r, s.options.States.History(r.Context(), thread, query), func(state engines.State) json.RawMessage {
-		return selection.encode(presentState(r, state))
-	})
+	// The server adds the thread's id to each state's metadata, so the stored ones need not have it.
+	if query.Metadata.Text("thread_id") == thread.ID.String() {
+		delete(query.Metadata, "thread_id")
+	}
+	page := func(yield func(json.RawMessage, error) bool) {
+		var sent int64
+		for state, err := range s.options.States.History(r.Context(), thread, query) {
+			encoded := selection.encode(presentState(r, state))
+			// The newest state is given whatever its size, so that a client can always page on.
+			if limit := s.options.Limits.HistoryBytes; err == nil && limit > 0 && sent > 0 && sent+int64(len(encoded)) > limit {
+				return
+			}
+			sent += int64(len(encoded))
+			if !yield(encoded, err) {
+				return
+			}
+		}
+	}
+	return httpx.ReplyList(w, r, page, func(encoded json.RawMessage) json.RawMessage { return encoded })
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+	"github.com/tidwall/gjson"
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/api/internal/streaming"
@@ -25,15 +26,20 @@ type streamFilter struct {
 	Modes []string `json:"stream_mode" enums:"values,updates,messages,messages-tuple,custom,tasks,checkpoints,debug,events,tools,lifecycle"`
 	// Namespaces keeps only these subgraphs, and what is below them.
 	Namespaces []string `json:"namespace" query:"whole"`
+
+	joining bool
 }
 
-func (f streamFilter) admits(name string) bool {
-	kind, namespace, _ := strings.Cut(name, "|")
+func (f streamFilter) admits(event events.Event) bool {
+	kind, namespace, _ := strings.Cut(event.Name, "|")
 	mode, _, _ := strings.Cut(kind, "/")
 	switch kind {
 	case events.NameAnswered:
 		return false
-	case "metadata", "error", events.Gap:
+	case events.NameMetadata:
+		// The official servers leave it out for a client that joins some modes. A retry's stays, because events are repeated after it.
+		return !f.joining || len(f.Modes) == 0 || gjson.GetBytes(event.Data, "attempt").Int() > 1
+	case events.NameError, events.Gap:
 		return true
 	}
 	if len(f.Modes) > 0 && !slices.Contains(f.Modes, mode) && (mode != "messages" || !slices.Contains(f.Modes, "messages-tuple")) {
@@ -138,6 +144,7 @@ func (s *Server) joinStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	filter.joining = true
 	s.streamRun(w, r, feed, filter, client)
 	return nil
 }
@@ -150,7 +157,7 @@ func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *feed.Ru
 		switch {
 		case event.Closing:
 			streaming.WriteEnd(out, event.End())
-		case filter.admits(event.Name):
+		case filter.admits(event):
 			streaming.WriteEvent(out, event.ID, event.Name, event.Data)
 		}
 		return nil

@@ -3,6 +3,8 @@ package api
 import (
 	"slices"
 	"testing"
+
+	"github.com/cairn-server/cairn/execution/events"
 )
 
 func TestStreamFilter(t *testing.T) {
@@ -14,14 +16,20 @@ func TestStreamFilter(t *testing.T) {
 	}{
 		{streamFilter{}, names},
 		{streamFilter{Modes: []string{"custom"}}, []string{"metadata", "error"}},
+		{streamFilter{Modes: []string{"custom"}, joining: true}, []string{"error"}},
+		{streamFilter{joining: true}, names},
 		{streamFilter{Modes: []string{"messages-tuple"}}, []string{"metadata", "messages/partial", "messages|a:1|b:2", "error"}},
 		{streamFilter{Namespaces: []string{"a:1"}}, []string{"metadata", "values|a:1", "messages|a:1|b:2", "lifecycle|a:1|tools:3", "error"}},
 		{streamFilter{Modes: []string{"values"}, Namespaces: []string{""}}, []string{"metadata", "values", "values|a:1", "values|a:10", "error"}},
 		{streamFilter{Modes: []string{"values"}, Namespaces: []string{"a:10", "a:1|tools:3"}}, []string{"metadata", "values|a:10", "values|a:1|tools:3", "error"}},
 	} {
-		got := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !tc.filter.admits(name) })
+		got := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !tc.filter.admits(events.Event{Name: name}) })
 		if !slices.Equal(got, tc.want) {
 			t.Errorf("%+v admits %q, want %q", tc.filter, got, tc.want)
 		}
+	}
+	retry := events.Event{Name: "metadata", Data: []byte(`{"attempt":2}`)}
+	if !(streamFilter{Modes: []string{"custom"}, joining: true}).admits(retry) {
+		t.Error("a retry's metadata is left out")
 	}
 }

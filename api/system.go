@@ -94,7 +94,7 @@ func (s *Server) info(w http.ResponseWriter, _ *http.Request) error {
 	return httpx.Reply(w, jsonx.Encode(infoResponse{
 		Version: s.options.Version, PythonVersion: loaded.Library, JSVersion: loaded.JSLibrary,
 		Flags: map[string]bool{
-			"assistants": true, "crons": true, "langsmith": s.options.Tracing,
+			"assistants": true, "crons": true, "langsmith": s.options.Tracing, "mcp": !s.isOff(disableMCP),
 			"stream_lifecycle": true, "stream_namespaces": true, "strict_resume": true,
 		},
 		Checkpointer: s.options.Checkpointer(),

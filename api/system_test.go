@@ -68,7 +68,7 @@ func TestHealthAndInfo(t *testing.T) {
 	}
 	c.Do(http.MethodHead, "/ok", nil).OK()
 	c.Get("/ready").Has(`{"ok":true,"draining":false,"services.postgres.ok":true,"services.postgres.required":true}`)
-	c.Get("/info").Has(`{"flags.crons":true,"flags.strict_resume":true,"flags.langsmith":false,"metadata":{"server":"cairn"}}`)
+	c.Get("/info").Has(`{"flags.crons":true,"flags.mcp":true,"flags.strict_resume":true,"flags.langsmith":false,"metadata":{"server":"cairn"}}`)
 	c.Get("/whoami").Is(`{"auth":"none","authenticated":true,"identity":null,"admin":true}`)
 
 	equal(t, "the request's id", c.With("X-Request-Id", "mine").Get("/ok").Header.Get("X-Request-Id"), "mine")

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cairn-server/cairn/internal/app/testserver"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -55,6 +56,8 @@ func TestThreads(t *testing.T) {
 			c.Get(thread + "/history?limit=1&before=" + id.Str).Is(states.Get("[2]").Raw)
 			c.Post(thread+"/history", `{}`).Is(states.Get("[0]").Raw)
 			c.Post(thread+"/history", `{"limit":9,"metadata":{"source":"update"}}`).Is(states.Get("[0]").Raw)
+			c.Post(thread+"/history", `{"limit":9,"metadata":{"thread_id":"`+idOf(thread)+`"}}`).Is(states.Body)
+			c.Post(thread+"/history", `{"limit":9,"metadata":{"thread_id":"`+nobody+`"}}`).Is(`[]`)
 			c.Post(thread+"/history", `{"limit":2,"select":["next"]}`).Is(`[{"next":[]},{"next":[]}]`)
 		},
 		"the state at a checkpoint, and a fork of it": func(t *testing.T, c client) {
@@ -87,6 +90,25 @@ func seeded(values, metadata string) string {
 	return `{"metadata":` + with(metadata, "graph_id", "agent") + `,"supersteps":[{"updates":[{"as_node":"step","values":` + values + `}]}]}`
 }
 
+func TestAHistoryEndsBeforeTheStateThatWouldPassItsLimit(t *testing.T) {
+	t.Parallel()
+	c := start(t, testserver.Options{Env: map[string]string{"LANGGRAPH_THREAD_HISTORY_MAX_STATE_BYTES": "25000"}})
+	thread := c.newThread("", "agent")
+	for _, size := range []int{10_000, 10_001, 10_002, 30_000} {
+		c.Post(thread+"/state", `{"values":`+with(`{}`, "say", strings.Repeat("x", size))+`}`).OK()
+	}
+	var pages []int
+	for before := ""; ; {
+		ids := c.Get(thread + "/history?limit=4&before=" + before).OK().Strings("#.checkpoint_id")
+		if len(pages) == 2 || len(ids) == 0 {
+			break
+		}
+		pages, before = append(pages, len(ids)), ids[len(ids)-1]
+	}
+	equal(t, "the states of each page", pages, []int{1, 2})
+	equal(t, "the states without values", len(c.Post(thread+"/history", `{"limit":4,"select":["next"]}`).OK().Strings("#.next")), 4)
+}
+
 func TestThreadSearch(t *testing.T) {
 	t.Parallel()
 	c := startDefault(t)
@@ -99,21 +121,31 @@ func TestThreadSearch(t *testing.T) {
 	found := func(search string) []string { return c.Post("/threads/search", search).OK().Strings("#.thread_id") }
 
 	for filter, want := range map[string][]string{
-		`{}`:                                                         {paused, failed, empty, other, large, small},
-		`{"status":"interrupted"}`:                                   {paused},
-		`{"status":"error"}`:                                         {failed},
-		`{"status":"busy"}`:                                          {},
-		`{"metadata":{"owner":{"team":"red"}}}`:                      {small},
-		`{"metadata":{"graph_id":"ask"}}`:                            {paused},
-		`{"values":{"note":{"kind":"x"}}}`:                           {large, small},
-		`{"values":{"note":{"pad":` + pad + `}}}`:                    {other, large},
-		`{"values":{"note":{"kind":"x"},"log":["l"]}}`:               {large},
-		`{"values":{"note":{"kind":"z"}}}`:                           {},
-		`{"values":{"say":"A"},"status":"error"}`:                    {failed},
-		`{"ids":["` + small + `","` + empty + `","` + nobody + `"]}`: {empty, small},
+		`{}`:                                            {paused, failed, empty, other, large, small},
+		`{"status":"interrupted"}`:                      {paused},
+		`{"status":"error"}`:                            {failed},
+		`{"status":"busy"}`:                             {},
+		`{"metadata":{"owner":{"team":"red"}}}`:         {small},
+		`{"metadata":{"graph_id":"ask"}}`:               {paused},
+		`{"exclude_metadata":{"owner":{"team":"red"}}}`: {paused, failed, empty, other, large},
+		`{"exclude_metadata":[{"graph_id":"ask"},{"owner":{"id":1}}]}`:     {failed, empty, other, large},
+		`{"exclude_metadata":{"graph_id":"ask","a\"}":"\u0000"}}`:          {paused, failed, empty, other, large, small},
+		`{"exclude_metadata":{"owner":{}},"values":{"note":{"kind":"x"}}}`: {large},
+		`{"values":{"note":{"kind":"x"}}}`:                                 {large, small},
+		`{"values":{"note":{"pad":` + pad + `}}}`:                          {other, large},
+		`{"values":{"note":{"kind":"x"},"log":["l"]}}`:                     {large},
+		`{"values":{"note":{"kind":"z"}}}`:                                 {},
+		`{"values":{"say":"A"},"status":"error"}`:                          {failed},
+		`{"ids":["` + small + `","` + empty + `","` + nobody + `"]}`:       {empty, small},
 	} {
 		equal(t, filter, found(filter), want)
 		c.Post("/threads/count", filter).Is(string(jsonx.Encode(len(want))))
+	}
+
+	for _, bad := range []string{`{}`, `[]`, `[{"a":1},{}]`, `[1]`, `"a"`} {
+		for _, route := range []string{"/threads/search", "/threads/count"} {
+			c.Post(route, `{"exclude_metadata":`+bad+`}`).Refused(422, "^exclude_metadata")
+		}
 	}
 
 	created := []string{small, large, other, empty, failed, paused}

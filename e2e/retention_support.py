@@ -49,12 +49,12 @@ def storage(server, thread):
 
 
 def renamed(document, old, new):
-    """The document with its checkpoints' coordinates in another thread."""
+    """The document with its checkpoints' coordinates and metadata in another thread."""
     if isinstance(document, list):
         return [renamed(item, old, new) for item in document]
     if not isinstance(document, dict):
         return document
-    if "checkpoint_ns" in document and document.get("thread_id") == old:
+    if document.keys() & {"checkpoint_ns", "step"} and document.get("thread_id") == old:
         return document | {"thread_id": new}
     return {key: renamed(value, old, new) for key, value in document.items()}
 

@@ -59,7 +59,10 @@ def test_a_cron_is_created_read_changed_and_deleted(server):
         "report", schedule="30 9 * * 7", timezone=ZoneInfo("Asia/Tokyo"), input=odd, metadata=odd, end_time=end
     )
     assistant_id = server.client.assistants.search(graph_id="report")[0]["assistant_id"]
-    assert cron["payload"] == {"assistant_id": assistant_id, "input": odd, "metadata": odd}
+    when = {field: cron[field] for field in ("schedule", "timezone", "end_time")}
+    config = {"configurable": {"cron_id": cron["cron_id"]}}
+    assert cron["payload"] == {"assistant_id": assistant_id, "input": odd, "metadata": odd, "config": config, **when}
+    assert cron["user_id"] == ""
     assert (cron["thread_id"], cron["enabled"], cron["on_run_completed"]) == (None, True, "delete")
     assert datetime.fromisoformat(cron["next_run_date"]).strftime("%a %H:%M%z") == "Sun 00:30+0000"
     assert read(server, cron) | {"now": None} == cron | {"now": None}

@@ -74,13 +74,19 @@ def plain(values):
 
 def stock_history(source, name, namespace=""):
     config = {"configurable": {"thread_id": name, "checkpoint_ns": namespace}}
+
+    def address(metadata):
+        """What the server adds to the stored metadata."""
+        of_subgraph = {"checkpoint_ns": namespace, "checkpoint_map": metadata["parents"]} if namespace else {}
+        return {"thread_id": new_id(name), **of_subgraph}
+
     return [
         {
             "id": state.config["configurable"]["checkpoint_id"],
             "parent": state.parent_config and state.parent_config["configurable"]["checkpoint_id"],
             "values": plain(state.values),
             "next": list(state.next),
-            "metadata": state.metadata,
+            "metadata": state.metadata | address(state.metadata),
             "at": state.created_at,
             "tasks": [
                 (task.id, task.name, bool(task.error), [(i.id, i.value) for i in task.interrupts])

@@ -29,6 +29,44 @@ def test_a_state_repeats_its_checkpoint_ids(server):
         assert state["parent_checkpoint_id"] == (state["parent_checkpoint"] or {}).get("checkpoint_id")
 
 
+def test_a_copys_checkpoints_name_the_copy(server):
+    threads = server.client.threads
+    original, _ = stream(server, "shallow_ask", "values")
+    copy = threads.copy(original)["thread_id"]
+    outer = threads.get_state(copy, subgraphs=True)
+    inner = history(server.client, copy, checkpoint=outer["tasks"][0]["checkpoint"])
+    states = [threads.get_state(copy), outer, outer["tasks"][0]["state"], *inner, *history(server.client, copy)]
+    assert {state["metadata"]["thread_id"] for state in states} == {copy}
+    resumed = server.client.runs.stream(copy, "shallow_ask", command={"resume": "yes"}, stream_mode="checkpoints")
+    assert original not in json.dumps([states, [part.data for part in resumed]])
+    assert server.http.post(f"/threads/{copy}/verify").json()["ok"] is True
+
+
+def test_a_subgraphs_metadata_names_its_caller(server):
+    thread, _ = stream(server, "shallow_ask", "values")
+    outer = server.client.threads.get_state(thread, subgraphs=True)
+    inner = outer["tasks"][0]["state"]
+    namespace = inner["checkpoint"]["checkpoint_ns"]
+    expected = {
+        "checkpoint_ns": namespace,
+        "checkpoint_map": {"": checkpoint_id(outer)},
+        "langgraph_checkpoint_ns": namespace,
+        "langgraph_node": "inner",
+        "langgraph_path": ["__pregel_pull", "inner"],
+        "langgraph_step": 2,
+        "langgraph_triggers": ["branch:to:inner"],
+    }
+    assert {key: inner["metadata"].get(key) for key in expected} == expected
+    assert not expected.keys() & outer["metadata"].keys()
+
+
+def test_a_list_of_runs_tells_a_refused_resume(server):
+    thread, _ = stream(server, "ask", "values")
+    server.client.runs.wait(thread, "ask", command={"resume": {"0" * 32: "yes"}}, raise_error=False)
+    listed = server.client.runs.list(thread, select=["refused_resume"])
+    assert listed == [{"refused_resume": True}, {"refused_resume": False}]
+
+
 def test_a_run_names_its_tracing_project(server):
     runs, thread = server.client.runs, new_thread(server.client)
     traced = runs.create(thread, "steps", input=START, after_seconds=600, langsmith_tracing={"project_name": "tea"})

@@ -166,7 +166,7 @@ def test_location_keeps_the_filter(home, tmp_path):
     run = finished(home, Job(tmp_path, held=False), thread, stream_mode=["custom", "updates"], stream_resumable=True)
     location = home.http.get(f"{run}/stream", params={"stream_mode": "updates"}).headers["location"]
     with home.http.stream("GET", location, headers={"Last-Event-ID": "-1"}) as response:
-        assert names(parse(response)) == ["metadata", "updates", "updates", "updates", "end"]
+        assert names(parse(response)) == ["updates", "updates", "updates", "end"]
 
 
 @pytest.mark.parametrize("stateless", [False, True])

@@ -370,7 +370,7 @@ def test_a_rollback_gives_the_values_back(thread):
 def test_the_run_stream_can_join_a_command_s_run(thread):
     run = thread.start("py_agent")
     parts = list(thread.server.client.runs.join_stream(thread.id, run, last_event_id="-1", stream_mode="values"))
-    assert [part.event for part in parts] == ["metadata", "values", "values"]
+    assert [part.event for part in parts] == ["values", "values"]
     assert texts(thread.server.client.runs.join(thread.id, run)) == ["hi", "Echo: hi"]
 
 

@@ -15,6 +15,9 @@ var ErrStopped = errors.New("the call was stopped")
 // MissingNodeError is the class of the Exception for a thread that waits at a node which its graph lacks.
 const MissingNodeError = "MissingNodeError"
 
+// UnknownInterruptError is the class of the Exception for an answer that names no pending interrupt.
+const UnknownInterruptError = "UnknownInterruptError"
+
 // Exception is an error raised by the project's code.
 type Exception struct {
 	Class, Message, Traceback string

@@ -61,7 +61,11 @@ type runConfig struct {
 func (r *runConfig) overlay(config, context jsonx.Object) {
 	loose := jsonx.Merge(config)
 	maps.DeleteFunc(loose, func(key string, _ json.RawMessage) bool { return slices.Contains(configKeys, key) })
-	layer := mirror(execution.WithoutReserved(jsonx.Merge(loose, jsonx.AsObject(config["configurable"]))), context)
+	configurable, context := execution.WithoutReserved(jsonx.Merge(loose, jsonx.AsObject(config["configurable"]))), jsonx.Merge(context)
+	// Only the scheduler says which cron made a run.
+	delete(configurable, "cron_id")
+	delete(context, "cron_id")
+	layer := mirror(configurable, context)
 
 	r.config = jsonx.Merge(r.config, config.Only(configKeys))
 	r.metadata = jsonx.Merge(r.metadata, jsonx.AsObject(config["metadata"]))

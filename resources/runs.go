@@ -78,7 +78,7 @@ func (r *Runs) ThreadOfKey(ctx context.Context, once *queue.Idempotency) (uuid.U
 type RunSearch struct {
 	listing.Page
 	Status string   `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
-	Select []string `json:"select" enums:"run_id,thread_id,assistant_id,status,metadata,kwargs,multitask_strategy,attempt,error,cancel_reason,created_at,updated_at"`
+	Select []string `json:"select" enums:"run_id,thread_id,assistant_id,status,metadata,kwargs,multitask_strategy,attempt,error,cancel_reason,created_at,updated_at,langsmith_session_name,priority,refused_resume"`
 }
 
 // List returns a thread's runs, newest first.
@@ -116,7 +116,8 @@ func (r *Runs) Cancel(ctx context.Context, caller auth.Caller, threadID, id uuid
 		if err != nil {
 			return err
 		}
-		return fault.New(fault.Conflict, "run %s cannot be cancelled: it has already ended, as %s", id, run.Status)
+		// Clients of the official server expect 404, and take it to mean that nothing is left to stop.
+		return fault.New(fault.NotFound, "run %s cannot be cancelled: it has already ended, as %s", id, run.Status)
 	}
 	if wait {
 		err = followed.WaitUntilOver(ctx)

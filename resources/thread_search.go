@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/internal/decode"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/listing"
 )
@@ -28,6 +29,16 @@ type ThreadFilter struct {
 	Metadata jsonx.Object `json:"metadata"`
 	Values   jsonx.Object `json:"values"`
 	Status   string       `json:"status" enums:"idle,busy,interrupted,error"`
+	// ExcludeMetadata leaves out the threads whose metadata contains any of these objects.
+	ExcludeMetadata decode.Objects `json:"exclude_metadata" minItems:"1"`
+}
+
+// Check implements decode.Checker.
+func (f *ThreadFilter) Check() error {
+	if slices.ContainsFunc(f.ExcludeMetadata, func(metadata jsonx.Object) bool { return len(metadata) == 0 }) {
+		return errors.New("exclude_metadata: an empty object would leave out every thread")
+	}
+	return nil
 }
 
 // ThreadSearch is a page of threads.
@@ -59,7 +70,7 @@ func (s *ThreadSearch) Check() error {
 		}
 		s.paths[alias] = path
 	}
-	return nil
+	return s.ThreadFilter.Check()
 }
 
 func (s *ThreadSearch) needsState() bool {
@@ -70,7 +81,7 @@ func (s *ThreadSearch) needsState() bool {
 
 // conditions matches the filter as far as SQL can. It also admits threads whose values are too large for their row, or encrypted.
 func (f ThreadFilter) conditions(caller auth.Caller) *listing.Conditions {
-	c := listing.VisibleTo(caller.Threads()).WithMetadata(f.Metadata)
+	c := listing.VisibleTo(caller.Threads()).WithMetadata(f.Metadata).WithoutMetadata(f.ExcludeMetadata)
 	if f.IDs != nil {
 		c.And("thread_id = ANY(?)", f.IDs)
 	}

@@ -18,7 +18,7 @@ import (
 // interrupts and work out a graph's tasks, so it says which interrupts wait, and the server judges the answer.
 
 // unknownInterruptError is the class of the exception for an answer that names no pending interrupt.
-const unknownInterruptError = "UnknownInterruptError"
+const unknownInterruptError = engines.UnknownInterruptError
 
 // minIDLength is the least part of an id that counts as miscopied. A shorter key could be part of one by chance.
 const minIDLength = 8

@@ -103,14 +103,23 @@ func (s *session) read(ctx context.Context, request workers.Request, call *saver
 	if err != nil {
 		return err
 	}
-	if s.hideWrite != nil {
-		for i := range tuples {
+	for i := range tuples {
+		tuples[i].Metadata = inThread(tuples[i].Metadata, call.Thread)
+		if s.hideWrite != nil {
 			tuples[i].Writes = slices.DeleteFunc(tuples[i].Writes, s.hideWrite)
 		}
 	}
 	rows := reply.tuples(tuples)
 	request.Answer(rows, reply.blobs)
 	return nil
+}
+
+// inThread corrects the thread that a checkpoint's metadata names. LangGraph.js stores it there, and a copy has its original's records.
+func inThread(metadata []byte, thread string) []byte {
+	if named := gjson.GetBytes(metadata, "thread_id"); !named.Exists() || named.Str == thread {
+		return metadata
+	}
+	return jsonx.Merge(jsonx.Members(metadata), jsonx.Object{"thread_id": jsonx.Encode(thread)}).JSON()
 }
 
 func find(ctx context.Context, reader checkpoints.Reader, op workers.Op, call *saverCall) ([]checkpoints.Tuple, error) {

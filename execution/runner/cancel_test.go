@@ -104,7 +104,7 @@ func TestCancel(t *testing.T) {
 		},
 		"is refused for a run that has ended or is unknown": func(t *testing.T, thread rt.Thread) {
 			run := rt.RunID(thread.Wait(rt.Say("A")))
-			thread.Post(thread.Path+"/runs/"+run+"/cancel?action=rollback", nil).Want(http.StatusConflict)
+			thread.Post(thread.Path+"/runs/"+run+"/cancel?action=rollback", nil).Refused(http.StatusNotFound, "already ended")
 			thread.Post(thread.Path+"/runs/"+uuid.NewString()+"/cancel", nil).Want(http.StatusNotFound)
 			rt.Equal(t, "runs", thread.Runs(), "success")
 		},

@@ -223,6 +223,8 @@ type Limits struct {
 	JSONValues        int
 	QueuedRuns        int
 	OpenStreams       int
+	// HistoryBytes limits the states of one page of a history together. It is 0 for no limit.
+	HistoryBytes int64
 	// RatePerMinute is 0 if callers may send as fast as they like.
 	RatePerMinute int
 	RateBurst     int
@@ -239,6 +241,7 @@ func (v *variables) limits(maxBodyBytes int64) Limits {
 		JSONValues:        count("CAIRN_MAX_JSON_VALUES", 2_000_000, 1),
 		QueuedRuns:        count("CAIRN_MAX_QUEUED_RUNS", 100_000, 1),
 		OpenStreams:       count("CAIRN_MAX_OPEN_STREAMS", 10_000, 1),
+		HistoryBytes:      v.integer("LANGGRAPH_THREAD_HISTORY_MAX_STATE_BYTES", 0, 0, math.MaxInt64),
 		RatePerMinute:     count("CAIRN_RATE_LIMIT_PER_MINUTE", 0, 0),
 		ClientTimeout:     v.seconds("CAIRN_CLIENT_TIMEOUT_SECONDS", 30*time.Second, time.Millisecond, 24*time.Hour),
 	}

@@ -33,6 +33,9 @@ type Checker interface {
 // Strings is a list that may also be given as its one item.
 type Strings []string
 
+// Objects is a list that may also be given as its one item.
+type Objects []jsonx.Object
+
 // JSON fills the value that into points to from valid JSON.
 func JSON(raw json.RawMessage, into any) error {
 	return fill("", raw, reflect.ValueOf(into).Elem(), "")
@@ -64,9 +67,9 @@ func fill(path string, raw json.RawMessage, target reflect.Value, tag reflect.St
 	case time.Time:
 		return fillLeaf(path, raw, target, "a time such as 2030-01-31T09:00:00Z")
 	case Strings:
-		if raw[0] == '"' {
-			raw = jsonx.Array([]json.RawMessage{raw})
-		}
+		raw = asList(raw, '"')
+	case Objects:
+		raw = asList(raw, '{')
 	}
 	switch target.Kind() {
 	case reflect.Pointer:
@@ -92,6 +95,14 @@ func fill(path string, raw json.RawMessage, target reflect.Value, tag reflect.St
 	default:
 		return fillNumber(path, raw, target, tag)
 	}
+}
+
+// asList puts a value that begins as an item does in a list.
+func asList(raw json.RawMessage, itemStart byte) json.RawMessage {
+	if raw[0] == itemStart {
+		return jsonx.Array([]json.RawMessage{raw})
+	}
+	return raw
 }
 
 func fillLeaf(path string, raw json.RawMessage, target reflect.Value, expected string) error {

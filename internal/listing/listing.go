@@ -75,6 +75,18 @@ func (c *Conditions) WithMetadata(metadata jsonx.Object) *Conditions {
 	return c.And("metadata_index @> ?::jsonb", Indexed(metadata))
 }
 
+// WithoutMetadata leaves out the rows whose metadata contains any of the given.
+func (c *Conditions) WithoutMetadata(excluded []jsonx.Object) *Conditions {
+	if len(excluded) == 0 {
+		return c
+	}
+	indexed := make([]string, len(excluded))
+	for i, metadata := range excluded {
+		indexed[i] = Indexed(metadata)
+	}
+	return c.And("NOT (metadata_index @> ANY(?::text[]::jsonb[]))", indexed)
+}
+
 // Where is the clause, for which Args are the parameters.
 func (c *Conditions) Where() string { return " WHERE " + strings.Join(c.clauses, " AND ") }
 

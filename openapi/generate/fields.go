@@ -95,6 +95,8 @@ func knownSchema(goType string) *spec.Schema {
 		return spec.DateTimeProperty()
 	case "decode.Strings":
 		return spec.ArrayProperty(spec.StringProperty())
+	case "decode.Objects":
+		return spec.ArrayProperty(knownSchema("jsonx.Object"))
 	}
 	for prefix, container := range map[string]func(*spec.Schema) *spec.Schema{"[]": spec.ArrayProperty, "map[string]": spec.MapProperty} {
 		if item, ok := strings.CutPrefix(goType, prefix); ok && knownSchema(item) != nil {
@@ -124,8 +126,9 @@ func (f *field) ComplementSchema(schema *spec.Schema) error {
 	required, err := f.IsRequired()
 	always := !slices.Contains(f.options, "omitempty") && !slices.Contains(f.options, "omitzero")
 	schema.Extensions = spec.Extensions{notesKey: notes{
-		GoName: f.Names[0].Name, Required: required, Always: always, OneOrMany: goType == "decode.Strings", Types: f.list("types"),
-		Nullable: always && !required && strings.HasPrefix(goType, "*") || f.tag.Get("nullable") == "true",
+		GoName: f.Names[0].Name, Required: required, Always: always, Types: f.list("types"),
+		OneOrMany: goType == "decode.Strings" || goType == "decode.Objects",
+		Nullable:  always && !required && strings.HasPrefix(goType, "*") || f.tag.Get("nullable") == "true",
 	}}
 	return err
 }

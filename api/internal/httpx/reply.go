@@ -99,14 +99,15 @@ func ReplyEmpty(w http.ResponseWriter, err error) error {
 	return err
 }
 
-// SetPagination tells where the next page starts. Only the last page knows the total.
+// SetPagination tells where the next page starts. As on the official server, the total counts only as far as
+// the first item of that page, so that a search need not count every match.
 func SetPagination(w http.ResponseWriter, page listing.Page, shown int, more bool) {
 	total := page.Offset + shown
 	if more {
 		w.Header().Set("X-Pagination-Next", strconv.Itoa(total))
-	} else if shown > 0 || page.Offset == 0 {
-		w.Header().Set("X-Pagination-Total", strconv.Itoa(total))
+		total++
 	}
+	w.Header().Set("X-Pagination-Total", strconv.Itoa(total))
 }
 
 // refused answers if err is a refusal.

@@ -48,7 +48,7 @@ def _schemas(graph: Any) -> Json:
         or _channels_schema(graph, "Output", graph.output_channels),
         "state_schema": _channels_schema(graph, "State", internals.state_keys(graph)),
         # Older frontends build their settings forms from config_schema.
-        "config_schema": context,
+        "config_schema": context or {},
         "context_schema": context,
     }
 

@@ -29,6 +29,8 @@ from .link import Call, Json, Message, parse_json
 WINDOW_WRITES = 16
 WINDOW_BYTES = 16 << 20
 UNRECORDED_KEYS = ("langgraph_auth_", "langgraph_request_id")
+# The library's savers leave these out. The official server keeps them for a subgraph, where they name its caller.
+CALLER_KEYS = ("langgraph_step", "langgraph_node", "langgraph_triggers", "langgraph_path", "langgraph_checkpoint_ns")
 
 _IDLE: Future[Message] = Future()
 _IDLE.set_result(Message(None))
@@ -287,7 +289,10 @@ class Saver(BaseCheckpointSaver[Any]):
         """The library copies a run's configuration into metadata. Credentials must not go along."""
         configurable = {key: value for key, value in config["configurable"].items() if key not in self._secret_keys}
         merged = get_serializable_checkpoint_metadata({**config, "configurable": configurable}, metadata)
-        return cast(CheckpointMetadata, {k: v for k, v in merged.items() if not k.startswith(UNRECORDED_KEYS)})
+        recorded = {k: v for k, v in merged.items() if not k.startswith(UNRECORDED_KEYS)}
+        if configurable.get("checkpoint_ns"):
+            recorded |= {k: v for k, v in config.get("metadata", {}).items() if k in CALLER_KEYS}
+        return cast(CheckpointMetadata, recorded)
 
     def _remember(self, config: RunnableConfig, checkpoint: Checkpoint) -> None:
         at = _address(config)
