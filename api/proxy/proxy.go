@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cairn-server/cairn/api/internal/httpx"
@@ -34,6 +35,9 @@ type Proxy struct {
 	MaxBodyBytes int64
 	// Heartbeat is how often a WebSocket is pinged.
 	Heartbeat time.Duration
+
+	// sockets has the function that ends each open *appSocket.
+	sockets sync.Map
 }
 
 // Roots is a set of routes, by the first segments of their paths.

@@ -56,6 +56,8 @@ func (p *Proxy) connectApp(w http.ResponseWriter, r *http.Request, ask asker) er
 	c := &appSocket{proxy: p, w: w, r: r.WithContext(ctx), receivers: make(chan workers.Request)}
 	defer c.reading.Wait()
 	defer cancel()
+	p.sockets.Store(c, cancel)
+	defer p.sockets.Delete(c)
 	err := ask(c.r, opWebSocket, func(asked workers.Request) error { return c.serve(asked, cancel) })
 	switch {
 	case c.conn != nil && err != nil:
@@ -69,6 +71,13 @@ func (p *Proxy) connectApp(w http.ResponseWriter, r *http.Request, ask asker) er
 		return auth.Forbidden("http.app did not accept a WebSocket at %s", r.URL.Path)
 	}
 	return nil
+}
+
+// CloseSockets cuts off the open WebSockets. An HTTP server that stops leaves them open, and the app would wait for them.
+func (p *Proxy) CloseSockets() {
+	for _, cancel := range p.sockets.Range {
+		cancel.(context.CancelFunc)()
+	}
 }
 
 func (c *appSocket) serve(asked workers.Request, hangUp context.CancelFunc) (err error) {
