@@ -28,6 +28,7 @@ import (
 	"github.com/cairn-server/cairn/internal/app/wiring"
 	"github.com/cairn-server/cairn/internal/heap"
 	"github.com/cairn-server/cairn/internal/process"
+	"github.com/cairn-server/cairn/internal/uibundle"
 )
 
 const (
@@ -244,6 +245,8 @@ func (a *App) Start(ctx context.Context) (err error) {
 		return err
 	}
 
+	a.buildUI(a.project)
+
 	a.started = true
 	if a.listener != nil {
 		a.server = &http.Server{
@@ -259,6 +262,14 @@ func (a *App) Start(ctx context.Context) (err error) {
 		slog.Info("serving", "url", a.URL(), "role", string(a.config.Role), "graphs", len(a.project.Graphs), "version", Version())
 	}
 	return nil
+}
+
+// buildUI begins to build the project's generative UI components, unless the replica serves none.
+func (a *App) buildUI(p *project.Project) {
+	if !a.services.HealthOnly {
+		bundler := uibundle.Bundler{Node: a.config.Node, DataDir: p.DataDir, Install: a.config.Dev}
+		a.services.parts.UI.Build(p.Project, bundler.Build)
+	}
 }
 
 // Handler returns the HTTP API, for a server of your own. Serve it after [App.Start], and leave

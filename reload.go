@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -21,6 +22,9 @@ import (
 // watchOverlap is how long a watcher goes on after its replacement has started.
 const watchOverlap = 2 * time.Second
 
+// uiSourceName matches the files that components import, and whose edits do not reload the graphs.
+var uiSourceName = regexp.MustCompile(`^[^.].*\.(css|jsx|json)$`)
+
 // reloader loads an App's project again when its files change.
 type reloader struct {
 	app *App
@@ -29,6 +33,9 @@ type reloader struct {
 	watched []string
 	unwatch context.CancelFunc
 	edits   chan string
+	// uiProject is the last project whose configuration loaded. uiEdits is nil until one has had components.
+	uiProject *project.Project
+	uiEdits   <-chan string
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -42,12 +49,16 @@ func newReloader(app *App) *reloader {
 
 // start reloads on each edit, including one made since watch was first called.
 func (r *reloader) start() {
-	r.serving = r.app.project.Project
+	r.serving, r.uiProject = r.app.project.Project, r.app.project
 	r.running.Go(func() {
 		for {
 			select {
 			case edited := <-r.edits:
 				panics.Contain("reload the project", func() { r.reload(r.ctx, edited) })
+			case _, watching := <-r.uiEdits:
+				if watching {
+					r.app.buildUI(r.uiProject)
+				}
 			case <-r.ctx.Done():
 				return
 			}
@@ -62,7 +73,12 @@ func (r *reloader) stop() {
 }
 
 // watch adds the project's files to those already watched, since an edit of its config may name new ones.
-func (r *reloader) watch(p *project.Project) error {
+func (r *reloader) watch(p *project.Project) (err error) {
+	if r.uiEdits == nil && len(p.UI.Entries) > 0 {
+		if r.uiEdits, err = watch.ChangesOf(r.ctx, uiSourceName, []string{p.Dir}, []string{p.DataDir}); err != nil {
+			return err
+		}
+	}
 	paths := append([]string{p.Dir, p.File, p.EnvFile}, p.ImportDirs...)
 	for _, graph := range p.Graphs {
 		paths = append(paths, graph.File)
@@ -100,6 +116,8 @@ func (r *reloader) reload(ctx context.Context, edited string) {
 	r.app.workers.Graphs.SourceChanged()
 	p, program, err := r.app.loadProject(ctx)
 	if err == nil {
+		r.uiProject = p
+		r.app.buildUI(p)
 		err = r.apply(ctx, program)
 	}
 	switch {
@@ -139,5 +157,6 @@ func fixedSettings(p *config.Project) []any {
 	return []any{
 		settings, p.Store, p.Checkpointer, p.ThreadTTL, p.Webhooks, p.DisableWebhooks, p.CORS, p.Routes,
 		p.LoggedHeaders, p.Auth.Path != nil, p.Auth.Cache, p.Auth.OpenAPI, p.App.Code != nil, p.App.Authenticated, p.App.AuthFirst, p.App.OwnRoutesOnly,
+		p.App.Code != nil && len(p.UI.Entries) > 0,
 	}
 }

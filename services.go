@@ -24,6 +24,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/panics"
+	"github.com/cairn-server/cairn/internal/uibundle"
 	"github.com/cairn-server/cairn/internal/vet"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/maintenance/encryption"
@@ -99,6 +100,8 @@ func newServices(ctx context.Context, in wiring.Inputs) (_ *services, err error)
 	}
 	hub := events.NewHub(events.Encrypted(log, settings.Keys), settings.ResumableTTL, notices.PollInterval())
 	s.wireCore(notices, saver, hub)
+	s.parts.UI = uibundle.New()
+	s.closers = append(s.closers, s.parts.UI.Close)
 	sharedCache := cache.New(database)
 	in.Workers.UseCache(sharedCache)
 	s.loops = append(s.loops, sharedCache.Run)
@@ -203,7 +206,7 @@ func (s *services) NewRouter() *api.Server {
 		Draining: parts.Runner.Draining, Checkpointer: parts.Hosts.Saver.Capabilities, Workers: s.Workers.Graphs, DB: s.Database,
 		Dependencies: s.dependencies, Limits: settings.Limits, LoggedHeaders: p.LoggedHeaders,
 		Version: Version(), Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
-		App:   app,
+		App: app, UI: parts.UI, HasUI: len(p.UI.Entries) > 0,
 		Guard: s.guard, Security: s.security, Routes: p.Routes, LocalOnly: s.LocalOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: s.cors(), DefaultCORS: p.CORS == nil && settings.CORSAllowOrigins == nil,
 		Tracing: settings.Tracing, HealthOnly: s.HealthOnly,

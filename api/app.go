@@ -38,6 +38,9 @@ func (s *Server) newProxy() *proxy.Proxy {
 	for _, route := range s.routes {
 		roots.Add(route.pattern)
 	}
+	if !s.options.HasUI {
+		delete(roots, "ui") // The app's catch-all route may serve pages there.
+	}
 	return &proxy.Proxy{
 		App: s.options.App.Workers, BuiltIn: roots, FromRun: isFromRun,
 		MountPrefix: s.options.Routes.MountPrefix, MaxBodyBytes: s.options.MaxBodyBytes, Heartbeat: s.options.Heartbeat,

@@ -24,6 +24,7 @@ const (
 	disableRuns
 	disableStore
 	disableMCP
+	disableUI
 	disableMeta
 	disableEventStreaming
 
@@ -33,7 +34,7 @@ const (
 // switchesOf takes the names in config.Routes.Disabled.
 func switchesOf(names []string) (set switches) {
 	byName := map[string]switches{
-		"assistants": disableAssistants, "threads": disableThreads, "runs": disableRuns, "store": disableStore, "mcp": disableMCP, "meta": disableMeta,
+		"assistants": disableAssistants, "threads": disableThreads, "runs": disableRuns, "store": disableStore, "mcp": disableMCP, "ui": disableUI, "meta": disableMeta,
 		"event_streaming": disableEventStreaming,
 	}
 	for _, name := range names {
@@ -150,6 +151,10 @@ func (s *Server) apiRoutes() []route {
 		{"DELETE", "/store/items", s.deleteItem, byRequest, disableStore},
 		{"POST", "/store/items/search", s.searchItems, byRequest, disableStore},
 		{"POST", "/store/namespaces", s.listNamespaces, byRequest, disableStore},
+
+		{"POST", "/ui/{namespace}", s.getUIComponent, forUsers, disableUI},
+		// A browser sends no token for a script tag.
+		{"GET", "/ui/{namespace}/{file}", s.getUIFile, forAnyone, disableUI},
 
 		{"POST", "/mcp", tools.Serve, byRequest, disableMCP},
 		{"POST", "/mcp/", tools.Serve, byRequest, disableMCP},

@@ -31,7 +31,7 @@ func TestDisabledGroups(t *testing.T) {
 
 func TestSwitchesRemovePathsFromTheDocument(t *testing.T) {
 	t.Parallel()
-	server := New(Options{Routes: config.Routes{Disabled: []string{"assistants", "threads", "runs", "store", "mcp", "meta"}}})
+	server := New(Options{Routes: config.Routes{Disabled: []string{"assistants", "threads", "runs", "store", "mcp", "ui", "meta"}}})
 	document := openapi.Document(openapi.Deployment{Disables: server.isPathOff})
 	for path := range jsonx.AsObject(jsonx.AsObject(document)["paths"]) {
 		if !slices.Contains([]string{"/", "/ok", "/ready", "/whoami"}, path) && !strings.HasPrefix(path, "/console") {

@@ -23,6 +23,7 @@ import (
 	"github.com/cairn-server/cairn/execution/feed"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/uibundle"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/maintenance/integrity"
 	"github.com/cairn-server/cairn/maintenance/retention"
@@ -43,6 +44,7 @@ type Options struct {
 	Store      store.Store
 	Crons      *crons.Crons
 	Archives   *archive.Archives
+	UI         *uibundle.Bundles
 	Workers    Workers
 	DB         Pinger
 	// Draining reports whether the replica is shutting down.
@@ -62,6 +64,8 @@ type Options struct {
 	// DefaultCORS says that the operator has not chosen the origins in CORS.
 	DefaultCORS bool
 	Routes      config.Routes
+	// HasUI says that the project had generative UI components when the server started.
+	HasUI bool
 	// App is nil without http.app.
 	App *App
 	// Guard is nil without auth.

@@ -40,6 +40,8 @@ def test_without_auth_it_names_no_scheme(server):
 
 def test_every_example_of_a_request_works(server):
     for route, operation in contract.operations().items():
+        if route == "POST /ui/{namespace}":
+            continue  # It needs built components, so test_generative_ui.py sends its example.
         if media := operation.get("requestBody", {}).get("content", {}).get("application/json"):
             method, path = route.split()
             path = path.format(**make_resources(server.http, route))

@@ -21,7 +21,9 @@ import (
 	"github.com/cairn-server/cairn/auth/authtest"
 	"github.com/cairn-server/cairn/engines/enginetest"
 	"github.com/cairn-server/cairn/internal/app/testserver"
+	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/uibundle"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -147,7 +149,12 @@ func start(t *testing.T, options testserver.Options) *testserver.Server {
 		"http":     json.RawMessage(`{"configurable_headers":{"includes":["x-org","user_id"]},"cors":{"allow_origins":["https://app.example"]}}`),
 		"webhooks": json.RawMessage(`{"url":{"disable_loopback":false}}`),
 	}
-	return testserver.Start(t, options)
+	started := testserver.Start(t, options)
+	ui := &config.Project{UI: config.UI{Entries: []config.UIEntry{{Namespace: "inner"}}}}
+	started.UI.Build(ui, func(context.Context, *config.Project, config.UIEntry) (uibundle.Bundle, error) {
+		return uibundle.Bundle{Files: map[string][]byte{"start.js": nil}}, nil
+	})
+	return started
 }
 
 func startCustom(t *testing.T) server {

@@ -79,12 +79,12 @@ func TestLoadReadsEverySection(t *testing.T) {
 }
 
 func TestDefaultsAndWarnings(t *testing.T) {
-	p := mustLoad(t, oneGraph+`, "env": "missing.env", "ui": {"a": "ui.tsx"},
+	p := mustLoad(t, oneGraph+`, "env": "missing.env", "ui": {"a": 1},
 		"store": {"index": {"dims": 8, "embed": "huggingface:org/model-1.5"}}`, "")
 	same(t, p.Serde, Serde{PickleFallback: true})
 	same(t, p.ThreadTTL, ThreadTTL{Strategy: "delete", SweepInterval: 5 * time.Minute, SweepLimit: 10000})
 	same(t, []bool{p.CORS == nil, p.Webhooks == nil, p.Store.Index.EmbedCode == nil, p.Store.TTL.RefreshOnRead}, []bool{true, true, true, true})
-	if len(p.Warnings) != 2 || !strings.Contains(p.Warnings[0], "missing.env") || !strings.Contains(p.Warnings[1], ": ui: ") {
+	if len(p.Warnings) != 2 || !strings.Contains(p.Warnings[0], "missing.env") || !strings.Contains(p.Warnings[1], ": ui.a: must be a string") {
 		t.Errorf("warnings = %q", p.Warnings)
 	}
 }

@@ -13,7 +13,7 @@ type Routes struct {
 	// MountPrefix is "", or begins with a slash and does not end in one.
 	MountPrefix string
 	// Disabled lists the route groups that http.disable_* removes: any of assistants, threads,
-	// runs, store, mcp, meta and event_streaming.
+	// runs, store, mcp, ui, meta and event_streaming.
 	Disabled []string
 	// Headers is "configurable_headers".
 	Headers HeaderRules
@@ -54,7 +54,7 @@ func matchesWildcard(pattern, text string) bool {
 var mountPrefix = regexp.MustCompile(`^(/[\w~-][\w.~-]*)*$`)
 
 func (p *Project) readRoutes(http node) {
-	for _, group := range []string{"assistants", "threads", "runs", "store", "mcp", "meta", "event_streaming"} {
+	for _, group := range []string{"assistants", "threads", "runs", "store", "mcp", "ui", "meta", "event_streaming"} {
 		if http.get("disable_" + group).flag(false) {
 			p.Routes.Disabled = append(p.Routes.Disabled, group)
 		}

@@ -21,21 +21,18 @@ type option struct {
 const (
 	leftOpen     = "the server would be open to everyone"
 	leftPlain    = "data would be stored unencrypted"
-	noUI         = "UI components are not bundled or served"
 	noCloudLogin = "only the credentials in the URI would be used"
 )
 
 var off = []string{"false", "0"}
 
-// unsupported lists every such option, so that none is silently ignored. http.disable_a2a and
-// disable_ui are not listed, because there are no such routes.
+// unsupported lists every such option, so that none is silently ignored. http.disable_a2a is not
+// listed, because there are no such routes.
 var unsupported = []option{
 	{key: "auth.allow_langsmith_api_keys", accepted: off, otherwise: "keys would not be checked with LangSmith"},
 	{key: "store.scopes", otherwise: "Aegra's rule on who shares which items would not hold; write it as a store handler of auth.path"},
 	{key: "encryption", otherwise: leftPlain},
 	{key: "priority", otherwise: "runs would start oldest first"},
-	{key: "ui", warnOnly: true, otherwise: noUI},
-	{key: "ui_config", warnOnly: true, otherwise: noUI},
 
 	{variable: "LANGGRAPH_AUTH_TYPE", accepted: []string{"noop"}, otherwise: leftOpen},
 	{variable: "LANGGRAPH_AES_JSON_KEYS", otherwise: leftPlain},

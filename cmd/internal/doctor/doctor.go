@@ -16,6 +16,7 @@ import (
 	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/internal/tracing"
+	"github.com/cairn-server/cairn/internal/uibundle"
 )
 
 // checkTimeout bounds a check that could wait for ever, such as an import that blocks.
@@ -47,6 +48,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer processes.Close()
 	loaded := d.checkGraphs(ctx, processes)
+	d.checkUI(ctx)
 	d.checkData(ctx, processes, loaded)
 	return d.verdict()
 }
@@ -144,6 +146,15 @@ func (d *doctor) checkGraphs(ctx context.Context, processes *project.Workers) bo
 		d.ok("graph", "%s loads, on LangGraph %s", graph.ID, processes.Graphs.LoadedFor(graph.ID).Library)
 	}
 	return true
+}
+
+func (d *doctor) checkUI(ctx context.Context) {
+	bundler := uibundle.Bundler{Node: d.options.Runtimes.Node, DataDir: d.project.DataDir}
+	for _, entry := range d.project.UI.Entries {
+		if _, err := bundler.Build(ctx, d.project.Project, entry); !d.failed("ui", err, "") {
+			d.ok("ui", "the components of %s build", entry.Namespace)
+		}
+	}
 }
 
 func (d *doctor) print(verdict, check, text string) {

@@ -20,6 +20,7 @@ import (
 	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/uibundle"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/maintenance/integrity"
 	"github.com/cairn-server/cairn/maintenance/retention"
@@ -60,6 +61,8 @@ type Services struct {
 	Archives  *archive.Archives
 	Retention *retention.Retention
 	Integrity *integrity.Checker
+	// UI has no namespaces until its Build is called.
+	UI *uibundle.Bundles
 }
 
 // Replica is a set of services with the means to run them.
