@@ -74,14 +74,19 @@ function execute(graph: Graph, call: Call, input: unknown, given: Options, args:
   if (args.protocol) return streamForProtocol(graph, call, input, given);
   const stream = new Stream(call, args.stream_mode, args.subgraphs, args.secret_keys);
   const options = { ...given, ...stream.libraryOptions() } as Options;
-  const consume = async (): Promise<unknown> => {
-    if (!args.stream_mode.includes("events"))
-      return (await graph.stream(input, { ...options, outputKeys: outputKeys(graph) })).next();
+  const onChunk = (chunk: unknown[]): void => stream.chunk(chunk);
+  if (!args.stream_mode.includes("events")) {
+    const start = async () => (await graph.stream(input, { ...options, outputKeys: outputKeys(graph) })).next();
+    return bypassing(graph, call.signal, start, onChunk);
+  }
+  // The chunks come in one queue with the callbacks' events, so that they do not overtake those. AG-UI's adapter
+  // would show a token twice if it came as a message first.
+  return bypassing(graph, call.signal, async () => {
     for await (const event of graph.streamEvents(input, { ...options, version: "v2", encoding: undefined })) {
-      if (!event.tags?.includes(HIDDEN_TAG)) stream.callbackEvent(event);
+      if (event.event === "on_chain_stream" && event.run_id === options.runId) onChunk(event.data.chunk);
+      else if (!event.tags?.includes(HIDDEN_TAG)) stream.callbackEvent(event);
     }
-  };
-  return bypassing(graph, call.signal, consume, (chunk) => stream.chunk(chunk));
+  });
 }
 
 function optionsOf(call: Call, args: Run, saver: RunSaver): Options {
