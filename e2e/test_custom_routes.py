@@ -67,6 +67,7 @@ def test_a_request_and_its_response_arrive_whole(server):
 
 def test_routes_replace_built_in_ones_only_by_name(server):
     assert server.http.get("/info").text == server.http.get("/some/page").text == "the app's"
+    assert server.http.get("/ui/settings").text == "the app's"
     assert server.http.get("/ok").json() == {"ok": True}
     thread = new_thread(server.client, metadata={"topic": "owls"})
     assert server.client.threads.get(thread)["thread_id"] == thread

@@ -99,7 +99,7 @@ def test_doctor_names_a_mistake_in_the_config(tmp_path):
 
 
 def test_doctor_reports_all_that_fails_and_how_to_mend_it(tmp_path):
-    write_project(tmp_path)
+    write_project(tmp_path, ui={"agent": "./absent.tsx"})
     (tmp_path / "agent.py").write_text("import not_installed")
     report = doctor(
         tmp_path,
@@ -108,6 +108,7 @@ def test_doctor_reports_all_that_fails_and_how_to_mend_it(tmp_path):
         OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{free_port()}",
     )
     failures = lines(report, "FAIL")
+    assert "absent.tsx does not exist; correct the key ui" in failures.pop("ui")
     assert failures.keys() == {"traces", "auth", "graphs", "postgres"}
     assert all("To mend it: " in text for text in failures.values())
     assert "No module named 'not_installed'" in failures["graphs"]
