@@ -63,6 +63,7 @@ func withChanges(socket, original, handshake *http.Request) *http.Request {
 			changed.Header[name] = handshake.Header[name]
 		}
 	}
+	maps.DeleteFunc(changed.Header, func(_ string, values []string) bool { return values == nil })
 	return changed
 }
 

@@ -15,7 +15,11 @@ const WITHOUT_BODY = [204, 205, 304];
 
 let lastId = 0;
 
-export async function forward(call: Call, request: Request, body: ReadableStream<Uint8Array> | null): Promise<Response> {
+export async function forward(
+  call: Call,
+  request: Request,
+  body: ReadableStream<Uint8Array> | null,
+): Promise<Response> {
   const id = ++lastId;
   const reader = body?.getReader();
   /** Gives the server as much of the body as it asks for, and returns the step after that. */

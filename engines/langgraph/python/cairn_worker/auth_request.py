@@ -33,7 +33,7 @@ async def arguments(names: list[str], call: Call, args: Json, state: Json) -> Js
     async def receive() -> Json:
         return {"type": "http.request", "body": (await call.aask("body", None)).blobs[0], "more_body": False}
 
-    scope = _scope(args) | {"state": state}
+    scope: Json = _scope(args) | {"state": state}
     request = _request_class()(scope, receive)
     known = {
         "request": request,
@@ -55,7 +55,7 @@ async def arguments(names: list[str], call: Call, args: Json, state: Json) -> Js
 
 def portable_state(state: Json, known: Json) -> Json:
     """Returns the new members of a request's state that JSON can carry between the app's process and the handlers'."""
-    portable = {}
+    portable: Json = {}
     for name, value in state.items():
         if name not in known or known[name] is not value:
             with contextlib.suppress(TypeError, ValueError, RecursionError):
