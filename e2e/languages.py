@@ -20,6 +20,7 @@ BILINGUAL = {
     "test_subgraphs",
     "test_threads",
     "test_worker_backlog",
+    "test_worker_process",
     "test_workers",
 }
 

@@ -270,8 +270,8 @@ def test_a_run_times_out():
 def test_a_process_that_a_worker_forks_can_be_terminated():
     script = """
 import multiprocessing, time
-from cairn_worker import main
-main._ignore_stop_signals()
+from cairn_worker import process
+process.ignore_stop_signals()
 child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,))
 child.start(), child.terminate(), child.join()
 print(child.exitcode)

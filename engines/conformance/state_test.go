@@ -40,6 +40,8 @@ func testSchemas(t *testing.T, f *fixture) {
 	same(t, "state", pick(schemas, "state_schema.properties.@keys"), `["answer", "question", "draft"]`)
 	same(t, "output", pick(schemas, "output_schema.properties.@keys"), `["answer"]`)
 
+	same(t, "context", pick(schemas, "context_schema.properties.@keys"), `["answer"]`)
+
 	subgraphs := f.describe(t, "nested", engines.DescribeRequest{Aspect: engines.SubgraphSchemas}).JSON
 	same(t, "subgraphs", pick(subgraphs, "@keys"), `["inner"]`)
 	same(t, "a subgraph's state", pick(subgraphs, "inner.state_schema.properties.@keys"), `["log"]`)

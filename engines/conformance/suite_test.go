@@ -36,6 +36,7 @@ var cases = []struct {
 	{"Describe/Schemas", testSchemas},
 	{"Factory/Config", testFactoryConfig},
 	{"Factory/KeptGraph", testKeptGraph},
+	{"Run/Values", testValues},
 	{"Run/Streams", testStreams},
 	{"Run/Durability", testDurability},
 	{"Run/Subgraphs", testSubgraphStreams},

@@ -7,7 +7,6 @@ import (
 
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/jsonx"
-	"github.com/cairn-server/cairn/internal/panics"
 )
 
 // lifespanGrace is how long the app's background tasks and the end of its lifespan may take.
@@ -80,21 +79,6 @@ func (p Program) app(language config.Language) *config.Code {
 		return code
 	}
 	return nil
-}
-
-// retire ends a worker, after its app's lifespan. The caller holds the pool's lock.
-func (w *worker) retire() {
-	switch {
-	case w.retiring:
-	case !w.loaded.App.Lifespan || w.silence() > killTimeout:
-		w.kill()
-	default:
-		w.retiring = true
-		panics.Go("end the app's lifespan", func() {
-			defer w.kill()
-			w.endLifespan()
-		})
-	}
 }
 
 func (w *worker) endLifespan() {

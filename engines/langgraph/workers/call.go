@@ -44,6 +44,8 @@ const OpStartApp Op = "start_app"
 const (
 	opLoad    Op = "load"
 	opStopApp Op = "stop_app"
+	opLoading Op = "loading"
+	opExit    Op = "exit"
 	opCancel  Op = "cancel"
 	opPing    Op = "ping"
 	opPong    Op = "pong"

@@ -75,7 +75,7 @@ func (p *Pool) spawnEach(ctx context.Context, program Program) ([]*worker, error
 	}
 	loading.Wait()
 	if err := errors.Join(errs...); err != nil {
-		killAll(started)
+		exitAll(started)
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	if slices.Contains(languages, config.JavaScript) {

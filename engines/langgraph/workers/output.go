@@ -29,6 +29,13 @@ func (w *logWriter) Write(data []byte) (int, error) {
 	}
 }
 
+// flush logs a last line that has no end.
+func (w *logWriter) flush() {
+	if len(w.pending) > 0 {
+		_, _ = w.Write([]byte("\n"))
+	}
+}
+
 // recordMark precedes a record of the worker's logging, as JSON up to the line's end.
 const recordMark = "\x1e"
 

@@ -58,7 +58,7 @@ type worker struct {
 	standby bool
 	// used says that the worker has had a call. Only then does the memory limit apply, or a project that is over it from the start would be restarted for ever.
 	used bool
-	// retiring says that its app's lifespan is ending.
+	// retiring says that it has been told to end.
 	retiring bool
 }
 
@@ -131,9 +131,10 @@ func (p *Pool) startWorker(ctx context.Context, program Program, language config
 	w := &worker{process: started, language: language, idleSince: time.Now()}
 	select {
 	case <-ctx.Done():
-		err = context.Cause(ctx)
+		err = fmt.Errorf("%w, at %s", context.Cause(ctx), started.loading.Load())
+		started.kill()
 	case <-started.ended:
-		err = fmt.Errorf("%s: %w while it loaded the graphs with %s", project.File, started.crash(), program.interpreter(language))
+		err = fmt.Errorf("%s: %w while it loaded %s with %s", project.File, started.crash(), started.loading.Load(), program.interpreter(language))
 	case <-inbox.filled:
 		if reply := inbox.take()[0]; reply.Error != nil {
 			err = fmt.Errorf("%s: %s", project.File, exceptionOf(reply.Error).Message)
@@ -142,8 +143,7 @@ func (p *Pool) startWorker(ctx context.Context, program Program, language config
 		}
 	}
 	if err != nil {
-		started.kill()
-		<-started.ended
+		started.exit()
 		return nil, err
 	}
 	if started.compiler != nil {

@@ -28,6 +28,7 @@ type process struct {
 	cmd    *exec.Cmd
 	conn   net.Conn
 	outbox *mailbox
+	output *logWriter
 	// compiler is nil for Python.
 	compiler *js.Compiler
 	// unattended gets the requests that are part of no call.
@@ -38,6 +39,8 @@ type process struct {
 	// pinged is when the unanswered ping was sent, in Unix nanoseconds, or 0.
 	pinged   atomic.Int64
 	resident atomic.Int64
+	// loading names the part of the project that the worker last began to load.
+	loading atomic.Value
 
 	mu     sync.Mutex
 	lastID int64
@@ -45,6 +48,8 @@ type process struct {
 	inboxes map[int64]*mailbox
 	// killed says that Cairn ended the process, so its calls are not to blame.
 	killed bool
+	// exiting says that it was told to end. It then cancels its calls, whose callers must see its end instead.
+	exiting bool
 	// openCalls is how many calls had started when the process ended.
 	openCalls int
 }
@@ -78,7 +83,8 @@ func startProcess(program Program, language config.Language, unattended func(Req
 		_ = ours.Close()
 		return nil, fmt.Errorf("start a worker: %w", err)
 	}
-	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(nil), compiler: compiler, unattended: unattended, ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
+	p := &process{cmd: cmd, conn: ours, outbox: newMailbox(nil), output: output, compiler: compiler, unattended: unattended, ended: make(chan struct{}), inboxes: map[int64]*mailbox{}}
+	p.loading.Store("LangGraph")
 	go func() {
 		if panics.Contain("write to a worker", func() { p.write(preamble) }) {
 			p.kill()
@@ -119,6 +125,7 @@ func (p *process) supervise() {
 	var exited sync.WaitGroup
 	exited.Go(func() {
 		_ = p.cmd.Wait()
+		p.output.flush()
 		// A child that the worker forked may still hold the socket open.
 		p.signalGroup()
 		_ = p.conn.SetReadDeadline(time.Now().Add(time.Second))
@@ -188,6 +195,12 @@ func (p *process) read() error {
 			p.pinged.Store(0)
 			continue
 		}
+		if f.Op == opLoading {
+			var part string
+			_ = json.Unmarshal(f.Args, &part)
+			p.loading.Store(part)
+			continue
+		}
 		if delivered := p.route(f); f.Call == 0 && f.Re == 0 {
 			p.unattended(p.request(f))
 		} else if !delivered {
@@ -200,6 +213,9 @@ func (p *process) read() error {
 func (p *process) route(f frame) (delivered bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.exiting {
+		return false
+	}
 	inbox := p.inboxes[max(f.Call, f.Re)]
 	delete(p.inboxes, f.Re)
 	if inbox != nil {

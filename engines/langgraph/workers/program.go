@@ -2,6 +2,7 @@ package workers
 
 import (
 	"cmp"
+	"os"
 
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/store/cache"
@@ -65,6 +66,7 @@ func (p *Pool) RunsJavaScript() bool {
 
 // loadArgs tell a new worker what to load.
 type loadArgs struct {
+	Main            string         `json:"main"`
 	Dir             string         `json:"dir"`
 	ImportDirs      []string       `json:"import_dirs"`
 	Files           []string       `json:"files"`
@@ -83,8 +85,14 @@ type loadArgs struct {
 
 func (p Program) loadArgs(language config.Language, isolatedLoops bool) loadArgs {
 	project := p.Project
+	// Workers present this as the file of their main program, so it must exist.
+	main := project.File
+	if _, err := os.Stat(main); err != nil {
+		main = project.Dir
+	}
 	return loadArgs{
-		Dir: project.Dir, ImportDirs: append([]string{}, project.ImportDirs...), Files: project.Files(language),
+		Main: main,
+		Dir:  project.Dir, ImportDirs: append([]string{}, project.ImportDirs...), Files: project.Files(language),
 		Graphs: p.graphs(language), Auth: p.Auth, App: p.app(language), Saver: p.saver, Store: p.storeArgs(language),
 		Serde: project.Serde, Loopback: p.Loopback, TextVersions: p.textVersions, IsolatedLoops: isolatedLoops,
 		Credentials: p.Credentials, SecretVariables: config.SecretVariables,

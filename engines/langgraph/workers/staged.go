@@ -103,7 +103,7 @@ func (s *Staged) Rollback() {
 	}
 	s.saver.Rollback()
 	if !s.active {
-		killAll(s.workers)
+		exitAll(s.workers)
 		return
 	}
 	p := s.pool
@@ -119,13 +119,4 @@ func (s *Staged) Rollback() {
 	}
 	p.program = s.previous
 	p.announce()
-}
-
-func killAll(workers []*worker) {
-	for _, w := range workers {
-		if w != nil {
-			w.kill()
-			<-w.ended
-		}
-	}
 }

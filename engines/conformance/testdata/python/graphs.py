@@ -105,7 +105,7 @@ def reply(state: Working) -> Json:
 
 
 # Its output schema has only one of the state's keys.
-narrowed = StateGraph(Working, output_schema=Answer).add_node(reply).add_edge(START, "reply")
+narrowed = StateGraph(Working, Answer, output_schema=Answer).add_node(reply).add_edge(START, "reply")
 
 
 def chosen(config: RunnableConfig) -> Any:

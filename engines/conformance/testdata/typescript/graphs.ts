@@ -72,7 +72,7 @@ export const remember = new StateGraph(Note)
 const Answer = Annotation.Root({ answer: Annotation<string> });
 const Working = Annotation.Root({ ...Answer.spec, question: Annotation<string>, draft: Annotation<string> });
 
-export const narrowed = new StateGraph({ stateSchema: Working, output: Answer })
+export const narrowed = new StateGraph({ stateSchema: Working, output: Answer, context: Answer })
   .addNode("reply", (state) => ({ answer: `${state.question}!`, draft: "internal" }))
   .addEdge(START, "reply");
 

@@ -1,7 +1,7 @@
 // A graph's picture and schemas.
 
 import { encode } from "./encoding.ts";
-import { inputKeys, stateKeys } from "./internals.ts";
+import { contextKeys, inputKeys, stateKeys } from "./internals.ts";
 import type { Call, Json, Message } from "./link.ts";
 import { log } from "./logging.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
@@ -36,7 +36,7 @@ export function subgraphs(
 /** Zod and StateSchema have types at run time. Of an Annotation there are only the names. */
 async function schemasOf(graph: Graph): Promise<Json> {
   const typed = await import("@langchain/langgraph/zod/schema");
-  const context = schemaOrUndefined(() => typed.getConfigTypeSchema(graph)) ?? null;
+  const context = schemaOrUndefined(() => typed.getConfigTypeSchema(graph)) ?? untyped(contextKeys(graph));
   return {
     input_schema:
       schemaOrUndefined(() => typed.getInputTypeSchema(graph)) ?? untyped(inputKeys(graph) ?? graph.inputChannels),

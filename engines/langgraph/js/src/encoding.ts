@@ -1,6 +1,6 @@
 // Turns whatever a graph produces into JSON that every client can parse.
 
-import { classTag, messageFields, withoutTaskId } from "./internals.ts";
+import { messageFields, withoutTaskId } from "./internals.ts";
 import type { Json } from "./link.ts";
 
 const MAX_DEPTH = 220;
@@ -62,8 +62,9 @@ function simplified(value: object): unknown {
   if (Object.getPrototypeOf(value) === Object.prototype && typeof fields.toJSON !== "function") return value;
   const message = messageFields(fields);
   if (message) return message;
-  if (classTag(fields) === "Send") return { node: fields.node, input: fields.args };
   if (value instanceof Uint8Array) return Buffer.from(value).toString("base64");
+  if (value instanceof ArrayBuffer) return new Uint8Array(value);
+  if (value instanceof Headers || value instanceof URLSearchParams) return new Map(value);
   if (value instanceof Map) return Object.fromEntries([...value].map(([key, item]) => [keyOf(key), item]));
   if (value instanceof Set || (ArrayBuffer.isView(value) && Symbol.iterator in value))
     return [...(value as Iterable<unknown>)];

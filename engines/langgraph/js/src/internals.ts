@@ -246,6 +246,26 @@ export function inputKeys(graph: Graph): string[] | undefined {
   return definition && Object.keys(definition);
 }
 
+export const NORMALIZE_INIT = "_normalizeToStateGraphInit";
+const annotatedContexts = new WeakMap<object, string[]>();
+
+/** A builder drops a context that is an Annotation, so this notes its keys as the builder is made. */
+export function noteAnnotatedContexts(builderClass: { prototype: object }): void {
+  type Normalize = (this: object, ...given: unknown[]) => { context?: { spec?: Json } };
+  const prototype = builderClass.prototype as Record<string, Normalize | undefined>;
+  const normalize = prototype[NORMALIZE_INIT];
+  if (!normalize) return;
+  prototype[NORMALIZE_INIT] = function (...given) {
+    const init = normalize.apply(this, given);
+    if (init.context?.spec) annotatedContexts.set(this, Object.keys(init.context.spec));
+    return init;
+  };
+}
+
+export function contextKeys(graph: Graph): string[] | undefined {
+  return annotatedContexts.get(builderOf(graph));
+}
+
 export function hasRouterAt(graph: Graph, node: string): boolean {
   return Boolean(builderOf(graph)[BRANCHES]?.[node]);
 }
@@ -348,6 +368,8 @@ export const AUTH_HANDLERS = "~handlerCache";
 /** The globals in which a Client without a URL looks for its URL and its fetch. */
 export const DEFAULT_URL = Symbol.for("langgraph_api:url");
 export const DEFAULT_FETCH = Symbol.for("langgraph_api:fetch");
+/** The global that getLogger() returns. */
+export const SDK_LOGGER = Symbol.for("langgraph.api.sdk-logger");
 /** The global in which any other Client looks for its fetch. */
 export const FETCH_OVERRIDE = Symbol.for("lg:fetch_implementation");
 

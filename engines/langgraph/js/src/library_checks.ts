@@ -106,9 +106,18 @@ async function checkValues(checks: internals.Checks, coreChecks: internals.Check
     const { type, content, id } = plain(message) as Json;
     return type === "human" && content === "text" && id === "1";
   });
-  await checks.required(internals.CLASS_TAG, "that clients can read Sends", () =>
-    isDeepStrictEqual(plain(new Send("node", {})), { node: "node", input: {} }),
-  );
+  await checks.required(internals.CLASS_TAG, "that clients can read Sends", () => {
+    const shown = plain(new Send("node", 1)) as Json;
+    return internals.classTag(shown) === "Send" && shown.node === "node" && shown.args === 1;
+  });
+  await checks.optional(internals.NORMALIZE_INIT, "a context that is an Annotation has no schema", () => {
+    internals.noteAnnotatedContexts(StateGraph);
+    const graph = new StateGraph(State, State)
+      .addNode("node", () => ({}))
+      .addEdge(START, "node")
+      .compile();
+    return isDeepStrictEqual(internals.contextKeys(graph as unknown as Graph), ["log"]);
+  });
   await checks.required(
     `the text ${internals.UNSERIALIZABLE}`,
     "that a value which cannot be stored fails its run",

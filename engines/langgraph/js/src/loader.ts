@@ -116,6 +116,9 @@ export async function start(): Promise<void> {
   // `node -e` defines these, and they would make packages take their modules for CommonJS.
   for (const name of ["module", "exports", "require", "__filename", "__dirname"])
     Reflect.deleteProperty(globalThis, name);
+  // It also makes a global of each built-in module. Only these three are globals in every program.
+  for (const name of Module.builtinModules)
+    if (!["console", "crypto", "process"].includes(name)) Reflect.deleteProperty(globalThis, name);
   process.execArgv = [];
   const { registerHooks } = Module as { registerHooks?: (hooks: object) => void };
   if (registerHooks) registerHooks({ resolve, load });

@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 
-import { type Json, UnsupportedLibraryError } from "./link.ts";
+import { type Json, type Link, UnsupportedLibraryError } from "./link.ts";
 import { tracebackOf } from "./logging.ts";
 
 const LIBRARY = "@langchain/langgraph";
@@ -26,11 +26,20 @@ export function explain(error: unknown): string {
   return error.cause === undefined ? error.message : `${error.message} failed to load:\n\n${tracebackOf(error.cause)}`;
 }
 
+let server: Link | undefined;
+
+/** Lets the server name the part that was loading if the process dies or hangs. */
+export function reportLoadingTo(link: Link): void {
+  server = link;
+}
+
 export async function loading<T>(key: string, reference: string, make: () => Promise<T>): Promise<T> {
+  const part = `${key} (${reference})`;
+  server?.send({ op: "loading", args: part });
   try {
     return await make();
   } catch (cause) {
-    throw new LoadError(`${key} (${reference})`, { cause });
+    throw new LoadError(part, { cause });
   }
 }
 

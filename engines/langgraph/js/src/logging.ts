@@ -5,17 +5,18 @@ import { format, inspect } from "node:util";
 import { scope } from "./scope.ts";
 
 const LEVELS = { debug: 10, log: 20, info: 20, warn: 30, error: 40 } as const;
+export type Level = keyof typeof LEVELS;
 /** Escaped, even this many characters fit in the longest line that the server takes. */
 const MAX_LINE_LENGTH = 1 << 16;
 
 const writeOut = process.stdout.write.bind(process.stdout);
 
-export function log(level: keyof typeof LEVELS, message: string, traceback?: string): void {
+export function log(level: Level, message: string, traceback?: string): void {
   writeOut(`\x1e${JSON.stringify({ level: LEVELS[level], message, traceback, ids: scope.getStore()?.logIds })}\n`);
 }
 
 export function captureOutput(): void {
-  for (const level of Object.keys(LEVELS) as (keyof typeof LEVELS)[]) {
+  for (const level of Object.keys(LEVELS) as Level[]) {
     console[level] = (...parts: unknown[]) => log(level, format(...parts));
   }
   // Loggers write there directly.

@@ -7,33 +7,20 @@ import { Worker } from "node:worker_threads";
 import { loadApp } from "./app.ts";
 import { loadAuth } from "./auth.ts";
 import { Dispatcher, type Handler } from "./dispatch.ts";
+import { SDK_LOGGER } from "./internals.ts";
 import { type Json, Link, type Request } from "./link.ts";
-import { explain, findLibrary, loading } from "./loading.ts";
-import { captureOutput, log, tracebackOf } from "./logging.ts";
+import { explain, findLibrary, loading, reportLoadingTo } from "./loading.ts";
+import { captureOutput } from "./logging.ts";
 import { connectClients } from "./loopback.ts";
+import { end, nameProgram, surviveProjectErrors } from "./process.ts";
 import type { Settings } from "./project.ts";
-import { scope } from "./scope.ts";
+import { sdkLogger } from "./sdk_logger.ts";
 
 const SOCKET_FD = 3;
 
 /** Has a thread of its own, so that the worker ends with the server whatever the graphs are doing. */
 const WATCHDOG = `const server = process.ppid;
 setInterval(() => process.ppid === server || process.kill(process.pid, "SIGKILL"), 500);`;
-
-const exit = process.exit.bind(process);
-
-/** Many runs share the process, so one's mistake must not end it. */
-function surviveProjectErrors(): void {
-  // The server decides when its workers stop, even if a signal goes to all of a service's processes.
-  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => undefined);
-  process.on("uncaughtException", (error) =>
-    log("error", "nothing caught an error of the project's code", tracebackOf(error)),
-  );
-  process.exit = (code) => {
-    if (scope.getStore() === undefined) exit(code);
-    throw Object.assign(new Error(String(code ?? 0)), { name: "SystemExit" });
-  };
-}
 
 /** For the project's own files. Those of packages would cost much time and memory, and old Node reads them all from here on. */
 function useSourceMaps(): void {
@@ -43,6 +30,8 @@ function useSourceMaps(): void {
 }
 
 async function load(settings: Settings): Promise<[Json, Record<string, Handler>]> {
+  nameProgram(settings.main);
+  Object.assign(globalThis, { [SDK_LOGGER]: sdkLogger() });
   if (settings.loopback) connectClients(settings.loopback);
   if (settings.auth) {
     const { auth } = settings;
@@ -80,6 +69,7 @@ function main(): void {
   surviveProjectErrors();
 
   const link = new Link(socket);
+  reportLoadingTo(link);
   let dispatcher: Dispatcher | undefined;
   const open = async ({ id, args }: Request): Promise<void> => {
     try {
@@ -96,6 +86,7 @@ function main(): void {
     if (request.op === "ping") link.send({ op: "pong", args: process.memoryUsage.rss() });
     else if (request.op === "load") void open(request);
     else if (request.op === "cancel") dispatcher?.cancel(request.call);
+    else if (request.op === "exit") end(socket);
     else dispatcher?.start(request);
   });
 }

@@ -18,6 +18,8 @@ export type Graph = Pregel<Record<string, PregelNode>, Record<string, BaseChanne
 type Factory = (config: LangGraphRunnableConfig & { checkpointer: Saver }, runtime: Json) => unknown;
 
 export interface Settings {
+  /** What the project's code is to take for the program's own file. */
+  main: string;
   /** The files of the project's code that this worker runs. */
   files: string[];
   graphs: (Reference & { id: string })[];

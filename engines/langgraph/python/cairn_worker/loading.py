@@ -1,12 +1,13 @@
 """Imports the objects that langgraph.json refers to."""
 
 import ast
+import contextlib
 import hashlib
 import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -20,6 +21,24 @@ from .link import Json
 _guessed_roots: set[Path] = set()
 _src_packages: list[Path] = []
 _project = Path()
+# Told which part is loading, so that the server can name it if the process dies or hangs.
+on_part: list[Callable[[str], None]] = []
+
+
+class LoadError(Exception):
+    """What a key of langgraph.json refers to cannot be loaded."""
+
+
+@contextlib.contextmanager
+def part(key: str, reference: str) -> Iterator[None]:
+    """Blames whatever goes wrong within it on a key of langgraph.json."""
+    name = f"{key} ({reference})"
+    for tell in on_part:
+        tell(name)
+    try:
+        yield
+    except BaseException as error:
+        raise LoadError(name) from error
 
 
 def extend_import_path(project: Path, import_dirs: Sequence[Path]) -> None:
@@ -46,6 +65,8 @@ def fingerprint(folders: Sequence[Path], facts: Sequence[str]) -> str:
     for name, module in sorted(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or "site-packages" in file or not Path(file).is_file():
+            continue
+        if module is sys.modules["__main__"]:  # its file is langgraph.json
             continue
         if any(Path(file).is_relative_to(folder) for folder in folders):
             digest.update(name.encode() + Path(file).read_bytes())
@@ -128,7 +149,7 @@ def _names_for(file: Path, imported: Sequence[str]) -> Iterator[str]:
             parts = [*package, *file.with_suffix("").relative_to(folder).parts]
             if parts[-1] == "__init__":
                 parts.pop()
-            if parts and not any("." in part for part in parts):
+            if parts and not any("." in piece for piece in parts):
                 yield ".".join(parts)
 
 

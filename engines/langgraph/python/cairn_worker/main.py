@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import queue
 import resource
-import signal
 import socket
 import sys
 import threading
@@ -13,13 +13,14 @@ import traceback
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
-from . import cache, output, tuning
+from . import cache, loading, output, process, tuning
 from .link import Call, Json, Link, UnsupportedLibraryError
 from .threads import TrackingExecutor
 
 
 def main(connection: socket.socket, incoming: BinaryIO) -> None:
-    _ignore_stop_signals()
+    process.ignore_stop_signals()
+    process.flush_files_at_exit()
     output.capture_prints()
     link = Link(connection, incoming)
     cache.install(link)
@@ -30,27 +31,11 @@ def main(connection: socket.socket, incoming: BinaryIO) -> None:
     worker.load()
     tuning.keep_freed_buffers()
     asyncio.set_event_loop(loop)
-    while True:
+    while not worker.has_ended:
         # asyncio lets a node's sys.exit() through the loop, and also hands it to the run that awaits the node.
         with contextlib.suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
-
-
-def _ignore_stop_signals() -> None:
-    """The server decides when its workers stop, even if a signal goes to all of a service's processes."""
-    defaults = {stop: signal.signal(stop, lambda *_: None) for stop in (signal.SIGINT, signal.SIGTERM)}
-
-    def restore() -> None:
-        for stop, handler in defaults.items():
-            signal.signal(stop, handler)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, defaults)
-
-    # What a node forks must be stoppable. Blocking keeps a signal that arrives before its handlers are back.
-    os.register_at_fork(
-        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, defaults),
-        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, defaults),
-        after_in_child=restore,
-    )
+    process.limit_wait_for_threads()
 
 
 class Worker:
@@ -58,6 +43,9 @@ class Worker:
         self._link = link
         self._loop = loop
         self._first: queue.SimpleQueue[Json] = queue.SimpleQueue()
+        # What stays open for the life of the process.
+        self._lifetime = contextlib.AsyncExitStack()
+        self.has_ended = False
 
     def read(self) -> NoReturn:
         """Has a thread of its own, so that the worker ends with the server whatever the graphs are doing."""
@@ -76,6 +64,8 @@ class Worker:
     def load(self) -> None:
         """Runs before the event loop does, because modules call asyncio.run() as they are imported."""
         request = self._first.get()
+        process.name_program(request["args"]["main"])
+        loading.on_part.append(functools.partial(Call(self._link, 0).tell, "loading"))
         try:
             with tuning.importing_libraries():
                 from .dispatch import Dispatcher  # a missing langgraph is reported, not a crash
@@ -84,11 +74,11 @@ class Worker:
 
             project = Project(request["args"])
             project.load_app(request["args"]["app"], self._loop)
-            self._loop.run_until_complete(project.open_store())
-            self._loop.run_until_complete(project.open_saver(request["args"]["saver"]))
+            self._loop.run_until_complete(project.open_store(self._lifetime))
+            self._loop.run_until_complete(project.open_saver(request["args"]["saver"], self._lifetime))
         except Exception as error:
             self._link.send({"re": request["id"], "error": _explain(error)})
-            threading.Event().wait()
+            return
         # The project may have loaded its env file itself, with the server's secrets in it.
         for name in request["args"].get("secret_variables", ()):
             os.environ.pop(name, None)
@@ -111,10 +101,21 @@ class Worker:
     def _handle(self, request: Json) -> None:
         if request["op"] == "ping":
             self._link.send({"op": "pong", "args": _resident_bytes()})
+        elif request["op"] == "exit":
+            self._ending = self._loop.create_task(self._end())
         elif request["op"] == "cancel":
             self._dispatcher.cancel(request["call"])
         else:
             self._dispatcher.start(request)
+
+    async def _end(self) -> None:
+        try:
+            await process.end(self._lifetime.aclose())
+        finally:
+            # The reading thread outlives the interpreter's cleanup, which would skip all that it can reach.
+            vars(self).pop("_dispatcher", None)
+            self.has_ended = True
+            self._loop.stop()
 
 
 def _explain(error: Exception) -> Json:
@@ -122,7 +123,7 @@ def _explain(error: Exception) -> Json:
     for raised in (error, cause):
         if isinstance(raised, UnsupportedLibraryError):
             return {"error": type(raised).__name__, "message": str(raised)}
-    if cause is None:
+    if not isinstance(error, loading.LoadError) or cause is None:
         advice = f"{sys.executable} cannot run LangGraph: {error}. Install the project's dependencies there"
         return {"error": type(error).__name__, "message": advice + ", pass --python, or use `cairn dev`"}
     frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith("<")]

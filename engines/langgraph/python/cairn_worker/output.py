@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 RECORD_MARK = "\x1e"
 # Escaped, even this many characters fit in the longest line that the server takes.
@@ -26,6 +26,8 @@ class _Work:
 _work: contextvars.ContextVar[_Work | None] = contextvars.ContextVar("cairn_work", default=None)
 # Reentrant, because a finalizer may print while a line is being written.
 _writing = threading.RLock()
+# A project may replace a stream by a wrapper of its buffer, which the stream would close if it were collected.
+_streams: list[TextIO] = []
 
 
 def _record(level: int, message: str, traceback: str | None = None) -> str:
@@ -56,7 +58,11 @@ class _MarkingStream(io.TextIOWrapper):
 
 def _marking(stream: TextIO) -> TextIO:
     raw: Any = io.FileIO(stream.fileno(), "w", closefd=False)
-    return _MarkingStream(raw, encoding="utf-8", errors="backslashreplace", write_through=True)
+    raw.name = stream.name
+    marking: Any = _MarkingStream(raw, encoding="utf-8", errors="backslashreplace", write_through=True)
+    marking.mode = "w"
+    _streams.append(marking)
+    return cast(TextIO, marking)
 
 
 def _reset_lock() -> None:

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import importlib.metadata
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -32,18 +32,6 @@ log = logging.getLogger("cairn")
 Graph = Pregel[Any, Any, Any, Any]
 
 
-class LoadError(Exception):
-    """What a key of langgraph.json refers to cannot be loaded."""
-
-
-@contextlib.contextmanager
-def _loading(key: str, reference: str) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        raise LoadError(f"{key} ({reference})") from error
-
-
 class Project:
     def __init__(self, settings: Json) -> None:
         folder, import_dirs = Path(settings["dir"]), [Path(entry) for entry in settings["import_dirs"]]
@@ -53,20 +41,19 @@ class Project:
         acting.connect_clients(settings["loopback"])
         self.auth: Handlers | None = None
         if reference := settings["auth"]:
-            with _loading("auth.path", reference["reference"]):
+            with loading.part("auth.path", reference["reference"]):
                 self.auth = Handlers(loading.load(reference))
         self.serde = make_serializer(settings["serde"])
         self._sources = {entry["id"]: _load_graph(entry) for entry in settings["graphs"]}
         self._warned: set[tuple[str, str]] = set()
         self._store_settings: Json = settings["store"]
-        self._lifetime = contextlib.AsyncExitStack()
         self.custom_store: BaseStore | None = None
         self.saver_host: SaverHost | None = None
         self.app: App | None = None
         Saver.text_versions = settings["text_versions"]
         self.embeddings = None
         if embed := self._store_settings.get("embed"):
-            with _loading("store.index.embed", embed["reference"]):
+            with loading.part("store.index.embed", embed["reference"]):
                 self.embeddings = ensure_embeddings(loading.load(embed) if embed["attribute"] else embed["reference"])
         # After the imports, because the project may have turned tracing on.
         credentials.guard_traces()
@@ -77,33 +64,33 @@ class Project:
 
     def load_app(self, reference: Json | None, loop: asyncio.AbstractEventLoop) -> None:
         if reference:
-            with _loading("http.app", reference["reference"]):
+            with loading.part("http.app", reference["reference"]):
                 self.app = App(loading.load(reference), loop)
-            with _loading("the routes of http.app", reference["reference"]):
+            with loading.part("the routes of http.app", reference["reference"]):
                 self.app.read_routes()
 
-    async def open_store(self) -> None:
+    async def open_store(self, lifetime: contextlib.AsyncExitStack) -> None:
         """Opens the project's own store, if it has one, for the life of the process."""
         if not (reference := self._store_settings.get("path")):
             return
-        with _loading("store.path", reference["reference"]):
+        with loading.part("store.path", reference["reference"]):
             made = loading.load(reference)
             if not isinstance(made, BaseStore):
-                made = await enter(made() if callable(made) else made, self._lifetime)
+                made = await enter(made() if callable(made) else made, lifetime)
             if not isinstance(made, BaseStore):
                 raise TypeError(f"it gives a {type(made).__name__}, which is not a BaseStore")
         if isinstance(made, InMemoryStore):
             log.warning("store.path is an InMemoryStore: each worker process has its own, and loses it when it ends")
         self.custom_store = made
 
-    async def open_saver(self, reference: Json | None) -> None:
+    async def open_saver(self, reference: Json | None, lifetime: contextlib.AsyncExitStack) -> None:
         """Opens the project's own checkpointer, in the one process that hosts it."""
         if not reference:
             return
-        with _loading("checkpointer.path", reference["reference"]):
+        with loading.part("checkpointer.path", reference["reference"]):
             made = loading.load(reference)
             if not isinstance(made, BaseCheckpointSaver):
-                made = await enter(made() if callable(made) else made, self._lifetime)
+                made = await enter(made() if callable(made) else made, lifetime)
             saver = OwnSaver(made)
             await saver.probe()
         if isinstance(made, InMemorySaver):
@@ -158,7 +145,7 @@ class Project:
 
 
 def _load_graph(entry: Json) -> Graph | Factory:
-    with _loading(f"graphs.{entry['id']}", entry["reference"]):
+    with loading.part(f"graphs.{entry['id']}", entry["reference"]):
         source = loading.load(entry)
         if isinstance(source, StateGraph):
             return source.compile()
