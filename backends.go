@@ -27,6 +27,8 @@ func (s *services) openSaver(ctx context.Context) (checkpoints.Saver, error) {
 	switch {
 	case own && host == nil:
 		return nil, fmt.Errorf("%s: checkpointer.path: this command does not work with the project's own checkpointer, which only a server opens", p.File)
+	case own && p.Encryption != nil:
+		return nil, fmt.Errorf("%s: checkpointer.path: encryption.path cannot cover the project's own checkpointer; remove one or the other", p.File)
 	case own && p.Settings.Keys.Encrypts():
 		return nil, fmt.Errorf("%s: checkpointer.path: LANGGRAPH_AES_KEY cannot cover the project's own checkpointer; remove one or the other", p.File)
 	}
@@ -73,6 +75,9 @@ func (s *services) openCheckpointBackend(ctx context.Context) (_ checkpoints.Bac
 func (s *services) openStore(ctx context.Context) (store.Store, error) {
 	settings := s.Project.Store
 	if settings.Path != nil {
+		if s.Project.Settings.Keys.EncryptsDocuments() {
+			return nil, fmt.Errorf("%s: store.path: neither LANGGRAPH_AES_JSON_KEYS nor an encrypt.json handler can cover the project's own store; remove one or the other", s.Project.File)
+		}
 		if settings.Index != nil || settings.TTL.Default > 0 {
 			slog.Warn("store.index and store.ttl do not apply to the store that store.path names; configure them in its code")
 		}

@@ -168,8 +168,7 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 
 // storeFor implements engines.Stores.
 func (s *services) storeFor(ticket string) (store.Store, error) {
-	caller, err := auth.Redeem(s.guard, ticket)
-	return caller.Store(s.parts.Store), err
+	return auth.StoreFor(s.guard, ticket, s.parts.Store)
 }
 
 func (s *services) Services() wiring.Services { return s.parts }
@@ -209,7 +208,7 @@ func (s *services) NewRouter() *api.Server {
 		App: app, UI: parts.UI, HasUI: len(p.UI.Entries) > 0,
 		Guard: s.guard, Security: s.security, Routes: p.Routes, LocalOnly: s.LocalOnly, AllowedHosts: settings.Auth.AllowedHosts,
 		CORS: s.cors(), DefaultCORS: p.CORS == nil && settings.CORSAllowOrigins == nil,
-		Tracing: settings.Tracing, HealthOnly: s.HealthOnly,
+		Keys: settings.Keys, Tracing: settings.Tracing, HealthOnly: s.HealthOnly,
 	})
 }
 
@@ -254,7 +253,7 @@ func (s *services) Start(router http.Handler) (stop func()) {
 }
 
 func (s *services) StartClaims() (stop func()) {
-	if s.Project.Settings.Keys.Encrypts() {
+	if len(s.Project.Settings.Keys.WritingIDs()) > 0 {
 		// An import can outlast a lease, and `cairn reencrypt` must not retire the key meanwhile.
 		return startLoops(append(s.claimLoops, s.keepKeysInUse))
 	}

@@ -87,6 +87,9 @@ func (s *Server) guard(route route, w http.ResponseWriter, r *http.Request) erro
 		return s.admitAndHandle(route, w, r)
 	}
 	r, err := s.identifyOnce(r)
+	if err == nil {
+		r, err = s.withEncryption(r)
+	}
 	if err != nil {
 		return err
 	}

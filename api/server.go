@@ -23,6 +23,7 @@ import (
 	"github.com/cairn-server/cairn/execution/feed"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/uibundle"
 	"github.com/cairn-server/cairn/maintenance/archive"
 	"github.com/cairn-server/cairn/maintenance/integrity"
@@ -70,6 +71,8 @@ type Options struct {
 	App *App
 	// Guard is nil without auth.
 	Guard auth.Guard
+	// Keys is nil without encryption.
+	Keys *keyring.Keyring
 	// Security is how the OpenAPI document describes the project's own auth.
 	Security openapi.Security
 	// LocalOnly refuses foreign origins, and host names that are not AllowedHosts.

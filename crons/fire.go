@@ -120,6 +120,11 @@ func (c *Crons) fire(ctx context.Context, due dueCron) error {
 	})
 	switch {
 	case !taken && errors.Is(err, pgx.ErrNoRows):
+	case errors.Is(err, keyring.ErrHandler):
+		// Its key may be revoked for good, and the other crons must not wait for its handler in every round.
+		slog.Error("a cron is postponed by a minute", "cron_id", due.ID, "error", err)
+		_, err = c.db.Exec(ctx, `UPDATE cairn.crons SET next_run_date = now() + interval '1 minute' WHERE cron_id = $1 AND next_run_date <= now()`, due.ID)
+		return err
 	case err != nil:
 		return err
 	case refusal != "":

@@ -40,6 +40,8 @@ func (c *exportCommand) Run(signals process.Signals) error {
 	keys := data.Project.Settings.Keys
 	if c.Plain {
 		keys = nil
+	} else if keys.HasHandlers() && !keys.Encrypts() {
+		return errors.New("encryption.path: the handlers do not encrypt an archive; set LANGGRAPH_AES_KEY for this command, or pass --plain")
 	}
 	var done archive.Exported
 	err = data.ReadOnly().With(signals.Stop, func(s wiring.Services) error {

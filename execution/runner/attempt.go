@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // isolateAfter is how many processes a run may see die, among other runs, before it is run alone to find out whether it is the cause.
@@ -51,8 +52,12 @@ func (r *Runner) attempt(job queue.Job) {
 		report: report, log: report.log, stream: newStream(r.options.Events, job),
 	}
 	defer a.stream.abandon()
-	ctx, done := a.Leases.Hold(auth.WithActor(context.Background(), job.Run.Kwargs.Actor), job.Claim, a.onStatus)
+	ctx, done := a.Leases.Hold(auth.WithActor(keyring.WatchFilters(context.Background()), job.Run.Kwargs.Actor), job.Claim, a.onStatus)
 	defer done()
+	job.Run.Kwargs.Actor.Threads.KeepSearchable(ctx, keyring.Thread)
+	if job.Unreadable != nil {
+		ctx = a.DB.Keys().WithoutDataKey(ctx)
+	}
 
 	switch err := a.execute(ctx); {
 	case err == nil:

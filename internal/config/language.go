@@ -31,7 +31,7 @@ func (g Graph) Language() Language { return languageOf(g.File) }
 
 // codes returns the code that the project names besides its graphs. An absent one is nil.
 func (p *Project) codes() []*Code {
-	codes := []*Code{p.Auth.Path, p.Store.Path, p.App.Code}
+	codes := []*Code{p.Auth.Path, p.Store.Path, p.App.Code, p.Encryption}
 	if p.Store.Path == nil && p.Store.Index != nil {
 		codes = append(codes, p.Store.Index.EmbedCode)
 	}

@@ -54,6 +54,7 @@ func Load(path string) (*Project, error) {
 	p.readHTTP(root)
 	p.readRoutes(root.get("http"))
 	p.readAuth(root.get("auth"))
+	p.readEncryption(root.get("encryption"))
 	p.readUI(root)
 	refusedVariables := p.checkUnsupported(root)
 	refusedVariables = append(refusedVariables, p.readBackend(root.get("checkpointer")), p.readApp(root.get("http")))

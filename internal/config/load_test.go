@@ -121,7 +121,7 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 		with(`"checkpointer": {"serde": {"allowed_json_modules": ["a.B"]}}`): "allowed_json_modules[0]: must list the parts",
 		with(`"http": {"cors": {"allow_origin_regex": "a)|(b"}}`):            "http.cors.allow_origin_regex: error parsing regexp",
 		with(`"auth": {"paht": "./agent.py:auth"}`):                          "auth.paht: unknown key",
-		with(`"encryption": {"path": "./agent.py:cipher"}`):                  "encryption: not supported by this version of Cairn (data would be stored unencrypted)",
+		with(`"encryption": {"paht": "./agent.py:cipher"}`):                  "encryption.paht: unknown key",
 		with(`"http": {"app": "./no.py:app"}`):                               "http.app: the file " + filepath.Join(dir, "no.py") + " does not exist",
 		with(`"env": {"CAIRN_APP_MIDDLEWARE": "true"}`):                      "env.CAIRN_APP_MIDDLEWARE: must be custom-routes-only or unset",
 		with(`"env": {"CAIRN_APP_MIDDLEWARE": "custom-routes-only"}, "http": {"middleware_order": "middleware_first",
@@ -137,8 +137,8 @@ func TestMistakesNameTheFileKeyAndCause(t *testing.T) {
 
 func TestRefusedVariablesSayWhereTheyAreSet(t *testing.T) {
 	t.Setenv("AGENT_REDIS_IAM_AUTH_PROVIDER", "aws")
-	_, err := loadFiles(t, t.TempDir(), `{`+oneGraph+`, "env": ".env"}`, "LANGGRAPH_AES_JSON_KEYS=hunter2\nLANGGRAPH_AUTH_TYPE=noop")
-	mentions(t, err, ".env: LANGGRAPH_AES_JSON_KEYS: not supported", "environment variable AGENT_REDIS_IAM_AUTH_PROVIDER: not supported")
+	_, err := loadFiles(t, t.TempDir(), `{`+oneGraph+`, "env": ".env"}`, "AGENT_POSTGRES_IAM_AUTH_PROVIDER=hunter2\nLANGGRAPH_AUTH_TYPE=noop")
+	mentions(t, err, ".env: AGENT_POSTGRES_IAM_AUTH_PROVIDER: not supported", "environment variable AGENT_REDIS_IAM_AUTH_PROVIDER: not supported")
 	if strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), "AUTH_TYPE") {
 		t.Errorf("the error says too much: %v", err)
 	}

@@ -44,6 +44,8 @@ type Project struct {
 	App    App
 	Auth   CustomAuth
 	UI     UI
+	// Encryption is "encryption.path", or nil.
+	Encryption *Code
 	// LoggedHeaders is "http.logging_headers".
 	LoggedHeaders HeaderRules
 	// Warnings are problems that the operator should know about, but that do not stop the server.

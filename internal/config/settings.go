@@ -26,7 +26,7 @@ type Settings struct {
 	PoolSize       int
 	RedisURI       string
 	RedisKeyPrefix string
-	// Keys is nil if no encryption key is set.
+	// Keys is nil if the project has neither an encryption key nor encryption handlers.
 	Keys *keyring.Keyring
 
 	Durability string
@@ -70,7 +70,7 @@ func (p *Project) Settings() (Settings, error) {
 	server := *p
 	server.Env = maps.Clone(p.Env)
 	delete(server.Env, "DATABASE_URL")
-	return (&variables{getenv: server.Getenv, origin: server.origin, noCustomAuth: p.Auth.Path == nil}).settings()
+	return (&variables{getenv: server.Getenv, origin: server.origin, noCustomAuth: p.Auth.Path == nil, hasEncryption: p.Encryption != nil}).settings()
 }
 
 // ReadSettings reads the settings without a project. The error has a line for each bad variable.
@@ -85,6 +85,8 @@ type variables struct {
 	mistakes []error
 	// noCustomAuth says that the project is known, and has no auth.path.
 	noCustomAuth bool
+	// hasEncryption says that the project has encryption.path.
+	hasEncryption bool
 }
 
 func (v *variables) settings() (Settings, error) {
@@ -95,7 +97,6 @@ func (v *variables) settings() (Settings, error) {
 		PoolSize:       int(v.integer("LANGGRAPH_POSTGRES_POOL_MAX_SIZE", 0, 1, math.MaxInt32)),
 		RedisURI:       cmp.Or(v.text("REDIS_URI"), v.text("REDIS_URI_CUSTOM")),
 		RedisKeyPrefix: v.text("REDIS_KEY_PREFIX"),
-		Keys:           v.keys(),
 
 		Durability:    v.choice("CAIRN_DURABILITY", "async", "sync", "exit"),
 		Workers:       int(v.integer("CAIRN_WORKERS", int64(runtime.GOMAXPROCS(0)), 1, math.MaxInt32)),
@@ -120,6 +121,7 @@ func (v *variables) settings() (Settings, error) {
 		OTelDisabled:     v.flag("CAIRN_OTEL_DISABLED"),
 		Tracing:          cmp.Or(v.text("LANGSMITH_TRACING_V2"), v.text("LANGCHAIN_TRACING_V2"), v.text("LANGSMITH_TRACING"), v.text("LANGCHAIN_TRACING")) == "true",
 	}
+	s.Keys = v.keyring(s.Auth)
 	s.Limits = v.limits(s.MaxBodyBytes)
 	return s, errors.Join(v.mistakes...)
 }
@@ -272,29 +274,4 @@ func (v *variables) integrity() Integrity {
 		}
 	}
 	return integrity
-}
-
-// keys reads the encryption keys. Its error messages never show a key.
-func (v *variables) keys() *keyring.Keyring {
-	const writing, reading = "LANGGRAPH_AES_KEY", "CAIRN_AES_READ_KEYS"
-	parse := func(name, which, text string) *keyring.Key {
-		key, err := keyring.ParseKey(text)
-		if err != nil {
-			v.mistakes = append(v.mistakes, fmt.Errorf("%s%s%s: %w", v.origin(name), name, which, err))
-		}
-		return key
-	}
-	var current *keyring.Key
-	// The value is not trimmed, because a space may be part of a key.
-	if text := v.getenv(writing); text != "" {
-		current = parse(writing, "", text)
-	}
-	var others []*keyring.Key
-	for i, text := range v.list(reading) {
-		others = append(others, parse(reading, fmt.Sprintf(", key %d", i+1), text))
-	}
-	if current == nil && others == nil {
-		return nil
-	}
-	return keyring.New(current, others...)
 }

@@ -20,7 +20,6 @@ type option struct {
 
 const (
 	leftOpen     = "the server would be open to everyone"
-	leftPlain    = "data would be stored unencrypted"
 	noCloudLogin = "only the credentials in the URI would be used"
 )
 
@@ -31,11 +30,9 @@ var off = []string{"false", "0"}
 var unsupported = []option{
 	{key: "auth.allow_langsmith_api_keys", accepted: off, otherwise: "keys would not be checked with LangSmith"},
 	{key: "store.scopes", otherwise: "Aegra's rule on who shares which items would not hold; write it as a store handler of auth.path"},
-	{key: "encryption", otherwise: leftPlain},
 	{key: "priority", otherwise: "runs would start oldest first"},
 
 	{variable: "LANGGRAPH_AUTH_TYPE", accepted: []string{"noop"}, otherwise: leftOpen},
-	{variable: "LANGGRAPH_AES_JSON_KEYS", otherwise: leftPlain},
 	{variable: "AGENT_POSTGRES_IAM_AUTH_PROVIDER", otherwise: noCloudLogin},
 	{variable: "AGENT_REDIS_IAM_AUTH_PROVIDER", otherwise: noCloudLogin},
 	{variable: "CRON_SCHEDULER_SLEEP_TIME", warnOnly: true, otherwise: "crons fire when they are due"},

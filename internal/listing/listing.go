@@ -104,8 +104,5 @@ func (c *Conditions) Count(ctx context.Context, q db.Querier, table string) (int
 	return db.One(ctx, q, pgx.RowTo[int], "SELECT count(*) FROM "+table+c.Where(), c.Args...)
 }
 
-// Stored returns the parameter that stores an object in a json column.
-func Stored(object jsonx.Object) string { return string(object.JSON()) }
-
-// Indexed returns the parameter that stores an object in the jsonb copy of such a column.
+// Indexed returns the parameter that stands for an object in a jsonb column.
 func Indexed(object jsonx.Object) string { return string(jsonx.ForIndex(object.JSON())) }

@@ -19,6 +19,10 @@ import (
 // Register fails if keys cannot read all the stored data. Otherwise it records that
 // the current key is in use.
 func Register(ctx context.Context, database *db.DB, keys *keyring.Keyring, lease time.Duration) error {
+	if keys.HasHandlers() && !keys.Has(keyring.DecryptBlob) && !keys.Has(keyring.DecryptJSON) {
+		// Going on would store data unencrypted.
+		return errors.New("encryption.path: its handlers have not been loaded")
+	}
 	return database.Tx(ctx, func(tx db.Querier) error {
 		// Of two replicas that start together with different keys, the second must see the first's.
 		if _, err := tx.Exec(ctx, `LOCK cairn.encryption_keys IN SHARE ROW EXCLUSIVE MODE`); err != nil {

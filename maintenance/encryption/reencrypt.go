@@ -10,6 +10,7 @@ import (
 
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/keyring"
 )
 
 // maxPasses makes Reencrypt give up on threads that are always busy, or on a replica that keeps
@@ -58,6 +59,9 @@ func Reencrypt(ctx context.Context, database *db.DB, old []OldKey, threads func(
 		}
 	}
 	for _, key := range old {
+		if key.ID == keyring.HandlersID && total.Unreadable > 0 {
+			return total, errors.New("encryption.path is not retired, since its handlers may yet read what is left: run it again, or delete that data first")
+		}
 		if err := retire(ctx, database, key); err != nil {
 			return total, err
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
+	"github.com/cairn-server/cairn/internal/keyring"
 	"github.com/cairn-server/cairn/internal/listing"
 	"github.com/cairn-server/cairn/internal/loop"
 	"github.com/cairn-server/cairn/internal/metrics"
@@ -124,7 +125,7 @@ func (r *Retention) pruneExpired(ctx context.Context, id uuid.UUID) (done bool, 
 		}
 		return resources.Untouched, r.stopClock(ctx, edit.Thread, expiry)
 	})
-	if err == nil || ctx.Err() != nil || fault.Is(err, fault.Unavailable) {
+	if err == nil || ctx.Err() != nil || fault.Is(err, fault.Unavailable) && !errors.Is(err, keyring.ErrMissingKey) {
 		return done, err
 	}
 	if fault.Is(err, fault.NotFound) || fault.Is(err, fault.Conflict) {

@@ -393,6 +393,20 @@ def auth_handlers(auth: Any) -> tuple[Callable[..., Any] | None, dict[str, Calla
     return auth._authenticate_handler, by_name
 
 
+ENCRYPTION_HANDLERS = "Encryption._blob_encryptor, _blob_decryptor and _context_handler"
+
+
+def encryption_handlers(encryption: Any) -> dict[str, Callable[..., Any] | None]:
+    """Returns an Encryption object's handlers by the names of their decorators."""
+    return {
+        "encrypt.blob": encryption._blob_encryptor,
+        "decrypt.blob": encryption._blob_decryptor,
+        "encrypt.json": encryption.get_json_encryptor(),
+        "decrypt.json": encryption.get_json_decryptor(),
+        "context": encryption._context_handler,
+    }
+
+
 def read_runtime(**fields: Any) -> Any:
     """Makes the ServerRuntime that a factory gets outside a run."""
     return importlib.import_module("langgraph_sdk.runtime")._ReadRuntime(**fields)
