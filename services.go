@@ -142,7 +142,8 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 		DB: database, Notices: notices, Queue: p.Queue, Leases: leases, Graphs: graphs, Events: hub,
 		Hosts: p.Hosts, Clock: clock, Webhooks: s.outbox, Guard: s.guard,
 		GraphConfig: p.States.GraphConfig, ThreadDeleted: p.Threads.WakePurge,
-		Slots: slots, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries, Integrity: settings.Integrity, LocalOnly: s.LocalOnly,
+		Slots: slots, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries, ResumeDrained: settings.ResumeDrained,
+		Integrity: settings.Integrity, LocalOnly: s.LocalOnly,
 	})
 	p.Feeds = feed.New(feed.Options{DB: database, Notices: notices, Queue: p.Queue, Events: hub, States: p.States, Clock: clock})
 	p.Runs = resources.NewRuns(p.Resources, resources.RunOptions{

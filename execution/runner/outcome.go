@@ -22,6 +22,9 @@ const (
 	classServerError      = "ServerError"
 )
 
+// maxDrainedAttempts ends a loop that drains at every step. Its recursion limit would not, since that counts one attempt's steps.
+const maxDrainedAttempts = 1000
+
 // outcome is what an attempt leads to: a retry if that is set, or else the ending.
 type outcome struct {
 	ending queue.Ending
@@ -84,6 +87,9 @@ func (a *attempt) outcomeOf(err error) outcome {
 		return a.outcomeOfStop()
 	}
 	if raised, ok := errors.AsType[*engines.Exception](err); ok {
+		if raised.Class == engines.DrainedError && a.ResumeDrained && a.job.Run.Attempt < maxDrainedAttempts {
+			return outcome{retry: &queue.Retry{Error: raised.Fields.JSON()}}
+		}
 		a.log.Error("the graph raised "+raised.Class, "traceback", raised.Traceback)
 		return outcome{ending: queue.Ending{
 			Status: execution.RunError, Error: raised.Fields.JSON(), Traceback: jsonx.Encode(raised.Traceback), KeepThreadStatus: raised.Refused,

@@ -35,6 +35,7 @@ func TestWhatAnErrorMeansForARun(t *testing.T) {
 	}{
 		{"success", []error{nil}, "{1,0,0,0}", "success", "", ""},
 		{"an exception is not retried", []error{enginetest.Raise("ValueError", "no")}, "{1,0,0,0}", "error", "ValueError", "no"},
+		{"a drain is an exception by default", []error{enginetest.Raise(engines.DrainedError, "drained")}, "{1,0,0,0}", "error", "GraphDrained", "drained"},
 		{"damage is not retried", []error{checkpoints.ErrDamaged}, "{1,0,0,0}", "error", "DamagedState", "damaged"},
 		{"a checkpointer's refusal is not retried", []error{fault.New(fault.Invalid, "too large")}, "{1,0,0,0}", "error", "CheckpointerError", "too large"},
 		{"an outage is retried", []error{fault.New(fault.Unavailable, "down"), nil}, "{2,1,0,1}", "success", "", ""},
@@ -68,6 +69,20 @@ func TestWhatAnErrorMeansForARun(t *testing.T) {
 			rt.Equal(t, "status after it", thread.Status(), "idle")
 		})
 	}
+}
+
+func TestADrainedRunIsResumedButNotForEver(t *testing.T) {
+	t.Parallel()
+	r := rt.Start(t, testserver.Options{Env: map[string]string{"FF_RESUME_DRAINED_RUNS": "true", "BG_JOB_MAX_RETRIES": "0"}})
+	thread := r.NewThread(t)
+	run := thread.Start(rt.Held("A").Later())
+	r.Exec(t, `UPDATE cairn.runs SET attempt = 997 WHERE run_id = $1`, run)
+	thread.MakeDue(run)
+	for range 3 {
+		r.Attempt(t, run).End(enginetest.Raise(engines.DrainedError, "drained"))
+	}
+	rt.Equal(t, "the error", thread.Join(run).Get("__error__.error").Str, engines.DrainedError)
+	rt.Equal(t, "counters", r.Value(t, counters, run), "{1000,0,0,2}")
 }
 
 func TestARunTimesOutByTheClock(t *testing.T) {

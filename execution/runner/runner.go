@@ -55,7 +55,9 @@ type Options struct {
 	Slots      int
 	RunTimeout time.Duration
 	MaxRetries int
-	Integrity  config.Integrity
+	// ResumeDrained says that a run which its own code drained returns to the queue, instead of failing.
+	ResumeDrained bool
+	Integrity     config.Integrity
 	// LocalOnly says that the server has no auth and listens on loopback, so that webhooks get exceptions' whole text.
 	LocalOnly bool
 }

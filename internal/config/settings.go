@@ -43,6 +43,7 @@ type Settings struct {
 	Lease         time.Duration
 	Heartbeat     time.Duration
 	MaxRetries    int
+	ResumeDrained bool
 	Integrity     Integrity
 
 	Auth         Auth
@@ -110,6 +111,7 @@ func (v *variables) settings() (Settings, error) {
 		Lease:         v.seconds("CAIRN_LEASE_SECONDS", 10*time.Second, time.Millisecond, forever),
 		Heartbeat:     v.seconds("CAIRN_HEARTBEAT_SECONDS", 5*time.Second, time.Millisecond, forever),
 		MaxRetries:    int(v.integer("BG_JOB_MAX_RETRIES", 3, 0, math.MaxInt32)),
+		ResumeDrained: v.flag("FF_RESUME_DRAINED_RUNS"),
 		Integrity:     v.integrity(),
 
 		Auth:             v.auth(),
