@@ -139,7 +139,12 @@ func New(options Options) *Server {
 }
 
 // Closing says that connections are about to be cut by the server, so that this cancels no run.
-func (s *Server) Closing() { s.closing.Store(true) }
+func (s *Server) Closing() {
+	s.closing.Store(true)
+	if s.app != nil {
+		s.app.CloseSockets()
+	}
+}
 
 // handler returns an error instead of answering with it.
 type handler func(http.ResponseWriter, *http.Request) error
