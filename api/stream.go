@@ -39,7 +39,7 @@ func (f streamFilter) admits(event events.Event) bool {
 	case events.NameMetadata:
 		// The official servers leave it out for a client that joins some modes. A retry's stays, because events are repeated after it.
 		return !f.joining || len(f.Modes) == 0 || gjson.GetBytes(event.Data, "attempt").Int() > 1
-	case events.NameError, events.Gap:
+	case events.NameError, events.NameCommand, events.Gap:
 		return true
 	}
 	if len(f.Modes) > 0 && !slices.Contains(f.Modes, mode) && (mode != "messages" || !slices.Contains(f.Modes, "messages-tuple")) {

@@ -4,11 +4,12 @@ import uuid
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import MessagesState
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.pregel.remote import RemoteException, RemoteGraph
 from langgraph.types import Command
 
 from projects.flows.graphs import Log, chain, logs
+from protocol_support import LANGUAGES, protocol_server, texts
 from sdk_support import FIXTURES, say
 
 server, *_ = FIXTURES
@@ -85,3 +86,31 @@ def test_as_a_node_it_pauses_its_parent(server, remote, config):
     assert parent.invoke({}, config)["__interrupt__"][0].value == "ok?"
     assert server.client.threads.get(config["configurable"]["thread_id"])["status"] == "interrupted"
     assert remote("ask").invoke(Command(resume="yes"), config) == {"log": ["a", "yes", "b"]}
+
+
+@pytest.fixture(scope="module")
+def bilingual(tmp_path_factory):
+    with protocol_server(tmp_path_factory.mktemp("gates")) as started:
+        yield started
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("prefix", LANGUAGES)
+def test_a_command_for_the_parent_reaches_the_caller(bilingual, config, prefix, durability):
+    client, thread = bilingual.client, config["configurable"]["thread_id"]
+    remote = RemoteGraph(f"{prefix}_hands_over", sync_client=client)
+    builder = StateGraph(MessagesState).add_node("billing", lambda _: say("billed"))
+    # The library acts as if the node that calls the RemoteGraph had returned the command.
+    calling = chain(MessagesState, call=lambda state, config: remote.invoke(state, config, durability=durability))
+    builder.add_node("remote", calling).add_edge(START, "remote")
+    for turn in (1, 2):
+        result = builder.compile().invoke(say("hi"), config)
+        assert [message.text for message in result["messages"]] == ["hi", "to billing", "billed"]
+        assert [run["status"] for run in client.runs.list(thread)] == ["success"] * turn
+        assert client.threads.get(thread)["status"] == "idle"
+        assert texts(client.threads.get_state(thread)["values"]) == ["hi", "to out"] * turn
+
+
+def test_a_command_for_the_parent_fails_a_python_run_that_has_none(bilingual):
+    with pytest.raises(Exception, match="ParentCommand"):
+        bilingual.client.runs.wait(None, "py_hands_over", input=say("hi"))

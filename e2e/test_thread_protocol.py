@@ -93,14 +93,21 @@ def test_an_agent_calls_another_through_a_tool(thread, language):
     }
     assert (finished["event"], finished["output"]["content"]) == ("tool-finished", "Echo: a\x00b\n")
 
+    as_message = data_of(events, "messages", [f"tools:{call['id']}"])
+    if language == "py":
+        stored = data_of(events, "values", [])[-1]["messages"][2]
+        assert [as_message[0][key] for key in ("role", "id", "tool_call_id")] == ["tool", stored["id"], call["id"]]
+    assert streamed(events, [f"tools:{call['id']}"]) == {"py": "Echo: a\x00b\n", "js": ""}[language]
+
     began, ended = subgraphs(events)
     assert began["data"]["cause"] == {"type": "toolCall", "tool_call_id": call["id"]}
     assert (began["data"]["graph_name"], ended["data"]["event"]) == ("helper", "completed")
     assert streamed(events, began["namespace"]) == "Echo: a\x00b\n"
     assert streamed(events, []) == "Result: Echo: a\x00b\n"
     assert texts(data_of(events, "values", [])[-1]) == thread.texts()
-    assert [list(update["values"]) for update in data_of(events, "updates", []) if update["node"] == "tools"] == [
-        ["messages"]
+    updates = [e["params"] for e in events if e["method"] == "updates" and not e["params"]["namespace"]]
+    assert [list(update["data"]) for update in updates if update["node"] == "tools"] == [
+        {"py": ["tools"], "js": ["messages"]}[language]
     ]
 
     child = {"namespace": began["namespace"], "status": "completed", "graph_name": "helper"}
@@ -108,7 +115,7 @@ def test_an_agent_calls_another_through_a_tool(thread, language):
     assert thread.result("agent.getTree") == thread.result("agent.getTree", run_id=run["run_id"]) == {"tree": tree}
 
 
-def test_a_library_without_the_event_stream_gives_the_same_events(server):
+def test_a_library_without_block_events_gives_the_same_events(server):
     def outline(graph):
         events = Thread(server).run(graph, "call shout a b")
         blocks = [
@@ -134,11 +141,12 @@ def test_values_follow_the_checkpoint_that_holds_them(thread, language):
 
 
 @both_languages
-def test_custom_events_and_stream_transformers(thread, language):
+@pytest.mark.parametrize("graph", ["custom", "custom_reduced"], ids=["with v3", "without v3"])
+def test_custom_events_and_stream_transformers(thread, language, graph):
     named = {"name": "steps", "payload": {"after": "report"}}
-    events = thread.run(f"{language}_custom")
+    events = thread.run(f"{language}_{graph}")
     assert data_of(events, "custom") == [{"payload": {"done": 1}}, {"name": "progress", "payload": 50}, named]
-    assert streamed(events) == "reported"
+    assert streamed(events) == {"py": "", "js": "reported"}[language]
     with thread.events(["custom:steps", "lifecycle"]) as narrowed:
         assert data_of(until_end(narrowed), "custom") == [named]
 
@@ -206,6 +214,26 @@ def test_a_failure_ends_what_was_open(thread, language):
         ("failed", "the model broke"),
     ]
     assert (streamed(events), data_of(events, "messages")[-1]["event"]) == ("Echo: a ", "error")
+
+
+@both_languages
+@pytest.mark.parametrize(
+    ("graph", "text", "message"),
+    [("agent", "call task boom", "the model broke"), ("spinning", "hi", "Recursion limit")],
+)
+def test_a_subgraph_that_raised_has_failed_though_its_caller_goes_on(thread, language, graph, text, message):
+    events = thread.run(f"{language}_{graph}", text)
+    assert statuses(events) == ["running", "completed"]
+    assert [inner["data"]["event"] for inner in subgraphs(events)] == ["started", "failed"]
+    assert message in subgraphs(events)[1]["data"]["error"]
+
+    modes = ["lifecycle", "messages-tuple"]
+    parts = thread.server.client.runs.stream(None, f"{language}_{graph}", input=saying(text), stream_mode=modes)
+    started, failed = [part.data for part in parts if part.event.startswith("lifecycle|")]
+    assert set(started) == {"event", "namespace"} | ({"tool_call_id"} if graph == "agent" else set())
+    assert failed == started | {"event": "failed", "error": failed["error"]}
+    assert failed["error"]["error"].endswith("Error")
+    assert message in failed["error"]["message"]
 
 
 @both_languages
@@ -343,6 +371,19 @@ def test_a_run_that_no_command_started_is_followed_but_not_stored(thread):
     assert not data_of(events, "messages")
     stored = "SELECT 1 FROM event_attempts JOIN threads USING (storage_key) WHERE thread_id = %s"
     assert not thread.server.sql(stored, thread.id)
+
+
+@both_languages
+def test_a_run_of_the_runs_routes_asks_for_the_protocol(thread, other, language):
+    client, config = thread.server.client, {"configurable": {"__event_streaming_v2": True}}
+    options = {"input": saying("call shout a"), "config": config, "if_not_exists": "create", "stream_mode": "values"}
+    run = client.runs.create(thread.id, f"{language}_agent", **options)["run_id"]
+    with Thread(other, thread.id).events() as stream:
+        events = until_end(stream)
+    assert streamed(events, []) == "Result: A"
+    assert [data["event"] for data in data_of(events, "tools")] == ["tool-started", "tool-finished"]
+    parts = client.runs.join_stream(thread.id, run, last_event_id="-1", stream_mode="updates")
+    assert [list(part.data) for part in parts if part.event == "updates"][1] == ["tools"]
 
 
 def test_a_run_that_is_queued_as_use_stream_does_streams_like_the_one_before(thread):

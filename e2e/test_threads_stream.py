@@ -98,6 +98,18 @@ async def test_a_reconnect_neither_loses_nor_repeats(server, start):
             assert texts(await thread.output) == [text, f"Echo: {text}"]
 
 
+async def test_a_python_graph_s_extensions_updates_and_messages(server):
+    async with server.async_client() as client, client.threads.stream(assistant_id="py_announcing") as thread:
+        await thread.run.start(input=saying("hi"))
+        seen = {"progress": [], "updates": [], "messages": []}
+        async for channel, item in thread.interleave_projections([*seen]):
+            seen[channel].append(item)
+    assert seen["progress"] == [{"name": "progress", "percent": 50}, {"name": "progress", "payload": 50}]
+    assert [list(update) for update in seen["updates"]] == [["announce"], ["report"]]
+    # The second node makes its message by hand.
+    assert [await message.text for message in seen["messages"]] == ["whole"]
+
+
 def test_the_sync_client(server, transport):
     with server.client.threads.stream(assistant_id="py_agent", transport=transport) as thread:
         thread.run.start(input=saying("hi"))

@@ -65,7 +65,7 @@ func testLifecycle(t *testing.T, f *fixture) {
 
 	failed := f.newThread(t, "nested").acting("fail").attempt(request, nil)
 	same(t, "refused", wantException(t, failed.err, "Boom").Refused, false)
-	wantEvents(t, failed.events, started, `lifecycle|inner {"event": "failed", "namespace": ["inner"], "error": "it broke", "error_class": "Boom"}`)
+	wantEvents(t, failed.events, started, `lifecycle|inner {"event": "failed", "namespace": ["inner"], "error": {"error": "Boom", "message": "it broke"}}`)
 }
 
 func testMessages(t *testing.T, f *fixture) {

@@ -2,6 +2,7 @@ package langgraph
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -9,23 +10,44 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// taskEventName is the event by which a worker reports a task during a run that streams the mode "lifecycle". No client gets it.
+// taskEventName is the event by which a worker reports a task, during a run that needs its subgraphs' lifecycle. No client gets it.
 const taskEventName = "task"
 
-// taskEvent is the start or the end of a task.
+// taskEvent is the start or the end of a task, or the end of the subgraph itself.
 type taskEvent struct {
 	ID     string `json:"id"`
 	Name   string `json:"name"`
 	Ended  bool   `json:"ended"`
 	Paused bool   `json:"paused"`
-	// Error is set if the task failed. It has the members "error" and "error_class".
+	// GraphEnded comes ahead of the subgraph's last events, so it only says how the subgraph will end.
+	GraphEnded bool `json:"graph_ended"`
+	// Error has the members "error" and "message", if the task or the subgraph raised.
 	Error jsonx.Object `json:"error"`
+	// Agent names the task's graph, and ToolCallID the call that the task carries out. The graph's code chooses both.
+	Agent      json.RawMessage `json:"agent"`
+	ToolCallID json.RawMessage `json:"tool_call_id"`
 }
 
 // subgraphs makes the events of the stream mode "lifecycle". A subgraph starts with its first task, and ends with the task that called it.
 type subgraphs struct {
-	// open has the namespaces of those that have started and not ended, oldest first.
-	open []string
+	// named adds the names of agents to the events, for the thread protocol.
+	named bool
+	// open has those that have started and not ended, oldest first.
+	open []subgraph
+	// calls has the tool call of each task in progress, by the namespace of the subgraphs that it calls.
+	calls map[string]json.RawMessage
+	// raised has the errors of subgraphs, by namespace. Their callers may catch them.
+	raised map[string]jsonx.Object
+}
+
+type subgraph struct {
+	namespace string
+	// about is what each of its events says of it.
+	about jsonx.Object
+}
+
+func newSubgraphs(named bool) *subgraphs {
+	return &subgraphs{named: named, calls: map[string]json.RawMessage{}, raised: map[string]jsonx.Object{}}
 }
 
 // onTask takes a task of the graph with that namespace, which is "" for the root.
@@ -34,34 +56,72 @@ func (s *subgraphs) onTask(namespace string, data json.RawMessage, to engines.Ev
 	if json.Unmarshal(data, &task) != nil {
 		return
 	}
-	if namespace != "" && !slices.Contains(s.open, namespace) {
-		s.open = append(s.open, namespace)
-		to.Emit(lifecycleEvent(namespace, "started", nil))
-	}
-	if !task.Ended {
+	if task.GraphEnded {
+		// A node that is retried calls its subgraph again, under the same namespace.
+		delete(s.raised, namespace)
+		if task.Error != nil {
+			s.raised[namespace] = task.Error
+		}
 		return
 	}
-
-	emit, outcome := to.Emit, "completed"
-	if task.Paused {
-		emit, outcome = to.EmitOnPause, "interrupted"
-	}
-	if task.Error != nil {
-		outcome = "failed"
+	if namespace != "" && !slices.ContainsFunc(s.open, func(g subgraph) bool { return g.namespace == namespace }) {
+		to.Emit(s.start(namespace, task).event("started", nil))
 	}
 	node := strings.TrimPrefix(namespace+"|"+task.Name, "|")
-	// A subgraph with its own memory has no task id in its namespace.
-	withID, withoutID := node+":"+task.ID+"|", node+"|"
-	s.open = slices.DeleteFunc(s.open, func(inner string) bool {
-		ended := strings.HasPrefix(inner+"|", withID) || strings.HasPrefix(inner+"|", withoutID)
-		if ended {
-			emit(lifecycleEvent(inner, outcome, task.Error))
-		}
-		return ended
-	})
+	if task.Ended {
+		s.endCalledBy(node, task, to)
+	} else if isText(task.ToolCallID) {
+		s.calls[node+":"+task.ID] = task.ToolCallID
+	}
 }
 
-func lifecycleEvent(namespace, event string, extras jsonx.Object) engines.Event {
-	data := jsonx.Object{"event": jsonx.Encode(event), "namespace": jsonx.Encode(strings.Split(namespace, "|"))}
-	return engines.Event{Name: "lifecycle|" + namespace, Data: jsonx.Merge(data, extras).JSON()}
+// counter matches the number by which the several subgraphs of one task are told apart.
+var counter = regexp.MustCompile(`\|\d+$`)
+
+func (s *subgraphs) start(namespace string, first taskEvent) subgraph {
+	about := jsonx.Object{"namespace": jsonx.Encode(strings.Split(namespace, "|"))}
+	if call := s.calls[counter.ReplaceAllString(namespace, "")]; call != nil {
+		about["tool_call_id"] = call
+	}
+	if s.named && isText(first.Agent) {
+		about["graph_name"] = first.Agent
+	}
+	s.open = append(s.open, subgraph{namespace, about})
+	return s.open[len(s.open)-1]
 }
+
+// endCalledBy goes from the innermost subgraph outwards.
+func (s *subgraphs) endCalledBy(node string, task taskEvent, to engines.Events) {
+	delete(s.calls, node+":"+task.ID)
+	calledBy := func(g subgraph) bool {
+		// A subgraph with its own memory has no task id in its namespace.
+		return strings.HasPrefix(g.namespace+"|", node+":"+task.ID+"|") || strings.HasPrefix(g.namespace+"|", node+"|")
+	}
+	for _, g := range slices.Backward(s.open) {
+		if !calledBy(g) {
+			continue
+		}
+		switch own := s.raised[g.namespace]; {
+		case own != nil:
+			to.Emit(g.event("failed", own))
+		case task.Error != nil:
+			to.Emit(g.event("failed", task.Error))
+		case task.Paused:
+			to.EmitOnPause(g.event("interrupted", nil))
+		default:
+			to.Emit(g.event("completed", nil))
+		}
+		delete(s.raised, g.namespace)
+	}
+	s.open = slices.DeleteFunc(s.open, calledBy)
+}
+
+func (g subgraph) event(status string, failure jsonx.Object) engines.Event {
+	data := jsonx.Merge(g.about, jsonx.Object{"event": jsonx.Encode(status)})
+	if failure != nil {
+		data["error"] = failure.Only([]string{"error", "message"}).JSON()
+	}
+	return engines.Event{Name: "lifecycle|" + g.namespace, Data: data.JSON()}
+}
+
+func isText(value json.RawMessage) bool { return len(value) > len(`""`) && value[0] == '"' }

@@ -4,8 +4,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/cairn-server/cairn/engines"
-	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
 // lifecycleLog has a line for each event.
@@ -15,7 +16,11 @@ type lifecycleLog struct {
 }
 
 func (l *lifecycleLog) Emit(event engines.Event) {
-	l.lines = append(l.lines, event.Name+" "+jsonx.AsObject(event.Data).Text("event"))
+	line := event.Name
+	for _, field := range gjson.GetBytes(event.Data, "[event,tool_call_id,graph_name,error.message]").Array() {
+		line += " " + field.Str
+	}
+	l.lines = append(l.lines, line)
 }
 
 func (l *lifecycleLog) EmitOnPause(event engines.Event) {
@@ -25,7 +30,7 @@ func (l *lifecycleLog) EmitOnPause(event engines.Event) {
 
 func TestSubgraphLifecycle(t *testing.T) {
 	t.Parallel()
-	var tracked subgraphs
+	tracked := newSubgraphs(true)
 	for _, step := range []struct {
 		namespace, task string
 		want            []string
@@ -38,10 +43,22 @@ func TestSubgraphLifecycle(t *testing.T) {
 		{"a:10", `{"name":"x","id":"6"}`, []string{"lifecycle|a:10 started"}},
 		{"memory", `{"name":"x","id":"7"}`, []string{"lifecycle|memory started"}},
 		{"a:1", `{"name":"deep","id":"2","ended":true}`, []string{"lifecycle|a:1|deep:2 completed"}},
-		{"", `{"name":"a","id":"1","ended":true,"paused":true}`, []string{"lifecycle|a:1 interrupted, held", "lifecycle|a:1|1 interrupted, held"}},
-		{"", `{"name":"a","id":"10","ended":true,"error":{"error":"no"}}`, []string{"lifecycle|a:10 failed"}},
+		{"", `{"name":"a","id":"1","ended":true,"paused":true}`, []string{"lifecycle|a:1|1 interrupted, held", "lifecycle|a:1 interrupted, held"}},
+		{"", `{"name":"a","id":"10","ended":true,"error":{"error":"E","message":"no"}}`, []string{"lifecycle|a:10 failed no"}},
 		{"", `{"name":"memory","id":"8","ended":true,"error":null}`, []string{"lifecycle|memory completed"}},
 		{"memory", `{"name":"x","id":"9"}`, []string{"lifecycle|memory started"}},
+
+		// A tool calls two agents. The first fails, and the second only at first.
+		{"", `{"name":"tools","id":"1","tool_call_id":"call"}`, nil},
+		{"tools:1", `{"graph_ended":true,"error":{"error":"E","message":"caught"}}`, nil},
+		{"tools:1", `{"name":"model","id":"2","agent":"helper"}`, []string{"lifecycle|tools:1 started call helper"}},
+		{"tools:1|1", `{"name":"model","id":"3","agent":5}`, []string{"lifecycle|tools:1|1 started call"}},
+		{"tools:1|1", `{"graph_ended":true,"error":{"error":"E","message":"retried"}}`, nil},
+		{"tools:1|1", `{"graph_ended":true,"error":null}`, nil},
+		{"tools:1|1|model:3", `{"name":"x","id":"4"}`, []string{"lifecycle|tools:1|1|model:3 started"}},
+		{"", `{"name":"tools","id":"1","ended":true}`, []string{
+			"lifecycle|tools:1|1|model:3 completed", "lifecycle|tools:1|1 completed call", "lifecycle|tools:1 failed call helper caught",
+		}},
 	} {
 		var log lifecycleLog
 		if tracked.onTask(step.namespace, []byte(step.task), &log); !slices.Equal(log.lines, step.want) {

@@ -55,7 +55,7 @@ type attempt struct {
 
 	// emitting guards subgraphs and the host's EmitOnPause, because events may overtake requests on another goroutine.
 	emitting  sync.Mutex
-	subgraphs subgraphs
+	subgraphs *subgraphs
 
 	stepBegan time.Time
 	// takingInput says that the next checkpoint only applies the input, and is no step of the graph's.
@@ -64,7 +64,7 @@ type attempt struct {
 
 // Run implements engines.Engine.
 func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engines.Host) (engines.State, error) {
-	a := &attempt{session: session{engine: e, host: host}, request: request, stepBegan: time.Now()}
+	a := &attempt{session: session{engine: e, host: host}, request: request, subgraphs: newSubgraphs(request.ThreadProtocol), stepBegan: time.Now()}
 	plan, err := a.plan(ctx)
 	if err != nil {
 		return engines.State{}, err

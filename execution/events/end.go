@@ -18,6 +18,8 @@ const (
 	NameAnswered = "interrupts"
 	// NameError comes just before the end of a run that has failed.
 	NameError = "error"
+	// NameCommand has a command that the graph gave to its parent, which is the client.
+	NameCommand = "command"
 	// NameEnd closes a run. Event.End reads its data.
 	NameEnd = "end"
 	// NameRetry closes an attempt that another will follow. No client sees it.

@@ -18,7 +18,7 @@ type message struct {
 	key, id    string
 	namespace  []string
 	node, task string
-	// muted is set for every message but a model's own. Clients get those others with the values.
+	// muted is set for what the library streams of messages that are no model's. Clients get those with the values.
 	muted bool
 
 	// The rest is for a message that arrives whole or in chunks.
@@ -44,7 +44,7 @@ var growth = map[string]struct{ field, delta string }{
 }
 
 // message takes [payload, metadata]. The payload is the library's block event, or else
-// {"id", "blocks", "usage", "last"}: some of a model's message, in standard content blocks.
+// {"id", "blocks", "usage", "last"}: some of a message, in standard content blocks. A tool's adds "role" and "tool_call_id".
 func (r *Recorder) message(namespace []string, pair gjson.Result) {
 	payload, metadata := jsonx.Members(rawOf(pair.Get("0"))), pair.Get("1")
 	kind, key := payload.Text("event"), metadata.Get("run_id").Str
@@ -78,17 +78,19 @@ func (r *Recorder) message(namespace []string, pair gjson.Result) {
 func (r *Recorder) startMessage(key string, namespace []string, payload jsonx.Object, metadata gjson.Result) {
 	m := &message{
 		key: key, id: cmp.Or(payload.Text("id"), payload.Text("message_id"), key), namespace: namespace,
-		node: metadata.Get("langgraph_node").Str, muted: cmp.Or(payload.Text("role"), "ai") != "ai", chunked: payload["event"] == nil,
+		node: metadata.Get("langgraph_node").Str, chunked: payload["event"] == nil,
 	}
+	role := cmp.Or(payload.Text("role"), "ai")
+	m.muted = role != "ai" && !m.chunked
 	_, m.task = callerOf(strings.Split(metadata.Get("langgraph_checkpoint_ns").Str, "|"))
 	r.messages = append(r.messages, m)
 	if m.chunked {
-		payload = nil
+		payload = payload.Only([]string{"tool_call_id"})
 	}
 	// The Python SDK looks for the node here.
 	about := jsonx.Merge(jsonx.Members(payload["metadata"]), jsonx.Object{"langgraph_node": jsonx.Encode(m.node)})
 	r.tell(m, jsonx.Merge(payload, jsonx.Object{
-		"event": jsonx.Encode("message-start"), "id": jsonx.Encode(m.id), "role": jsonx.Encode("ai"), "metadata": about.JSON(),
+		"event": jsonx.Encode("message-start"), "id": jsonx.Encode(m.id), "role": jsonx.Encode(role), "metadata": about.JSON(),
 	}))
 }
 

@@ -67,19 +67,29 @@ func TestChunksBecomeBlocks(t *testing.T) {
 	expect(t, pick(finished, "messages", "data.event")[4:], `"message-finish"`)
 }
 
-func TestSubgraphsEndWithTheTaskThatCalledThem(t *testing.T) {
+func TestSubgraphsThatAreLeftOpenEndWithTheRun(t *testing.T) {
 	t.Parallel()
-	translated := play(`{"status":"interrupted"}`+"\n{}",
-		`tasks|a:1 {"id":"2"}`, `tasks|a:1|1 {"id":"3"}`, `tasks|memory {"id":"4"}`, `tasks|a:5 {"id":"6"}`,
-		`tasks {"id":"1","name":"a","result":{}}`, `tasks {"id":"7","name":"memory","result":{},"error":"no"}`)
-	expect(t, pick(translated, methodLifecycle, "[namespace,data.event]")[4:],
-		`[["a:1","1"],"completed"]`, `[["a:1"],"completed"]`, `[["memory"],"failed"]`, `[["a:5"],"interrupted"]`, `[[],"interrupted"]`)
+	translated := play(`{"status":"error"}`+"\n"+`{"__error__":{"error":"E","message":"no"}}`,
+		`lifecycle|a:1 {"event":"started","tool_call_id":"c","graph_name":"helper"}`, `lifecycle|a:1|1 {"event":"started"}`,
+		`lifecycle|memory {"event":"started"}`, `lifecycle|memory {"event":"failed","error":{"error":"E","message":"own"}}`)
+	expect(t, pick(translated, methodLifecycle, "data"),
+		`{"cause":{"tool_call_id":"c","type":"toolCall"},"event":"started","graph_name":"helper","trigger_call_id":"1"}`,
+		`{"event":"started","graph_name":"a","trigger_call_id":"1"}`,
+		`{"event":"started","graph_name":"memory"}`, `{"error":"own","event":"failed","graph_name":"memory"}`,
+		`{"error":"no","event":"failed","graph_name":"a"}`, `{"error":"no","event":"failed","graph_name":"helper"}`,
+		`{"error":"no","event":"failed","graph_name":"agent"}`)
 }
 
-func TestUpdatesThatAreNoObjects(t *testing.T) {
+func TestUpdatesAndCustomEventsWithAndWithoutTheirWrapping(t *testing.T) {
 	t.Parallel()
-	translated := play(succeeded, `updates {"a":null}`, `updates {"__metadata__":{},"b":[1]}`, `updates {"__interrupt__":[]}`)
-	expect(t, pick(translated, "updates", "data"), `{"node":"a","values":{}}`, `{"node":"b","values":{"value":[1]}}`)
+	translated := play(succeeded, `updates {"a":null}`, `updates {"__interrupt__":[]}`,
+		`updates/bare {"b":null}`, `updates/bare {"__metadata__":{},"c":[1]}`, `updates/bare {}`,
+		`custom {"name":"n"}`, `custom/bare {"name":"n"}`, `custom/bare "text"`)
+	expect(t, pick(translated, "updates", "[node,data]"), `["a",{"a":null}]`, `["b",{}]`, `["c",{"value":[1]}]`)
+	expect(t, pick(translated, "custom", "data"), `{"payload":{"name":"n"}}`, `{"name":"n"}`, `"text"`)
+	named := Filter{Channels: []string{"custom:n"}}
+	expect(t, pick(slices.DeleteFunc(translated, func(e Event) bool { return !named.Admits(e) }), "custom", "data"), `{"name":"n"}`)
+	expect(t, []string{RunStreamName("custom/bare|a:1"), RunStreamName("custom|a/bare")}, "custom|a:1", "custom|a/bare")
 }
 
 func TestARefusedResumeSaysWhatIsPending(t *testing.T) {

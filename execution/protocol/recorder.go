@@ -3,9 +3,11 @@ package protocol
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -17,10 +19,18 @@ const (
 	modeBlocks = "messages/blocks"
 	// modeExtension is {"name", "payload"} from one of the graph's stream transformers.
 	modeExtension = "extension"
+	// bare follows a mode whose data the thread protocol gives without a wrapping. The official servers differ there by language.
+	bare = "/bare"
 )
 
-// Recorder stands between an attempt and the log. It adds events for the start and end of subgraphs,
-// turns messages into content blocks, and ends whatever the attempt leaves open.
+// RunStreamName is the name that an event of the log has outside the thread protocol.
+func RunStreamName(name string) string {
+	mode, _, _ := strings.Cut(name, "|")
+	return strings.TrimSuffix(mode, bare) + name[len(mode):]
+}
+
+// Recorder stands between an attempt and the log. It turns messages into content blocks,
+// and ends whatever the attempt leaves open.
 type Recorder struct {
 	graph string
 	emit  func(name string, data []byte)
@@ -28,28 +38,18 @@ type Recorder struct {
 	subgraphs []subgraph
 	messages  []*message
 	tools     []toolCall
-	// callOfTask has the tool call that a task carries out.
-	callOfTask map[string]string
-	places     map[string][]string
+	places    map[string][]string
 }
 
 type subgraph struct {
 	namespace []string
-	name      string
+	// started is the data of its first event.
+	started jsonx.Object
 }
 
 type toolCall struct {
 	namespace []string
 	id        string
-}
-
-type lifecycle struct {
-	Event     string   `json:"event"`
-	GraphName string   `json:"graph_name"`
-	Namespace []string `json:"namespace"`
-	Cause     *cause   `json:"cause,omitempty"`
-	Error     string   `json:"error,omitempty"`
-	Class     string   `json:"error_class,omitempty"`
 }
 
 // reason is why something did not complete. Its class decides who may read its text: see errortext.ClassKey.
@@ -62,14 +62,9 @@ func reasonOf(described gjson.Result) reason {
 	return reason{described.Get("error").Str, described.Get("message").Str}
 }
 
-type cause struct {
-	Type       string `json:"type"`
-	ToolCallID string `json:"tool_call_id"`
-}
-
 // NewRecorder returns a recorder for one attempt at a run of graph.
 func NewRecorder(graph string, emit func(name string, data []byte)) *Recorder {
-	return &Recorder{graph: graph, emit: emit, callOfTask: map[string]string{}, places: map[string][]string{}}
+	return &Recorder{graph: graph, emit: emit, places: map[string][]string{}}
 }
 
 // Record passes an event on, with whatever follows from it.
@@ -82,10 +77,10 @@ func (r *Recorder) Record(name string, data []byte) {
 		return
 	case "tools":
 		r.tool(namespace, gjson.ParseBytes(toolEvent(data)))
+	case methodLifecycle:
+		r.subgraph(namespace, jsonx.Members(data))
 	case "tasks":
-		if task := jsonx.Members(data); task["result"] == nil {
-			r.taskStarted(namespace, task)
-		} else {
+		if task := jsonx.Members(data); task["result"] != nil {
 			r.taskEnded(namespace, task)
 		}
 	}
@@ -121,7 +116,13 @@ func (r *Recorder) closeAll(status string, why reason) {
 			r.emit(joinName("tools", call.namespace), jsonx.Encode(event))
 		}
 	}
-	r.endSubgraphs(func([]string) bool { return true }, status, why)
+	for _, s := range slices.Backward(r.subgraphs) {
+		ended := jsonx.Merge(s.started, jsonx.Object{"event": jsonx.Encode(status)})
+		if status == statusFailed {
+			ended["error"] = execution.NewError(why.class, why.text)
+		}
+		r.emit(joinName(methodLifecycle, s.namespace), ended.JSON())
+	}
 }
 
 func (r *Recorder) named(data []byte) jsonx.Object {
@@ -138,30 +139,15 @@ func (r *Recorder) tool(namespace []string, event gjson.Result) {
 	}
 }
 
-// taskStarted starts a subgraph with its first task.
-func (r *Recorder) taskStarted(namespace []string, task jsonx.Object) {
-	// Prebuilt agents send each call to a task of its own, in one of these forms.
-	for _, id := range gjson.GetManyBytes(task["input"], "tool_call.id", "lg_tool_call.id", `#(type=="tool_call").id`) {
-		if id.Str != "" {
-			r.callOfTask[task.Text("id")] = id.Str
-		}
+func (r *Recorder) subgraph(namespace []string, event jsonx.Object) {
+	r.subgraphs = slices.DeleteFunc(r.subgraphs, func(s subgraph) bool { return slices.Equal(s.namespace, namespace) })
+	if event.Text("event") == statusStarted {
+		r.subgraphs = append(r.subgraphs, subgraph{namespace, event})
 	}
-	if len(namespace) == 0 || slices.ContainsFunc(r.subgraphs, func(s subgraph) bool { return slices.Equal(s.namespace, namespace) }) {
-		return
-	}
-	node, caller := callerOf(namespace)
-	agent := gjson.GetBytes(task["metadata"], "lc_agent_name").Str
-	started := lifecycle{Event: statusStarted, GraphName: cmp.Or(agent, node), Namespace: namespace}
-	if call := r.callOfTask[caller]; call != "" {
-		started.Cause = &cause{"toolCall", call}
-	}
-	r.subgraphs = append(r.subgraphs, subgraph{namespace, started.GraphName})
-	r.emit(joinName(methodLifecycle, namespace), jsonx.Encode(started))
 }
 
-// taskEnded ends the subgraphs that the task called, and the messages that it left open.
+// taskEnded ends the messages that the task left open.
 func (r *Recorder) taskEnded(namespace []string, task jsonx.Object) {
-	id, name := task.Text("id"), task.Text("name")
 	status, why := statusCompleted, reason{}
 	for _, interrupt := range gjson.GetBytes(task["interrupts"], "#.id").Array() {
 		status, why = statusInterrupted, serverReason("the run has paused")
@@ -173,24 +159,6 @@ func (r *Recorder) taskEnded(namespace []string, task jsonx.Object) {
 	if failure := gjson.ParseBytes(task["error"]); failure.Type != gjson.Null && status == statusCompleted {
 		status, why = statusFailed, cmp.Or(reasonOf(failure), reason{task.Text(errortext.ClassKey), failure.String()})
 	}
-	delete(r.callOfTask, id)
+	id := task.Text("id")
 	r.endMessages(func(m *message) bool { return m.task == id }, status, why)
-	r.endSubgraphs(func(inner []string) bool {
-		// A subgraph with a checkpointer of its own has no task's id in its namespace.
-		return len(inner) > len(namespace) && slices.Equal(inner[:len(namespace)], namespace) &&
-			(inner[len(namespace)] == name+":"+id || inner[len(namespace)] == name)
-	}, status, why)
-}
-
-// endSubgraphs goes from the innermost outwards.
-func (r *Recorder) endSubgraphs(which func(namespace []string) bool, status string, why reason) {
-	if status != statusFailed {
-		why = reason{}
-	}
-	for _, s := range slices.Backward(r.subgraphs) {
-		if which(s.namespace) {
-			r.emit(joinName(methodLifecycle, s.namespace), jsonx.Encode(lifecycle{Event: status, GraphName: s.name, Namespace: s.namespace, Error: why.text, Class: why.class}))
-		}
-	}
-	r.subgraphs = slices.DeleteFunc(r.subgraphs, func(s subgraph) bool { return which(s.namespace) })
 }

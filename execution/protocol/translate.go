@@ -45,6 +45,11 @@ func (t *Translator) Translate(logged events.Event) []Event {
 	case "values":
 		e.data = withoutInterrupts(e.data)
 	case "updates":
+		if e.node, _ = update(e.data); e.node == "" {
+			return nil
+		}
+	case "updates" + bare:
+		e.Method = "updates"
 		e.node, e.data = update(e.data)
 	case modeBlocks:
 		parts := gjson.ParseBytes(e.data)
@@ -53,14 +58,16 @@ func (t *Translator) Translate(logged events.Event) []Event {
 		e.data = toolEvent(e.data)
 	case "custom":
 		e.name, e.data = custom(e.data)
-	case modeExtension:
+	case modeExtension, "custom" + bare:
 		e.Method, e.name = "custom", gjson.GetBytes(e.data, "name").Str
 	case "checkpoints":
 		// A run stream's checkpoint event comes after its values, and a protocol client would pair it with the next values. It is dropped.
 		if !gjson.GetBytes(e.data, "id").Exists() {
 			return nil
 		}
-	case methodLifecycle, "tasks":
+	case methodLifecycle:
+		e.data = subgraphLifecycle(e.namespace, jsonx.Members(e.data))
+	case "tasks":
 	default:
 		return nil
 	}
@@ -85,6 +92,29 @@ func rootLifecycle(status string, graphName string) jsonx.Object {
 		lifecycle["graph_name"] = jsonx.Encode(graphName)
 	}
 	return lifecycle
+}
+
+// subgraphLifecycle takes an event of the stream mode lifecycle.
+func subgraphLifecycle(namespace []string, given jsonx.Object) json.RawMessage {
+	if len(namespace) == 0 {
+		return nil
+	}
+	node, task := callerOf(namespace)
+	event := jsonx.Merge(jsonx.Object{"graph_name": jsonx.Encode(node)}, given)
+	delete(event, "tool_call_id")
+	if message := jsonx.Members(given["error"])["message"]; message != nil {
+		event["error"] = message
+	}
+	if given.Text("event") != statusStarted {
+		return event.JSON()
+	}
+	if task != "" {
+		event["trigger_call_id"] = jsonx.Encode(task)
+	}
+	if call := given["tool_call_id"]; call != nil {
+		event["cause"] = jsonx.Object{"type": jsonx.Encode("toolCall"), "tool_call_id": call}.JSON()
+	}
+	return event.JSON()
 }
 
 // ending returns an event for each question that a run waits on, and then one for how it ended, where the JS SDK stops reading.
@@ -148,21 +178,20 @@ func withoutInterrupts(values json.RawMessage) json.RawMessage {
 }
 
 // update reads {node: values}. A pause has no node, and gives nothing.
-func update(byNode json.RawMessage) (node string, data json.RawMessage) {
+func update(byNode json.RawMessage) (node string, values json.RawMessage) {
 	gjson.ParseBytes(byNode).ForEach(func(key, written gjson.Result) bool {
 		if strings.HasPrefix(key.Str, "__") {
 			return true
 		}
-		values := rawOf(written)
+		node, values = key.Str, rawOf(written)
 		if written.Type == gjson.Null {
 			values = json.RawMessage("{}")
 		} else if !written.IsObject() {
 			values = jsonx.Object{"value": values}.JSON()
 		}
-		node, data = key.Str, jsonx.Object{"node": jsonx.Encode(key.Str), "values": values}.JSON()
 		return false
 	})
-	return node, data
+	return node, values
 }
 
 // custom wraps what a node wrote, unless that has a name and a payload already.

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"sync"
 	"time"
@@ -28,7 +29,9 @@ type stream struct {
 	// recorder is set if the run speaks the thread protocol.
 	recorder *protocol.Recorder
 	// onPause are the events that wait for the pause to be committed.
-	onPause  []engines.Event
+	onPause []engines.Event
+	// handOver waits for the run's end to be committed, because its reader leaves at once and may start the thread's next run.
+	handOver json.RawMessage
 	answered sync.Once
 }
 
@@ -63,7 +66,11 @@ func (s *stream) begin() {
 // Emit implements engines.Events.
 func (s *stream) Emit(event engines.Event) {
 	s.AnswersAccepted()
-	s.emit(event.Name, event.Data)
+	if event.Name != events.NameCommand {
+		s.emit(event.Name, event.Data)
+	} else if s.handOver == nil {
+		s.handOver = event.Data
+	}
 }
 
 // EmitOnPause implements engines.Events.
@@ -108,6 +115,9 @@ func (s *stream) end(ending queue.Ending, state engines.State) {
 		if slices.Contains(s.run.Kwargs.StreamMode, "values") && len(state.Interrupts) > 0 {
 			s.emit("values", ending.Result)
 		}
+	}
+	if ending.Status == execution.RunSuccess && s.handOver != nil {
+		s.emit(events.NameCommand, s.handOver)
 	}
 	if execution.Failed(ending.Status) {
 		s.emit(events.NameError, ending.Error)

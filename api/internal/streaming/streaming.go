@@ -17,6 +17,7 @@ import (
 	"github.com/cairn-server/cairn/api/internal/httpx"
 	"github.com/cairn-server/cairn/auth/access"
 	"github.com/cairn-server/cairn/execution/events"
+	"github.com/cairn-server/cairn/execution/protocol"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -122,7 +123,7 @@ func OneLine(data json.RawMessage) json.RawMessage {
 
 // WriteEvent leaves errors to the next flush. data is JSON on one line.
 func WriteEvent(out io.Writer, id int64, name string, data []byte) {
-	_, _ = io.WriteString(out, "event: "+lineBreaks.Replace(name)+"\ndata: ")
+	_, _ = io.WriteString(out, "event: "+lineBreaks.Replace(protocol.RunStreamName(name))+"\ndata: ")
 	_, _ = out.Write(data)
 	tail := "\n\n"
 	if id != 0 {

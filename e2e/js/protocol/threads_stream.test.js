@@ -10,6 +10,7 @@ import { describe, test } from "node:test";
 
 import { Client } from "@langchain/langgraph-sdk";
 import { StreamController } from "@langchain/langgraph-sdk/stream";
+import { StreamOrchestrator } from "@langchain/langgraph-sdk/ui";
 
 import { client, collect, eventually } from "../support.js";
 
@@ -50,6 +51,24 @@ async function behindProxy(t) {
 }
 
 for (const language of ["py", "js"]) {
+  test(`the engine of the run-scoped useStream binds a subagent of ${language} and sees it fail`, async (t) => {
+    const accessors = { getClient: () => client, getAssistantId: () => `${language}_agent`, getMessagesKey: () => "messages" };
+    const stream = new StreamOrchestrator({ filterSubagentMessages: true, throttle: false }, accessors);
+    t.after(() => stream.dispose());
+    const states = [];
+    stream.subscribe(() => states.push(...stream.subagents.values()));
+    stream.trackStreamMode("messages-tuple", "values");
+    const gate = newGate();
+    const run = stream.submit(saying(`call task half ${gate.word} boom`), { streamSubgraphs: true });
+    await eventually(() => [...stream.subagents.values()][0]?.messages.at(-1)?.content === "Echo: half ");
+    const [running] = stream.subagents.values();
+    assert.equal(running.status, "running");
+    assert.match(running.namespace.join("|"), /^tools:[\w-]+$/);
+    await gate.open();
+    await run;
+    assert.equal(states.find((state) => state.status === "error")?.error, "the model broke");
+  });
+
   for (const transport of ["sse", "websocket"]) {
     const open = (t, graph, through = client) => {
       const thread = through.threads.stream({ assistantId: `${language}_${graph}`, transport, reconnectDelayMs: () => 10 });
@@ -66,7 +85,7 @@ for (const language of ["py", "js"]) {
         assert.deepEqual(new Set(updates.map((call) => call.id)), new Set([calls[0].id]));
         assert.deepEqual(calls.map((call) => [call.name, call.input]), [["shout", { text: "quiet" }]]);
         assert.equal(await calls[0].output, "QUIET");
-        assert.deepEqual(messages, ["", "Result: QUIET"]);
+        assert.deepEqual(messages, ["", ...(language === "py" ? ["QUIET"] : []), "Result: QUIET"]);
         assert.equal(texts(await thread.output).at(-1), "Result: QUIET");
         assert.equal((await thread.state.get({ namespace: [] })).values.messages.length, 4);
       });

@@ -9,14 +9,14 @@ import { setImmediate, setTimeout } from "node:timers/promises";
 import { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import { AIMessage, AIMessageChunk } from "@langchain/core/messages";
 import { ChatGenerationChunk } from "@langchain/core/outputs";
-import { interrupt, MessagesAnnotation, START, StateGraph, StreamChannel } from "@langchain/langgraph";
+import { Command, CompiledStateGraph, interrupt, MessagesAnnotation, START, StateGraph, StreamChannel } from "@langchain/langgraph";
 import { createAgent, tool } from "langchain";
 import { z } from "zod";
 
 async function* script(last) {
   if (last.type === "human" && last.text.startsWith("call ")) {
     const [, name, ...words] = last.text.split(" ");
-    const args = JSON.stringify({ text: words.join(" ") });
+    const args = JSON.stringify({ text: words.join(" "), ...(name === "task" && { subagent_type: "helper" }) });
     yield { content: "", tool_call_chunks: [{ name, id: `call_${randomUUID()}`, args: args.slice(0, 5), index: 0 }] };
     yield { content: "", tool_call_chunks: [{ args: args.slice(5), index: 0 }] };
     return;
@@ -58,6 +58,7 @@ const actions = {
   shout: (text) => text.toUpperCase(),
   refund: (text) => `${interrupt({ action_requests: [{ name: "refund", args: { text } }] }).decisions[0].type} ${text}`,
   delegate: async (text) => (await helper.invoke({ messages: [["human", text]] })).messages.at(-1).text,
+  task: (text) => actions.delegate(text).catch(() => "no answer"),
 };
 const schema = z.object({ text: z.string() });
 const tools = Object.entries(actions).map(([name, act]) => tool(({ text }) => act(text), { name, description: name, schema }));
@@ -87,6 +88,16 @@ function report(_, { writer }) {
   return { messages: [new AIMessage("reported")] };
 }
 
+async function spin(state) {
+  const endless = new StateGraph(MessagesAnnotation).addNode("again", () => ({})).addEdge(START, "again");
+  await endless.addEdge("again", "again").compile().invoke(state, { recursionLimit: 2 }).catch(() => {});
+  return {};
+}
+
+function handing(node) {
+  return () => new Command({ graph: Command.PARENT, goto: node, update: { messages: [new AIMessage(`to ${node}`)] } });
+}
+
 function steps() {
   const channel = StreamChannel.remote("steps");
   return {
@@ -104,4 +115,14 @@ export const twice = chain({ ask: asking("first", "second") });
 export const both = sideBySide({ left: asking("left"), right: asking("right") });
 export const chorus = sideBySide({ left: saying("a b c d e"), right: saying("1 2 3 4 5") });
 export const custom = chain({ report }, { transformers: [steps] });
+export const spinning = chain({ spin });
+export const hands_over = chain({ inner: chain({ up: handing("out") }), out: handing("billing") });
 export const stepwise = chain({ speak, last: saying("bye") }, { interruptBefore: ["last"] });
+
+class WithoutEventStream extends CompiledStateGraph {
+  streamEvents() {
+    throw new Error("this release has no streamEvents");
+  }
+}
+
+export const custom_reduced = Object.setPrototypeOf(chain({ report }, { transformers: [steps] }), WithoutEventStream.prototype);

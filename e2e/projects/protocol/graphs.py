@@ -1,6 +1,7 @@
 """Graphs for the thread protocol. graphs.mjs has the same ones."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
@@ -8,15 +9,16 @@ import uuid
 from pathlib import Path
 
 from langchain.agents import create_agent
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, FakeListChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.tools import tool
 from langgraph.config import get_stream_writer
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.stream import StreamChannel, StreamTransformer
-from langgraph.types import interrupt
+from langgraph.stream import CustomTransformer, StreamChannel, StreamTransformer
+from langgraph.types import Command, interrupt
 
 
 class Model(BaseChatModel):
@@ -39,7 +41,7 @@ class Model(BaseChatModel):
         last = messages[-1]
         if last.type == "human" and last.text.startswith("call "):
             _, name, text = last.text.split(" ", 2)
-            arguments = json.dumps({"text": text})
+            arguments = json.dumps({"text": text} | ({"subagent_type": "helper"} if name == "task" else {}))
             first = {"name": name, "id": f"call_{uuid.uuid4().hex}", "args": arguments[:5], "index": 0}
             for call in (first, {"args": arguments[5:], "index": 0}):
                 yield ChatGenerationChunk(message=AIMessageChunk(content="", tool_call_chunks=[call]))
@@ -75,7 +77,16 @@ async def delegate(text: str) -> str:
     return (await helper.ainvoke({"messages": [("human", text)]}))["messages"][-1].text
 
 
-agent = create_agent(Model(), tools=[shout, refund, delegate])
+@tool
+async def task(text: str, subagent_type: str) -> str:
+    """As delegate, in the form that useStream takes for a subagent's. It outlives the subagent's failure."""
+    try:
+        return await delegate.coroutine(text)
+    except ValueError:
+        return "no answer"
+
+
+agent = create_agent(Model(), tools=[shout, refund, delegate, task])
 
 
 def chain(*nodes, **options):
@@ -114,6 +125,23 @@ async def report(state):
     return {"messages": [AIMessage("reported")]}
 
 
+async def announce(state):
+    get_stream_writer()({"name": "progress", "percent": 50})
+    return {"messages": [await FakeListChatModel(responses=["whole"], disable_streaming=True).ainvoke("hi")]}
+
+
+async def spin(state):
+    """Calls a subgraph that exceeds its recursion limit, which is no error of any of its tasks."""
+    endless = StateGraph(MessagesState).add_node("again", lambda _: {}).add_edge(START, "again")
+    with contextlib.suppress(GraphRecursionError):
+        await endless.add_edge("again", "again").compile().ainvoke(state, {"recursion_limit": 2})
+    return {}
+
+
+def handing(node):
+    return lambda _: Command(graph=Command.PARENT, goto=node, update={"messages": [AIMessage(f"to {node}")]})
+
+
 class Steps(StreamTransformer):
     required_stream_modes = ("updates",)
 
@@ -133,14 +161,29 @@ twice = chain(("ask", asking("first", "second")))
 both = side_by_side(left=asking("left"), right=asking("right"))
 chorus = side_by_side(left=saying("a b c d e"), right=saying("1 2 3 4 5"))
 custom = chain(("report", report), transformers=[Steps])
+announcing = chain(("announce", announce), ("report", report), transformers=[CustomTransformer])
+spinning = chain(("spin", spin))
+hands_over = chain(("inner", chain(("up", handing("out")))), ("out", handing("billing")))
 stepwise = chain(("speak", speak), ("last", saying("bye")), interrupt_before=["last"])
 
 
 class WithoutEventStream(CompiledStateGraph):
-    """As in the releases of the library that lack astream_events(version="v3")."""
+    """It lacks astream_events(version="v3"), which the library has deprecated."""
 
-    _apregel_stream_v3 = property()
+    astream_events = stream_events = _apregel_stream_v3 = _pregel_stream_v3 = property()
 
 
+class WithoutTransformers(WithoutEventStream):
+    """It also lacks the stream transformers and the block events, which are deprecated with that."""
+
+    stream_transformers = property(fset=lambda *_: None)
+
+    def astream(self, given, config, **options):
+        kept = {key: value for key, value in config["configurable"].items() if key != "__pregel_stream_messages_v2"}
+        return super().astream(given, config | {"configurable": kept}, **options)
+
+
+custom_reduced = custom.copy()
+custom_reduced.__class__ = WithoutEventStream
 plain = create_agent(Model(), tools=[shout])
-plain.__class__ = WithoutEventStream
+plain.__class__ = WithoutTransformers

@@ -166,7 +166,10 @@ export const NODE_RUNNABLE = "bound";
 export const STATE_KEYS = "streamChannelsAsIs";
 export const INPUT_DEFINITION = "_inputDefinition";
 export const BRANCHES = "branches";
-export const EVENT_STREAM = "streamTransformers";
+export const TRANSFORMERS = "streamTransformers";
+export const TRANSFORMER_RUNNER = "createGraphRunStream";
+/** With these options the stream mode `messages` gives block events, and `values` come with their checkpoints. */
+export const BLOCK_EVENTS = { version: "v3" };
 export const TOKEN_HANDLER = "StreamMessagesHandler";
 export const STEP_TAG = "graph:step:";
 export const HIDDEN_TAG = "langsmith:hidden";
@@ -270,9 +273,27 @@ export function hasRouterAt(graph: Graph, node: string): boolean {
   return Boolean(builderOf(graph)[BRANCHES]?.[node]);
 }
 
-/** Tells whether streamEvents takes the version "v3". */
-export function hasEventStream(graph: Graph): boolean {
-  return EVENT_STREAM in (graph as object);
+/** Returns the factories of the stream transformers that a graph was compiled with, in a release that has them. */
+export function streamTransformers(graph: Graph): unknown[] | undefined {
+  return (graph as { [TRANSFORMERS]?: unknown[] })[TRANSFORMERS];
+}
+
+type TransformerRunner<Event> = (chunks: AsyncIterable<unknown>, factories: unknown[]) => AsyncIterable<Event>;
+
+/** Returns the library's function that passes a stream through transformers, in a release that has them. */
+export function transformerRunner<Event>(library: object): TransformerRunner<Event> | undefined {
+  return (library as { [TRANSFORMER_RUNNER]?: TransformerRunner<Event> })[TRANSFORMER_RUNNER];
+}
+
+/** Returns the name that createAgent was given, from the metadata of one of its tasks. */
+export function agentName(metadata?: Json): unknown {
+  return metadata?.lc_agent_name;
+}
+
+/** Returns the id of the tool call in a task's input. Prebuilt agents send each call to a task of its own. */
+export function toolCallId(input: unknown): unknown {
+  const { lg_tool_call, tool_call } = Object(input) as Json;
+  return (Object(lg_tool_call ?? tool_call) as Json).id;
 }
 
 /** Tells whether this is the handler that feeds the stream mode `messages`. */

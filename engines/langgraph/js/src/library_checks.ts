@@ -81,11 +81,11 @@ async function checkFields(checks: internals.Checks): Promise<void> {
   await checks.required(internals.BRANCHES, "that a run is kept when its first conditional edge fails", () =>
     internals.hasRouterAt(graph, START),
   );
-  await checks.required(
-    internals.EVENT_STREAM,
-    "that a graph's stream transformers run",
-    () => internals.hasEventStream(graph) || !("StreamChannel" in library),
-  );
+  if ("StreamChannel" in library) {
+    const guarantee = "that a graph's stream transformers run";
+    await checks.required(internals.TRANSFORMERS, guarantee, () => internals.streamTransformers(graph));
+    await checks.required(internals.TRANSFORMER_RUNNER, guarantee, () => internals.transformerRunner(library));
+  }
   await checks.optional(internals.INPUT_DEFINITION, "an Annotation's input schema lists no keys", () =>
     isDeepStrictEqual(internals.inputKeys(graph), ["log"]),
   );

@@ -1,10 +1,12 @@
-// Streams a run that a command of the thread protocol started. The server makes the protocol's events from this.
+// Streams a run for the thread protocol. The server makes the protocol's events from this.
 
 import { type AIMessage, type BaseMessage, isBaseMessageChunk } from "@langchain/core/messages";
+import * as library from "@langchain/langgraph";
 
 import { bypassing, type Options } from "./bypass.ts";
 import { describeError, errorFields } from "./encoding.ts";
-import { hasEventStream, INTERRUPT } from "./internals.ts";
+import { BLOCK_EVENTS, INTERRUPT, streamTransformers, transformerRunner } from "./internals.ts";
+import { type Lifecycle, pausesAt, type TaskEvent } from "./lifecycle.ts";
 import type { Call, Json } from "./link.ts";
 import type { Graph } from "./project.ts";
 import { encodeState, stateDepthOf } from "./state_encoding.ts";
@@ -18,17 +20,21 @@ interface LibraryEvent {
   params: { namespace: Namespace; node?: string; data: unknown };
 }
 
-export function streamForProtocol(graph: Graph, call: Call, input: unknown, options: Options): Promise<void> {
-  const sender = new Sender(call);
+export function streamForProtocol(
+  graph: Graph,
+  call: Call,
+  input: unknown,
+  given: Options,
+  lifecycle: Lifecycle,
+): Promise<void> {
+  const sender = new Sender(call, lifecycle);
+  const options = { ...given, streamMode: MODES, subgraphs: true };
+  // Not every release has stream transformers, or the block events that they read.
+  const transform = transformerRunner<LibraryEvent>(library);
   return bypassing(graph, call.signal, async () => {
-    // Not every release has the event stream, and only it runs a graph's stream transformers.
-    if (hasEventStream(graph)) {
-      for await (const event of await graph.streamEvents(input, { ...options, version: "v3", encoding: undefined }))
-        sender.event(event);
-    } else {
-      const chunks = await graph.stream(input, { ...options, streamMode: MODES, subgraphs: true } as Options);
-      for await (const chunk of chunks) sender.chunk(...(chunk as unknown as [Namespace, string, unknown]));
-    }
+    const chunks = await graph.stream(input, { ...options, ...(transform && BLOCK_EVENTS) } as Options);
+    if (transform) for await (const event of transform(chunks, streamTransformers(graph) ?? [])) sender.event(event);
+    else for await (const chunk of chunks) sender.chunk(...(chunk as unknown as [Namespace, string, unknown]));
   });
 }
 
@@ -36,7 +42,10 @@ class Sender {
   /** The namespaces of the run's subgraphs, as their tasks show them. */
   readonly #subgraphs = new Set<string>();
 
-  constructor(private readonly call: Call) {}
+  constructor(
+    private readonly call: Call,
+    private readonly lifecycle: Lifecycle,
+  ) {}
 
   /** Takes an event of the library back to what a stream mode gives. The server makes all lifecycle events. */
   event({ method, params: { namespace, node, data } }: LibraryEvent): void {
@@ -64,16 +73,16 @@ class Sender {
     // The server announces a pause, from what was committed.
     if ((mode === "values" || mode === "updates") && INTERRUPT in fields) return;
     if (mode === "messages") return this.#message(namespace, ...(data as [BaseMessage, Json]));
-    if (mode === "tasks") this.#subgraphs.add(namespace.join("|"));
-    let told = data;
-    if (mode === "tasks" && fields.error) told = { ...fields, ...errorFields(fields.error) };
-    if (mode === "tools" && fields.error) told = { ...fields, error: describeError(fields.error).message };
-    this.#tell(
-      mode,
-      namespace,
-      told,
-      mode === "tasks" && Array.isArray(fields.interrupts) && fields.interrupts.length > 0,
-    );
+    if (mode === "tasks") return this.#task(namespace, data as TaskEvent);
+    const failedTool = mode === "tools" && fields.error;
+    this.#tell(mode, namespace, failedTool ? { ...fields, error: describeError(fields.error).message } : data);
+  }
+
+  #task(given: Namespace, task: TaskEvent): void {
+    const namespace = given.filter((segment) => segment !== "");
+    this.#subgraphs.add(namespace.join("|"));
+    this.lifecycle.task(namespace, task);
+    this.#tell("tasks", namespace, task.error ? { ...task, ...errorFields(task.error) } : task, pausesAt(task));
   }
 
   #message(namespace: Namespace, message: BaseMessage, { langgraph_node, langgraph_checkpoint_ns }: Json): void {
@@ -93,7 +102,8 @@ class Sender {
     while ((underTask || mode === "extension") && namespace.length > 0 && !this.#subgraphs.has(namespace.join("|")))
       namespace.pop();
     this.call.tell(pauses ? "pause_event" : "event", undefined, [
-      Buffer.from([mode, ...namespace].join("|")),
+      // The official server for JavaScript gives an update without its node's name around it.
+      Buffer.from([mode === "updates" ? "updates/bare" : mode, ...namespace].join("|")),
       encodeState(data, stateDepthOf(mode)),
     ]);
   }

@@ -32,7 +32,7 @@ export function watchNodes(graph: Graph): () => boolean {
   return () => began;
 }
 
-function overriding<T extends object>(original: T, members: Partial<T>): T {
+export function overriding<T extends object>(original: T, members: Partial<T>): T {
   return Object.assign(Object.create(original) as T, members);
 }
 

@@ -10,7 +10,9 @@ import { checkAnswer } from "./answers.ts";
 import { bypassing, type Options } from "./bypass.ts";
 import { withTokensInOrder } from "./callbacks.ts";
 import { isTracing } from "./credentials.ts";
+import { handOverCommands } from "./handover.ts";
 import { HIDDEN_TAG, STRICT_RESUME_KEY } from "./internals.ts";
+import { Lifecycle } from "./lifecycle.ts";
 import { type Call, type Message, ValueError } from "./link.ts";
 import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
@@ -56,7 +58,7 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
       try {
         const input = await inputOf(graph, args, saver);
         if (args.answers_by_id) call.tell("answers_checked", {});
-        await execute(graph, call, input, optionsOf(call, args, saver), args);
+        await execute(graph, call, input, args, saver);
       } catch (error) {
         if (!nodeBegan()) await reportRefusal(graph, call, root, error);
         throw error;
@@ -70,9 +72,13 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
   );
 }
 
-function execute(graph: Graph, call: Call, input: unknown, given: Options, args: Run): Promise<void> {
-  if (args.protocol) return streamForProtocol(graph, call, input, given);
-  const stream = new Stream(call, args.stream_mode, args.subgraphs, args.secret_keys);
+function execute(graph: Graph, call: Call, input: unknown, args: Run, saver: RunSaver): Promise<void> {
+  const lifecycle = args.protocol || args.stream_mode.includes("lifecycle") ? new Lifecycle(call) : undefined;
+  const given = optionsOf(call, args, saver, lifecycle);
+  if (lifecycle && args.protocol) return streamForProtocol(graph, call, input, given, lifecycle);
+  // A RemoteGraph always streams updates. Other runs have no parent to hear of it.
+  if (args.stream_mode.includes("updates")) handOverCommands(graph, call);
+  const stream = new Stream(call, args.stream_mode, args.subgraphs, args.secret_keys, lifecycle);
   const options = { ...given, ...stream.libraryOptions() } as Options;
   const onChunk = (chunk: unknown[]): void => stream.chunk(chunk);
   if (!args.stream_mode.includes("events")) {
@@ -89,10 +95,10 @@ function execute(graph: Graph, call: Call, input: unknown, given: Options, args:
   });
 }
 
-function optionsOf(call: Call, args: Run, saver: RunSaver): Options {
+function optionsOf(call: Call, args: Run, saver: RunSaver, lifecycle?: Lifecycle): Options {
   const config = libraryConfig(args.config);
   config.configurable.__cairn_task_key = saver.taskKey;
-  const handlers = [...tracersOf(args.tracer), ...reporters(call, args.traceparent)];
+  const handlers = [...tracersOf(args.tracer), ...reporters(call, args.traceparent), ...(lifecycle ? [lifecycle] : [])];
   if (args.strict_resume) {
     if (!("UnknownInterruptError" in library)) throw new ValueError("strict_resume needs a newer @langchain/langgraph");
     config.configurable[STRICT_RESUME_KEY] = true;

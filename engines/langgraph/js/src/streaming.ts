@@ -3,8 +3,9 @@
 import { type BaseMessage, type BaseMessageChunk, isBaseMessageChunk } from "@langchain/core/messages";
 import type { RunnableConfig } from "@langchain/core/runnables";
 
-import { describeError, errorFields, plain } from "./encoding.ts";
+import { describeError, plain } from "./encoding.ts";
 import { INTERRUPT } from "./internals.ts";
+import { type Lifecycle, pausesAt, type TaskEvent } from "./lifecycle.ts";
 import type { Call, Json } from "./link.ts";
 import { coordinates, errorText } from "./state.ts";
 import { encodeState, stateDepthOf } from "./state_encoding.ts";
@@ -13,14 +14,6 @@ import { encodeState, stateDepthOf } from "./state_encoding.ts";
 const LIBRARY_MODE: Record<string, string> = { "messages-tuple": "messages", lifecycle: "tasks", events: "values" };
 
 type Namespace = string[];
-
-interface TaskEvent {
-  id: string;
-  name: string;
-  result?: unknown;
-  error?: unknown;
-  interrupts?: unknown[];
-}
 
 interface CheckpointEvent {
   config: RunnableConfig;
@@ -39,6 +32,7 @@ export class Stream {
     modes: string[],
     private readonly subgraphs: boolean,
     private readonly secretKeys: string[],
+    private readonly lifecycle?: Lifecycle,
   ) {
     this.#modes = new Set(modes);
   }
@@ -54,7 +48,7 @@ export class Stream {
     const namespace = given.filter((segment) => segment !== "");
     if (mode === "messages") return this.#message(namespace, ...(data as [BaseMessage, Json]));
     if (mode === "tasks" && "result" in (data as TaskEvent)) this.#completeMessages(data as TaskEvent);
-    if (mode === "tasks" && this.#modes.has("lifecycle")) this.#reportTask(namespace, data as TaskEvent);
+    if (mode === "tasks") this.lifecycle?.task(namespace, data as TaskEvent);
     if (!this.#modes.has(mode)) return;
     if (this.subgraphs || namespace.length === 0) this.#forward(namespace, mode, data);
     // The library gives what a subgraph writes to those who did not ask for subgraphs too.
@@ -118,13 +112,6 @@ export class Stream {
     }
   }
 
-  /** The server makes the lifecycle events of subgraphs from these. */
-  #reportTask(namespace: Namespace, task: TaskEvent): void {
-    const { id, name, error } = task;
-    const outcome = { ended: "result" in task, paused: pausesAt(task), error: error ? errorFields(error) : null };
-    this.#emit("task", namespace, { id, name, ...outcome });
-  }
-
   #checkpoint({ config, parentConfig, tasks, ...rest }: CheckpointEvent): Json {
     return {
       ...rest,
@@ -150,10 +137,6 @@ export class Stream {
 
 function unchunked(chunk: BaseMessageChunk): Json {
   return { ...(plain(chunk) as Json), tool_call_chunks: undefined };
-}
-
-function pausesAt(task: TaskEvent): boolean {
-  return Boolean(task.interrupts?.length);
 }
 
 function tidyTask(task: TaskEvent): TaskEvent {

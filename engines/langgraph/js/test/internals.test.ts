@@ -78,6 +78,7 @@ test.each([
   ["streamChannelsAsIs", "output schema"],
   ["branches", "conditional edge"],
   ["streamTransformers", "stream transformers"],
+  ["createGraphRunStream", "stream transformers"],
   ["StreamMessagesHandler", "tokens"],
   ["unable to serialize", "fails its run"],
   ["__pregel_checkpointer", "reaches the subgraph"],

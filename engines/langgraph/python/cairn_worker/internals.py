@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tracers.langchain import LangChainTracer
 from langgraph.constants import START
-from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Send
 
 from .link import Json, UnsupportedLibraryError
@@ -70,6 +69,7 @@ CHECKPOINTER_KEY = "__pregel_checkpointer"
 RESUMING_KEY = "__pregel_resuming"
 RUNTIME_KEY = "__pregel_runtime"
 STRICT_RESUME_KEY = "__pregel_strict_resume"
+BLOCK_EVENTS_KEY = "__pregel_stream_messages_v2"
 RECURSION_LIMIT = "DEFAULT_RECURSION_LIMIT"
 
 
@@ -207,7 +207,8 @@ NODE_FIELDS = ("mapper", "cache_policy", "subgraphs", "bound", "triggers", "chan
 GRAPH_FIELDS = ("builder", "stream_channels_asis", "input_channels", "output_channels", "interrupt_after_nodes")
 BUILDER_FIELDS = ("branches", "schemas", "channels", "state_schema", "input_schema")
 STEP_TAG = "graph:step:"
-EVENT_STREAM = "_apregel_stream_v3"
+TRANSFORMERS = "stream_transformers"
+TRANSFORMER_MUX = "langgraph.stream._mux"
 Validator = Callable[[Any], Any]
 
 
@@ -279,9 +280,21 @@ def is_node_run(tags: Iterable[str]) -> bool:
     return any(tag.startswith(STEP_TAG) for tag in tags)
 
 
-def has_event_stream(graph: object = Pregel) -> bool:
-    """Tells whether astream_events takes version="v3"."""
-    return hasattr(graph, EVENT_STREAM)
+def stream_transformers(graph: object) -> Sequence[Callable[..., Any]]:
+    """Returns the factories of the stream transformers that a graph was compiled with."""
+    return getattr(graph, TRANSFORMERS, ())
+
+
+def transformer_mux(factories: Sequence[Callable[..., Any]]) -> Any:
+    """Returns what passes a stream through the library's own transformers and these."""
+    library = importlib.import_module("langgraph.stream.transformers")
+    built_in = [getattr(library, f"{name}Transformer") for name in ("Values", "Messages", "Lifecycle", "Subgraph")]
+    return importlib.import_module(TRANSFORMER_MUX).StreamMux(factories=[*built_in, *factories], is_async=True)
+
+
+def with_block_events(config: RunnableConfig) -> RunnableConfig:
+    """Makes the stream mode `messages` give block events. A release that has none gives chunks all the same."""
+    return {**config, "configurable": {**config["configurable"], BLOCK_EVENTS_KEY: True}}
 
 
 # The serializer. These functions take the module langgraph.checkpoint.serde.jsonplus.

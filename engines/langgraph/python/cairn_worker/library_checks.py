@@ -1,7 +1,7 @@
 """Runs small graphs as the worker loads, to check that the names in internals.py still mean what they did."""
 
 import contextlib
-import importlib.util
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -34,10 +34,8 @@ def check_library() -> None:
         _check_interrupts()
         _check_delta_channel()
         _check_transcript_channel()
+        _check_transformers()
     internals.forget_cached_environment()
-    if importlib.util.find_spec("langgraph.stream") is not None:
-        with required(f"Pregel.{internals.EVENT_STREAM}", "that a graph's stream transformers run"):
-            expect(internals.has_event_stream())
 
 
 class _State(TypedDict):
@@ -121,6 +119,27 @@ def _check_fields() -> None:
 def _require_field(kind: str, owner: object, name: str) -> None:
     with required(f"{kind}.{name}", "that a thread's state is read and validated correctly"):
         getattr(owner, name)
+
+
+def _check_transformers() -> None:
+    if "transformers" not in inspect.signature(StateGraph.compile).parameters:
+        return
+    listeners: list[object] = []
+
+    def note(_: Any, config: RunnableConfig) -> None:
+        handlers: Any = config["callbacks"]
+        listeners.extend(type(handler).on_stream_event for handler in handlers.handlers)
+
+    guarantee = "that a graph's stream transformers run"
+    builder: Any = StateGraph(_State)
+    graph = builder.add_node("node", note).add_edge(START, "node").compile(transformers=[_nothing])
+    with required(f"Pregel.{internals.TRANSFORMERS}", guarantee):
+        expect([*internals.stream_transformers(graph)] == [_nothing])
+    with required(internals.TRANSFORMER_MUX, guarantee):
+        internals.transformer_mux([])
+    with required(internals.BLOCK_EVENTS_KEY, "that stream transformers get a model's tokens"):
+        list(graph.stream({"log": []}, internals.with_block_events(_config()), stream_mode="messages", version="v2"))
+        expect(any(listener is not BaseCallbackHandler.on_stream_event for listener in listeners))
 
 
 def _check_breakpoints() -> None:

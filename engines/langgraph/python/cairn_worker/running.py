@@ -13,7 +13,7 @@ from langgraph.constants import TAG_HIDDEN
 from langgraph.types import Command, Send
 from langsmith.utils import tracing_is_enabled
 
-from . import acting, answers, internals, protocol, recovery, refusals, state, state_schema
+from . import acting, answers, handover, internals, protocol, recovery, refusals, state, state_schema
 from .factories import context_for
 from .link import Call, Json, Message
 from .missing_nodes import require_nodes
@@ -47,14 +47,23 @@ async def _execute(graph: Graph, call: Call, args: Json, saver: RunSaver, nodes:
         call.tell("answers_checked")
     if args["command"] is None and graph_input is not None:
         graph = state_schema.validating_after_input(graph)
+    stream = Stream(call, args["stream_mode"], subgraphs=args["subgraphs"], secret_keys=args["secret_keys"])
+    lifecycle = [stream.lifecycle] if args["protocol"] or "lifecycle" in args["stream_mode"] else []
     with _tracing(args["tracer"]):
         config = _config(args, saver)
-        _add_callbacks(graph, config, [nodes, *reporters(call, args.get("traceparent"))])
-        await _stream(graph, call, graph_input, config, args)
+        _add_callbacks(graph, config, [nodes, *lifecycle, *reporters(call, args.get("traceparent"))])
+        try:
+            await _stream(graph, call, graph_input, config, args, stream)
+        except errors.ParentCommand as raised:
+            # A RemoteGraph always streams updates. Other runs have no parent to hear of it.
+            if args["protocol"] or "updates" not in args["stream_mode"]:
+                raise
+            await handover.hand_over(graph, call, config, raised)
 
 
-async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json) -> None:
-    stream = Stream(call, args["stream_mode"], subgraphs=args["subgraphs"], secret_keys=args["secret_keys"])
+async def _stream(
+    graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json, stream: Stream
+) -> None:
     options: Json = stream.library_options() | {
         "context": context_for(graph.context_schema, args["context"]),
         "interrupt_before": args["interrupt_before"],
@@ -64,7 +73,7 @@ async def _stream(graph: Graph, call: Call, graph_input: Any, config: RunnableCo
         "durability": "exit" if args["durability"] == "exit" else "sync",
     }
     if args["protocol"]:
-        await protocol.stream(graph, call, graph_input, config, options)
+        await protocol.stream(graph, call, graph_input, config, options, stream.lifecycle)
         return
     if "events" not in args["stream_mode"]:
         chunks: Any = graph.astream(graph_input, config, output_keys=state.output_keys(graph), **options)

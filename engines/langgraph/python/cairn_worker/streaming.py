@@ -5,8 +5,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 
-from .encoding import encode_state, error_fields
+from .encoding import encode_state
 from .internals import INTERRUPT
+from .lifecycle import Lifecycle
 from .link import Call, Json
 from .state import coordinates
 
@@ -33,6 +34,7 @@ class Stream:
         self._partials: dict[str | None, BaseMessageChunk] = {}
         self._announced: set[str | None] = set()
         self._tool_names: dict[str, str] = {}
+        self.lifecycle = Lifecycle(call)
 
     def library_options(self) -> Json:
         return {
@@ -43,7 +45,7 @@ class Stream:
     def chunk(self, chunk: Any) -> None:
         namespace, mode, data = chunk[0] if len(chunk) == 3 else (), chunk[-2], chunk[-1]
         if mode == "tasks" and "lifecycle" in self._modes:
-            self._report_task(namespace, data)
+            self.lifecycle.task(namespace, data)
         if namespace and not self._subgraphs:
             return
         if mode == "messages":
@@ -98,12 +100,6 @@ class Stream:
         event, source, target = _TOOL_EVENTS[data["event"]]
         name = self._tool_names.setdefault(data["tool_call_id"], data.get("tool_name", ""))
         return {"event": event, "toolCallId": data["tool_call_id"], "name": name, target: data.get(source)}
-
-    def _report_task(self, namespace: Namespace, task: Json) -> None:
-        """The server makes the lifecycle events of subgraphs from these."""
-        report = {"id": task["id"], "name": task["name"], "ended": "result" in task}
-        error = None if task.get("error") is None else error_fields(task["error"])
-        self._emit("task", namespace, report | {"paused": bool(task.get("interrupts")), "error": error})
 
     def _checkpoint(self, payload: Json) -> Json:
         tasks = [
