@@ -280,6 +280,19 @@ def is_node_run(tags: Iterable[str]) -> bool:
     return any(tag.startswith(STEP_TAG) for tag in tags)
 
 
+def agent_name(metadata: Mapping[str, Any]) -> Any:
+    """Returns the name that create_agent was given, from the metadata of one of its tasks."""
+    return metadata.get("lc_agent_name")
+
+
+def tool_call_id(task_input: Any) -> str | None:
+    """Prebuilt agents send each tool call to a task of its own, in one of these forms."""
+    match task_input:
+        case {"tool_call": {"id": str(call_id)}} | [{"type": "tool_call", "id": str(call_id)}]:
+            return call_id
+    return None
+
+
 def stream_transformers(graph: object) -> Sequence[Callable[..., Any]]:
     """Returns the factories of the stream transformers that a graph was compiled with."""
     return getattr(graph, TRANSFORMERS, ())

@@ -7,7 +7,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.errors import GraphBubbleUp
 
 from .encoding import describe_error, encode
-from .internals import is_node_run
+from .internals import agent_name, is_node_run, tool_call_id
 from .link import Call, Json
 
 
@@ -30,8 +30,8 @@ class Lifecycle(BaseCallbackHandler):
             "ended": "result" in task,
             "paused": bool(task.get("interrupts")),
             "error": None if task.get("error") is None else describe_error(task["error"]),
-            "agent": (task.get("metadata") or {}).get("lc_agent_name"),
-            "tool_call_id": _tool_call_id(task.get("input")),
+            "agent": agent_name(task.get("metadata") or {}),
+            "tool_call_id": tool_call_id(task.get("input")),
         }
         self._tell("|".join(namespace), report)
 
@@ -59,11 +59,3 @@ class Lifecycle(BaseCallbackHandler):
 
     def _tell(self, namespace: str, report: Json) -> None:
         self._call.tell("event", None, (f"task|{namespace}".encode(errors="replace"), encode(report)))
-
-
-def _tool_call_id(given: Any) -> str | None:
-    """Prebuilt agents send each tool call to a task of its own, in one of these forms."""
-    match given:
-        case {"tool_call": {"id": str(call_id)}} | [{"type": "tool_call", "id": str(call_id)}]:
-            return call_id
-    return None
