@@ -132,7 +132,7 @@ def test_deleting_a_thread_ends_its_run(server, thread):
     assert thread.wait(input=say("A"))["log"] == ["A", *DONE]
 
 
-def test_a_mistyped_breakpoint_fails_the_run_before_any_node(thread):
-    error = thread.wait(input=say("A"), interrupt_before=["wrok"])["__error__"]
-    assert error["message"] == "interrupt_before: the graph has no node 'wrok'"
-    assert thread.events() == []
+def test_a_mistyped_breakpoint_is_logged(server, thread):
+    thread.open()
+    assert thread.wait(input=say("A"), interrupt_before=["wrok"])["log"] == ["A", *DONE]
+    eventually(lambda: "interrupt_before: the graph has no node 'wrok'" in server.log, "the warning")

@@ -24,3 +24,9 @@ func testKeptGraph(t *testing.T, f *fixture) {
 		same(t, "the stored values", th.head().Values, `{"log": ["first", "second", "third"]}`)
 	}
 }
+
+func testUnknownBreakpoint(t *testing.T, f *fixture) {
+	request := input(emptyLog)
+	request.InterruptBefore, request.InterruptAfter = asJSON(`["missing", "third"]`), asJSON(`["gone"]`)
+	same(t, "next", f.newThread(t, "steps").run(request).Next, `["third"]`)
+}

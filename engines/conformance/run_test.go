@@ -138,7 +138,6 @@ func testRefusedInput(t *testing.T, f *fixture) {
 		{"an input", "Boom", input(`{"total": -1}`)},
 		{"an update", "Boom", engines.RunRequest{Command: &engines.Command{Resume: asJSON(5), Update: asJSON(`{"total": -1}`)}}},
 		{"a goto", "ValueError", engines.RunRequest{Command: &engines.Command{Goto: asJSON(`"nowhere"`)}}},
-		{"a breakpoint", "ValueError", engines.RunRequest{Input: asJSON(`{"total": 1}`), InterruptBefore: asJSON(`["nowhere"]`)}},
 	} {
 		same(t, c.name+" is refused", th.fail(c.request, c.class).Refused, true)
 		same(t, "state after "+c.name, th.head(), before)

@@ -37,6 +37,7 @@ var cases = []struct {
 	{"Factory/Config", testFactoryConfig},
 	{"Factory/KeptGraph", testKeptGraph},
 	{"Run/Values", testValues},
+	{"Run/UnknownBreakpoint", testUnknownBreakpoint},
 	{"Run/Streams", testStreams},
 	{"Run/Durability", testDurability},
 	{"Run/Subgraphs", testSubgraphStreams},

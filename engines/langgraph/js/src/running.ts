@@ -14,6 +14,7 @@ import { handOverCommands } from "./handover.ts";
 import { HIDDEN_TAG, STRICT_RESUME_KEY } from "./internals.ts";
 import { Lifecycle } from "./lifecycle.ts";
 import { type Call, type Message, ValueError } from "./link.ts";
+import { log } from "./logging.ts";
 import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
 import { streamForProtocol } from "./protocol.ts";
@@ -125,14 +126,11 @@ function tracersOf(tracer: Run["tracer"]): LangChainTracer[] {
 }
 
 async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknown> {
-  const requireNode = (option: string, node: string): void => {
-    if (!Object.hasOwn(graph.nodes, node) && node !== "__end__")
-      throw new ValueError(`${option}: the graph has no node '${node}'`);
-  };
+  const lacks = (node: string): boolean => !Object.hasOwn(graph.nodes, node) && node !== "__end__";
   for (const option of ["interrupt_before", "interrupt_after"] as const) {
-    // A mistyped breakpoint would skip a human review. Names with a colon come from the drawings of subgraphs.
+    // Only a warning, since a client may send one list to several graphs. A colon names a subgraph's node.
     for (const node of Array.isArray(args[option]) ? args[option] : [])
-      if (!node.includes(":")) requireNode(option, node);
+      if (!node.includes(":") && lacks(node)) log("warn", `${option}: the graph has no node '${node}'`);
   }
   // The library puts a command in place of those that its checkpoint has stored, so giving it again applies it once.
   const fields = args.recovery?.stored_command ?? args.command;
@@ -144,8 +142,10 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
   const resume = fields.resume == null ? null : await checkAnswer(graph, args, fields.resume, saver);
   const command = toCommand({ ...fields, resume });
   await keepEarlierUpdates(graph, args, saver);
-  for (const target of [command.goto ?? []].flat())
-    requireNode("command.goto", typeof target === "string" ? target : target.node);
+  for (const target of [command.goto ?? []].flat()) {
+    const node = typeof target === "string" ? target : target.node;
+    if (lacks(node)) throw new ValueError(`command.goto: the graph has no node '${node}'`);
+  }
   if (args.recovery?.stored_command) saver.hideStoredCommands();
   return command;
 }

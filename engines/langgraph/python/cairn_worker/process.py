@@ -16,8 +16,9 @@ from typing import Any
 
 log = logging.getLogger("cairn")
 
-# How long each of the project's tasks, its store and checkpointer, and its threads may hold up the end.
+# How long a step on the event loop, and the project's threads, may hold up the end.
 GRACE_SECONDS = 2
+THREADS_GRACE_SECONDS = 5
 
 
 def name_program(file: str) -> None:
@@ -99,7 +100,7 @@ def limit_wait_for_threads() -> None:
     atexit.register(handlers_began.set)
 
     def watch() -> None:
-        if not handlers_began.wait(GRACE_SECONDS):
+        if not handlers_began.wait(THREADS_GRACE_SECONDS):
             names = [thread.name for thread in threading.enumerate()[1:] if not thread.daemon]
             log.warning("the worker ends without waiting for these threads: %s", ", ".join(names))
             atexit._run_exitfuncs()  # noqa: SLF001

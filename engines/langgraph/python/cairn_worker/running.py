@@ -1,6 +1,7 @@
 """Executes one attempt of a run."""
 
 import contextlib
+import logging
 import uuid
 from typing import Any
 
@@ -22,6 +23,8 @@ from .run_saver import RunSaver
 from .spans import reporters
 from .streaming import Stream
 from .views import view
+
+log = logging.getLogger("cairn")
 
 
 async def run(project: Project, call: Call, args: Json) -> Message:
@@ -111,10 +114,10 @@ def _config(args: Json, saver: RunSaver) -> RunnableConfig:
 
 async def _input(graph: Graph, call: Call, args: Json, saver: RunSaver) -> Command[Any] | Any:
     for option in ("interrupt_before", "interrupt_after"):
-        # A mistyped breakpoint would skip a human review. Names with a colon come from the drawings of subgraphs.
+        # Only a warning, since a client may send one list to several graphs. A colon names a subgraph's node.
         for node in args[option] if isinstance(args[option], list) else ():
             if node not in graph.nodes and node != "__end__" and ":" not in node:
-                raise ValueError(f"{option}: the graph has no node {node!r}")
+                log.warning("%s: the graph has no node %r", option, node)
     fields = args["command"]
     if fields or args["input"] is None:
         await require_nodes(graph, view(graph), args["start"], redirects=bool(fields and fields.get("goto")))
