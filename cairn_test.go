@@ -48,6 +48,13 @@ func TestMain(m *testing.M) {
 	}
 }
 
+func TestNewRefusesAReplicaThatWouldDoNothing(t *testing.T) {
+	t.Setenv("N_JOBS_PER_WORKER", "0")
+	if _, err := New(t.Context(), Config{Project: echoProject, Role: RoleWorker}); err == nil || !strings.Contains(err.Error(), "N_JOBS_PER_WORKER=0") {
+		t.Errorf("error = %v, want one that names the variable", err)
+	}
+}
+
 func TestNewRefusesABadConfig(t *testing.T) {
 	for name, tc := range map[string]struct {
 		config Config

@@ -56,6 +56,14 @@ def test_a_graph_and_a_client_meet_the_same_items(server):
     assert ada.stored(*MEMORIES) == [[[ada.name, *MEMORIES], "by the client"]]
 
 
+def test_the_owner_in_a_puts_metadata_keeps_the_item_private(server):
+    ada, bob, space = User(server, "owner"), User(server, "owner"), unique()
+    ok(ada.http.put("/store/items", json={"namespace": [space, "a"], "key": "k", "value": {"text": "over HTTP"}}))
+    ada.batch(["put", [space, "b"], "by her graph"])
+    assert sorted(ada.stored(space)) == [[[space, "a"], "over HTTP"], [[space, "b"], "by her graph"]]
+    assert bob.stored(space) == []
+
+
 @pytest.mark.parametrize("shape", ["prefix", "own_only"])
 def test_a_graph_that_adds_the_user_itself_keeps_its_names(server, shape):
     ada = User(server, shape)

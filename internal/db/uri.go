@@ -74,10 +74,10 @@ func ParseURI(uri string) (*pgxpool.Config, error) {
 
 // sslModeOf returns the sslmode that asyncpg's key ssl or libpq's older requiressl stands for, or "".
 func sslModeOf(keys map[string]string) string {
-	switch mode := strings.ToLower(cmp.Or(keys["ssl"], keys["requiressl"])); {
-	case mode == "true" || mode == "1":
+	switch mode := strings.ToLower(cmp.Or(keys["ssl"], keys["requiressl"])); mode {
+	case "true", "1":
 		return "require"
-	case mode == "false" || mode == "0":
+	case "false", "0":
 		if keys["ssl"] == "" {
 			return "prefer"
 		}

@@ -49,6 +49,9 @@ async def guard(ctx, value):
             assert namespace[0] == user.identity
         case "filter":
             return {"owner": user.identity}
+        case "owner":
+            value.setdefault("metadata", {})["owner"] = user.identity
+            return {"owner": user.identity}
         case "broken":
             raise LookupError("the directory is down")
         case "edit":

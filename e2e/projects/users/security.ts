@@ -32,6 +32,9 @@ export const auth = new Auth()
         return value.namespace[0] === user.identity;
       case "filter":
         return { owner: user.identity };
+      case "owner":
+        Object.assign(value, { metadata: { owner: user.identity } });
+        return { owner: user.identity };
       case "broken":
         throw new Error("the directory is down");
       case "edit":
