@@ -65,6 +65,9 @@ type question struct {
 	Op        string `json:"op"`
 	File      string `json:"file"`
 	Specifier string `json:"specifier"`
+	// URL and Resolved are the URL and the path of the file that Node has found for Specifier.
+	URL      string `json:"url"`
+	Resolved string `json:"resolved"`
 }
 
 // Serve answers until the worker is gone.
@@ -96,6 +99,8 @@ func (c *Compiler) answer(asked question) (string, error) {
 		return compileOwn(asked.File)
 	case "resolve":
 		return c.resolve(asked.Specifier, asked.File), nil
+	case "adapter":
+		return c.adapter(asked)
 	case "note":
 		return "", c.note(asked.File)
 	case "compile":

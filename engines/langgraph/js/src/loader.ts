@@ -38,8 +38,8 @@ function receive(size: number): Buffer {
 }
 
 /** Blocks, because newer releases of Node call the hooks synchronously. */
-function ask(op: string, file: string, specifier?: string): string {
-  const question = Buffer.from(`size${JSON.stringify({ op, file, specifier })}`);
+function ask(op: string, file: string, specifier?: string, url?: string): string {
+  const question = Buffer.from(`size${JSON.stringify({ op, file, specifier, url, resolved: pathOf(url) })}`);
   question.writeUInt32BE(question.length - 4);
   for (let sent = 0; sent < question.length;) sent += writeSync(COMPILER_FD, question, sent);
   const { text, error } = JSON.parse(receive(receive(4).readUInt32BE()).toString()) as { text: string; error?: string };
@@ -79,15 +79,21 @@ export function resolve(
   if (twin !== specifier && TYPESCRIPT.test(importer) && existsSync(new URL(twin, parentURL)))
     return next(twin, context);
 
+  const adapted = (resolved: ResolveFnOutput): ResolveFnOutput => {
+    const isPackage = !specifier.startsWith(".") && pathOf(resolved.url).includes("/node_modules/");
+    const applies = isPackage && TYPESCRIPT.test(importer) && ![...context.conditions].includes("require");
+    const source = applies && ask("adapter", importer, specifier, resolved.url);
+    return source ? { url: `data:text/javascript,${encodeURIComponent(source)}`, shortCircuit: true } : resolved;
+  };
   const otherwise = (error: unknown): ResolveFnOutput => {
     const found =
       UNRESOLVED.includes((error as NodeJS.ErrnoException).code ?? "") && ask("resolve", importer, specifier);
     if (!found) throw error;
-    return { url: pathToFileURL(found).href, shortCircuit: true };
+    return adapted({ url: pathToFileURL(found).href, shortCircuit: true });
   };
   try {
     const resolved = next(specifier, context);
-    return resolved instanceof Promise ? resolved.catch(otherwise) : resolved;
+    return resolved instanceof Promise ? resolved.then(adapted, otherwise) : adapted(resolved);
   } catch (error) {
     return otherwise(error);
   }
@@ -112,7 +118,22 @@ export function load(
   return next(url, context);
 }
 
+/**
+ * Node gives a CommonJS module no parent if an ES module imports it. Packages such as pdf-parse then take themselves
+ * for the main program, which they never do under TypeScript that has become CommonJS.
+ */
+function giveModulesAParent(): void {
+  const worker = Object.assign(new Module("cairn-worker"), { filename: `${process.cwd()}/cairn-worker` });
+  const prototype = Module.prototype as unknown as { load: (this: { parent?: unknown }, file: string) => void };
+  const { load: loadModule } = prototype;
+  prototype.load = function (file) {
+    this.parent ??= worker;
+    loadModule.call(this, file);
+  };
+}
+
 export async function start(): Promise<void> {
+  giveModulesAParent();
   // `node -e` defines these, and they would make packages take their modules for CommonJS.
   for (const name of ["module", "exports", "require", "__filename", "__dirname"])
     Reflect.deleteProperty(globalThis, name);
