@@ -25,6 +25,8 @@ def runs(p):
     aftermath(p, "wait", thread)
     p.get("list", f"{thread}/runs")
     p.get("list-page", f"{thread}/runs", limit=1, offset=1, select=["run_id", "status"])
+    p.get("list-session", f"{thread}/runs", select=["langsmith_session_name"])
+    p.get("list-priority", f"{thread}/runs", select=["priority", "refused_resume"])
     p.get("list-status", f"{thread}/runs", status="error")
     p.call("cancel-finished", "POST", f"{run}/cancel")
     p.delete("delete", run)

@@ -59,6 +59,10 @@ def stream_joins(p):
     p.call("one-mode", "GET", run, headers={"Last-Event-ID": "-1"}, params={"stream_mode": "updates"})
     with p.listen("finished", "GET", run) as joined:
         joined.until()
+    unkept = p.start(None, p.thread("unkept"), "steps")
+    p.get(None, f"{unkept}/join")
+    with p.listen("not-resumable", "GET", f"{unkept}/stream", headers={"Last-Event-ID": "-1"}) as joined:
+        joined.until()
     run, release = p.hold(p.thread("held"), stream_mode=["updates"], stream_resumable=True)
     with p.listen("live", "GET", f"{run}/stream", headers={"Last-Event-ID": "-1"}) as joined:
         joined.until(lambda event: event["event"] == "updates")

@@ -30,6 +30,9 @@ def threads(p):
     p.post("search-nested", "/threads/search", metadata=p.tag | {"deep": {"a": 3}}, select=["thread_id"])
     p.post("search-ids", "/threads/search", ids=[first], select=["thread_id", "status"])
     p.post("search-extract", "/threads/search", extract={"last": "values.log[-1]"}, **ids)
+    p.post("search-exclude", "/threads/search", exclude_metadata={"deep": {"a": 3}}, **ids)
+    p.post("count-exclude", "/threads/count", metadata=p.tag, exclude_metadata=[{"more": 2}, {"graph_id": "ask"}])
+    p.post("count-exclude-empty", "/threads/count", metadata=p.tag, exclude_metadata={})
     p.post("count", "/threads/count", metadata=p.tag)
     p.post("count-status", "/threads/count", metadata=p.tag, status="idle")
     p.get("storage", f"{second}/storage")
@@ -45,6 +48,7 @@ def copy_and_prune(p):
     copied = p.label(p.call("copy", "POST", f"{thread}/copy")["thread_id"], "copy")
     copy = f"/threads/{copied}"
     p.get("copy-state", f"{copy}/state")
+    p.post("copy-history", f"{copy}/history", limit=10)
     p.get("copy-runs", f"{copy}/runs")
     p.run("copy-resume", copy, "ask", command={"resume": "yes"})
     p.settle(copy)
