@@ -17,9 +17,6 @@ import (
 // This file keeps an answer from reaching a question that it was not meant for. Only a worker can decode
 // interrupts and work out a graph's tasks, so it says which interrupts wait, and the server judges the answer.
 
-// unknownInterruptError is the class of the exception for an answer that names no pending interrupt.
-const unknownInterruptError = engines.UnknownInterruptError
-
 // minIDLength is the least part of an id that counts as miscopied. A shorter key could be part of one by chance.
 const minIDLength = 8
 
