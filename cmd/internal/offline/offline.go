@@ -26,6 +26,9 @@ type Options struct {
 // Run builds services that can claim threads but take no runs, calls work with them, and stops them.
 func Run(ctx context.Context, options Options, work func(wiring.Services) error) error {
 	processes := options.Workers
+	if err := processes.LoadEncryption(ctx, options.Program); err != nil {
+		return err
+	}
 	replica, err := wiring.New(ctx, wiring.Inputs{Project: options.Project, Database: options.Database, Workers: processes})
 	if err != nil {
 		return err
@@ -82,7 +85,7 @@ func (d Data) ReadOnly() Data {
 	return d
 }
 
-// With calls work with services that can claim threads. It starts no worker and builds no router.
+// With calls work with services that can claim threads. It starts no worker but that of the encryption handlers, and builds no router.
 func (d Data) With(ctx context.Context, work func(wiring.Services) error) error {
 	return d.WithGraphs(ctx, nil, work)
 }

@@ -31,7 +31,7 @@ func (p Program) interpreter(language config.Language) string {
 	return p.Python
 }
 
-// languages lists those that need workers. Auth handlers and http.app have pools to themselves.
+// languages lists those that need workers. Auth handlers, encryption handlers and http.app have pools to themselves.
 func (p Program) languages() []config.Language {
 	if p.Auth != nil {
 		return []config.Language{p.Auth.Language()}
@@ -40,7 +40,7 @@ func (p Program) languages() []config.Language {
 		return []config.Language{p.Project.App.Code.Language()}
 	}
 	rest := *p.Project
-	rest.Auth.Path, rest.App.Code = nil, nil
+	rest.Auth.Path, rest.App.Code, rest.Encryption = nil, nil, p.encryption
 	return rest.Languages()
 }
 

@@ -25,6 +25,8 @@ type Program struct {
 	// saver is set only for the pool that hosts the project's own checkpointer.
 	saver        *config.Code
 	textVersions bool
+	// encryption is set only for the pool that runs the encryption handlers.
+	encryption *config.Code
 	// servesApp is set only for the pool that serves http.app.
 	servesApp bool
 }
@@ -35,7 +37,7 @@ type Loaded struct {
 	Names       map[string]string `json:"names"`
 	Library     string            `json:"library"`
 	Fingerprint string            `json:"fingerprint"`
-	// Handlers lists the authorization handlers, as resource:action.
+	// Handlers lists the authorization handlers, as resource:action, or the encryption handlers.
 	Handlers []string      `json:"handlers"`
 	Saver    SaverFeatures `json:"saver"`
 	App      App           `json:"app"`
@@ -57,6 +59,14 @@ func (p Program) AuthHandlers() Program {
 	return p
 }
 
+// EncryptionHandlers is the part of the program that encryption.path names, for a pool of its own.
+// It leaves out http.app, whose lifespan may store something and would then wait for itself.
+func (p Program) EncryptionHandlers() Program {
+	p.Project, p.encryption = withoutGraphs(p.Project), p.Project.Encryption
+	p.Project.App = config.App{}
+	return p
+}
+
 // RunsJavaScript reports whether that is the language of a pool that has loaded the auth handlers.
 func (p *Pool) RunsJavaScript() bool {
 	p.mu.Lock()
@@ -74,6 +84,7 @@ type loadArgs struct {
 	Auth            *config.Code   `json:"auth"`
 	App             *config.Code   `json:"app"`
 	Saver           *config.Code   `json:"saver"`
+	Encryption      *config.Code   `json:"encryption"`
 	Store           storeArgs      `json:"store"`
 	Serde           config.Serde   `json:"serde"`
 	Loopback        *Loopback      `json:"loopback"`
@@ -93,7 +104,8 @@ func (p Program) loadArgs(language config.Language, isolatedLoops bool) loadArgs
 	return loadArgs{
 		Main: main,
 		Dir:  project.Dir, ImportDirs: append([]string{}, project.ImportDirs...), Files: project.Files(language),
-		Graphs: p.graphs(language), Auth: p.Auth, App: p.app(language), Saver: p.saver, Store: p.storeArgs(language),
+		Graphs: p.graphs(language), Auth: p.Auth, Encryption: p.encryption,
+		App: p.app(language), Saver: p.saver, Store: p.storeArgs(language),
 		Serde: project.Serde, Loopback: p.Loopback, TextVersions: p.textVersions, IsolatedLoops: isolatedLoops,
 		Credentials: p.Credentials, SecretVariables: config.SecretVariables,
 	}

@@ -34,6 +34,8 @@ type Workers struct {
 	App *workers.Pool
 
 	project *Project
+	// encryption is nil without encryption.path.
+	encryption *workers.Pool
 	// authHandlers and customAuth are nil without auth.path.
 	authHandlers *workers.Pool
 	customAuth   *auth.Custom
@@ -46,10 +48,10 @@ type Workers struct {
 	cache atomic.Pointer[cache.Cache]
 }
 
-// NewWorkers returns workers for the graphs alone. No process starts before Load.
+// NewWorkers returns workers for the graphs and the encryption handlers. No process starts before Load.
 func (p *Project) NewWorkers() *Workers {
 	settings := p.Settings
-	return &Workers{project: p, Graphs: workers.NewPool(workers.Options{
+	return &Workers{project: p, encryption: p.newEncryptionPool(), Graphs: workers.NewPool(workers.Options{
 		Size: settings.Workers, MemoryLimit: settings.WorkerMemory, IsolatedLoops: settings.IsolatedLoops,
 		// In the worst case every run blocks a worker, and requests need one more. With fewer,
 		// parents that block their workers while they wait could leave none for their children.
@@ -121,7 +123,7 @@ func (w *Workers) Load(ctx context.Context, program workers.Program) error {
 // serves, and brings the old code back if that fails.
 func (w *Workers) Replace(ctx context.Context, program workers.Program, activated func() error) error {
 	program.Loopback, program.Cache = w.loopback, w.cache.Load
-	stages := []func(context.Context, workers.Program) (*workers.Staged, error){w.Graphs.Stage, w.stageAuthHandlers, w.stageApp}
+	stages := []func(context.Context, workers.Program) (*workers.Staged, error){w.Graphs.Stage, w.stageAuthHandlers, w.stageEncryption, w.stageApp}
 	staged, errs := make([]*workers.Staged, len(stages)), make([]error, len(stages))
 	var loading sync.WaitGroup
 	for i, stage := range stages {
@@ -141,7 +143,7 @@ func (w *Workers) Replace(ctx context.Context, program workers.Program, activate
 			w.customAuth.Forget()
 		}
 	}
-	// Only the first error is reported, since all three pools may have failed on the same file.
+	// Only the first error is reported, since several pools may have failed on the same file.
 	err := cmp.Or(errs...)
 	if err == nil {
 		each((*workers.Staged).Activate)
@@ -198,6 +200,10 @@ func (w *Workers) StopApp() {
 // Close ends every process and closes the private port. It may be called more than once.
 func (w *Workers) Close() {
 	w.closePools()
+	// It ends last, because the others may store something as they end.
+	if w.encryption != nil {
+		w.encryption.Close()
+	}
 	if w.loopbackServer != nil {
 		_ = w.loopbackServer.Close()
 	}

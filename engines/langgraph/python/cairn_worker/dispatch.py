@@ -11,6 +11,7 @@ from . import asgi, describing, history, memory, running, state, threads
 from .app import App
 from .auth import Handlers
 from .encoding import describe_error, encode
+from .encryption import EncryptionHandlers
 from .link import Call, Json, Link, Message, parse_json
 from .output import log_context
 from .project import Project
@@ -26,6 +27,7 @@ HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "subgraphs": describing.subgraphs,
     "authenticate": lambda project, call, args: cast(Handlers, project.auth).authenticate(call, args),
     "authorize": lambda project, _, args: cast(Handlers, project.auth).authorize(args),
+    "encryption": lambda project, _, args: cast(EncryptionHandlers, project.encryption).serve(args),
     "saver": lambda project, _, args: cast(SaverHost, project.saver_host).serve(args),
     "embed": memory.embed,
     "store": memory.use_custom_store,

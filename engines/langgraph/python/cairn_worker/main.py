@@ -95,7 +95,7 @@ class Worker:
         }
         loaded["saver"] = project.saver_host and project.saver_host.saver.abilities()
         loaded["app"] = project.app and project.app.described()
-        handlers = [*project.auth.by_name] if project.auth else []
+        handlers = [name for part in (project.auth, project.encryption) if part for name in part.by_name]
         self._link.send({"re": request["id"], "args": loaded | {"handlers": handlers}})
 
     def _handle(self, request: Json) -> None:

@@ -19,6 +19,7 @@ from langgraph.store.memory import InMemoryStore
 from . import acting, credentials, internals, library_checks, loading
 from .app import App
 from .auth import Handlers
+from .encryption import EncryptionHandlers
 from .factories import Factory, enter
 from .link import Call, Json
 from .own_saver import OwnSaver
@@ -43,6 +44,10 @@ class Project:
         if reference := settings["auth"]:
             with loading.part("auth.path", reference["reference"]):
                 self.auth = Handlers(loading.load(reference))
+        self.encryption: EncryptionHandlers | None = None
+        if reference := settings.get("encryption"):
+            with loading.part("encryption.path", reference["reference"]):
+                self.encryption = EncryptionHandlers(loading.load(reference))
         self.serde = make_serializer(settings["serde"])
         self._sources = {entry["id"]: _load_graph(entry) for entry in settings["graphs"]}
         self._warned: set[tuple[str, str]] = set()
