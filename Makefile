@@ -2,7 +2,7 @@ PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
 
-.PHONY: help build generate web run test test-suites test-all test-all-suites test-long test-mongo chaos fuzz-api compat
+.PHONY: help build generate web run test test-suites test-all test-all-suites test-long test-mongo test-libraries chaos fuzz-api compat
 .PHONY: measure bench bench-scale bench-features lint lint-go lint-python lint-js lint-docker
 
 help: ## List the targets
@@ -55,6 +55,9 @@ test-long: ## Run the end-to-end tests that take too long for make test-all
 
 test-mongo: ## Run the end-to-end tests with the checkpoints in MongoDB
 	CAIRN_TEST_BACKEND=mongo scripts/with-services pytest e2e -n 4
+
+test-libraries: ## Run the engine suite on the oldest and the newest supported LangGraph
+	scripts/with-services --only postgres scripts/test-libraries
 
 chaos: ## Run the long fault tests
 	scripts/with-services pytest e2e/chaos -m long -s

@@ -82,6 +82,12 @@ func testRefusedAnswers(t *testing.T, f *fixture) {
 
 	strict := resume(`"a"`)
 	strict.StrictResume = true
+	if *oldest {
+		if raised := wantException(t, th.attempt(strict, nil).err, "ValueError"); !strings.HasPrefix(raised.Message, "strict_resume needs a newer") {
+			t.Errorf("the message %q does not name the option", raised.Message)
+		}
+		return
+	}
 	th.run(strict)
 	same(t, "result", th.run(strict).Result(), `{"log": ["a", "a"]}`)
 	th.wantNotPending(strict, "No interrupt is pending", nil, nil)

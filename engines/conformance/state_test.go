@@ -28,7 +28,12 @@ func testDrawing(t *testing.T, f *fixture) {
 		return slices.DeleteFunc(slices.Sorted(slices.Values(ids)), func(id string) bool { return id == "__end__" })
 	}
 	same(t, "nodes", nodes(0), `["__start__", "inner"]`)
-	same(t, "nodes of all levels", nodes(engines.AllLevels), `["__start__", "inner:first", "inner:second", "inner:third"]`)
+	all := `["__start__", "inner:first", "inner:second", "inner:third"]`
+	if f.onOldest("typescript") {
+		// That library takes a subgraph's last node for its end.
+		all = `["__start__", "inner:first", "inner:second"]`
+	}
+	same(t, "nodes of all levels", nodes(engines.AllLevels), all)
 
 	drawing := f.describe(t, "steps", engines.DescribeRequest{Aspect: engines.Drawing})
 	same(t, "targets of the first node", pick(drawing.JSON, `edges.#(source=="first")#.target`), `["second"]`)
@@ -40,7 +45,12 @@ func testSchemas(t *testing.T, f *fixture) {
 	same(t, "state", pick(schemas, "state_schema.properties.@keys"), `["answer", "question", "draft"]`)
 	same(t, "output", pick(schemas, "output_schema.properties.@keys"), `["answer"]`)
 
-	same(t, "context", pick(schemas, "context_schema.properties.@keys"), `["answer"]`)
+	if f.onOldest("typescript") {
+		// That library keeps nothing of a context that is an Annotation.
+		same(t, "context", pick(schemas, "context_schema"), `null`)
+	} else {
+		same(t, "context", pick(schemas, "context_schema.properties.@keys"), `["answer"]`)
+	}
 
 	subgraphs := f.describe(t, "nested", engines.DescribeRequest{Aspect: engines.SubgraphSchemas}).JSON
 	same(t, "subgraphs", pick(subgraphs, "@keys"), `["inner"]`)
@@ -118,7 +128,12 @@ func testUpdate(t *testing.T, f *fixture) {
 		Metadata: jsonx.Object{"by": asJSON(`"ada"`)},
 	})
 	must(t, err)
-	same(t, "a fork", pick(forked.Head, "[values.log,metadata.by]"), `[["a", "c"], "ada"]`)
+	fork := `[["a", "c"], "ada"]`
+	if f.onOldest("python") {
+		// That library also applies the earlier update of the same checkpoint, with any checkpointer.
+		fork = `[["a", "b", "c"], "ada"]`
+	}
+	same(t, "a fork", pick(forked.Head, "[values.log,metadata.by]"), fork)
 
 	_, err = th.update(engines.UpdateRequest{Supersteps: [][]engines.Update{as("nowhere", "d")}})
 	if raised := wantException(t, err, "InvalidUpdateError"); !strings.Contains(raised.Message, "nowhere") {

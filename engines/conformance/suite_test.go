@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"testing"
@@ -27,6 +28,11 @@ var subjects = []subject{
 	{name: "python", start: startPython},
 	{name: "typescript", start: startTypeScript, completesChunkedMessages: true},
 }
+
+var oldest = flag.Bool("oldest", false, "expect what the oldest supported libraries do; scripts/test-libraries installs them")
+
+// onOldest reports whether the subject is the named one, and runs on its oldest supported library.
+func (s subject) onOldest(name string) bool { return *oldest && s.name == name }
 
 var cases = []struct {
 	name string

@@ -1,6 +1,8 @@
 package conformance
 
 import (
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/cairn-server/cairn/engines"
@@ -55,21 +57,33 @@ var shownValues = map[string]struct{ stored, streamed string }{
 
 func testValues(t *testing.T, f *fixture) {
 	want := shownValues[f.name]
+	if *oldest {
+		want.streamed = regexp.MustCompile(`"overwrite": .*,`).ReplaceAllString(want.streamed, `"overwrite": null,`)
+	}
+	kept := want.stored
+	if f.onOldest("typescript") {
+		// That library's serializer gives bytes back as an object.
+		kept = strings.Replace(kept, `"/w=="`, `{"0": 255}`, 1)
+	}
 	th := f.newThread(t, "values")
 	run := th.run(input(`{}`, "custom", "updates", "values", "checkpoints"))
 	same(t, "the custom event", run.last("custom"), want.streamed)
 
-	history := th.history(engines.HistoryQuery{})
 	for view, got := range map[string]string{
 		"the update":           pick(run.last("updates"), "hold.held"),
 		"the values event":     pick(run.last("values"), "held"),
 		"the checkpoint event": pick(run.last("checkpoints"), "values.held"),
-		"the run's result":     pick(run.Values, "held"),
-		"the interrupt":        pick(run.Interrupts, "0.value"),
-		"the state":            pick(th.head().Values, "held"),
-		"the history":          pick(history[0].Values, "held"),
-		"the task's result":    pick(history[1].Tasks, "0.result.held"),
 	} {
 		same(t, view, got, want.stored)
+	}
+	history := th.history(engines.HistoryQuery{})
+	for view, got := range map[string]string{
+		"the run's result":  pick(run.Values, "held"),
+		"the interrupt":     pick(run.Interrupts, "0.value"),
+		"the state":         pick(th.head().Values, "held"),
+		"the history":       pick(history[0].Values, "held"),
+		"the task's result": pick(history[1].Tasks, "0.result.held"),
+	} {
+		same(t, view, got, kept)
 	}
 }

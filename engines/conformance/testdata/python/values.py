@@ -10,6 +10,7 @@ import uuid
 from decimal import Decimal
 from typing import Any, NamedTuple, TypedDict
 
+import langgraph.types
 import numpy
 import pydantic
 import pydantic.v1
@@ -17,7 +18,7 @@ from langchain_core.documents import Document
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, StateGraph
 from langgraph.store.base import Item
-from langgraph.types import Command, Interrupt, Overwrite, Send, interrupt
+from langgraph.types import Command, Interrupt, Send, interrupt
 
 
 @dataclasses.dataclass
@@ -74,7 +75,8 @@ STORED = {
 }
 STREAMED = {
     "error": KeyError("k"),
-    "overwrite": Overwrite([1]),
+    # The oldest supported library has no Overwrite.
+    "overwrite": langgraph.types.Overwrite([1]) if hasattr(langgraph.types, "Overwrite") else None,
     "numbers": [Decimal("NaN"), Decimal("1E+400"), numpy.float32(0.5), 1j],
     "collections": [{"a": 1}.values(), collections.UserList([2]), types.SimpleNamespace(a=3)],
     "subclass": Moment(2030, 1, 31),

@@ -1,7 +1,9 @@
 // A graph that shows objects in every way that a graph can. ../python/values.py has that language's.
 
 import { Document } from "@langchain/core/documents";
-import { Annotation, Command, interrupt, Overwrite, Send, START, StateGraph } from "@langchain/langgraph";
+import * as langgraph from "@langchain/langgraph";
+
+const { Annotation, Command, interrupt, Overwrite, Send, START, StateGraph } = langgraph;
 
 /** The library's serializer keeps what these hold. */
 const STORED = {
@@ -13,7 +15,8 @@ const STORED = {
 const STREAMED = {
   command: new Command({ update: { n: 1 }, goto: [new Send("node", 1)] }),
   send: new Send("node", { n: 1 }),
-  overwrite: new Overwrite([1]),
+  // The oldest supported library has no Overwrite.
+  overwrite: "Overwrite" in langgraph ? new Overwrite([1]) : null,
   numbers: [1n, 2n ** 64n, NaN, new Float32Array([0.5])],
   bytes: [Buffer.from([255]), new Uint8Array([255]).buffer],
   query: new URLSearchParams("a=1"),
