@@ -166,6 +166,9 @@ func (a *App) open(ctx context.Context) (wiring.Inputs, error) {
 		return wiring.Inputs{}, err
 	}
 	a.onStop(processes.Close)
+	if address != nil && a.config.Role != RoleWorker {
+		processes.UseAddress(address, localOnly)
+	}
 	loaded := make(chan error, 1)
 	go func() { loaded <- processes.Load(ctx, program) }()
 	database, err := project.OpenDatabase(ctx, p.Settings, p.DataDir, true)

@@ -65,7 +65,7 @@ func startProcess(program Program, language config.Language, unattended func(Req
 		args, preamble = nodeArgs(), nil
 	}
 	cmd := exec.Command(program.interpreter(language), args...) // the operator names the interpreter; kill ends it
-	cmd.Dir, cmd.Env, cmd.ExtraFiles = program.Project.Dir, program.Project.Environ(), []*os.File{theirs}
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = program.Project.Dir, program.environ(language), []*os.File{theirs}
 	var compiler *js.Compiler
 	if language == config.JavaScript {
 		var release func()

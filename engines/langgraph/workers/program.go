@@ -17,6 +17,7 @@ type Program struct {
 	Auth *config.Code
 	// Loopback is nil if nothing is served.
 	Loopback *Loopback
+	Address  Address
 	// Credentials says that graphs will be given users or forwarded headers, so a worker checks as it loads that it can guard them.
 	Credentials bool
 	// Cache returns nil until the database is open, which may be after the project has loaded.
@@ -49,6 +50,21 @@ type Loaded struct {
 type Loopback struct {
 	URL   string `json:"url"`
 	Token string `json:"token"`
+}
+
+// Address is where an SDK client that the project's code makes with a URL reaches the server. A part may be empty.
+type Address struct{ Port, URL string }
+
+// environ returns a worker's environment, with the variables in which the official servers name their address.
+func (p Program) environ(language config.Language) []string {
+	environ := p.Project.Environ()
+	if p.Address.Port != "" && language == config.JavaScript {
+		environ = append(environ, "PORT="+p.Address.Port)
+	}
+	if p.Address.URL != "" && p.Project.Getenv("LANGGRAPH_API_URL") == "" {
+		environ = append(environ, "LANGGRAPH_API_URL="+p.Address.URL)
+	}
+	return environ
 }
 
 // AuthHandlers is the part of the program that auth.path names, for a pool of its own.

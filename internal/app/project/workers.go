@@ -44,6 +44,7 @@ type Workers struct {
 	loopback       *workers.Loopback
 	loopbackServer *http.Server
 	loopbackRoutes atomic.Pointer[http.Handler]
+	address        workers.Address
 
 	cache atomic.Pointer[cache.Cache]
 }
@@ -111,6 +112,15 @@ func (w *Workers) answerLoopback(response http.ResponseWriter, request *http.Req
 	(*routes).ServeHTTP(response, request)
 }
 
+// UseAddress tells the code that is loaded from now on where the API listens. Its URL is given only if the
+// server is localOnly: under auth, a client that is made with a URL is refused where one without is let in.
+func (w *Workers) UseAddress(address net.Addr, localOnly bool) {
+	_, w.address.Port, _ = net.SplitHostPort(address.String())
+	if localOnly {
+		w.address.URL = "http://" + address.String() + w.project.Routes.MountPrefix
+	}
+}
+
 // UseCache gives the project's code, in every pool, the cache of langgraph_sdk.
 func (w *Workers) UseCache(shared *cache.Cache) { w.cache.Store(shared) }
 
@@ -122,7 +132,7 @@ func (w *Workers) Load(ctx context.Context, program workers.Program) error {
 // Replace loads the program in every pool or in none. It calls activated once the new code
 // serves, and brings the old code back if that fails.
 func (w *Workers) Replace(ctx context.Context, program workers.Program, activated func() error) error {
-	program.Loopback, program.Cache = w.loopback, w.cache.Load
+	program.Loopback, program.Address, program.Cache = w.loopback, w.address, w.cache.Load
 	stages := []func(context.Context, workers.Program) (*workers.Staged, error){w.Graphs.Stage, w.stageAuthHandlers, w.stageEncryption, w.stageApp}
 	staged, errs := make([]*workers.Staged, len(stages)), make([]error, len(stages))
 	var loading sync.WaitGroup
