@@ -153,7 +153,7 @@ func (s *Server) streamRun(w http.ResponseWriter, r *http.Request, feed *feed.Ru
 	// The Python SDK drops its own query when it reconnects.
 	location := url.URL{Path: runPath(feed.Run) + "/stream", RawQuery: url.Values{"stream_mode": filter.Modes, "namespace": filter.Namespaces}.Encode()}
 	w.Header().Set("Location", location.String())
-	s.followRun(w, r, feed, streaming.EventStream(func(out io.Writer, event events.Event) error {
+	s.followRun(w, r, feed, streaming.RunStream(func(out io.Writer, event events.Event) error {
 		switch {
 		case event.Closing:
 			streaming.WriteEnd(out, event.End())

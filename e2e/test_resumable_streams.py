@@ -70,6 +70,18 @@ def test_exactly_the_events_after_the_four_hundredth_follow(home, server, tmp_pa
     assert ids == sorted(set(ids))
 
 
+def test_a_heartbeat_ends_no_event_of_a_run(home, tmp_path):
+    """After an id, the JavaScript SDK 1.9 makes an event whose data is null of every blank line."""
+    job = Job(tmp_path)
+    with home.http.stream("POST", "/runs/stream", json=job.body(stream_mode="custom")) as response:
+        lines = response.iter_lines()
+        seen = read_until(lines, lambda line: line.startswith("id: "))
+        seen += read_until(lines, lambda line: line == ": heartbeat")
+        job.release()
+        seen += lines
+    assert seen.count("") == sum(line.startswith("data: ") for line in seen)
+
+
 def test_heartbeats_carry_a_silent_node_through_a_proxy_with_an_idle_limit(home, tmp_path):
     job, idle_limit = Job(tmp_path), 2
     silence = int(1.5 * idle_limit / HEARTBEAT_SECONDS)

@@ -100,6 +100,15 @@ func EventStream(encode func(io.Writer, events.Event) error) Format {
 	return Format{ContentType: "text/event-stream; charset=utf-8", Heartbeat: ": heartbeat\n\n", Encode: encode}
 }
 
+// RunStream is EventStream for a single run. No blank line follows its heartbeat, because early JS SDKs make an
+// empty event of that once they have seen an id. Their callers do not expect one here, where the official servers
+// send ids only on request.
+func RunStream(encode func(io.Writer, events.Event) error) Format {
+	format := EventStream(encode)
+	format.Heartbeat = ": heartbeat\n"
+	return format
+}
+
 // Node names reach event names, and must not start a field of their own.
 var lineBreaks = strings.NewReplacer("\r", "", "\n", "")
 
