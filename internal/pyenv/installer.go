@@ -69,7 +69,13 @@ func chooseInstaller(project *config.Project) (installer, error) {
 		return installer{}, fmt.Errorf("pip_config_file: %s: this project is installed with uv, which cannot follow %s; remove that, or set it in uv's own configuration",
 			project.PipConfigFile, strings.Join(onlyForPip, ", "))
 	}
+	planned, err := planInstall(project, false)
+	if err != nil {
+		return installer{}, err
+	}
+	// pip would look for a workspace's own package on the public index, and install whatever has its name there.
 	_, missing := exec.LookPath("uv")
-	chosen.useUV = needsUV || project.PipInstaller != "pip" && missing == nil && onlyForPip == nil
+	prefersUV := missing == nil || planned.onlyForUV != ""
+	chosen.useUV = needsUV || prefersUV && project.PipInstaller != "pip" && onlyForPip == nil
 	return chosen, nil
 }

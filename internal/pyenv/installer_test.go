@@ -110,3 +110,44 @@ func TestInstallerFollowsPipConfigFile(t *testing.T) {
 		t.Errorf("without the file: %v", err)
 	}
 }
+
+func TestSettingsThatPipIgnoresChooseUV(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	for _, tc := range []struct {
+		program, settings string
+		wantUV            bool
+	}{
+		{"auto", "sources = { first = { workspace = true } }", true},
+		{"auto", `override-dependencies = ["first==1"]`, true},
+		{"auto", `constraint-dependencies = ["first<2"]`, true},
+		{"auto", `index = [{ url = "https://a.test" }]`, true},
+		{"auto", "package = false", false},
+		{"pip", "sources = { first = { workspace = true } }", false},
+	} {
+		project := newProject(t, ".")
+		project.PipInstaller = tc.program
+		write(t, project.Dir, "pyproject.toml", "[project]\ndependencies = ['first']\n[tool.uv]\n"+tc.settings)
+		got, err := chooseInstaller(project)
+		if err != nil || got.useUV != tc.wantUV {
+			t.Errorf("%s with %s: useUV = %t, %v", tc.program, tc.settings, got.useUV, err)
+		}
+	}
+}
+
+func TestLocalPackagesOfUVAreDependencyFiles(t *testing.T) {
+	project := newProject(t, ".")
+	write(t, project.Dir, "pyproject.toml", "[project]\n[tool.uv]\nworkspace.members = ['packages/*']\nsources.second.path = 'lib'\n")
+	fingerprint := func() string {
+		planned, err := planInstall(project, true)
+		must(t, err)
+		return planned.fingerprint()
+	}
+	for _, file := range []string{"packages/first/pyproject.toml", "lib/pyproject.toml"} {
+		write(t, project.Dir, file, "[project]\n")
+		before := fingerprint()
+		write(t, project.Dir, file, "[project]\ndependencies = ['third']\n")
+		if fingerprint() == before {
+			t.Errorf("a new dependency in %s installs nothing", file)
+		}
+	}
+}

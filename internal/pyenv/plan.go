@@ -1,6 +1,7 @@
 package pyenv
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ type plan struct {
 	// inputs holds the hashes of the dependency files, by path.
 	inputs map[string][sha256.Size]byte
 	withUV bool
+	// onlyForUV names a setting of a pyproject.toml that decides what is installed, and that pip ignores.
+	onlyForUV string
 }
 
 func planInstall(project *config.Project, withUV bool) (*plan, error) {
@@ -90,6 +93,34 @@ type pyproject struct {
 	Tool        map[string]any `toml:"tool"`
 }
 
+// readUVSettings notes what the table tool.uv of a folder's pyproject.toml means for the install.
+func (p *plan) readUVSettings(dir string, settings map[string]any) {
+	for _, key := range []string{"sources", "index", "override-dependencies", "constraint-dependencies"} {
+		if settings[key] != nil {
+			p.onlyForUV = cmp.Or(p.onlyForUV, fmt.Sprintf("tool.uv.%s in %s", key, filepath.Join(dir, "pyproject.toml")))
+		}
+	}
+	// The local packages that it names have dependencies of their own.
+	workspace, _ := settings["workspace"].(map[string]any)
+	folders, _ := workspace["members"].([]any)
+	sources, _ := settings["sources"].(map[string]any)
+	for _, source := range sources {
+		if source, _ := source.(map[string]any); source["path"] != nil {
+			folders = append(folders, source["path"])
+		}
+	}
+	for _, folder := range folders {
+		pattern := fmt.Sprint(folder)
+		if !filepath.IsAbs(pattern) {
+			pattern = filepath.Join(dir, pattern)
+		}
+		files, _ := filepath.Glob(filepath.Join(pattern, "pyproject.toml"))
+		for _, file := range files {
+			p.read(file)
+		}
+	}
+}
+
 func (p *plan) addFolder(dir, extras string) error {
 	if requirements := filepath.Join(dir, "requirements.txt"); exists(requirements) {
 		p.addRequirements(requirements)
@@ -105,6 +136,8 @@ func (p *plan) addFolder(dir, extras string) error {
 		}
 		return fmt.Errorf("%s: %w", file, err)
 	}
+	uvSettings, _ := meta.Tool["uv"].(map[string]any)
+	p.readUVSettings(dir, uvSettings)
 
 	isPackage := meta.BuildSystem != nil || exists(filepath.Join(dir, "setup.py")) || meta.Project != nil &&
 		(extras != "" || meta.Project["dynamic"] != nil || meta.Tool["setuptools"] != nil || exists(filepath.Join(dir, "src")))

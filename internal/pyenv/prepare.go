@@ -87,6 +87,9 @@ func (b *builder) build(ctx context.Context) (err error) {
 	}
 
 	fmt.Fprintln(b.progress, "Installing the project's dependencies")
+	if wanted.onlyForUV != "" && !b.useUV {
+		fmt.Fprintf(b.progress, "pip ignores %s, but pip_installer or pip_config_file asks for pip\n", wanted.onlyForUV)
+	}
 	if b.project.Source != nil {
 		err = b.syncSource(ctx)
 	} else if len(wanted.args) > 0 {
