@@ -2,6 +2,7 @@ package langgraph
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tidwall/gjson"
@@ -16,11 +17,11 @@ type lifecycleLog struct {
 }
 
 func (l *lifecycleLog) Emit(event engines.Event) {
-	line := event.Name
+	words := []string{event.Name}
 	for _, field := range gjson.GetBytes(event.Data, "[event,tool_call_id,graph_name,error.message]").Array() {
-		line += " " + field.Str
+		words = append(words, field.Str)
 	}
-	l.lines = append(l.lines, line)
+	l.lines = append(l.lines, strings.Join(words, " "))
 }
 
 func (l *lifecycleLog) EmitOnPause(event engines.Event) {

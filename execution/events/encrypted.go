@@ -64,12 +64,12 @@ func (l encryptedLog) append(ctx context.Context, b batch, ttl time.Duration) er
 func (l encryptedLog) read(ctx context.Context, thread, epoch, afterID int64, limit int) ([][]byte, error) {
 	batches, err := l.Log.read(ctx, thread, epoch, afterID, limit)
 	for i, stored := range batches {
-		plain, err := decryptBatch(l.keys, thread, epoch, stored)
-		if err == nil {
+		switch plain, err := decryptBatch(l.keys, thread, epoch, stored); {
+		case err == nil:
 			batches[i] = plain
-		} else if errors.Is(err, keyring.ErrHandler) {
+		case errors.Is(err, keyring.ErrHandler):
 			return nil, err
-		} else {
+		default:
 			slog.Error("a batch of events cannot be replayed", "error", err)
 		}
 	}

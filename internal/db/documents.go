@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -148,10 +149,11 @@ func (r *replacer) store(ctx context.Context, column DocumentColumn, key []any, 
 	if !jsonx.Contains(again.JSON, opened.JSON) {
 		return keyring.HandlerFailed(keyring.DecryptJSON, "reads its replacement as other data")
 	}
-	query := fmt.Sprintf(`UPDATE cairn.%s SET %s = $1 WHERE %[2]s::text = $2`, column.Table, column.Name)
+	conditions := []string{column.Name + `::text = $2`}
 	for i, name := range column.keys {
-		query += fmt.Sprintf(` AND %s = $%d`, name, i+3)
+		conditions = append(conditions, fmt.Sprintf(`%s = $%d`, name, i+3))
 	}
+	query := fmt.Sprintf(`UPDATE cairn.%s SET %s = $1 WHERE %s`, column.Table, column.Name, strings.Join(conditions, " AND "))
 	_, err = r.db.Exec(ctx, query, append([]any{opened.Replacement, string(old)}, key...)...)
 	return err
 }

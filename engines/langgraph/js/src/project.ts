@@ -161,7 +161,13 @@ async function loadGraph(entry: Reference): Promise<Graph | Factory> {
   return graph;
 }
 
-function callFactory(factory: Factory, use: Use, accessContext: string, store: BaseStore, checkpointer: Saver): unknown {
+function callFactory(
+  factory: Factory,
+  use: Use,
+  accessContext: string,
+  store: BaseStore,
+  checkpointer: Saver,
+): unknown {
   const config = libraryConfig(structuredClone(use.config));
   const executionRuntime = accessContext === "threads.create_run" ? { context: use.context ?? undefined } : null;
   return factory(

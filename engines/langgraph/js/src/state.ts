@@ -73,7 +73,14 @@ export function update(project: Project, call: Call, args: Updates): Promise<Mes
   // Conditional edges run, and may read the settings of the thread's last run. The checkpoint records none of them.
   const without = (...keys: string[]): Json =>
     Object.fromEntries(Object.entries(args.config.configurable).filter(([key]) => !keys.includes(key)));
-  const context = without("run_id", "thread_id", "graph_id", "assistant_id", "__is_for_execution__", "__after_seconds__");
+  const context = without(
+    "run_id",
+    "thread_id",
+    "graph_id",
+    "assistant_id",
+    "__is_for_execution__",
+    "__after_seconds__",
+  );
   const apply = async (graph: Graph): Promise<Message> => {
     // On the graph, because the library forgets all but the checkpoint's address after the first superstep.
     const configured = graph.withConfig({ configurable: without("run_id"), metadata: args.metadata ?? {}, context });

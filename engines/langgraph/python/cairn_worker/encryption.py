@@ -79,7 +79,8 @@ async def _descend(apply: Apply, given: Any) -> _Result:
 
 def _unpack(returned: Any, given: Any) -> _Result:
     # Older versions of the SDK have no DecryptResult.
-    if not isinstance(returned, getattr(langgraph_sdk.encryption.types, "DecryptResult", ())):
+    result_class: Any = getattr(langgraph_sdk.encryption.types, "DecryptResult", ())
+    if not isinstance(returned, result_class):
         return _Result(returned, given)
     return _Result(returned.plaintext, given if returned.replacement is None else returned.replacement)
 
