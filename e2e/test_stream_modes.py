@@ -78,10 +78,12 @@ def test_messages_tuple_gives_deltas(client, thread, graph, language):
 
 @pytest.mark.parametrize("graph", ["chat", "nested_chat"])
 def test_messages_gives_the_text_so_far(client, thread, graph, language):
-    (name, announced), *partials = stream(client, thread, graph, "messages", say("hi"), stream_subgraphs=True)
-    whole = client.threads.get(thread)["values"]["messages"][1:]
+    events = stream(client, thread, graph, "messages", say("hi"), stream_subgraphs=language == "python")
+    asked, *whole = client.threads.get(thread)["values"]["messages"]
     if language == "js":
-        assert partials.pop() == ("messages/complete", whole)
+        assert [events.pop(0), events.pop()] == [("messages/complete", [asked]), ("messages/complete", whole)]
+        whole = [whole[0] | {"tool_call_chunks": []}]
+    (name, announced), *partials = events
     assert (name, announced["ai-1"]["metadata"]["langgraph_node"]) == ("messages/metadata", "speak")
     assert [(name, data[0]["type"], data[0]["content"]) for name, data in partials] == [
         ("messages/partial", "ai", text) for text in ("one", "one ", "one two", "one two ", "one two three")
@@ -89,10 +91,13 @@ def test_messages_gives_the_text_so_far(client, thread, graph, language):
     assert partials[-1][1] == whole
 
 
-def test_messages_that_no_model_streamed_are_complete(client, thread):
+def test_messages_that_no_model_streamed_are_complete(client, thread, language):
     events = stream(client, thread, "tools", "messages", say("hi"))
-    assert [name for name, _ in events] == ["messages/metadata", "messages/complete"] * 2
-    assert [data[0]["type"] for _, data in events[1::2]] == ["ai", "tool"]
+    expected = {
+        "python": ["messages/metadata", "ai", "messages/metadata", "tool"],
+        "js": ["human", "ai", "tool"],
+    }
+    assert [data[0]["type"] if name == "messages/complete" else name for name, data in events] == expected[language]
 
 
 def test_events_come_beside_other_modes(client, thread):

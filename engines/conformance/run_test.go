@@ -83,12 +83,13 @@ func testMessages(t *testing.T, f *fixture) {
 	}
 	wantEvents(t, stream("whole", "messages-tuple"), `messages "hi"`)
 	wantEvents(t, stream("stream", "messages-tuple"), `messages "h"`, `messages "i"`)
-	wantEvents(t, stream("whole", "messages"), `messages/metadata "speak"`, `messages/complete "hi"`)
 
-	chunked := []string{`messages/metadata "speak"`, `messages/partial "h"`, `messages/partial "hi"`}
-	if f.completesChunkedMessages {
-		chunked = append(chunked, `messages/complete "hi"`)
+	const asked, announced, answered = `messages/complete "hello"`, `messages/metadata "speak"`, `messages/complete "hi"`
+	whole, chunked := []string{announced, answered}, []string{announced, `messages/partial "h"`, `messages/partial "hi"`}
+	if f.completesFromState {
+		whole, chunked = []string{asked, answered}, append(append([]string{asked}, chunked...), answered)
 	}
+	wantEvents(t, stream("whole", "messages"), whole...)
 	wantEvents(t, stream("stream", "messages"), chunked...)
 }
 

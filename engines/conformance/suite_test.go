@@ -18,15 +18,14 @@ import (
 type subject struct {
 	name  string
 	start func(t *testing.T, stores engines.Stores) engines.Engine
-	// completesChunkedMessages says that messages/complete also follows a message that came in chunks.
-	// The official JavaScript server sends it for every new message in the state, so its clients may wait for it.
-	// The official Python server sends it only for a message that came whole.
-	completesChunkedMessages bool
+	// completesFromState says that messages/complete is sent for every message of the state, the input's too,
+	// as by the official JavaScript server. The official Python server sends it for a message that came whole.
+	completesFromState bool
 }
 
 var subjects = []subject{
 	{name: "python", start: startPython},
-	{name: "typescript", start: startTypeScript, completesChunkedMessages: true},
+	{name: "typescript", start: startTypeScript, completesFromState: true},
 }
 
 var oldest = flag.Bool("oldest", false, "expect what the oldest supported libraries do; scripts/test-libraries installs them")

@@ -1,9 +1,9 @@
 // Turns what the library streams into the events that clients know.
 
-import { type BaseMessage, type BaseMessageChunk, isBaseMessageChunk } from "@langchain/core/messages";
+import { type BaseMessage, type BaseMessageChunk, isBaseMessage, isBaseMessageChunk } from "@langchain/core/messages";
 import type { RunnableConfig } from "@langchain/core/runnables";
 
-import { describeError, plain } from "./encoding.ts";
+import { describeError } from "./encoding.ts";
 import { INTERRUPT } from "./internals.ts";
 import { type Lifecycle, pausesAt, type TaskEvent } from "./lifecycle.ts";
 import type { Call, Json } from "./link.ts";
@@ -23,9 +23,9 @@ interface CheckpointEvent {
 
 export class Stream {
   readonly #modes: Set<string>;
-  /** The messages that are still being written, each with the task that writes it. */
-  readonly #partials = new Map<string, { task: unknown; soFar: BaseMessageChunk }>();
-  readonly #announced = new Set<string>();
+  /** The messages that have come in chunks, and are not in the state yet. */
+  readonly #partials = new Map<string, BaseMessageChunk>();
+  readonly #completed = new Set<string | BaseMessage>();
 
   constructor(
     private readonly call: Call,
@@ -39,15 +39,18 @@ export class Stream {
 
   libraryOptions(): Json {
     const modes = new Set([...this.#modes].map((mode) => LIBRARY_MODE[mode] ?? mode));
-    if (this.#modes.has("messages")) modes.add("tasks");
-    return { streamMode: [...modes], subgraphs: this.subgraphs || this.#modes.has("lifecycle") };
+    if (this.#modes.has("messages")) modes.add("values");
+    // The mode `messages` has the tokens of subgraphs too. But asking for those would take a subgraph's whole
+    // messages out of `messages-tuple`, and in earlier releases of the library the root's events out of `tools`.
+    const innerTokens = this.#modes.has("messages") && !this.#modes.has("messages-tuple") && !this.#modes.has("tools");
+    return { streamMode: [...modes], subgraphs: this.subgraphs || innerTokens || this.#modes.has("lifecycle") };
   }
 
   chunk(chunk: unknown[]): void {
     const [given, mode, data] = (chunk.length === 3 ? chunk : [[], ...chunk]) as [Namespace, string, unknown];
     const namespace = given.filter((segment) => segment !== "");
     if (mode === "messages") return this.#message(namespace, ...(data as [BaseMessage, Json]));
-    if (mode === "tasks" && "result" in (data as TaskEvent)) this.#completeMessages(data as TaskEvent);
+    if (mode === "values" && namespace.length === 0 && this.#modes.has("messages")) this.#completeMessages(data);
     if (mode === "tasks") this.lifecycle?.task(namespace, data as TaskEvent);
     if (!this.#modes.has(mode)) return;
     if (this.subgraphs || namespace.length === 0) this.#forward(namespace, mode, data);
@@ -90,26 +93,28 @@ export class Stream {
     // Earlier releases of the library add the node's own segment, which is no subgraph.
     const task = String(metadata.langgraph_checkpoint_ns);
     const namespace = given.join("|") === task ? given.slice(0, -1) : given;
-    if (namespace.length > 0 && !this.subgraphs) return;
-    if (this.#modes.has("messages-tuple")) this.#emit("messages", namespace, [message, metadata]);
-    if (!this.#modes.has("messages")) return;
+    if (this.#modes.has("messages-tuple") && (this.subgraphs || namespace.length === 0))
+      this.#emit("messages", namespace, [message, metadata]);
+    if (!this.#modes.has("messages") || !isBaseMessageChunk(message)) return;
     // The events of this mode have no namespace in their names, also from a subgraph.
     const id = String(message.id);
-    if (!this.#announced.has(id)) this.#emit("messages/metadata", [], { [id]: { metadata } });
-    this.#announced.add(id);
-    if (!isBaseMessageChunk(message)) return this.#emit("messages/complete", [], [message]);
-    const soFar = this.#partials.get(id)?.soFar.concat(message) ?? message;
-    this.#partials.set(id, { task: task.split(":").at(-1), soFar });
-    this.#emit("messages/partial", [], [unchunked(soFar)]);
+    const earlier = this.#partials.get(id);
+    if (!earlier) this.#emit("messages/metadata", [], { [id]: { metadata } });
+    const soFar = earlier?.concat(message) ?? message;
+    this.#partials.set(id, soFar);
+    this.#emit("messages/partial", [], [soFar]);
   }
 
-  /** No chunk says that it is the last, so a message is whole when its task has succeeded. */
-  #completeMessages(ended: TaskEvent): void {
-    for (const [id, { task, soFar }] of this.#partials) {
-      if (task !== ended.id) continue;
-      this.#partials.delete(id);
-      if (!ended.error) this.#emit("messages/complete", [], [unchunked(soFar)]);
+  /** As on the official server, a message is complete when the run first sees it in the root graph's `messages`. */
+  #completeMessages(values: unknown): void {
+    const { messages } = Object(values) as Json;
+    if (!Array.isArray(messages)) return;
+    const unseen = messages.filter(isBaseMessage).filter((message) => !this.#completed.has(keyOf(message)));
+    for (const message of unseen) {
+      this.#completed.add(keyOf(message));
+      this.#partials.delete(String(message.id));
     }
+    if (unseen.length > 0) this.#emit("messages/complete", [], unseen);
   }
 
   #checkpoint({ config, parentConfig, tasks, ...rest }: CheckpointEvent): Json {
@@ -135,8 +140,9 @@ export class Stream {
   }
 }
 
-function unchunked(chunk: BaseMessageChunk): Json {
-  return { ...(plain(chunk) as Json), tool_call_chunks: undefined };
+/** A reducer other than the library's may leave a message without an id. */
+function keyOf(message: BaseMessage): string | BaseMessage {
+  return message.id ?? message;
 }
 
 function tidyTask(task: TaskEvent): TaskEvent {
