@@ -56,10 +56,8 @@ func (h *Handler) execute(call commandCall) (result commandResult, err error) {
 		result.body, err = h.commandCheckpoints(call)
 	case "agent.getTree":
 		result.body, err = h.commandTree(call)
-	case "subscription.subscribe", "subscription.unsubscribe":
+	case "subscription.subscribe", "subscription.reconnect", "subscription.unsubscribe":
 		err = protocol.Errorf(protocol.NotSupported, "%s is for a WebSocket; over HTTP, POST the filter to /threads/%s/stream/events", call.Method, call.thread)
-	case "subscription.reconnect":
-		err = protocol.Errorf(protocol.NotSupported, "subscription.reconnect is not supported: subscribe again, with since")
 	case "input.inject":
 		err = protocol.Errorf(protocol.NotSupported, "input.inject is not supported, because a graph takes no input while it runs: use run.start with a multitask_strategy")
 	default:

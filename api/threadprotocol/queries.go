@@ -32,7 +32,7 @@ type stateResult struct {
 
 type checkpointRef struct {
 	ID        string `json:"id"`
-	Namespace string `json:"ns,omitempty"`
+	Namespace string `json:"ns"`
 }
 
 func (h *Handler) commandState(call commandCall) (result stateResult, err error) {

@@ -1,6 +1,7 @@
 package threadprotocol
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -68,6 +69,12 @@ type frame struct {
 
 type subscribeResult struct {
 	SubscriptionID string `json:"subscription_id"`
+}
+
+// reconnectParams are what subscription.reconnect takes beside a filter.
+type reconnectParams struct {
+	SubscriptionID string `json:"subscription_id"`
+	Since          *int64 `json:"since" validate:"required"`
 }
 
 type unsubscribeParams struct {
@@ -281,7 +288,8 @@ func (c *socket) answer(f frame) error {
 		return errSocketGone
 	}
 	// The Python SDK does not wait for the answer to its subscription, and would wait for events forever.
-	if command.Method == "subscription.subscribe" && (codeOf(err) != protocol.InvalidArgument || fault.Is(err, fault.NotFound)) {
+	subscribes := command.Method == "subscription.subscribe" || command.Method == "subscription.reconnect"
+	if subscribes && (codeOf(err) != protocol.InvalidArgument || fault.Is(err, fault.NotFound)) {
 		return err
 	}
 	return nil
@@ -295,7 +303,9 @@ func (c *socket) execute(command protocol.Command) (result commandResult, err er
 	}
 	switch command.Method {
 	case "subscription.subscribe":
-		result.body, err = c.subscribe(r, command.Params)
+		result.body, err = c.subscribe(r, uuid.NewString(), command.Params)
+	case "subscription.reconnect":
+		result.body, err = c.reconnect(r, command.Params)
 	case "subscription.unsubscribe":
 		result.body, err = struct{}{}, c.unsubscribe(command.Params)
 	default:
@@ -304,12 +314,24 @@ func (c *socket) execute(command protocol.Command) (result commandResult, err er
 	return result, err
 }
 
-func (c *socket) subscribe(r *http.Request, params jsonx.Object) (result subscribeResult, err error) {
+// reconnect takes the params of the official Python server. The protocol's own, a run and the ids of its
+// subscriptions, would need a server that remembers the filters of closed sockets.
+func (c *socket) reconnect(r *http.Request, given jsonx.Object) (subscribeResult, error) {
+	params, err := paramsOf[reconnectParams](given)
+	if err != nil {
+		return subscribeResult{}, err
+	}
+	return c.subscribe(r, cmp.Or(params.SubscriptionID, uuid.NewString()), given)
+}
+
+// subscribe replaces the subscription with that id, if there is one.
+func (c *socket) subscribe(r *http.Request, id string, params jsonx.Object) (result subscribeResult, err error) {
 	filter, err := paramsOf[protocol.Filter](params)
 	if err != nil {
 		return result, err
 	}
-	if len(c.subscriptions) >= maxSubscriptions {
+	replaced := func(s *subscription) bool { return s.id == id }
+	if len(c.subscriptions) >= maxSubscriptions && !slices.ContainsFunc(c.subscriptions, replaced) {
 		return result, fault.New(fault.Invalid, "a WebSocket takes at most %d subscriptions: unsubscribe from some", maxSubscriptions)
 	}
 	caller, err := access.ReadThread(r.Context(), httpx.Caller(r.Context()), c.thread)
@@ -325,12 +347,11 @@ func (c *socket) subscribe(r *http.Request, params jsonx.Object) (result subscri
 	if err != nil {
 		return result, err
 	}
-	result.SubscriptionID = uuid.NewString()
-	c.subscriptions = append(c.subscriptions, &subscription{Filter: filter, id: result.SubscriptionID})
+	c.subscriptions = append(slices.DeleteFunc(c.subscriptions, replaced), &subscription{Filter: filter, id: id})
 	if c.replayAt.IsZero() {
 		c.replayAt = time.Now().Add(replayDelay)
 	}
-	return result, nil
+	return subscribeResult{id}, nil
 }
 
 func (c *socket) unsubscribe(given jsonx.Object) error {

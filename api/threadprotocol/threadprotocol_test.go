@@ -165,7 +165,6 @@ func TestBadCommandIsRefusedAlikeOnBothTransports(t *testing.T) {
 		{"input.respond", `{"responses":[{"interrupt_id":"a"},{"interrupt_id":"a"}]}`, "invalid_argument", "twice"},
 		{"input.respond", `{"interrupt_id":"a","response":1}`, "no_such_interrupt", "not pending"},
 		{"input.inject", `{}`, "not_supported", "run.start"},
-		{"subscription.reconnect", `{}`, "not_supported", "since"},
 		{"state.get", `{"namespace":["absent\u0000"]}`, "no_such_namespace", "absent"},
 		{"state.listCheckpoints", `{"limit":0}`, "invalid_argument", "limit"},
 		{"state.fork", `{}`, "invalid_argument", "checkpoint_id"},
@@ -193,6 +192,7 @@ func TestWhatIsNoCommand(t *testing.T) {
 	_ = socket.conn.Write(socket.ctx, websocket.MessageText, []byte(strings.Repeat(" ", maxMessageBytes+1)))
 	socket.wantClose(websocket.StatusMessageTooBig)
 	c.command("subscription.subscribe", `{"channels":["values"]}`).Has(`{"error":"not_supported"}`)
+	c.command("subscription.reconnect", `{"channels":["values"],"since":0}`).Has(`{"error":"not_supported"}`)
 	c.Get(c.path + "/stream/events").Want(426)
 }
 
@@ -277,7 +277,7 @@ func TestStateCheckpointsAndForks(t *testing.T) {
 	c := newThread(t, start(t))
 	c.finish("run.start", `{"assistant_id":"agent","input":{"a":1}}`)
 	c.finish("run.start", `{"assistant_id":"agent","input":{"b":2}}`)
-	head := c.command("state.get", `{"keys":["b","absent"]}`).Has(`{"result.values":{"b":2}}`).Get("result.checkpoint.id").Raw
+	head := c.command("state.get", `{"keys":["b","absent"]}`).Has(`{"result.values":{"b":2},"result.checkpoint.ns":""}`).Get("result.checkpoint.id").Raw
 	first := c.command("state.listCheckpoints", `{}`).Has(`{"result.checkpoints.#.step":[1,0],"result.checkpoints.0.id":` + head + `}`).Get("result.checkpoints.1")
 	c.command("state.listCheckpoints", `{"limit":1,"before":`+head+`}`).Has(`{"result.checkpoints":[` + first.Raw + `]}`)
 
@@ -320,4 +320,27 @@ func TestSocketsSubscriptionsComeAndGo(t *testing.T) {
 
 	c.Do(http.MethodDelete, c.path, nil).Want(204)
 	socket.wantClose(4404)
+}
+
+func TestReconnectResumesASubscriptionUnderItsId(t *testing.T) {
+	t.Parallel()
+	const run = `{"assistant_id":"agent","input":{"a":1}}`
+	c := newThread(t, start(t))
+	c.finish("run.start", run)
+	events := untilEnd(c.subscribe(`{"channels":["lifecycle","values"]}`))
+	socket := c.dial()
+	reconnect := func(params string) string { return socket.send(command("subscription.reconnect", params)) }
+	testserver.HasJSON(t, reconnect(`{"channels":["values"]}`), `{"error":"invalid_argument","message":"since: is required"}`)
+	testserver.HasJSON(t, reconnect(`{"since":0}`), `{"error":"invalid_argument","message":"channels: is required"}`)
+
+	resumed := reconnect(`{"subscription_id":"mine","channels":["lifecycle","values"],"since":` + events[0].Get("seq").Raw + `}`)
+	testserver.HasJSON(t, resumed, `{"result":{"subscription_id":"mine"}}`)
+	if rest := untilEnd(socket.next); fmt.Sprint(rest) != fmt.Sprint(events[1:]) {
+		t.Errorf("resumed with %v, want %v", rest, events[1:])
+	}
+
+	replaced := reconnect(`{"subscription_id":"mine","channels":["lifecycle"],"since":` + events[2].Get("seq").Raw + `}`)
+	testserver.HasJSON(t, replaced, `{"type":"success"}`)
+	c.command("run.start", run)
+	wantMethods(t, untilEnd(socket.next), "lifecycle", "lifecycle")
 }
