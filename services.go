@@ -143,7 +143,7 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 		Hosts: p.Hosts, Clock: clock, Webhooks: s.outbox, Guard: s.guard,
 		GraphConfig: p.States.GraphConfig, ThreadDeleted: p.Threads.WakePurge,
 		Slots: slots, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries, ResumeDrained: settings.ResumeDrained,
-		Integrity: settings.Integrity, LocalOnly: s.LocalOnly,
+		Integrity: settings.Integrity, LocalOnly: s.LocalOnly, APIURL: settings.APIURL,
 	})
 	p.Feeds = feed.New(feed.Options{DB: database, Notices: notices, Queue: p.Queue, Events: hub, States: p.States, Clock: clock})
 	p.Runs = resources.NewRuns(p.Resources, resources.RunOptions{

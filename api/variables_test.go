@@ -1,9 +1,12 @@
 package api_test
 
 import (
+	"context"
 	"testing"
 
+	"github.com/cairn-server/cairn/engines/enginetest"
 	"github.com/cairn-server/cairn/internal/app/testserver"
+	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
 func TestLangGraphConfigSetsTheDefaultAssistants(t *testing.T) {
@@ -41,4 +44,15 @@ func TestAReplicaCanLeaveRunsAndCronsToOthers(t *testing.T) {
 	c.Get(run + "/join").OK()
 	c.Get(run).Has(`{"status":"success"}`)
 	eventually(t, "the other replica's tick", func() bool { return c.Get(cron).Get("last_run_date").Str != "" })
+}
+
+func TestAGraphIsToldTheServersURLWithoutItsPassword(t *testing.T) {
+	t.Parallel()
+	c := start(t, testserver.Options{
+		Env: map[string]string{"LANGGRAPH_API_URL": "https://ada:secret@agents.example/api"},
+		Graphs: enginetest.Engine{"agent": func(ctx context.Context, run *enginetest.Run) error {
+			return run.Step(ctx, jsonx.AsObject(run.Request.Graph.Config["metadata"]))
+		}},
+	})
+	c.Post(c.newThread("")+"/runs/wait", quickRun).Has(`{"langgraph_api_url":"https://***@agents.example/api"}`)
 }

@@ -97,3 +97,10 @@ def test_a_python_graph_has_its_id_as_its_name(server):
 def test_a_python_graph_finds_an_empty_user_without_auth(server):
     values = server.client.runs.wait(None, "settings", input=START, context={"model": "big"})
     assert values["note"]["configurable"]["langgraph_auth_user_id"] == ""
+
+
+@pytest.mark.python_only
+def test_only_the_fields_of_a_python_state_default_to_null(server):
+    schemas = server.client.assistants.get_schemas("steps")
+    assert schemas["state_schema"]["properties"]["log"]["default"] is None
+    assert "default" not in schemas["input_schema"]["properties"]["log"]

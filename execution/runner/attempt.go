@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/keyring"
@@ -177,6 +178,10 @@ func (a *attempt) runGraph(ctx context.Context) (engines.State, error) {
 	metadata := jsonx.Merge(jsonx.AsObject(kwargs.Config["metadata"]), provenance, jsonx.Object{
 		"thread_id": jsonx.Encode(run.ThreadID), "langgraph_host": jsonx.Encode("self-hosted"),
 	})
+	if a.APIURL != "" {
+		// Everyone who may read the thread sees its checkpoints' metadata.
+		metadata["langgraph_api_url"] = jsonx.Encode(errortext.RedactCredentials(a.APIURL))
+	}
 	host := a.host
 	host.Writer, host.Events = &execution.ProvenanceWriter{Writer: host.Writer, Provenance: provenance}, a.stream
 	// The project's own checkpointer can get checkpoints without a claim, so a thread there is never known to be empty.

@@ -60,6 +60,8 @@ type Options struct {
 	Integrity     config.Integrity
 	// LocalOnly says that the server has no auth and listens on loopback, so that webhooks get exceptions' whole text.
 	LocalOnly bool
+	// APIURL goes into each run's metadata, unless it is empty.
+	APIURL string
 }
 
 // Runner is one replica's share of the runs.

@@ -45,6 +45,8 @@ type Settings struct {
 	MaxRetries    int
 	ResumeDrained bool
 	Integrity     Integrity
+	// APIURL is where clients reach the server, if the operator says so.
+	APIURL string
 
 	Auth         Auth
 	MaxBodyBytes int64
@@ -113,6 +115,7 @@ func (v *variables) settings() (Settings, error) {
 		MaxRetries:    int(v.integer("BG_JOB_MAX_RETRIES", 3, 0, math.MaxInt32)),
 		ResumeDrained: v.flag("FF_RESUME_DRAINED_RUNS"),
 		Integrity:     v.integrity(),
+		APIURL:        v.text("LANGGRAPH_API_URL"),
 
 		Auth:             v.auth(),
 		MaxBodyBytes:     v.integer("HTTP_MAX_REQUEST_BODY_BYTES", 300*megabyte, 1, math.MaxInt64),

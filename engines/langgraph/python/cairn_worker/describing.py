@@ -46,7 +46,8 @@ def _schemas(graph: Any) -> Json:
         "input_schema": _or_none(graph.get_input_jsonschema) or _channels_schema(graph, "Input", inputs),
         "output_schema": _or_none(graph.get_output_jsonschema)
         or _channels_schema(graph, "Output", graph.output_channels),
-        "state_schema": _channels_schema(graph, "State", internals.state_keys(graph)),
+        # As on the official server, each field of a state defaults to null.
+        "state_schema": _channels_schema(graph, "State", internals.state_keys(graph), defaults=True),
         # Older frontends build their settings forms from config_schema.
         "config_schema": context or {},
         "context_schema": context,
@@ -63,13 +64,13 @@ def _or_none(make: Callable[[], Any]) -> Any:
         return None
 
 
-def _channels_schema(graph: Graph, title: str, names: str | Sequence[str]) -> Any:
+def _channels_schema(graph: Graph, title: str, names: str | Sequence[str], defaults: bool = False) -> Any:
     def kind(name: str) -> Any:
         return getattr(graph.channels[name], "UpdateType", Any)
 
     if isinstance(names, str):
         return _type_schema(kind(names))
-    return _or_none(lambda: _object_schema(graph.get_name(title), {name: kind(name) for name in names}))
+    return _or_none(lambda: _object_schema(graph.get_name(title), {name: kind(name) for name in names}, defaults))
 
 
 def _context_schema(schema: Any) -> Json | None:
@@ -80,7 +81,7 @@ def _type_schema(kind: Any) -> Any:
     return _or_none(lambda: TypeAdapter(kind).json_schema())
 
 
-def _object_schema(title: str, kinds: Mapping[str, Any]) -> Json:
+def _object_schema(title: str, kinds: Mapping[str, Any], defaults: bool = False) -> Json:
     """A field whose type has no schema may be anything."""
     # Aliases, because a key may be a name that pydantic keeps for itself.
     fields: dict[str, Any] = {
@@ -88,6 +89,7 @@ def _object_schema(title: str, kinds: Mapping[str, Any]) -> Json:
         for number, (name, kind) in enumerate(kinds.items())
     }
     schema: Json = create_model(title, **fields).model_json_schema()
-    for field in schema["properties"].values():
-        del field["default"]
+    if not defaults:
+        for field in schema["properties"].values():
+            del field["default"]
     return schema
