@@ -16,7 +16,7 @@ MASKS = {
     "<url>": re.compile(r"http://(127\.0\.0\.1|localhost):\d+"),
 }
 # Only the type of these is compared.
-OPAQUE = {"event_id", "seq", "applied_through_seq", "timestamp"}
+OPAQUE = {"event_id", "seq", "applied_through_seq", "timestamp", "__request_start_time_ms__"}
 # These follow from the request, so they must be the same instant.
 PLANNED = {"next_run_date", "end_time"}
 

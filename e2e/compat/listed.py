@@ -43,10 +43,15 @@ def unexpected(language, lines, patterns=PATTERNS):
     yield from (f"not listed for {language}: {line[:400]}" for line in lines if line not in covered)
 
 
+def unnamed(route):
+    """The route with one name for all its parameters."""
+    return re.sub(r"\{\w+\}", "{id}", route)
+
+
 def routes_in_manual():
     """Whether the route table says that Cairn serves it, for each route in it."""
     return {
-        f"{method} {path}": not row[-1].startswith("No")
+        unnamed(f"{method} {path}"): not row[-1].startswith("No")
         for row in rows_under("Routes")
         for methods, path in re.findall(r"`([A-Z, ]+) (/\S*)`", row[0])
         for method in methods.split(", ")
@@ -56,6 +61,6 @@ def routes_in_manual():
 def route_mistakes(official, cairn):
     """Complaints about the route table, given the routes of two OpenAPI documents."""
     table = routes_in_manual()
-    official, cairn = ({re.sub(r"\{\w+\}", "{id}", route) for route in routes} for routes in (official, cairn))
+    official, cairn = set(map(unnamed, official)), set(map(unnamed, cairn))
     yield from (f"not in the route table: {route}" for route in sorted(official - table.keys()))
     yield from (f"the route table is wrong about {route}" for route in table if table[route] != (route in cairn))

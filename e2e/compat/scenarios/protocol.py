@@ -103,7 +103,11 @@ def protocol_socket(p):
             return
         subscription = p.label(subscribed["data"]["result"]["subscription_id"], "subscription")
         command(p, None, thread, "run.start", assistant_id="steps", input={"log": ["in"]})
-        frames.until(ends_run)
-        for number in (2, 3):
+        end = frames.until(ends_run)["data"]["seq"]
+        again = {"subscription_id": subscription, "channels": ["values"]}
+        for number, params in ((2, again), (3, again | {"since": end})):
+            send(id=number, method="subscription.reconnect", params=params)
+            frames.until(reply)
+        for number in (4, 5):
             send(id=number, method="subscription.unsubscribe", params={"subscription_id": subscription})
             frames.until(reply)
