@@ -102,7 +102,20 @@ func (b *builder) build(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("dependencies: %w", err)
 	}
+	b.noteUnreadLocks()
 	return os.WriteFile(stampFile, []byte(origin+wanted.fingerprint()), 0o644)
+}
+
+// noteUnreadLocks names the likely cause if the project now fails on a package that is newer than the one it locked.
+func (b *builder) noteUnreadLocks() {
+	if b.project.Source != nil {
+		return
+	}
+	for _, lock := range []string{"uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock"} {
+		if exists(b.project.Path(lock)) {
+			fmt.Fprintf(b.progress, "%s was not read, so these versions may differ from it. To run the locked ones, install them in .venv, as `uv sync` does\n", lock)
+		}
+	}
 }
 
 func (b *builder) create(ctx context.Context) error {

@@ -76,7 +76,7 @@ func TestPrepareInstallsOnlyWhatChanged(t *testing.T) {
 	}
 
 	python, progress := prepare("first, langgraph.pregel")
-	if !strings.HasPrefix(python, dataDir) || !strings.Contains(progress, "Creating") {
+	if !strings.HasPrefix(python, dataDir) || !strings.Contains(progress, "Creating") || strings.Contains(progress, "was not read") {
 		t.Errorf("python = %s, progress = %s", python, progress)
 	}
 	if found, err := Find(project, "", dataDir); found != python {
@@ -95,9 +95,13 @@ func TestPrepareInstallsOnlyWhatChanged(t *testing.T) {
 		t.Errorf("error = %v, progress = %s", err, &output)
 	}
 	write(t, project.Dir, "base.txt", "second\n")
+	write(t, project.Dir, "uv.lock", "")
 	_, progress = prepare("second")
 	if strings.Contains(progress, "Creating") {
 		t.Errorf("it started over: %s", progress)
+	}
+	if !strings.Contains(progress, "uv.lock was not read") {
+		t.Errorf("it passed over the lock file in silence: %s", progress)
 	}
 
 	// As the project's own, the same environment is used as it is.
