@@ -100,6 +100,14 @@ def test_messages_that_no_model_streamed_are_complete(client, thread, language):
     assert [data[0]["type"] if name == "messages/complete" else name for name, data in events] == expected[language]
 
 
+def test_only_a_javascript_graph_completes_the_earlier_messages_again(client, thread, language):
+    earlier = client.runs.wait(thread, "tools", input=say("hi"))["messages"]
+    events = stream(client, thread, "tools", "messages", say("again"))
+    completed = [message["id"] for name, data in events if name == "messages/complete" for message in data]
+    ids = [message["id"] for message in client.threads.get(thread)["values"]["messages"]]
+    assert completed == (ids if language == "js" else ids[len(earlier) + 1 :]) != []
+
+
 def test_events_come_beside_other_modes(client, thread):
     events = stream(client, thread, "chat", ["events", "updates"], say("hi"))
     callbacks = [data for name, data in events if name == "events"]

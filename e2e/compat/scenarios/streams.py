@@ -21,6 +21,10 @@ def stream_messages(p):
         stream(p, mode, "chat", mode, input=HELLO)
     for mode in ("messages", "messages-tuple", "updates", "tools"):
         stream(p, f"tool-{mode}", "tools", mode, input=HELLO)
+    thread = p.thread()
+    for step in (None, "second-turn-messages"):
+        p.run(step, thread, "tools", "stream", stream_mode="messages", input=HELLO)
+        p.settle(thread)
     stream(p, "agent", "agent", "messages-tuple", input={"messages": [{"role": "user", "content": "call shout hi"}]})
 
 
@@ -32,6 +36,7 @@ def stream_subgraphs(p):
     for mode in ("messages", "messages-tuple"):
         stream(p, mode, "nested_chat", mode, stream_subgraphs=True, input=HELLO)
         stream(p, f"hidden-{mode}", "nested_chat", mode, input=HELLO)
+    stream(p, "hidden-both-messages", "nested_chat", ["messages", "messages-tuple"], input=HELLO)
     stream(p, "checkpoints", "shallow_ask", "checkpoints", stream_subgraphs=True)
     stream(p, "pause", "shallow_ask", ["values", "updates"], stream_subgraphs=True)
     stream(p, "failure", "nested_fail", "updates", stream_subgraphs=True)
