@@ -235,12 +235,14 @@ func TestALargeInputIsLeftOutOfItsClaim(t *testing.T) {
 	large.Input = jsonx.Encode(ids)
 	s.add(large)
 	s.add(newRun(s.thread(), "small"))
+	// A partial job has no metadata, and so no name.
 	jobs := s.claim(upTo(2))
-	rt.Equal(t, "whether they are partial", [2]bool{jobs["large"].Partial, jobs["small"].Partial}, [2]bool{true, false})
-	rt.Equal(t, "the claimed input's size", len(jobs["large"].Run.Kwargs.Input), 0)
-	loaded, err := s.Queue.LoadKwargs(t.Context(), jobs["large"])
+	rt.Equal(t, "whether they are partial", [2]bool{jobs[""].Partial, jobs["small"].Partial}, [2]bool{true, false})
+	rt.Equal(t, "the claimed input's size", len(jobs[""].Run.Kwargs.Input), 0)
+	loaded, err := s.Queue.LoadKwargs(t.Context(), jobs[""])
 	rt.Must(t, err)
 	rt.Equal(t, "whether it is whole once loaded", !loaded.Partial && string(loaded.Run.Kwargs.Input) == string(large.Input), true)
+	rt.Equal(t, "its name once loaded", loaded.Run.Metadata.Text("name"), "large")
 }
 
 func TestOnlyARunningParentMakesAChildAwaited(t *testing.T) {
