@@ -46,6 +46,9 @@ LAYOUTS = {
     "src_loose": ("./src/loose.py:graph", "src/loose.py", "from .loose_names import NAME"),
     "src_named": ("./src/named/graph.py:graph", "src/named/graph.py", "from src.named.names import NAME"),
     "hidden": ("./httpx/graph.py:graph", "httpx/graph.py", "from .names import NAME"),
+    "namesake": ("./desk/desk.py:graph", "desk/desk.py", "from desk.names import NAME"),
+    "beside_namesake": ("./till/graph.py:graph", "till/graph.py", "from till import names; NAME = names.NAME"),
+    "script_namesake": ("./booth/graph.py:graph", "booth/graph.py", "from booth import NAME"),
     "stale": ("./libs/built/src/built/graph.py:graph", "libs/built/src/built/graph.py", "from built.names import NAME"),
 }
 NAMES = {
@@ -59,6 +62,9 @@ NAMES = {
     "src_loose": "src/loose_names.py",
     "src_named": "src/named/names.py",
     "hidden": "httpx/names.py",
+    "namesake": "desk/names.py",
+    "beside_namesake": "till/names.py",
+    "script_namesake": "booth/booth.py",
     "stale": "libs/built/src/built/names.py",
 }
 PACKAGES = ["src/shop", "pack", "pack/deep", "dotted", "httpx", "libs/built/src/built", "site-packages/built"]
@@ -94,6 +100,7 @@ def project(tmp_path_factory):
             imports="import shop.graph, src.shop.graph, src.named.graph, httpx",
             report="dict(same=shop.graph is src.shop.graph, name=src.named.graph.__name__, httpx=bool(httpx.get))",
         ),
+        "till/till.py": "",
         **INSTALLED,
         **{file: GRAPH.format(imports=imports) for _, file, imports in LAYOUTS.values()},
         **{file: f"NAME = {name!r}" for name, file in NAMES.items()},

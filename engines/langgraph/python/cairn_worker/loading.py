@@ -83,7 +83,8 @@ def _import_file(file: Path) -> ModuleType:
 
     Then its relative imports work, and its classes can be found again from a checkpoint.
     """
-    imported, levels = _imports_of(file)
+    dotted, levels = _imports_of(file)
+    imported = list(dict.fromkeys(name.partition(".")[0] for name in dotted))
     _guess_roots([*_src_packages, _outermost_package(file).parent, file.parent], imported)
     names = [name for name in _names_for(file, imported) if _resolves_to(name, file)]
     # A relative import needs as many packages above the module as it has dots.
@@ -104,15 +105,15 @@ def _import_file(file: Path) -> ModuleType:
 
 
 def _imports_of(file: Path) -> tuple[list[str], int]:
-    """Returns the top-level names that the file imports, and the most dots that a relative import of it has."""
+    """Returns the dotted names that the file imports, and the most dots that a relative import of it has."""
     names, levels = [], 0
     for node in ast.walk(ast.parse(file.read_bytes(), file)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            names += [] if node.level or not node.module else [node.module]
+            names += [] if node.level else [f"{node.module}.{alias.name}" for alias in node.names]
             levels = max(levels, node.level)
-    return list(dict.fromkeys(name.partition(".")[0] for name in names)), levels
+    return names, levels
 
 
 def _outermost_package(path: Path) -> Path:
@@ -130,9 +131,28 @@ def _guess_roots(folders: Sequence[Path], imported: Sequence[str]) -> None:
     for folder in folders:
         bare = any(PathFinder.find_spec(name, [str(folder)]) and not _is_importable(name) for name in imported)
         qualified = is_package(folder) and _outermost_package(folder).name in imported
-        if str(folder) not in sys.path and (bare or not qualified):
+        if str(folder) not in sys.path and (bare or not (qualified or _would_hide_package(folder))):
             import_path.append(folder)
             _guessed_roots.add(folder)
+
+
+def _would_hide_package(folder: Path) -> bool:
+    """Tells whether a file in the folder has the name of a package that the folder's files import modules from.
+
+    A package without an __init__.py loses to such a file anywhere on the path, as agent/ does to agent/agent.py.
+    """
+    files = [file for file in folder.glob("*.py") if file.stem.isidentifier()]
+    modules = set()
+    for name in {file.stem for file in files} - sys.modules.keys():
+        if (places := _folders_of(name)) and not is_package(Path(places[0])):
+            modules |= {f"{name}.{entry.stem}" for place in places for entry in Path(place).iterdir()}
+            # `from agent import agent` more likely means a variable of that file.
+            modules.discard(f"{name}.{name}")
+    for file in files if modules else ():
+        with contextlib.suppress(SyntaxError):  # the project may never import this file
+            if any(".".join(name.split(".")[:2]) in modules for name in _imports_of(file)[0]):
+                return True
+    return False
 
 
 def _is_importable(name: str) -> bool:
