@@ -111,6 +111,11 @@ def test_a_command_for_the_parent_reaches_the_caller(bilingual, config, prefix, 
         assert texts(client.threads.get_state(thread)["values"]) == ["hi", "to out"] * turn
 
 
+def test_a_send_for_the_parent_fails_instead_of_being_lost(bilingual):
+    with pytest.raises(Exception, match="cannot follow a Send"):
+        RemoteGraph("py_sends_over", sync_client=bilingual.client).invoke(say("hi"))
+
+
 def test_a_command_for_the_parent_fails_a_python_run_that_has_none(bilingual):
     with pytest.raises(Exception, match="ParentCommand"):
         bilingual.client.runs.wait(None, "py_hands_over", input=say("hi"))

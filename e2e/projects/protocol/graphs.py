@@ -18,7 +18,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.stream import CustomTransformer, StreamChannel, StreamTransformer
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 
 class Model(BaseChatModel):
@@ -164,6 +164,7 @@ custom = chain(("report", report), transformers=[Steps])
 announcing = chain(("announce", announce), ("report", report), transformers=[CustomTransformer])
 spinning = chain(("spin", spin))
 hands_over = chain(("inner", chain(("up", handing("out")))), ("out", handing("billing")))
+sends_over = chain(("out", handing([Send("billing", {})])))
 stepwise = chain(("speak", speak), ("last", saying("bye")), interrupt_before=["last"])
 
 
