@@ -69,6 +69,13 @@ def forget_events(thread):
         thread.server.sql(f"DELETE FROM {table} WHERE storage_key = {key}", thread.id)
 
 
+def test_a_tool_result_of_blocks_is_streamed_whole(thread):
+    events = thread.run("py_agent", "call sketch cat")
+    result = data_of(events, "values", [])[-1]["messages"][2]
+    assert [block["type"] for block in result["content"]] == ["text", "image"]
+    assert json.loads(streamed(events, [f"tools:{result['tool_call_id']}"])) == result["content"]
+
+
 @both_languages
 def test_an_agent_calls_another_through_a_tool(thread, language):
     events = thread.run(f"{language}_agent", "call delegate a\x00b\n")

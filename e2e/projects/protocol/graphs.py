@@ -86,7 +86,13 @@ async def task(text: str, subagent_type: str) -> str:
         return "no answer"
 
 
-agent = create_agent(Model(), tools=[shout, refund, delegate, task])
+@tool
+async def sketch(text: str) -> list[dict]:
+    """Gives content blocks. Only Python has it, since only there is a tool's result a message of the stream."""
+    return [{"type": "text", "text": text}, {"type": "image", "base64": "AA==", "mime_type": "image/png"}]
+
+
+agent = create_agent(Model(), tools=[shout, refund, delegate, task, sketch])
 
 
 def chain(*nodes, **options):

@@ -105,7 +105,8 @@ class _Sender:
         self._tell("tools", namespace, encode(event))
         # The official server gives it as a message too, in a namespace that is named after the call.
         message = {"id": result.id, "role": "tool", "tool_call_id": result.tool_call_id, "last": True}
-        text = {"blocks": [{"type": "text", "text": result.text}]}
+        content = result.content if isinstance(result.content, str) else encode(result.content).decode()
+        text = {"blocks": [{"type": "text", "text": content}]}
         self._tell("messages", (*namespace, f"tools:{result.tool_call_id}"), encode((message | text, {})))
 
     def _tell(self, mode: str, namespace: Namespace, data: bytes, *, pauses: bool = False) -> None:
