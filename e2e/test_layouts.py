@@ -49,6 +49,7 @@ LAYOUTS = {
     "namesake": ("./desk/desk.py:graph", "desk/desk.py", "from desk.names import NAME"),
     "beside_namesake": ("./till/graph.py:graph", "till/graph.py", "from till import names; NAME = names.NAME"),
     "script_namesake": ("./booth/graph.py:graph", "booth/graph.py", "from booth import NAME"),
+    "library": ("./kiosk/graph.py:graph", "kiosk/graph.py", "from cloud_client import NAME"),
     "stale": ("./libs/built/src/built/graph.py:graph", "libs/built/src/built/graph.py", "from built.names import NAME"),
 }
 NAMES = {
@@ -65,6 +66,7 @@ NAMES = {
     "namesake": "desk/names.py",
     "beside_namesake": "till/names.py",
     "script_namesake": "booth/booth.py",
+    "library": "site-packages/cloud/names.py",
     "stale": "libs/built/src/built/names.py",
 }
 PACKAGES = ["src/shop", "pack", "pack/deep", "dotted", "httpx", "libs/built/src/built", "site-packages/built"]
@@ -101,6 +103,8 @@ def project(tmp_path_factory):
             report="dict(same=shop.graph is src.shop.graph, name=src.named.graph.__name__, httpx=bool(httpx.get))",
         ),
         "till/till.py": "",
+        "kiosk/cloud.py": "",
+        "site-packages/cloud_client.py": "from cloud.names import NAME",
         **INSTALLED,
         **{file: GRAPH.format(imports=imports) for _, file, imports in LAYOUTS.values()},
         **{file: f"NAME = {name!r}" for name, file in NAMES.items()},
@@ -145,6 +149,7 @@ def test_classes_are_found_again_after_the_project_has_moved(server, project, se
     threads = {name: new_thread(server.client) for name in LAYOUTS}
     for name, thread in threads.items():
         server.client.runs.wait(thread, name, input={})
-    moved = serve(shutil.copytree(project, tmp_path / "moved"), beside=server)
+    copy = shutil.copytree(project, tmp_path / "moved")
+    moved = serve(copy, env={"PYTHONPATH": copy / "site-packages"}, beside=server)
     for name, thread in threads.items():
         assert moved.client.runs.wait(thread, name, input={})["revived"], name

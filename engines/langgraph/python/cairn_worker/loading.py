@@ -137,22 +137,31 @@ def _guess_roots(folders: Sequence[Path], imported: Sequence[str]) -> None:
 
 
 def _would_hide_package(folder: Path) -> bool:
-    """Tells whether a file in the folder has the name of a package that the folder's files import modules from.
+    """Tells whether a file in the folder has the name of a package that is needed and has no __init__.py.
 
-    A package without an __init__.py loses to such a file anywhere on the path, as agent/ does to agent/agent.py.
+    Such a package loses to a file anywhere on the path, as agent/ does to agent/agent.py, or google to google.py.
     """
     files = [file for file in folder.glob("*.py") if file.stem.isidentifier()]
-    modules = set()
     for name in {file.stem for file in files} - sys.modules.keys():
-        if (places := _folders_of(name)) and not is_package(Path(places[0])):
-            modules |= {f"{name}.{entry.stem}" for place in places for entry in Path(place).iterdir()}
-            # `from agent import agent` more likely means a variable of that file.
-            modules.discard(f"{name}.{name}")
-    for file in files if modules else ():
-        with contextlib.suppress(SyntaxError):  # the project may never import this file
-            if any(".".join(name.split(".")[:2]) in modules for name in _imports_of(file)[0]):
-                return True
+        places = [Path(place) for place in _folders_of(name)]
+        if not places or is_package(places[0]):
+            continue
+        # `from agent import agent` more likely means a variable of that file.
+        modules = {entry.stem for place in places for entry in place.iterdir()} - {name}
+        taken = _taken_from(name, files)
+        # If the folder's files do not import the name, a library still may.
+        if taken & modules or (not taken and "site-packages" in places[0].parts):
+            return True
     return False
+
+
+def _taken_from(module: str, files: Sequence[Path]) -> set[str]:
+    """Returns the names that the files import from a top-level module, with "" for the module itself."""
+    dotted = []
+    for file in files:
+        with contextlib.suppress(SyntaxError):  # the project may never import this file
+            dotted += [f"{name}.".split(".") for name in _imports_of(file)[0]]
+    return {parts[1] for parts in dotted if parts[0] == module}
 
 
 def _is_importable(name: str) -> bool:
