@@ -113,7 +113,8 @@ class Worker:
             await process.end(self._lifetime.aclose())
         finally:
             # The reading thread outlives the interpreter's cleanup, which would skip all that it can reach.
-            vars(self).pop("_dispatcher", None)
+            with contextlib.suppress(AttributeError):  # the project may have failed to load
+                del self._dispatcher
             self.has_ended = True
             self._loop.stop()
 
