@@ -9,6 +9,7 @@ import pytest
 from harness import PROJECTS, Server, eventually
 from portable_support import NEW_KEY, OLD_KEY, cairn, diary, everything_of, restart, tell
 from retention_support import tables_with
+from test_webhooks import Receiver
 
 WITHOUT_HANDLERS = PROJECTS / "encrypted" / "without_handlers.json"
 OLD_READ_KEY = "base64:" + base64.b64encode(OLD_KEY.encode()).decode()
@@ -186,6 +187,7 @@ def test_a_revoked_key_closes_one_tenants_data_and_loses_none(server, kms):
     other, thread, doomed = diary(server, "other"), *(client.threads.create()["thread_id"] for _ in range(2))
     tell(server, thread, marker, headers=of(tenant))
     tell(server, doomed, marker, headers=of(tenant))
+    assistant = client.assistants.create("diary", context={"said": marker}, headers=of(tenant))["assistant_id"]
     before = everything_of(server, thread)
 
     kms(revoked=[tenant])
@@ -198,6 +200,8 @@ def test_a_revoked_key_closes_one_tenants_data_and_loses_none(server, kms):
     assert (verified.returncode, "PermissionError" in verified.said) == (1, True)
     assert tell(server, other, "on")["trail"] == ["other", "on"]
     client.threads.delete(doomed)
+    client.assistants.delete(assistant)
+    assert server.http.get(f"/assistants/{assistant}").status_code == 404
     assert exposed(server, marker) == set()
 
     kms()
@@ -244,6 +248,22 @@ def test_a_queued_run_fails_if_the_handlers_stay_down(server, kms):
     failed = server.client.runs.get(thread, run)
     assert (failed["error"]["error"], failed["kwargs"]["input"]) == ("UnreadableRun", {"say": marker})
     assert tell(server, thread, "again")["trail"] == ["again"]
+
+
+def test_a_run_under_way_ends_well_and_sends_its_webhook_while_the_handlers_are_down(server, kms, tmp_path):
+    tenant, gate, client = unique(), tmp_path / "gate", server.client
+    thread = client.threads.create(metadata={"said": "it"}, headers=of(tenant))["thread_id"]
+    with Receiver() as receiver:
+        receiver.listen()
+        options = {"input": {"say": str(gate), "then": "wait"}, "webhook": receiver.url, "headers": of(tenant)}
+        run = client.runs.create(thread, "diary", **options)["run_id"]
+        eventually(gate.with_suffix(".reached").exists)
+        kms(revoked=[tenant])
+        gate.touch()
+        eventually(lambda: status_of(server, run) not in ("pending", "running"))
+        assert status_of(server, run) == "success"
+        kms()
+        assert receiver.payload()["values"]["trail"] == [str(gate)]
 
 
 def test_a_revoked_tenant_holds_up_no_cron(server, kms):

@@ -294,22 +294,24 @@ func (a *Assistants) Describe(ctx context.Context, assistant Assistant, request 
 
 // Delete removes an assistant with its versions, stops its runs and, if asked, removes its threads.
 func (a *Assistants) Delete(ctx context.Context, caller auth.Caller, id string, threadsToo bool) error {
-	var deleted Assistant
-	err := a.db.Tx(ctx, func(tx db.Querier) (err error) {
-		if deleted, err = a.get(ctx, tx, caller, id, " FOR UPDATE"); err != nil {
-			return err
-		}
-		_, err = tx.Exec(ctx, `DELETE FROM cairn.assistants WHERE assistant_id = $1`, deleted.ID)
+	deleted, err := a.Resolve(id)
+	if err != nil {
 		return err
+	}
+	// The row is not read, so that it can be deleted without its key.
+	c := listing.VisibleTo(caller.Assistants()).And("assistant_id = ?", deleted)
+	err = a.db.Tx(ctx, func(tx db.Querier) error {
+		_, err := db.One(ctx, tx, pgx.RowTo[uuid.UUID], `DELETE FROM cairn.assistants`+c.Where()+` RETURNING assistant_id`, c.Args...)
+		return execution.OrNotFound(err, "assistant", id)
 	})
 	if err != nil {
 		return err
 	}
 	// The assistant is gone, so a client that hangs up now could not ask again.
 	ctx = context.WithoutCancel(ctx)
-	cancellation := queue.Cancellation{Action: queue.CancelInterrupt, Reason: "its assistant was deleted", Assistant: deleted.ID}
+	cancellation := queue.Cancellation{Action: queue.CancelInterrupt, Reason: "its assistant was deleted", Assistant: deleted}
 	if err := a.queue.CancelEverywhere(ctx, auth.System, cancellation); err != nil || !threadsToo {
 		return err
 	}
-	return a.threads.deleteOfAssistant(ctx, caller, deleted.ID)
+	return a.threads.deleteOfAssistant(ctx, caller, deleted)
 }

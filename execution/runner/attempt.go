@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/engines"
@@ -13,9 +15,9 @@ import (
 	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/errortext"
-	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/keyring"
+	"github.com/cairn-server/cairn/internal/listing"
 )
 
 // isolateAfter is how many processes a run may see die, among other runs, before it is run alone to find out whether it is the cause.
@@ -265,16 +267,15 @@ func (a *attempt) checkAfterWaiting(ctx context.Context) error {
 }
 
 // threadPasses reports whether a filter admits the run's thread as it is now.
-func (a *attempt) threadPasses(ctx context.Context, filter auth.Filter) (bool, error) {
+func (a *attempt) threadPasses(ctx context.Context, filter auth.Filter) (passes bool, err error) {
 	if filter == nil {
 		return true, nil
 	}
-	err := db.Retry(ctx, func() error {
-		_, err := execution.GetThread(ctx, a.DB, auth.System.With(auth.ThreadsRead, filter), a.job.ThreadID)
+	c := listing.VisibleTo(filter).And("thread_id = ?", a.job.ThreadID)
+	// The row is not read, so that a run can end while the encryption handlers are down.
+	err = db.Retry(ctx, func() (err error) {
+		passes, err = db.One(ctx, a.DB, pgx.RowTo[bool], `SELECT EXISTS (SELECT FROM cairn.threads`+c.Where()+`)`, c.Args...)
 		return err
 	})
-	if fault.Is(err, fault.NotFound) {
-		return false, nil
-	}
-	return err == nil, err
+	return passes, err
 }
