@@ -66,6 +66,14 @@ def test_mutate_stores_a_value_or_loads_again(call):
     assert call(**fresh)[1] == loaded != chosen
 
 
+def test_a_loaders_error_is_logged_only_if_no_caller_gets_it(replicas, call):
+    assert call(op="load_badly", key="failing", error="KeyError")["error"] == "KeyError"
+    call(op="swr", key="failing")
+    assert call(op="load_badly", key="failing", error="OSError") == "stale"
+    eventually(lambda: "a loader of the cache raised OSError" in replicas[1].log)
+    assert "a loader of the cache raised KeyError" not in replicas[1].log
+
+
 def test_bad_arguments_raise_in_the_caller(call):
     assert call(op="put_object")["error"] == "TypeError"
     assert "max_age" in call(op="swr", key="times", fresh_for=5, max_age=1)["message"]

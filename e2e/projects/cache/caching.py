@@ -1,6 +1,7 @@
 """Uses the SDK's cache in a graph, an auth handler and a custom route."""
 
 import asyncio
+import builtins
 import uuid
 from datetime import timedelta
 
@@ -50,7 +51,14 @@ async def put_object():
     await cache_set("object", object())
 
 
-OPERATIONS = {"get": cache_get, "put": put, "swr": revalidate, "put_object": put_object}
+async def load_badly(key, error):
+    async def fail():
+        raise getattr(builtins, error)
+
+    return (await swr(key, fail)).status
+
+
+OPERATIONS = {"get": cache_get, "put": put, "swr": revalidate, "put_object": put_object, "load_badly": load_badly}
 
 
 @entrypoint()

@@ -86,6 +86,12 @@ class _Source(Generic[T]):
 
 def _load_ended(place: tuple[asyncio.AbstractEventLoop, str], task: asyncio.Task[Any]) -> None:
     del _loads[place]
+    if not task.cancelled():
+        task.exception()  # or asyncio would log its text, if every caller has left
+
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    """For a refresh in the background, whose error reaches no caller."""
     if not task.cancelled() and (error := task.exception()):
         # Neither the key nor the error's text is logged, since either may hold a token.
         logging.getLogger(__name__).warning("a loader of the cache raised %s", type(error).__name__)
@@ -127,5 +133,8 @@ async def swr(
     if age >= max_age:
         return SWRResult(await asyncio.shield(source.shared_load(stored_at)), "expired", source)
     if age >= fresh_for:
-        source.shared_load(stored_at)
+        refresh = source.shared_load(stored_at)
+        # Many callers may find the same refresh under way, and it is to be logged once.
+        refresh.remove_done_callback(_log_failure)
+        refresh.add_done_callback(_log_failure)
     return SWRResult(source.parse(hit.blobs[0]), "fresh" if age < fresh_for else "stale", source)
