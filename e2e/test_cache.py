@@ -74,6 +74,10 @@ def test_a_loaders_error_is_logged_only_if_no_caller_gets_it(replicas, call):
     assert "a loader of the cache raised KeyError" not in replicas[1].log
 
 
+def test_a_dict_becomes_the_model_whether_it_was_loaded_read_or_given(call):
+    assert call(op="dicts") == ["Profile"] * 3
+
+
 def test_bad_arguments_raise_in_the_caller(call):
     assert call(op="put_object")["error"] == "TypeError"
     assert "max_age" in call(op="swr", key="times", fresh_for=5, max_age=1)["message"]

@@ -47,6 +47,16 @@ async def revalidate(key, mutate=None, **seconds):
     return [result.status, str(result.value.loaded)]
 
 
+async def load_dict():
+    return (await load()).model_dump()
+
+
+async def types_of_dicts():
+    results = [await swr("dict", load_dict, fresh_for=timedelta(hours=1), model=Profile) for _ in range(2)]
+    values = [*(result.value for result in results), await results[0].mutate(await load_dict())]
+    return [type(value).__name__ for value in values]
+
+
 async def put_object():
     await cache_set("object", object())
 
@@ -58,7 +68,14 @@ async def load_badly(key, error):
     return (await swr(key, fail)).status
 
 
-OPERATIONS = {"get": cache_get, "put": put, "swr": revalidate, "put_object": put_object, "load_badly": load_badly}
+OPERATIONS = {
+    "get": cache_get,
+    "put": put,
+    "swr": revalidate,
+    "put_object": put_object,
+    "dicts": types_of_dicts,
+    "load_badly": load_badly,
+}
 
 
 @entrypoint()

@@ -66,14 +66,17 @@ class _Source(Generic[T]):
     def parse(self, stored: bytes) -> Any:
         return self.model.model_validate(parse_json(stored)) if self.model else parse_json(stored)
 
-    async def store(self, value: Any, replaces: str | None = None) -> None:
-        # The entry outlasts max_age, which each reader applies for itself.
+    async def store(self, value: Any, replaces: str | None = None) -> Any:
+        """Returns the value. A dict becomes the model, as it does for later readers."""
+        if self.model and isinstance(value, dict):
+            value = self.model.model_validate(value)
         plain = value.model_dump(mode="json") if self.model and hasattr(value, "model_dump") else value
+        # The entry outlasts max_age, which each reader applies for itself.
         await _set(self.key, plain, replaces=replaces)
+        return value
 
     async def load(self, replaces: str | None = None) -> T:
-        value = await self.loader()
-        await self.store(value, replaces)
+        value: T = await self.store(await self.loader(), replaces)
         return value
 
     def shared_load(self, replaces: str | None) -> asyncio.Task[T]:
@@ -105,11 +108,7 @@ class SWRResult(Generic[T]):
 
     async def mutate(self, value: Any = ...) -> T:
         """Stores a value, or without one loads it again."""
-        if value is ...:
-            value = await self._source.load()
-        else:
-            await self._source.store(value)
-        self.value = value
+        self.value = await (self._source.load() if value is ... else self._source.store(value))
         return self.value
 
 
