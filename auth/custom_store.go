@@ -159,7 +159,7 @@ func (f Filter) admitsItem(item store.Item) bool {
 
 func (s handledStore) useItem(ctx context.Context, op store.Op, filter Filter) (store.Result, error) {
 	if op.Kind == store.Put && !filter.admitsItem(store.Item{Namespace: op.Namespace, Key: op.Key, Value: op.Value, Metadata: op.Metadata}) {
-		return store.Result{}, Forbidden("value: the item would not match the filter that the server's auth handler sets for you")
+		return store.Result{}, Forbidden("value: the item would not match the filter that the server's auth handler sets for you; its value, or the metadata that the handler gives the put, must have the filter's members")
 	}
 	for {
 		// This read must not refresh the TTL, since the item may be another user's.
