@@ -81,6 +81,9 @@ func newServices(ctx context.Context, in wiring.Inputs) (_ *services, err error)
 	if in.WrapSaver != nil {
 		saver = in.WrapSaver(saver)
 	}
+	if err := settings.Keys.CheckHandlers(); err != nil {
+		return nil, err
+	}
 	if s.parts.Store, err = s.openStore(ctx); err != nil {
 		return nil, err
 	}

@@ -160,6 +160,16 @@ def test_what_a_handler_leaves_alone_keeps_its_bytes(server):
     assert index.keys() == {"topic", "thread_id", "langgraph_plan", "profile"}
 
 
+def test_the_objects_inside_the_servers_own_keys_are_encrypted(server):
+    marker = unique()
+    value = {"source": {"said": marker}, "step": [{"said": marker}, 1]}
+    server.client.store.put_item(["inside"], "k", value)
+    thread = server.client.threads.create(metadata=value)["thread_id"]
+    assert exposed(server, marker) == set()
+    assert server.client.store.get_item(["inside"], "k")["value"] == value
+    assert server.client.threads.get(thread)["metadata"] == value | {"owner": "ada"}
+
+
 @pytest.mark.parametrize(
     ("headers", "metadata", "status", "detail"),
     [
@@ -331,9 +341,14 @@ def test_from_plain_to_listed_keys_to_handlers_and_back(kms_file):
         with pytest.raises(AssertionError, match=r"langgraph\.json has no encryption\.path"), without:
             pass
 
-        keys = {"LANGGRAPH_AES_KEY": NEW_KEY, "CAIRN_AES_READ_KEYS": OLD_READ_KEY}
+        both = Server("encrypted", env={"LANGGRAPH_AES_KEY": OLD_KEY, "LANGGRAPH_AES_JSON_KEYS": "said"})
+        with pytest.raises(AssertionError, match="cannot be combined with the encrypt handlers"), both:
+            pass
+
+        keys = {"LANGGRAPH_AES_KEY": NEW_KEY, "CAIRN_AES_READ_KEYS": OLD_READ_KEY, "LANGGRAPH_AES_JSON_KEYS": "said"}
         switch(with_handlers, WITHOUT="encrypt", **keys)
         assert "The handlers are retired" in cairn(server, "reencrypt").said
+        assert exposed(server, handled.marker) == {"store_items"}  # the value that is a string
         switch(WITHOUT_HANDLERS, CAIRN_AES_READ_KEYS=None)
         assert all(planted.read() == planted.seen for planted in (plain, listed, handled))
 

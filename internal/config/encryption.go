@@ -26,14 +26,12 @@ func (v *variables) keyring(auth Auth) *keyring.Keyring {
 	cacheFor := v.seconds("CAIRN_DATA_KEY_CACHE_SECONDS", time.Minute, time.Millisecond, 24*time.Hour)
 	var err error
 	switch {
-	case len(names) > 0 && v.hasEncryption:
-		err = errors.New("it cannot be combined with encryption.path; remove it, and keep LANGGRAPH_AES_KEY to read what it encrypted")
 	case len(names) > 0 && ring == nil:
 		err = errors.New("it needs LANGGRAPH_AES_KEY, which encrypts those keys")
+	case v.hasEncryption:
+		ring, err = ring.WithHandlers(cacheFor).WithJSONKeys(names, ownerKey)
 	case len(names) > 0:
 		ring, err = ring.WithJSONKeys(names, ownerKey)
-	case v.hasEncryption:
-		ring, err = ring.WithHandlers(cacheFor).WithJSONKeys(nil, ownerKey)
 	}
 	if err != nil {
 		v.mistakes = append(v.mistakes, fmt.Errorf("%s%s: %w", v.origin(jsonKeys), jsonKeys, err))

@@ -93,6 +93,20 @@ func (h handled) encode() []byte {
 	return slices.Concat([]byte(handledStart), jsonx.Encode(h), []byte("]"))
 }
 
+// call asks a JSON handler about an object. The server's own keys are kept from it, but not the objects
+// inside them, since a user's data may well have a member such as "source".
+func (h handled) call(handler Handler, object []byte) Call {
+	call := Call{Handler: handler, Model: h.Model, Field: h.Model.documentField(), Context: h.Context}
+	call.Data = mapMembers(object, func(key string, value []byte) []byte {
+		if isSystemKey(key) && (value[0] == '{' || value[0] == '[') {
+			call.OnlyInside = append(call.OnlyInside, key)
+			return value
+		}
+		return unless(isSystemKey(key), value)
+	})
+	return call
+}
+
 // IsHandled reports whether a stored document needs Open.
 func IsHandled(stored []byte) bool { return bytes.HasPrefix(stored, []byte(handledStart)) }
 
@@ -125,14 +139,14 @@ func (r *Keyring) sealWithHandler(ctx context.Context, model Model, document []b
 	if h.Boxed {
 		object = jsonx.Object{boxKey: document}.JSON()
 	}
-	given := mapMembers(object, func(key string, value []byte) []byte {
-		return unless(isSystemKey(key) || key != "" && key == r.ownerKey && model != StoreItem, value)
-	})
+	call := h.call(EncryptJSON, mapMembers(object, func(key string, value []byte) []byte {
+		return unless(key != "" && key == r.ownerKey && model != StoreItem, value)
+	}))
 	plain := Sealed{JSON: document, Index: document}
-	if string(given) == "{}" {
+	if string(call.Data) == "{}" {
 		return plain, nil
 	}
-	result, err := r.custom.call(ctx, Call{Handler: EncryptJSON, Model: model, Field: model.documentField(), Context: h.Context, Data: given})
+	result, err := r.custom.call(ctx, call)
 	if err != nil || len(jsonx.Members(result.Data)) == 0 {
 		return plain, err
 	}
@@ -168,8 +182,7 @@ func (r *Keyring) Open(ctx context.Context, stored []byte) (Opened, error) {
 		return Opened{}, r.Missing(HandlersID)
 	}
 	// The owner's key is shown whatever the auth is now, since it may have been encrypted under another.
-	given := mapMembers(h.Value, func(key string, value []byte) []byte { return unless(isSystemKey(key), value) })
-	result, err := r.custom.call(ctx, Call{Handler: DecryptJSON, Model: h.Model, Field: h.Model.documentField(), Context: h.Context, Data: given})
+	result, err := r.custom.call(ctx, h.call(DecryptJSON, h.Value))
 	if err != nil {
 		return Opened{}, err
 	}

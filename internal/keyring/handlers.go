@@ -3,6 +3,7 @@ package keyring
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -38,6 +39,8 @@ type Call struct {
 	Context json.RawMessage `json:"context"`
 	// Data is a blob, a JSON object or, for DeriveContext, the user.
 	Data []byte `json:"-"`
+	// OnlyInside names members of Data that a JSON handler is not given, although it is given the objects inside them.
+	OnlyInside []string `json:"only_inside,omitempty"`
 }
 
 // Result is what a handler returned. For the JSON handlers, both fields have only the members that differ from the call's.
@@ -101,6 +104,15 @@ func (r *Keyring) Has(handler Handler) bool {
 
 // HandlersEncrypt reports whether new data goes through the handlers. A project that is leaving them keeps only those that decrypt.
 func (r *Keyring) HandlersEncrypt() bool { return r.Has(EncryptBlob) || r.Has(EncryptJSON) }
+
+// CheckHandlers refuses listed JSON keys beside handlers that encrypt. Beside those that only decrypt,
+// the keys let a project leave its handlers without storing in the clear what they covered.
+func (r *Keyring) CheckHandlers() error {
+	if r.HandlersEncrypt() && len(r.jsonKeys) > 0 {
+		return errors.New("LANGGRAPH_AES_JSON_KEYS: it cannot be combined with the encrypt handlers of encryption.path; remove it, and keep LANGGRAPH_AES_KEY to read what it encrypted")
+	}
+	return nil
+}
 
 func (c *custom) call(ctx context.Context, call Call) (Result, error) {
 	if c.handlers == nil || !c.handlers.Has(call.Handler) {

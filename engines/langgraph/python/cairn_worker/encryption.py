@@ -3,7 +3,7 @@
 import base64
 import copy
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple
 
 import langgraph_sdk
@@ -55,22 +55,24 @@ class EncryptionHandlers:
                 changed = [blobs.value] if blobs.stored == data else blobs
                 return Message(None, [_expect(bytes, blob) for blob in changed])
             given = parse_json(data)
-            result = await _descend(lambda members: handler(context(), members), given)
+            result = await _descend(lambda members: handler(context(), members), given, args.get("only_inside", ()))
             replaced = [] if _same(result.stored, given) else [_changes(given, result.stored)]
             return Message(None, [_changes(given, result.value), *replaced])
         except _WrongResultError as mistake:
             return Message(str(mistake))
 
 
-async def _descend(apply: Apply, given: Any) -> _Result:
+async def _descend(apply: Apply, given: Any, only_inside: Collection[str] = ()) -> _Result:
     """Applies a JSON handler to an object, and then to the objects inside each member that it left as it was."""
     if isinstance(given, list):
         items = [await _descend(apply, item) for item in given]
         return _Result([item.value for item in items], [item.stored for item in items])
-    if not isinstance(given, dict) or not given:
+    if not isinstance(given, dict):
         return _Result(given, given)
+    shown = {key: member for key, member in given.items() if key not in only_inside}
     # The handler gets a copy, since it may work in place.
-    value, stored = (_with_keys_of(given, made) for made in _unpack(await apply(copy.deepcopy(given)), given))
+    returned = await apply(copy.deepcopy(shown)) if shown else shown
+    value, stored = (given | _with_keys_of(shown, made) for made in _unpack(returned, shown))
     for key, member in given.items():
         if isinstance(member, dict | list) and _same(value[key], member) and _same(stored[key], member):
             value[key], stored[key] = await _descend(apply, member)
