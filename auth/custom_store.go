@@ -84,6 +84,8 @@ func valueOf(op store.Op) jsonx.Object {
 	case store.Get, store.Delete:
 	case store.Put:
 		fields["value"], fields["index"], fields["ttl"] = op.Value, op.Index, op.TTL
+		// A global handler may set the owner only where the value has metadata.
+		fields["metadata"] = map[string]any{}
 	case store.Search:
 		fields = map[string]any{"namespace": append([]string{}, op.NamespacePrefix...), "filter": op.Filter, "query": nil, "limit": op.PageSize(), "offset": op.Offset}
 		if op.Query != "" {

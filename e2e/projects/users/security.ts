@@ -33,7 +33,7 @@ export const auth = new Auth()
       case "filter":
         return { owner: user.identity };
       case "owner":
-        Object.assign(value, { metadata: { owner: user.identity } });
+        if ("metadata" in value) Object.assign(value.metadata, { owner: user.identity });
         return { owner: user.identity };
       case "broken":
         throw new Error("the directory is down");
