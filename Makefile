@@ -1,6 +1,8 @@
 PORT ?= 8123
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 VENV := .tools/venv/bin
+# Collecting less often and leaving out debug information takes a quarter off the time to compile.
+RACE_TEST := GOGC=400 go test -race -gcflags=all=-dwarf=false
 
 .PHONY: help build generate web run test test-suites test-all test-all-suites test-long test-mongo test-libraries chaos fuzz-api compat
 .PHONY: measure bench bench-scale bench-features lint lint-go lint-python lint-js lint-docker
@@ -30,7 +32,7 @@ test: ## Run the Go tests, the engine suite, and each official SDK end to end
 
 # make lint runs vet. By default the race detector sleeps for a second at the end of each package.
 test-suites:
-	GORACE=atexit_sleep_ms=0 go test -race -short -vet=off ./...
+	GORACE=atexit_sleep_ms=0 $(RACE_TEST) -short -vet=off ./...
 	pytest e2e -n 2 -m "sdk and not long"
 
 test-all: ## Run what make test leaves out: MongoDB, Valkey, pgvector, the browser, chaos and outages
@@ -43,11 +45,11 @@ BULK_TESTS := Conformance/(Bulk|MatchesModel)
 SHORT_FILES = $(shell grep -rlF 'testing.Short()' --include='*_test.go' --exclude-dir=node_modules --exclude-dir=.tools .)
 OTHER_SHORT_PACKAGES = $(filter-out ./checkpoints/mongo/ ./execution/events/ ./store/,$(sort $(dir $(SHORT_FILES))))
 test-all-suites:
-	go test -race -skip '$(BULK_TESTS)' ./checkpoints/mongo
-	go test -race -skip '/^postgres$$' ./execution/events
-	go test -race -run '^TestPgvector' ./store
+	$(RACE_TEST) -skip '$(BULK_TESTS)' ./checkpoints/mongo
+	$(RACE_TEST) -skip '/^postgres$$' ./execution/events
+	$(RACE_TEST) -run '^TestPgvector' ./store
 	CGO_ENABLED=0 go test -trimpath -run '$(BULK_TESTS)' ./checkpoints/...
-	$(if $(OTHER_SHORT_PACKAGES),go test -race $(OTHER_SHORT_PACKAGES))
+	$(if $(OTHER_SHORT_PACKAGES),$(RACE_TEST) $(OTHER_SHORT_PACKAGES))
 	pytest e2e -n 4 -m "not sdk and not long"
 
 test-long: ## Run the end-to-end tests that take too long for make test-all
@@ -88,6 +90,9 @@ lint: ## Check the Go, Python and TypeScript source
 # With the flags of the build, whose compiled packages it then shares.
 lint-go: export CGO_ENABLED := 0
 lint-go: export GOFLAGS += -trimpath
+# The linter spends a quarter of its time collecting garbage otherwise.
+lint-go: export GOGC := 400
+lint-go: export GOMEMLIMIT := 4GiB
 lint-go:
 	@scripts/install golangci-lint
 	.tools/bin/golangci-lint run
