@@ -17,6 +17,7 @@ def call(client, method, *args, thread=None):
     return client.runs.wait(thread, "saver_method", input={"method": method, "args": args})["result"]
 
 
+@pytest.mark.long
 def test_every_capability_conforms_on_mongodb(client):
     report = client.runs.wait(None, "conformance", input={})["result"]
     assert len(report) == 8

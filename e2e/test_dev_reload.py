@@ -109,6 +109,7 @@ def test_a_reload_that_fails_changes_nothing(server, broken):
         assert set(pool.map(lambda _: say(server)[-1], range(40))) == {"one"}
 
 
+@pytest.mark.long
 def test_the_next_good_edit_changes_everything(server):
     write(server.config.parent, "three")
     eventually(lambda: "reloaded" in server.log and at_rest(server) and words(server) == ["three"] * 4, "the reload")

@@ -115,6 +115,7 @@ def test_doctor_reports_all_that_fails_and_how_to_mend_it(tmp_path):
     assert "hush" not in report
 
 
+@pytest.mark.long
 def test_doctor_writes_to_mongodb_once_it_is_in_use(serve, project):
     server = serve(project, backend="mongo")
     assert "wrote one to mongo" in lines(doctor(project, env=server.env), "ok")["checkpoints"]

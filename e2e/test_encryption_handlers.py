@@ -117,7 +117,7 @@ def contexts_in_use(server):
     return found
 
 
-@pytest.mark.parametrize("backend", ["postgres", "mongo"])
+@pytest.mark.parametrize("backend", ["postgres", pytest.param("mongo", marks=pytest.mark.long)])
 def test_a_dump_shows_nothing_and_all_is_under_the_writers_context(backend, kms_file, tmp_path):
     with Server("encrypted", env=SETTINGS | {"KMS": kms_file}, backend=backend) as server:
         planted, client = Planted(server, of("acme")), server.client

@@ -35,6 +35,7 @@ def write_ui_project(folder, component):
     return write_project(folder, ui={"agent": "./card.jsx"})
 
 
+@pytest.mark.long
 def test_dev_builds_again_after_each_edit(tmp_path):
     project = write_ui_project(tmp_path, 'import "absent-package";')
     with Server(project, command="dev", args=["--python", PYTHON], env=BUNDLER_ON_PATH) as server:

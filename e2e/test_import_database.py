@@ -157,6 +157,7 @@ def test_the_store_is_equal(source, target, imported):
     assert target.sql("SELECT key, ttl::text FROM store_items WHERE ttl IS NOT NULL") == [("lived", "01:30:00")]
 
 
+@pytest.mark.long
 def test_an_item_past_its_ttl_is_imported_if_the_source_still_serves_it(serve):
     server = serve("moving")
     with stock() as source:

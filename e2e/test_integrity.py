@@ -542,6 +542,7 @@ def test_a_thread_can_leave_a_node_that_is_gone(server, way_on):
         assert server.client.runs.list(thread)[0]["status"] == "success"
 
 
+@pytest.mark.long
 def test_the_projects_own_saver_gets_what_needs_no_hashes(serve, tmp_path):
     for project in ("own_saver", "integrity"):
         shutil.copytree(PROJECTS / project, tmp_path, dirs_exist_ok=True)

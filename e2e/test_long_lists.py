@@ -75,6 +75,7 @@ def test_many_small_checkpoints_are_all_listed(server):
 
 
 @needs_proc
+@pytest.mark.long
 def test_memory_does_not_follow_the_length_of_a_history(server):
     thread = large_chat(server, steps=150)
     with watching_memory(server) as usage:

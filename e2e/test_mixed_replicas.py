@@ -63,6 +63,7 @@ def test_no_tick_is_skipped(replicas):
     lacking.client.crons.delete(cron)
 
 
+@pytest.mark.long
 def test_work_outlives_a_graph_that_no_replica_has(tmp_path):
     with contextlib.ExitStack() as stack:
         full = stack.enter_context(Probed(BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS=0, **KEY))

@@ -204,6 +204,7 @@ def test_a_run_recovers_from_a_failure_of_any_write(sqlite, case):
     assert writes > 0
 
 
+@pytest.mark.long
 def test_a_savers_own_optional_methods_are_used(tmp_path):
     with serving(tmp_path, "capable") as server:
         info = server.http.get("/info").json()["checkpointer"]
@@ -237,6 +238,7 @@ def test_a_saver_without_the_required_methods_stops_the_start(tmp_path):
         pass
 
 
+@pytest.mark.long
 def test_what_is_refused_leaves_the_deployment_as_it_was(memory, tmp_path):
     thread = memory.thread()
     for method, path in [("PUT", f"{thread.path}/checkpoints/one"), ("POST", "/threads/import")]:

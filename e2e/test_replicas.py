@@ -260,6 +260,7 @@ def test_a_run_is_replaced_through_another_replica(cluster, tmp_path, strategy, 
     assert result["log"] == kept + later.log
 
 
+@pytest.mark.long
 def test_two_hundred_open_streams_hold_no_connection(cluster, tmp_path):
     job = Job(tmp_path)
     run = job.create(cluster.left, stream_mode="custom", stream_resumable=True)

@@ -156,6 +156,7 @@ def test_items_expire_unless_they_are_read(serve, tmp_path):
     assert len(store.search_items(["t"])["items"]) == 4
 
 
+@pytest.mark.long
 def test_a_changed_model_is_refused_until_reindex(serve, tmp_path):
     server = serve(project_with(tmp_path, {"index": {"embed": "./embedders.py:letters", "dims": 26}}))
     for text in ("aaa", "ooo", "zzz"):

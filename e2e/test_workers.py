@@ -206,6 +206,7 @@ def test_a_cancelled_run_that_blocks_its_worker_costs_the_others_nothing(strict)
     wait_until_gone(strict, worker_of(blocked))
 
 
+@pytest.mark.long
 def test_a_leaking_worker_is_replaced_and_loses_no_run():
     with Probed(CAIRN_WORKER_MEMORY_MB=250, BG_JOB_MAX_RETRIES=0) as server:
         neighbour, run = server.holding()
