@@ -82,6 +82,11 @@ func (r *reloader) watch(p *project.Project) (err error) {
 	paths := append([]string{p.Dir, p.File, p.EnvFile}, p.ImportDirs...)
 	for _, graph := range p.Graphs {
 		paths = append(paths, graph.File)
+		if graph.Upgrades != nil {
+			for _, function := range graph.Upgrades.State {
+				paths = append(paths, function.File)
+			}
+		}
 	}
 	paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" || slices.Contains(r.watched, path) })
 	if len(paths) == 0 {

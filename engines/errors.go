@@ -3,6 +3,7 @@ package engines
 import (
 	"errors"
 	"log/slog"
+	"strings"
 
 	"github.com/cairn-server/cairn/internal/errortext"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -14,6 +15,12 @@ var ErrStopped = errors.New("the call was stopped")
 
 // MissingNodeError is the class of the Exception for a thread that waits at a node which its graph lacks.
 const MissingNodeError = "MissingNodeError"
+
+// UpgradeError is the class of the Exception for a thread on which one of the project's state upgrades fails.
+const UpgradeError = "UpgradeError"
+
+// IsMisfit reports whether an Exception's class says that the code cannot take up the thread, whatever the request.
+func IsMisfit(class string) bool { return class == MissingNodeError || class == UpgradeError }
 
 // UnknownInterruptError is the class of the Exception for an answer that names no pending interrupt.
 const UnknownInterruptError = "UnknownInterruptError"
@@ -31,10 +38,7 @@ func (e *Exception) Error() string { return e.Class + ": " + e.Message }
 
 // PrivateText implements errortext.Quoting.
 func (e *Exception) PrivateText() string {
-	if errortext.IsPublic(e.Fields) {
-		return ""
-	}
-	return e.Message
+	return strings.TrimPrefix(e.Message, errortext.PublicPart(e.Fields))
 }
 
 // Crash is the end of the process that ran the project's code, during a call.

@@ -68,7 +68,7 @@ const privateHeadersKey = "cairn_private"
 
 // graphArgs tells a factory, by __is_for_execution__, whether a cheaper graph of the same shape would do.
 func (e *Engine) graphArgs(graph engines.Graph, forRun bool) graphArgs {
-	graph.Config = engines.WithConfigurable(graph.Config, jsonx.Object{"__is_for_execution__": jsonx.Encode(forRun)})
+	graph.Config = engines.WithConfigurable(configWithoutUpgradesKey(graph.Config), jsonx.Object{"__is_for_execution__": jsonx.Encode(forRun)})
 	args := graphArgs{GraphID: graph.ID, Config: graph.Config, SecretKeys: []string{}, ActingFor: graph.Actor.Ticket, ServedStore: e.options.StoreIsDivided}
 	if len(graph.Actor.Settings) > 0 {
 		added := jsonx.Merge(graph.Actor.Settings, jsonx.Object{privateHeadersKey: jsonx.Encode(strings.Join(graph.Actor.Headers, ","))})
@@ -140,7 +140,7 @@ func (e *Engine) Update(ctx context.Context, request engines.UpdateRequest, host
 		Checkpoint address            `json:"checkpoint"`
 		Supersteps [][]engines.Update `json:"supersteps"`
 		Metadata   jsonx.Object       `json:"metadata"`
-	}{e.graphArgs(request.Graph, false), address{host.ThreadID, request.At}, request.Supersteps, request.Metadata})
+	}{e.graphArgs(request.Graph, false), address{host.ThreadID, request.At}, request.Supersteps, withoutUpgradesKey(request.Metadata)})
 	if err != nil {
 		return updated, err
 	}

@@ -89,7 +89,7 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 		Serve: func(sent workers.Request) error { return a.serve(ctx, sent) },
 	})
 	if raised, ok := errors.AsType[*engines.Exception](err); ok && ctx.Err() == nil {
-		raised.Refused = raised.Class == engines.UnknownInterruptError || raised.Class == engines.MissingNodeError || a.undoIfRefused(ctx)
+		raised.Refused = raised.Class == engines.UnknownInterruptError || engines.IsMisfit(raised.Class) || a.undoIfRefused(ctx)
 	}
 	if err != nil {
 		return engines.State{}, err

@@ -23,7 +23,8 @@ type session struct {
 	engine *Engine
 	host   engines.Host
 	// wrote says that a checkpoint was put on the call's own thread.
-	wrote bool
+	wrote   bool
+	aliases aliases
 
 	// The rest is set only during a run.
 	hideWrite      func(checkpoints.Write) bool
@@ -37,6 +38,8 @@ func (s *session) serve(ctx context.Context, request workers.Request) error {
 	case workers.OpStore:
 		s.engine.serveStore(request, s.host.Store, s.host.Fence)
 		return nil
+	case opAliases:
+		return s.aliases.add(request.Args)
 	case opListThreads:
 		return db.Retry(ctx, func() error { return s.listThreads(ctx, request) })
 	}

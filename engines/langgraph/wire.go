@@ -38,6 +38,7 @@ const (
 	opCheckAnswer     workers.Op = "check_answer"
 	opAnswersChecked  workers.Op = "answers_checked"
 	opPossibleRefusal workers.Op = "possible_refusal"
+	opAliases         workers.Op = "aliases"
 	opBeginWrite      workers.Op = "begin_write"
 )
 

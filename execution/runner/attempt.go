@@ -117,8 +117,8 @@ func (a *attempt) execute(ctx context.Context) error {
 	if result.retry != nil {
 		return a.requeue(ctx, *result.retry)
 	}
-	if execution.ErrorClass(result.ending.Error) == engines.MissingNodeError {
-		result.ending.KeepThreadStatus = a.isStillPaused(ctx)
+	if class := execution.ErrorClass(result.ending.Error); engines.IsMisfit(class) {
+		result.ending.KeepThreadStatus = a.isAsBefore(ctx, class == engines.MissingNodeError)
 	}
 	err = a.finish(ctx, result)
 	if err == nil || ctx.Err() != nil || errors.Is(err, checkpoints.ErrFenced) {

@@ -30,7 +30,7 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 		ending.Writer = a.host.Writer
 	}
 	// A config whose graph lacks the thread's node is kept, so that verify shows what the next run would meet.
-	ending.IgnoreConfig = ending.KeepThreadStatus && execution.ErrorClass(ending.Error) != engines.MissingNodeError
+	ending.IgnoreConfig = ending.KeepThreadStatus && !engines.IsMisfit(execution.ErrorClass(ending.Error))
 	ending.Result = execution.ResultOf(ending.Status, ending.Error, run.Kwargs.Output(state))
 	if state.IsZero() && ending.Error != nil {
 		// The state could not be read, and must not look like an empty one.

@@ -124,13 +124,13 @@ func (a *attempt) outcomeOfStop() outcome {
 	}
 }
 
-// isStillPaused reports whether the thread waits where it did before the run. Only then may a missing node leave its status alone.
+// isAsBefore reports whether the thread is where it was before the run. Only then may code that does not fit it leave its status alone.
 // Otherwise a run that a deploy cut short would leave its thread idle, as if it had finished.
-func (a *attempt) isStillPaused(ctx context.Context) bool {
+func (a *attempt) isAsBefore(ctx context.Context, onlyIfPaused bool) bool {
 	still := false
 	err := db.Retry(ctx, func() error {
 		paused, err := a.Queue.WasPaused(ctx, a.job.Claim)
-		if err != nil || !paused {
+		if err != nil || onlyIfPaused && !paused {
 			return err
 		}
 		progress, err := a.host.Writer.Progress(ctx)
@@ -138,7 +138,7 @@ func (a *attempt) isStillPaused(ctx context.Context) bool {
 		return err
 	})
 	if err != nil {
-		a.log.Warn("could not tell whether the run's thread is still paused", "error", err)
+		a.log.Warn("could not tell whether the run has changed its thread", "error", err)
 	}
 	return still
 }

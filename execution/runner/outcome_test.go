@@ -108,6 +108,7 @@ func TestARunThatChangesNothingLeavesThePause(t *testing.T) {
 	refused := enginetest.Raise("UnknownInterruptError", "no such interrupt")
 	refused.Refused = true
 	missing := enginetest.Raise(engines.MissingNodeError, "no such node")
+	upgrade := enginetest.Raise(engines.UpgradeError, "no such key")
 	for _, tc := range []struct {
 		name, word string
 		paused     bool
@@ -119,6 +120,9 @@ func TestARunThatChangesNothingLeavesThePause(t *testing.T) {
 		{"a missing node", "", true, missing, "interrupted"},
 		{"a missing node after a step", "B", true, missing, "error"},
 		{"a missing node without a pause", "", false, missing, "error"},
+		{"a failed upgrade", "", true, upgrade, "interrupted"},
+		{"a failed upgrade after a step", "B", true, upgrade, "error"},
+		{"a failed upgrade without a pause", "", false, upgrade, "idle"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()

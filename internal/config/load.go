@@ -48,6 +48,7 @@ func Load(path string) (*Project, error) {
 	root = p.withOverrides(root)
 	p.readGraphs(root.get("graphs"))
 	p.readDefaultAssistants(root)
+	p.readUpgrades(root)
 	p.readDependencies(root)
 	p.readStore(root.get("store"))
 	p.readCheckpointer(root.get("checkpointer"))

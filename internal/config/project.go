@@ -63,6 +63,8 @@ type Graph struct {
 	File      string `json:"file,omitempty"`
 	Module    string `json:"module,omitempty"`
 	Attribute string `json:"attribute"`
+	// Upgrades is nil if the graph declares none.
+	Upgrades *Upgrades `json:"upgrades"`
 }
 
 // Serde is "checkpointer.serde". An absent list is nil, which differs from null.

@@ -70,7 +70,11 @@ func (v View) described(stored json.RawMessage, isPublic func(jsonx.Object) bool
 	if described == nil {
 		return stored
 	}
-	described["message"] = jsonx.Encode(v.text(isPublic(described), described.Text("message")))
+	message := RedactCredentials(described.Text("message"))
+	if public, whole := publicPart(described, isPublic); !v.Full && !whole {
+		message = public + Hidden
+	}
+	described["message"] = jsonx.Encode(message)
 	delete(described, basesKey)
 	return described.JSON()
 }

@@ -149,6 +149,7 @@ func (p *Pool) startWorker(ctx context.Context, program Program, language config
 	if started.compiler != nil {
 		w.loaded.Fingerprint = started.compiler.Fingerprint(w.loaded.Fingerprint)
 	}
+	w.loaded.Fingerprint = withUpgrades(w.loaded.Fingerprint, program.graphs(language))
 	return w, nil
 }
 
