@@ -56,7 +56,11 @@ func (s *services) openCheckpointBackend(ctx context.Context) (_ checkpoints.Bac
 	backend, chosen := postgres.New(s.Database), s.Project.Checkpointer
 	var documents *mongo.Backend
 	if chosen.Backend == config.BackendMongo {
-		if documents, err = mongo.Open(ctx, chosen.MongoURI); err != nil {
+		open := mongo.Open
+		if s.Database.ReadOnly() {
+			open = mongo.OpenToRead
+		}
+		if documents, err = open(ctx, chosen.MongoURI); err != nil {
 			return nil, err
 		}
 		backend = documents

@@ -16,15 +16,20 @@ import (
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
+// lastKwargs returns those of the last run with which a thread's graph wrote to it, or pgx.ErrNoRows.
+func lastKwargs(ctx context.Context, q db.Querier, thread execution.Thread) (execution.Kwargs, error) {
+	// A run that never started, one that was refused, or one of another graph, has written none of what this graph reads.
+	query := `SELECT r.kwargs::text AS secret_kwargs FROM cairn.runs r
+		WHERE thread_id = $1 AND started_at IS NOT NULL AND NOT untouched AND ` + queue.RunGraph + ` = $2 ORDER BY created_at DESC LIMIT 1`
+	return db.One(ctx, q, pgx.RowTo[execution.Kwargs], query, thread.ID, jsonx.CleanText(thread.GraphID()))
+}
+
 // lastConfig returns the config with which a thread's graph last wrote to it, or to the thread that it is a copy of.
 // It is nil if there is none.
 func lastConfig(ctx context.Context, q db.Querier, thread execution.Thread) (jsonx.Object, error) {
-	// A run that never started, one that was refused, or one of another graph, has written none of what this graph reads.
-	query := `SELECT ` + execution.RunColumns + ` FROM cairn.runs r
-		WHERE thread_id = $1 AND started_at IS NOT NULL AND NOT untouched AND ` + queue.RunGraph + ` = $2 ORDER BY created_at DESC LIMIT 1`
-	last, err := db.One(ctx, q, execution.ScanRun, query, thread.ID, jsonx.CleanText(thread.GraphID()))
-	if err == nil && last.Kwargs.GraphID() == thread.GraphID() {
-		return engines.FromHead(last.Kwargs.Config), nil
+	last, err := lastKwargs(ctx, q, thread)
+	if err == nil && last.GraphID() == thread.GraphID() {
+		return engines.FromHead(last.Config), nil
 	}
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, err
@@ -83,6 +88,16 @@ func (s *States) GraphConfig(ctx context.Context, thread execution.Thread) (json
 	}
 	config := engines.WithConfigurable(assistant.GraphConfig(), jsonx.Object{"thread_id": jsonx.Encode(thread.ID)})
 	return withOwnUserID(config, auth.ActorOf(ctx)), nil
+}
+
+// LastGraph returns a thread's graph as it is built for the user of its last run.
+func (s *States) LastGraph(ctx context.Context, thread execution.Thread) (engines.Graph, error) {
+	last, err := lastKwargs(ctx, s.db, thread)
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+		return engines.Graph{}, err
+	}
+	config, err := s.GraphConfig(auth.WithActor(ctx, last.Actor), thread)
+	return execution.GraphFor(last.Actor, config), err
 }
 
 // withOwnUserID replaces a user_id that the actor may not use. A stored config can be a former owner's, or have come with an archive.

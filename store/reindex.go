@@ -49,6 +49,11 @@ func (p *Postgres) startGeneration(ctx context.Context, tx db.Querier, reindexin
 
 // checkModel makes sure at start that the stored vectors suit the configured model.
 func (p *Postgres) checkModel(ctx context.Context) error {
+	if p.indexDB.ReadOnly() {
+		// With another model the generation is 0, which has no vectors.
+		const query = `SELECT coalesce(max(generation), 0) FROM cairn.store_index WHERE model = $1 AND dims = $2`
+		return p.db.QueryRow(ctx, query, p.index.Model, p.index.Dims).Scan(&p.generation)
+	}
 	return p.db.Tx(ctx, func(tx db.Querier) error {
 		record, err := p.lockRecord(ctx, tx)
 		switch {

@@ -45,7 +45,12 @@ type Backend struct {
 }
 
 // Open connects to the database that the URI's path names, and makes the indexes that it lacks.
-func Open(ctx context.Context, uri string) (*Backend, error) {
+func Open(ctx context.Context, uri string) (*Backend, error) { return open(ctx, uri, true) }
+
+// OpenToRead is Open without making any index.
+func OpenToRead(ctx context.Context, uri string) (*Backend, error) { return open(ctx, uri, false) }
+
+func open(ctx context.Context, uri string, makeIndexes bool) (*Backend, error) {
 	parsed, err := connstring.ParseAndValidate(uri)
 	if err != nil {
 		return nil, fmt.Errorf("read the MongoDB URI: %w", err)
@@ -72,7 +77,10 @@ func Open(ctx context.Context, uri string) (*Backend, error) {
 	b := &Backend{database: client.Database(parsed.Database), health: watch(pinger)}
 	// An election may be under way.
 	for began := time.Now(); ; {
-		if err = b.prepare(ctx); !isOutage(err) || ctx.Err() != nil || time.Since(began) > startTimeout {
+		if err = b.prepare(ctx); err == nil && makeIndexes {
+			err = b.makeIndexes(ctx)
+		}
+		if !isOutage(err) || ctx.Err() != nil || time.Since(began) > startTimeout {
 			break
 		}
 		time.Sleep(pingInterval)
@@ -101,7 +109,7 @@ func (b *Backend) prepare(ctx context.Context) error {
 	b.heads = b.database.Collection("cairn_heads", opts)
 	b.records = b.database.Collection("cairn_records", opts)
 	b.owners = b.database.Collection("cairn_deployment", opts)
-	return b.makeIndexes(ctx)
+	return nil
 }
 
 func (b *Backend) makeIndexes(ctx context.Context) error {

@@ -48,6 +48,9 @@ func Require(ctx context.Context, database *db.DB, backend string, documents *mo
 	if found.MovingTo != "" || inUse && found.Backend != backend {
 		return found.refusal(backend)
 	}
+	if database.ReadOnly() && !inUse {
+		return nil // There is nothing to read, and the choice is left to the first server.
+	}
 	if documents != nil {
 		if err := pair(ctx, database, documents, found.Deployment, inUse); err != nil {
 			return err

@@ -44,6 +44,9 @@ type Options struct {
 	Keys *keyring.Keyring
 	// RequireWritable refuses a server that is read-only. Without it, such a server is used if no other answers.
 	RequireWritable bool
+	// ReadOnly tells the DB's users to write nothing, and has PostgreSQL refuse it if they do.
+	// Behind a pooler it cannot refuse, because the setting would pass to the pooler's other clients.
+	ReadOnly bool
 }
 
 // DB is a connection pool. Its own Exec, Query and QueryRow try once.
@@ -51,7 +54,8 @@ type DB struct {
 	qualified
 	pools *pools
 	// share is nil unless Share made this DB.
-	share *share
+	share    *share
+	readOnly bool
 }
 
 // Open connects and checks the server's version.
@@ -89,12 +93,17 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 		// Avoid named prepared statements, which live on one server connection, since a pooler may
 		// hand out any connection.
 		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	} else if opts.ReadOnly {
+		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			_, err := conn.Exec(ctx, `SET default_transaction_read_only = on`)
+			return err
+		}
 	}
 	pools, err := newPools(ctx, config, pooled)
 	if err != nil {
 		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
 	}
-	d := &DB{qualified: qualified{inner: pools, schema: opts.Schema, keys: opts.Keys}, pools: pools}
+	d := &DB{qualified: qualified{inner: pools, schema: opts.Schema, keys: opts.Keys}, pools: pools, readOnly: opts.ReadOnly}
 	d.replacer = &replacer{db: d}
 	opts.Keys.UseTable(keyTable{d})
 	return d, nil
@@ -128,6 +137,9 @@ func (d *DB) Close() { d.pools.close() }
 
 // Ping reports whether the database answers now.
 func (d *DB) Ping(ctx context.Context) error { return d.pools.choose(ctx).Ping(ctx) }
+
+// ReadOnly reports whether the database was opened with Options.ReadOnly.
+func (d *DB) ReadOnly() bool { return d.readOnly }
 
 // Schema is the name of the schema that holds Cairn's tables.
 func (d *DB) Schema() string { return d.schema }
