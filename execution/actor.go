@@ -66,7 +66,7 @@ func (k Kwargs) WithoutCredentials() db.Secret {
 		return nil
 	}
 	k.Actor = k.Actor.Public()
-	return db.Secret(jsonx.Encode(k))
+	return db.Secret(jsonx.Merge(k.stored, jsonx.Members(jsonx.Encode(k))).JSON())
 }
 
 // HidesContext reports whether a run's context, which is where a client puts tokens, is kept from a reader.

@@ -128,6 +128,9 @@ type Kwargs struct {
 	Actor auth.Actor `json:"actor,omitzero"`
 	// AssistantVersion is the one whose settings were frozen.
 	AssistantVersion int `json:"assistant_version"`
+
+	// stored is set by UnmarshalJSON.
+	stored jsonx.Object
 }
 
 // Configurable is the config's member of that name.

@@ -52,7 +52,7 @@ func (o otherThreads) Write(ctx context.Context, write engines.ThreadWrite) erro
 			return Untouched, err
 		}
 		if write.Run != uuid.Nil {
-			const query = `INSERT INTO cairn.foreign_checkpoints VALUES ($1, $2, $3)`
+			const query = `INSERT INTO cairn.foreign_checkpoints (thread_id, work_id, run_id) VALUES ($1, $2, $3)`
 			if _, err := o.threads.db.Exec(editing, query, write.ThreadID, edit.work, write.Run); err != nil {
 				return Untouched, err
 			}

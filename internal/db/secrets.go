@@ -171,6 +171,9 @@ func (r secretRows) decryptInto(column string, stored []byte, target any) error 
 		*raw = plain
 	case *json.RawMessage:
 		*raw = plain
+	case json.Unmarshaler:
+		// json.Unmarshal would first scan the whole text twice more.
+		return raw.UnmarshalJSON(plain)
 	default:
 		return json.Unmarshal(plain, target)
 	}

@@ -96,7 +96,7 @@ func (d *DB) CheckWritable(ctx context.Context) error {
 	}
 	// A read-only server refuses this even when it has no row to insert.
 	const query = `
-		WITH probe AS (INSERT INTO cairn.write_probes SELECT repeat('.', 500) WHERE $1)
+		WITH probe AS (INSERT INTO cairn.write_probes (padding) SELECT repeat('.', 500) WHERE $1)
 		SELECT pg_relation_size('cairn.write_probes')`
 	due := !isRecent(d.pools.disk.probed.Load(), probeInterval)
 	var size int64

@@ -53,7 +53,7 @@ func Ready(ctx context.Context, database *db.DB) error {
 
 func markInUse(ctx context.Context, q db.Querier, ids []string, lease time.Duration) error {
 	const query = `
-		INSERT INTO cairn.encryption_keys SELECT unnest($1::text[]), now() + $2::interval
+		INSERT INTO cairn.encryption_keys (key_id, in_use_until) SELECT unnest($1::text[]), now() + $2::interval
 		ON CONFLICT (key_id) DO UPDATE SET in_use_until = excluded.in_use_until`
 	_, err := q.Exec(ctx, query, ids, lease)
 	return err

@@ -65,7 +65,7 @@ func (c *Cache) Get(ctx context.Context, key string) (*Entry, error) {
 // entry that was stored at another time stays, so that a slow refresh cannot undo a later write.
 func (c *Cache) Set(ctx context.Context, key string, value json.RawMessage, ttl time.Duration, replaces *time.Time) error {
 	const query = `
-		INSERT INTO cairn.cache_entries AS entry VALUES ($1, $2, now(), now() + $3::interval)
+		INSERT INTO cairn.cache_entries AS entry (key_hash, value, stored_at, expires_at) VALUES ($1, $2, now(), now() + $3::interval)
 		ON CONFLICT (key_hash) DO UPDATE SET value = excluded.value, stored_at = excluded.stored_at, expires_at = excluded.expires_at
 		WHERE $4::timestamptz IS NULL OR entry.stored_at = $4
 		RETURNING true`
