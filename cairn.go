@@ -319,8 +319,8 @@ func (a *App) Wait(ctx context.Context) error {
 	return nil
 }
 
-// Drain takes no more runs and waits for those under way. Runs that outlast ctx, or
-// BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS, are handed over to another replica or to the next start.
+// Drain takes no more runs, and waits until those under way have ended or have been handed over between steps. Steps that
+// outlast ctx, or BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS, are cut off, and run again on another replica or at the next start.
 // Requests are still answered, so that clients can follow and cancel their runs.
 //
 // [App.Stop] drains too. Call Drain yourself only to shut down a server of your own between the two.

@@ -141,14 +141,14 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 		DB: database, Notices: notices, Queue: p.Queue, Leases: leases, Graphs: graphs, Events: hub,
 		Saver: saver, Engine: engine, Store: s.storeFor, Version: Version(),
 	})
+	p.Feeds = feed.New(feed.Options{DB: database, Notices: notices, Queue: p.Queue, Events: hub, States: p.States, Clock: clock})
 	p.Runner = runner.New(runner.Options{
 		DB: database, Notices: notices, Queue: p.Queue, Leases: leases, Graphs: graphs, Events: hub,
 		Hosts: p.Hosts, Clock: clock, Webhooks: s.outbox, Guard: s.guard,
-		GraphConfig: p.States.GraphConfig, ThreadDeleted: p.Threads.WakePurge,
+		GraphConfig: p.States.GraphConfig, ThreadDeleted: p.Threads.WakePurge, Followed: p.Feeds.Followed,
 		Slots: slots, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries, ResumeDrained: settings.ResumeDrained,
 		Integrity: settings.Integrity, LocalOnly: s.LocalOnly, APIURL: settings.APIURL,
 	})
-	p.Feeds = feed.New(feed.Options{DB: database, Notices: notices, Queue: p.Queue, Events: hub, States: p.States, Clock: clock})
 	p.Runs = resources.NewRuns(p.Resources, resources.RunOptions{
 		Runner: p.Runner, Feeds: p.Feeds, Webhooks: s.outbox, Durability: settings.Durability, MaxQueued: settings.Limits.QueuedRuns,
 	})

@@ -90,6 +90,9 @@ type RunRequest struct {
 
 	// Stop is closed to end the attempt, which then returns ErrStopped. The Host works until it does.
 	Stop <-chan struct{}
+	// HandOver is closed to end the attempt at its next boundary between steps, where it returns ErrHandedOver.
+	// An attempt that reaches none ends as usual.
+	HandOver <-chan struct{}
 	// WillRetry reports whether the attempt was stopped so that another can continue the run.
 	WillRetry func() bool
 	// Isolated asks for a process without other work, because the run is suspected of crashing them.

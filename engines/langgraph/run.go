@@ -20,6 +20,9 @@ import (
 	"github.com/cairn-server/cairn/internal/tracing"
 )
 
+// handedOver is a worker's reply, in place of a state, for a run that has stopped between steps.
+const handedOver = `"handed_over"`
+
 type runArgs struct {
 	graphArgs
 	RunID           uuid.UUID        `json:"run_id"`
@@ -84,7 +87,7 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	a.onPut = a.timeStep
 
 	reply, err := e.pool.Do(ctx, workers.Call{
-		Op: opRun, Graph: request.Graph.ID, Args: a.args, Stop: request.Stop, Alone: request.Isolated,
+		Op: opRun, Graph: request.Graph.ID, Args: a.args, Stop: request.Stop, Drain: request.HandOver, Alone: request.Isolated,
 		Event: a.emit,
 		Serve: func(sent workers.Request) error { return a.serve(ctx, sent) },
 	})
@@ -93,6 +96,9 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	}
 	if err != nil {
 		return engines.State{}, err
+	}
+	if string(reply.Args) == handedOver {
+		return engines.State{}, engines.ErrHandedOver
 	}
 	return stateIn(reply)
 }

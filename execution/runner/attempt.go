@@ -32,11 +32,11 @@ const (
 // attempt is one execution of a run, under one claim.
 type attempt struct {
 	*Options
-	job      queue.Job
-	handover <-chan struct{}
-	report   *report
-	stream   *stream
-	log      *slog.Logger
+	job    queue.Job
+	runner *Runner
+	report *report
+	stream *stream
+	log    *slog.Logger
 	// host is set once the claim has its writer.
 	host engines.Host
 
@@ -51,7 +51,7 @@ func (r *Runner) attempt(job queue.Job) {
 	report := newReport(job.Run)
 	defer report.end()
 	a := &attempt{
-		Options: &r.options, job: job, handover: r.handover, stopped: make(chan struct{}),
+		Options: &r.options, job: job, runner: r, stopped: make(chan struct{}),
 		report: report, log: report.log, stream: newStream(r.options.Events, job),
 	}
 	defer a.stream.abandon()
@@ -171,6 +171,8 @@ func (a *attempt) runGraph(ctx context.Context) (engines.State, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go a.stopWhenDue(ctx)
+	handOver := make(chan struct{})
+	go a.handOverWhenDue(ctx, a.job.Run, handOver)
 
 	run, kwargs := a.job.Run, a.job.Run.Kwargs
 	provenance := jsonx.Merge(a.Hosts.Provenance(kwargs.GraphID()), jsonx.Object{
@@ -198,7 +200,7 @@ func (a *attempt) runGraph(ctx context.Context) (engines.State, error) {
 		StrictResume: kwargs.StrictResume, Durability: kwargs.Durability, Stateless: kwargs.Temporary,
 		StreamModes: kwargs.StreamMode, StreamSubgraphs: kwargs.Subgraphs, ThreadProtocol: kwargs.Protocol,
 
-		Stop: a.stopped, WillRetry: func() bool { return isClosed(a.stopped) && a.stopFor == stopHandover },
+		Stop: a.stopped, HandOver: handOver, WillRetry: func() bool { return isClosed(a.stopped) && a.stopFor == stopHandover },
 		Isolated: run.SharedCrashes >= isolateAfter,
 		Tracer:   kwargs.Tracer, Span: a.report.span, LogIDs: a.report.ids,
 	}, host)
@@ -211,7 +213,7 @@ func (a *attempt) stopWhenDue(ctx context.Context) {
 	case <-ctx.Done():
 	case <-timeout.Chan():
 		a.stop(stopTimeout, "")
-	case <-a.handover:
+	case <-a.runner.shutdown.cutOff:
 		a.stop(stopHandover, "")
 	}
 }

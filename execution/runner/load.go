@@ -41,7 +41,7 @@ func (r *Runner) load(job *queue.Job) bool {
 		case <-clock.After(handlerRetryInterval):
 		case <-ctx.Done():
 			return false
-		case <-r.handover:
+		case <-r.shutdown.cutOff:
 			return false
 		}
 	}

@@ -83,6 +83,11 @@ func (a *attempt) outcomeOf(err error) outcome {
 		result.ending.KeepThreadStatus = true
 		return result
 	}
+	if errors.Is(err, engines.ErrHandedOver) {
+		// A cancel or a timeout that came first stays the reason.
+		a.stop(stopHandover, "")
+		return a.outcomeOfStop()
+	}
 	if errors.Is(err, engines.ErrStopped) {
 		return a.outcomeOfStop()
 	}

@@ -50,6 +50,8 @@ type Options struct {
 	GraphConfig func(context.Context, execution.Thread) (jsonx.Object, error)
 	// ThreadDeleted is called when a stateless run has ended, and its checkpoints can be deleted.
 	ThreadDeleted func()
+	// Followed reports whether a client of this replica waits for the run, or streams it.
+	Followed func(execution.Run) bool
 
 	// Slots is how many runs execute here at once, apart from child runs. With 0 this replica only serves requests.
 	Slots      int
@@ -69,14 +71,13 @@ type Runner struct {
 	options Options
 	slots   *slots
 	// wake is raised when the queue may have a run that there is room for.
-	wake loop.Signal
-	// handover is closed when the attempts in progress must return their runs to the queue.
-	handover chan struct{}
+	wake     loop.Signal
+	shutdown *shutdown
 }
 
 // New returns a runner that claims nothing from the queue until Run.
 func New(options Options) *Runner {
-	r := &Runner{options: options, wake: loop.NewSignal(), handover: make(chan struct{})}
+	r := &Runner{options: options, wake: loop.NewSignal(), shutdown: newShutdown()}
 	r.slots = newSlots(options.Slots, r.wake)
 	options.Notices.Listen(queue.TopicQueue, func(string) { r.wake.Raise() })
 	return r
@@ -100,16 +101,19 @@ func (r *Runner) removeExpired(ctx context.Context) error {
 	return errors.Join(r.options.Queue.DeleteExpired(ctx, r.options.Events.Retention()), r.options.Queue.ForgetEndedParents(ctx))
 }
 
-// Drain stops claiming and waits for the runs in progress. If ctx ends first, they return to the queue without losing an attempt.
+// Drain stops claiming, and waits until the runs in progress have ended or have been handed over between two steps.
+// If ctx ends first, they are stopped where they are. Either way they return to the queue without losing an attempt.
 // Call it at most once.
 func (r *Runner) Drain(ctx context.Context) {
 	if running := r.slots.drain(); running > 0 {
 		slog.Info("waiting for runs to finish; signal again to hand them over now", "runs", running)
 	}
+	defer r.beginShutdown(ctx)()
 	if r.slots.waitUntilIdle(ctx) {
+		r.waitForClients(ctx)
 		return
 	}
-	close(r.handover)
+	close(r.shutdown.cutOff)
 	ctx, cancel := clockwork.WithTimeout(context.WithoutCancel(ctx), r.options.Clock, handoverTimeout)
 	defer cancel()
 	r.slots.waitUntilIdle(ctx)
@@ -172,7 +176,7 @@ func (r *Runner) claimChildren(ctx context.Context, request queue.ClaimRequest) 
 	case draining:
 		// A draining replica still starts the children of its own runs, which could not finish otherwise.
 		request.Parents = r.slots.running()
-		if len(request.Parents) == 0 || isClosed(r.handover) {
+		if len(request.Parents) == 0 || isClosed(r.shutdown.cutOff) {
 			return nil
 		}
 	case !backlog || r.options.Slots == 0:

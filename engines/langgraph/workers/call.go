@@ -47,6 +47,7 @@ const (
 	opLoading Op = "loading"
 	opExit    Op = "exit"
 	opCancel  Op = "cancel"
+	opDrain   Op = "drain"
 	opPing    Op = "ping"
 	opPong    Op = "pong"
 	opStarted Op = "started"
@@ -67,6 +68,8 @@ type Call struct {
 	Event func(Request)
 	// Stop, once closed, cancels the work at once, even while Serve waits. It is still served while it winds down.
 	Stop <-chan struct{}
+	// Drain, once closed, asks the work to end where it loses nothing. It may take as long as it needs.
+	Drain <-chan struct{}
 	// Alone gives the call a worker of its own.
 	Alone bool
 	// KeepWorker spares the worker from being replaced if it is slow to notice a cancel.
@@ -184,10 +187,10 @@ func (p *Pool) runCall(ctx context.Context, w *worker, call Call, args json.RawM
 		}
 		return Reply{}, err
 	}
-	if call.Stop != nil {
+	if call.Stop != nil || call.Drain != nil {
 		over := make(chan struct{})
 		defer close(over)
-		go w.cancelOnStop(id, call.Stop, over)
+		go w.passSignals(id, call.Drain, call.Stop, over)
 	}
 	timer := time.NewTimer(startCheck)
 	defer timer.Stop()
@@ -238,12 +241,19 @@ func (p *Pool) runCall(ctx context.Context, w *worker, call Call, args json.RawM
 	}
 }
 
-// cancelOnStop runs beside the call, which may be waiting for the database.
-func (p *process) cancelOnStop(id int64, stop, over <-chan struct{}) {
-	select {
-	case <-stop:
-		p.outbox.put(frame{Op: opCancel, Call: id})
-	case <-over:
+// passSignals runs beside the call, which may be waiting for the database.
+func (p *process) passSignals(id int64, drain, stop, over <-chan struct{}) {
+	for {
+		select {
+		case <-drain:
+			p.outbox.put(frame{Op: opDrain, Call: id})
+			drain = nil
+		case <-stop:
+			p.outbox.put(frame{Op: opCancel, Call: id})
+			return
+		case <-over:
+			return
+		}
 	}
 }
 

@@ -9,7 +9,7 @@ import { type Scope, scope, waitForNodes } from "./scope.ts";
 export type Handler = (call: Call, args: never) => Promise<Message>;
 
 export class Dispatcher {
-  readonly #cancels = new Map<number, AbortController>();
+  readonly #active = new Map<number, { call: Call; cancel: AbortController }>();
 
   constructor(
     private readonly link: Link,
@@ -18,19 +18,24 @@ export class Dispatcher {
 
   start(request: Request): void {
     const cancel = new AbortController();
-    this.#cancels.set(request.id, cancel);
+    const call = new Call(this.link, request.id, cancel.signal);
+    this.#active.set(request.id, { call, cancel });
     const { log_ids: runIds, acting_for: actingFor, config } = request.args as Json & Partial<Use>;
     const logIds = runIds ?? { thread_id: config?.configurable.thread_id };
     const within = { logIds, unfinished: "", actingFor, working: new Set() } as Scope;
-    void scope.run(within, () => this.#answer(request, cancel.signal)).finally(() => this.#cancels.delete(request.id));
+    void scope.run(within, () => this.#answer(request, call)).finally(() => this.#active.delete(request.id));
   }
 
   cancel(id: number): void {
-    this.#cancels.get(id)?.abort();
+    this.#active.get(id)?.cancel.abort();
   }
 
-  async #answer({ id, op, args }: Request, signal: AbortSignal): Promise<void> {
-    const call = new Call(this.link, id, signal);
+  drain(id: number): void {
+    const active = this.#active.get(id);
+    if (active) active.call.draining = true;
+  }
+
+  async #answer({ id, op, args }: Request, call: Call): Promise<void> {
     call.tell("started");
     try {
       const handler = this.operations[op];
@@ -38,7 +43,7 @@ export class Dispatcher {
       const reply = await handler(call, args as never);
       this.link.send({ re: id, args: reply.args }, reply.blobs);
     } catch (error) {
-      if (signal.aborted) await waitForNodes();
+      if (call.signal.aborted) await waitForNodes();
       this.link.send({ re: id, error: { ...(plain(describeError(error)) as Json), traceback: tracebackOf(error) } });
     } finally {
       finishOutput();

@@ -212,6 +212,25 @@ export function wrapStreamIterator(graph: Graph, wrap: (iterate: StreamIterator)
   graph[STREAM_ITERATOR] = wrap(graph[STREAM_ITERATOR].bind(graph));
 }
 
+type Chunks = ReturnType<StreamIterator>;
+type StreamOptions = Parameters<StreamIterator>[1];
+const wrappedClasses = new WeakSet<object>();
+
+/** Likewise for every graph of the library that made `sample`. Only the first call has an effect. */
+export function wrapAllStreamIterators(
+  sample: Graph,
+  wrap: (graph: Graph, options: StreamOptions, iterate: (options: StreamOptions) => Chunks) => Chunks,
+): void {
+  let owner = Object.getPrototypeOf(sample) as Graph;
+  while (!Object.hasOwn(owner, STREAM_ITERATOR)) owner = Object.getPrototypeOf(owner) as Graph;
+  if (wrappedClasses.has(owner)) return;
+  wrappedClasses.add(owner);
+  const iterate = Reflect.get(owner, STREAM_ITERATOR);
+  owner[STREAM_ITERATOR] = function (input, given) {
+    return wrap(this, given, (options) => iterate.call(this, input, options));
+  };
+}
+
 /** Changes a command's updates after their validation, which keeps only the last update to each key. */
 export function editUpdates(graph: Graph, edit: (own: PendingWrite[]) => PendingWrite[]): void {
   const validating = graph as unknown as { [VALIDATE_INPUT]: (input: Command) => Promise<Command> };

@@ -104,6 +104,8 @@ export class Link {
 export class Call {
   readonly #link: Link;
   readonly #id: number;
+  /** Set when the server shuts down, and wants the work to end where it loses nothing. */
+  draining = false;
 
   constructor(
     link: Link,

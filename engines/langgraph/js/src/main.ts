@@ -86,6 +86,7 @@ function main(): void {
     if (request.op === "ping") link.send({ op: "pong", args: process.memoryUsage.rss() });
     else if (request.op === "load") void open(request);
     else if (request.op === "cancel") dispatcher?.cancel(request.call);
+    else if (request.op === "drain") dispatcher?.drain(request.call);
     else if (request.op === "exit") end(socket);
     else dispatcher?.start(request);
   });

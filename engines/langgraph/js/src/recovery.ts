@@ -8,6 +8,8 @@ import type { Graph } from "./project.ts";
 import type { RunSaver } from "./run_saver.ts";
 import { type CommandFields, isSnapshot } from "./state.ts";
 
+type Task = StateSnapshot["tasks"][number];
+
 export type Breakpoints = string[] | "*" | null | undefined;
 
 export interface Recovery {
@@ -33,8 +35,16 @@ export async function pauseIsCommitted(
 ): Promise<boolean> {
   const head = await graph.getState(root, { subgraphs: true });
   const waiting = head.tasks.filter((task) => !saver.finishedTasks.has(task.id));
-  if (waiting.length > 0 && waiting.every((task) => recovery.paused_tasks.includes(task.id))) return true;
+  const isPaused = (task: Task): boolean => recovery.paused_tasks.includes(task.id) && !isHalfDone(task);
+  if (waiting.length > 0 && waiting.every(isPaused)) return true;
   return stoppedAtInterruptAfter(graph, head, after, saver);
+}
+
+/** A subgraph counts as paused once one of its tasks has asked, even if another was stopped for a hand-over. */
+function isHalfDone({ state }: Task): boolean {
+  if (!isSnapshot(state)) return false;
+  const waiting = state.tasks.filter((task) => state.next.includes(task.name) && !task.result && task.error == null);
+  return waiting.some((task) => task.interrupts.length === 0 || isHalfDone(task));
 }
 
 /** An interruptAfter breakpoint is not recorded, so this works out which nodes ran in the last step. */

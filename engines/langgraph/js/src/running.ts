@@ -10,6 +10,7 @@ import { checkAnswer } from "./answers.ts";
 import { bypassing, type Options } from "./bypass.ts";
 import { withTokensInOrder } from "./callbacks.ts";
 import { isTracing } from "./credentials.ts";
+import { Drain } from "./draining.ts";
 import { handOverCommands } from "./handover.ts";
 import { HIDDEN_TAG, STRICT_RESUME_KEY } from "./internals.ts";
 import { Lifecycle } from "./lifecycle.ts";
@@ -49,18 +50,23 @@ export interface Run extends Use {
   recovery?: Recovery;
 }
 
-/** Streams the run's events, and returns the thread's state after it. */
+const HANDED_OVER: Message = { args: "handed_over" };
+
+/** Streams the run's events, and returns the thread's state after it, unless the run is handed over. */
 export function run(project: Project, call: Call, args: Run): Promise<Message> {
   const saver = new RunSaver(call, args);
   const root = rootOf(args.config);
   const attempt = async (graph: Graph): Promise<Message> => {
     if (!args.recovery || !(await pauseIsCommitted(view(graph), root, args.recovery, args.interrupt_after, saver))) {
       const nodeBegan = watchNodes(graph);
+      const drain = new Drain(call, graph, args);
       try {
         const input = await inputOf(graph, args, saver);
         if (args.answers_by_id) call.tell("answers_checked", {});
-        await execute(graph, call, input, args, saver);
+        await execute(graph, call, input, args, saver, drain);
+        if (drain.hasStopped()) return HANDED_OVER;
       } catch (error) {
+        if (drain.hasStopped(error)) return HANDED_OVER;
         if (!nodeBegan()) await reportRefusal(graph, call, root, error);
         throw error;
       }
@@ -73,9 +79,9 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
   );
 }
 
-function execute(graph: Graph, call: Call, input: unknown, args: Run, saver: RunSaver): Promise<void> {
+function execute(graph: Graph, call: Call, input: unknown, args: Run, saver: RunSaver, drain: Drain): Promise<void> {
   const lifecycle = args.protocol || args.stream_mode.includes("lifecycle") ? new Lifecycle(call) : undefined;
-  const given = optionsOf(call, args, saver, lifecycle);
+  const given = { ...optionsOf(call, args, saver, lifecycle), ...drain.libraryOptions() };
   if (lifecycle && args.protocol) return streamForProtocol(graph, call, input, given, lifecycle);
   // A RemoteGraph always streams updates. Other runs have no parent to hear of it.
   if (args.stream_mode.includes("updates")) handOverCommands(graph, call);

@@ -49,11 +49,13 @@ class Dispatcher:
         self._project = project
         self._isolated_loops = isolated_loops
         self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._calls: dict[int, Call] = {}
 
     def start(self, request: Json) -> None:
         isolated = self._isolated_loops and request["op"] == "run"
         loop = asyncio.new_event_loop() if isolated else asyncio.get_running_loop()
-        task = self._tasks[request["id"]] = loop.create_task(self._answer(request))
+        call = self._calls[request["id"]] = Call(self._link, request["id"])
+        task = self._tasks[request["id"]] = loop.create_task(self._answer(call, request))
         task.add_done_callback(lambda _: self._done(request["id"], task))
         if isolated:
             threading.Thread(target=_run_in_own_loop, args=(task,), daemon=True).start()
@@ -62,13 +64,16 @@ class Dispatcher:
         if (task := self._tasks.get(call_id)) is not None and not task.get_loop().is_closed():
             task.get_loop().call_soon_threadsafe(task.cancel)
 
+    def drain(self, call_id: int) -> None:
+        if (call := self._calls.get(call_id)) is not None:
+            call.draining = True
+
     def _done(self, call_id: int, task: asyncio.Task[None]) -> None:
-        del self._tasks[call_id]
+        del self._tasks[call_id], self._calls[call_id]
         if task.cancelled():
             self._link.send({"re": call_id, "error": {"error": "CancelledError", "message": "cancelled"}})
 
-    async def _answer(self, request: Json) -> None:
-        call = Call(self._link, request["id"])
+    async def _answer(self, call: Call, request: Json) -> None:
         call.tell("started")
         threads.track()
         try:

@@ -201,6 +201,28 @@ def allow_loops_without_checkpointer() -> None:
     setattr(importlib.import_module("langgraph.pregel._loop").PregelLoop, LAST_SAVE, _NothingToSave())
 
 
+LOOP_CONTROL = "PregelLoop.tick and control"
+
+
+def replace_loop_controls(kind: type, replace: Callable[[Any, Mapping[str, Any], list[str], bool], Any]) -> None:
+    """Has a loop whose control is of this kind ask another, whether to stop before a step. Its nodes keep the first.
+
+    `replace` gets the control, the graph's nodes, the names of the nodes that it runs within, and whether each of its
+    steps is saved.
+    """
+    loop_class = importlib.import_module("langgraph.pregel._loop").PregelLoop
+    tick = loop_class.tick
+
+    def controlled_tick(loop: Any, *args: Any, **named: Any) -> Any:
+        if isinstance(getattr(loop, "control", None), kind):
+            path = [part.partition(":")[0] for part in loop.checkpoint_ns]
+            saves_steps = loop.checkpointer is not None and loop.durability != "exit"
+            loop.control = replace(loop.control, loop.nodes, path, saves_steps)
+        return tick(loop, *args, **named)
+
+    loop_class.tick = controlled_tick
+
+
 # A compiled graph and its nodes
 
 NODE_FIELDS = ("mapper", "cache_policy", "subgraphs", "bound", "triggers", "channels", "node", "input_cache_key")

@@ -18,7 +18,7 @@ from langgraph.types import Command, Send, interrupt
 from langsmith import tracing_context
 from typing_extensions import TypedDict
 
-from . import internals
+from . import draining, internals
 from .internals import expect, optional, required
 
 # Whether each of a task's interrupts has an id of its own. Older releases give them all the same one.
@@ -35,6 +35,7 @@ def check_library() -> None:
         _check_delta_channel()
         _check_transcript_channel()
         _check_transformers()
+        draining.install()
     internals.forget_cached_environment()
 
 

@@ -99,6 +99,8 @@ class Call:
     def __init__(self, link: Link, call_id: int) -> None:
         self._link = link
         self._id = call_id
+        # Set when the server shuts down, and wants the work to end where it loses nothing.
+        self.draining = False
 
     def detached(self) -> "Call":
         """Returns a Call whose requests belong to no request of the server's."""

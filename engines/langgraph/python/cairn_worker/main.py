@@ -105,6 +105,8 @@ class Worker:
             self._ending = self._loop.create_task(self._end())
         elif request["op"] == "cancel":
             self._dispatcher.cancel(request["call"])
+        elif request["op"] == "drain":
+            self._dispatcher.drain(request["call"])
         else:
             self._dispatcher.start(request)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
-from langgraph.types import StateSnapshot
+from langgraph.types import PregelTask, StateSnapshot
 
 from . import internals
 from .internals import SENDS
@@ -28,9 +28,17 @@ def without_used_answers(command: Json, recovery: Json, saver: RunSaver) -> Json
 async def pause_is_committed(graph: Graph, root: RunnableConfig, run: Json, saver: RunSaver) -> bool:
     head = await graph.aget_state(root, subgraphs=True)
     waiting = [task for task in head.tasks if task.id not in saver.finished_tasks]
-    if waiting and all(task.id in run["recovery"]["paused_tasks"] for task in waiting):
+    if waiting and all(task.id in run["recovery"]["paused_tasks"] and not _is_half_done(task) for task in waiting):
         return True
     return await _stopped_at_interrupt_after(graph, head, run["interrupt_after"], saver)
+
+
+def _is_half_done(task: PregelTask) -> bool:
+    """A subgraph counts as paused once one of its tasks has asked, even if another was stopped for a hand-over."""
+    if not isinstance(inner := task.state, StateSnapshot):
+        return False
+    waiting = [task for task in inner.tasks if task.name in inner.next and not task.result and not task.error]
+    return any(not task.interrupts or _is_half_done(task) for task in waiting)
 
 
 async def _stopped_at_interrupt_after(graph: Any, head: StateSnapshot, requested: Any, saver: RunSaver) -> bool:

@@ -15,6 +15,7 @@ from langgraph.types import Command, Send
 from langsmith.utils import tracing_is_enabled
 
 from . import acting, answers, handover, internals, protocol, recovery, refusals, state, state_schema
+from .draining import Drain
 from .factories import context_for
 from .link import Call, Json, Message
 from .missing_nodes import require_nodes
@@ -28,14 +29,15 @@ log = logging.getLogger("cairn")
 
 
 async def run(project: Project, call: Call, args: Json) -> Message:
-    """Streams the run's events, and returns the thread's state after it."""
+    """Streams the run's events, and returns the thread's state after it, unless the run is handed over."""
     saver = RunSaver(call, project.serde, args)
     root = state.root_of(args["config"])
     async with project.graph(call, args, "threads.create_run", saver) as graph:
         if "recovery" not in args or not await recovery.pause_is_committed(view(graph), root, args, saver):
             nodes = refusals.NodeWatcher()
             try:
-                await _execute(graph, call, args, saver, nodes)
+                if await _execute(graph, call, args, saver, nodes):
+                    return Message("handed_over")
             except Exception as error:
                 if not nodes.began:
                     await refusals.report(graph, call, root, error)
@@ -44,7 +46,8 @@ async def run(project: Project, call: Call, args: Json) -> Message:
         return Message(None, state.render(await state.snapshot_at(view(graph), root), graph))
 
 
-async def _execute(graph: Graph, call: Call, args: Json, saver: RunSaver, nodes: refusals.NodeWatcher) -> None:
+async def _execute(graph: Graph, call: Call, args: Json, saver: RunSaver, nodes: refusals.NodeWatcher) -> bool:
+    """Returns whether the graph stopped between two steps for a shutdown."""
     graph_input = await _input(graph, call, args, saver)
     if args["answers_by_id"]:
         call.tell("answers_checked")
@@ -52,20 +55,26 @@ async def _execute(graph: Graph, call: Call, args: Json, saver: RunSaver, nodes:
         graph = state_schema.validating_after_input(graph)
     stream = Stream(call, args["stream_mode"], subgraphs=args["subgraphs"], secret_keys=args["secret_keys"])
     lifecycle = [stream.lifecycle] if args["protocol"] or "lifecycle" in args["stream_mode"] else []
+    drain = Drain(call, graph)
     with _tracing(args["tracer"]):
         config = _config(args, saver)
         _add_callbacks(graph, config, [nodes, *lifecycle, *reporters(call, args.get("traceparent"))])
         try:
-            await _stream(graph, call, graph_input, config, args, stream)
+            await _stream(graph, call, graph_input, config, args, stream, drain)
         except errors.ParentCommand as raised:
             # A RemoteGraph always streams updates. Other runs have no parent to hear of it.
             if args["protocol"] or "updates" not in args["stream_mode"]:
                 raise
             await handover.hand_over(graph, call, config, raised)
+            return False
+        except errors.GraphBubbleUp as raised:
+            if not drain.has_stopped(raised):
+                raise
+    return drain.has_stopped()
 
 
 async def _stream(
-    graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json, stream: Stream
+    graph: Graph, call: Call, graph_input: Any, config: RunnableConfig, args: Json, stream: Stream, drain: Drain
 ) -> None:
     options: Json = stream.library_options() | {
         "context": context_for(graph.context_schema, args["context"]),
@@ -75,6 +84,7 @@ async def _stream(
         # serializes at once and commits later.
         "durability": "exit" if args["durability"] == "exit" else "sync",
     }
+    options |= drain.library_options(args)
     if args["protocol"]:
         await protocol.stream(graph, call, graph_input, config, options, stream.lifecycle)
         return

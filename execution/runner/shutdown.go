@@ -1,0 +1,109 @@
+package runner
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/execution"
+)
+
+// shutdownInterval is how often a replica that shuts down looks again at what it waits for.
+const shutdownInterval = 200 * time.Millisecond
+
+// shutdown has the stages of Drain, which the attempts in progress watch. Each channel is closed when its stage begins.
+type shutdown struct {
+	// From begun, a run is handed over between steps if another replica can take it.
+	// From lastCall it is even if none can, and at cutOff it is stopped in the middle of its step.
+	begun, lastCall, cutOff chan struct{}
+
+	mu sync.Mutex
+	// asked are the runs that have been asked to stop between steps.
+	asked []execution.Run
+}
+
+func newShutdown() *shutdown {
+	return &shutdown{begun: make(chan struct{}), lastCall: make(chan struct{}), cutOff: make(chan struct{})}
+}
+
+// beginShutdown keeps the last third of the time until ctx's deadline for the last steps of runs that nobody else can take.
+// Until then they go on here, because their clients would otherwise have to wait for the next start.
+func (r *Runner) beginShutdown(ctx context.Context) (end func() bool) {
+	defer close(r.shutdown.begun)
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return func() bool { return false }
+	}
+	return r.options.Clock.AfterFunc(time.Until(deadline)*2/3, func() { close(r.shutdown.lastCall) }).Stop
+}
+
+// handOverWhenDue closes due when the run should stop after its step, unless ctx ends first.
+// Its first look is after an interval, in which replicas that were stopped together learn of one another's shutdown.
+func (a *attempt) handOverWhenDue(ctx context.Context, run execution.Run, due chan<- struct{}) {
+	r := a.runner
+	select {
+	case <-r.shutdown.begun:
+	case <-ctx.Done():
+		return
+	}
+	for pause(ctx) {
+		if !isClosed(r.shutdown.lastCall) && !r.othersExecute(run) {
+			continue
+		}
+		// A child belongs to its parent's step. This replica would claim it again, for as long as the parent is here.
+		if child, err := r.options.Queue.IsChildOf(ctx, run.ID, r.slots.running()); err == nil && !child {
+			r.shutdown.mu.Lock()
+			r.shutdown.asked = append(r.shutdown.asked, run)
+			r.shutdown.mu.Unlock()
+			a.log.Info("the run is handed over after its step")
+			close(due)
+			return
+		}
+	}
+}
+
+func (r *Runner) othersExecute(run execution.Run) bool {
+	return slices.Contains(r.options.Graphs.Remote(), run.Kwargs.GraphID())
+}
+
+// waitForClients returns once no client here follows a run that was handed over and can end elsewhere, or ctx ends.
+// Such a client would have had its result from this replica without the hand-over, and not every client reconnects.
+func (r *Runner) waitForClients(ctx context.Context) {
+	r.shutdown.mu.Lock()
+	asked := slices.Clone(r.shutdown.asked)
+	r.shutdown.mu.Unlock()
+	for logged := false; ; logged = true {
+		var followed []uuid.UUID
+		for _, run := range asked {
+			if r.options.Followed(run) && r.othersExecute(run) {
+				followed = append(followed, run.ID)
+			}
+		}
+		if len(followed) == 0 {
+			return
+		}
+		if active, err := r.options.Queue.AnyActive(ctx, followed); err == nil && !active {
+			return
+		}
+		if !logged {
+			slog.Info("serving the clients of runs that were handed over; signal again to cut them off", "runs", len(followed))
+		}
+		if !pause(ctx) {
+			return
+		}
+	}
+}
+
+// pause reports whether an interval passed before ctx ended.
+func pause(ctx context.Context) bool {
+	select {
+	case <-time.After(shutdownInterval):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
