@@ -102,9 +102,8 @@ func rootOf(thread uuid.UUID, at engines.Coordinates) (root rootConfig) {
 }
 
 // call has a worker do something, and serves the graph's checkpointer and Store meanwhile.
-func (e *Engine) call(ctx context.Context, host engines.Host, op workers.Op, graphID string, args any) (workers.Reply, error) {
-	s := &session{engine: e, host: host}
-	return e.pool.Do(ctx, workers.Call{Op: op, Graph: graphID, Args: args, Serve: func(request workers.Request) error { return s.serve(ctx, request) }})
+func (s *session) call(ctx context.Context, op workers.Op, graphID string, args any) (workers.Reply, error) {
+	return s.engine.pool.Do(ctx, workers.Call{Op: op, Graph: graphID, Args: args, Serve: func(request workers.Request) error { return s.serve(ctx, request) }})
 }
 
 // stateIn reads the state that a worker sent as two blobs.
@@ -117,9 +116,16 @@ func stateIn(reply workers.Reply) (engines.State, error) {
 	return state, err
 }
 
+// stateIn reads a state, and gives its renamed nodes their new names.
+func (s *session) stateIn(reply workers.Reply) (engines.State, error) {
+	state, err := stateIn(reply)
+	return s.aliases.state(state), err
+}
+
 // State implements engines.Engine.
 func (e *Engine) State(ctx context.Context, request engines.StateRequest, host engines.Host) (engines.State, error) {
-	reply, err := e.call(ctx, host, opReadState, request.Graph.ID, struct {
+	s := &session{engine: e, host: host}
+	reply, err := s.call(ctx, opReadState, request.Graph.ID, struct {
 		graphArgs
 		Checkpoint   address    `json:"checkpoint"`
 		Subgraphs    bool       `json:"subgraphs"`
@@ -129,13 +135,14 @@ func (e *Engine) State(ctx context.Context, request engines.StateRequest, host e
 	if err != nil {
 		return engines.State{}, err
 	}
-	return stateIn(reply)
+	return s.stateIn(reply)
 }
 
 // Update implements engines.Engine.
 func (e *Engine) Update(ctx context.Context, request engines.UpdateRequest, host engines.Host) (engines.Updated, error) {
 	var updated engines.Updated
-	reply, err := e.call(ctx, host, opUpdateState, request.Graph.ID, struct {
+	s := &session{engine: e, host: host}
+	reply, err := s.call(ctx, opUpdateState, request.Graph.ID, struct {
 		graphArgs
 		Checkpoint address            `json:"checkpoint"`
 		Supersteps [][]engines.Update `json:"supersteps"`
@@ -147,7 +154,7 @@ func (e *Engine) Update(ctx context.Context, request engines.UpdateRequest, host
 	if err := json.Unmarshal(reply.Args, &updated.Written); err != nil {
 		return updated, fmt.Errorf("read where a worker wrote an update: %w", err)
 	}
-	updated.Head, err = stateIn(reply)
+	updated.Head, err = s.stateIn(reply)
 	return updated, err
 }
 
@@ -159,7 +166,8 @@ func (e *Engine) Describe(ctx context.Context, request engines.DescribeRequest, 
 		xray = jsonx.Encode(request.Depth == engines.AllLevels)
 	}
 	op := map[engines.Aspect]workers.Op{engines.Drawing: opDraw, engines.Schemas: opSchemas, engines.SubgraphSchemas: opSubgraphs}[request.Aspect]
-	reply, err := e.call(ctx, host, op, request.Graph.ID, struct {
+	s := &session{engine: e, host: host}
+	reply, err := s.call(ctx, op, request.Graph.ID, struct {
 		graphArgs
 		XRay      json.RawMessage `json:"xray"`
 		Namespace string          `json:"namespace"`

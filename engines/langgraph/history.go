@@ -34,7 +34,7 @@ func (e *Engine) History(ctx context.Context, request engines.HistoryRequest, ho
 			Serve: func(sent workers.Request) error { return read.serve(ctx, sent) },
 		})
 		if err == nil {
-			err = read.deliver(reply.Blobs)
+			err = read.deliver(ctx, reply.Blobs)
 		}
 		if err != nil && !errors.Is(err, errConsumerStopped) {
 			yield(engines.State{}, err)
@@ -47,6 +47,8 @@ type historyRead struct {
 	session
 	yield func(engines.State, error) bool
 	pages *checkpoints.Pager
+	// delivered is set after the first state. Only that one can be the head.
+	delivered bool
 }
 
 func (h *historyRead) serve(ctx context.Context, request workers.Request) error {
@@ -55,7 +57,7 @@ func (h *historyRead) serve(ctx context.Context, request workers.Request) error 
 		return db.Retry(ctx, func() error { return h.nextPage(ctx, request) })
 	case opStates:
 		// The worker waits for the answer, so a slow client slows the rendering.
-		if err := h.deliver(request.Blobs); err != nil {
+		if err := h.deliver(ctx, request.Blobs); err != nil {
 			return err
 		}
 		request.Answer(nil, nil)
@@ -88,9 +90,13 @@ func (h *historyRead) nextPage(ctx context.Context, request workers.Request) err
 }
 
 // deliver takes two blobs for each state.
-func (h *historyRead) deliver(blobs [][]byte) error {
+func (h *historyRead) deliver(ctx context.Context, blobs [][]byte) error {
 	for parts := range slices.Chunk(blobs, 2) {
 		state, err := stateIn(workers.Reply{Blobs: parts})
+		if err == nil && !h.delivered {
+			state, err = h.renamedIfHead(ctx, state)
+		}
+		h.delivered = true
 		if err != nil {
 			return err
 		}
@@ -99,4 +105,16 @@ func (h *historyRead) deliver(blobs [][]byte) error {
 		}
 	}
 	return nil
+}
+
+// renamedIfHead leaves an older checkpoint with the names that it was stored with.
+func (h *historyRead) renamedIfHead(ctx context.Context, state engines.State) (engines.State, error) {
+	if h.aliases.none() || state.Checkpoint == nil {
+		return state, nil
+	}
+	head, err := h.host.Reader.Get(ctx, state.Checkpoint.Namespace, "")
+	if head == nil || head.ID != state.CheckpointID() {
+		return state, err
+	}
+	return h.aliases.state(state), err
 }

@@ -32,6 +32,8 @@ type taskEvent struct {
 type subgraphs struct {
 	// named adds the names of agents to the events, for the thread protocol.
 	named bool
+	// aliases, if set, has the new name of a subgraph's node, which is otherwise read from its namespace.
+	aliases *aliases
 	// open has those that have started and not ended, oldest first.
 	open []subgraph
 	// calls has the tool call of each task in progress, by the namespace of the subgraphs that it calls.
@@ -82,6 +84,9 @@ func (s *subgraphs) start(namespace string, first taskEvent) subgraph {
 	about := jsonx.Object{"namespace": jsonx.Encode(strings.Split(namespace, "|"))}
 	if call := s.calls[counter.ReplaceAllString(namespace, "")]; call != nil {
 		about["tool_call_id"] = call
+	}
+	if graph, node := splitTask(pathOf(namespace)); s.named && s.aliases != nil && s.aliases.of(graph)[node] != "" {
+		about["graph_name"] = jsonx.Encode(s.aliases.of(graph)[node])
 	}
 	if s.named && isText(first.Agent) {
 		about["graph_name"] = first.Agent

@@ -77,7 +77,7 @@ func ranNode(progress checkpoints.Progress, from int, newInput, startNode bool) 
 			readyID = checkpoint.ID
 		}
 	}
-	return slices.ContainsFunc(progress.Writes, func(w checkpoints.PlacedWrite) bool {
+	return slices.ContainsFunc(withoutUpgradeNotes(progress).Writes, func(w checkpoints.PlacedWrite) bool {
 		if newInput {
 			return w.Namespace != "" || w.CheckpointID == readyID
 		}

@@ -36,6 +36,7 @@ func TestRanNode(t *testing.T) {
 		{"an entrypoint raised", true, false, made{at(5, "input")}, writes{on(5, "flow", errorChannel)}, true},
 		{"a subgraph began", true, true, made{at(6, "loop"), {Namespace: "inner:1"}}, nil, true},
 		{"command refused", false, true, nil, writes{on(from, nullTask, "count"), on(from, "interrupt-id", resumeChannel)}, false},
+		{"command refused on an upgraded step", false, true, nil, writes{on(from, "note", upgradeChannel), on(from, nullTask, "count")}, false},
 		{"command refused on a fork", false, true, made{at(5, "fork")}, nil, false},
 		{"the resumed node raised", false, true, nil, writes{on(from, "node", resumeChannel), on(from, "node", errorChannel)}, true},
 		{"the resumed node finished, with exit durability", false, true, made{at(5, "loop")}, nil, true},

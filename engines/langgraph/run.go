@@ -67,7 +67,9 @@ type attempt struct {
 
 // Run implements engines.Engine.
 func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engines.Host) (engines.State, error) {
+	request.Earlier = withoutUpgradeNotes(request.Earlier)
 	a := &attempt{session: session{engine: e, host: host}, request: request, subgraphs: newSubgraphs(request.ThreadProtocol), stepBegan: time.Now()}
+	a.subgraphs.aliases = &a.aliases
 	plan, err := a.plan(ctx)
 	if err != nil {
 		return engines.State{}, err
@@ -93,6 +95,9 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	})
 	if raised, ok := errors.AsType[*engines.Exception](err); ok && ctx.Err() == nil {
 		raised.Refused = raised.Class == engines.UnknownInterruptError || engines.IsMisfit(raised.Class) || a.undoIfRefused(ctx)
+		if raised.Refused {
+			a.dropUpgradeNotes(ctx)
+		}
 	}
 	if err != nil {
 		return engines.State{}, err
@@ -100,7 +105,7 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	if string(reply.Args) == handedOver {
 		return engines.State{}, engines.ErrHandedOver
 	}
-	return stateIn(reply)
+	return a.stateIn(reply)
 }
 
 func (a *attempt) argsFor(plan plan) runArgs {
@@ -157,9 +162,9 @@ func (a *attempt) emit(sent workers.Request) {
 	case mode == taskEventName:
 		a.subgraphs.onTask(namespace, event.Data, a.host.Events)
 	case sent.Op == opPauseEvent:
-		a.host.Events.EmitOnPause(event)
+		a.host.Events.EmitOnPause(a.aliases.event(event))
 	default:
-		a.host.Events.Emit(event)
+		a.host.Events.Emit(a.aliases.event(event))
 	}
 }
 

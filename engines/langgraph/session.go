@@ -23,8 +23,10 @@ type session struct {
 	engine *Engine
 	host   engines.Host
 	// wrote says that a checkpoint was put on the call's own thread.
-	wrote   bool
-	aliases aliases
+	wrote bool
+	// notedUpgrade says that a write was made there to the upgradeChannel.
+	notedUpgrade bool
+	aliases      aliases
 
 	// The rest is set only during a run.
 	hideWrite      func(checkpoints.Write) bool
@@ -150,6 +152,9 @@ func (s *session) write(ctx context.Context, request workers.Request, call *save
 	isError := func(write wireWrite) bool { return write.Channel == errorChannel }
 	if s.dropTaskErrors != nil && s.dropTaskErrors() && slices.ContainsFunc(call.Writes, isError) {
 		return nil
+	}
+	if slices.ContainsFunc(call.Writes, func(write wireWrite) bool { return write.Channel == upgradeChannel }) {
+		s.notedUpgrade = true
 	}
 	if request.Op == opPut {
 		s.wrote = true

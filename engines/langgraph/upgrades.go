@@ -1,8 +1,13 @@
 package langgraph
 
 import (
+	"context"
 	"maps"
+	"slices"
 
+	"github.com/cairn-server/cairn/checkpoints"
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
@@ -25,4 +30,31 @@ func configWithoutUpgradesKey(config jsonx.Object) jsonx.Object {
 		}
 	}
 	return config
+}
+
+// upgradeChannel is the channel of the pending write in which a worker notes the upgrades of a step in progress.
+// No task or command made that write.
+const upgradeChannel = "__cairn_upgrade__"
+
+// withoutUpgradeNotes returns what a run's own work has written.
+func withoutUpgradeNotes(progress checkpoints.Progress) checkpoints.Progress {
+	progress.Writes = slices.DeleteFunc(slices.Clone(progress.Writes), func(w checkpoints.PlacedWrite) bool { return w.Channel == upgradeChannel })
+	return progress
+}
+
+// dropUpgradeNotes undoes a refused run that has written nothing but such notes.
+func (a *attempt) dropUpgradeNotes(ctx context.Context) {
+	if !a.notedUpgrade {
+		return
+	}
+	err := db.Retry(ctx, func() error {
+		progress, err := a.host.Writer.Progress(ctx)
+		if err != nil || !engines.WroteAnything(progress) || engines.WroteAnything(withoutUpgradeNotes(progress)) {
+			return err
+		}
+		return a.undo(ctx)
+	})
+	if err != nil {
+		a.log().Warn("could not remove a refused run's note of its upgrades", "error", err)
+	}
 }
