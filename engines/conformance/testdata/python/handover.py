@@ -22,7 +22,7 @@ async def work(name: str) -> dict[str, Any]:
     get_stream_writer()(name)
     if name == settings.get("at"):
         # Old libraries have no public way to see that the request has arrived.
-        while not settings["__pregel_checkpointer"]._call.draining:
+        while not settings["__pregel_checkpointer"]._call.draining:  # noqa: ASYNC110
             await asyncio.sleep(0.005)
         if settings.get("act") == "drain":
             get_runtime().control.request_drain("its own")
