@@ -88,6 +88,8 @@ linters:
             - github.com/cairn-server/cairn/execution/events
             - github.com/cairn-server/cairn/execution/feed
             - github.com/cairn-server/cairn/execution/queue
+            - github.com/cairn-server/cairn/execution/relay
+            - github.com/cairn-server/cairn/execution/releases
             - github.com/cairn-server/cairn/execution/webhooks
             - github.com/cairn-server/cairn/internal/
             - github.com/cairn-server/cairn/resources
@@ -121,6 +123,7 @@ linters:
             - github.com/cairn-server/cairn/execution/feed
             - github.com/cairn-server/cairn/execution/protocol
             - github.com/cairn-server/cairn/execution/queue
+            - github.com/cairn-server/cairn/execution/releases
             - github.com/cairn-server/cairn/internal/
             - github.com/cairn-server/cairn/maintenance
             - github.com/cairn-server/cairn/openapi

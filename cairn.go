@@ -262,7 +262,7 @@ func (a *App) Start(ctx context.Context) (err error) {
 		a.reloader.start()
 	}
 	if !a.config.Dev {
-		slog.Info("serving", "url", a.URL(), "role", string(a.config.Role), "graphs", len(a.project.Graphs), "version", Version())
+		slog.Info("serving", "url", a.URL(), "role", string(a.config.Role), "graphs", len(a.project.Graphs), "release", a.services.parts.Graphs.Release(), "version", Version())
 	}
 	return nil
 }

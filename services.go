@@ -17,6 +17,8 @@ import (
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/feed"
 	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/relay"
+	"github.com/cairn-server/cairn/execution/releases"
 	"github.com/cairn-server/cairn/execution/runner"
 	"github.com/cairn-server/cairn/execution/webhooks"
 	"github.com/cairn-server/cairn/internal/app/wiring"
@@ -130,21 +132,30 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 		slots = settings.Workers * settings.JobsPerWorker
 	}
 
+	role := queue.Command
+	if slots > 0 {
+		role = queue.Executing
+	} else if s.NewGuard != nil {
+		role = queue.Serving
+	}
+
 	engine := s.Engine
 	if engine == nil {
 		graphs := langgraph.New(s.Workers.Graphs, langgraph.Options{Store: s.storeFor, StoreIsDivided: auth.DividesStore(s.guard)})
 		engine, s.closers = graphs, append(s.closers, graphs.Close)
 	}
 	p.Events, p.Queue = hub, queue.New(database, notices, settings.Lease)
-	leases, graphs := queue.NewLeases(p.Queue, clock), queue.NewGraphs(p.Queue, clock, slots > 0)
+	leases, graphs := queue.NewLeases(p.Queue, clock), queue.NewGraphs(p.Queue, clock, role)
+	p.Graphs, p.Releases = graphs, releases.New(database)
+	outcomes, calls := releases.NewOutcomes(p.Releases), relay.New(database, notices, p.Queue.Replica(), graphs)
 	p.Resources = resources.New(resources.Options{
 		DB: database, Notices: notices, Queue: p.Queue, Leases: leases, Graphs: graphs, Events: hub,
-		Saver: saver, Engine: engine, Store: s.storeFor, Version: Version(),
+		Saver: saver, Engine: engine, Store: s.storeFor, Relay: calls, Version: Version(),
 	})
 	p.Feeds = feed.New(feed.Options{DB: database, Notices: notices, Queue: p.Queue, Events: hub, States: p.States, Clock: clock})
 	p.Runner = runner.New(runner.Options{
 		DB: database, Notices: notices, Queue: p.Queue, Leases: leases, Graphs: graphs, Events: hub,
-		Hosts: p.Hosts, Clock: clock, Webhooks: s.outbox, Guard: s.guard,
+		Outcomes: outcomes, Hosts: p.Hosts, Clock: clock, Webhooks: s.outbox, Guard: s.guard,
 		GraphConfig: p.States.GraphConfig, ThreadDeleted: p.Threads.WakePurge, Followed: p.Feeds.Followed,
 		Slots: slots, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries, ResumeDrained: settings.ResumeDrained,
 		Integrity: settings.Integrity, LocalOnly: s.LocalOnly, APIURL: settings.APIURL,
@@ -162,6 +173,7 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 
 	s.claimLoops = append(s.claimLoops, notices.Run, leases.Run)
 	s.loops = append(s.loops, hub.Run, graphs.Run, p.Runner.Run, p.Feeds.Run, p.Threads.RunPurge, p.Retention.Run, s.keepKeysInUse)
+	s.loops = append(s.loops, outcomes.Run, func(ctx context.Context) { calls.Serve(ctx, p.States.Answer) })
 	if !settings.CronsDisabled {
 		s.loops = append(s.loops, p.Crons.Run)
 	}
@@ -206,6 +218,7 @@ func (s *services) NewRouter() *api.Server {
 	return api.New(api.Options{
 		Assistants: parts.Assistants, Threads: parts.Threads, States: parts.States, Runs: parts.Runs, Feeds: parts.Feeds,
 		Crons: parts.Crons, Store: parts.Store, Archives: parts.Archives, Retention: parts.Retention, Integrity: parts.Integrity,
+		Releases: parts.Releases,
 		Draining: parts.Runner.Draining, Checkpointer: parts.Hosts.Saver.Capabilities, Workers: s.Workers.Graphs, DB: s.Database,
 		Dependencies: s.dependencies, Limits: settings.Limits, LoggedHeaders: p.LoggedHeaders,
 		Version: Version(), Heartbeat: settings.Heartbeat, MaxBodyBytes: settings.MaxBodyBytes,
@@ -242,7 +255,7 @@ func (s *services) PublishGraphs(ctx context.Context, p *config.Project) error {
 	if err := s.parts.Retention.Configure(ctx, p.ThreadTTL); err != nil {
 		return err
 	}
-	return s.parts.Assistants.SetGraphs(ctx, graphs)
+	return s.parts.Assistants.SetGraphs(ctx, s.Project.Settings.Release, graphs)
 }
 
 func (s *services) Start(router http.Handler) (stop func()) {

@@ -215,7 +215,7 @@ func startStocked(t *testing.T) stocked {
 func (c client) allRows() (rows []string) {
 	c.t.Helper()
 	for _, table := range c.sql(`SELECT tablename::text FROM pg_tables WHERE schemaname = $1
-		AND tablename !~ 'event|deletions|watchers|leader|replica' ORDER BY 1`, c.server.DB.Schema()) {
+		AND tablename !~ 'event|deletions|watchers|leader|replica|outcomes' ORDER BY 1`, c.server.DB.Schema()) {
 		rows = append(rows, c.sql(`SELECT (to_jsonb(t) - 'epoch' - 'state_epoch' - 'settled_epoch' - 'swept_at')::text FROM cairn.`+table+` t ORDER BY 1`)...)
 	}
 	return rows

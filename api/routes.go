@@ -75,6 +75,11 @@ func (s *Server) apiRoutes() []route {
 		{"GET", "/stats", s.getStats, byRequest, disableMeta},
 		{"GET", "/stats/storage", s.getStorageStats, byRequest, disableMeta},
 
+		{"GET", "/releases", s.listReleases, forAdmins, disableMeta},
+		{"POST", "/releases/use", s.useRelease, forAdmins, disableMeta},
+		{"POST", "/releases/ramp", s.rampRelease, forAdmins, disableMeta},
+		{"POST", "/releases/reset", s.resetRelease, forAdmins, disableMeta},
+
 		{"POST", "/assistants", s.createAssistant, byRequest, disableAssistants},
 		{"POST", "/assistants/search", s.searchAssistants, byRequest, disableAssistants},
 		{"POST", "/assistants/count", s.countAssistants, byRequest, disableAssistants},

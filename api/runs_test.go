@@ -46,7 +46,7 @@ func TestRunRoutes(t *testing.T) {
 		},
 		"a comment closes a run's stream": func(t *testing.T, c client) {
 			streamed := c.Post("/runs/stream", quickRun).OK()
-			_, end, _ := strings.Cut(streamed.Body, "\n\n: end ")
+			_, end, _ := strings.Cut(strings.ReplaceAll(streamed.Body, ": heartbeat\n", ""), "\n\n: end ")
 			line, _, _ := strings.Cut(end, "\n")
 			equal(t, "what it says", line, `{"run_id":"`+idOf(streamed.Header.Get("Content-Location"))+`","status":"success"}`)
 		},

@@ -21,6 +21,7 @@ import (
 	"github.com/cairn-server/cairn/crons"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/execution/feed"
+	"github.com/cairn-server/cairn/execution/releases"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/keyring"
@@ -48,6 +49,7 @@ type Options struct {
 	UI         *uibundle.Bundles
 	Workers    Workers
 	DB         Pinger
+	Releases   *releases.Releases
 	// Draining reports whether the replica is shutting down.
 	Draining func() bool
 	// Checkpointer says what the checkpoints' backend can do.

@@ -190,7 +190,7 @@ func TestACronOutlivesItsGraphButNotItsAssistant(t *testing.T) {
 	assistant, err := f.assistants.Create(t.Context(), anyone, resources.NewAssistant{GraphID: "agent"})
 	f.must(err)
 	ofDefault, ofCustom := f.create(uuid.Nil, `{}`), f.create(uuid.Nil, `{"assistant_id":"`+assistant.ID.String()+`"}`)
-	f.must(f.assistants.SetGraphs(t.Context(), []resources.Graph{{ID: "other"}}))
+	f.must(f.assistants.SetGraphs(t.Context(), resourcestest.Release, []resources.Graph{{ID: "other"}}))
 	f.makeDue(time.Second)
 	f.fireAll()
 	f.wantRuns(ofDefault, 0)
@@ -199,7 +199,7 @@ func TestACronOutlivesItsGraphButNotItsAssistant(t *testing.T) {
 		t.Errorf("pause = %v, %v; a tick that is left to others must not be polled for", pause, err)
 	}
 
-	f.must(f.assistants.SetGraphs(t.Context(), []resources.Graph{{ID: "agent"}}))
+	f.must(f.assistants.SetGraphs(t.Context(), resourcestest.Release, []resources.Graph{{ID: "agent"}}))
 	err = f.assistants.Delete(t.Context(), anyone, assistant.ID.String(), false)
 	f.must(err)
 	f.fireAll() // the tick is still due

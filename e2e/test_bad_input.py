@@ -36,7 +36,7 @@ def contents(server):
     """Every row. A refused update has claimed its thread, which only raises its epochs."""
     tables = server.sql("SELECT tablename FROM pg_tables WHERE schemaname = %s", server.schema)
     # These change by themselves, as housekeeping goes on.
-    kept = [name for (name,) in tables if not re.search("event|deletions|watchers|leader|replica", name)]
+    kept = [name for (name,) in tables if not re.search("event|deletions|watchers|leader|replica|outcomes", name)]
     row = "(to_jsonb(t) - 'epoch' - 'state_epoch' - 'settled_epoch')::text"
     return set(server.sql(" UNION ALL ".join(f"SELECT '{name}', {row} FROM {name} t" for name in kept)))
 

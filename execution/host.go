@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/engines"
@@ -23,6 +25,8 @@ type Hosts struct {
 	Threads engines.Threads
 	// Version is the server's.
 	Version string
+	// Release returns that of the project's code.
+	Release func() string
 }
 
 // Reading returns a host for a thread that is not claimed. Its reader checks the records against the thread's row.
@@ -50,11 +54,20 @@ func (h Hosts) ServerProvenance() jsonx.Object {
 	return jsonx.Object{engines.ServerVersionKey: jsonx.Encode(h.Version)}
 }
 
+// releaseKey is the key of a checkpoint's metadata that names the release which wrote it.
+const releaseKey = "cairn_release"
+
+// ReleaseOf returns the release that wrote a state's checkpoint, or "".
+func ReleaseOf(state engines.State) string {
+	return jsonx.CleanText(gjson.GetBytes(state.Metadata, releaseKey).Str)
+}
+
 // Provenance is the metadata that says which server, library and code made a graph's checkpoint.
 func (h Hosts) Provenance(graphID string) jsonx.Object {
 	code := h.Engine.Code(graphID)
 	return jsonx.Merge(h.ServerProvenance(), jsonx.Object{
 		"langgraph_version": jsonx.Encode(code.Library), "graph_id": jsonx.Encode(graphID), "graph_fingerprint": jsonx.Encode(code.Fingerprint),
+		releaseKey: jsonx.Encode(h.Release()),
 	})
 }
 

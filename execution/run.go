@@ -43,14 +43,16 @@ type Run struct {
 	CancelAction, CancelReason       string
 	Error                            []byte
 	CheckpointID                     string
-	CreatedAt, UpdatedAt             time.Time
-	StartedAt                        *time.Time
+	// Release is that of the latest attempt, or "".
+	Release              string
+	CreatedAt, UpdatedAt time.Time
+	StartedAt            *time.Time
 }
 
 // RunColumns selects the fields of a Run, in their order, from a table named r.
 const RunColumns = `r.run_id, r.thread_id, r.assistant_id, r.status, r.metadata AS document_metadata, r.kwargs::text AS secret_kwargs,
 	r.multitask_strategy, r.attempt, r.failures, r.shared_crashes, coalesce(r.cancel_action, ''), coalesce(r.cancel_reason, ''),
-	r.error::text AS secret_error, coalesce(r.checkpoint_id, ''), r.created_at, r.updated_at, r.started_at`
+	r.error::text AS secret_error, coalesce(r.checkpoint_id, ''), coalesce(r.release, ''), r.created_at, r.updated_at, r.started_at`
 
 // IsActive is the SQL for a run that has yet to end. It matches the index runs_active.
 const IsActive = `status IN ('pending', 'running')`
@@ -73,7 +75,9 @@ type RunResponse struct {
 	Kwargs            jsonx.Encoded[jsonx.Object] `json:"kwargs" example:"{\"input\": {\"messages\": [\"Hello\"]}, \"stream_mode\": [\"values\"]}"`
 	MultitaskStrategy string                      `json:"multitask_strategy" enums:"enqueue,reject,interrupt,rollback"`
 	// How often it has started.
-	Attempt      int                     `json:"attempt" example:"1"`
+	Attempt int `json:"attempt" example:"1"`
+	// The release that executed its latest attempt. Null until it has started.
+	Release      *string                 `json:"release" example:"v2"`
 	Error        jsonx.Encoded[*Failure] `json:"error"`
 	CancelReason *string                 `json:"cancel_reason"`
 	CreatedAt    jsonx.Timestamp         `json:"created_at"`
@@ -87,7 +91,7 @@ func (r Run) Response() RunResponse {
 	response := RunResponse{
 		ID: r.ID, ThreadID: r.ThreadID, AssistantID: r.AssistantID, Status: r.Status, Metadata: r.Metadata,
 		Kwargs: jsonx.Encode(r.Kwargs.Public()), MultitaskStrategy: r.MultitaskStrategy,
-		Attempt: r.Attempt, Error: r.Error, CancelReason: jsonx.NilIfEmpty(r.CancelReason),
+		Attempt: r.Attempt, Release: jsonx.NilIfEmpty(r.Release), Error: r.Error, CancelReason: jsonx.NilIfEmpty(r.CancelReason),
 		CreatedAt: jsonx.Timestamp(r.CreatedAt), UpdatedAt: jsonx.Timestamp(r.UpdatedAt),
 	}
 	if r.Kwargs.Tracer != nil {

@@ -47,13 +47,15 @@ type Thread struct {
 	StateRef   checkpoints.StateRef
 	StateEpoch int64
 	StateCode  string
+	// Release is the one that last worked on the thread, or "" if that is not known.
+	Release string
 
 	CreatedAt, UpdatedAt, StateUpdatedAt time.Time
 }
 
 // ThreadColumns selects the fields of a Thread, in their order.
 const ThreadColumns = `thread_id, storage_key, epoch, lease_until IS NOT NULL, status, error::text AS secret_error,
-	metadata AS document_metadata, encryption_context, state, state_epoch, state_code, created_at, updated_at, state_updated_at`
+	metadata AS document_metadata, encryption_context, state, state_epoch, state_code, coalesce(release, ''), created_at, updated_at, state_updated_at`
 
 // ScanThread reads ThreadColumns.
 var ScanThread = pgx.RowToStructByPos[Thread]

@@ -2,6 +2,7 @@ package resources
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/releases"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -68,14 +70,15 @@ type Assistants struct {
 	threads *Threads
 }
 
-// SetGraphs tells all replicas which graphs this one has, and gives each its default assistant.
+// SetGraphs tells all replicas which release and graphs this one has, and gives each graph its default assistant. With "" the release is named after the code.
 // The default assistants of other graphs stay, because another replica may have the graph, or a later deploy bring it back.
-func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
+func (a *Assistants) SetGraphs(ctx context.Context, release string, graphs []Graph) error {
 	ids := []string{}
-	var names, descriptions []string
+	var names, descriptions, fingerprints []string
 	var assistantIDs []uuid.UUID
 	for _, graph := range graphs {
 		ids, assistantIDs = append(ids, graph.ID), append(assistantIDs, DefaultAssistantID(graph.ID))
+		fingerprints = append(fingerprints, a.hosts.Engine.Code(graph.ID).Fingerprint)
 		names, descriptions = append(names, jsonx.CleanText(graph.Name)), append(descriptions, jsonx.CleanText(graph.Description))
 	}
 	// A default that somebody has edited keeps the name they gave it.
@@ -102,7 +105,7 @@ func (a *Assistants) SetGraphs(ctx context.Context, graphs []Graph) error {
 	if err != nil {
 		return fmt.Errorf("create the default assistants: %w", err)
 	}
-	a.graphs.SetLocal(ids)
+	a.graphs.SetLocal(queue.Code{Release: cmp.Or(release, releases.NameOf(fingerprints)), Graphs: ids, Fingerprints: fingerprints})
 	return a.graphs.Share(ctx)
 }
 

@@ -132,9 +132,9 @@ func insertCopy(ctx context.Context, tx db.Querier, source original, id uuid.UUI
 	query := `
 		WITH source AS (SELECT * FROM cairn.threads WHERE storage_key = $1)
 		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
-			metadata, metadata_index, state, state_code, values_index, large_keys, copied_config, encryption_context, ttl, expires_at)
+			metadata, metadata_index, state, state_code, values_index, large_keys, copied_config, encryption_context, release, ttl, expires_at)
 		SELECT $2, $3, epoch + 1, epoch, now() + $4::interval, $5, $5, $6::json,
-			$9, $10, $7, state_code, values_index, large_keys, $11::json, $12,
+			$9, $10, $7, state_code, values_index, large_keys, $11::json, $12, release,
 			coalesce(ttl, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce(ttl, default_ttl)") + `
 		FROM source, cairn.retention
 		RETURNING ` + execution.ThreadColumns + `, (SELECT settled_epoch = $8 FROM source)`

@@ -99,9 +99,9 @@ func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, k
 	query := `
 		INSERT INTO cairn.threads (thread_id, storage_key, epoch, settled_epoch, lease_until, status, resting_status, error,
 			metadata, metadata_index, state, state_epoch, state_code, values_index, large_keys, ttl, expires_at, created_at, updated_at, state_updated_at,
-			encryption_context)
+			encryption_context, release)
 		SELECT $1, $2, $3::bigint + ($4::interval > '0')::int, $3, now() + nullif($4, '0'), $5, $5, $6::json,
-			$7, $8, $9, $10, $11, $12, $13, coalesce($14::jsonb, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce($14::jsonb, default_ttl)") + `, $15, $16, $17, $18
+			$7, $8, $9, $10, $11, $12, $13, coalesce($14::jsonb, ` + defaultToKeep + `), ` + execution.ExpiryOf("coalesce($14::jsonb, default_ttl)") + `, $15, $16, $17, $18, nullif($19, '')
 		FROM cairn.retention
 		ON CONFLICT (thread_id) DO NOTHING RETURNING ` + execution.ThreadColumns
 	stateEpoch := data.Epoch
@@ -115,7 +115,7 @@ func insertImported(ctx context.Context, tx db.Querier, thread ArchivedThread, k
 	small, large := execution.IndexValues(state)
 	return db.One(ctx, tx, execution.ScanThread, query, thread.ID, key, data.Epoch, lease, thread.Status, db.Secret(nullable(thread.Error)),
 		db.Metadata(keyring.Thread, thread.Metadata), db.DocumentIndex, []byte(data.State), stateEpoch, jsonx.CleanText(thread.StateCode),
-		small, large, nullable(thread.TTL), thread.CreatedAt, thread.UpdatedAt, thread.StateUpdatedAt, keyring.ContextOf(ctx))
+		small, large, nullable(thread.TTL), thread.CreatedAt, thread.UpdatedAt, thread.StateUpdatedAt, keyring.ContextOf(ctx), execution.ReleaseOf(state))
 }
 
 // kwargs returns the run's kwargs in a form that is safe to store. A thread's graph is built

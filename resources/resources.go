@@ -13,6 +13,7 @@ import (
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/relay"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/loop"
 )
@@ -28,6 +29,7 @@ type Options struct {
 	Saver   checkpoints.Saver
 	Engine  engines.Engine
 	Store   engines.Stores
+	Relay   *relay.Relay
 	// Version is the server's.
 	Version string
 }
@@ -46,9 +48,9 @@ type Resources struct {
 // New returns the services. They know no graph until Assistants.SetGraphs.
 func New(o Options) Resources {
 	assistants, threads, states, editor := &Assistants{}, &Threads{}, &States{}, &Editor{}
-	hosts := execution.Hosts{Engine: o.Engine, Saver: o.Saver, Store: o.Store, Threads: otherThreads{threads}, Version: o.Version}
+	hosts := execution.Hosts{Engine: o.Engine, Saver: o.Saver, Store: o.Store, Threads: otherThreads{threads}, Version: o.Version, Release: o.Graphs.Release}
 	*assistants = Assistants{db: o.DB, graphs: o.Graphs, queue: o.Queue, hosts: hosts, threads: threads}
-	*states = States{db: o.DB, graphs: o.Graphs, queue: o.Queue, hosts: hosts, assistants: assistants, editor: editor}
+	*states = States{db: o.DB, graphs: o.Graphs, queue: o.Queue, hosts: hosts, relay: o.Relay, assistants: assistants, editor: editor}
 	*editor = Editor{queue: o.Queue, leases: o.Leases, hosts: hosts, states: states}
 	*threads = Threads{
 		db: o.DB, notices: o.Notices, graphs: o.Graphs, queue: o.Queue, saver: o.Saver, events: o.Events,

@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-server/cairn/engines/plain"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/releases"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
@@ -37,6 +38,8 @@ type NewRun struct {
 	CronID uuid.UUID
 	// Protocol says that a command of the thread protocol makes the run.
 	Protocol bool
+	// OnCurrentRelease sends the run to the chosen or the newest release, even if it continues a thread of another.
+	OnCurrentRelease bool
 
 	// parent is the run whose code asks for this one, if any.
 	parent uuid.UUID
@@ -253,7 +256,19 @@ func (n NewRun) pendingRun() execution.Run {
 func (n NewRun) delay() time.Duration { return time.Duration(n.AfterSeconds * float64(time.Second)) }
 
 func (r *Runs) startsAtOnce(request NewRun, assistant Assistant, thread execution.Thread) bool {
-	return request.claim && request.AfterSeconds == 0 && r.graphs.Has(assistant.GraphID) && !thread.Busy() && !thread.Claimed
+	// Beside other releases the run goes through the queue, whose claims know the rules of routing.
+	return request.claim && request.AfterSeconds == 0 && r.graphs.Has(assistant.GraphID) && r.graphs.IsAloneWith(thread) && !thread.Busy() && !thread.Claimed
+}
+
+func (n NewRun) routing(kwargs execution.Kwargs) releases.Routing {
+	switch {
+	case n.OnCurrentRelease:
+		return releases.Current
+	case kwargs.Command != nil || jsonx.IsNull(kwargs.Input):
+		return releases.Own
+	default:
+		return releases.NewInput
+	}
 }
 
 // prepare applies every rule for a new run, and returns what to enqueue unless the run is a repeat. It writes only if the thread is busy.
@@ -284,7 +299,10 @@ func (r *Runs) prepare(ctx context.Context, tx db.Querier, caller auth.Caller, r
 			return created, entry, request.Once.PointAt(ctx, tx, created.Run.ID)
 		}
 	}
-	entry = queue.Entry{Run: run, Thread: thread, Delay: request.delay(), Claim: r.startsAtOnce(request, assistant, thread), Followed: request.listen != nil}
+	entry = queue.Entry{
+		Run: run, Thread: thread, Delay: request.delay(), Routing: request.routing(run.Kwargs),
+		Claim: r.startsAtOnce(request, assistant, thread), Release: r.graphs.Release(), Followed: request.listen != nil,
+	}
 	entry.Lineage, err = queue.LineageOf(ctx, tx, request.parent, thread.ID)
 	if err == nil && request.listen != nil {
 		err = request.listen(thread.Key, run.ID)

@@ -21,7 +21,9 @@ type RunReport struct {
 	Status      string                      `json:"status" enums:"pending,running,success,error,timeout,interrupted"`
 	Metadata    jsonx.Encoded[jsonx.Object] `json:"metadata"`
 	// Attempt counts the times that the run has started.
-	Attempt      int                               `json:"attempt"`
+	Attempt int `json:"attempt"`
+	// Release is that of the latest attempt.
+	Release      *string                           `json:"release"`
 	Setbacks     []RunSetback                      `json:"setbacks"`
 	Error        jsonx.Encoded[*execution.Failure] `json:"error"`
 	Traceback    *string                           `json:"traceback"`
@@ -49,6 +51,7 @@ type RunReportSearch struct {
 	AssistantID *uuid.UUID `json:"assistant_id"`
 	ThreadID    *uuid.UUID `json:"thread_id"`
 	RunID       *uuid.UUID `json:"run_id"`
+	Release     string     `json:"release"`
 }
 
 // runsVisibleTo admits the runs, named r, of the threads that the caller sees.
@@ -66,13 +69,16 @@ func runsVisibleTo(caller auth.Caller) *listing.Conditions {
 // Reports returns a page of runs, newest first.
 func (r *Runs) Reports(ctx context.Context, caller auth.Caller, search RunReportSearch) (listing.Rows[RunReport], error) {
 	const query = `
-		SELECT run_id, thread_id, assistant_id, status, metadata AS document_metadata, attempt, array_to_json(setbacks),
+		SELECT run_id, thread_id, assistant_id, status, metadata AS document_metadata, attempt, release, array_to_json(setbacks),
 			error::text AS secret_error, traceback::text AS secret_traceback, cancel_reason,
 			nullif(checkpoint_id, ''), created_at, due_at, started_at, CASE WHEN NOT ` + execution.IsActive + ` THEN updated_at END
 		FROM cairn.runs r`
 	c := runsVisibleTo(caller)
 	if search.Status != "" {
 		c.And("status = ?", search.Status)
+	}
+	if search.Release != "" {
+		c.And("release = ?", jsonx.CleanText(search.Release))
 	}
 	if search.AssistantID != nil {
 		c.And("assistant_id = ?", search.AssistantID)

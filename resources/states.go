@@ -16,17 +16,19 @@ import (
 	"github.com/cairn-server/cairn/engines/plain"
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/relay"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
-// States reads and updates threads' states. It answers from the stored state where it can, and otherwise asks the thread's engine.
+// States reads and updates threads' states. It answers from the stored state where it can, and otherwise asks the engine of the thread's release.
 type States struct {
 	db         *db.DB
 	graphs     *queue.Graphs
 	queue      *queue.Queue
 	hosts      execution.Hosts
+	relay      *relay.Relay
 	assistants *Assistants
 	editor     *Editor
 }
@@ -77,10 +79,42 @@ func (s *States) Last(ctx context.Context, thread execution.Thread) (engines.Sta
 
 // Get returns a thread's state at a checkpoint, or at its head.
 func (s *States) Get(ctx context.Context, thread execution.Thread, at engines.Coordinates, subgraphs bool) (engines.State, error) {
-	if !thread.IsPlain() && at.ID == "" && at.Namespace == "" {
-		if state, ok, err := s.headWithoutGraph(ctx, thread, subgraphs); ok || err != nil {
+	read := stateRead{At: at, Subgraphs: subgraphs}
+	return routed(func() (engines.State, error) {
+		route, err := s.routeOf(ctx, thread)
+		if err != nil {
+			return engines.State{}, err
+		}
+		if route.Release == "" {
+			return s.get(ctx, thread, read)
+		}
+		if state, ok, err := s.storedHead(ctx, thread, read, route.RenderedState); ok || err != nil {
 			return state, err
 		}
+		states, err := s.askForStates(ctx, route.Release, thread, stateCall{Read: &read})
+		if err != nil {
+			return engines.State{}, err
+		}
+		return states[0], nil
+	})
+}
+
+// routeOf keeps a thread that needs no graph here.
+func (s *States) routeOf(ctx context.Context, thread execution.Thread) (queue.Route, error) {
+	if isReadAsPlain(thread) {
+		return queue.Route{}, nil
+	}
+	return s.graphs.RouteOf(ctx, thread)
+}
+
+// get is Get with this replica's code.
+func (s *States) get(ctx context.Context, thread execution.Thread, read stateRead) (engines.State, error) {
+	at, subgraphs := read.At, read.Subgraphs
+	if !thread.IsPlain() && read.isHead() && !s.graphs.Has(thread.GraphID()) {
+		return s.storedOrEmpty(ctx, thread)
+	}
+	if state, ok, err := s.storedHead(ctx, thread, read, thread.StateCode == s.hosts.Engine.Code(thread.GraphID()).Fingerprint); ok || err != nil {
+		return state, err
 	}
 	if !thread.IsPlain() && thread.GraphID() == "" {
 		return engines.State{}, checkpointNotFound(thread, at)
@@ -88,21 +122,23 @@ func (s *States) Get(ctx context.Context, thread execution.Thread, at engines.Co
 	return s.render(ctx, thread, engines.StateRequest{At: at, Subgraphs: subgraphs})
 }
 
-// headWithoutGraph returns the stored state if the graph would say the same, or is not there to ask.
-func (s *States) headWithoutGraph(ctx context.Context, thread execution.Thread, subgraphs bool) (state engines.State, ok bool, err error) {
-	noGraph := !s.graphs.Has(thread.GraphID())
-	sameCode := thread.StateRef == nil || thread.StateCode == s.hosts.Engine.Code(thread.GraphID()).Fingerprint
+// storedHead returns the stored state if the graph would say the same. sameCode says that the graph's code has rendered it.
+func (s *States) storedHead(ctx context.Context, thread execution.Thread, read stateRead, sameCode bool) (state engines.State, ok bool, err error) {
 	// The project's own checkpointer can change without a claim.
-	if !noGraph && (!thread.StateIsCurrent() || !sameCode || !s.hosts.Saver.Capabilities().Hashes) {
+	current := thread.StateIsCurrent() && (sameCode || thread.StateRef == nil) && s.hosts.Saver.Capabilities().Hashes
+	if thread.IsPlain() || !read.isHead() || !current {
 		return state, false, nil
 	}
-	if state, err = s.Stored(ctx, thread); err != nil {
-		return state, false, err
+	state, err = s.storedOrEmpty(ctx, thread)
+	return state, err == nil && (!read.Subgraphs || len(state.Tasks) == 0), err
+}
+
+func (s *States) storedOrEmpty(ctx context.Context, thread execution.Thread) (engines.State, error) {
+	state, err := s.Stored(ctx, thread)
+	if err == nil && state.IsZero() {
+		state = engines.EmptyState(thread.ID)
 	}
-	if state.IsZero() {
-		return engines.EmptyState(thread.ID), true, nil
-	}
-	return state, noGraph || !subgraphs || len(state.Tasks) == 0, nil
+	return state, err
 }
 
 // engineOf returns the engine that reads a thread, and the graph to ask it for.
@@ -154,7 +190,10 @@ func (s *States) History(ctx context.Context, thread execution.Thread, query eng
 	if !thread.IsPlain() && (thread.GraphID() == "" || neverWritten) {
 		return func(func(engines.State, error) bool) {}
 	}
-	return s.history(ctx, thread, query)
+	if isReadAsPlain(thread) || s.graphs.IsAloneWith(thread) {
+		return s.history(ctx, thread, query)
+	}
+	return s.routedHistory(ctx, thread, query)
 }
 
 func (s *States) history(ctx context.Context, thread execution.Thread, query engines.HistoryQuery) iter.Seq2[engines.State, error] {
@@ -221,8 +260,33 @@ type StateUpdate struct {
 }
 
 // Update writes a checkpoint, and returns its address.
-func (s *States) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, request StateUpdate) (written engines.Checkpoint, err error) {
+func (s *States) Update(ctx context.Context, caller auth.Caller, id uuid.UUID, request StateUpdate) (engines.Checkpoint, error) {
+	return routed(func() (engines.Checkpoint, error) {
+		var thread execution.Thread
+		var route queue.Route
+		written, err := s.update(ctx, caller, id, request, func(ctx context.Context, claimed execution.Thread) (err error) {
+			thread = claimed
+			if route, err = s.routeOf(ctx, thread); route.Release != "" {
+				return errRouteAgain
+			}
+			return err
+		})
+		if route.Release == "" {
+			return written, err
+		}
+		reply, err := s.ask(auth.WithActor(ctx, thread.ActorFor(caller)), route.Release, thread, stateCall{Update: &request, Threads: caller.Threads()})
+		return reply.Written, err
+	})
+}
+
+// update is Update with this replica's code, unless mayUpdate fails. That is asked under the claim, when the thread's release cannot change.
+func (s *States) update(ctx context.Context, caller auth.Caller, id uuid.UUID, request StateUpdate,
+	mayUpdate func(context.Context, execution.Thread) error,
+) (written engines.Checkpoint, err error) {
 	err = s.editor.Edit(ctx, caller, id, func(ctx context.Context, edit *Edit) (change queue.Change, err error) {
+		if err := mayUpdate(ctx, edit.Thread); err != nil {
+			return Untouched, err
+		}
 		if request.IfCheckpointID != nil {
 			if matches, err := engines.IsHead(ctx, edit.Host.Reader, *request.IfCheckpointID); err != nil || !matches {
 				return Untouched, cmp.Or(err, staleHead(id))

@@ -27,6 +27,7 @@ type commands struct {
 	Init      initCommand      `cmd:"" help:"Start a new project."`
 	Doctor    doctorCommand    `cmd:"" help:"Check the configuration, interpreters, graphs and databases, and say how to mend what fails."`
 	Health    healthCommand    `cmd:"" help:"Ask a running server whether it is ready."`
+	Releases  releasesCommand  `cmd:"" help:"Show the releases that are deployed, and choose which gets new work."`
 	Migrate   migrateCommand   `cmd:"" help:"Bring the database's schema up to date. Serving does this too."`
 	Prune     pruneCommand     `cmd:"" help:"Delete threads, or their older checkpoints, by age and metadata."`
 	Verify    verifyCommand    `cmd:"" help:"Check threads' stored state. The exit status is 2 if any is damaged."`

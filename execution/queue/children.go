@@ -22,10 +22,11 @@ const isAwaited = `c.status = 'pending' AND c.parent_ids IS NOT NULL AND c.due_a
 	AND (SELECT bool_or(p.status = 'running') FROM cairn.runs p WHERE p.run_id = ANY(c.parent_ids))`
 
 // onAwaitedThread narrows ClaimRuns, whose parameters it uses, to the first threads on which a child of one depth is awaited.
-const onAwaitedThread = `AND r.thread_id = ANY(ARRAY(
-	SELECT c.thread_id FROM cairn.runs c WHERE c.depth = $7 AND coalesce(c.parent_ids && $8::uuid[], true) AND ` + isAwaited + `
+var onAwaitedThread = `AND r.thread_id = ANY(ARRAY(
+	SELECT c.thread_id FROM cairn.runs c WHERE c.depth = $7 AND coalesce(c.parent_ids && $10::uuid[], true) AND ` + isAwaited + `
 		AND (SELECT lease_until IS NULL FROM cairn.threads WHERE thread_id = c.thread_id)
-		AND (SELECT ` + canExecute + ` FROM cairn.runs r WHERE thread_id = c.thread_id AND ` + execution.IsActive + ` ORDER BY due_at, run_id LIMIT 1)
+		AND (SELECT ` + canExecute + ` FROM cairn.runs r JOIN cairn.threads t USING (thread_id)
+			WHERE thread_id = c.thread_id AND r.` + execution.IsActive + ` ORDER BY due_at, run_id LIMIT 1)
 	ORDER BY c.due_at LIMIT $2))`
 
 // Lineage is where a new run stands among the runs that led to it. The zero Lineage is that of a client's run.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/releases"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/jsonx"
 	"github.com/cairn-server/cairn/internal/keyring"
@@ -25,8 +26,10 @@ type Entry struct {
 	ThreadVersion string
 	Delay         time.Duration
 	Lineage       Lineage
-	// Claim claims the run for this replica in the same statement. The thread must be free.
-	Claim bool
+	Routing       releases.Routing
+	// Claim claims the run for this replica, whose release is Release, in the same statement. The thread must be free.
+	Claim   bool
+	Release string
 	// Followed says that a client on this replica waits for the run's events.
 	Followed bool
 }
@@ -47,9 +50,10 @@ func (q *Queue) Enqueue(ctx context.Context, tx db.Querier, entry Entry) (execut
 			RETURNING now, storage_key
 		), run AS (
 			INSERT INTO cairn.runs (run_id, thread_id, assistant_id, metadata, kwargs, multitask_strategy, listener,
-				due_at, created_at, updated_at, status, attempt, started_at, graph_id, replaced_graph, parent_ids, depth)
+				due_at, created_at, updated_at, status, attempt, started_at, graph_id, replaced_graph, parent_ids, depth, release, routing)
 			SELECT $1, $2, $3, $4, $5, $6, $7, now + $8::interval, now, now,
-				CASE WHEN $9 THEN 'running' ELSE 'pending' END, $9::int, CASE WHEN $9 THEN now END, $15, $16, $17, $18 FROM thread
+				CASE WHEN $9 THEN 'running' ELSE 'pending' END, $9::int, CASE WHEN $9 THEN now END, $15, $16, $17, $18,
+				CASE WHEN $9 THEN nullif($20, '') END, nullif($21, '') FROM thread
 		)
 		SELECT now, (SELECT run_epoch FROM cairn.threads WHERE thread_id = $2),
 			EXISTS (SELECT FROM cairn.watchers w WHERE w.storage_key = t.storage_key AND replica <> $13 AND until > now)
@@ -78,6 +82,7 @@ func (q *Queue) Enqueue(ctx context.Context, tx db.Querier, entry Entry) (execut
 		run.MultitaskStrategy, listener, entry.Delay, entry.Claim,
 		threadMetadata, db.DocumentIndex, lease, q.replica, entry.ThreadVersion,
 		run.Metadata.Text("graph_id"), replacedGraph, entry.Lineage.parents, entry.Lineage.depth, keyring.ContextOf(ctx),
+		entry.Release, string(entry.Routing),
 	).Scan(&run.CreatedAt, &job.PreviousEpoch, &job.Shared)
 	run.UpdatedAt = run.CreatedAt
 	if err != nil || !entry.Claim {
@@ -85,7 +90,7 @@ func (q *Queue) Enqueue(ctx context.Context, tx db.Querier, entry Entry) (execut
 	}
 	job.Epoch++
 	job.Run = run
-	job.Run.Status, job.Run.Attempt, job.Run.StartedAt = execution.RunRunning, 1, &run.CreatedAt
+	job.Run.Status, job.Run.Attempt, job.Run.StartedAt, job.Run.Release = execution.RunRunning, 1, &run.CreatedAt, entry.Release
 	return run, &job, nil
 }
 

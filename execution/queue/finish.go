@@ -50,10 +50,16 @@ type threadOutcome struct {
 	status    string
 	error     json.RawMessage
 	rendering *execution.Rendering
+	// release is "" for the one that wrote the rendering's checkpoint.
+	release string
 }
 
-func (e Ending) threadOutcome() threadOutcome {
+func (e Ending) threadOutcome(release string) threadOutcome {
 	outcome := threadOutcome{rendering: e.Rendering}
+	// A run can ask a question without making a checkpoint, and the answer must come back to the code that asked.
+	if !e.KeepThreadStatus && (e.Status == execution.RunSuccess || execution.Failed(e.Status)) {
+		outcome.release = release
+	}
 	switch {
 	case e.KeepThreadStatus:
 	case execution.Failed(e.Status):
@@ -70,11 +76,11 @@ func (e Ending) threadOutcome() threadOutcome {
 func (o threadOutcome) args(thread, run uuid.UUID) []any {
 	rendering := cmp.Or(o.rendering, &execution.Rendering{})
 	small, large := execution.IndexValues(rendering.State)
-	return []any{thread, run, o.status, db.Secret(o.error), o.rendering != nil, []byte(rendering.Ref), rendering.Code, small, large}
+	return []any{thread, run, o.status, db.Secret(o.error), o.rendering != nil, []byte(rendering.Ref), rendering.Code, small, large, cmp.Or(o.release, execution.ReleaseOf(rendering.State))}
 }
 
 // releaseThreadSQL ends the claim on a thread, which stays busy if another run waits for it.
-// It takes the parameters $1 to $9 from threadOutcome.args.
+// It takes the parameters $1 to $10 from threadOutcome.args.
 var releaseThreadSQL = `
 	UPDATE cairn.threads t SET lease_until = NULL, settled_epoch = t.epoch, updated_at = now(),
 		status = CASE WHEN EXISTS (SELECT FROM cairn.runs WHERE thread_id = $1 AND run_id <> $2 AND ` + execution.IsActive + `)
@@ -86,6 +92,7 @@ var releaseThreadSQL = `
 		values_index = CASE WHEN $5 THEN $8 ELSE values_index END,
 		large_keys = CASE WHEN $5 THEN $9 ELSE large_keys END,
 		state_epoch = CASE WHEN $5 THEN t.epoch ELSE state_epoch END,
+		release = CASE WHEN $5 THEN nullif($10, '') ELSE release END,
 		state_updated_at = CASE WHEN $5 THEN now() ELSE state_updated_at END,
 		expires_at = coalesce(
 			(SELECT ` + execution.ExpiryOf("clock") + ` FROM ` + execution.EffectiveTTL + ` clock WHERE clock->'refresh_on_activity' = 'true'), t.expires_at)
@@ -98,16 +105,16 @@ var releaseThreadSQL = `
 var finishSQL = `
 	WITH locked AS MATERIALIZED (
 		SELECT storage_key, epoch FROM cairn.threads
-		WHERE thread_id = $1 AND storage_key = $10 AND epoch = $11 AND lease_until IS NOT NULL
+		WHERE thread_id = $1 AND storage_key = $11 AND epoch = $12 AND lease_until IS NOT NULL
 			AND xmin = (SELECT xmin FROM cairn.threads WHERE thread_id = $1)
 		FOR NO KEY UPDATE
 	), held AS (
-		UPDATE cairn.runs r SET status = replace($12, 'rollback', 'interrupted'), error = $13, traceback = $14, checkpoint_id = $15,
-			untouched = $16, kwargs = coalesce($17::json, kwargs), credentials_erased = true, updated_at = clock_timestamp()
-		FROM locked t WHERE run_id = $2 AND (cancel_action IS DISTINCT FROM 'rollback' OR $18)
-		RETURNING t.storage_key, t.epoch, r.updated_at, r.cancel_action, r.cancel_reason, ` + hasListenerBeyond("$19") + ` AS shared
-	), stored AS (` + postgres.InsertHeld(21) + `
-	), released AS (` + releaseThreadSQL + ` AND NOT $20 AND EXISTS (SELECT FROM held) RETURNING status)
+		UPDATE cairn.runs r SET status = replace($13, 'rollback', 'interrupted'), error = $14, traceback = $15, checkpoint_id = $16,
+			untouched = $17, kwargs = coalesce($18::json, kwargs), credentials_erased = true, updated_at = clock_timestamp()
+		FROM locked t WHERE run_id = $2 AND (cancel_action IS DISTINCT FROM 'rollback' OR $19)
+		RETURNING t.storage_key, t.epoch, r.updated_at, r.cancel_action, r.cancel_reason, ` + hasListenerBeyond("$20") + ` AS shared
+	), stored AS (` + postgres.InsertHeld(22) + `
+	), released AS (` + releaseThreadSQL + ` AND NOT $21 AND EXISTS (SELECT FROM held) RETURNING status)
 	SELECT updated_at, coalesce(cancel_action, ''), coalesce(cancel_reason, ''), shared, EXISTS (SELECT FROM released WHERE status = 'busy') FROM held`
 
 // finished is what finishSQL returns.
@@ -125,7 +132,7 @@ func (q *Queue) endRun(ctx context.Context, tx db.Querier, job Job, ending Endin
 	if ending.Rendering != nil {
 		run.CheckpointID = ending.Rendering.CheckpointID()
 	}
-	args := append(ending.threadOutcome().args(job.ThreadID, run.ID), job.Key, job.Epoch,
+	args := append(ending.threadOutcome(run.Release).args(job.ThreadID, run.ID), job.Key, job.Epoch,
 		run.Status, db.Secret(run.Error), db.Secret(ending.Traceback), run.CheckpointID,
 		ending.IgnoreConfig, run.Kwargs.WithoutCredentials(), ending.settlesRollback(), q.replica, run.Kwargs.Temporary)
 	err := tx.QueryRow(ctx, finishSQL, append(args, postgres.Rows(records)...)...).

@@ -25,8 +25,8 @@ func TestASilentReplicasGraphsAreForgottenLate(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
 			database := testdb.New(t)
-			graphs := NewGraphs(New(database, db.NewNotices(database), 10*time.Second), clockwork.NewRealClock(), true)
-			graphs.SetLocal([]string{"agent"})
+			graphs := NewGraphs(New(database, db.NewNotices(database), 10*time.Second), clockwork.NewRealClock(), Executing)
+			graphs.SetLocal(Code{Release: "v1", Graphs: []string{"agent"}})
 			const insert = `INSERT INTO cairn.replicas VALUES (gen_random_uuid(), '{extra}', now() - $1::interval)`
 			if _, err := database.Exec(t.Context(), insert, tc.expired); err != nil {
 				t.Fatal(err)

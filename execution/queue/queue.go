@@ -15,6 +15,7 @@ import (
 
 	"github.com/cairn-server/cairn/auth"
 	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/execution/releases"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
 	"github.com/cairn-server/cairn/internal/loop"
@@ -44,6 +45,9 @@ func New(database *db.DB, notices *db.Notices, lease time.Duration) *Queue {
 	return &Queue{db: database, notices: notices, replica: uuid.New(), lease: lease}
 }
 
+// Replica is the id of this replica.
+func (q *Queue) Replica() uuid.UUID { return q.replica }
+
 // Lease is how long a claim lasts unless it is renewed.
 func (q *Queue) Lease() time.Duration { return q.lease }
 
@@ -70,6 +74,9 @@ type ClaimRequest struct {
 	Limit int
 	// Graphs are the replica's own, and RemoteGraphs those that other replicas execute.
 	Graphs, RemoteGraphs []string
+	// Release is the replica's, and Grace is Graphs.Grace.
+	Release string
+	Grace   time.Duration
 	// Depth, if above 0, takes only what stands between a running run and its children of that depth:
 	// those children, and the runs that are ahead of them on their threads.
 	Depth int
@@ -77,13 +84,14 @@ type ClaimRequest struct {
 	Parents []uuid.UUID
 }
 
-// canExecute says that a replica with the graphs $5 may take run r. Somebody has to end a cancelled
-// run whose graph no replica has, so that is allowed too if the graph is not among the others', $6.
-const canExecute = `coalesce(` + RunGraph + ` = ANY($5) OR r.cancel_action IS NOT NULL AND ` + RunGraph + ` <> ALL($6), true)`
+// canExecute says that a replica with the graphs $5 and the release $8 may take run r of thread t. Somebody has to end
+// a cancelled run whose graph no replica has, so that is allowed too if the graph is not among the others', $6.
+var canExecute = `coalesce(` + RunGraph + ` = ANY($5) OR r.cancel_action IS NOT NULL AND ` + RunGraph + ` <> ALL($6), true)
+	AND (NOT EXISTS (SELECT FROM live_releases WHERE name <> $8) OR coalesce(` + releases.ForRun(RunGraph, "$8") + ` = $8, true))`
 
 // ClaimRuns claims up to Limit runs. Of each free thread it takes only the run that is due first.
 func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, error) {
-	args := []any{q.replica, request.Limit, q.lease, q.db.Keys().IDs(), request.Graphs, request.RemoteGraphs, request.Depth}
+	args := []any{q.replica, request.Limit, q.lease, q.db.Keys().IDs(), request.Graphs, request.RemoteGraphs, request.Depth, request.Release, request.Grace}
 	awaited, partial := "", isLarge
 	if q.db.Keys().HasHandlers() {
 		partial = "true"
@@ -93,7 +101,7 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 		args = append(args, request.Parents)
 	}
 	query := `
-		WITH next AS (
+		WITH ` + releases.RoutingTables("$1", "$9") + `, next AS (
 			SELECT r.run_id, t.thread_id, t.run_epoch
 			FROM cairn.runs r JOIN cairn.threads t USING (thread_id)
 			WHERE r.status = 'pending' AND r.due_at <= now() AND t.lease_until IS NULL AND NOT EXISTS (
@@ -109,7 +117,7 @@ func (q *Queue) ClaimRuns(ctx context.Context, request ClaimRequest) ([]Job, err
 			RETURNING t.thread_id, t.storage_key, t.epoch, t.state, t.metadata_index, next.run_epoch AS previous_epoch, next.run_id
 		)
 		UPDATE cairn.runs r SET status = 'running', attempt = attempt + 1, started_at = coalesce(started_at, now()), updated_at = now(),
-			depth = greatest(depth, $7)
+			depth = greatest(depth, $7), release = nullif($8, '')
 		FROM t WHERE r.run_id = t.run_id
 		RETURNING t.thread_id, t.storage_key, t.epoch, t.state, ` + claimedRunColumns(partial) + `, t.previous_epoch, NULL AS unreadable, ` + isShared + `,
 			NOT t.metadata_index @> jsonb_build_object('graph_id', ` + RunGraph + `, 'assistant_id', r.assistant_id), r.depth, ` + partial

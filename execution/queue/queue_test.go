@@ -78,7 +78,7 @@ func (s *scene) claim(request queue.ClaimRequest) map[string]queue.Job {
 }
 
 func upTo(limit int) queue.ClaimRequest {
-	return queue.ClaimRequest{Limit: limit, Graphs: []string{"agent"}, RemoteGraphs: []string{}}
+	return queue.ClaimRequest{Limit: limit, Graphs: []string{"agent"}, RemoteGraphs: []string{}, Release: resourcestest.Release}
 }
 
 func names(jobs map[string]queue.Job) string {
@@ -168,7 +168,9 @@ func TestAReplicaClaimsOnlyWhatItCanExecute(t *testing.T) {
 			if tc.change != "" {
 				s.exec(tc.change)
 			}
-			rt.Equal(t, "claimed", names(s.claim(queue.ClaimRequest{Limit: 1, Graphs: []string{tc.local}, RemoteGraphs: []string{tc.remote}})), tc.want)
+			claim := upTo(1)
+			claim.Graphs, claim.RemoteGraphs = []string{tc.local}, []string{tc.remote}
+			rt.Equal(t, "claimed", names(s.claim(claim)), tc.want)
 		})
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/releases"
 	"github.com/cairn-server/cairn/execution/webhooks"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
@@ -33,14 +34,15 @@ const (
 
 // Options is what a Runner works with.
 type Options struct {
-	DB      *db.DB
-	Notices *db.Notices
-	Queue   *queue.Queue
-	Leases  *queue.Leases
-	Graphs  *queue.Graphs
-	Hosts   execution.Hosts
-	Events  *events.Hub
-	Clock   clockwork.Clock
+	DB       *db.DB
+	Notices  *db.Notices
+	Queue    *queue.Queue
+	Leases   *queue.Leases
+	Graphs   *queue.Graphs
+	Outcomes *releases.Outcomes
+	Hosts    execution.Hosts
+	Events   *events.Hub
+	Clock    clockwork.Clock
 	// Webhooks is nil if they are disabled.
 	Webhooks *webhooks.Outbox
 	// Guard is nil without auth.
@@ -105,6 +107,7 @@ func (r *Runner) removeExpired(ctx context.Context) error {
 // If ctx ends first, they are stopped where they are. Either way they return to the queue without losing an attempt.
 // Call it at most once.
 func (r *Runner) Drain(ctx context.Context) {
+	r.options.Graphs.StopExecuting()
 	if running := r.slots.drain(); running > 0 {
 		slog.Info("waiting for runs to finish; signal again to hand them over now", "runs", running)
 	}
@@ -151,7 +154,7 @@ func (r *Runner) WakeAfter(delay time.Duration) {
 func (r *Runner) claim(ctx context.Context) error {
 	// While checkpoints cannot be stored, runs stay in the queue, where they can be cancelled.
 	paused := r.options.Hosts.Saver.Reachable() != nil
-	request := queue.ClaimRequest{Graphs: r.options.Graphs.Local(), RemoteGraphs: r.options.Graphs.Remote()}
+	request := r.options.Graphs.Claimable()
 	request.Limit = r.slots.takeForQueue(paused)
 	if request.Limit > 0 {
 		started, err := r.claimAndStart(ctx, request)

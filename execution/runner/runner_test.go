@@ -311,14 +311,17 @@ func TestReplicasWithDifferentGraphs(t *testing.T) {
 	rt.Equal(t, "a new assistant's graph", stateless.Post("/assistants", `{"graph_id":"agent"}`).OK().Get("graph_id").Str, "agent")
 	stateless.Post("/runs", `{"assistant_id":"nobody's"}`).Want(http.StatusNotFound)
 	for _, refused := range []testserver.Response{
-		thread.Get(thread.Path + "/history"),
-		thread.Post(thread.Path+"/state", `{"values":{"log":"edit"}}`),
 		thread.Get("/assistants/agent/schemas"),
 		thread.Do(http.MethodDelete, thread.Path+"/runs/"+rt.RunID(first), nil),
 	} {
 		rt.Contains(t, "the refusal", refused.Want(http.StatusServiceUnavailable).Get("detail").Str, `does not have graph "agent"`)
 	}
 	rt.Equal(t, "the state after the refusals", thread.Log(), "A")
+	rt.Equal(t, "the newest state in the history", thread.Get(thread.Path+"/history").OK().Get("0.values.log").Str, "A")
+	edited := lacking.NewThread(t)
+	edited.Wait(rt.Say("A"))
+	edited.Post(edited.Path+"/state", `{"values":{"log":"edit"}}`).OK()
+	rt.Equal(t, "the updated state", edited.Log(), "edit")
 
 	// The queue is served in order, so by the end of the later run the earlier one has been passed over.
 	holder := full.NewThread(t).Hold(rt.Held("A"))

@@ -67,7 +67,7 @@ func (a *attempt) handOverWhenDue(ctx context.Context, run execution.Run, due ch
 }
 
 func (r *Runner) othersExecute(run execution.Run) bool {
-	return slices.Contains(r.options.Graphs.Remote(), run.Kwargs.GraphID())
+	return r.options.Graphs.IsLiveElsewhere(run.Kwargs.GraphID())
 }
 
 // waitForClients returns once no client here follows a run that was handed over and can end elsewhere, or ctx ends.

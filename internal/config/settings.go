@@ -29,6 +29,8 @@ type Settings struct {
 	// Keys is nil if the project has neither an encryption key nor encryption handlers.
 	Keys *keyring.Keyring
 
+	// Release is "" if the release is to be named after the code.
+	Release    string
 	Durability string
 	Workers    int
 	// JobsPerWorker is 0 for a replica that executes no runs.
@@ -101,6 +103,7 @@ func (v *variables) settings() (Settings, error) {
 		RedisURI:       cmp.Or(v.text("REDIS_URI"), v.text("REDIS_URI_CUSTOM")),
 		RedisKeyPrefix: v.text("REDIS_KEY_PREFIX"),
 
+		Release:       v.release(),
 		Durability:    v.choice("CAIRN_DURABILITY", "async", "sync", "exit"),
 		Workers:       int(v.integer("CAIRN_WORKERS", int64(runtime.GOMAXPROCS(0)), 1, math.MaxInt32)),
 		JobsPerWorker: int(v.integer("N_JOBS_PER_WORKER", 10, 0, math.MaxInt32)),
@@ -164,6 +167,17 @@ func (v *variables) databaseURI(names ...string) string {
 		return uri
 	}
 	return ""
+}
+
+// releaseName admits tags, versions, hashes and names of images.
+var releaseName = regexp.MustCompile(`^\w[\w.+:/@-]{0,199}$`)
+
+func (v *variables) release() string {
+	name := v.text("CAIRN_RELEASE")
+	if name != "" && !releaseName.MatchString(name) {
+		v.fail("CAIRN_RELEASE", "up to 200 letters, digits and . _ + : / @ -, beginning with a letter or a digit", name)
+	}
+	return name
 }
 
 // choice returns one of the options, by default the first.

@@ -25,6 +25,7 @@ var fields = []field{
 	{"idempotency_keys", "request", "bytea"}, {"idempotency_keys", "run", "json"}, {"idempotency_keys", "result", "json"},
 	{"webhook_deliveries", "payload", "bytea"},
 	{"cache_entries", "value", "json"},
+	{"relayed_calls", "request", "bytea"}, {"relayed_calls", "reply", "bytea"},
 }
 
 // blocksPerQuery is how many blocks of a table one statement scans. Scanning by physical location

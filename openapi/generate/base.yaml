@@ -31,6 +31,7 @@ tags:
   - {name: Checkpoints, description: "Checkpoints as plain JSON, for agents that run elsewhere"}
   - {name: Maintenance, description: "Pruning, verifying, restoring and moving threads"}
   - {name: Insights, description: "Figures and reports across threads"}
+  - {name: Releases, description: "The versions of the project's code that are deployed, and which of them gets new work"}
   - {name: Generative UI, description: "The React components that graphs ask a page to show"}
   - {name: MCP, description: "Assistants as tools of the Model Context Protocol"}
   - {name: System, description: "Health, metrics and pages"}

@@ -16,6 +16,9 @@ import (
 	"github.com/cairn-server/cairn/resources"
 )
 
+// Release is the one that New announces.
+const Release = "v1"
+
 // Resources has one graph, "agent". Nothing executes its runs.
 type Resources struct {
 	resources.Resources
@@ -48,14 +51,14 @@ func New(t testing.TB, database *db.DB, saver checkpoints.Saver) Resources {
 	t.Helper()
 	notices, clock := db.NewNotices(database), clockwork.NewRealClock()
 	r := Resources{Queue: queue.New(database, notices, time.Hour), Notices: notices, Starter: &Starter{}}
-	r.Graphs = queue.NewGraphs(r.Queue, clock, true)
+	r.Graphs = queue.NewGraphs(r.Queue, clock, queue.Executing)
 	r.Resources = resources.New(resources.Options{
 		DB: database, Notices: notices, Queue: r.Queue, Leases: queue.NewLeases(r.Queue, clock), Graphs: r.Graphs,
 		Events: events.NewHub(events.NewPostgresLog(database, notices), time.Minute, time.Second),
 		Saver:  saver, Engine: enginetest.Engine{"agent": enginetest.Echo},
 	})
 	r.Runs = resources.NewRuns(r.Resources, resources.RunOptions{Runner: r.Starter, Durability: "async"})
-	if err := r.Assistants.SetGraphs(t.Context(), []resources.Graph{{ID: "agent"}}); err != nil {
+	if err := r.Assistants.SetGraphs(t.Context(), Release, []resources.Graph{{ID: "agent"}}); err != nil {
 		t.Fatal(err)
 	}
 	return r

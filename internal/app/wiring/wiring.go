@@ -16,6 +16,7 @@ import (
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/execution/feed"
 	"github.com/cairn-server/cairn/execution/queue"
+	"github.com/cairn-server/cairn/execution/releases"
 	"github.com/cairn-server/cairn/execution/runner"
 	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/config"
@@ -53,6 +54,8 @@ type Services struct {
 	resources.Resources
 	Runs      *resources.Runs
 	Queue     *queue.Queue
+	Graphs    *queue.Graphs
+	Releases  *releases.Releases
 	Runner    *runner.Runner
 	Feeds     *feed.Feeds
 	Events    *events.Hub
