@@ -481,7 +481,7 @@ def test_every_checkpoint_says_what_made_it(server):
     assistant = server.client.assistants.create("desk")["assistant_id"]
     server.client.assistants.update(assistant, name="second")
     thread = server.client.threads.create()["thread_id"]
-    forged = {"cairn_version": "forged", "assistant_version": 9}
+    forged = {"cairn_version": "forged", "cairn_release": "forged", "assistant_version": 9}
     server.client.runs.wait(thread, assistant, input={"topic": "a"}, metadata=forged, config={"configurable": forged})
     [run] = server.client.runs.list(thread)
     head = server.client.threads.get_state(thread, subgraphs=True)
@@ -490,8 +490,10 @@ def test_every_checkpoint_says_what_made_it(server):
         "langgraph_version": version("langgraph"),
         "graph_id": "desk",
         "graph_fingerprint": head["metadata"]["graph_fingerprint"],
+        "cairn_release": server.http.get("/releases").json()["releases"][-1]["name"],
         "assistant_id": assistant,
     }
+    assert run["release"] == code["cairn_release"]
     assert len(code["graph_fingerprint"]) == 16
     made = code | {"run_id": run["run_id"], "run_attempt": 1, "assistant_version": 2}
     for state in [head, head["tasks"][0]["state"], *history(server, thread)]:

@@ -42,6 +42,7 @@ type ArchivedRun struct {
 	InputErased       bool            `json:"input_erased"`
 	MultitaskStrategy string          `json:"multitask_strategy"`
 	Attempt           int16           `json:"attempt"`
+	Release           *string         `json:"release,omitempty"`
 	CancelReason      *string         `json:"cancel_reason"`
 	Error             json.RawMessage `json:"error"`
 	Traceback         *string         `json:"traceback"`
@@ -94,7 +95,7 @@ func (s Snapshot) Archived() ArchivedThread {
 func (t *Threads) EachRun(ctx context.Context, ids []uuid.UUID, visit func(ArchivedRun) error) error {
 	const query = `
 		SELECT run_id, assistant_id, status, metadata AS document_metadata, kwargs::text AS secret_kwargs, input_erased,
-			multitask_strategy, least(attempt, 32767),
+			multitask_strategy, least(attempt, 32767), release,
 			cancel_reason, error::text AS secret_error, traceback::text AS secret_traceback, checkpoint_id, created_at, started_at, updated_at
 		FROM cairn.runs WHERE run_id = ANY($1) ORDER BY created_at`
 	// Inputs can be large, so few are read at once.

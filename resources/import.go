@@ -141,15 +141,15 @@ func (r ArchivedRun) kwargs(thread uuid.UUID, encryption keyring.Context) (json.
 func insertArchivedRun(ctx context.Context, tx db.Querier, thread uuid.UUID, run ArchivedRun) error {
 	const query = `
 		INSERT INTO cairn.runs (run_id, thread_id, assistant_id, status, metadata, kwargs, input_erased, multitask_strategy, attempt,
-			cancel_reason, error, traceback, checkpoint_id, due_at, created_at, started_at, updated_at)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16) ON CONFLICT DO NOTHING`
+			cancel_reason, error, traceback, checkpoint_id, due_at, created_at, started_at, updated_at, release)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $14, $15, $16, $17) ON CONFLICT DO NOTHING`
 	kwargs, err := run.kwargs(thread, keyring.ContextOf(ctx))
 	if err != nil {
 		return fault.New(fault.Invalid, "archive: run %s: %w", run.ID, err)
 	}
 	tag, err := tx.Exec(ctx, query, run.ID, thread, run.AssistantID, run.Status, db.Metadata(keyring.Run, run.Metadata), db.Secret(kwargs), run.InputErased,
 		jsonx.CleanText(run.MultitaskStrategy), max(run.Attempt, 0), cleanOptional(run.CancelReason), db.Secret(nullable(run.Error)),
-		db.Secret(nullable(jsonx.Encode(run.Traceback))), cleanOptional(run.CheckpointID), run.CreatedAt, run.StartedAt, run.UpdatedAt)
+		db.Secret(nullable(jsonx.Encode(run.Traceback))), cleanOptional(run.CheckpointID), run.CreatedAt, run.StartedAt, run.UpdatedAt, cleanOptional(run.Release))
 	if err == nil && tag.RowsAffected() == 0 {
 		return fault.New(fault.Conflict, "archive: run %s already exists", run.ID)
 	}

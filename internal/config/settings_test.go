@@ -25,10 +25,10 @@ func TestSettings(t *testing.T) {
 
 	got, err = settingsOf(map[string]string{
 		"POSTGRES_URI": "postgresql+asyncpg://a/b", "DATABASE_URL": "sqlite:///x", "CAIRN_LEASE_SECONDS": "0.25", "LOG_JSON": "True",
-		"LOG_LEVEL": "WARNING", "CORS_ALLOW_ORIGINS": "https://a, https://b,", "CAIRN_WORKER_MEMORY_MB": "0",
+		"LOG_LEVEL": "WARNING", "CORS_ALLOW_ORIGINS": "https://a, https://b,", "CAIRN_WORKER_MEMORY_MB": "0", "CAIRN_RELEASE": "shop/agent:1.2+b7",
 	})
 	want.DatabaseURI, want.Lease, want.LogJSON, want.LogLevel = "postgresql+asyncpg://a/b", 250*time.Millisecond, true, slog.LevelWarn
-	want.CORSAllowOrigins, want.WorkerMemory = []string{"https://a", "https://b"}, 0
+	want.CORSAllowOrigins, want.WorkerMemory, want.Release = []string{"https://a", "https://b"}, 0, "shop/agent:1.2+b7"
 	same(t, err, nil)
 	same(t, got, want)
 }
@@ -37,7 +37,7 @@ func TestBadSettingsAreAllNamed(t *testing.T) {
 	bad := map[string]string{
 		"DATABASE_URI": "mysql://a/b", "CAIRN_DURABILITY": "never", "CAIRN_WORKERS": "0", "N_JOBS_PER_WORKER": "1.5",
 		"CAIRN_LEASE_SECONDS": "NaN", "BG_JOB_TIMEOUT_SECS": "1e99", "BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS": "3601",
-		"LOG_JSON": "maybe", "LOG_LEVEL": "loud",
+		"LOG_JSON": "maybe", "LOG_LEVEL": "loud", "CAIRN_RELEASE": "$(VERSION)",
 	}
 	_, err := settingsOf(bad)
 	for name := range bad {
