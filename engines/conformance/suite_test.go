@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -67,6 +68,33 @@ var cases = []struct {
 	{"HandOver/OfAnswer", testHandOverOfAnswer},
 	{"HandOver/AtBreakpoint", testHandOverAtBreakpoint},
 	{"HandOver/AtTheEnds", testHandOverAtTheEnds},
+	{"Rename/BetweenQuestions", testRenameBetweenQuestions},
+	{"Rename/Chain", testRenameChain},
+	{"Rename/BeforeJoin", testRenameBeforeJoin},
+	{"Rename/OfSends", testRenameOfSends},
+	{"Rename/InSubgraph", testRenameInSubgraph},
+	{"Rename/InCalledGraph", testRenameInCalledGraph},
+	{"Rename/AroundTasks", testRenameAroundTasks},
+	{"Rename/OfSubgraphWithMemory", testRenameOfSubgraphWithMemory},
+	{"Rename/AtBreakpoints", testRenameAtBreakpoints},
+	{"Rename/BackAndForward", testRenameBackAndForward},
+	{"Rename/WithNewInput", testRenameWithNewInput},
+	{"Rename/InHistory", testRenameInHistory},
+	{"Rename/Undeclared", testUndeclaredRename},
+	{"Rename/AreNotDrawn", testRenamesAreNotDrawn},
+	{"Upgrade/InStep", testUpgradeInStep},
+	{"Upgrade/StoresNothingOnRead", testUpgradeStoresNothingOnRead},
+	{"Upgrade/WithNewInput", testUpgradeWithNewInput},
+	{"Upgrade/WithCommandUpdate", testUpgradeWithCommandUpdate},
+	{"Upgrade/OfNewThread", testUpgradeOfNewThread},
+	{"Upgrade/InOrder", testUpgradesInOrder},
+	{"Upgrade/BackAndForward", testUpgradeBackAndForward},
+	{"Upgrade/OfSubgraph", testUpgradeOfSubgraph},
+	{"Upgrade/ThatFails", testUpgradeThatFails},
+	{"Upgrade/AfterMending", testUpgradeAfterMending},
+	{"Upgrade/ByUpdate", testUpgradeByUpdate},
+	{"Upgrade/InHistory", testUpgradeInHistory},
+	{"Upgrade/InFork", testUpgradeInFork},
 	{"State", testState},
 	{"History", testHistory},
 	{"Update", testUpdate},
@@ -84,6 +112,9 @@ func TestConformance(t *testing.T) {
 			f := newFixture(t, subject)
 			for _, c := range cases {
 				t.Run(c.name, func(t *testing.T) {
+					if subject.name == "typescript" && (strings.HasPrefix(c.name, "Rename/") || strings.HasPrefix(c.name, "Upgrade/")) {
+						t.Skip("the TypeScript worker applies no upgrades yet")
+					}
 					t.Parallel()
 					c.run(t, f)
 				})

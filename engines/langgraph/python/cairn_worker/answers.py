@@ -10,6 +10,7 @@ from . import internals
 from .link import Call, Json
 from .run_saver import RunSaver
 from .state import root_of
+from .stored_tasks import stored_name
 from .views import view
 
 
@@ -67,6 +68,6 @@ def _failed_tasks(snapshot: StateSnapshot) -> Iterator[tuple[str, str]]:
     parent = snapshot.config["configurable"].get("checkpoint_ns")
     for task in snapshot.tasks:
         if task.error and task.interrupts:
-            yield task.id, "|".join(filter(None, [parent, f"{task.name}:{task.id}"]))
+            yield task.id, "|".join(filter(None, [parent, f"{stored_name(task.id, task.name)}:{task.id}"]))
         if isinstance(task.state, StateSnapshot):
             yield from _failed_tasks(task.state)

@@ -14,6 +14,7 @@ from .message_cache import sharing_messages
 from .project import Graph, Project
 from .saver import Saver, list_request
 from .state import config_at, render
+from .stored_tasks import with_stored_names
 
 # States are handed to the server once this much has gathered.
 BATCH_BYTES = 1 << 20
@@ -46,7 +47,7 @@ class _PagingSaver(Saver):
             reply = await self._call.aask("list_page", *list_request(config or {}, filter, before, limit))
             self._page.checkpoints, self._page.is_last = Message(reply.args["rows"], reply.blobs), reply.args["last"]
         for saved in self._tuples(config or {}, self._page.checkpoints):
-            yield saved
+            yield await self._aupgraded(saved)
 
     def next_page(self) -> bool:
         """Returns whether there is another page."""
@@ -80,7 +81,7 @@ async def render_listed(graph: Graph, args: Json, send: Callable[[list[bytes]], 
         found = graph.aget_state_history(config_at(args), filter=args["metadata"], before=before, limit=args["limit"])
         async for snapshot in found:
             if (skip := skip - 1) < 0:
-                yield render(snapshot if args["values"] else snapshot._replace(values=None))
+                yield render(with_stored_names(snapshot if args["values"] else snapshot._replace(values=None)))
 
     sent = 0
     with sharing_messages() as shared:

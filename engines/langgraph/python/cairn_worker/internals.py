@@ -7,6 +7,7 @@ the worker loads: in library_checks.py, or where the code that needs it is set u
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import importlib
 import importlib.metadata
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tracers.langchain import LangChainTracer
 from langgraph.constants import START
+from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Send
 
 from .link import Json, UnsupportedLibraryError
@@ -102,6 +104,8 @@ INTERRUPT = "__interrupt__"
 RESUME = "__resume__"
 # A task that has written only these channels has not finished.
 NOT_OUTPUT = (INTERRUPT, RESUME, ERROR, "__error_source_node__")
+# The write of a task that has finished without any output.
+NO_WRITES = "__no_writes__"
 SENDS = "__pregel_tasks"
 TRIGGER = "branch:to:"
 JOIN = "join:"
@@ -130,6 +134,10 @@ def triggered_nodes(channels: Mapping[str, Any]) -> Iterator[str]:
             yield from (item.node for item in value if isinstance(item, Send))
 
 
+def is_state_key(channel: str) -> bool:
+    return not channel.startswith(("branch:", JOIN, "__pregel_")) and not channel[:2] == channel[-2:] == "__"
+
+
 def send_targets(channels: Mapping[str, Any]) -> dict[str, str]:
     """Maps the task path of each of a checkpoint's Sends to its node."""
     return {SEND_PATH.format(index): getattr(send, "node", "") for index, send in enumerate(channels.get(SENDS) or ())}
@@ -149,6 +157,12 @@ def hold_breakpoints(checkpoint: Any) -> None:
     seen[INTERRUPT] = _IgnoringWrites(seen.get(INTERRUPT, {}))
 
 
+def pass_unknown_channels(checkpoint: Any, channels: Mapping[str, Any]) -> None:
+    """A resume marks only the graph's own channels as seen. The version of any other would hold every breakpoint."""
+    if unknown := {name: at for name, at in checkpoint["channel_versions"].items() if name not in channels}:
+        checkpoint[VERSIONS_SEEN].setdefault(INTERRUPT, {}).update(unknown)
+
+
 def newest_versions_seen(checkpoint: Any) -> dict[str, Any]:
     """Maps each node that has run to the newest channel version that it saw."""
     return {node: max(versions.values()) for node, versions in checkpoint[VERSIONS_SEEN].items() if versions}
@@ -156,6 +170,19 @@ def newest_versions_seen(checkpoint: Any) -> dict[str, Any]:
 
 def delta_channels(metadata: Mapping[str, Any]) -> Iterable[str]:
     return metadata.get(DELTA_COUNTERS) or ()
+
+
+def snapshot_delta_channels(graph: Any, metadata: Any, keys: Iterable[str]) -> None:
+    """Makes the next checkpoint hold the whole values of these keys, instead of relying on its ancestors' writes."""
+    channels = getattr(graph, "channels", {})
+    due = {key: [count, 0] for key in keys if (count := getattr(channels.get(key), "snapshot_frequency", 0))}
+    if due:
+        metadata[DELTA_COUNTERS] = (metadata.get(DELTA_COUNTERS) or {}) | due
+
+
+def plain_value(stored: Any) -> Any:
+    """Unwraps a DeltaChannel's snapshot."""
+    return stored.value if type(stored).__name__ == "_DeltaSnapshot" else stored
 
 
 def interrupt_id(namespace: str, earlier_answers: int) -> str:
@@ -223,6 +250,98 @@ def replace_loop_controls(kind: type, replace: Callable[[Any, Mapping[str, Any],
     loop_class.tick = controlled_tick
 
 
+@functools.cache
+def keeps_finished_tasks() -> bool:
+    """Older releases run finished tasks again in a subgraph, and when an answer names its checkpoint."""
+    return hasattr(importlib.import_module("langgraph.pregel._loop").PregelLoop, "_reapplies_pending_writes")
+
+
+# How the tasks of a checkpoint are made
+
+TASK_MAKING = "prepare_single_task and Pregel._migrate_checkpoint"
+
+
+def wrap_graph_method(name: str, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    method = getattr(Pregel, name)
+    setattr(Pregel, name, functools.wraps(method)(wrap(method)))
+
+
+def watch_loads(on_load: Callable[[Any, Any], None]) -> None:
+    """Has every graph pass itself and each checkpoint that it has loaded to a function, which may change that."""
+
+    def wrap(migrate: Callable[..., Any]) -> Callable[..., Any]:
+        def migrate_checkpoint(graph: Any, checkpoint: Any) -> None:
+            on_load(graph, checkpoint)
+            migrate(graph, checkpoint)
+
+        return migrate_checkpoint
+
+    wrap_graph_method("_migrate_checkpoint", wrap)
+
+
+class TaskMaker:
+    """One request of the library's for a task. It can make the task as if its node and triggers had other names."""
+
+    def __init__(self, prepare: Callable[..., Any], path: tuple[Any, ...], named: Json) -> None:
+        self._prepare, self._path, self._named = prepare, path, named
+        # The position of the task's Send, if it has one.
+        self.send: int | None = path[1] if isinstance(path[1], int) else None
+
+    def node(self) -> str | None:
+        """Returns None if the checkpoint has no such task."""
+        task = self._prepare(self._path, None, **self._named | _OUTLINE)
+        return task.name if task else None
+
+    def triggers(self, node: str) -> list[str]:
+        return [*self._named["processes"][node].triggers] if self.send is None else []
+
+    def id_as(self, node: str, name: str, triggers: Sequence[str]) -> str:
+        task_id: str = self._prepare_as(node, name, triggers, _OUTLINE).id
+        return task_id
+
+    def make_as(self, node: str, name: str, triggers: Sequence[str]) -> Any:
+        """The task has the id, namespace and path that the other names give, and the present ones in all else."""
+        task = self._prepare_as(node, name, triggers, {})
+        if not self._named["for_execution"]:
+            return task._replace(name=node)
+        present = tuple(sorted(self.triggers(node))) or task.triggers
+        task.config["metadata"] |= {"langgraph_node": node, "langgraph_triggers": present}
+        task.config["run_name"] = node
+        return dataclasses.replace(task, name=node, triggers=present)
+
+    def _prepare_as(self, node: str, name: str, triggers: Sequence[str], options: Json) -> Any:
+        channels, process = dict(self._named["channels"]), self._named["processes"][node]
+        if self.send is None:
+            channels |= {other: channels[own] for own, other in zip(process.triggers, triggers, strict=True)}
+            path, process = (self._path[0], name), _copy_node(process, triggers=triggers)
+        else:
+            path, sends = self._path, channels[SENDS].get()
+            sends[self.send] = copy.copy(sends[self.send])
+            sends[self.send].node = name
+            channels[SENDS] = channels[SENDS].from_checkpoint(sends)
+        # The task is known to be due, and the versions are kept under the present names.
+        checkpoint = {**self._named["checkpoint"], VERSIONS_SEEN: {}}
+        changed = {"checkpoint": checkpoint, "channels": channels, "processes": {name: process}}
+        return self._prepare(path, None, **self._named | changed | options)
+
+
+# A task that is made with these only has an id, a name and a path, and takes no answer.
+_OUTLINE: Json = {"for_execution": False, "pending_writes": [], "input_cache": None}
+
+
+def replace_task_making(replacement_for: Callable[[str], Callable[[TaskMaker], Any] | None]) -> None:
+    """Lets a function make the tasks of nodes and Sends. `replacement_for` is given the checkpoint's id."""
+    algorithm: Any = importlib.import_module("langgraph.pregel._algo")
+    prepare = algorithm.prepare_single_task
+
+    def prepare_single_task(path: tuple[Any, ...], checksum: str | None, **named: Any) -> Any:
+        if len(path) == 2 and (make := replacement_for(named["checkpoint"]["id"])):
+            return make(TaskMaker(prepare, path, named))
+        return prepare(path, checksum, **named)
+
+    algorithm.prepare_single_task = prepare_single_task
+
+
 # A compiled graph and its nodes
 
 NODE_FIELDS = ("mapper", "cache_policy", "subgraphs", "bound", "triggers", "channels", "node", "input_cache_key")
@@ -287,6 +406,10 @@ def state_keys(graph: Any) -> str | Sequence[str]:
     """Returns the channels that make up the state. A string means that the state is that channel's value."""
     keys: str | Sequence[str] = graph.stream_channels_asis
     return keys
+
+
+def has_keyed_state(graph: Any) -> bool:
+    return hasattr(graph, "builder") and not isinstance(state_keys(graph), str)
 
 
 def schema_keys(builder: Any, schema: Any) -> list[str]:

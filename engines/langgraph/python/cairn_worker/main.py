@@ -73,6 +73,7 @@ class Worker:
                 from .store import Store
 
             project = Project(request["args"])
+            self._loop.run_until_complete(project.check_upgrades())
             project.load_app(request["args"]["app"], self._loop)
             self._loop.run_until_complete(project.open_store(self._lifetime))
             self._loop.run_until_complete(project.open_saver(request["args"]["saver"], self._lifetime))

@@ -6,8 +6,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
 
-from . import internals
+from . import internals, stored_tasks
 from .internals import COMMAND_TASK, NOT_OUTPUT, SENDS, TRIGGER, triggered_nodes
+from .renames import path_of
 
 
 class MissingNodeError(Exception):
@@ -25,6 +26,7 @@ async def require_nodes(graph: Any, viewed: Any, start: RunnableConfig, *, redir
 
 def lost_nodes(graph: Any, saved: CheckpointTuple) -> list[str]:
     """The nodes that a checkpoint waits at and the graph lacks. After a goto, only its targets count."""
+    stored_tasks.fit(graph, saved)
     if not (targets := gotos(saved)):
         return sorted(set(triggered_nodes(saved.checkpoint["channel_values"])) - graph.nodes.keys() - {"__end__"})
     # Commands pile up on a checkpoint, so a later goto may have replaced one whose node is gone too.
@@ -53,12 +55,15 @@ async def _require(
     if saved is None:
         return
     at = saved.config["configurable"]
+    stored_tasks.fit(graph, saved)
     if not redirects and (missing := lost_nodes(graph, saved)):
         where = f"the subgraph {at['checkpoint_ns']!r}" if at.get("checkpoint_ns") else "the graph"
         goto = "" if at.get("checkpoint_ns") else " or a command with goto"
+        key = ":".join([*path_of(at.get("checkpoint_ns", "")), missing[0]])
         raise MissingNodeError(
             f"checkpoint {at['checkpoint_id']} waits at node {missing[0]!r}, which {where} no longer has:"
-            f" bring the node back, send new input{goto}, or restore an earlier checkpoint"
+            f" bring the node back, send new input{goto}, or restore an earlier checkpoint."
+            f' If it was renamed, declare "renamed_nodes": {{"{key}": "<its new name>"}} in cairn.upgrades.<graph id>'
         )
     waiting = set(triggered_nodes(saved.checkpoint["channel_values"]))
     subgraphs = {

@@ -16,7 +16,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore, ensure_embeddings
 from langgraph.store.memory import InMemoryStore
 
-from . import acting, credentials, internals, library_checks, loading
+from . import acting, credentials, internals, library_checks, loading, upgrade_checks
 from .app import App
 from .auth import Handlers
 from .encryption import EncryptionHandlers
@@ -27,10 +27,14 @@ from .saver import Saver
 from .saver_host import SaverHost
 from .serializer import make_serializer
 from .store import Store
+from .upgrades import load_upgrades
+from .upgrading import Upgrading, start_of
 from .views import view
 
 log = logging.getLogger("cairn")
 Graph = Pregel[Any, Any, Any, Any]
+# How long the start waits for a factory, to check its graph's upgrades.
+SAMPLE_SECONDS = 10
 
 
 class Project:
@@ -50,6 +54,8 @@ class Project:
                 self.encryption = EncryptionHandlers(loading.load(reference))
         self.serde = make_serializer(settings["serde"])
         self._sources = {entry["id"]: _load_graph(entry) for entry in settings["graphs"]}
+        self._upgrades = {entry["id"]: load_upgrades(entry) for entry in settings["graphs"]}
+        upgrade_checks.install(needed=any(self._upgrades.values()))
         self._warned: set[tuple[str, str]] = set()
         self._store_settings: Json = settings["store"]
         self.custom_store: BaseStore | None = None
@@ -102,6 +108,12 @@ class Project:
             log.warning("checkpointer.path is an InMemorySaver: each replica has its own, and loses it when it ends")
         self.saver_host = SaverHost(saver, self.serde)
 
+    async def check_upgrades(self) -> None:
+        for graph_id, upgrades in self._upgrades.items():
+            source = self._sources[graph_id]
+            if upgrades and (graph := await _sample(graph_id, source) if isinstance(source, Factory) else source):
+                upgrades.check(graph)
+
     def names(self) -> dict[str, str | None]:
         """The names that graphs were compiled with."""
         return {
@@ -145,8 +157,26 @@ class Project:
             graph.store = store
             if graph.name == "LangGraph":
                 graph.name = graph_id  # for traces, callback events and the titles of schemas
+            if at := use.get("checkpoint") or use.get("start", {}).get("configurable"):
+                start = start_of(access, use)
+                upgrading = Upgrading(call, self._upgrades[graph_id], made, saver, str(at["thread_id"]), start)
+                saver.upgrade_with(upgrading)
+                await upgrading.begin(at.get("checkpoint_ns") or "")
             # require_nodes asks whether a run could go on, so it gets the graph as a run does.
             yield view(graph) if access == "threads.read" and not use.get("require_nodes") else graph
+
+
+async def _sample(graph_id: str, factory: Factory) -> Graph | None:
+    """Returns the graph that a factory makes without any settings, if it can."""
+    use = {"graph_id": graph_id, "config": {"configurable": {"graph_id": graph_id}}, "context": {}}
+    try:
+        async with asyncio.timeout(SAMPLE_SECONDS), contextlib.AsyncExitStack() as stack:
+            made = await factory.open(use, "assistants.read", InMemoryStore(), InMemorySaver(), stack)
+            made = made.compile() if isinstance(made, StateGraph) else made
+    except Exception as error:  # the factory may need a run's settings, a user or a service
+        log.warning("the upgrades of %r are not checked, because its factory needs more to run: %r", graph_id, error)
+        return None
+    return made if isinstance(made, Pregel) else None
 
 
 def _load_graph(entry: Json) -> Graph | Factory:

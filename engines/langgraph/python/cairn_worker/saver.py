@@ -4,10 +4,11 @@ import asyncio
 import builtins
 import secrets
 import threading
+import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -24,6 +25,10 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from . import internals
 from .encoding import encode
 from .link import Call, Json, Message, parse_json
+from .threads import run_blocking
+
+if TYPE_CHECKING:
+    from .upgrading import Upgrading
 
 # A window is this many writes or bytes. With async durability a graph runs at most two windows ahead of the database.
 WINDOW_WRITES = 16
@@ -46,6 +51,8 @@ class _Progress:
     # Per thread and namespace: the nodes that the checkpoint's Sends go to, by the paths of their tasks.
     sent: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     transcripts: dict[str, list[Any]] = field(default_factory=dict)
+    # Set once the call's graph is known.
+    upgrading: "Upgrading | None" = None
     # The commits of the last full window, and of the one before it.
     window: Future[Message] = _IDLE
     previous_window: Future[Message] = _IDLE
@@ -74,13 +81,40 @@ class Saver(BaseCheckpointSaver[Any]):
             return f"{int((current or '0').partition('.')[0]) + 1:032}.{secrets.randbelow(10**16):016}"
         return (current or 0) + 1
 
+    def upgrade_with(self, upgrading: "Upgrading") -> None:
+        self._progress.upgrading = upgrading
+
     # Reading
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._got(config, self._call.ask("get", _address(config)).result())
+        at = _address(config)
+        if (upgrading := self._progress.upgrading) and upgrading.former_namespaces(at):
+            run_blocking(upgrading.bring_kept_state(at))
+        saved = self._got(config, self._call.ask("get", at).result())
+        return saved and self._upgraded(saved, is_head=not at["id"])
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._got(config, await self._call.aask("get", _address(config)))
+        at = _address(config)
+        if (upgrading := self._progress.upgrading) and upgrading.former_namespaces(at):
+            await upgrading.bring_kept_state(at)
+        saved = self._got(config, await self._call.aask("get", at))
+        return saved and await self._aupgraded(saved, is_head=not at["id"])
+
+    async def aget_stored(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """Returns a checkpoint without its upgrades."""
+        return next(self._tuples(config, await self._call.aask("get", _address(config))), None)
+
+    def _upgraded(self, saved: CheckpointTuple, *, is_head: bool = False) -> CheckpointTuple:
+        upgrading = self._progress.upgrading
+        if upgrading is None or upgrading.is_plain(saved):
+            return saved
+        return run_blocking(upgrading.loaded(saved, is_head=is_head))
+
+    async def _aupgraded(self, saved: CheckpointTuple, *, is_head: bool = False) -> CheckpointTuple:
+        upgrading = self._progress.upgrading
+        if upgrading is None or upgrading.is_plain(saved):
+            return saved
+        return await upgrading.loaded(saved, is_head=is_head)
 
     def _got(self, config: RunnableConfig, reply: Message) -> CheckpointTuple | None:
         saved = next(self._tuples(config, reply), None)
@@ -98,7 +132,7 @@ class Saver(BaseCheckpointSaver[Any]):
     ) -> Iterator[CheckpointTuple]:
         for within in self._threads_to_list(config):
             reply = self._call.ask("list", *list_request(within, filter, before, limit)).result()
-            yield from self._tuples(within, reply)
+            yield from map(self._upgraded, self._tuples(within, reply))
             if limit is not None and (limit := limit - len(reply.args)) <= 0:
                 return
 
@@ -113,7 +147,7 @@ class Saver(BaseCheckpointSaver[Any]):
         async for within in self._athreads_to_list(config):
             reply = await self._call.aask("list", *list_request(within, filter, before, limit))
             for saved in self._tuples(within, reply):
-                yield saved
+                yield await self._aupgraded(saved)
             if limit is not None and (limit := limit - len(reply.args)) <= 0:
                 return
 
@@ -211,6 +245,9 @@ class Saver(BaseCheckpointSaver[Any]):
             for name, value in checkpoint["channel_values"].items()
         }
         metadata = self._recorded(config, metadata)
+        if upgrading := self._progress.upgrading:
+            self._put_notes(upgrading, at, None)
+            upgrading.stamp(at, checkpoint["id"], channel_values, metadata)
 
         blobs = [encode(metadata)]
         body = self._dump({key: value for key, value in checkpoint.items() if key != "channel_values"}, blobs)
@@ -233,7 +270,7 @@ class Saver(BaseCheckpointSaver[Any]):
             _config(at["thread"], at["namespace"], at["id"]) if at["id"] else None,
             [],
         )
-        self._remember(saved.config, checkpoint)
+        self._remember(saved.config, saved.checkpoint)
         return saved, self._write("put", args, blobs, wait=self._wait)
 
     def put_writes(
@@ -250,6 +287,19 @@ class Saver(BaseCheckpointSaver[Any]):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> Future[Message]:
         at = _address(config)
+        if upgrading := self._progress.upgrading:
+            self._put_notes(upgrading, at, [channel for channel, _ in writes])
+        return self._send_writes(at, writes, task_id, task_path)
+
+    def _put_notes(self, upgrading: "Upgrading", at: Json, channels: Sequence[str] | None) -> None:
+        # Tasks write from several threads, and none may overtake a note.
+        with upgrading.lock:
+            for where, write in upgrading.notes_before(at, channels):
+                self._send_writes(where, [write], str(uuid.uuid4()), "")
+
+    def _send_writes(
+        self, at: Json, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> Future[Message]:
         # A timeline names nodes by their tasks' paths, and the library gives a Send's only a number.
         if node := self._progress.sent.get((at["thread"], at["namespace"]), {}).get(task_path):
             task_path += f", ~node, {node}"

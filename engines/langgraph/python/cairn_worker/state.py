@@ -14,6 +14,7 @@ from .missing_nodes import require_nodes
 from .project import Graph, Project
 from .saver import Saver
 from .state_schema import update_state
+from .stored_tasks import with_unknown_values
 from .views import view
 
 
@@ -70,6 +71,7 @@ def render(snapshot: StateSnapshot, graph: Graph | None = None) -> list[bytes]:
 
     Given the graph, it also names the values that its output schema leaves out of a run's result.
     """
+    snapshot = with_unknown_values(snapshot)
     rest = _without_values(snapshot)
     output = None if graph is None else output_keys(graph)
     if output is not None and (internal := [key for key in snapshot.values if key not in output]):

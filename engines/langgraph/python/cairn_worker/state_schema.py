@@ -73,7 +73,7 @@ async def update_state(graph: Any, config: RunnableConfig, supersteps: Sequence[
     if namespace := written["configurable"].get("checkpoint_ns"):
         path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
         graph = dict(graph.get_subgraphs(namespace=path, recurse=True)).get(path)
-    _check(graph, values, keys)
+    check_values(graph, values, keys)
     return written
 
 
@@ -93,10 +93,10 @@ def check_changes(graph: Any, values: dict[str, Any], changes: Any, *, whole: bo
             # A reducer may alter what it is given.
             channel.update([copy.deepcopy(change)])
             values[key] = channel.get()
-    _check(graph, values, graph.channels if whole else dict(changes))
+    check_values(graph, values, graph.channels if whole else dict(changes))
 
 
-def _check(graph: Any, values: Any, keys: Collection[str]) -> None:
+def check_values(graph: Any, values: Any, keys: Collection[str]) -> None:
     """Raises the schema's error if it is about one of the keys. A state may still lack fields that nodes will fill."""
     if not keys or not is_validated(graph):
         return

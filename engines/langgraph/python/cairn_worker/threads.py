@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -34,3 +34,9 @@ def track() -> None:
 
 async def wait_for_tracked() -> None:
     await asyncio.gather(*map(asyncio.wrap_future, _working.get().copy()), return_exceptions=True)
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """For code that is called synchronously, perhaps on the thread of an event loop."""
+    with ThreadPoolExecutor(1) as helper:
+        return helper.submit(contextvars.copy_context().run, asyncio.run, work).result()

@@ -1,0 +1,414 @@
+"""Applies a graph's upgrades to the checkpoints that one call loads, and records them in those that it writes.
+
+No stored checkpoint is changed. A step in progress finishes on its old one, and the library's next holds the result.
+"""
+
+import copy
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
+
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.constants import END
+from langgraph.pregel import Pregel
+
+from . import internals, state_schema, state_upgrade
+from .internals import COMMAND_TASK, JOIN, SENDS, TRIGGER, is_state_key
+from .link import Call, Json
+from .missing_nodes import finished_tasks
+from .renames import Rename, Translation, parse_renames, path_of, present_names
+from .state_upgrade import Folded, UpgradeError, blamed_on
+from .stored_tasks import Loaded, StoredTasks
+from .upgrades import Upgrades
+
+# The key of a checkpoint's metadata that records the state functions which it has had, and its writer's renames.
+RECORD = "cairn_upgrades"
+# The channel of a note: a pending write that records the same for a step in progress, with the functions' result.
+NOTE = "__cairn_upgrade__"
+
+# A checkpoint's namespace and id.
+Place = tuple[str, str]
+
+
+class Start(NamedTuple):
+    """How a call treats the root checkpoint that it starts from."""
+
+    # It is empty for the head, and None if the call only reads.
+    id: str | None = None
+    # Whether the library will use the output of the tasks that have finished there, and the input that waits there.
+    keeps_tasks: bool = True
+    keeps_input: bool = True
+    # Whether a function's failure fails the call. Otherwise the state is used as it was stored.
+    strict: bool = False
+    # The keys and values that an update sets. It may mend a value that the schema lacks.
+    given: Sequence[tuple[str, Any]] = ()
+
+
+def start_of(access: str, use: Json) -> Start:
+    if access == "threads.update":
+        updates: list[Json] = next(iter(use["supersteps"]), [])
+        given = [pair for item in updates if isinstance(item.get("values"), dict) for pair in item["values"].items()]
+        ends = any(item.get("as_node") == END for item in updates)
+        return Start(use["checkpoint"].get("checkpoint_id") or "", ends, keeps_input=False, given=given)
+    if access != "threads.create_run":
+        return Start(strict=bool(use.get("require_nodes")))
+    named, command = use["start"]["configurable"].get("checkpoint_id") or "", use["command"]
+    goes_on = command is not None or use["input"] is None
+    answers_head = bool(command and command.get("resume") is not None and use["at_head"])
+    replays = bool(named) and not (answers_head and internals.keeps_finished_tasks())
+    return Start(named, goes_on and not replays, goes_on, strict=True)
+
+
+@dataclass
+class _Lineage:
+    """What a checkpoint hands on to its children."""
+
+    functions: Sequence[str]
+    # Values that the schema lacks, and that other code or a function which has failed still needs.
+    carried: Json = field(default_factory=dict)
+
+
+class _Change(NamedTuple):
+    """What the functions made of the root's state."""
+
+    before: Json
+    after: Json
+
+
+class Upgrading:
+    def __init__(self, call: Call, upgrades: Upgrades, graph: Any, saver: Any, thread: str, start: Start) -> None:
+        self._upgrades, self._graph = upgrades, graph
+        # The saver holds this object, and a cycle would keep a run's state in memory until a garbage collection.
+        self._saver: Any = weakref.proxy(saver)
+        self._thread, self._start = thread, start
+        self._declared = parse_renames(upgrades.renamed_nodes)
+        self._recorded: list[Rename] = []
+        self.tasks = StoredTasks(call, lambda namespace: self._follow(namespace)[0])
+        self._lineages: dict[Place, _Lineage] = {}
+        self._last: dict[str, _Lineage] = {}
+        # The outcome of the functions, so that they are called once in a call: a serialized note, or their failure.
+        self._outcomes: dict[Place, tuple[str, bytes] | UpgradeError] = {}
+        self.lock = threading.Lock()
+        self._heads: dict[str, str] = {}
+        self._unsaved: set[Place] = set()
+        # The checkpoints whose steps this call goes on with, and those whose writer had other renames.
+        self._continued: set[Place] = set()
+        self._foreign: set[Place] = set()
+
+    def _names_in(self, graph: Any, path: Sequence[str]) -> dict[str, str]:
+        return present_names(graph.nodes, path, self._declared, self._recorded)
+
+    async def begin(self, namespace: str) -> None:
+        """Takes the namespace that the call addresses. What a subgraph is called and gets depends on the root."""
+        self.tasks.activate()
+        if namespace and (self._upgrades.functions or self._follow(namespace)[1] is None):
+            await self._saver.aget_tuple(self._config(""))
+
+    # Loading
+
+    async def loaded(self, saved: CheckpointTuple, *, is_head: bool) -> CheckpointTuple:
+        """Returns the checkpoint as the graph should see it. Without `is_head`, it may or may not be the head."""
+        namespace, checkpoint_id = _place(saved)
+        if not namespace and is_head and self._start.id == "":
+            self._start = self._start._replace(id=checkpoint_id)
+        starts = self._start.id is not None and (bool(namespace) or checkpoint_id == self._start.id)
+        start = self._start if starts else Start(strict=self._start.strict and self._start.id is None)
+        saved, notes = self._opened(saved)
+        _, graph = self._follow(namespace)
+        if not namespace:
+            self._translate(saved, graph)
+        noted = any("values" in note for note in notes)
+        if (noted or self._lacking(saved)) and (starts or is_head or await self._is_head(saved)):
+            try:
+                await self._upgrade(graph, saved, notes, start, None)
+            except UpgradeError:
+                if start.strict:
+                    raise
+            if starts and not namespace:
+                self._continued.add(_place(saved))
+        if namespace:
+            cast(Loaded, saved.checkpoint).fit = functools.partial(self._fit, saved, start)
+        else:
+            self._carry(saved, graph, start)
+        return saved
+
+    def is_plain(self, saved: CheckpointTuple) -> bool:
+        """Tells whether a checkpoint is used as it was stored. Any other goes through `loaded`."""
+        if str(saved.config["configurable"]["thread_id"]) != self._thread:
+            return True
+        if self._upgrades or RECORD in saved.metadata or any(write[1] == NOTE for write in saved.pending_writes or ()):
+            return False
+        self._remember(_place(saved), _Lineage(()))
+        return True
+
+    def _opened(self, saved: CheckpointTuple) -> tuple[CheckpointTuple, list[Json]]:
+        """Takes the notes out of a checkpoint's writes, and returns them oldest first."""
+        writes, record = saved.pending_writes or [], _record(saved)
+        notes = sorted((value for _, to, value in writes if to == NOTE), key=lambda note: note.get("number", 0))
+        writers = [found.get("renamed_nodes", {}) for found in (record, *notes)]
+        for renamed in writers:
+            self._recorded += [rename for rename in parse_renames(renamed) if rename not in self._recorded]
+        if self._upgrades.renamed_nodes and self._upgrades.renamed_nodes not in writers:
+            self._foreign.add(_place(saved))
+        self._remember(_place(saved), _Lineage(record.get("state", ())))
+        checkpoint: Any = Loaded(saved.checkpoint)
+        return saved._replace(checkpoint=checkpoint, pending_writes=[item for item in writes if item[1] != NOTE]), notes
+
+    def _fit(self, saved: CheckpointTuple, start: Start, graph: Any) -> None:
+        """Only the library knows which graph a subgraph's checkpoint is for, since a function may call any."""
+        self.tasks.activate()
+        self._translate(saved, graph)
+        self._carry(saved, graph, start)
+
+    def _translate(self, saved: CheckpointTuple, graph: Any) -> None:
+        checkpoint = cast(Loaded, saved.checkpoint)
+        if checkpoint.is_translated or not (names := self._names_in(graph, path_of(_place(saved)[0]))):
+            return
+        own = parse_renames(_record(saved).get("renamed_nodes", {}))
+        self.tasks.translations[checkpoint["id"]] = Translation(saved, names, {r.old for r in self._declared}, own)
+        checkpoint.is_translated = True
+
+    def _carry(self, saved: CheckpointTuple, graph: Any, start: Start) -> None:
+        internals.pass_unknown_channels(saved.checkpoint, graph.channels)
+        lineage = self._lineages[_place(saved)]
+        lacking = self._lacking(saved)
+        if not lacking and self._upgrades.functions.keys() >= {*lineage.functions}:
+            return
+        unknown = state_upgrade.unknown_values(graph, saved)
+        # The library drops what other code's finished tasks wrote to keys that it does not know.
+        written = {
+            key: value
+            for task, key, value in saved.pending_writes or ()
+            if is_state_key(key) and key not in graph.channels and state_upgrade.can_overwrite(unknown.get(key))
+            if start.keeps_tasks or task == COMMAND_TASK
+        }
+        if lacking:
+            written |= {key: value for key, value in start.given if key in unknown}
+        state_upgrade.set_values(saved, written, self._saver)
+        lineage.carried = unknown | written
+        if lacking:
+            # Only the head, on which a function has failed, is shown with its finished tasks' output.
+            held = lineage.carried if _place(saved) in self._outcomes else unknown
+            shown = {key: internals.plain_value(value) for key, value in held.items()}
+            self.tasks.unknown_values[saved.checkpoint["id"]] = shown
+
+    def _lacking(self, saved: CheckpointTuple) -> list[str]:
+        had = self._lineages[_place(saved)].functions
+        return [reference for reference in self._upgrades.functions if reference not in had]
+
+    async def _is_head(self, saved: CheckpointTuple) -> bool:
+        namespace, checkpoint_id = _place(saved)
+        if namespace not in self._heads:
+            head = await self._saver.aget_stored(self._config(namespace))
+            self._heads[namespace] = head.checkpoint["id"] if head else ""
+        return self._heads[namespace] == checkpoint_id
+
+    def _follow(self, namespace: str) -> tuple[list[str], Any]:
+        """Returns a namespace's nodes by their present names, and its graph if that can be seen from the root."""
+        graph, path = self._graph, path_of(namespace)
+        for depth, name in enumerate(path):
+            path[depth] = self._names_in(graph, path[:depth]).get(name, name)
+            node = graph.nodes.get(path[depth])
+            graph = next(iter(internals.subgraphs_of(node)), None) if node else None
+            if not isinstance(graph, Pregel):
+                return path, None
+        return path, graph
+
+    # A subgraph that keeps its state between calls does so under the names of the nodes that lead to it
+
+    def former_namespaces(self, at: Json) -> list[str]:
+        """Returns where else the newest checkpoint may be, of a subgraph that a run is about to call."""
+        namespace: str = at["namespace"]
+        is_kept = namespace and ":" not in namespace and not at["id"] and at["thread"] == self._thread
+        if not (is_kept and (self._declared or self._recorded) and self._start.id is not None and self._start.strict):
+            return []
+        parts, choices = namespace.split("|"), []
+        for depth, part in enumerate(parts):
+            path, graph = self._follow("|".join(parts[:depth]))
+            names = self._names_in(graph, path) if graph else {}
+            node = names.get(part, part)
+            choices.append([node, *(name for name in names if names[name] == node)])
+        return [other for other in map("|".join, itertools.product(*choices)) if other != namespace]
+
+    async def bring_kept_state(self, at: Json) -> None:
+        namespace = at["namespace"]
+        own, *others = [
+            await self._saver.aget_stored(self._config(n)) for n in (namespace, *self.former_namespaces(at))
+        ]
+        parent = own.checkpoint["id"] if own else ""
+        newest = max(filter(None, others), key=lambda saved: saved.checkpoint["id"], default=None)
+        if newest is None or newest.checkpoint["id"] <= parent:
+            return
+        saved, _ = self._opened(newest)
+        if (keys := [*internals.delta_channels(saved.metadata)]) and (graph := self._follow(namespace)[1]):
+            # The writes that these values are made of stay behind.
+            values = (await state_upgrade.snapshot_of(graph, saved._replace(pending_writes=[]), self._saver)).values
+            saved.checkpoint["channel_values"] |= {key: values[key] for key in keys if key in values}
+        self._remember((namespace, parent), self._lineages[_place(saved)])
+        config = {"configurable": self._config(namespace)["configurable"] | {"checkpoint_id": parent}}
+        await self._saver.aput(config, saved.checkpoint, saved.metadata, saved.checkpoint["channel_versions"])
+
+    # The state functions
+
+    async def _upgrade(
+        self, graph: Any, saved: CheckpointTuple, notes: list[Json], start: Start, root: _Change | None
+    ) -> None:
+        """Changes the checkpoint only if the functions work, on it and on the subgraphs that wait there."""
+        place = _place(saved)
+        keeps_tasks = start.keeps_tasks and (not place[0] or internals.keeps_finished_tasks())
+        results = [note for note in notes if "values" in note]
+        usable = [
+            note
+            for note in results
+            if (keeps_tasks or not note["folded"]["tasks"]) and (start.keeps_input or not note["folded"]["input"])
+        ]
+        note = usable[-1] if usable else None
+        had = (note or _record(saved)).get("state", [])
+        lacking = [reference for reference in self._upgrades.functions if reference not in had]
+        if lacking and place not in self._outcomes and self._is_affected(graph, place[0], root):
+            folded = state_upgrade.foldable(saved, tasks=keeps_tasks, with_input=start.keeps_input)
+            if results and not note:
+                # Later commands wrote values of the new shape.
+                folded = folded._replace(commands=results[0]["folded"]["commands"])
+            try:
+                with blamed_on(lacking[0], self._thread):
+                    values = await self._new_state(graph, saved, note, folded, lacking, start, root)
+                    made = {"number": len(notes) + 1, "state": [*had, *lacking], "folded": folded._asdict()}
+                    self._outcomes[place] = self._saver.serde.dumps_typed(made | {"values": values})
+                self._unsaved.add(place)
+            except UpgradeError as error:
+                self._outcomes[place] = error
+        outcome = self._outcomes.get(place)
+        if outcome and not isinstance(outcome, UpgradeError):
+            note = self._saver.serde.loads_typed(outcome)
+        if note:
+            state_upgrade.replace_state(graph, saved, note["values"], Folded(**note["folded"]), self._saver)
+        failed = isinstance(outcome, UpgradeError)
+        self._remember(place, _Lineage(had if failed else [*had, *lacking]))
+        if isinstance(outcome, UpgradeError):
+            raise outcome
+
+    def _is_affected(self, graph: Any, namespace: str, root: _Change | None) -> bool:
+        if graph is None or not internals.has_keyed_state(graph):
+            return False
+        return not namespace or root is not None or self._has_root_keys(graph)
+
+    def _has_root_keys(self, graph: Any) -> bool:
+        return {*internals.state_keys(graph)} == {*internals.state_keys(self._graph)}
+
+    async def _new_state(
+        self,
+        graph: Any,
+        saved: CheckpointTuple,
+        note: Json | None,
+        folded: Folded,
+        lacking: Sequence[str],
+        start: Start,
+        root: _Change | None,
+    ) -> Json:
+        self._translate(saved, graph)
+        if note:
+            saved, earlier = copy.deepcopy(saved), Folded(**note["folded"])
+            state_upgrade.replace_state(graph, saved, note["values"], earlier, self._saver)
+            folded = folded._replace(
+                commands=folded.commands - earlier.commands, input=folded.input and not earlier.input
+            )
+        before = await state_upgrade.values_of(graph, saved, folded, self._saver)
+        if not (any(map(is_state_key, saved.checkpoint["channel_versions"])) or any(folded)):
+            return {}
+        after = copy.deepcopy(before)
+        if root is not None and not self._has_root_keys(graph):
+            shared = {*internals.state_keys(graph)} & {*internals.state_keys(self._graph)}
+            after = state_upgrade.with_shared_changes(after, shared, *root)
+        else:
+            for reference in lacking:
+                with blamed_on(reference, self._thread):
+                    after = await state_upgrade.call_function(self._upgrades.functions[reference], after)
+        with blamed_on(lacking[-1], self._thread):
+            state_schema.check_values(graph, after, {*before, *after})
+            if start.keeps_input and (root or not _place(saved)[0]):
+                await self._upgrade_subgraphs(graph, saved, start, root or _Change(before, after))
+            return state_upgrade.stored_form(graph, after)
+
+    async def _upgrade_subgraphs(self, graph: Any, saved: CheckpointTuple, start: Start, root: _Change) -> None:
+        """It happens with the root's upgrade, so that a failure comes before any write."""
+        if not any(map(internals.subgraphs_of, graph.nodes.values())):
+            return
+        snapshot = await state_upgrade.snapshot_of(graph, saved._replace(pending_writes=[]), self._saver)
+        for task in snapshot.tasks:
+            if task.id in finished_tasks(saved) or not isinstance(task.state, dict):
+                continue
+            node, namespace = graph.nodes[task.name], task.state["configurable"]["checkpoint_ns"]
+            inner = internals.subgraphs_of(node)[0]
+            if not isinstance(inner, Pregel) or not internals.has_keyed_state(inner):
+                continue
+            # A function decides what it takes from a graph that it calls.
+            if internals.runnable_of(node) is not inner and not self._has_root_keys(inner):
+                continue
+            if inner.checkpointer is True:
+                namespace = "|".join(path_of(namespace))
+            if waiting := await self._saver.aget_stored(self._config(namespace)):
+                waiting, notes = self._opened(waiting)
+                await self._upgrade(inner, waiting, notes, start, root)
+                self._continued.add(_place(waiting))
+
+    # Writing
+
+    def notes_before(self, at: Json, channels: Sequence[str] | None) -> Iterator[tuple[Json, tuple[str, Json]]]:
+        """Yields the notes that must precede a task's writes, or with None a checkpoint, each with its address.
+
+        Otherwise a later call would take what this code wrote for what the checkpoint's own code wrote.
+        """
+        place = at["namespace"], at["id"]
+        if not self._upgrades or at["thread"] != self._thread:
+            return
+        due = set()
+        if channels is None and not place[0]:
+            self._continued.clear()
+        elif self._start.keeps_input:
+            due = self._unsaved & (self._continued | (set() if channels is None else {place}))
+        if place in self._foreign and any(to == SENDS or to.startswith((TRIGGER, JOIN)) for to in channels or ()):
+            due.add(place)
+        # The root's comes last, since a call that finds it takes the subgraphs for upgraded.
+        for where in sorted(due, reverse=True):
+            outcome = self._outcomes.get(where)
+            is_result = where in self._unsaved and self._start.keeps_input
+            note = self._saver.serde.loads_typed(outcome) if is_result else {}
+            self._unsaved.discard(where)
+            self._foreign.discard(where)
+            note["renamed_nodes"] = self._upgrades.renamed_nodes
+            yield at | {"namespace": where[0], "id": where[1]}, (NOTE, note)
+
+    def stamp(self, at: Json, checkpoint_id: str, values: Json, metadata: Any) -> None:
+        """Adds to the values and the metadata of a checkpoint that is about to be stored."""
+        if at["thread"] != self._thread:
+            return
+        # A copy of a checkpoint has that one's parent. A subgraph begins with what its root has had.
+        namespace = at["namespace"]
+        lineage = self._lineages.get((namespace, at["id"])) or self._last.get(namespace)
+        if lineage is None:
+            lineage = _Lineage(self._last[""].functions if "" in self._last else [*self._upgrades.functions])
+        self._remember((namespace, checkpoint_id), lineage)
+        values |= lineage.carried
+        metadata.pop(RECORD, None)
+        if lineage.functions or self._upgrades.renamed_nodes:
+            metadata[RECORD] = {"state": [*lineage.functions], "renamed_nodes": self._upgrades.renamed_nodes}
+
+    def _remember(self, place: Place, lineage: _Lineage) -> None:
+        self._lineages[place] = self._last[place[0]] = lineage
+
+    def _config(self, namespace: str) -> Json:
+        return {"configurable": {"thread_id": self._thread, "checkpoint_ns": namespace}}
+
+
+def _place(saved: CheckpointTuple) -> Place:
+    return saved.config["configurable"]["checkpoint_ns"], saved.checkpoint["id"]
+
+
+def _record(saved: CheckpointTuple) -> Json:
+    record = saved.metadata.get(RECORD)
+    return record if isinstance(record, dict) else {}
