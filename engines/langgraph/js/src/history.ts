@@ -28,7 +28,8 @@ class PagingSaver extends Saver {
       const { args, blobs } = await this.call.ask<{ rows: Row[]; last: boolean }>("list_page", query, [
         encode(options.filter ?? {}),
       ]);
-      for (const row of args?.rows ?? []) yield* await this.tuples(at.thread, { args: [row], blobs });
+      for (const row of args?.rows ?? [])
+        yield* this.fitted(await this.tuples(at.thread, { args: [row], blobs }), config);
       last = args?.last ?? true;
     }
   }

@@ -9,7 +9,7 @@ import { createRequire } from "node:module";
 
 import type { BaseCallbackHandler } from "@langchain/core/callbacks/base";
 import type { RunnableConfig } from "@langchain/core/runnables";
-import type { Command, PregelNode } from "@langchain/langgraph";
+import type { BaseChannel, Command, PregelNode } from "@langchain/langgraph";
 import type { Checkpoint, PendingWrite } from "@langchain/langgraph-checkpoint";
 
 import { type Json, UnsupportedLibraryError } from "./link.ts";
@@ -95,6 +95,8 @@ export const INTERRUPT = "__interrupt__";
 export const RESUME = "__resume__";
 /** A task that has written only these channels has not finished. */
 export const NOT_OUTPUT = ["__error__", "__error_source_node__", INTERRUPT, RESUME, "__scheduled__"];
+/** The only write of a task that has finished without output. */
+export const NO_WRITES = "__no_writes__";
 export const SENDS = "__pregel_tasks";
 export const TRIGGER = "branch:to:";
 export const JOIN = "join:";
@@ -113,11 +115,17 @@ export function triggeredNodes(channels: Json): string[] {
   return Object.entries(channels).flatMap(([channel, value]) => {
     if (channel.startsWith(TRIGGER)) return [channel.slice(TRIGGER.length)];
     if (channel === SENDS) return sendTargets(channels).filter((node) => typeof node === "string");
-    const [, sources, node] = (channel.startsWith(JOIN) && /^(.*):([^:]*)$/.exec(channel.slice(JOIN.length))) || [];
+    const join = joinParts(channel);
     // The nodes that have arrived may be stored within a list, beside a flag.
     const arrived = [value].flat(2) as unknown[];
-    return node !== undefined && sources?.split("+").every((source) => arrived.includes(source)) ? [node] : [];
+    return join?.sources.every((source) => arrived.includes(source)) ? [join.target] : [];
   });
+}
+
+/** Returns the nodes that a join's channel is named after. */
+export function joinParts(channel: string): { sources: string[]; target: string } | undefined {
+  const [, sources, target] = (channel.startsWith(JOIN) && /^(.*):([^:]*)$/.exec(channel.slice(JOIN.length))) || [];
+  return sources === undefined || target === undefined ? undefined : { sources: sources.split("+"), target };
 }
 
 /** Returns the node of each of a checkpoint's Sends, in their order. */
@@ -155,6 +163,31 @@ export function withoutHold(checkpoint: Checkpoint): Checkpoint {
   return { ...checkpoint, channel_versions: versions };
 }
 
+// Channels
+
+export const LIVE_CHANNELS = Symbol.for("LG_IS_ONLY_BASE_CHANNEL");
+export const JOIN_SOURCES = "names";
+
+/** Returns a copy to which channels can still be added while the library loads a checkpoint. */
+export function liveChannels(channels: Graph["channels"]): Graph["channels"] {
+  return { ...channels, [LIVE_CHANNELS]: true };
+}
+
+/** Returns a join's channel that waits for other nodes. */
+export function joinOf(channel: BaseChannel, sources: string[]): BaseChannel {
+  return Object.assign(copyWith(channel, {}), { [JOIN_SOURCES]: new Set(sources) });
+}
+
+/** Returns undefined for anything but a DeltaChannel. */
+export function snapshotFrequency(channel?: BaseChannel): number | undefined {
+  return (channel as { snapshotFrequency?: number } | undefined)?.snapshotFrequency;
+}
+
+/** A DeltaChannel's snapshot wraps its value. */
+export function withoutSnapshot(stored: unknown): unknown {
+  return classTag(Object(stored) as Json) === "DeltaSnapshot" ? (stored as Json).value : stored;
+}
+
 // A compiled graph and its nodes
 
 export const IS_GRAPH = "lg_is_pregel";
@@ -165,6 +198,7 @@ export const GET_NODE = "getNode";
 export const NODE_RUNNABLE = "bound";
 export const STATE_KEYS = "streamChannelsAsIs";
 export const INPUT_DEFINITION = "_inputDefinition";
+export const ERROR_HANDLER = "__error_handler__";
 export const BRANCHES = "branches";
 export const TRANSFORMERS = "streamTransformers";
 export const TRANSFORMER_RUNNER = "createGraphRunStream";
@@ -221,14 +255,41 @@ export function wrapAllStreamIterators(
   sample: Graph,
   wrap: (graph: Graph, options: StreamOptions, iterate: (options: StreamOptions) => Chunks) => Chunks,
 ): void {
-  let owner = Object.getPrototypeOf(sample) as Graph;
-  while (!Object.hasOwn(owner, STREAM_ITERATOR)) owner = Object.getPrototypeOf(owner) as Graph;
+  const owner = streamingClassOf(sample);
   if (wrappedClasses.has(owner)) return;
   wrappedClasses.add(owner);
   const iterate = Reflect.get(owner, STREAM_ITERATOR);
   owner[STREAM_ITERATOR] = function (input, given) {
     return wrap(this, given, (options) => iterate.call(this, input, options));
   };
+}
+
+const redirectedClasses = new WeakSet<object>();
+
+/** Lets another graph, or other options, serve each of those streams. Only the first call has an effect. */
+export function redirectAllStreams(
+  sample: Graph,
+  redirect: (graph: Graph, options: StreamOptions) => [Graph, StreamOptions],
+): void {
+  const owner = streamingClassOf(sample);
+  if (redirectedClasses.has(owner)) return;
+  redirectedClasses.add(owner);
+  const iterate = Reflect.get(owner, STREAM_ITERATOR);
+  owner[STREAM_ITERATOR] = function (input, given) {
+    const [graph, options] = redirect(this, given);
+    return iterate.call(graph, input, options);
+  };
+}
+
+function streamingClassOf(sample: Graph): Graph {
+  let owner = Object.getPrototypeOf(sample) as Graph;
+  while (!Object.hasOwn(owner, STREAM_ITERATOR)) owner = Object.getPrototypeOf(owner) as Graph;
+  return owner;
+}
+
+/** Returns the graphs in this process that a graph's nodes are known to run, each with its node. */
+export function subgraphsOf(graph: Graph): [string, Graph][] {
+  return ([...graph.getSubgraphs()] as [string, Graph][]).filter(([, inner]) => inner.nodes);
 }
 
 /** Changes a command's updates after their validation, which keeps only the last update to each key. */
@@ -266,6 +327,39 @@ function builderOf(graph: Graph): Record<string, Json | undefined> {
 export function inputKeys(graph: Graph): string[] | undefined {
   const definition = builderOf(graph)[INPUT_DEFINITION];
   return definition && Object.keys(definition);
+}
+
+/** Returns the name of a channel's class, whichever copy of the library made it. */
+export function channelKind(channel: object): string {
+  return (channel as { lc_graph_name?: string }).lc_graph_name ?? "";
+}
+
+export const STATE_SCHEMA = "_schemaRuntimeDefinition";
+
+export interface Issue {
+  message: string;
+  path?: (string | number)[];
+  code?: string;
+  expected?: string;
+}
+
+interface StandardSchema {
+  "~standard": { validate(value: unknown): { issues?: Issue[] } | Promise<{ issues?: Issue[] }> };
+}
+
+/** Returns the schema of each key of the state that has one, from a Zod object or a StateSchema. */
+export function valueSchemas(graph: Graph): [string, StandardSchema][] {
+  const definition = builderOf(graph)[STATE_SCHEMA] ?? {};
+  const fields =
+    definition.fields ?? definition.shape ?? (definition._zod as { def?: Json } | undefined)?.def?.shape ?? {};
+  return Object.entries(fields as Record<string, Json>)
+    .map(([key, field]) => [key, field.valueSchema ?? field] as [string, StandardSchema])
+    .filter(([, schema]) => "~standard" in schema);
+}
+
+/** Returns the first reason for which a schema refuses a value. */
+export async function issueWith(schema: StandardSchema | undefined, value: unknown): Promise<Issue | undefined> {
+  return (await schema?.["~standard"].validate(value))?.issues?.[0];
 }
 
 export const NORMALIZE_INIT = "_normalizeToStateGraphInit";

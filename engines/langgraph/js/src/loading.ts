@@ -17,7 +17,7 @@ export interface Reference {
 }
 
 /** What a key of langgraph.json refers to cannot be loaded. */
-class LoadError extends Error {}
+export class LoadError extends Error {}
 
 export function explain(error: unknown): string {
   for (const raised of [error, (Object(error) as Error).cause])

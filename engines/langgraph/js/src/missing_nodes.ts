@@ -5,6 +5,7 @@ import type { CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
 import { COMMAND_TASK, SENDS, TRIGGER, triggeredNodes, withCheckpointer } from "./internals.ts";
 import type { Graph } from "./project.ts";
+import { pathOf } from "./renames.ts";
 import { addressOf, configOf, type Saver } from "./saver.ts";
 
 /** The server recognizes this class by its name, and then leaves a paused thread unchanged. */
@@ -51,9 +52,11 @@ async function requireAt(
   if (missing !== undefined && !redirects) {
     const where = at.namespace ? `the subgraph '${at.namespace}'` : "the graph";
     const goto = at.namespace ? "" : " or a command with goto";
+    const key = [...pathOf(at.namespace), missing].join(":");
     throw new MissingNodeError(
       `checkpoint ${at.id} waits at node '${missing}', which ${where} no longer has:` +
-        ` bring the node back, send new input${goto}, or restore an earlier checkpoint`,
+        ` bring the node back, send new input${goto}, or restore an earlier checkpoint.` +
+        ` If it was renamed, declare "renamed_nodes": {"${key}": "<its new name>"} in cairn.upgrades.<graph id>`,
     );
   }
   const waiting = triggeredNodes(saved.checkpoint.channel_values);

@@ -3,14 +3,18 @@
 import type { RunnableConfig } from "@langchain/core/runnables";
 import type { BaseChannel, BaseStore, LangGraphRunnableConfig, Pregel, PregelNode } from "@langchain/langgraph";
 
+import { ownMembers } from "./aliases.ts";
 import { type Embeddings, loadEmbeddings } from "./embeddings.ts";
 import { copyGraph, isCompiledGraph, withCheckpointer, withoutCallSettings } from "./internals.ts";
-import type { Call, Json } from "./link.ts";
+import { type Call, type Json, ServerError } from "./link.ts";
 import { fingerprint, load, loading, type Reference } from "./loading.ts";
 import { log } from "./logging.ts";
 import type { Loopback } from "./loopback.ts";
 import { Saver } from "./saver.ts";
+import { startOf } from "./starts.ts";
 import { Store } from "./store.ts";
+import { Upgrading } from "./upgrading.ts";
+import { checkAll, compiledDuring, type Declaration, loadUpgrades, NO_UPGRADES, type Upgrades } from "./upgrades.ts";
 import { withGuardedUser } from "./user.ts";
 import { view } from "./views.ts";
 
@@ -22,7 +26,7 @@ export interface Settings {
   main: string;
   /** The files of the project's code that this worker runs. */
   files: string[];
-  graphs: (Reference & { id: string })[];
+  graphs: (Reference & { id: string; upgrades: Declaration | null })[];
   /** Set only in the process that runs the auth handlers, and nothing else. */
   auth: Reference | null;
   /** Likewise, in the process that serves http.app. */
@@ -47,6 +51,7 @@ export interface Use {
 
 export class Project {
   readonly #sources = new Map<string, Graph | Factory>();
+  readonly #upgrades = new Map<string, Upgrades>();
   readonly #warned = new Set<string>();
   customStore?: BaseStore;
   embeddings?: Embeddings;
@@ -59,9 +64,7 @@ export class Project {
   static async load(settings: Settings, library: string): Promise<Project> {
     const project = new Project(settings, library);
     if (settings.isolated_loops) log("warn", "BG_JOB_ISOLATED_LOOPS does not apply to JavaScript graphs");
-    for (const entry of settings.graphs) {
-      project.#sources.set(entry.id, await loading(`graphs.${entry.id}`, entry.reference, () => loadGraph(entry)));
-    }
+    await (settings.graphs.some((entry) => entry.upgrades) ? project.#loadWithUpgrades() : project.#loadGraphs());
     const { embed, path } = settings.store;
     if (embed)
       project.embeddings = await loading("store.index.embed", embed.reference, () =>
@@ -69,6 +72,28 @@ export class Project {
       );
     if (path) project.customStore = await loading("store.path", path.reference, () => openStore(path));
     return project;
+  }
+
+  async #loadGraphs(): Promise<void> {
+    for (const entry of this.settings.graphs)
+      this.#sources.set(entry.id, await loading(`graphs.${entry.id}`, entry.reference, () => loadGraph(entry)));
+  }
+
+  async #loadWithUpgrades(): Promise<void> {
+    const graphs = new Map<string, Graph>();
+    const compiled = await compiledDuring(async () => {
+      await this.#loadGraphs();
+      for (const { id, reference, upgrades } of this.settings.graphs) {
+        const source = this.#sources.get(id) as Graph | Factory;
+        if (upgrades) this.#upgrades.set(id, await loadUpgrades(id, upgrades));
+        const graph =
+          typeof source !== "function"
+            ? source
+            : upgrades && (await loading(`graphs.${id}`, reference, () => buildAtStart(id, source)));
+        if (graph) graphs.set(id, graph);
+      }
+    });
+    checkAll(this.#upgrades, graphs, compiled);
   }
 
   loaded(): Json {
@@ -99,7 +124,7 @@ export class Project {
     if (source === undefined) throw new Error(`the graph ${JSON.stringify(use.graph_id)} is not in langgraph.json`);
     const served = new Store(call);
     const store = use.served_store ? served : (this.customStore ?? served);
-    const workWith = (made: unknown): Promise<T> => {
+    const workWith = async (made: unknown): Promise<T> => {
       const graph = asGraph(made);
       if (!graph)
         throw new TypeError(
@@ -112,6 +137,12 @@ export class Project {
         graph.store !== store && !(graph.store instanceof Store) && graph.store,
       );
       const copy = Object.assign(copyGraph(graph), { checkpointer: saver, store, config: withoutCallSettings(graph) });
+      const start = startOf(access, use);
+      if (start) {
+        Object.assign(copy, ownMembers(copy));
+        saver.upgrading = new Upgrading(saver, copy, this.#upgrades.get(use.graph_id) ?? NO_UPGRADES, start);
+        await saver.upgrading.findSubgraph();
+      }
       return work(access === "threads.read" && !use.require_nodes ? view(copy) : copy);
     };
     return served.servingCall(async () => {
@@ -150,7 +181,7 @@ function asGraph(made: unknown): Graph | undefined {
   return graph === undefined ? undefined : asGraph(graph);
 }
 
-function kindOf(value: unknown): string {
+export function kindOf(value: unknown): string {
   return value == null ? String(value) : `a value of type ${(Object(value) as object).constructor?.name ?? "Object"}`;
 }
 
@@ -174,6 +205,23 @@ function callFactory(
     { ...config, ...withCheckpointer(config, checkpointer), store, checkpointer },
     { accessContext, executionRuntime, store, user: config.configurable.langgraph_auth_user ?? null },
   );
+}
+
+/** Calls a factory with no settings, and no server to ask. Returns undefined if it needs either. */
+async function buildAtStart(graphId: string, factory: Factory): Promise<Graph | undefined> {
+  const refuse = (): Promise<never> => Promise.reject(new ServerError("the server has not started yet"));
+  const call = { ask: refuse, tell: () => undefined, detached: () => call } as unknown as Call;
+  const use = { graph_id: graphId, config: { configurable: { graph_id: graphId, __is_for_execution__: false } } };
+  try {
+    const made = await callFactory(factory, use, "assistants.read", new Store(call), new Saver(call));
+    return isGenerator(made) ? await whileYielded(made, (graph) => Promise.resolve(asGraph(graph))) : asGraph(made);
+  } catch (error) {
+    log(
+      "warn",
+      `cairn.upgrades.${graphId} is not checked, since the factory fails without a run's settings: ${String(error)}`,
+    );
+    return undefined;
+  }
 }
 
 function isGenerator(made: unknown): made is AsyncGenerator | Generator {

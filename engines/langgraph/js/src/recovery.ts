@@ -3,6 +3,7 @@
 import type { RunnableConfig } from "@langchain/core/runnables";
 import type { Interrupt, StateSnapshot } from "@langchain/langgraph";
 
+import { presentName } from "./aliases.ts";
 import { SENDS, versionsSeen, withCheckpointer } from "./internals.ts";
 import type { Graph } from "./project.ts";
 import type { RunSaver } from "./run_saver.ts";
@@ -61,7 +62,8 @@ async function stoppedAtInterruptAfter(
     saver.recovered.has(head.config.configurable?.checkpoint_id as string)
   ) {
     const ran = await nodesOfLastStep(graph, head, saver);
-    if (ran.some((node) => node !== "__start__" && (nodes === "*" || nodes.includes(node)))) return true;
+    if (ran.some((node) => node !== "__start__" && (nodes === "*" || nodes.includes(presentName(graph, node)))))
+      return true;
   }
   for await (const [name, inner] of graph.getSubgraphsAsync()) {
     for (const task of head.tasks) {

@@ -63,6 +63,7 @@ export class RunSaver extends Saver {
   /** Call it after a clean end. The last root checkpoint is then read from memory, unless a task ran on it. */
   finish(): void {
     this.prepare = undefined;
+    if (this.upgrading?.isActive) return;
     if (this.#last && !this.#withWrites.has(this.#last.checkpoint.id)) this.#final = this.#last;
   }
 
@@ -84,6 +85,7 @@ export class RunSaver extends Saver {
     if (this.#final && this.#isRoot(config) && !configurable.checkpoint_id) return this.#final;
     this.#notePlace(config);
     let saved = await super.getTuple(config);
+    if (this.upgrading?.hasFoldedTasks) this.#startFromHead();
     if (saved && this.#isRoot(config) && !this.#commandWrites.has(saved.checkpoint.id)) {
       const stored = saved.pendingWrites?.filter(([task]) => task === COMMAND_TASK);
       this.#commandWrites.set(saved.checkpoint.id, stored?.length ?? 0);
@@ -155,6 +157,11 @@ export class RunSaver extends Saver {
     const isRepeated = ([channel, value]: PendingWrite): boolean =>
       repeated[0]?.[0] === channel && Object.is(repeated[0][1], value) && repeated.shift() !== undefined;
     return writes.filter((write) => !isRepeated(write));
+  }
+
+  /** The library may run finished tasks again if a run names its checkpoint, even if that is the head. */
+  #startFromHead(): void {
+    for (const key of ["checkpoint_id", "checkpoint_map"]) Reflect.deleteProperty(this.#run.config.configurable, key);
   }
 
   #isRoot({ configurable }: RunnableConfig): boolean {

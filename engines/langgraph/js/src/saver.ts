@@ -17,6 +17,7 @@ import { encode } from "./encoding.ts";
 import { NOT_OUTPUT, sendIndex, SENDS, sendTargets } from "./internals.ts";
 import { blobAt, type Call, type Json, jsonAt, type Message, ValueError } from "./link.ts";
 import { serializer } from "./serializer.ts";
+import type { Upgrading } from "./upgrading.ts";
 
 // A window is this many writes or bytes. With async durability a graph runs at most two windows ahead of the database.
 const WINDOW_WRITES = 16;
@@ -54,6 +55,8 @@ type History = { writes: CheckpointPendingWrite[]; seed?: unknown };
 export class Saver extends BaseCheckpointSaver {
   /** The tasks whose output is in a checkpoint that this saver has read. */
   readonly finishedTasks = new Set<string>();
+  /** Set in a call that is about a thread. */
+  upgrading?: Upgrading;
   /** Per thread and namespace: the checkpoint last seen, the versions of its channels that have values, and its Sends' nodes. */
   readonly #heads = new Map<string, { id: string; versions: ChannelVersions; sentTo: unknown[] }>();
   /** Serializing is asynchronous, and what is sent must keep its order. */
@@ -76,9 +79,21 @@ export class Saver extends BaseCheckpointSaver {
   async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
     if (config.configurable?.thread_id === undefined) return undefined;
     const at = addressOf(config);
-    const [saved] = await this.tuples(at.thread, await this.#ask<Row[]>("get", at));
-    if (saved) this.#remember({ ...at, id: saved.checkpoint.id }, saved.checkpoint);
-    return saved;
+    if (this.upgrading?.isActive) await this.upgrading.moveKeptState(config);
+    const saved = await this.stored(config);
+    if (saved === undefined) return undefined;
+    this.#remember({ ...at, id: saved.checkpoint.id }, saved.checkpoint);
+    return this.upgrading?.fit(saved, config, !at.id) ?? saved;
+  }
+
+  /** Returns a checkpoint without upgrades. */
+  async stored(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
+    const at = addressOf(config);
+    return (await this.tuples(at.thread, await this.#ask<Row[]>("get", at)))[0];
+  }
+
+  protected async *fitted(found: CheckpointTuple[], config: RunnableConfig): AsyncGenerator<CheckpointTuple> {
+    for (const saved of found) yield this.upgrading?.fit(saved, config) ?? saved;
   }
 
   async *list(config: RunnableConfig, options: CheckpointListOptions = {}): AsyncGenerator<CheckpointTuple> {
@@ -89,7 +104,7 @@ export class Saver extends BaseCheckpointSaver {
       const at = addressOf({ configurable: { ...config.configurable, thread_id: thread } });
       const query = { ...at, all_namespaces: namespace == null, before, limit: left };
       const found = await this.tuples(thread, await this.#ask<Row[]>("list", query, [encode(options.filter ?? {})]));
-      yield* found;
+      yield* this.fitted(found, config);
       if (left !== undefined && (left -= found.length) <= 0) return;
     }
   }
@@ -174,11 +189,17 @@ export class Saver extends BaseCheckpointSaver {
 
   async put(
     config: RunnableConfig,
-    checkpoint: Checkpoint,
-    metadata: CheckpointMetadata,
+    given: Checkpoint,
+    givenMetadata: CheckpointMetadata,
     newVersions: ChannelVersions,
   ): Promise<RunnableConfig> {
     const at = addressOf(config);
+    const toStore = this.upgrading
+      ? this.upgrading.toStore(config, given, givenMetadata)
+      : ([given, givenMetadata] as const);
+    this.#storeNotes();
+    if (toStore === undefined) return configOf({ ...at, id: given.id });
+    const [checkpoint, metadata] = toStore;
     const head = this.#heads.get(placeOf(at));
     const inherited = head?.id === at.id ? head.versions : {};
     const { channel_values: channels, ...rest } = checkpoint;
@@ -217,6 +238,7 @@ export class Saver extends BaseCheckpointSaver {
   ): Promise<void> {
     const at = addressOf(config);
     if (!at.id) throw new ValueError("a task's writes need a config with a checkpoint_id");
+    this.#storeNotes();
     // A timeline names nodes by their tasks' paths, and the library gives a Send's only a number.
     const node = this.#heads.get(placeOf(at))?.sentTo[sendIndex(ownPath)];
     const path = typeof node === "string" ? `${ownPath}, ~node, ${node}` : ownPath;
@@ -231,6 +253,12 @@ export class Saver extends BaseCheckpointSaver {
         value: stored[index],
       })),
     }));
+  }
+
+  #storeNotes(): void {
+    // The write that follows waits for these, and fails as they do.
+    for (const [config, task, write] of this.upgrading?.takeNotes() ?? [])
+      this.putWrites(config, [write], task).catch(() => undefined);
   }
 
   /** Serializes before anything else can run, since a node may mutate the values. The server answers a write once it is committed. */

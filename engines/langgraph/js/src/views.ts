@@ -18,6 +18,9 @@ export function view(graph: Graph): Graph {
   const saver = graph.checkpointer as Saver;
   const fit = (saved: CheckpointTuple): CheckpointTuple => {
     if (saved.config.configurable?.checkpoint_ns) return saved;
+    // The saver may have added aliases since a placeholder parted the two graphs' members.
+    if (viewed.nodes !== graph.nodes) Object.assign(viewed.nodes, graph.nodes);
+    if (viewed.channels !== graph.channels) Object.assign(viewed.channels, graph.channels);
     for (const name of lostNodes(graph, saved)) addPlaceholder(viewed, name, saved);
     return withGotos(viewed, saved);
   };
