@@ -17,7 +17,8 @@ from harness import eventually
 from replicas import parse, run_id, together
 
 STEPS = ("read", "think", "reply")
-APPROVALS = ("order", "pay")
+# The questions of each errand that asks some. Those of `review` come from one node, beside a sibling and before a join.
+QUESTIONS = {"order": ("order", "pay"), "review": ("amount", "account")}
 TURNS_PER_THREAD = 8
 # A request that has not got through after so many seconds counts as stuck.
 TIMEOUT = 120
@@ -69,7 +70,7 @@ def other_user(user):
     return USERS[1 - USERS.index(user)]
 
 
-def each(clients, act):
+def each(clients, act, at_once=None):
     """Has the clients act at once. Returns the result of each that had no complaint."""
     results = {}
 
@@ -77,7 +78,7 @@ def each(clients, act):
         with client.complaining():
             results[client] = act(client)
 
-    with ThreadPoolExecutor(len(clients) or 1) as pool:
+    with ThreadPoolExecutor(at_once or len(clients) or 1) as pool:
         pool.map(attempt, clients)
     return results
 
@@ -208,7 +209,7 @@ class Client:
         self.turn += 1
         self.record.expected += [f"{self.turn}:{step}" for step in ("input", *STEPS)]
         turn = {"user": self.user, "turn": self.turn, "log": [f"{self.turn}:input"]}
-        turn |= {"errand": errand, "gate": gate and str(gate), "child": child}
+        turn |= {"errand": errand, "gate": gate and str(gate), "child": child, "currency": "EUR"}
         return self.body(input=turn, multitask_strategy="enqueue", **options)
 
     def expect(self, result):
@@ -280,27 +281,52 @@ class Client:
             self.request(method, f"/threads/{other.thread}{path}", body, trespassing=True)
 
     def approve(self):
-        """Each answer is sent twice at once. Used twice, the first would also approve the payment."""
-        result = self.expect(self.request("POST", f"{self.runs}/wait", self.next_turn("order")).json())
-        for name in APPROVALS:
-            (pause,) = result["__interrupt__"]
-            answer = f"answer to {name}"
-            self.record.expected.append(f"{self.turn}:{name} by {answer}")
-            # Either the answer names its interrupt, or both clicks carry one key.
-            resume, key = self.random.choice([({pause["id"]: answer}, None), (answer, str(uuid.uuid4()))])
-            body = self.body(command={"resume": resume})
+        self.ask(self.random.choice(list(QUESTIONS)))
+        while self.questions:
+            self.answer()
 
-            def click(body=body, key=key):
-                response = self.request("POST", f"{self.runs}/wait", body, key)
-                if key is None and response.json().get("__error__", {}).get("error") == "UnknownInterruptError":
-                    self.record.refused.add(run_id(response.headers["content-location"]))
-                    return None
-                return self.expect(response.json())
+    def ask(self, errand):
+        """Leaves the thread paused at the errand's first question."""
+        result = self.expect(self.request("POST", f"{self.runs}/wait", self.next_turn(errand)).json())
+        self.errand, self.questions, self.answered = errand, list(QUESTIONS[errand]), []
+        (self.pause,) = result["__interrupt__"]
+        self.audits = self.state()["values"].get("audits")
 
-            first, second = together(click, click)
-            result = first or second
-            assert result, f"both clicks on {name} were refused"
-            self.record.double_clicks += 1
+    def state(self):
+        return self.request("GET", f"/threads/{self.record.thread}/state").json()
+
+    def answer(self):
+        """Sends the next answer twice at once, and returns its run. Used twice, it would answer the next question."""
+        name = self.questions.pop(0)
+        shown = self.state()
+        assert shown["interrupts"] == [self.pause] and self.pause["value"] == name, f"{self.pause} became {shown}"
+        answer = f"answer to {name}"
+        self.answered.append(f"{self.turn}:{name} by {answer}")
+        if self.errand == "order":
+            self.record.expected.append(self.answered[-1])
+        elif not self.questions:
+            self.record.expected += [*self.answered, f"{self.turn}:close"]
+        # Either the answer names its interrupt, or both clicks carry one key. A node's two questions have one id.
+        named = self.random.random() < 0.5
+        resume = {self.pause["id"]: answer} if named else answer
+        key = None if named and self.errand == "order" else str(uuid.uuid4())
+        body = self.body(command={"resume": resume})
+
+        def click():
+            response = self.request("POST", f"{self.runs}/wait", body, key)
+            run = run_id(response.headers["content-location"])
+            if key is None and response.json().get("__error__", {}).get("error") == "UnknownInterruptError":
+                self.record.refused.add(run)
+                return None
+            return run, self.expect(response.json())
+
+        first, second = together(click, click)
+        assert first or second, f"both clicks on {name} were refused"
+        run, result = first or second
+        assert result.get("audits") == self.audits, f"the audits {self.audits} became {result.get('audits')}"
+        (self.pause,) = result["__interrupt__"] if self.questions else [None]
+        self.record.double_clicks += 1
+        return run
 
     def stream(self):
         """Hangs up once by choice, and as often as faults make it."""

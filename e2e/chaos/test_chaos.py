@@ -103,6 +103,10 @@ def summary(load, schedule, retried, elapsed, found):
         **{f"  {kind.replace('_', ' ')}": count for kind, count in sorted(Counter(schedule).items())},
         "violations": len(found),
     }
+    return table(rows, found)
+
+
+def table(rows, found):
     return "\n".join(["", *(f"{name:<34}{value:>7}" for name, value in rows.items()), *found[:20]])
 
 

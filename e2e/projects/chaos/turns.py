@@ -3,12 +3,14 @@
 import asyncio
 import operator
 import os
+import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from langgraph.config import get_store, get_stream_writer
 from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import interrupt
 from langgraph_sdk import get_client
 
@@ -25,6 +27,7 @@ class State(TypedDict):
     child: dict[str, Any]
     result: Any
     log: Annotated[list[str], operator.add]
+    audits: Annotated[list[str], operator.add]
 
 
 Node = Callable[[State], Awaitable[dict[str, list[str]]]]
@@ -76,8 +79,37 @@ async def remember(state: State) -> dict[str, Any]:
     return {"result": [item.value for item in await get_store().asearch(("memories",))]}
 
 
-builder = StateGraph(State).add_node(hold).add_node(delegate).add_node(remember)
-builder.add_sequence([step("read"), step("think"), step("reply")]).add_edge(START, "read")
-builder.add_sequence([approval("order"), approval("pay")])
-builder.add_conditional_edges("reply", lambda state: state["errand"] or END)
-graph = builder.compile()
+async def review(state: State) -> dict[str, list[str]]:
+    """Asks twice, so that an answer can be given to the wrong question."""
+    return {"log": [f"{state['turn']}:{name} by {interrupt(name)}" for name in ("amount", "account")]}
+
+
+async def audit(state: State) -> dict[str, list[str]]:
+    """Ends while `review` waits. If it ran again, its result would be another."""
+    return {"audits": [uuid.uuid4().hex]}
+
+
+async def close(state: State) -> dict[str, list[str]]:
+    return {"log": [f"{state['turn']}:close"]}
+
+
+def build(schema: type, renamed: dict[str, str]) -> CompiledStateGraph:
+    def named(node: str) -> str:
+        return renamed.get(node, node)
+
+    def after_reply(state: Any) -> list[str]:
+        first = ["review", "audit"] if state["errand"] == "review" else [state["errand"] or END]
+        return [named(node) for node in first]
+
+    builder = StateGraph(schema)
+    nodes = dict([step("read"), step("think"), step("reply"), approval("order"), approval("pay")])
+    nodes |= {node.__name__: node for node in (hold, delegate, remember, review, audit, close)}
+    for name, node in nodes.items():
+        builder.add_node(named(name), node, input_schema=schema)
+    for source, target in [(START, "read"), ("read", "think"), ("think", "reply"), ("order", "pay")]:
+        builder.add_edge(named(source), named(target))
+    builder.add_edge([named("review"), named("audit")], named("close"))
+    return builder.add_conditional_edges(named("reply"), after_reply).compile()
+
+
+graph = build(State, {})
