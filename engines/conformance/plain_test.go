@@ -14,7 +14,7 @@ import (
 // TestPlain stands in for the cases, whose threads are written by graphs. The plain engine has none.
 func TestPlain(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, subject{start: func(*testing.T, engines.Stores) engines.Engine { return plain.Engine{} }})
+	f := newFixture(t, subject{})
 	th := f.newThread(t, "")
 	put := func(id, parent, values string) (result plain.PutResult, err error) {
 		request := plain.PutRequest{ID: id, ParentID: parent, Values: jsonx.AsObject(asJSON(values)), Metadata: jsonx.Object{"name": jsonx.Encode(id)}}

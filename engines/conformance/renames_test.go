@@ -44,10 +44,18 @@ func wantLog(t *testing.T, state engines.State, want ...string) {
 func (th *thread) wantSameQuestions(before engines.State, next string) {
 	th.t.Helper()
 	head := th.head()
-	same(th.t, "next", head.Next, next)
+	same(th.t, "next", th.waitingIn(head), next)
 	same(th.t, "checkpoint", head.Checkpoint, before.Checkpoint)
 	same(th.t, "questions", head.Interrupts, before.Interrupts)
 	same(th.t, "task ids", taskIDs(head), taskIDs(before))
+}
+
+// waitingIn returns a state's next. The oldest Python library leaves out a task that has taken an answer.
+func (f *fixture) waitingIn(state engines.State) any {
+	if f.onOldest("python") && len(state.Next) == 0 {
+		return pick(state.Tasks, "#(interrupts.#>0)#.name")
+	}
+	return state.Next
 }
 
 func taskIDs(state engines.State) (ids []string) {
@@ -111,9 +119,9 @@ func testRenameInSubgraph(t *testing.T, f *fixture) {
 		th.on("nested_"+way.to).wantSameQuestions(paused, `["`+way.outer+`"]`)
 		same(t, "the subgraph's address", th.head().Tasks[0].Checkpoint, paused.Tasks[0].Checkpoint)
 		within := th.state(engines.StateRequest{Subgraphs: true, RequireNodes: true}).Tasks[0].State
-		same(t, "the subgraph's next", pick(within, "next"), []string{way.inner})
+		same(t, "the subgraph's next", th.waitingIn(*within), []string{way.inner})
 		named := th.state(engines.StateRequest{At: engines.Coordinates{Namespace: paused.Tasks[0].Checkpoint.Namespace}})
-		same(t, "next in its namespace", named.Next, []string{way.inner})
+		same(t, "next in its namespace", th.waitingIn(named), []string{way.inner})
 
 		wantLog(t, th.answer(paused, "two?", "b").State, "before "+way.from, "a b "+way.to, "root "+way.to)
 	}

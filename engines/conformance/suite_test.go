@@ -12,21 +12,23 @@ import (
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
+	"github.com/cairn-server/cairn/engines/plain"
 	"github.com/cairn-server/cairn/internal/config"
 )
 
 // subject is an engine under test, with the ways in which it may differ from the others.
 type subject struct {
-	name  string
-	start func(t *testing.T, stores engines.Stores) engines.Engine
+	name string
+	// program is nil for the plain engine.
+	program func(t *testing.T) workers.Program
 	// completesFromState says that messages/complete is sent for every message of the state, the input's too,
 	// as by the official JavaScript server. The official Python server sends it for a message that came whole.
 	completesFromState bool
 }
 
 var subjects = []subject{
-	{name: "python", start: startPython},
-	{name: "typescript", start: startTypeScript, completesFromState: true},
+	{name: "python", program: pythonProgram},
+	{name: "typescript", program: typeScriptProgram, completesFromState: true},
 }
 
 var oldest = flag.Bool("oldest", false, "expect what the oldest supported libraries do; scripts/test-libraries installs them")
@@ -123,33 +125,40 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-func startPython(t *testing.T, stores engines.Stores) engines.Engine {
+func pythonProgram(t *testing.T) workers.Program {
 	t.Helper()
 	python := os.Getenv("CAIRN_TEST_PYTHON")
 	if python == "" {
 		t.Fatal("CAIRN_TEST_PYTHON is not set: run the tests with `make test`, which installs a Python with LangGraph")
 	}
-	return startLangGraph(t, "testdata/python", workers.Program{Python: python}, stores)
+	return workers.Program{Python: python, Project: loadProject(t, "testdata/python")}
 }
 
-func startTypeScript(t *testing.T, stores engines.Stores) engines.Engine {
+func typeScriptProgram(t *testing.T) workers.Program {
 	t.Helper()
 	node, err := exec.LookPath("node")
 	must(t, err)
-	return startLangGraph(t, "testdata/typescript", workers.Program{Node: node}, stores)
+	return workers.Program{Node: node, Project: loadProject(t, "testdata/typescript")}
 }
 
-// startLangGraph loads a project in one worker process, which all the cases share.
-func startLangGraph(t *testing.T, dir string, program workers.Program, stores engines.Stores) engines.Engine {
+func loadProject(t *testing.T, dir string) *config.Project {
 	t.Helper()
 	project, err := config.Load(dir)
 	must(t, err)
-	program.Project = project
+	return project
+}
+
+// start loads the subject's project in one worker process, which all the cases share.
+func (s subject) start(t *testing.T, stores engines.Stores) engines.Engine {
+	t.Helper()
+	if s.program == nil {
+		return plain.Engine{}
+	}
 	pool := workers.NewPool(workers.Options{Size: 1, MaxWorkers: 1})
 	t.Cleanup(pool.Close)
 	engine := langgraph.New(pool, langgraph.Options{Store: stores})
 	t.Cleanup(engine.Close)
-	_, err = pool.Load(t.Context(), program)
+	_, err := pool.Load(t.Context(), s.program(t))
 	must(t, err)
 	return engine
 }
