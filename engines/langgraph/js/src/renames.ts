@@ -124,12 +124,15 @@ export class Renames {
   }
 }
 
+/** Tells whether the scope of a rename names this path. It may use any of each node's names. */
+export function isAt(scope: string[], path: Step[]): boolean {
+  return scope.length === path.length && scope.every((node, depth) => path[depth]?.includes(node));
+}
+
 function pairsAt(path: Step[], renamed: RenamedNodes): [string, string][] {
-  const isHere = (scope: string[]): boolean =>
-    scope.length === 0 || (scope.length === path.length && scope.every((node, depth) => path[depth]?.includes(node)));
   return Object.entries(renamed)
     .map(([key, name]) => [...splitKey(key), name] as const)
-    .filter(([scope]) => isHere(scope))
+    .filter(([scope]) => scope.length === 0 || isAt(scope, path))
     .sort(([one], [other]) => other.length - one.length)
     .map(([, old, name]) => [old, name]);
 }

@@ -7,7 +7,7 @@ import type { Json } from "./link.ts";
 import { load, LoadError, loading, type Reference } from "./loading.ts";
 import { log } from "./logging.ts";
 import type { Graph } from "./project.ts";
-import { type RenamedNodes, splitKey } from "./renames.ts";
+import { isAt, type RenamedNodes, Renames, splitKey, type Step } from "./renames.ts";
 
 /** As the server sends it. */
 export interface Declaration {
@@ -65,7 +65,9 @@ export async function compiledDuring(work: () => Promise<void>): Promise<Graph[]
  * Any node may call one of those that is not known to be part of a graph.
  */
 export function checkAll(upgrades: Map<string, Upgrades>, graphs: Map<string, Graph>, compiled: Graph[]): void {
-  const listed = new Set([...graphs.values()].flatMap((graph) => withSubgraphs(graph)).map(([, { nodes }]) => nodes));
+  const listed = new Set(
+    [...graphs.values()].flatMap((graph) => withSubgraphs(graph, {})).map(([, { graph }]) => graph.nodes),
+  );
   const unlisted = compiled.filter(({ nodes }) => !listed.has(nodes));
   for (const [id, declared] of upgrades) {
     const graph = graphs.get(id);
@@ -74,23 +76,24 @@ export function checkAll(upgrades: Map<string, Upgrades>, graphs: Map<string, Gr
 }
 
 /** Returns a graph and all of its subgraphs, each with the nodes that lead to it. */
-function withSubgraphs(graph: Graph, path: string[] = []): [string[], Graph][] {
-  return [[path, graph], ...subgraphsOf(graph).flatMap(([node, inner]) => withSubgraphs(inner, [...path, node]))];
+function withSubgraphs(graph: Graph, renamed: RenamedNodes, path: Step[] = []): [Step[], Renames][] {
+  const renames = new Renames(graph, path, renamed, {});
+  const within = ([node, inner]: [string, Graph]): [Step[], Renames][] =>
+    withSubgraphs(inner, renamed, [...path, renames.namesOf(node)]);
+  return [[path, renames], ...subgraphsOf(graph).flatMap(within)];
 }
 
 function checkUpgrades(graphId: string, upgrades: Upgrades, root: Graph, unlisted: Graph[]): void {
   const entry = `cairn.upgrades.${graphId}`;
   if (upgrades.functions.length > 0 && !Array.isArray(stateKeys(root)))
     throw new LoadError(`${entry}.state: a state function needs a StateGraph whose state has keys`);
-  const listed = withSubgraphs(root);
+  const listed = withSubgraphs(root, upgrades.renamedNodes);
   for (const [key, name] of Object.entries(upgrades.renamedNodes)) {
     const [scope, old] = splitKey(key);
-    const graphs = listed
-      .filter(([path]) => scope.length === 0 || isAt(scope, path, upgrades.renamedNodes))
-      .map(([, graph]) => graph);
+    const graphs = listed.filter(([path]) => scope.length === 0 || isAt(scope, path)).map(([, { graph }]) => graph);
     const hasNew = (graph: Graph): boolean => Object.hasOwn(graph.nodes, name);
-    const isNode = listed.some(([path, { nodes }]) =>
-      Object.keys(nodes).some((node) => isAt(scope, [...path, node], upgrades.renamedNodes)),
+    const isNode = listed.some(([path, renames]) =>
+      Object.keys(renames.graph.nodes).some((node) => isAt(scope, [...path, renames.namesOf(node)])),
     );
     const candidates = [...graphs, ...(scope.length === 0 || isNode ? unlisted : [])];
     if (candidates.some((graph) => hasNew(graph) && !Object.hasOwn(graph.nodes, old))) continue;
@@ -105,14 +108,4 @@ function checkUpgrades(graphId: string, upgrades: Upgrades, root: Graph, unliste
     if (graphs.length === 0) problem = `the graph has no node '${scope.join(":")}'`;
     throw new LoadError(`${entry}.renamed_nodes ("${key}": "${name}"): ${problem}`);
   }
-}
-
-/** A scope may name a subgraph's node by its old name. */
-function isAt(scope: string[], path: string[], renamed: RenamedNodes): boolean {
-  const names = (node: string, depth: number): unknown[] => [
-    node,
-    renamed[node],
-    renamed[scope.slice(0, depth + 1).join(":")],
-  ];
-  return path.length === scope.length && scope.every((node, depth) => names(node, depth).includes(path[depth]));
 }
