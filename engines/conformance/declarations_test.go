@@ -35,9 +35,6 @@ func TestDeclarationsThatStopTheStart(t *testing.T) {
 	for _, subject := range subjects {
 		for _, declared := range declarations {
 			t.Run(subject.name+"/"+declared.name, func(t *testing.T) {
-				if subject.name == "typescript" {
-					t.Skip("the TypeScript worker applies no upgrades yet")
-				}
 				program := subject.program(t)
 				program.Project.Graphs = slices.DeleteFunc(program.Project.Graphs, func(g config.Graph) bool { return g.ID != declared.graphID })
 				graph := &program.Project.Graphs[0]

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"os"
 	"os/exec"
-	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -114,9 +113,6 @@ func TestConformance(t *testing.T) {
 			f := newFixture(t, subject)
 			for _, c := range cases {
 				t.Run(c.name, func(t *testing.T) {
-					if subject.name == "typescript" && (strings.HasPrefix(c.name, "Rename/") || strings.HasPrefix(c.name, "Upgrade/")) {
-						t.Skip("the TypeScript worker applies no upgrades yet")
-					}
 					t.Parallel()
 					c.run(t, f)
 				})

@@ -95,7 +95,9 @@ function checkUpgrades(graphId: string, upgrades: Upgrades, root: Graph, unliste
     const isNode = listed.some(([path, renames]) =>
       Object.keys(renames.graph.nodes).some((node) => isAt(scope, [...path, renames.namesOf(node)])),
     );
-    const candidates = [...graphs, ...(scope.length === 0 || isNode ? unlisted : [])];
+    // A project may compile graphs that it never calls, so those count only if the known ones give no answer.
+    const isElsewhere = scope.length === 0 ? !graphs.some(hasNew) : isNode && graphs.length === 0;
+    const candidates = isElsewhere ? unlisted : graphs;
     if (candidates.some((graph) => hasNew(graph) && !Object.hasOwn(graph.nodes, old))) continue;
     if (isNode && graphs.length === 0) {
       // The node may compile its graph as it runs.
