@@ -106,6 +106,7 @@ linters:
             - github.com/cairn-server/cairn/execution
             - github.com/cairn-server/cairn/internal/
             - github.com/cairn-server/cairn/maintenance
+            - github.com/cairn-server/cairn/migrations
             - github.com/cairn-server/cairn/resources
             - github.com/cairn-server/cairn/store
         api: # It only speaks HTTP. The proxy passes custom routes to a worker.

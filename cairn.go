@@ -29,6 +29,7 @@ import (
 	"github.com/cairn-server/cairn/internal/heap"
 	"github.com/cairn-server/cairn/internal/process"
 	"github.com/cairn-server/cairn/internal/uibundle"
+	"github.com/cairn-server/cairn/migrations"
 )
 
 const (
@@ -88,7 +89,7 @@ type App struct {
 
 	listener net.Listener // nil without Config.Addr
 	server   *http.Server // nil without Config.Addr, and until Start
-	failed   chan error   // receives the error that ended server
+	failed   chan error   // receives the error that ended server, and that of watchSchema
 	started  bool
 
 	// closed ends when the App takes no more requests.
@@ -116,7 +117,7 @@ func New(ctx context.Context, config Config) (*App, error) {
 
 func newApp(config Config) *App {
 	config.Project, config.Role = cmp.Or(config.Project, "langgraph.json"), cmp.Or(config.Role, RoleAll)
-	a := &App{config: config, failed: make(chan error, 1)}
+	a := &App{config: config, failed: make(chan error, 2)}
 	a.closed, a.markClosed = context.WithCancel(context.Background())
 	return a
 }
@@ -258,6 +259,7 @@ func (a *App) Start(ctx context.Context) (err error) {
 		}
 		go func() { a.failed <- a.server.Serve(a.listener) }()
 	}
+	a.onStop(startLoops([]func(context.Context){a.watchSchema}))
 	if a.reloader != nil {
 		a.reloader.start()
 	}
@@ -265,6 +267,13 @@ func (a *App) Start(ctx context.Context) (err error) {
 		slog.Info("serving", "url", a.URL(), "role", string(a.config.Role), "graphs", len(a.project.Graphs), "release", a.services.parts.Graphs.Release(), "version", Version())
 	}
 	return nil
+}
+
+// watchSchema ends Wait if a migration declares that this version may no longer use the database.
+func (a *App) watchSchema(ctx context.Context) {
+	if err := migrations.Watch(ctx, a.services.Database); err != nil {
+		a.failed <- err
+	}
 }
 
 // buildUI begins to build the project's generative UI components, unless the replica serves none.
@@ -307,6 +316,7 @@ func (a *App) URL() string {
 }
 
 // Wait returns nil once ctx ends or the App stops, or the error if serving on Config.Addr fails first.
+// It also returns an error if a newer Cairn has migrated the database beyond what this one may use.
 func (a *App) Wait(ctx context.Context) error {
 	select {
 	case <-ctx.Done():

@@ -1,7 +1,6 @@
 package migrations_test
 
 import (
-	"strings"
 	"sync"
 	"testing"
 
@@ -31,16 +30,5 @@ func TestReplicasThatStartTogetherMigrateOnce(t *testing.T) {
 	}
 	if migrators != 1 {
 		t.Errorf("migrations applied per replica = %v, want all by one", applied)
-	}
-}
-
-func TestNewerSchemaIsRefused(t *testing.T) {
-	t.Parallel()
-	database := testdb.New(t)
-	if _, err := database.Exec(t.Context(), `INSERT INTO cairn.migrations (version_id, is_applied) VALUES (9999, true)`); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := migrations.Apply(t.Context(), database); err == nil || !strings.Contains(err.Error(), "upgrade Cairn") {
-		t.Errorf("error = %v, want advice to upgrade", err)
 	}
 }

@@ -216,7 +216,7 @@ var isShared = hasListenerBeyond("$1")
 // Watch records that this replica has clients that follow the threads, for the given time.
 func (q *Queue) Watch(ctx context.Context, keys []int64, term time.Duration) error {
 	const query = `
-		INSERT INTO cairn.watchers SELECT key, $2, now() + $3::interval FROM unnest($1::bigint[]) key ORDER BY key
+		INSERT INTO cairn.watchers (storage_key, replica, until) SELECT key, $2, now() + $3::interval FROM unnest($1::bigint[]) key ORDER BY key
 		ON CONFLICT (storage_key, replica) DO UPDATE SET until = excluded.until RETURNING true`
 	_, err := db.All(ctx, q.db, pgx.RowTo[bool], query, keys, q.replica, term)
 	return err

@@ -11,6 +11,7 @@ import (
 	"github.com/cairn-server/cairn/execution/events"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/keyring"
+	"github.com/cairn-server/cairn/migrations"
 )
 
 // maxPasses makes Reencrypt give up on threads that are always busy, or on a replica that keeps
@@ -57,6 +58,11 @@ func Reencrypt(ctx context.Context, database *db.DB, old []OldKey, threads func(
 		default:
 			return total, errors.New("data keeps appearing that is not under the current key: give every replica this LANGGRAPH_AES_KEY, and run it again")
 		}
+	}
+	if schema, err := migrations.StatusOf(ctx, database); err != nil {
+		return total, err
+	} else if schema.Unknown > 0 && len(old) > 0 {
+		return total, errors.New("no key is retired, since a newer Cairn has migrated the database and may have encrypted columns that this one does not know: run it again with that version")
 	}
 	for _, key := range old {
 		if key.ID == keyring.HandlersID && total.Unreadable > 0 {

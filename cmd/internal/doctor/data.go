@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -94,8 +93,8 @@ func (d *doctor) checkServerSettings(ctx context.Context, deployed *db.DB) {
 // checkSchema reports whether the schema can be written to without committing the deployment to anything new.
 func (d *doctor) checkSchema(ctx context.Context, deployed *db.DB) (usable, ok bool) {
 	standing, err := migrations.StatusOf(ctx, deployed)
-	if err == nil && standing.Unknown > 0 {
-		err = fmt.Errorf("%s was migrated by a newer Cairn than this one; upgrade Cairn", deployed.Schema())
+	if err == nil {
+		err = standing.Check()
 	}
 	switch {
 	case d.failed("schema", err, postgresAdvice(err)):
@@ -106,8 +105,11 @@ func (d *doctor) checkSchema(ctx context.Context, deployed *db.DB) (usable, ok b
 	case standing.Pending > 0:
 		d.warn("schema", "%s lacks %d migrations, which `cairn migrate` or the next start applies", deployed.Schema(), standing.Pending)
 		return false, true
+	case standing.Unknown > 0:
+		d.ok("schema", "%s has %d migrations of a newer Cairn, which allow this one", deployed.Schema(), standing.Unknown)
+	default:
+		d.ok("schema", "%s is up to date", deployed.Schema())
 	}
-	d.ok("schema", "%s is up to date", deployed.Schema())
 
 	keys := d.project.Settings.Keys
 	inUse, err := db.All(ctx, deployed, pgx.RowTo[string], `SELECT key_id FROM cairn.encryption_keys`)
