@@ -44,6 +44,8 @@ type Actor struct {
 	Threads Filter `json:"threads,omitzero"`
 	// Encryption is the context for what the work stores.
 	Encryption keyring.Context `json:"encryption,omitempty"`
+	// Erased names the headers and the user's fields that were taken out when the actor's run ended.
+	Erased []string `json:"erased,omitempty"`
 	// RunID is set while a run executes. It is not stored, and reaches the worker in the ticket.
 	RunID uuid.UUID `json:"-"`
 }

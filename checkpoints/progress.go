@@ -3,8 +3,6 @@ package checkpoints
 import (
 	"context"
 	"slices"
-
-	"github.com/google/uuid"
 )
 
 const (
@@ -21,7 +19,7 @@ func (w *writer) Progress(ctx context.Context) (Progress, error) {
 	if err := w.Flush(ctx); err != nil {
 		return Progress{}, err
 	}
-	records, err := w.find(ctx, Filter{Runs: []uuid.UUID{w.claim.Run, restoreRunID(w.claim.Run)}})
+	records, err := w.find(ctx, Filter{Runs: append(w.claim.Runs(), restoreRunID(w.claim.Run))})
 	if err != nil {
 		return Progress{}, err
 	}
@@ -31,7 +29,7 @@ func (w *writer) Progress(ctx context.Context) (Progress, error) {
 		if record.Retired != 0 {
 			continue
 		}
-		if record.Run != w.claim.Run {
+		if record.Run == restoreRunID(w.claim.Run) {
 			progress.Restored, progress.Undone = true, len(progress.Checkpoints)+len(progress.Writes) > 0
 			continue
 		}
@@ -69,7 +67,7 @@ func (w *writer) interruptsOf(ctx context.Context, tasks map[task]bool) ([]Value
 	var refs []ref
 	var owners []*entry
 	for _, record := range slices.Backward(records) {
-		if record.Retired != 0 || record.Run == w.claim.Run {
+		if record.Retired != 0 || slices.Contains(w.claim.Runs(), record.Run) {
 			continue
 		}
 		e := &entry{Record: record}

@@ -60,12 +60,17 @@ type Claim struct {
 	// Run marks every record, for rollback. Work that is not a run has an id of its own.
 	Run     uuid.UUID
 	Attempt int
+	// Continues are ended runs whose records count as this one's Progress, newest first.
+	Continues []uuid.UUID
 	// Hold keeps writes queued until a Flush, a sweep or a read that they could
 	// affect, which commits them all or none.
 	Hold bool
 	// Linger delays writes that nobody waits for by a moment, so that they need fewer commits.
 	Linger bool
 }
+
+// Runs returns Run and the runs that it continues.
+func (c Claim) Runs() []uuid.UUID { return append([]uuid.UUID{c.Run}, c.Continues...) }
 
 // Reader reads one thread. It is safe for concurrent use. The bytes that it
 // returns may be shared, and must not be changed.

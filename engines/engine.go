@@ -68,6 +68,10 @@ type RunRequest struct {
 	Attempt int
 	// Earlier is what the run's earlier attempts have committed. It is empty on the first.
 	Earlier checkpoints.Progress
+	// FirstRunID is set for the retry of a failed run, and names the run that the series began with.
+	// Continues are the failed runs whose work is in Earlier too, even on the first attempt.
+	FirstRunID uuid.UUID
+	Continues  []uuid.UUID
 
 	// With neither Input nor Command, the run continues from its checkpoint.
 	Input   json.RawMessage

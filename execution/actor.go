@@ -60,12 +60,41 @@ func HasCredentials(actor auth.Actor) bool {
 	return len(actor.Headers) > 0 || len(actor.User) > len(actor.Public().User)
 }
 
+// EraseCredentials returns the actor with only the names of its credentials. It keeps what confines the actor, for a retry.
+func EraseCredentials(actor auth.Actor) auth.Actor {
+	actor.Erased, actor.User, actor.Headers = credentialNames(actor), actor.Public().User, nil
+	return actor
+}
+
+// MissingCredentials names what the actor of an ended run had, and another lacks.
+func MissingCredentials(ended, now auth.Actor) []string {
+	now.Erased = nil
+	present := credentialNames(now)
+	return slices.DeleteFunc(credentialNames(ended), func(name string) bool { return slices.Contains(present, name) })
+}
+
+// credentialNames includes those that were erased. It leaves out the headers of tracing, which no graph needs.
+func credentialNames(actor auth.Actor) []string {
+	names, standard := slices.Clone(actor.Erased), actor.Public().User
+	for name := range actor.Headers {
+		if name != TraceHeader && name != BaggageHeader {
+			names = append(names, "the header "+name)
+		}
+	}
+	for name := range actor.User {
+		if _, kept := standard[name]; !kept {
+			names = append(names, "the user's "+name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
 // WithoutCredentials is what replaces the stored kwargs when the run ends, or nil if they have no credentials.
 func (k Kwargs) WithoutCredentials() db.Secret {
 	if !HasCredentials(k.Actor) {
 		return nil
 	}
-	k.Actor = k.Actor.Public()
+	k.Actor = EraseCredentials(k.Actor)
 	return db.Secret(jsonx.Merge(k.stored, jsonx.Members(jsonx.Encode(k))).JSON())
 }
 

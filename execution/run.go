@@ -132,6 +132,8 @@ type Kwargs struct {
 	Actor auth.Actor `json:"actor,omitzero"`
 	// AssistantVersion is the one whose settings were frozen.
 	AssistantVersion int `json:"assistant_version"`
+	// Retry is set for a run that retries a failed one.
+	Retry Retry `json:"retry,omitzero"`
 
 	// stored is set by UnmarshalJSON.
 	stored jsonx.Object

@@ -39,12 +39,15 @@ func (s *saver) notes(ctx context.Context, key int64, runs ...uuid.UUID) ([]note
 }
 
 // dropOlderNotes deletes other runs' notes before a writer's first write. Rolling back to an older
-// note would undo that write too.
+// note would undo that write too. A retry takes over the notes of the runs that it continues, since its Progress needs them.
 func (w *writer) dropOlderNotes(ctx context.Context) error {
 	if len(w.known) > 0 {
 		return nil
 	}
-	return w.exec(ctx, `DELETE FROM cairn.saver_notes WHERE storage_key = $1 AND run_id <> $2`, w.key, w.claim.Run)
+	const query = `
+		WITH kept AS (UPDATE cairn.saver_notes SET run_id = $2 WHERE storage_key = $1 AND run_id = ANY ($3) AND run_id <> $2)
+		DELETE FROM cairn.saver_notes WHERE storage_key = $1 AND run_id <> ALL ($3)`
+	return w.exec(ctx, query, w.key, w.claim.Run, w.claim.Runs())
 }
 
 // takeNote commits a note before the run's first write to a checkpoint that is not its own.
@@ -69,11 +72,15 @@ func (w *writer) takeNote(ctx context.Context, at place) error {
 }
 
 func (w *writer) Progress(ctx context.Context) (progress checkpoints.Progress, err error) {
-	made, err := w.List(ctx, checkpoints.Query{Metadata: jsonx.Object{"run_id": jsonx.Encode(w.claim.Run)}.JSON()})
-	if err != nil {
-		return progress, err
+	var made []checkpoints.Tuple
+	for _, run := range w.claim.Runs() {
+		tuples, err := w.List(ctx, checkpoints.Query{Metadata: jsonx.Object{"run_id": jsonx.Encode(run)}.JSON()})
+		if err != nil {
+			return progress, err
+		}
+		made = append(made, tuples...)
 	}
-	notes, err := w.notes(ctx, w.key, w.claim.Run)
+	notes, err := w.notes(ctx, w.key, w.claim.Runs()...)
 	if err != nil {
 		return progress, err
 	}

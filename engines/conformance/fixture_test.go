@@ -81,12 +81,12 @@ func (th *thread) reading() engines.Host {
 }
 
 // writing claims the thread for work, and commits what that wrote.
-func (th *thread) writing(run uuid.UUID, attempt int, work func(engines.Host)) {
+func (th *thread) writing(run uuid.UUID, attempt int, work func(engines.Host), continues ...uuid.UUID) {
 	th.t.Helper()
 	ctx := th.t.Context()
 	row, err := th.services.Queue.ClaimThread(ctx, auth.System, th.id)
 	must(th.t, err)
-	writer, err := th.services.Hosts.Saver.Writer(ctx, checkpoints.Claim{Thread: row.Key, Epoch: row.Epoch, Run: run, Attempt: attempt})
+	writer, err := th.services.Hosts.Saver.Writer(ctx, checkpoints.Claim{Thread: row.Key, Epoch: row.Epoch, Run: run, Attempt: attempt, Continues: continues})
 	must(th.t, err)
 	defer writer.Close()
 	work(th.services.Hosts.Writing(row.Claim(), writer))
@@ -117,7 +117,7 @@ func (th *thread) attempt(request engines.RunRequest, onEvent func(engines.Event
 		must(th.t, err)
 		host.Events = result.recorder
 		result.State, result.err = th.engine.Run(th.t.Context(), request, host)
-	})
+	}, request.Continues...)
 	return result
 }
 

@@ -63,6 +63,8 @@ var cases = []struct {
 	{"Retry/AfterStop", testRetryAfterStop},
 	{"Retry/AtBreakpoint", testRetryAtBreakpoint},
 	{"Retry/OfAnswer", testRetryOfAnswer},
+	{"Retry/OfFailedRun", testRetryOfFailedRun},
+	{"Retry/OfFailedAnswer", testRetryOfFailedAnswer},
 	{"HandOver/BetweenSteps", testHandOverBetweenSteps},
 	{"HandOver/CalledCode", testHandOverOfCalledCode},
 	{"HandOver/BesideQuestion", testHandOverBesideQuestion},

@@ -60,7 +60,7 @@ func (a *attempt) plan(ctx context.Context) (plan, error) {
 	case engines.MovedHead(progress):
 		// The input or the command is in that checkpoint, which is the head or leads to it.
 		return plan{config: engines.FromHead(original.config), recovery: recoveryFrom(progress)}, nil
-	case request.Durability == "exit" || hasNewInput(request):
+	case request.Durability == "exit" && !continuesFailedTask(request) || hasNewInput(request):
 		// Only part of the first checkpoint was committed, so the run starts again.
 		return original, a.undo(ctx)
 	}
@@ -76,6 +76,12 @@ func (a *attempt) plan(ctx context.Context) (plan, error) {
 		pinned = head == nil || head.ID != start.ID
 	}
 	return a.continueFirstStep(ctx, pinned)
+}
+
+// continuesFailedTask reports whether a retry has a task's error to go on from. With exit durability,
+// that shows that the graph came to its end and stored what the other tasks of the step had done.
+func continuesFailedTask(request engines.RunRequest) bool {
+	return len(request.Continues) > 0 && slices.ContainsFunc(request.Earlier.Writes, func(w checkpoints.PlacedWrite) bool { return w.Channel == errorChannel })
 }
 
 func hasNewInput(request engines.RunRequest) bool {
@@ -115,7 +121,7 @@ func (a *attempt) continueFirstStep(ctx context.Context, pinned bool) (plan, err
 	// Some savers, such as SQLite's, keep a step's earlier answer when the next one comes together with an update.
 	// The run's own answer is then not stored, and has to be given again.
 	start, err := a.get(ctx, rootOf(a.host.ThreadID, engines.StartOf(made.config)).Configurable.ID)
-	if start != nil && !slices.ContainsFunc(start.Writes, func(w checkpoints.Write) bool { return isBareAnswer(w) && w.Run == request.RunID }) {
+	if start != nil && !slices.ContainsFunc(start.Writes, func(w checkpoints.Write) bool { return isBareAnswer(w) && slices.Contains(a.runs(), w.Run) }) {
 		made.command = &engines.Command{Resume: command.Resume}
 	}
 	return made, err

@@ -1,10 +1,12 @@
 package langgraph
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -26,6 +28,7 @@ const handedOver = `"handed_over"`
 type runArgs struct {
 	graphArgs
 	RunID           uuid.UUID        `json:"run_id"`
+	FirstRunID      uuid.UUID        `json:"first_run_id"`
 	Attempt         int              `json:"attempt"`
 	Input           json.RawMessage  `json:"input"`
 	Command         *engines.Command `json:"command"`
@@ -82,7 +85,7 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	}
 	// The library keeps an answer without an id on its checkpoint, and would give it to whatever asks next there.
 	a.hideWrite = func(write checkpoints.Write) bool {
-		return isBareAnswer(write) && (write.Run != request.RunID || plan.answerUsed)
+		return isBareAnswer(write) && (!slices.Contains(a.runs(), write.Run) || plan.answerUsed)
 	}
 	// The error that a cancelled task stores would make the next attempt think that the task had taken its answer.
 	a.dropTaskErrors = request.WillRetry
@@ -112,7 +115,7 @@ func (a *attempt) argsFor(plan plan) runArgs {
 	request, graph := a.request, a.request.Graph
 	graph.Config = plan.config
 	args := runArgs{
-		graphArgs: a.engine.graphArgs(graph, true), RunID: request.RunID, Attempt: request.Attempt,
+		graphArgs: a.engine.graphArgs(graph, true), RunID: request.RunID, FirstRunID: cmp.Or(request.FirstRunID, request.RunID), Attempt: request.Attempt,
 		Input: plan.input, Command: plan.command, Context: request.Context, Recovery: plan.recovery,
 		StreamModes: request.StreamModes, Subgraphs: request.StreamSubgraphs, Protocol: request.ThreadProtocol,
 		Durability: request.Durability, InterruptBefore: request.InterruptBefore, InterruptAfter: request.InterruptAfter,
@@ -208,7 +211,12 @@ func (a *attempt) timeStep(checkpoint checkpoints.Checkpoint) {
 
 // undo removes all that the run has written.
 func (a *attempt) undo(ctx context.Context) error {
-	return a.host.Writer.DeleteRuns(ctx, []uuid.UUID{a.request.RunID}, a.host.StateRef)
+	return a.host.Writer.DeleteRuns(ctx, a.runs(), a.host.StateRef)
+}
+
+// runs returns the attempt's run, and the failed ones that it continues.
+func (a *attempt) runs() []uuid.UUID {
+	return append([]uuid.UUID{a.request.RunID}, a.request.Continues...)
 }
 
 func (a *attempt) log() *slog.Logger {

@@ -92,6 +92,7 @@ func (a *attempt) execute(ctx context.Context) error {
 	run := a.job.Run
 	writer, err := a.Hosts.Saver.Writer(ctx, checkpoints.Claim{
 		Thread: a.job.Key, Epoch: a.job.Epoch, Run: run.ID, Attempt: run.Attempt, Linger: run.Kwargs.Durability != "sync",
+		Continues: run.Kwargs.Retry.Continues,
 	})
 	if err != nil {
 		return a.writerFailed(ctx, err)
@@ -152,7 +153,7 @@ func (a *attempt) writerFailed(ctx context.Context, err error) error {
 	retry := queue.Retry{Epoch: ahead.Epoch}
 	if !suitsAnyHead(a.job.Run.Kwargs) {
 		// The next attempt fails with this error, and stores the state as it is now.
-		retry.Error = execution.NewError(classOutdated, execution.OutdatedAdvice)
+		retry.Error = execution.NewError(execution.OutdatedState, execution.OutdatedAdvice)
 	}
 	if err := a.Queue.CatchUp(ctx, a.job, retry); err != nil {
 		return err
@@ -193,7 +194,7 @@ func (a *attempt) runGraph(ctx context.Context) (engines.State, error) {
 
 	return a.Hosts.Engine.Run(ctx, engines.RunRequest{
 		Graph: execution.GraphFor(kwargs.Actor, jsonx.Merge(run.ConfigWithRequest(), jsonx.Object{"metadata": metadata.JSON()})),
-		RunID: run.ID, Attempt: run.Attempt, Earlier: earlier,
+		RunID: run.ID, Attempt: run.Attempt, Earlier: earlier, FirstRunID: kwargs.Retry.First, Continues: kwargs.Retry.Continues,
 
 		Input: kwargs.Input, Command: kwargs.Command, Context: kwargs.Context, SecretKeys: append([]string{execution.RequestIDKey}, kwargs.ContextKeys...),
 		InterruptBefore: kwargs.InterruptBefore, InterruptAfter: kwargs.InterruptAfter,
@@ -221,9 +222,9 @@ func (a *attempt) stopWhenDue(ctx context.Context) {
 // begin checks that the run may still start, gives the thread the run's graph, and returns what earlier attempts have committed.
 func (a *attempt) begin(ctx context.Context) (earlier checkpoints.Progress, err error) {
 	err = db.Retry(ctx, func() (err error) {
-		if a.job.Run.Attempt > 1 {
+		if run := a.job.Run; run.Attempt > 1 || len(run.Kwargs.Retry.Continues) > 0 {
 			// An earlier attempt that wrote anything has passed the checks, and has moved the head itself.
-			if earlier, err = a.host.Writer.Progress(ctx); err != nil || engines.WroteAnything(earlier) {
+			if earlier, err = a.host.Writer.Progress(ctx); err != nil || run.Attempt > 1 && engines.WroteAnything(earlier) {
 				return err
 			}
 		}

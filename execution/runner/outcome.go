@@ -17,7 +17,6 @@ import (
 // The classes of the errors that the runner gives a run.
 const (
 	classCancelled        = "RunCancelled"
-	classOutdated         = "OutdatedState"
 	classRetriesExhausted = "RetriesExhausted"
 	classServerError      = "ServerError"
 )
@@ -43,9 +42,9 @@ func failure(class, message string) outcome { return endedAs(execution.RunError,
 type refusal struct{ class, message string }
 
 var (
-	errHeadMoved    = refusal{"StaleCheckpointError", "if_checkpoint_id: the thread moved on while the run waited to start, so the run did nothing"}
-	errChangedHands = refusal{"RunGone", "the run's thread has changed hands"}
-	errOutdated     = refusal{classOutdated, execution.OutdatedAdvice}
+	errHeadMoved    = refusal{execution.StaleCheckpointError, "if_checkpoint_id: the thread moved on while the run waited to start, so the run did nothing"}
+	errChangedHands = refusal{execution.RunGone, "the run's thread has changed hands"}
+	errOutdated     = refusal{execution.OutdatedState, execution.OutdatedAdvice}
 )
 
 func (r refusal) Error() string { return r.message }
@@ -62,7 +61,7 @@ func (a *attempt) outcomeWithoutGraph() (result outcome, decided bool) {
 	case run.CancelAction != "":
 		a.stop(run.CancelAction, run.CancelReason)
 		result = a.outcomeOf(engines.ErrStopped)
-	case execution.ErrorClass(run.Error) == classOutdated:
+	case execution.ErrorClass(run.Error) == execution.OutdatedState:
 		result = a.outcomeOf(errOutdated)
 	case run.Failures > a.MaxRetries:
 		last := jsonx.AsObject(run.Error).Text("message")

@@ -84,7 +84,7 @@ func eraseCredentialsOf(ctx context.Context, tx db.Querier, id uuid.UUID) error 
 	var actor auth.Actor
 	var erased db.Secret
 	if json.Unmarshal(kwargs[execution.ActorKwarg], &actor) == nil && execution.HasCredentials(actor) {
-		kwargs[execution.ActorKwarg] = jsonx.Encode(actor.Public())
+		kwargs[execution.ActorKwarg] = jsonx.Encode(execution.EraseCredentials(actor))
 		erased = db.Secret(kwargs.JSON())
 	}
 	ctx = keyring.WithContext(ctx, actor.Encryption)

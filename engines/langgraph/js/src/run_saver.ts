@@ -55,7 +55,7 @@ export class RunSaver extends Saver {
       (name, depth) => this.#places.get(callers.slice(0, depth + 1).join("|")) ?? name.split(":")[0],
     );
     return createHash("sha256")
-      .update(encode([this.#run.run_id, places, placeOf(metadata)]))
+      .update(encode([this.#run.first_run_id, places, placeOf(metadata)]))
       .digest("hex")
       .slice(0, 32);
   };

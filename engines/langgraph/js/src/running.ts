@@ -30,6 +30,7 @@ import { view } from "./views.ts";
 
 export interface Run extends Use {
   run_id: string;
+  first_run_id: string;
   attempt: number;
   input: unknown;
   command: CommandFields | null;

@@ -21,7 +21,7 @@ from .saver import Saver
 class RunSaver(Saver):
     def __init__(self, call: Call, serde: SerializerProtocol, run: Json) -> None:
         super().__init__(call, serde, wait=run["durability"] == "sync", secret_keys=run["secret_keys"])
-        self._run_id: str = run["run_id"]
+        self._first_run_id: str = run["first_run_id"]
         self._thread_id: str = run["config"]["configurable"]["thread_id"]
         # The checkpoints that earlier attempts of this run committed.
         self.recovered = frozenset(run.get("recovery", {}).get("checkpoints", ()))
@@ -43,7 +43,7 @@ class RunSaver(Saver):
             path, callers = path[1], callers[:-1]
         # A caller's name holds its task id, which changes with a lost checkpoint. Its step and path do not.
         places = [self._places.get("|".join(callers[: depth + 1]), name) for depth, name in enumerate(callers)]
-        return hashlib.sha256(encode([self._run_id, places, _place(metadata)])).hexdigest()[:32]
+        return hashlib.sha256(encode([self._first_run_id, places, _place(metadata)])).hexdigest()[:32]
 
     def finish(self) -> None:
         """Call it after a clean end. The last root checkpoint is then read from memory, unless a task ran on it."""
