@@ -130,6 +130,7 @@ func (s *Server) apiRoutes() []route {
 		{"POST", "/runs/wait", s.createAndWait, byRequest, disableRuns},
 		{"POST", "/runs/batch", s.createBatch, byRequest, disableRuns},
 		{"POST", "/runs/cancel", s.cancelMany, byRequest, disableRuns},
+		{"POST", "/runs/retry", s.retryRuns, byRequest, disableRuns},
 		{"POST", "/runs/search", s.searchRuns, byRequest, disableRuns},
 		{"GET", "/runs/{run_id}/stream", s.joinStream, byRequest, disableRuns},
 		{"POST", "/threads/{thread_id}/runs", s.createRun, byRequest, disableRuns},
