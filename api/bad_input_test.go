@@ -135,6 +135,10 @@ var routeBodies = map[string]routeBody{
 	"POST /threads/{thread_id}/runs/wait":   newRun,
 	"POST /runs/batch":                      {`[{"assistant_id":"agent"}]`, nil},
 	"POST /runs/cancel":                     {`{"status":"all"}`, fields{"status": badChoice, "thread_id": badID, "run_ids": badTexts.and(`["nope"]`)}},
+	"POST /runs/retry": {`{"graph_id":"agent"}`, fields{
+		"run_ids": badTexts.and(`["nope"]`, `["`+nobody+`"]`), "graph_id": badText, "release": badText, "limit": badLimit, "cursor": badText.and(`"nope"`),
+		"failed_after": badText.and(`"yesterday"`), "failed_before": badText, "dry_run": badFlag, "include_retries": badFlag, "without_credentials": badFlag,
+	}},
 
 	"POST /runs/crons":                     newCron,
 	"POST /threads/{thread_id}/runs/crons": newCron,
@@ -298,6 +302,7 @@ func TestEmptyBodyNamesWhatIsRequired(t *testing.T) {
 		"POST /threads/{thread_id}/state/checkpoint": "checkpoint",
 		"POST /runs/cancel":                          "status",
 		"POST /runs/batch":                           "body",
+		"POST /runs/retry":                           "run_ids",
 	}
 	for _, route := range runRoutes {
 		required[route] = "assistant_id"

@@ -14,6 +14,7 @@ BILINGUAL = {
     "test_multitask_cancel",
     "test_observability",
     "test_recovery",
+    "test_retry",
     "test_run_options",
     "test_run_outcomes",
     "test_stream_modes",

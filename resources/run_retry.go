@@ -138,7 +138,7 @@ func (r *Runs) planFromHead(ctx context.Context, failed execution.Run, thread ex
 	plan := Retry{Failed: failed, link: execution.Retry{Of: failed.ID, First: cmp.Or(earlier.First, failed.ID), Continues: earlier.Continues}}
 	switch restored := jsonx.AsObject(failed.Error)["restored_checkpoint_id"] != nil; {
 	case !restored:
-		plan.link.Continues = append(plan.link.Continues, failed.ID)
+		plan.link.Continues = append([]uuid.UUID{failed.ID}, plan.link.Continues...)
 	case execution.ErrorClass(failed.Error) == execution.DamagedState:
 		return Retry{}, Skipped(SkipMovedOn, "the thread was damaged, and has been restored to an earlier checkpoint")
 	}

@@ -123,6 +123,11 @@ func agent(ctx context.Context, run *enginetest.Run) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+	case "fail once":
+		if len(run.Request.Continues) == 0 {
+			return enginetest.Raise("ValueError", "a bug")
+		}
+		update["settings"], update["user_id"] = graph.Actor.Settings.JSON(), jsonx.AsObject(graph.Config["configurable"])["user_id"]
 	case "raise":
 		return enginetest.Raise("DriverError", "cannot reach postgres://app:hunter2@db.internal/orders")
 	}

@@ -21,6 +21,8 @@ type routeCase struct {
 	bobGets func(testserver.Response) bool
 	// anyAnswer says that a second user is served, and that only Alice's secrets and ids must be missing.
 	anyAnswer bool
+	// repeats names an id of the request that a second user's answer has, because it reports on each id that was sent.
+	repeats string
 	// spends says that Alice's data is no longer fit for the other cases afterwards.
 	spends             bool
 	public, adminsOnly bool
@@ -144,6 +146,10 @@ var routeCases = map[string]cases{
 	"POST /runs/cancel": {
 		{body: `{"thread_id":"{busy_thread_id}","run_ids":["{waiting_run_id}"]}`, spends: true},
 		{body: `{"status":"all"}`, anyAnswer: true, spends: true},
+	},
+	"POST /runs/retry": {
+		{body: `{"graph_id":"agent"}`, bobGets: gets("runs", "[]"), spends: true},
+		{body: `{"run_ids":["{failed_run_id}"]}`, bobGets: gets("runs.0.[reason,thread_id]", `["not_found",null]`), repeats: "failed_run_id", spends: true},
 	},
 	"GET /runs/{run_id}/stream":             {{}, {ids: map[string]string{"run_id": "stateless_run_id"}}},
 	"POST /threads/{thread_id}/runs":        {{body: moreNotes, spends: true}},

@@ -95,7 +95,7 @@ func walkAsOthers(t *testing.T, s server, alice, bob user) {
 		// A refusal may repeat the id that it was asked for.
 		if response.Status < 400 && response.Get("type").Str != "error" {
 			for name, value := range w {
-				if strings.HasSuffix(name, "_id") {
+				if strings.HasSuffix(name, "_id") && name != c.repeats {
 					wantWithout(t, response.Body, value)
 				}
 			}
@@ -188,6 +188,7 @@ func newWorld(s server, alice user) world {
 		"interrupt_id":        asked.Get("__interrupt__.0.id").Str,
 		"checkpoint_id":       alice.Get(thread + "/state").OK().Get("checkpoint.checkpoint_id").Str,
 		"stateless_run_id":    idOf(alice.send("POST /runs/wait", run).OK().Header.Get("Content-Location")),
+		"failed_run_id":       idOf(alice.fail(newThread())),
 		"busy_thread_id":      idOf(busy),
 		"waiting_run_id":      idOf(alice.run(busy, run, delayed)),
 		"plain_thread_id":     idOf(plain),

@@ -32,6 +32,13 @@ def trace(event, config=None):
         file.write(json.dumps(entry) + "\n")
 
 
+def fail_if_due():
+    """Raises if the thread's trace has just reached the length that the setting `fail_at` gives."""
+    configurable = get_config()["configurable"]
+    if configurable.get("fail_at") == (FOLDER / f"{configurable['thread_id']}.trace").read_text().count("\n"):
+        raise ValueError("a bug")
+
+
 def is_open():
     return (FOLDER / f"{get_config()['configurable']['thread_id']}.open").exists()
 

@@ -12,7 +12,7 @@ from langgraph.config import get_config
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send, interrupt
-from probes import gate, trace
+from probes import fail_if_due, gate, trace
 
 
 class Topic(TypedDict, total=False):
@@ -33,6 +33,7 @@ class DeltaState(Topic):
 
 async def work(name):
     trace(name)
+    fail_if_due()
     if get_config()["configurable"].get("hold_at") == name:
         await gate()
     return name

@@ -14,7 +14,7 @@ import {
 } from "@langchain/langgraph";
 
 import { listChannel } from "../shared";
-import { gate, trace } from "./probes.js";
+import { failIfDue, gate, trace } from "./probes.js";
 
 const Topic = Annotation.Root({ topic: Annotation });
 export const State = Annotation.Root({ ...Topic.spec, log: listChannel() });
@@ -25,6 +25,7 @@ export const DeltaState = Annotation.Root({
 
 async function work(name) {
   trace(name);
+  failIfDue();
   if (getConfig().configurable.hold_at === name) await gate();
   return name;
 }
