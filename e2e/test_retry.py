@@ -7,15 +7,26 @@ import pytest
 from conversations import CONVERSATIONS, Talk, undisturbed
 from probed import shared_server  # noqa: F401
 
-ALWAYS = {("resume and update", "nested", "async"), ("delta channel", "root", "exit")}
+ALWAYS = {
+    ("resume and update", "nested", "exit"),
+    ("update at a breakpoint", "root", "exit"),
+    ("delta channel", "root", "exit"),
+}
+# Without a failure, the library keeps an old checkpoint's first answer. A retry has the answer that its run was given.
+NOT_COMPARABLE = {("old question", "root", "sync"), ("old question", "root", "async")}
 CASES = [
     pytest.param(case, marks=[] if case in ALWAYS else [pytest.mark.long])
     for name in CONVERSATIONS
     for place in ("root", "nested")
     for case in ((name, place, durability) for durability in ("sync", "async", "exit"))
+    if case not in NOT_COMPARABLE
 ]
-# The library cancels the tasks that are under way beside one that fails, so those may run again.
-SIDE_BY_SIDE = {"parallel", "asking_tasks"}
+
+
+def repeats_only_the_failed_node(case):
+    """The library cancels the tasks that are under way beside it. With exit, it stores no subgraph that has ended."""
+    graph = CONVERSATIONS[case[0]][0]
+    return graph not in ("parallel", "asking_tasks") and (graph, case[2]) != ("calls", "exit")
 
 
 def retry(server, run):
@@ -43,6 +54,6 @@ def test_a_failure_in_any_node_and_its_retry_change_nothing(server, case):
 
             trace = thread.trace()[before:]
             repeated = Counter(entry["event"] for entry in trace) - Counter(events)
-            if CONVERSATIONS[case[0]][0] not in SIDE_BY_SIDE:
+            if repeats_only_the_failed_node(case):
                 assert repeated == {trace[nth - 1]["event"]: 1}, where
             assert len({entry["key"] for entry in trace}) == len(events), where

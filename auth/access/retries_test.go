@@ -65,7 +65,7 @@ func TestHandlersDecideOnEachRetry(t *testing.T) {
 	for event, reason := range map[string]string{"threads.read": "not_found", "threads.create_run": "forbidden"} {
 		s.as(t, "alice", rules{event: authtest.Deny}).retry(run).Has(`{"runs.0.reason":"` + reason + `"}`)
 	}
-	s.as(t, "alice", rules{"threads.create_run": {Status: 402}}).retry(run).Has(`{"runs.0.reason":"refused"}`)
+	s.as(t, "alice", rules{"threads.create_run": {Status: 429}}).retry(run).Has(`{"runs.0.reason":"refused"}`)
 	s.as(t, "bob", rules{"*": authtest.NoFilter}).retry(run).Has(`{"runs.0.reason":"forbidden"}`)
 	s.as(t, "alice", rules{"threads.search": authtest.Deny}).send("POST /runs/retry", `{"graph_id":"agent"}`).Want(403)
 

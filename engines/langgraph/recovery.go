@@ -84,6 +84,27 @@ func continuesFailedTask(request engines.RunRequest) bool {
 	return len(request.Continues) > 0 && slices.ContainsFunc(request.Earlier.Writes, func(w checkpoints.PlacedWrite) bool { return w.Channel == errorChannel })
 }
 
+// spentBareAnswer reports whether a failed run with exit durability may have got past the question that it answered.
+// Such a run stores no answer that it has used, so any progress counts. To ask again is safer than to answer another question.
+func spentBareAnswer(request engines.RunRequest) bool {
+	command := request.Command
+	if request.Durability != "exit" || command == nil || command.Resume == nil || len(command.AnsweredIDs()) > 0 {
+		return false
+	}
+	return len(request.Earlier.Checkpoints) > 0 || slices.ContainsFunc(request.Earlier.Writes, func(w checkpoints.PlacedWrite) bool {
+		// The JavaScript library stores an answer under its interrupt's id before any task has taken it.
+		return w.TaskID != nullTask && !engines.IsInterruptID(w.TaskID) && w.Channel != errorChannel && w.Channel != interruptChannel
+	})
+}
+
+// durability is the attempt's. With exit, the JavaScript library would store a DeltaChannel's part of a stored update once more.
+func (p plan) durability(asked string) string {
+	if asked == "exit" && p.recovery != nil && p.recovery.StoredCommand != nil && !jsonx.IsNull(p.recovery.StoredCommand.Update) {
+		return "async"
+	}
+	return asked
+}
+
 func hasNewInput(request engines.RunRequest) bool {
 	return request.Command == nil && !jsonx.IsNull(request.Input)
 }
@@ -97,7 +118,8 @@ func (a *attempt) continueFirstStep(ctx context.Context, pinned bool) (plan, err
 	if !pinned {
 		made.config = engines.FromHead(made.config)
 	}
-	if command == nil || !slices.ContainsFunc(progress.Writes, func(w checkpoints.PlacedWrite) bool { return w.TaskID == nullTask }) {
+	spent := spentBareAnswer(request)
+	if command == nil || !spent && !slices.ContainsFunc(progress.Writes, func(w checkpoints.PlacedWrite) bool { return w.TaskID == nullTask }) {
 		return made, nil
 	}
 
@@ -110,7 +132,7 @@ func (a *attempt) continueFirstStep(ctx context.Context, pinned bool) (plan, err
 		// Without a resume, even an empty one, the library would replay the checkpoint and forget the answers.
 		made.command = &engines.Command{Resume: json.RawMessage("{}")}
 	}
-	made.answerUsed = slices.ContainsFunc(progress.Writes, func(w checkpoints.PlacedWrite) bool {
+	made.answerUsed = spent || slices.ContainsFunc(progress.Writes, func(w checkpoints.PlacedWrite) bool {
 		return w.TaskID != nullTask && w.Channel == resumeChannel
 	})
 	made.recovery.StoredCommand, made.recovery.AnswerUsed = command, made.answerUsed

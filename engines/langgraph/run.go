@@ -118,7 +118,7 @@ func (a *attempt) argsFor(plan plan) runArgs {
 		graphArgs: a.engine.graphArgs(graph, true), RunID: request.RunID, FirstRunID: cmp.Or(request.FirstRunID, request.RunID), Attempt: request.Attempt,
 		Input: plan.input, Command: plan.command, Context: request.Context, Recovery: plan.recovery,
 		StreamModes: request.StreamModes, Subgraphs: request.StreamSubgraphs, Protocol: request.ThreadProtocol,
-		Durability: request.Durability, InterruptBefore: request.InterruptBefore, InterruptAfter: request.InterruptAfter,
+		Durability: plan.durability(request.Durability), InterruptBefore: request.InterruptBefore, InterruptAfter: request.InterruptAfter,
 		AnswersByID: len(plan.command.AnsweredIDs()) > 0, StrictResume: request.StrictResume && plan.recovery == nil,
 		Tracer: request.Tracer, LogIDs: request.LogIDs, Start: rootOf(a.host.ThreadID, engines.StartOf(plan.config)),
 	}

@@ -140,6 +140,12 @@ export class RunSaver extends Saver {
     if (task !== COMMAND_TASK || !this.#isRoot(config)) return super.putWrites(config, writes, task, path);
     // A command that is given again is stored already.
     if (this.#run.recovery?.stored_command) return Promise.resolve();
+    const made = this.#last?.checkpoint;
+    if (made?.id === addressOf(config).id) {
+      // With exit durability, the library stores a command on the checkpoint that it has made by applying it.
+      const lacking = writes.filter(([channel]) => !Object.hasOwn(made?.channel_values ?? {}, channel));
+      return lacking.length > 0 ? super.putWrites(config, lacking, task, path) : Promise.resolve();
+    }
     const stored = this.#commandWrites.get(addressOf(config).id) ?? 0;
     if (stored === 0) return super.putWrites(config, writes, task, path);
     // A bare answer has a number of its own. It goes last, so that no number reaches the count of stored writes.
