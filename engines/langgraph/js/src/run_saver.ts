@@ -33,6 +33,7 @@ export class RunSaver extends Saver {
   readonly #withWrites = new Set<string>();
   /** How many writes of earlier commands each root checkpoint held when it was first read. */
   readonly #commandWrites = new Map<string, number>();
+  #appliedCommand?: { config: RunnableConfig; writes: PendingWrite[]; path?: string };
   #last?: CheckpointTuple;
   #final?: CheckpointTuple;
   #hidesCommands = false;
@@ -132,7 +133,8 @@ export class RunSaver extends Saver {
         parentConfig: at.id ? configOf(at) : undefined,
       };
     }
-    return super.put(config, checkpoint, metadata, newVersions);
+    const put = super.put(config, checkpoint, metadata, newVersions);
+    return this.#appliedCommand ? Promise.all([put, this.#putAppliedCommand()]).then(([at]) => at) : put;
   }
 
   override putWrites(config: RunnableConfig, writes: PendingWrite[], task: string, path?: string): Promise<void> {
@@ -140,11 +142,9 @@ export class RunSaver extends Saver {
     if (task !== COMMAND_TASK || !this.#isRoot(config)) return super.putWrites(config, writes, task, path);
     // A command that is given again is stored already.
     if (this.#run.recovery?.stored_command) return Promise.resolve();
-    const made = this.#last?.checkpoint;
-    if (made?.id === addressOf(config).id) {
-      // With exit durability, the library stores a command on the checkpoint that it has made by applying it.
-      const lacking = writes.filter(([channel]) => !Object.hasOwn(made?.channel_values ?? {}, channel));
-      return lacking.length > 0 ? super.putWrites(config, lacking, task, path) : Promise.resolve();
+    if (this.#run.durability === "exit" && !this.#commandWrites.has(addressOf(config).id)) {
+      this.#appliedCommand = { config, writes, path };
+      return this.#putAppliedCommand();
     }
     const stored = this.#commandWrites.get(addressOf(config).id) ?? 0;
     if (stored === 0) return super.putWrites(config, writes, task, path);
@@ -152,6 +152,18 @@ export class RunSaver extends Saver {
     const answers = writes.filter(([channel]) => channel === RESUME);
     const added = [...this.#newChanges(writes.filter(([channel]) => channel !== RESUME)), ...answers];
     return added.length > 0 ? super.putWrites(config, added, task, path, stored) : Promise.resolve();
+  }
+
+  /**
+   * With exit durability, the library stores a command on the checkpoint that it has made by applying it, and the next
+   * run would apply it again. So only what that checkpoint lacks is stored. It may be put before or after the command.
+   */
+  async #putAppliedCommand(): Promise<void> {
+    const [command, made] = [this.#appliedCommand, this.#last?.checkpoint];
+    if (!command || made?.id !== addressOf(command.config).id) return;
+    this.#appliedCommand = undefined;
+    const lacking = command.writes.filter(([channel]) => !Object.hasOwn(made.channel_values, channel));
+    if (lacking.length > 0) await super.putWrites(command.config, lacking, COMMAND_TASK, command.path);
   }
 
   /** The updates and gotos that no earlier command has stored. */
