@@ -101,6 +101,12 @@ var cases = []struct {
 	{"State", testState},
 	{"History", testHistory},
 	{"Update", testUpdate},
+	{"Mend/Schema", testMendSchema},
+	{"Mend/Channels", testMendChannels},
+	{"Mend/SubgraphsOwnValue", testMendSubgraphsOwnValue},
+	{"Mend/AtRest", testMendAtRest},
+	{"Mend/BeforeUpgrade", testMendBeforeUpgrade},
+	{"Mend/AfterUpgrade", testMendAfterUpgrade},
 	{"Checkpointer/List", testListWithoutThread},
 	{"Checkpointer/Prune", testPrune},
 }

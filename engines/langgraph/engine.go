@@ -144,10 +144,11 @@ func (e *Engine) Update(ctx context.Context, request engines.UpdateRequest, host
 	s := &session{engine: e, host: host}
 	reply, err := s.call(ctx, opUpdateState, request.Graph.ID, struct {
 		graphArgs
-		Checkpoint address            `json:"checkpoint"`
-		Supersteps [][]engines.Update `json:"supersteps"`
-		Metadata   jsonx.Object       `json:"metadata"`
-	}{e.graphArgs(request.Graph, false), address{host.ThreadID, request.At}, request.Supersteps, withoutUpgradesKey(request.Metadata)})
+		Checkpoint  address            `json:"checkpoint"`
+		Supersteps  [][]engines.Update `json:"supersteps"`
+		Metadata    jsonx.Object       `json:"metadata"`
+		Fingerprint string             `json:"fingerprint"`
+	}{e.graphArgs(request.Graph, false), address{host.ThreadID, request.At}, request.Supersteps, withoutUpgradesKey(request.Metadata), e.Code(request.Graph.ID).Fingerprint})
 	if err != nil {
 		return updated, err
 	}

@@ -29,7 +29,7 @@ var publicClasses = []string{
 	"GraphRecursionError", "GraphValueError", "InvalidUpdateError", "EmptyInputError", "UnknownInterruptError", "NodeTimeoutError",
 	// Cairn's classes, except ServerError and RetriesExhausted, which quote the database's errors.
 	"RunCancelled", "RunGone", "ServerLost", "MissingNodeError", "StaleCheckpointError", "DamagedState", "OutdatedState",
-	"UnreadableRun", "CheckpointerError", "StateUnavailable",
+	"UnreadableRun", "CheckpointerError", "StateUnavailable", "UnfitStateError",
 }
 
 // basesKey is the member of a stored error that lists its base classes. It is removed before a

@@ -4,6 +4,7 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { CheckpointListOptions, CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
 import { encode } from "./encoding.ts";
+import { forgiving } from "./forgiving.ts";
 import type { Call, Json, Message } from "./link.ts";
 import type { Graph, Project } from "./project.ts";
 import { addressOf, type Row, Saver } from "./saver.ts";
@@ -40,7 +41,7 @@ export function read(project: Project, call: Call, args: HistoryQuery): Promise<
   const options = { filter: args.metadata ?? undefined, before, limit: args.limit };
   const renderAll = async (graph: Graph): Promise<Message> => {
     const blobs: Buffer[] = [];
-    for await (const snapshot of graph.getStateHistory(configAt(args), options)) {
+    for await (const snapshot of forgiving(graph, new Map()).getStateHistory(configAt(args), options)) {
       blobs.push(...render(args.values ? snapshot : { ...snapshot, values: null }));
       if (blobs.reduce((sum, blob) => sum + blob.length, 0) >= BATCH_BYTES)
         await call.ask("states", undefined, blobs.splice(0));

@@ -97,6 +97,8 @@ export const RESUME = "__resume__";
 export const NOT_OUTPUT = ["__error__", "__error_source_node__", INTERRUPT, RESUME, "__scheduled__"];
 /** The only write of a task that has finished without output. */
 export const NO_WRITES = "__no_writes__";
+/** The key of an update that replaces a value, whatever its reducer. */
+export const OVERWRITE = "__overwrite__";
 export const SENDS = "__pregel_tasks";
 export const TRIGGER = "branch:to:";
 export const JOIN = "join:";

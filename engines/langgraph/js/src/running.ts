@@ -11,6 +11,7 @@ import { bypassing, type Options } from "./bypass.ts";
 import { withTokensInOrder } from "./callbacks.ts";
 import { isTracing } from "./credentials.ts";
 import { Drain } from "./draining.ts";
+import { explain } from "./fitting.ts";
 import { handOverCommands } from "./handover.ts";
 import { HIDDEN_TAG, STRICT_RESUME_KEY } from "./internals.ts";
 import { Lifecycle } from "./lifecycle.ts";
@@ -23,7 +24,7 @@ import { type Breakpoints, pauseIsCommitted, type Recovery } from "./recovery.ts
 import { reportRefusal, watchNodes } from "./refusals.ts";
 import { RunSaver } from "./run_saver.ts";
 import { reporters, withinTrace } from "./spans.ts";
-import { type CommandFields, outputKeys, renderHead, rootOf, toCommand } from "./state.ts";
+import { type CommandFields, outputKeys, renderAt, rootOf, toCommand } from "./state.ts";
 import { Stream } from "./streaming.ts";
 import { keepEarlierUpdates } from "./updates.ts";
 import { view } from "./views.ts";
@@ -68,12 +69,14 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
         if (drain.hasStopped()) return HANDED_OVER;
       } catch (error) {
         if (drain.hasStopped(error)) return HANDED_OVER;
-        if (!nodeBegan()) await reportRefusal(graph, call, root, error);
+        if (nodeBegan()) throw error;
+        await reportRefusal(graph, call, root, error);
+        if (!call.signal.aborted) await explain(graph, args, error);
         throw error;
       }
       saver.finish();
     }
-    return { blobs: await renderHead(view(graph), root) };
+    return { blobs: await renderAt(view(graph), root) };
   };
   return withinTrace(project.fileOf(args.graph_id), args.traceparent, () =>
     project.withGraph(call, args, "threads.create_run", attempt, saver),

@@ -16,6 +16,7 @@ import {
 import { encode } from "./encoding.ts";
 import { NOT_OUTPUT, sendIndex, SENDS, sendTargets } from "./internals.ts";
 import { blobAt, type Call, type Json, jsonAt, type Message, ValueError } from "./link.ts";
+import { applyMends } from "./mends.ts";
 import { serializer } from "./serializer.ts";
 import type { Upgrading } from "./upgrading.ts";
 
@@ -59,6 +60,8 @@ export class Saver extends BaseCheckpointSaver {
   upgrading?: Upgrading;
   /** Per thread and namespace: the checkpoint last seen, the versions of its channels that have values, and its Sends' nodes. */
   readonly #heads = new Map<string, { id: string; versions: ChannelVersions; sentTo: unknown[] }>();
+  /** Per checkpoint: the keys that have been mended, whose stored values its children must not inherit. */
+  readonly #mended = new Map<string, string[]>();
   /** Serializing is asynchronous, and what is sent must keep its order. */
   #sent: Promise<unknown> = Promise.resolve();
   /** The commits of the last full window, and of the one before it. */
@@ -151,13 +154,16 @@ export class Saver extends BaseCheckpointSaver {
         checkpoint.channel_values[name] = await this.#load(value, reply);
       for (const write of row.writes) if (!NOT_OUTPUT.includes(write.channel)) this.finishedTasks.add(write.task);
       if (checkpoint.v < 4 && parent) await this.#migrateSends(checkpoint, { thread, namespace, id: parent });
-      tuples.push({
+      const saved = {
         config: configOf({ thread, namespace, id }),
         checkpoint,
         metadata: jsonAt(reply, row.metadata) as CheckpointMetadata,
         ...(parent && { parentConfig: configOf({ thread, namespace, id: parent }) }),
         pendingWrites: await this.writes(row.writes, reply),
-      });
+      };
+      const mended = applyMends(saved);
+      if (mended.length > 0) this.#mended.set(id, mended);
+      tuples.push(saved);
     }
     return tuples;
   }
@@ -292,8 +298,8 @@ export class Saver extends BaseCheckpointSaver {
   }
 
   #remember(at: Address, checkpoint: Checkpoint): void {
-    const versions = Object.entries(checkpoint.channel_versions).filter(([name]) =>
-      Object.hasOwn(checkpoint.channel_values, name),
+    const versions = Object.entries(checkpoint.channel_versions).filter(
+      ([name]) => Object.hasOwn(checkpoint.channel_values, name) && !this.#mended.get(at.id)?.includes(name),
     );
     const sentTo = sendTargets(checkpoint.channel_values);
     this.#heads.set(placeOf(at), { id: at.id, versions: Object.fromEntries(versions), sentTo });

@@ -5,13 +5,16 @@ import { Command, Send, type StateSnapshot } from "@langchain/langgraph";
 import type { ChannelVersions, Checkpoint, CheckpointMetadata } from "@langchain/langgraph-checkpoint";
 
 import { describeError, encode } from "./encoding.ts";
-import { stateKeys } from "./internals.ts";
+import { forgiving } from "./forgiving.ts";
+import { INTERRUPT, stateKeys } from "./internals.ts";
 import { type Call, type Json, type Message, ServerError } from "./link.ts";
+import { mend } from "./mending.ts";
 import { recorded } from "./metadata.ts";
 import { requireNodes } from "./missing_nodes.ts";
 import type { Graph, Project, Use } from "./project.ts";
 import { Saver } from "./saver.ts";
 import { encodeState } from "./state_encoding.ts";
+import type { Upgrading } from "./upgrading.ts";
 import { view } from "./views.ts";
 
 type Task = StateSnapshot["tasks"][number];
@@ -33,7 +36,9 @@ interface Read extends At {
   start: RunnableConfig;
 }
 
-interface Updates extends At {
+export interface Updates extends At {
+  /** That of the code which this worker runs, as checkpoints record it. */
+  fingerprint: string;
   metadata: Json | null;
   supersteps: { values?: unknown; command?: CommandFields | null; as_node?: string | null }[][];
 }
@@ -43,11 +48,7 @@ export function read(project: Project, call: Call, args: Read): Promise<Message>
     const config = configAt(args);
     const { subgraphs } = args;
     if (args.require_nodes) await requireNodes(graph, view(graph), args.start);
-    return {
-      blobs: args.checkpoint.checkpoint_id
-        ? render(await graph.getState(config, { subgraphs }), graph)
-        : await renderHead(graph, config, subgraphs),
-    };
+    return { blobs: await renderAt(graph, config, { subgraphs, strict: args.require_nodes }) };
   });
 }
 
@@ -81,6 +82,7 @@ export function update(project: Project, call: Call, args: Updates): Promise<Mes
     "__is_for_execution__",
     "__after_seconds__",
   );
+  const saver = new UpdateSaver(call, args.metadata ?? {});
   const apply = async (graph: Graph): Promise<Message> => {
     // On the graph, because the library forgets all but the checkpoint's address after the first superstep.
     const configured = graph.withConfig({ configurable: without("run_id"), metadata: args.metadata ?? {}, context });
@@ -90,21 +92,33 @@ export function update(project: Project, call: Call, args: Updates): Promise<Mes
         asNode: item.as_node ?? undefined,
       })),
     }));
-    const written = await configured.bulkUpdateState(configAt(args), supersteps);
-    return { args: coordinates(written), blobs: await renderHead(graph, rootOf(written)) };
+    const root = rootOf(configAt(args));
+    const upgrading = saver.upgrading as Upgrading;
+    const mended = await upgrading.reading(() => mend(graph, root, args));
+    const written = mended ?? (await configured.bulkUpdateState(configAt(args), supersteps));
+    return { args: coordinates(written), blobs: await upgrading.reading(() => renderAt(view(graph), root)) };
   };
-  return project.withGraph(call, args, "threads.update", apply, new UpdateSaver(call, args.metadata ?? {}));
+  return project.withGraph(call, args, "threads.update", apply, saver);
 }
 
-export async function renderHead(graph: Graph, config: RunnableConfig, subgraphs = false): Promise<Buffer[]> {
+/** Unless it is strict, it takes a graph's view, and also reads what the graph's channels refuse. */
+export async function renderAt(
+  graph: Graph,
+  config: RunnableConfig,
+  { subgraphs = false, strict = false } = {},
+): Promise<Buffer[]> {
   const saver = graph.checkpointer as Saver;
+  const finished = config.configurable?.checkpoint_id ? undefined : saver.finishedTasks;
   try {
-    return render(await graph.getState(config, { subgraphs }), graph, saver.finishedTasks);
+    return render(await graph.getState(config, { subgraphs }), graph, finished);
   } catch (error) {
-    // A reducer refuses a task's pending output, as it did when the run failed. The checkpoint itself is sound.
     const saved = error instanceof ServerError ? undefined : await saver.getTuple(config);
-    if (saved === undefined) throw error;
-    return render(await graph.getState(saved.config, { subgraphs }), graph);
+    const asks = saved?.pendingWrites?.some(([, channel]) => channel === INTERRUPT);
+    if (saved === undefined || (strict && asks)) throw error;
+    const reading = strict ? graph : forgiving(graph, new Map());
+    if (asks) return render(await reading.getState(config, { subgraphs }), graph, finished);
+    // A reducer refuses a task's pending output, as it did when the run failed. So that task is still to be done.
+    return render(await reading.getState(saved.config, { subgraphs }), graph);
   }
 }
 

@@ -24,6 +24,7 @@ import {
   withoutSnapshot,
 } from "./internals.ts";
 import { type Json, ServerError, ValueError } from "./link.ts";
+import { applyMends } from "./mends.ts";
 import { type Graph, kindOf } from "./project.ts";
 import type { Saver } from "./saver.ts";
 import { serializer } from "./serializer.ts";
@@ -113,8 +114,11 @@ export async function foldAgain(
   stored: CheckpointTuple,
   parts: Parts,
   earlier: Folded,
+  applied: string[],
 ): Promise<Folded> {
-  const { values, tasks, updates, input } = await fold(graph, saver, withState(graph, stored, earlier), parts);
+  const upgraded = withState(graph, stored, earlier);
+  applyMends(upgraded, applied);
+  const { values, tasks, updates, input } = await fold(graph, saver, upgraded, parts);
   return {
     values,
     tasks: [...earlier.tasks, ...tasks],
@@ -202,9 +206,11 @@ export async function applyFunctions(
   functions: StateFunction[],
   thread: string,
   given: Json,
+  mendedAfter: (done: number) => Json,
 ): Promise<Json> {
   let values = await copyOf(given);
-  for (const { reference, apply } of functions) {
+  for (const [done, { reference, apply }] of functions.entries()) {
+    if (done > 0) values = { ...values, ...(await copyOf(mendedAfter(done))) };
     values = await blaming(reference, thread, async () => {
       const result = await apply(values);
       if (!isPlainObject(result)) throw new TypeError(`it returned ${kindOf(result)}, not the state as an object`);

@@ -23,6 +23,7 @@ import {
   versionsSeen,
 } from "./internals.ts";
 import type { Json } from "./link.ts";
+import { applyMends, valuesAfter } from "./mends.ts";
 import { gotosOf } from "./missing_nodes.ts";
 import type { Graph } from "./project.ts";
 import { pathOf, type RenamedNodes, Renames, type Step } from "./renames.ts";
@@ -68,6 +69,8 @@ export class Upgrading {
   readonly #applied = new Map<string, Map<string, string[]>>();
   /** The functions run once for a checkpoint, however often the call loads it. */
   readonly #results = new Map<string, Promise<Note>>();
+  /** The functions whose result has taken the place of a checkpoint's stored state. */
+  readonly #inState = new Map<string, string[]>();
   readonly #unstored = new Map<string, [RunnableConfig, Note]>();
   readonly #heads = new Map<string, string | undefined>();
   readonly #loaded = new Set<string>();
@@ -77,7 +80,7 @@ export class Upgrading {
     private readonly saver: Saver,
     private readonly root: Graph,
     private readonly upgrades: Upgrades,
-    private readonly start: Start,
+    private start: Start,
   ) {
     redirectAllStreams(root, Upgrading.#toOwnCopy);
     if (upgrades.functions.length + Object.keys(upgrades.renamedNodes).length > 0) this.#activate();
@@ -100,6 +103,26 @@ export class Upgrading {
     if (!namespace || this.#placeOf(namespace)) return;
     for (const at of ["", namespace]) this.#learn(await this.saver.stored(configOf({ thread, namespace: at, id: "" })));
     this.#placeOf(namespace);
+  }
+
+  /** Lets an update see the step as a read does, with its finished tasks, and forgets that afterwards. */
+  async reading<T>(work: () => Promise<T>): Promise<T> {
+    const { start } = this;
+    this.#restart({ ...start, purpose: "read", id: undefined, keepsOutput: true, values: undefined });
+    try {
+      return await work();
+    } finally {
+      this.#restart(start);
+    }
+  }
+
+  #restart(start: Start): void {
+    this.start = start;
+    for (const known of [this.#results, this.#inState, this.#heads]) known.clear();
+  }
+
+  functionsIn({ checkpoint }: CheckpointTuple): string[] | undefined {
+    return this.#inState.get(checkpoint.id);
   }
 
   #activate(): void {
@@ -193,7 +216,10 @@ export class Upgrading {
     try {
       if (await this.#isStart(saved)) {
         const note = await states.copyOf(await this.#resultAt(place, saved, notes));
-        const upgraded = note.result ? states.withState(graph, saved, note.result) : saved;
+        if (!note.result) return [saved, note.state];
+        const upgraded = states.withState(graph, saved, note.result);
+        applyMends(upgraded, note.state);
+        this.#inState.set(saved.checkpoint.id, note.state);
         return [upgraded, note.state];
       }
     } catch (error) {
@@ -251,11 +277,13 @@ export class Upgrading {
     if (functions[0] && (hasRootsKeys || (place.isNode && isInCall))) {
       note.result = await states.blaming(functions[0].reference, thread, async () => {
         const folded = await (last?.result
-          ? states.foldAgain(graph, this.saver, saved, parts, last.result)
+          ? states.foldAgain(graph, this.saver, saved, parts, last.result, last.state)
           : states.fold(graph, this.saver, saved, { ...parts, updates }));
         if (!last?.result && !states.hasState(saved, folded)) return undefined;
         const values = hasRootsKeys
-          ? await states.applyFunctions(graph, functions, thread, folded.values)
+          ? await states.applyFunctions(graph, functions, thread, folded.values, (done) =>
+              valuesAfter(saved, state.slice(0, applied.length + done)),
+            )
           : await this.#followingRoot(graph, folded.values);
         return values && { ...folded, values };
       });

@@ -8,8 +8,10 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.types import StateSnapshot
 
-from .link import Call, Json, Message
+from .forgiving import forgiving
+from .link import Call, Json, Message, ServerError
 from .message_cache import sharing_messages
 from .project import Graph, Project
 from .saver import Saver, list_request
@@ -73,13 +75,29 @@ async def read(project: Project, call: Call, args: Json) -> Message:
     return Message(None, blobs)
 
 
+async def _snapshots(graph: Graph, config: RunnableConfig, **query: Any) -> AsyncIterator[StateSnapshot]:
+    """From the first state that the graph's channels refuse, goes on with channels that forgive."""
+    done = 0
+    try:
+        async for snapshot in graph.aget_state_history(config, **query):
+            yield snapshot
+            done += 1
+    except ServerError:
+        raise
+    except Exception:
+        async for snapshot in forgiving(graph, {}).aget_state_history(config, **query):
+            if (done := done - 1) < 0:
+                yield snapshot
+
+
 async def render_listed(graph: Graph, args: Json, send: Callable[[list[bytes]], Awaitable[None]]) -> None:
     """Sends the state of each checkpoint that the graph's checkpointer lists."""
     before: RunnableConfig | None = {"configurable": {"checkpoint_id": args["before"]}} if args["before"] else None
 
     async def states(skip: int) -> AsyncGenerator[list[bytes]]:
-        found = graph.aget_state_history(config_at(args), filter=args["metadata"], before=before, limit=args["limit"])
-        async for snapshot in found:
+        async for snapshot in _snapshots(
+            graph, config_at(args), filter=args["metadata"], before=before, limit=args["limit"]
+        ):
             if (skip := skip - 1) < 0:
                 yield render(with_stored_names(snapshot if args["values"] else snapshot._replace(values=None)))
 

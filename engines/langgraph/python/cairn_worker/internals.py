@@ -106,6 +106,8 @@ RESUME = "__resume__"
 NOT_OUTPUT = (INTERRUPT, RESUME, ERROR, "__error_source_node__")
 # The write of a task that has finished without any output.
 NO_WRITES = "__no_writes__"
+# The key of an update that replaces a value, whatever its reducer.
+OVERWRITE = "__overwrite__"
 SENDS = "__pregel_tasks"
 TRIGGER = "branch:to:"
 JOIN = "join:"

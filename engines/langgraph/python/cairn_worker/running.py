@@ -14,7 +14,7 @@ from langgraph.constants import TAG_HIDDEN
 from langgraph.types import Command, Send
 from langsmith.utils import tracing_is_enabled
 
-from . import acting, answers, handover, internals, protocol, recovery, refusals, state, state_schema
+from . import acting, answers, fitting, handover, internals, protocol, recovery, refusals, state, state_schema
 from .draining import Drain
 from .factories import context_for
 from .link import Call, Json, Message
@@ -41,6 +41,7 @@ async def run(project: Project, call: Call, args: Json) -> Message:
             except Exception as error:
                 if not nodes.began:
                     await refusals.report(graph, call, root, error)
+                    await fitting.explain(graph, args, error)
                 raise
             saver.finish()
         return Message(None, state.render(await state.snapshot_at(view(graph), root), graph))
@@ -140,6 +141,7 @@ async def _input(graph: Graph, call: Call, args: Json, saver: RunSaver) -> Comma
         fields = recovery.without_used_answers(fields, args["recovery"], saver)
     if fields.get("resume") is not None:
         fields = fields | {"resume": await answers.check_answer(graph, call, args, fields["resume"], saver)}
+        await fitting.require_fitting_subgraphs(graph, args)
     command = state.to_command(fields)
     for target in command.goto:  # type: ignore[union-attr]
         node = target.node if isinstance(target, Send) else target

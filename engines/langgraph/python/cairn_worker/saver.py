@@ -22,7 +22,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from . import internals
+from . import internals, mends
 from .encoding import encode
 from .link import Call, Json, Message, parse_json
 from .threads import run_blocking
@@ -53,6 +53,8 @@ class _Progress:
     transcripts: dict[str, list[Any]] = field(default_factory=dict)
     # Set once the call's graph is known.
     upgrading: "Upgrading | None" = None
+    # Per checkpoint: the keys that have been mended, whose stored values its children must not inherit.
+    mended: dict[str, set[str]] = field(default_factory=dict)
     # The commits of the last full window, and of the one before it.
     window: Future[Message] = _IDLE
     previous_window: Future[Message] = _IDLE
@@ -83,6 +85,11 @@ class Saver(BaseCheckpointSaver[Any]):
 
     def upgrade_with(self, upgrading: "Upgrading") -> None:
         self._progress.upgrading = upgrading
+
+    @property
+    def upgrading(self) -> "Upgrading":
+        """Every call that is about a thread has one."""
+        return cast("Upgrading", self._progress.upgrading)
 
     # Reading
 
@@ -192,13 +199,16 @@ class Saver(BaseCheckpointSaver[Any]):
                 # They would load, but with their Sends, sets and interrupts as plain dicts.
                 raise TypeError("the thread's checkpoints are of a JavaScript graph; another language cannot read them")
             checkpoint["channel_values"] = {name: self._load(value, reply) for name, value in row["values"].items()}
-            yield CheckpointTuple(
+            saved = CheckpointTuple(
                 _config(thread, row["namespace"], row["id"]),
                 checkpoint,
                 parse_json(reply.blobs[row["metadata"]]),
                 _config(thread, row["namespace"], row["parent"]) if row["parent"] else None,
                 self._writes(row["writes"], reply),
             )
+            if mended := mends.apply(saved):
+                self._progress.mended[row["id"]] = mended
+            yield saved
 
     def _writes(self, rows: Sequence[Json], reply: Message) -> builtins.list[tuple[str, str, Any]]:
         return [(row["task"], row["channel"], self._load(row["value"], reply)) for row in rows]
@@ -346,7 +356,8 @@ class Saver(BaseCheckpointSaver[Any]):
 
     def _remember(self, config: RunnableConfig, checkpoint: Checkpoint) -> None:
         at = _address(config)
-        versions = {k: v for k, v in checkpoint["channel_versions"].items() if k in checkpoint["channel_values"]}
+        stored = checkpoint["channel_values"].keys() - self._progress.mended.get(at["id"], ())
+        versions = {k: v for k, v in checkpoint["channel_versions"].items() if k in stored}
         self._progress.heads[at["thread"], at["namespace"]] = (at["id"], versions)
         self._progress.sent[at["thread"], at["namespace"]] = internals.send_targets(checkpoint["channel_values"])
 

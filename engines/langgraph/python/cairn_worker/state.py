@@ -9,7 +9,9 @@ from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdat
 from . import internals
 from .encoding import encode, encode_state, text_of
 from .factories import context_for
+from .forgiving import forgiving
 from .link import Call, Json, Message, ServerError
+from .mending import mend
 from .missing_nodes import require_nodes
 from .project import Graph, Project
 from .saver import Saver
@@ -20,9 +22,10 @@ from .views import view
 
 async def read(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.read") as graph:
-        if args.get("require_nodes"):
+        if strict := bool(args.get("require_nodes")):
             await require_nodes(graph, view(graph), args["start"])
-        return Message(None, render(await snapshot_at(graph, config_at(args), subgraphs=args["subgraphs"]), graph))
+        snapshot = await snapshot_at(graph, config_at(args), subgraphs=args["subgraphs"], strict=strict)
+        return Message(None, render(snapshot, graph))
 
 
 async def update(project: Project, call: Call, args: Json) -> Message:
@@ -34,9 +37,12 @@ async def update(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.update", saver) as graph:
         configurable = {key: value for key, value in settings.items() if key != "run_id"} | config["configurable"]
         configurable[internals.RUNTIME_KEY] = Runtime(context=_context(graph, settings), store=graph.store)
-        written = await update_state(graph, {"configurable": configurable, "metadata": args["metadata"]}, supersteps)
-        head = await graph.aget_state(root_of(config))
-        return Message(coordinates(written), render(head, graph))
+        with saver.upgrading.reading():
+            mended = await mend(graph, root_of(config), args)
+        config = {"configurable": configurable, "metadata": args["metadata"]}
+        written = mended or await update_state(graph, config, supersteps)
+        with saver.upgrading.reading():
+            return Message(coordinates(written), render(await snapshot_at(view(graph), root_of(config)), graph))
 
 
 def _context(graph: Graph, settings: Json) -> Any:
@@ -53,16 +59,25 @@ def _state_update(fields: Json) -> StateUpdate:
     return StateUpdate(change, fields.get("as_node"))
 
 
-async def snapshot_at(graph: Graph, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+async def snapshot_at(
+    graph: Graph, config: RunnableConfig, *, subgraphs: bool = False, strict: bool = False
+) -> StateSnapshot:
+    """Unless it is strict, it takes a graph's view, and also reads what the graph's channels refuse."""
     try:
         return await graph.aget_state(config, subgraphs=subgraphs)
     except ServerError:
         raise
     except Exception:
-        # A reducer refuses a task's pending output, as it did when the run failed. The checkpoint itself is sound.
         saved = await graph.checkpointer.aget_tuple(config)  # type: ignore[union-attr]
-        if saved is None or "checkpoint_id" in config["configurable"]:
+        if saved is None:
             raise
+        if not strict:
+            graph = forgiving(graph, {})
+            if (snapshot := await graph.aget_state(config, subgraphs=subgraphs)).interrupts:
+                return snapshot
+        elif any(channel == internals.INTERRUPT for _, channel, _ in saved.pending_writes or ()):
+            raise
+        # A reducer refuses a task's pending output, as it did when the run failed. So that task is still to be done.
         return await graph.aget_state(saved.config, subgraphs=subgraphs)
 
 

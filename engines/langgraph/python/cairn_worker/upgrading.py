@@ -3,6 +3,7 @@
 No stored checkpoint is changed. A step in progress finishes on its old one, and the library's next holds the result.
 """
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -16,7 +17,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
 from langgraph.pregel import Pregel
 
-from . import internals, state_schema, state_upgrade
+from . import internals, mends, state_schema, state_upgrade
 from .internals import COMMAND_TASK, JOIN, SENDS, TRIGGER, is_state_key
 from .link import Call, Json
 from .missing_nodes import finished_tasks
@@ -92,6 +93,8 @@ class Upgrading:
         self._last: dict[str, _Lineage] = {}
         # The outcome of the functions, so that they are called once in a call: a serialized note, or their failure.
         self._outcomes: dict[Place, tuple[str, bytes] | UpgradeError] = {}
+        # The functions whose result has taken the place of a checkpoint's stored state.
+        self.results: dict[Place, Sequence[str]] = {}
         self.lock = threading.Lock()
         self._heads: dict[str, str] = {}
         self._unsaved: set[Place] = set()
@@ -107,6 +110,21 @@ class Upgrading:
         self.tasks.activate()
         if namespace and (self._upgrades.functions or self._follow(namespace)[1] is None):
             await self._saver.aget_tuple(self._config(""))
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Lets an update see the step as a read does, with its finished tasks, and forgets that afterwards."""
+        start = self._start
+        self._restart(Start())
+        try:
+            yield
+        finally:
+            self._restart(start)
+
+    def _restart(self, start: Start) -> None:
+        self._start = start
+        for known in (self._outcomes, self.results, self._unsaved, self._continued, self._heads, self.tasks.unknown_values):
+            known.clear()
 
     # Loading
 
@@ -287,6 +305,8 @@ class Upgrading:
             note = self._saver.serde.loads_typed(outcome)
         if note:
             state_upgrade.replace_state(graph, saved, note["values"], Folded(**note["folded"]), self._saver)
+            mends.apply(saved, note["state"])
+            self.results[place] = note["state"]
         failed = isinstance(outcome, UpgradeError)
         self._remember(place, _Lineage(had if failed else [*had, *lacking]))
         if isinstance(outcome, UpgradeError):
@@ -314,6 +334,7 @@ class Upgrading:
         if note:
             saved, earlier = copy.deepcopy(saved), Folded(**note["folded"])
             state_upgrade.replace_state(graph, saved, note["values"], earlier, self._saver)
+            mends.apply(saved, note["state"])
             folded = folded._replace(
                 commands=folded.commands - earlier.commands, input=folded.input and not earlier.input
             )
@@ -325,7 +346,10 @@ class Upgrading:
             shared = {*internals.state_keys(graph)} & {*internals.state_keys(self._graph)}
             after = state_upgrade.with_shared_changes(after, shared, *root)
         else:
-            for reference in lacking:
+            had = (note or _record(saved)).get("state", [])
+            for done, reference in enumerate(lacking):
+                if done:
+                    after |= mends.values_after(saved, [*had, *lacking[:done]])
                 with blamed_on(reference, self._thread):
                     after = await state_upgrade.call_function(self._upgrades.functions[reference], after)
         with blamed_on(lacking[-1], self._thread):

@@ -1,0 +1,144 @@
+package conformance
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/internal/jsonx"
+)
+
+// waitingThread has answered its first question on other code, and waits at its second beside a finished task.
+func (f *fixture) waitingThread(t *testing.T, nested bool, changes ...string) (th *thread, answer engines.RunRequest) {
+	t.Helper()
+	th = f.newThread(t, "mending")
+	th.settings["nested"], th.metadata["graph_fingerprint"] = jsonx.Encode(nested), jsonx.Encode("other code")
+	th.run(input(`{"count": "three", "note": "first", "tags": 5, "parts": 1}`))
+	answer = resume(answers{interruptID(t, th.run(resume(`"one"`)).State, "second?"): "two"})
+	answer.StreamModes, answer.StreamSubgraphs = []string{"custom"}, true
+	th.settings["changes"], th.metadata = jsonx.Encode(changes), jsonx.Object{}
+	return th, answer
+}
+
+func (th *thread) mend(at engines.Coordinates, values string) (engines.Updated, error) {
+	th.t.Helper()
+	return th.update(engines.UpdateRequest{At: at, Supersteps: [][]engines.Update{{{Values: asJSON(values)}}}})
+}
+
+// waitingStep reads the thread in every way. It returns the state of the graph that asks, and its namespace.
+func (th *thread) waitingStep() (engines.State, engines.Coordinates) {
+	th.t.Helper()
+	step, at := th.state(engines.StateRequest{Subgraphs: true}), engines.Coordinates{}
+	same(th.t, "questions", questions(step), `["second?"]`)
+	for _, past := range th.history(engines.HistoryQuery{}) {
+		th.state(engines.StateRequest{At: engines.Coordinates{ID: past.CheckpointID()}, Subgraphs: true})
+	}
+	if inner := step.Tasks[0].State; inner != nil {
+		step, at = *inner, engines.Coordinates{Namespace: inner.Checkpoint.Namespace}
+		same(th.t, "the subgraph's state", th.state(engines.StateRequest{At: at}).Values, step.Values)
+	}
+	return step, at
+}
+
+func (th *thread) wantUnfit(request engines.RunRequest, key string) {
+	th.t.Helper()
+	before := th.state(engines.StateRequest{Subgraphs: true})
+	if raised := th.fail(request, "UnfitStateError"); !raised.Refused || !strings.Contains(raised.Message, key+": ") {
+		th.t.Errorf("the error %q (refused: %t) does not name %s", raised.Message, raised.Refused, key)
+	}
+	same(th.t, "state after a refused run", th.state(engines.StateRequest{Subgraphs: true}), before)
+}
+
+func testMendSchema(t *testing.T, f *fixture) {
+	for _, nested := range []bool{false, true} {
+		th, answer := f.waitingThread(t, nested, "region", "count")
+		th.waitingStep()
+		if f.name == "python" {
+			th.wantUnfit(answer, "region")
+			th.wantUnfit(resume(`"two"`), "count")
+			_, err := th.mend(engines.Coordinates{}, `{"region": "eu", "count": "many"}`)
+			wantException(t, err, "ValidationError")
+		}
+		_, err := th.mend(engines.Coordinates{}, `{"regoin": "eu"}`)
+		wantException(t, err, "ValueError")
+
+		before := th.head()
+		for _, values := range []string{`{"region": "us"}`, `{"count": 3}`, `{"region": "eu"}`} {
+			updated, err := th.mend(engines.Coordinates{}, values)
+			must(t, err)
+			same(t, "checkpoint and questions", []any{updated.Written.ID, updated.Head.Interrupts}, []any{before.Checkpoint.ID, before.Interrupts})
+		}
+		step, _ := th.waitingStep()
+		same(t, "mended values", pick(step.Values, "[region,count,log]"), `["eu", 3, ["side"]]`)
+		done := th.run(answer)
+		wantEvents(t, done.events)
+		same(t, "result", pick(th.head().Values, "[region,count,log]"), `["eu", 3, ["one two eu 3", "side", "end"]]`)
+	}
+}
+
+func testMendChannels(t *testing.T, f *fixture) {
+	for key, durability := range map[string]string{"note": "sync", "tags": "async", "parts": "exit"} {
+		th, answer := f.waitingThread(t, false, key)
+		answer.Durability = durability
+		step, _ := th.waitingStep()
+		same(t, key+": what can be read", pick(step, "[next,values.tags,values.log]"), `[["ask"], 5, ["side"]]`)
+		th.wantUnfit(answer, key)
+		_, err := th.mend(engines.Coordinates{}, `{"`+key+`": ["added"]}`)
+		wantException(t, err, "ValueError")
+
+		_, err = th.mend(engines.Coordinates{}, `{"`+key+`": {"__overwrite__": ["new"]}, "log": ["mended"]}`)
+		must(t, err)
+		wantEvents(t, th.run(answer).events)
+		same(t, key+": result", pick(th.head().Values, "["+key+",log]"), `[["new"], ["side", "mended", "one two - three", "end"]]`)
+	}
+}
+
+func testMendSubgraphsOwnValue(t *testing.T, f *fixture) {
+	th, answer := f.waitingThread(t, true, "note")
+	_, at := th.waitingStep()
+	th.wantUnfit(answer, "note")
+	_, err := th.mend(at, `{"note": {"__overwrite__": []}}`)
+	must(t, err)
+	th.settings["changes"] = asJSON(`[]`)
+	same(t, "result", pick(th.run(answer).Values, "[note,log]"), `[[], ["one two - three", "side", "end"]]`)
+}
+
+func testMendAtRest(t *testing.T, f *fixture) {
+	th, answer := f.waitingThread(t, false)
+	th.run(answer)
+	th.settings["changes"] = asJSON(`["tags"]`)
+	th.wantUnfit(input(emptyLog), "tags")
+	_, err := th.mend(engines.Coordinates{}, `{"tags": {"__overwrite__": ["five"]}}`)
+	must(t, err)
+	same(t, "the next turn", pick(th.run(input(`{"tags": "six"}`)).Values, "tags"), `["five", "six"]`)
+}
+
+// oldOrder waits at its second question, on code that has had no state function.
+func (f *fixture) oldOrder(t *testing.T, graph, values string) (*thread, engines.State) {
+	t.Helper()
+	th := f.newThread(t, graph)
+	th.metadata["graph_fingerprint"] = jsonx.Encode("other code")
+	paused := th.answer(th.run(input(values)).State, "one?", "a").State
+	th.metadata = jsonx.Object{}
+	return th, paused
+}
+
+func testMendBeforeUpgrade(t *testing.T, f *fixture) {
+	th, paused := f.oldOrder(t, "order_1", `{"log": [], "euros": "lots"}`)
+	wantOrder(t, th.on("order_2").set(`{"euros": 3}`), `{"cents": 300, "customer": "Ada"}`)
+	wantLog(t, th.answer(paused, "two?", "b").State, "SIDE 1", "cents", "a b 2", "then 2")
+}
+
+func testMendAfterUpgrade(t *testing.T, f *fixture) {
+	th, paused := f.oldOrder(t, "order_1", fiveEuros)
+	mended := th.on("order_2").set(`{"cents": 7, "log": ["set"]}`)
+	wantOrder(t, mended, `{"cents": 7, "customer": "Ada"}`)
+	wantLog(t, mended, "IN", "SIDE 1", "cents", "set")
+	ended := th.on("order_3").answer(paused, "two?", "b").State
+	wantOrder(t, ended, `{"cents": 8, "customer": "Ada"}`)
+	wantLog(t, ended, "IN", "SIDE 1", "cents", "set", "fee", "a b 3", "then 3")
+
+	th, paused = f.oldOrder(t, "shared_1", fiveEuros)
+	th.on("shared_2").set(`{"cents": 7}`)
+	wantOrder(t, th.answer(paused, "two?", "b").State, `{"cents": 7, "customer": "nobody"}`)
+}
