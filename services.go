@@ -89,6 +89,9 @@ func newServices(ctx context.Context, in wiring.Inputs) (_ *services, err error)
 	if s.parts.Store, err = s.openStore(ctx); err != nil {
 		return nil, err
 	}
+	if database.ReadOnly() {
+		s.parts.Store = store.WithoutWrites(s.parts.Store)
+	}
 	if in.NewGuard != nil {
 		// The guard asks only once there are requests, by when the assistants exist.
 		isDefault := func(id string) bool { return s.parts.Assistants.IsDefault(id) }
@@ -141,7 +144,7 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 
 	engine := s.Engine
 	if engine == nil {
-		graphs := langgraph.New(s.Workers.Graphs, langgraph.Options{Store: s.storeFor, StoreIsDivided: auth.DividesStore(s.guard)})
+		graphs := langgraph.New(s.Workers.Graphs, langgraph.Options{Store: s.storeFor, GuardsStore: auth.DividesStore(s.guard) || database.ReadOnly()})
 		engine, s.closers = graphs, append(s.closers, graphs.Close)
 	}
 	p.Events, p.Queue = hub, queue.New(database, notices, settings.Lease)

@@ -196,12 +196,7 @@ func outlineOf(tuple Tuple, channels []string) Outline {
 func nextNodes(writes []Write, channels []string) []string {
 	nodes, counted := []string{}, map[string]bool{}
 	for _, write := range writes {
-		node, named := strings.CutPrefix(write.TaskPath, "~__pregel_pull, ")
-		if !named {
-			// LangGraph does not name the node of a Send, so the worker adds it to the path.
-			_, node, named = strings.Cut(write.TaskPath, ", ~node, ")
-		}
-		if named && !counted[write.TaskID] {
+		if node, named := write.Node(); named && !counted[write.TaskID] {
 			nodes = append(nodes, node)
 			counted[write.TaskID] = true
 		}
@@ -234,4 +229,13 @@ func timeIn(text string) *time.Time {
 		return nil
 	}
 	return new(moment.UTC())
+}
+
+// Node returns the node whose task made a write, if its path says that.
+func (w Write) Node() (node string, named bool) {
+	if node, named = strings.CutPrefix(w.TaskPath, "~__pregel_pull, "); !named {
+		// LangGraph does not name the node of a Send, so the worker adds it to the path.
+		_, node, named = strings.Cut(w.TaskPath, ", ~node, ")
+	}
+	return node, named
 }

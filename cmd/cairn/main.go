@@ -25,7 +25,8 @@ type commands struct {
 	Dev       devCommand       `cmd:"" help:"Serve a project, preparing its environment and reloading on edit."`
 	Serve     serveCommand     `cmd:"" help:"Serve a project."`
 	Init      initCommand      `cmd:"" help:"Start a new project."`
-	Doctor    doctorCommand    `cmd:"" help:"Check the configuration, interpreters, graphs and databases, and say how to mend what fails."`
+	Doctor    doctorCommand    `cmd:"" help:"Check the configuration, interpreters, graphs and databases, and say how to mend what fails. It looks at no thread."`
+	Check     checkCommand     `cmd:"" help:"Before a deploy, find the threads, assistants, crons and runs that this code would break. It writes nothing. The exit status is 2 if there are any."`
 	Health    healthCommand    `cmd:"" help:"Ask a running server whether it is ready."`
 	Releases  releasesCommand  `cmd:"" help:"Show the releases that are deployed, and choose which gets new work."`
 	Migrate   migrateCommand   `cmd:"" help:"Bring the database's schema up to date. Serving does this too."`

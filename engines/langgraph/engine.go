@@ -32,9 +32,9 @@ type Engine struct {
 type Options struct {
 	// Store serves the code that uses the Store outside any call, such as a background task or a lifespan.
 	Store engines.Stores
-	// StoreIsDivided says that users see different parts of the Store.
+	// GuardsStore says that users see different parts of the Store, or that nothing may be written to it.
 	// Workers then reach even the project's own store through the server, which enforces that.
-	StoreIsDivided bool
+	GuardsStore bool
 }
 
 // New returns an engine for the graphs that pool has loaded.
@@ -69,7 +69,7 @@ const privateHeadersKey = "cairn_private"
 // graphArgs tells a factory, by __is_for_execution__, whether a cheaper graph of the same shape would do.
 func (e *Engine) graphArgs(graph engines.Graph, forRun bool) graphArgs {
 	graph.Config = engines.WithConfigurable(configWithoutUpgradesKey(graph.Config), jsonx.Object{"__is_for_execution__": jsonx.Encode(forRun)})
-	args := graphArgs{GraphID: graph.ID, Config: graph.Config, SecretKeys: []string{}, ActingFor: graph.Actor.Ticket, ServedStore: e.options.StoreIsDivided}
+	args := graphArgs{GraphID: graph.ID, Config: graph.Config, SecretKeys: []string{}, ActingFor: graph.Actor.Ticket, ServedStore: e.options.GuardsStore}
 	if len(graph.Actor.Settings) > 0 {
 		added := jsonx.Merge(graph.Actor.Settings, jsonx.Object{privateHeadersKey: jsonx.Encode(strings.Join(graph.Actor.Headers, ","))})
 		args.Config, args.SecretKeys = engines.WithConfigurable(graph.Config, added), slices.Collect(maps.Keys(added))

@@ -23,6 +23,9 @@ func Register(ctx context.Context, database *db.DB, keys *keyring.Keyring, lease
 		// Going on would store data unencrypted.
 		return errors.New("encryption.path: its handlers have not been loaded")
 	}
+	if database.ReadOnly() {
+		return requireAll(ctx, database, keys)
+	}
 	return database.Tx(ctx, func(tx db.Querier) error {
 		// Of two replicas that start together with different keys, the second must see the first's.
 		if _, err := tx.Exec(ctx, `LOCK cairn.encryption_keys IN SHARE ROW EXCLUSIVE MODE`); err != nil {

@@ -70,6 +70,9 @@ func (c *Cache) Set(ctx context.Context, key string, value json.RawMessage, ttl 
 		WHERE $4::timestamptz IS NULL OR entry.stored_at = $4
 		RETURNING true`
 
+	if c.db.ReadOnly() {
+		return nil // A cache may forget anything.
+	}
 	if ttl <= 0 || ttl > MaxTTL {
 		ttl = MaxTTL
 	}

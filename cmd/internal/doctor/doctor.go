@@ -187,6 +187,6 @@ func (d *doctor) verdict() error {
 	if d.failures > 0 {
 		return fmt.Errorf("checks that failed: %d", d.failures)
 	}
-	fmt.Println("\nNo check failed.")
+	fmt.Println("\nNo check failed. No thread was looked at: `cairn check` finds those that this code would break.")
 	return nil
 }

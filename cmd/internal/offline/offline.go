@@ -10,6 +10,7 @@ import (
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
 	"github.com/cairn-server/cairn/internal/app/project"
 	"github.com/cairn-server/cairn/internal/app/wiring"
+	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/localpg"
 )
@@ -61,18 +62,26 @@ type Data struct {
 
 // Open shares a private PostgreSQL that is running, or starts it. It makes a new database only with create.
 func Open(ctx context.Context, p *project.Project, create bool) (Data, error) {
+	settings, err := databaseSettings(p, create)
+	if err != nil {
+		return Data{}, err
+	}
+	database, err := project.OpenDatabase(ctx, settings, p.DataDir, create)
+	return Data{Project: p, Database: database}, err
+}
+
+func databaseSettings(p *project.Project, create bool) (config.Settings, error) {
 	settings := p.Settings
 	if settings.DatabaseURI == "" {
 		if _, err := os.Stat(p.DataDir); err != nil && !create {
-			return Data{}, fmt.Errorf("there is no database: set DATABASE_URI or --data-dir (%w)", err)
+			return settings, fmt.Errorf("there is no database: set DATABASE_URI or --data-dir (%w)", err)
 		}
 		settings.DatabaseURI = localpg.Running(p.DataDir)
 	}
 	if settings.PoolSize == 1 {
 		settings.PoolSize = 2 // An export holds one connection throughout.
 	}
-	database, err := project.OpenDatabase(ctx, settings, p.DataDir, create)
-	return Data{Project: p, Database: database}, err
+	return settings, nil
 }
 
 // Close closes the database.

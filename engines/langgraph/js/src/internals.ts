@@ -118,9 +118,7 @@ export function triggeredNodes(channels: Json): string[] {
     if (channel.startsWith(TRIGGER)) return [channel.slice(TRIGGER.length)];
     if (channel === SENDS) return sendTargets(channels).filter((node) => typeof node === "string");
     const join = joinParts(channel);
-    // The nodes that have arrived may be stored within a list, beside a flag.
-    const arrived = [value].flat(2) as unknown[];
-    return join?.sources.every((source) => arrived.includes(source)) ? [join.target] : [];
+    return join?.sources.every((source) => arrivals(value).includes(source)) ? [join.target] : [];
   });
 }
 
@@ -128,6 +126,16 @@ export function triggeredNodes(channels: Json): string[] {
 export function joinParts(channel: string): { sources: string[]; target: string } | undefined {
   const [, sources, target] = (channel.startsWith(JOIN) && /^(.*):([^:]*)$/.exec(channel.slice(JOIN.length))) || [];
   return sources === undefined || target === undefined ? undefined : { sources: sources.split("+"), target };
+}
+
+/** Returns the nodes that have reached a join. They may be stored within a list, beside a flag. */
+export function arrivals(barrier: unknown): string[] {
+  return [barrier].flat(2).filter((node) => typeof node === "string");
+}
+
+/** Returns the DeltaChannels that are rebuilt from a checkpoint's ancestors. */
+export function deltaChannels({ metadata }: { metadata?: object }): string[] {
+  return Object.keys((metadata as Record<string, object | undefined> | undefined)?.[DELTA_COUNTERS] ?? {});
 }
 
 /** Returns the node of each of a checkpoint's Sends, in their order. */
@@ -384,6 +392,30 @@ export function contextKeys(graph: Graph): string[] | undefined {
   return annotatedContexts.get(builderOf(graph));
 }
 
+export const EDGES = "edges";
+export const VALIDATE_CONTEXT = "_validateContext";
+
+/** Returns the nodes that always follow a node, apart from joins. */
+export function edgesFrom(graph: Graph, node: string): string[] {
+  const edges = [...((builderOf(graph)[EDGES] ?? []) as Iterable<[string, string]>)];
+  return edges.filter(([source]) => source === node).map(([, target]) => target);
+}
+
+/** Returns the nodes that a node's routers or commands may choose. Null stands for any node. */
+export function choicesAt(graph: Graph, node: string): (string | null)[] {
+  const routers = Object.values(builderOf(graph)[BRANCHES]?.[node] ?? {}) as { ends?: Record<string, string> }[];
+  return [...(graph.nodes[node]?.ends ?? []), ...routers.flatMap(({ ends }) => (ends ? Object.values(ends) : [null]))];
+}
+
+/** These two throw what a run would for its context and its input. */
+export function validateContext(graph: Graph, context: Json): Promise<unknown> {
+  return (graph as unknown as { [VALIDATE_CONTEXT]: (context: Json) => Promise<unknown> })[VALIDATE_CONTEXT](context);
+}
+
+export function validateInput(graph: Graph, input: unknown): Promise<unknown> {
+  return (graph as unknown as { [VALIDATE_INPUT]: (input: unknown) => Promise<unknown> })[VALIDATE_INPUT](input);
+}
+
 export function hasRouterAt(graph: Graph, node: string): boolean {
   return Boolean(builderOf(graph)[BRANCHES]?.[node]);
 }
@@ -457,6 +489,10 @@ export function messageFields(value: Json): Json | undefined {
 /** Returns the id under which messages of a class are stored, joined by commas. */
 export function storedClassId(kind: { lc_name(): string }): string {
   return `langchain_core,messages,${kind.lc_name()}`;
+}
+
+export function isDeltaSnapshot(value: unknown): boolean {
+  return classTag(Object(value) as Json) === "DeltaSnapshot";
 }
 
 export function isStoredDeltaSnapshot(value: Json): boolean {

@@ -86,6 +86,14 @@ async function checkFields(checks: internals.Checks): Promise<void> {
     await checks.required(internals.TRANSFORMERS, guarantee, () => internals.streamTransformers(graph));
     await checks.required(internals.TRANSFORMER_RUNNER, guarantee, () => internals.transformerRunner(library));
   }
+  await checks.optional(
+    `${internals.EDGES} and ${internals.VALIDATE_CONTEXT}`,
+    "`cairn check` is unreliable",
+    async () => {
+      await internals.validateContext(graph, {});
+      return internals.edgesFrom(graph, START).length;
+    },
+  );
   await checks.optional(internals.INPUT_DEFINITION, "an Annotation's input schema lists no keys", () =>
     isDeepStrictEqual(internals.inputKeys(graph), ["log"]),
   );

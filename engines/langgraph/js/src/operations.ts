@@ -1,5 +1,7 @@
 // What the server can ask of a worker that runs graphs.
 
+import { checkThread } from "./checking.ts";
+import { checkRequest } from "./checking_requests.ts";
 import * as describing from "./describing.ts";
 import type { Handler } from "./dispatch.ts";
 import * as history from "./history.ts";
@@ -14,6 +16,8 @@ export function operationsOn(project: Project): Record<string, Handler> {
     read_state: state.read.bind(null, project),
     read_history: history.read.bind(null, project),
     update_state: state.update.bind(null, project),
+    check_thread: checkThread.bind(null, project),
+    check_request: checkRequest.bind(null, project),
     draw: describing.draw.bind(null, project),
     schemas: describing.schemas.bind(null, project),
     subgraphs: describing.subgraphs.bind(null, project),

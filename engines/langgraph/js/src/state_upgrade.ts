@@ -200,13 +200,14 @@ function isPlainObject(value: unknown): value is Json {
   );
 }
 
-/** Returns the new state, with only the keys that the graph has. */
+/** Returns the new state, with only the keys that the graph has. `drop` is told of the others. */
 export async function applyFunctions(
   graph: Graph,
   functions: StateFunction[],
   thread: string,
   given: Json,
   mendedAfter: (done: number) => Json,
+  drop: (keys: string[]) => void,
 ): Promise<Json> {
   let values = await copyOf(given);
   for (const [done, { reference, apply }] of functions.entries()) {
@@ -214,6 +215,7 @@ export async function applyFunctions(
     values = await blaming(reference, thread, async () => {
       const result = await apply(values);
       if (!isPlainObject(result)) throw new TypeError(`it returned ${kindOf(result)}, not the state as an object`);
+      drop(Object.keys(result).filter((key) => result[key] !== undefined && !hasChannel(graph, key)));
       return reference === functions.at(-1)?.reference ? copyOf(await validated(graph, result)) : result;
     });
   }

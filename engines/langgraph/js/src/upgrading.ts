@@ -63,6 +63,8 @@ export class Upgrading {
   isActive = false;
   /** Set once the output of the root's finished tasks is part of its state, so that they must not run again. */
   hasFoldedTasks = false;
+  /** By namespace: the keys of the functions' result that the graph lacks. */
+  readonly droppedKeys = new Map<string, string[]>();
   readonly #copies = new Copies();
   readonly #recorded: RenamedNodes = {};
   /** By namespace, then by checkpoint: the functions that it has had. The id "" stands for the one loaded last. */
@@ -280,10 +282,10 @@ export class Upgrading {
           ? states.foldAgain(graph, this.saver, saved, parts, last.result, last.state)
           : states.fold(graph, this.saver, saved, { ...parts, updates }));
         if (!last?.result && !states.hasState(saved, folded)) return undefined;
+        const drop = (keys: string[]): void => void this.droppedKeys.set(namespace, keys);
+        const mendedAfter = (done: number): Json => valuesAfter(saved, state.slice(0, applied.length + done));
         const values = hasRootsKeys
-          ? await states.applyFunctions(graph, functions, thread, folded.values, (done) =>
-              valuesAfter(saved, state.slice(0, applied.length + done)),
-            )
+          ? await states.applyFunctions(graph, functions, thread, folded.values, mendedAfter, drop)
           : await this.#followingRoot(graph, folded.values);
         return values && { ...folded, values };
       });

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import cast
 
-from . import asgi, describing, history, memory, running, state, threads
+from . import asgi, checking, checking_requests, describing, history, memory, running, state, threads
 from .app import App
 from .auth import Handlers
 from .encoding import describe_error, encode
@@ -22,6 +22,8 @@ HANDLERS: dict[str, Callable[[Project, Call, Json], Awaitable[Message]]] = {
     "read_state": state.read,
     "read_history": history.read,
     "update_state": state.update,
+    "check_thread": checking.check_thread,
+    "check_request": checking_requests.check_request,
     "draw": describing.draw,
     "schemas": describing.schemas,
     "subgraphs": describing.subgraphs,

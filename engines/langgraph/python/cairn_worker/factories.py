@@ -39,12 +39,12 @@ class Factory:
         kinds = {parameter.name: [*_alternatives(parameter.annotation, scope)] for parameter in self._parameters}
         bound = function.keywords if isinstance(function, functools.partial) else {}
         self._roles = _roles([parameter for parameter in self._parameters if parameter.name not in bound], kinds)
-        self._context_schema = None
+        self.context_schema = None
         if runtime := self._roles.get("runtime"):
             _check_server_runtimes()
             arguments = [argument for kind in kinds[runtime] for argument in typing.get_args(kind)]
             schemas = [schema for argument in arguments for schema in _alternatives(argument, scope)]
-            self._context_schema = next(filter(inspect.isclass, schemas), None)
+            self.context_schema = next(filter(inspect.isclass, schemas), None)
         self._defaults: Json = {"tags": [], "metadata": {}, "callbacks": None}
         with internals.optional(internals.RECURSION_LIMIT, "a factory's config may lack a recursion_limit"):
             self._defaults["recursion_limit"] = internals.default_recursion_limit()
@@ -75,8 +75,8 @@ class Factory:
         if access != "threads.create_run":
             return internals.read_runtime(**common)
         context = copy.deepcopy(use["context"]) or {}
-        if self._context_schema is not None:
-            context = context_for(self._context_schema, context)
+        if self.context_schema is not None:
+            context = context_for(self.context_schema, context)
         return internals.execution_runtime(**common, context=context)
 
 

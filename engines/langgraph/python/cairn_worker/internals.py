@@ -114,6 +114,8 @@ JOIN = "join:"
 # The task id under which a command's writes are stored.
 COMMAND_TASK = "00000000-0000-0000-0000-000000000000"
 VERSIONS_SEEN = "versions_seen"
+# The start of the path of a task that an edge has triggered.
+PULL = "__pregel_pull"
 # The key of a checkpoint's metadata that names the DeltaChannels which are rebuilt from its ancestors.
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 SEND_PATH = "~__pregel_push, {:010d}, 0000000000"
@@ -128,9 +130,7 @@ def triggered_nodes(channels: Mapping[str, Any]) -> Iterator[str]:
             yield name.removeprefix(TRIGGER)
         elif name.startswith(JOIN):
             sources, _, node = name.removeprefix(JOIN).rpartition(":")
-            # A deferred node's barrier is stored together with a flag.
-            arrived = value[0] if isinstance(value, tuple | list) and value else value
-            if isinstance(arrived, set) and arrived >= set(sources.split("+")):
+            if arrivals(value) >= set(sources.split("+")):
                 yield node
         elif name == SENDS:
             yield from (item.node for item in value if isinstance(item, Send))
@@ -138,6 +138,12 @@ def triggered_nodes(channels: Mapping[str, Any]) -> Iterator[str]:
 
 def is_state_key(channel: str) -> bool:
     return not channel.startswith(("branch:", JOIN, "__pregel_")) and not channel[:2] == channel[-2:] == "__"
+
+
+def arrivals(barrier: Any) -> set[str]:
+    """Returns the nodes that have reached a join. A deferred node's barrier is stored together with a flag."""
+    arrived = barrier[0] if isinstance(barrier, tuple | list) and barrier else barrier
+    return arrived if isinstance(arrived, set) else set()
 
 
 def send_targets(channels: Mapping[str, Any]) -> dict[str, str]:
@@ -208,6 +214,18 @@ def transcript_channel() -> Any:
     """Returns the class TranscriptChannel, or None in a release that has none."""
     module = "langgraph.channels.transcript"
     return importlib.util.find_spec(module) and importlib.import_module(module).TranscriptChannel
+
+
+def is_deferred(trigger: object) -> bool:
+    return type(trigger).__name__.endswith("AfterFinish")
+
+
+def is_delta_channel(channel: object) -> bool:
+    return any(kind.__name__ == "DeltaChannel" for kind in type(channel).__mro__)
+
+
+def is_delta_snapshot(value: object) -> bool:
+    return type(value).__name__ == "_DeltaSnapshot"
 
 
 # The loop that runs a graph
@@ -348,7 +366,7 @@ def replace_task_making(replacement_for: Callable[[str], Callable[[TaskMaker], A
 
 NODE_FIELDS = ("mapper", "cache_policy", "subgraphs", "bound", "triggers", "channels", "node", "input_cache_key")
 GRAPH_FIELDS = ("builder", "stream_channels_asis", "input_channels", "output_channels", "interrupt_after_nodes")
-BUILDER_FIELDS = ("branches", "schemas", "channels", "state_schema", "input_schema")
+BUILDER_FIELDS = ("edges", "nodes", "managed", "branches", "schemas", "channels", "state_schema", "input_schema")
 STEP_TAG = "graph:step:"
 TRANSFORMERS = "stream_transformers"
 TRANSFORMER_MUX = "langgraph.stream._mux"
@@ -416,6 +434,26 @@ def has_keyed_state(graph: Any) -> bool:
 
 def schema_keys(builder: Any, schema: Any) -> list[str]:
     return [*builder.schemas[schema]]
+
+
+def input_keys_of(node: Any) -> list[str]:
+    """Returns the channels from which a node's input is made."""
+    return [node.channels] if isinstance(node.channels, str) else [*node.channels]
+
+
+def edges_from(graph: Any, node: str) -> list[str]:
+    """Returns the nodes that always follow a node, apart from joins."""
+    return [target for source, target in getattr(getattr(graph, "builder", None), "edges", ()) if source == node]
+
+
+def choices_at(graph: Any, node: str) -> list[str | None]:
+    """Returns the nodes that a node's routers or commands may choose. None stands for any node."""
+    if (builder := getattr(graph, "builder", None)) is None:
+        return []
+    choices = [*(getattr(builder.nodes.get(node), "ends", None) or ())]
+    for router in builder.branches.get(node, {}).values():
+        choices += router.ends.values() if router.ends else [None]
+    return choices
 
 
 def has_router_at_start(graph: Any) -> bool:

@@ -114,6 +114,11 @@ class Project:
             if upgrades and (graph := await _sample(graph_id, source) if isinstance(source, Factory) else source):
                 upgrades.check(graph)
 
+    def factory_context_schema(self, graph_id: str) -> Any:
+        """The class that a graph's factory wants a run's context in, or None."""
+        source = self._sources[graph_id]
+        return source.context_schema if isinstance(source, Factory) else None
+
     def names(self) -> dict[str, str | None]:
         """The names that graphs were compiled with."""
         return {

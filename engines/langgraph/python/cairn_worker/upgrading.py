@@ -95,6 +95,8 @@ class Upgrading:
         self._outcomes: dict[Place, tuple[str, bytes] | UpgradeError] = {}
         # The functions whose result has taken the place of a checkpoint's stored state.
         self.results: dict[Place, Sequence[str]] = {}
+        # By namespace: the keys of the functions' result that the graph lacks.
+        self.dropped_keys: dict[str, set[str]] = {}
         self.lock = threading.Lock()
         self._heads: dict[str, str] = {}
         self._unsaved: set[Place] = set()
@@ -213,6 +215,9 @@ class Upgrading:
             held = lineage.carried if _place(saved) in self._outcomes else unknown
             shown = {key: internals.plain_value(value) for key, value in held.items()}
             self.tasks.unknown_values[saved.checkpoint["id"]] = shown
+
+    def carried_keys(self, saved: CheckpointTuple) -> list[str]:
+        return [*self._lineages[_place(saved)].carried]
 
     def _lacking(self, saved: CheckpointTuple) -> list[str]:
         had = self._lineages[_place(saved)].functions
@@ -352,6 +357,7 @@ class Upgrading:
                     after |= mends.values_after(saved, [*had, *lacking[:done]])
                 with blamed_on(reference, self._thread):
                     after = await state_upgrade.call_function(self._upgrades.functions[reference], after)
+        self.dropped_keys[_place(saved)[0]] = after.keys() - graph.channels.keys()
         with blamed_on(lacking[-1], self._thread):
             state_schema.check_values(graph, after, {*before, *after})
             if start.keeps_input and (root or not _place(saved)[0]):

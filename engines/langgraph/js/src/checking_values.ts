@@ -1,0 +1,91 @@
+// Tries a thread's stored values on a graph's channels and schemas, for `cairn check`.
+
+import type { BaseChannel } from "@langchain/langgraph";
+import type { CheckpointTuple } from "@langchain/langgraph-checkpoint";
+
+import { describeError } from "./encoding.ts";
+import { arrivals, channelKind, deltaChannels, isDeltaSnapshot, JOIN, TRIGGER, valueSchemas } from "./internals.ts";
+import { type Json, ServerError } from "./link.ts";
+import type { Graph } from "./project.ts";
+
+export interface Problem {
+  cause: string;
+  name: string;
+  detail: string;
+  silent?: boolean;
+}
+
+export function problemFrom(cause: string, error: unknown, name = ""): Problem {
+  if (error instanceof ServerError) throw error;
+  const { error: kind, message } = describeError(error) as { error: string; message: string };
+  if (kind === "UpgradeError") return { cause: "failed_upgrade", name: "", detail: message };
+  return { cause, name, detail: `${kind}: ${message}` };
+}
+
+/** A checkpoint does not say which kind of channel stored a value, so this goes by the value's form. */
+export function changedChannels(graph: Graph, { checkpoint }: CheckpointTuple): Problem[] {
+  return Object.entries(checkpoint.channel_values).flatMap(([name, value]): Problem[] => {
+    if (!Object.hasOwn(graph.channels, name)) return [];
+    const channel = graph.channels[name] as BaseChannel;
+    const changed = (detail: string, silent: boolean): Problem[] => [
+      { cause: "changed_channel", name, detail, silent },
+    ];
+    if (name.startsWith(TRIGGER) || name.startsWith(JOIN)) {
+      const wasDeferred = Array.isArray(value) && typeof value[1] === "boolean";
+      const harmless = name.startsWith(JOIN)
+        ? !wasDeferred && arrivals(value).length === 0
+        : wasDeferred && value[1] === true;
+      if (harmless || wasDeferred === channelKind(channel).endsWith("AfterFinish")) return [];
+      return changed("its node's `defer` has changed", value !== null);
+    }
+    if (channelKind(channel) === "UntrackedValue")
+      return changed("it is untracked now, so its value would be dropped", true);
+    return canAddTo(channel, value) ? [] : changed(`its reducer cannot add to a stored ${typeof value}`, false);
+  });
+}
+
+/** A reducer of lists may also take a string, and then gives a string or a list of letters. */
+function canAddTo(channel: BaseChannel, value: unknown): boolean {
+  if (channelKind(channel) === "Topic") return Array.isArray(value);
+  if (channelKind(channel) !== "BinaryOperatorAggregate") return true;
+  const [empty, loaded] = [channel.fromCheckpoint(undefined), channel.fromCheckpoint(value)];
+  if (!empty.isAvailable() || !Array.isArray(empty.get()) || !loaded.isAvailable() || Array.isArray(loaded.get()))
+    return true;
+  try {
+    loaded.update([[]]);
+  } catch {
+    return false;
+  }
+  const result: unknown = loaded.get();
+  return (
+    Array.isArray(result) &&
+    (typeof value !== "string" || value.length < 2 || result.join("") !== value || result.length === 1)
+  );
+}
+
+export async function unfitValues(graph: Graph, saved: CheckpointTuple, values: unknown): Promise<Problem[]> {
+  const state = Object(values) as Json;
+  const problems = lostHistories(graph, saved, state);
+  // The library checks only what is written, so a node gets a stored value as it is, and nothing requires a key.
+  for (const [name, schema] of valueSchemas(graph)) {
+    if (state[name] === undefined) continue;
+    const { issues = [] } = await schema["~standard"].validate(state[name]);
+    // A Date or an object of a class never comes back from a checkpoint as one, whatever the code.
+    const refusal = issues.find((issue) => issue.code !== "custom" && issue.expected !== "date");
+    if (refusal) problems.push({ cause: "refused_state", name, detail: refusal.message, silent: true });
+  }
+  return problems;
+}
+
+/** A DeltaChannel is rebuilt from earlier checkpoints, which most other channels cannot do. */
+function lostHistories(graph: Graph, saved: CheckpointTuple, state: Json): Problem[] {
+  const lost = Object.keys(saved.checkpoint.channel_versions).filter((name) => {
+    const channel = graph.channels[name];
+    if (channel === undefined || channelKind(channel) === "DeltaChannel") return false;
+    const isEmpty = Object.keys(Object(state[name]) as object).length === 0 && typeof state[name] !== "number";
+    const unread = deltaChannels(saved).includes(name) && !Object.hasOwn(saved.checkpoint.channel_values, name);
+    return (unread && isEmpty) || isDeltaSnapshot(state[name]);
+  });
+  const detail = "it was a DeltaChannel, so its value would be lost";
+  return lost.map((name) => ({ cause: "changed_channel", name, detail, silent: true }));
+}
