@@ -138,10 +138,8 @@ def test_it_finds_lost_graphs_factories_and_classes(old, checked):
 def test_it_says_what_it_has_checked_and_what_it_could_not(old, checked):
     assert checked.returncode == 2
     assert "10 of 10 threads" in checked.stderr
-    assert checked.report["checked"] == {
-        **{"waiting_threads": 7, "resting_threads": 3, "skipped_threads": 0},
-        **{"assistants": 9, "crons": 2, "runs": 2},
-    }
+    threads = {"waiting_threads": 7, "resting_threads": 3, "skipped_threads": 0}
+    assert checked.report["checked"] == threads | {"assistants": 9, "crons": 2, "runs": 2}
     assert checked.report["unchecked"] == [{"graph_id": "choosing", "node": "choose", "ids": [old.ids["choosing"]]}]
 
 

@@ -45,12 +45,12 @@ type Backend struct {
 }
 
 // Open connects to the database that the URI's path names, and makes the indexes that it lacks.
-func Open(ctx context.Context, uri string) (*Backend, error) { return open(ctx, uri, true) }
+func Open(ctx context.Context, uri string) (*Backend, error) { return connect(ctx, uri, true) }
 
 // OpenToRead is Open without making any index.
-func OpenToRead(ctx context.Context, uri string) (*Backend, error) { return open(ctx, uri, false) }
+func OpenToRead(ctx context.Context, uri string) (*Backend, error) { return connect(ctx, uri, false) }
 
-func open(ctx context.Context, uri string, makeIndexes bool) (*Backend, error) {
+func connect(ctx context.Context, uri string, makeIndexes bool) (*Backend, error) {
 	parsed, err := connstring.ParseAndValidate(uri)
 	if err != nil {
 		return nil, fmt.Errorf("read the MongoDB URI: %w", err)

@@ -22,11 +22,11 @@ func TestDeclarationsThatStopTheStart(t *testing.T) {
 		upgrades      config.Upgrades
 		want          []string
 	}{
-		{"NoSuchNode", "joined_2", renaming("approve", "reveiw"), []string{"approve", "reveiw", "no node"}},
+		{"NoSuchNode", "joined_2", renaming("approve", "nowhere"), []string{"approve", "nowhere", "no node"}},
 		{"OldNodeRemains", "joined_2", renaming("side", "review"), []string{"side", "still has a node"}},
 		{"NoSuchSubgraph", "nested_2", renaming("bills:ask", "confirm"), []string{"bills:ask", "no node"}},
 		{"NotInThatSubgraph", "nested_2", renaming("invoices:old", "invoices"), []string{"invoices:old", "no node"}},
-		{"OfAFactory", "joined_factory", renaming("approve", "reveiw"), []string{"reveiw", "no node"}},
+		{"OfAFactory", "joined_factory", renaming("approve", "nowhere"), []string{"nowhere", "no node"}},
 		{"NoSuchFunction", "order_2", config.Upgrades{RenamedNodes: map[string]string{}, State: []config.Code{{Reference: "reshaping:gone", Attribute: "gone"}}}, []string{"reshaping:gone"}},
 	}
 	if !*long {

@@ -23,7 +23,7 @@ func (o outcome) retried() engines.RunRequest {
 func (th *thread) failing(request engines.RunRequest) outcome {
 	th.t.Helper()
 	result := th.acting("fail").attempt(request, nil)
-	wantException(th.t, result.err, "Boom")
+	_ = wantException(th.t, result.err, "Boom")
 	th.acting("")
 	return result
 }
@@ -43,7 +43,7 @@ func testRetryOfFailedRun(t *testing.T, f *fixture) {
 		request.Durability, request.StreamSubgraphs = durability, true
 		mended := th.run(th.failing(request).retried())
 		same(t, "result", mended.Result(), `{"log": ["first", "second", "third"]}`)
-		if again := mended.streamed("updates|inner"); again == "" || strings.Contains(fmt.Sprintf("%s", mended.events[0].Data), "first") {
+		if again := mended.streamed("updates|inner"); again == "" || strings.Contains(string(mended.events[0].Data), "first") {
 			t.Errorf("%s: the retry's events are %s, want those after the first node", durability, mended.events)
 		}
 	}

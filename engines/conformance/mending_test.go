@@ -57,10 +57,10 @@ func testMendSchema(t *testing.T, f *fixture) {
 			th.wantUnfit(answer, "region")
 			th.wantUnfit(resume(`"two"`), "count")
 			_, err := th.mend(engines.Coordinates{}, `{"region": "eu", "count": "many"}`)
-			wantException(t, err, "ValidationError")
+			_ = wantException(t, err, "ValidationError")
 		}
 		_, err := th.mend(engines.Coordinates{}, `{"regoin": "eu"}`)
-		wantException(t, err, "ValueError")
+		_ = wantException(t, err, "ValueError")
 
 		before := th.head()
 		for _, values := range []string{`{"region": "us"}`, `{"count": 3}`, `{"region": "eu"}`} {
@@ -84,7 +84,7 @@ func testMendChannels(t *testing.T, f *fixture) {
 		same(t, key+": what can be read", pick(step, "[next,values.tags,values.log]"), `[["ask"], 5, ["side"]]`)
 		th.wantUnfit(answer, key)
 		_, err := th.mend(engines.Coordinates{}, `{"`+key+`": ["added"]}`)
-		wantException(t, err, "ValueError")
+		_ = wantException(t, err, "ValueError")
 
 		_, err = th.mend(engines.Coordinates{}, `{"`+key+`": {"__overwrite__": ["new"]}, "log": ["mended"]}`)
 		must(t, err)

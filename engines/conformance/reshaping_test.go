@@ -49,7 +49,7 @@ func testUpgradeInStep(t *testing.T, f *fixture) {
 func testUpgradeStoresNothingOnRead(t *testing.T, f *fixture) {
 	th, paused := f.atSecondQuestion(t, "order_1", fiveEuros)
 	wantOrder(t, th.on("order_2").head(), `{"cents": 500, "customer": "Ada"}`)
-	th.fail(resume(answers{"0123456789abcdef0123456789abcdef": "b"}), "UnknownInterruptError")
+	_ = th.fail(resume(answers{"0123456789abcdef0123456789abcdef": "b"}), "UnknownInterruptError")
 	same(t, "the state on the old code", th.on("order_1").head(), paused)
 }
 
@@ -124,7 +124,7 @@ func testUpgradeOfSubgraph(t *testing.T, f *fixture) {
 	}
 
 	th, paused := f.atSecondQuestion(t, "diverged_1", fiveEuros)
-	th.on("diverged_2").fail(resume(`"b"`), "UpgradeError")
+	_ = th.on("diverged_2").fail(resume(`"b"`), "UpgradeError")
 	same(t, "the state on the old code", th.on("diverged_1").head(), paused)
 }
 
@@ -141,7 +141,7 @@ func testUpgradeThatFails(t *testing.T, f *fixture) {
 		same(t, "the stored value", pick(th.head().Values, "euros"), euros)
 		th.wantSameQuestions(paused, `["review"]`)
 		_, err := f.engine.State(t.Context(), engines.StateRequest{Graph: th.graph(), RequireNodes: true}, th.reading())
-		wantException(t, err, "UpgradeError")
+		_ = wantException(t, err, "UpgradeError")
 		same(t, "the state on the old code", th.on("order_1").head(), paused)
 	}
 }

@@ -11,7 +11,7 @@ const list = () =>
 const changed: object = DEPLOYED ? { notes: list(), region: z.string() } : { notes: z.string() };
 
 export const graph = new StateGraph(new StateSchema({ log: list(), ...changed }))
-  .addNode("ask", (state: any) => ({ log: [`${interrupt("first?")} ${interrupt("second?")} ${state.region}`] }))
+  .addNode("ask", (state) => ({ log: [`${interrupt("first?")} ${interrupt("second?")} ${state.region}`] }))
   .addNode("side", () => ({ log: ["side"], notes: DEPLOYED ? ["new"] : "old" }))
   .addEdge(START, "ask")
   .addEdge(START, "side")

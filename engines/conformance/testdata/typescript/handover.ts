@@ -23,7 +23,7 @@ const node = (name: string) => () => work(name);
 
 export const line = new StateGraph(Log).addSequence({ a: node("a"), b: node("b"), c: node("c") }).addEdge(START, "a");
 
-const around = (inner: any) => new StateGraph(Log).addNode("inner", inner).addEdge(START, "inner");
+const around = (inner) => new StateGraph(Log).addNode("inner", inner).addEdge(START, "inner");
 
 export const deep = around(around(line.compile()).compile());
 

@@ -4,24 +4,24 @@ import * as library from "@langchain/langgraph";
 import { Annotation, getConfig, interrupt, START, StateGraph } from "@langchain/langgraph";
 import { Topic } from "@langchain/langgraph/channels";
 
-const reduced = (reducer: (old: any, added: any) => any) => Annotation<any>({ reducer, default: () => [] });
+const reduced = (reducer) => Annotation({ reducer, default: () => [] });
 
-function parts(add: (total: any, part: any) => any) {
-  const { DeltaChannel } = library as any;
-  return DeltaChannel ? new DeltaChannel((total: any, added: any[]) => added.reduce(add, total)) : reduced(add);
+function parts(add) {
+  const { DeltaChannel } = library;
+  return DeltaChannel ? new DeltaChannel((total, added) => added.reduce(add, total)) : reduced(add);
 }
 
 const schema = (changes: string[]) =>
   Annotation.Root({
     log: reduced((log, added) => [...log, ...added]),
-    count: Annotation<any>(),
+    count: Annotation(),
     note: reduced(changes.includes("note") ? (old, added) => [...old, ...added.keys()] : (_, added) => added),
-    tags: changes.includes("tags") ? new Topic({ accumulate: true }) : Annotation<any>(),
+    tags: changes.includes("tags") ? new Topic({ accumulate: true }) : Annotation(),
     parts: parts(changes.includes("parts") ? (total, part) => [...total, ...part] : (total, part) => [...total, part]),
     ...(changes.includes("region") && { region: Annotation<string>() }),
-  } as any);
+  });
 
-const ask = (state: any) => ({
+const ask = (state) => ({
   log: [`${interrupt("first?")} ${interrupt("second?")} ${state.region ?? "-"} ${state.count}`],
 });
 
@@ -30,7 +30,7 @@ function side() {
   return { log: ["side"], note: "aside", parts: 2 };
 }
 
-export function graph({ configurable: settings }: any) {
+export function graph({ configurable: settings }) {
   const builder = new StateGraph(schema(settings.changes ?? []))
     .addNode({ ask, side, end: () => ({ log: ["end"] }) })
     .addEdge(START, "ask")

@@ -4,7 +4,16 @@ import type { BaseChannel } from "@langchain/langgraph";
 import type { CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
 import { describeError } from "./encoding.ts";
-import { arrivals, channelKind, deltaChannels, isDeltaSnapshot, JOIN, TRIGGER, valueSchemas } from "./internals.ts";
+import {
+  arrivals,
+  channelKind,
+  deltaChannels,
+  isDeltaSnapshot,
+  JOIN,
+  TRIGGER,
+  issuesWith,
+  valueSchemas,
+} from "./internals.ts";
 import { type Json, ServerError } from "./link.ts";
 import type { Graph } from "./project.ts";
 
@@ -69,7 +78,7 @@ export async function unfitValues(graph: Graph, saved: CheckpointTuple, values: 
   // The library checks only what is written, so a node gets a stored value as it is, and nothing requires a key.
   for (const [name, schema] of valueSchemas(graph)) {
     if (state[name] === undefined) continue;
-    const { issues = [] } = await schema["~standard"].validate(state[name]);
+    const issues = await issuesWith(schema, state[name]);
     // A Date or an object of a class never comes back from a checkpoint as one, whatever the code.
     const refusal = issues.find((issue) => issue.code !== "custom" && issue.expected !== "date");
     if (refusal) problems.push({ cause: "refused_state", name, detail: refusal.message, silent: true });

@@ -45,7 +45,9 @@ export class Drain {
    * A graph that asked for a drain itself ends as it would have without the shutdown.
    */
   hasStopped(error?: unknown): boolean {
-    return this.call.draining && this.ownReason === undefined && (error === undefined ? this.stopped : isDrained(error));
+    return (
+      this.call.draining && this.ownReason === undefined && (error === undefined ? this.stopped : isDrained(error))
+    );
   }
 }
 

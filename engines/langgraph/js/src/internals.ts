@@ -367,9 +367,9 @@ export function valueSchemas(graph: Graph): [string, StandardSchema][] {
     .filter(([, schema]) => "~standard" in schema);
 }
 
-/** Returns the first reason for which a schema refuses a value. */
-export async function issueWith(schema: StandardSchema | undefined, value: unknown): Promise<Issue | undefined> {
-  return (await schema?.["~standard"].validate(value))?.issues?.[0];
+/** Returns the reasons for which a schema refuses a value. */
+export async function issuesWith(schema: StandardSchema | undefined, value: unknown): Promise<Issue[]> {
+  return (await schema?.["~standard"].validate(value))?.issues ?? [];
 }
 
 export const NORMALIZE_INIT = "_normalizeToStateGraphInit";

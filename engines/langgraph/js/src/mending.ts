@@ -6,7 +6,7 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { BaseChannel } from "@langchain/langgraph";
 
 import { doesNotLoad, namespaceFor, readStep, type Step, walk } from "./fitting.ts";
-import { channelKind, COMMAND_TASK, INTERRUPT, issueWith, OVERWRITE, stateKeys, valueSchemas } from "./internals.ts";
+import { channelKind, COMMAND_TASK, INTERRUPT, issuesWith, OVERWRITE, stateKeys, valueSchemas } from "./internals.ts";
 import { type Json, ValueError } from "./link.ts";
 import { storeMend } from "./mends.ts";
 import type { Graph } from "./project.ts";
@@ -96,7 +96,7 @@ function changed(step: Step, key: string, change: unknown): unknown {
 async function requireFit(step: Step, values: Json): Promise<void> {
   const schemas = new Map(valueSchemas(step.graph));
   for (const [key, value] of Object.entries(values)) {
-    const issue = await issueWith(schemas.get(key), value);
+    const [issue] = await issuesWith(schemas.get(key), value);
     if (issue) throw new ValueError(`${[key, ...(issue.path ?? [])].join(".")}: ${issue.message}`);
     try {
       channelOf(step, key).fromCheckpoint(value);

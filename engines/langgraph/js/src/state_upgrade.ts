@@ -14,7 +14,7 @@ import {
   copyWith,
   DELTA_COUNTERS,
   isStateChannel,
-  issueWith,
+  issuesWith,
   JOIN,
   NO_WRITES,
   NOT_OUTPUT,
@@ -227,7 +227,7 @@ async function validated(graph: Graph, result: Json): Promise<Json> {
   const schemas = new Map(valueSchemas(graph));
   const values: Json = {};
   for (const key of keysOf(graph).filter((key) => result[key] !== undefined)) {
-    const issue = await issueWith(schemas.get(key), result[key]);
+    const [issue] = await issuesWith(schemas.get(key), result[key]);
     if (issue) throw new ValueError(`the state's schema refuses the key '${key}' of its result: ${issue.message}`);
     values[key] = result[key];
   }

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
@@ -160,7 +160,9 @@ def _stored(graph: Any, saved: CheckpointTuple) -> Json:
         "id": saved.checkpoint["id"],
         "written": [*written],
         "held": [name for name in written if name in held],
-        "ran": [node for node in saved.checkpoint[VERSIONS_SEEN] if node == START or not node.startswith("__")],
+        "ran": [
+            node for node in cast(Json, saved.checkpoint)[VERSIONS_SEEN] if node == START or not node.startswith("__")
+        ],
         "waiting": [*triggered_nodes(values)],
         "lost": lost_nodes(graph, saved),
         "arrived": {name: [*internals.arrivals(value)] for name, value in values.items() if name.startswith(JOIN)},

@@ -136,7 +136,7 @@ def _validate(graph: Any, saved: CheckpointTuple, snapshot: StateSnapshot, value
 
 
 def _unloadable(stored: Message, serde: SerializerProtocol) -> list[tuple[str, Any, str]]:
-    """Finds the objects that do not load as their class. The library gives their plain data instead, without an error."""
+    """Finds the objects that do not load as their class. The library silently gives their plain data instead."""
     found = []
 
     def visit(code: int, data: bytes) -> None:

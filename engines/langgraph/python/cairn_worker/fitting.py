@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -88,7 +88,9 @@ async def read_step(graph: Any, config: RunnableConfig, saver: Any, *, is_node: 
         node = graph.nodes[task.name]
         inner = internals.subgraphs_of(node)[0]
         if isinstance(inner, Pregel) and inner.checkpointer is not False:
-            found = await read_step(inner, task.state, saver, is_node=inner is internals.runnable_of(node))
+            found = await read_step(
+                inner, cast(RunnableConfig, task.state), saver, is_node=inner is internals.runnable_of(node)
+            )
             step.inner += [found] if found else []
     return step
 

@@ -73,7 +73,8 @@ async def snapshot_at(
             raise
         if not strict:
             graph = forgiving(graph, {})
-            if (snapshot := await graph.aget_state(config, subgraphs=subgraphs)).interrupts:
+            snapshot: StateSnapshot = await graph.aget_state(config, subgraphs=subgraphs)
+            if snapshot.interrupts:
                 return snapshot
         elif any(channel == internals.INTERRUPT for _, channel, _ in saved.pending_writes or ()):
             raise

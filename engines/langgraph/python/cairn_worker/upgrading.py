@@ -125,8 +125,9 @@ class Upgrading:
 
     def _restart(self, start: Start) -> None:
         self._start = start
-        for known in (self._outcomes, self.results, self._unsaved, self._continued, self._heads, self.tasks.unknown_values):
+        for known in (self._outcomes, self.results, self._unsaved, self._continued, self._heads):
             known.clear()
+        self.tasks.unknown_values.clear()
 
     # Loading
 
