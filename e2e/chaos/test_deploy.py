@@ -16,7 +16,8 @@ from chaos import checker
 from chaos.faults import Faults
 from chaos.load import QUESTIONS, USERS, Client, Load, credentials, each
 from chaos.test_chaos import CLIENTS, SEED, SETTINGS, table
-from harness import PYTHON, Server
+from check_support import check
+from harness import PROJECTS, Server
 from portable_support import cairn
 from replicas import together
 
@@ -54,9 +55,8 @@ class Deployment:
         assert done.returncode == 0, done.said
         return {release["name"]: release for release in json.loads(done.stdout)["releases"]}
 
-    def check(self, config):
-        done = cairn(self.first, "check", "--config", config, "--python", PYTHON, "--json")
-        return done.returncode, done.said
+    def check(self, release):
+        return check(self.first, PROJECTS / self.configs[release], "--json").report
 
     def release_of(self, runs):
         return dict(self.first.sql("SELECT run_id::text, release FROM runs WHERE run_id = ANY(%s::uuid[])", runs))
@@ -120,6 +120,9 @@ def deploy(language, *, paused, replicas, clients, faults=()):
                 return together(lambda: threads.answer(share), *injections)[0]
 
             assert threads.add(paused) == {"v1"}
+            with load.limited(clients):
+                report = deployment.check("v2")
+            assert report["problems"] == [] and report["checked"]["waiting_threads"] >= paused
             deployment.releases("use", "v1")
             start("v2")
             assert threads.add(paused // 10) == {"v1"}

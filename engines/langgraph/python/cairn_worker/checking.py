@@ -95,12 +95,12 @@ class _Walk:
         yield step
 
     async def _snapshot(self, graph: Any, namespace: str) -> StateSnapshot:
-        snapshot: StateSnapshot
+        config = self._config(namespace)
         if namespace:
-            config = internals.with_checkpointer(self._config(namespace), self._saver)
-            snapshot = await without_validation(graph).aget_state(config)
+            graph, config = without_validation(graph), internals.with_checkpointer(config, self._saver)
         else:
-            snapshot = await view(graph).aget_state(self._config(""))
+            graph = view(graph)
+        snapshot: StateSnapshot = await graph.aget_state(config)
         return snapshot
 
     async def _steps_within(self, graph: Any, namespace: str, path: list[str], task: Json) -> AsyncIterator[Json]:
