@@ -159,7 +159,7 @@ func (s *services) wireCore(notices *db.Notices, saver checkpoints.Saver, hub *e
 	p.Runner = runner.New(runner.Options{
 		DB: database, Notices: notices, Queue: p.Queue, Leases: leases, Graphs: graphs, Events: hub,
 		Outcomes: outcomes, Hosts: p.Hosts, Clock: clock, Webhooks: s.outbox, Guard: s.guard,
-		GraphConfig: p.States.GraphConfig, ThreadDeleted: p.Threads.WakePurge, Followed: p.Feeds.Followed,
+		GraphConfig: p.States.GraphConfig, LoadElsewhere: p.States.LoadElsewhere, ThreadDeleted: p.Threads.WakePurge, Followed: p.Feeds.Followed,
 		Slots: slots, RunTimeout: settings.RunTimeout, MaxRetries: settings.MaxRetries, ResumeDrained: settings.ResumeDrained,
 		Integrity: settings.Integrity, LocalOnly: s.LocalOnly, APIURL: settings.APIURL,
 	})

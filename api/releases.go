@@ -45,7 +45,7 @@ func (s *Server) useRelease(w http.ResponseWriter, r *http.Request) error {
 // @x-example {"release": "v2", "percent": 10, "max_failure_rate": 0.05}
 // @Success 200 {object} releases.Choice "The choice that is now in force"
 // @Failure 404 "No replica of the release takes runs"
-// @Failure 409 "No other release takes runs"
+// @Failure 409 "It is the chosen release, or no other takes runs"
 // @Router /releases/ramp [post]
 func (s *Server) rampRelease(w http.ResponseWriter, r *http.Request) error {
 	request, err := httpx.Body[releases.RampRequest](r)

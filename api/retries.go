@@ -34,7 +34,7 @@ type retriedRun struct {
 	Outcome string `json:"outcome" enums:"continued,resent,skipped"`
 	// RetryRunID is the new run, or with `already_retried` the earlier retry. A dry run makes none.
 	RetryRunID *uuid.UUID `json:"retry_run_id"`
-	Reason     string     `json:"reason,omitempty" enums:"not_found,not_failed,already_retried,is_retry,thread_busy,thread_moved_on,stale_request,input_erased,credentials_erased,forbidden,refused"`
+	Reason     string     `json:"reason,omitempty" enums:"not_found,not_failed,already_retried,is_retry,is_child,thread_busy,thread_moved_on,stale_request,input_erased,credentials_erased,forbidden,refused"`
 	Detail     string     `json:"detail,omitempty"`
 }
 
@@ -110,9 +110,10 @@ func (s *Server) retryRun(ctx context.Context, caller auth.Caller, request resou
 	if err != nil {
 		return err
 	}
-	// Otherwise a search that is sent twice would retry again whatever had failed in between.
-	if of := plan.Failed.Kwargs.Retry.Of; of != uuid.Nil && request.RunIDs == nil && !request.IncludeRetries {
-		return resources.Skipped(resources.SkipIsRetry, "it is itself the retry of run %s; name it in run_ids, or set include_retries", of)
+	if request.RunIDs == nil {
+		if err := s.options.Runs.RequireOwnWork(ctx, plan.Failed, request.IncludeRetries); err != nil {
+			return err
+		}
 	}
 	if caller, err = s.access.RetryRun(ctx, caller, &plan); err != nil {
 		return err

@@ -193,7 +193,8 @@ func (s *Server) updateState(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	at := body.Checkpoint.Over(engines.Coordinates{ID: body.CheckpointID})
-	written, err := s.options.States.Update(r.Context(), callerOf(r), id, resources.StateUpdate{Update: body.Update, At: at, IfCheckpointID: body.IfCheckpointID})
+	update := resources.StateUpdate{Supersteps: [][]engines.Update{{body.Update}}, Field: "values", At: at, IfCheckpointID: body.IfCheckpointID}
+	written, err := s.options.States.Update(r.Context(), callerOf(r), id, update)
 	return httpx.Reply(w, jsonx.Encode(writtenState{Checkpoint: written, Configurable: written, CheckpointID: written.ID}), err)
 }
 

@@ -83,7 +83,7 @@ def test_the_page_can_be_followed(tmp_path):
         reader.env |= {"DATABASE_URI": shared_database(), "CAIRN_SCHEMA": schema}
         reader.serve()
         reader.serve()
-        assert "That of 10% of the threads goes to v2" in reader.run()
+        assert "A ramp sends 10% of the threads to v2" in reader.run()
         assert re.search(r"^v1 .* yes$", reader.run(), re.MULTILINE)
         assert json.loads(reader.run())["runs"] == []
     assert reader.blocks == []

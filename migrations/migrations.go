@@ -98,6 +98,10 @@ func migrate(ctx context.Context, database *db.DB, sources fs.FS) error {
 	if err != nil {
 		return err
 	}
+	// Such an index has no lock timeout, so nothing else would say what takes so long.
+	defer time.AfterFunc(maxPause, func() {
+		slog.Info("still migrating; an index is built only once older transactions, such as a backup, have ended")
+	}).Stop()
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
 		_, err := provider.Up(ctx)
 		failed, ok := errors.AsType[*goose.PartialError](err)

@@ -31,6 +31,7 @@ const (
 	SkipNotFailed         = "not_failed"
 	SkipAlreadyRetried    = "already_retried"
 	SkipIsRetry           = "is_retry"
+	SkipIsChild           = "is_child"
 	SkipBusy              = "thread_busy"
 	SkipMovedOn           = "thread_moved_on"
 	SkipStale             = "stale_request"

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/auth"
+	"github.com/cairn-server/cairn/execution"
 	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/fault"
@@ -38,6 +39,9 @@ type RetryRequest struct {
 }
 
 const defaultRetryLimit = 100
+
+// RefusesUnknown implements decode.Strict. A misspelt filter or dry_run would retry runs that were not meant.
+func (*RetryRequest) RefusesUnknown() {}
 
 // Check implements decode.Checker.
 func (r *RetryRequest) Check() error {
@@ -101,6 +105,20 @@ func (r *Runs) FindFailed(ctx context.Context, caller auth.Caller, request Retry
 		found = append(found, run.RunKey)
 	}
 	return found, next, err
+}
+
+// RequireOwnWork returns a *Skip for a run that a search leaves out unless it is named, because its work would be done twice.
+func (r *Runs) RequireOwnWork(ctx context.Context, failed execution.Run, includeRetries bool) error {
+	// Otherwise a search that is sent twice would retry again whatever had failed in between.
+	if of := failed.Kwargs.Retry.Of; of != uuid.Nil && !includeRetries {
+		return Skipped(SkipIsRetry, "it is itself the retry of run %s; name it in run_ids, or set include_retries", of)
+	}
+	const query = `SELECT EXISTS (SELECT FROM cairn.runs c JOIN cairn.runs p ON p.run_id = ANY(c.parent_ids) WHERE c.run_id = $1 AND p.status IN ('error', 'timeout'))`
+	child, err := db.One(ctx, r.db, pgx.RowTo[bool], query, failed.ID)
+	if child {
+		return Skipped(SkipIsChild, "the run that made it has failed too, and its retry may make it again; to retry this one, name it in run_ids")
+	}
+	return err
 }
 
 // ThreadOf returns a run's thread, or uuid.Nil if there is no such run. It does not ask who may see it.

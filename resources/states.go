@@ -252,7 +252,9 @@ func (s *States) Timeline(ctx context.Context, thread execution.Thread, query ch
 
 // StateUpdate is a request to change a thread's state.
 type StateUpdate struct {
-	Update engines.Update
+	Supersteps [][]engines.Update
+	// Field is what the client's request calls them.
+	Field string
 	// At is the checkpoint that the new one follows. Without an ID it is the head.
 	At engines.Coordinates
 	// IfCheckpointID, unless it is nil, must be the thread's head.
@@ -295,7 +297,7 @@ func (s *States) update(ctx context.Context, caller auth.Caller, id uuid.UUID, r
 		if err := engines.RequireCheckpoint(ctx, edit.Host.Reader, id, request.At); err != nil {
 			return Untouched, err
 		}
-		written, change, err = s.apply(ctx, edit, request.At, [][]engines.Update{{request.Update}}, "values")
+		written, change, err = s.apply(ctx, edit, request.At, request.Supersteps, request.Field)
 		return change, err
 	})
 	return written, err

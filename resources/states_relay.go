@@ -34,7 +34,7 @@ const (
 // errRouteAgain means that nothing was done, and that the thread may now be another release's.
 var errRouteAgain = fault.New(fault.Unavailable, "the thread's release has just changed or stopped; try again")
 
-// stateCall has one of Read, History and Update.
+// stateCall has one of Read, History, Update and Load.
 type stateCall struct {
 	ThreadID uuid.UUID `json:"thread_id"`
 	// Key keeps a thread that was made again under the id, perhaps by another user, from being taken for it.
@@ -48,6 +48,8 @@ type stateCall struct {
 	Read    *stateRead            `json:"read,omitempty"`
 	History *engines.HistoryQuery `json:"history,omitempty"`
 	Update  *StateUpdate          `json:"update,omitempty"`
+	// Load asks only whether a run could go on from the head.
+	Load bool `json:"load,omitempty"`
 }
 
 type stateRead struct {
@@ -136,6 +138,22 @@ func (s *States) askForStates(ctx context.Context, release string, thread execut
 	return states, err
 }
 
+// LoadElsewhere has the release to which a thread is routed load it as a run would. It does nothing if that is this replica's.
+func (s *States) LoadElsewhere(ctx context.Context, id uuid.UUID) error {
+	if !s.graphs.HasOtherReleases() {
+		return nil
+	}
+	thread, err := execution.GetThread(ctx, s.db, auth.System, id)
+	if err != nil {
+		return err
+	}
+	route, err := s.routeOf(ctx, thread)
+	if route.Release != "" {
+		_, err = s.ask(ctx, route.Release, thread, stateCall{Load: true})
+	}
+	return err
+}
+
 // routedHistory has the thread's release render each page. If that stops, the history goes on wherever the thread is routed then.
 func (s *States) routedHistory(ctx context.Context, thread execution.Thread, query engines.HistoryQuery) iter.Seq2[engines.State, error] {
 	return func(yield func(engines.State, error) bool) {
@@ -220,6 +238,9 @@ func (s *States) answer(ctx context.Context, call stateCall) (reply stateReply, 
 		err = fault.New(fault.NotFound, "thread %s not found", call.ThreadID)
 	case call.Read != nil:
 		states[0], err = s.get(ctx, thread, *call.Read)
+	case call.Load:
+		_, err = s.render(ctx, thread, engines.StateRequest{Subgraphs: true, RequireNodes: true})
+		return reply, err
 	case call.History != nil:
 		states, err = collect(s.history(ctx, thread, *call.History))
 	default:

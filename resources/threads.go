@@ -178,19 +178,38 @@ func (t *Threads) Create(ctx context.Context, caller auth.Caller, request NewThr
 		return thread, err
 	}
 
+	seed := StateUpdate{Supersteps: supersteps, Field: "supersteps", IfCheckpointID: new("")}
+	var route queue.Route
 	var refused error
 	err = t.editor.EditClaimed(caller, thread, func(ctx context.Context, edit *Edit) (change queue.Change, _ error) {
-		_, change, refused = t.states.apply(ctx, edit, engines.Coordinates{}, supersteps, "supersteps")
+		if route, refused = t.states.routeOf(ctx, thread); route.Release != "" {
+			return Untouched, nil
+		}
+		if refused == nil {
+			_, change, refused = t.states.apply(ctx, edit, seed.At, seed.Supersteps, seed.Field)
+		}
 		if refused != nil {
 			// It is deleted while it is still claimed, so that no run can have started on it.
 			return change, errors.Join(refused, t.Delete(context.WithoutCancel(ctx), auth.System, thread.ID))
 		}
 		return change, nil
 	})
+	if err == nil && route.Release != "" {
+		err = t.seedElsewhere(context.WithoutCancel(ctx), caller, thread.ID, seed)
+	}
 	if err := cmp.Or(refused, err); err != nil {
 		return execution.Thread{}, err
 	}
 	return t.Get(ctx, auth.System, thread.ID)
+}
+
+// seedElsewhere has another release seed a new thread. That needs the claim, so other work may come first, and is then kept.
+func (t *Threads) seedElsewhere(ctx context.Context, caller auth.Caller, id uuid.UUID, seed StateUpdate) error {
+	_, err := t.states.Update(ctx, auth.SystemFor(caller.Identity, caller.Actor), id, seed)
+	if err == nil || fault.Is(err, fault.Conflict) {
+		return err
+	}
+	return errors.Join(err, t.Delete(ctx, auth.System, id))
 }
 
 // Update applies a patch. It reads the state first, so that an error means that nothing has changed.

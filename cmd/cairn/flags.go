@@ -2,12 +2,16 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"net"
+	"os"
 	"strconv"
 
 	"github.com/cairn-server/cairn"
 	"github.com/cairn-server/cairn/cmd/internal/offline"
 	"github.com/cairn-server/cairn/internal/app/project"
+	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/process"
 )
 
@@ -35,6 +39,19 @@ func (f projectFlags) openData(ctx context.Context, create bool) (offline.Data, 
 		return offline.Data{}, err
 	}
 	return offline.Open(ctx, p, create)
+}
+
+// openDatabase needs no project if the environment has a database's URI, as in a deployment's script.
+func (f projectFlags) openDatabase(ctx context.Context, create bool) (*project.Database, error) {
+	settings, err := config.ReadSettings(os.Getenv)
+	if _, missing := os.Stat(f.Config); !errors.Is(missing, fs.ErrNotExist) || err == nil && settings.DatabaseURI == "" {
+		data, err := f.openData(ctx, create)
+		return data.Database, err
+	}
+	if err != nil {
+		return nil, err
+	}
+	return project.OpenDatabase(ctx, settings, "", create)
 }
 
 // runtimeFlags name what runs the project's code.

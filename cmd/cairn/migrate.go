@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"github.com/cairn-server/cairn/checkpoints/mongo"
@@ -20,19 +18,7 @@ type migrateCommand struct {
 }
 
 func (c *migrateCommand) Run(signals process.Signals) error {
-	// A deployment's migration step often has the database's URI and no project.
-	settings, err := config.ReadSettings(os.Getenv)
-	dataDir := "" // It is needed only for the private PostgreSQL, and then the project is loaded.
-	if _, missing := os.Stat(c.Config); !errors.Is(missing, fs.ErrNotExist) || settings.DatabaseURI == "" {
-		var p *project.Project
-		if p, err = c.load(); err == nil {
-			settings, dataDir = p.Settings, p.DataDir
-		}
-	}
-	if err != nil {
-		return err
-	}
-	opened, err := project.OpenDatabase(signals.Stop, settings, dataDir, true)
+	opened, err := c.openDatabase(signals.Stop, true)
 	if err != nil {
 		return err
 	}

@@ -68,13 +68,13 @@ func (resetReleasesCommand) Run(signals process.Signals, parent *releasesCommand
 
 // run makes a choice, unless choose is nil, and prints how things stand then.
 func (c *releasesCommand) run(ctx context.Context, choose func(context.Context, *releases.Releases) (releases.Choice, error)) error {
-	data, err := c.openData(ctx, false)
+	database, err := c.openDatabase(ctx, false)
 	if err != nil {
 		return err
 	}
-	defer data.Close()
+	defer database.Close()
 	// Each claim reads the choice, so replicas need no notice of it.
-	all := releases.New(data.Database.DB)
+	all := releases.New(database.DB)
 	if choose != nil {
 		if _, err := choose(ctx, all); err != nil {
 			return err
@@ -135,7 +135,7 @@ func describeRouting(overview releases.Overview) string {
 	if ramp == nil || !overview.TakesRuns(ramp.Release) {
 		return text
 	}
-	text += fmt.Sprintf(" That of %d%% of the threads goes to %s, where %d of %d runs have failed since.", ramp.Percent, ramp.Release, ramp.Failures, ramp.Runs)
+	text += fmt.Sprintf("\nA ramp sends %d%% of the threads to %s instead. So far %d of its %d runs have failed.", ramp.Percent, ramp.Release, ramp.Failures, ramp.Runs)
 	if ramp.MaxFailureRate != nil {
 		text += fmt.Sprintf("\nThe ramp is taken back above a failure rate of %g, once %d runs have ended.", *ramp.MaxFailureRate, ramp.MinRuns)
 	}
@@ -148,6 +148,9 @@ func describeChoice(choice releases.Choice) (text string) {
 		text = fmt.Sprintf("back to %s: %s", *choice.Release, *choice.Reason)
 	case choice.Ramp != nil:
 		text = fmt.Sprintf("ramp %s %d", choice.Ramp.Release, choice.Ramp.Percent)
+		if rate := choice.Ramp.MaxFailureRate; rate != nil {
+			text += fmt.Sprintf(" --max-failure-rate %g", *rate)
+		}
 	case choice.Release != nil:
 		text = "use " + *choice.Release
 	default:

@@ -75,6 +75,14 @@ func testHandOverOfCalledCode(t *testing.T, f *fixture) {
 	f.newThread(t, "handover_tasks").wantHandOver(input(emptyLog), "a", "a b c", abc)
 }
 
+func testHandOverKeepsUntrackedValues(t *testing.T, f *fixture) {
+	if *oldest {
+		t.Skip("the oldest JavaScript library has no such channel")
+	}
+	f.newThread(t, "handover_untracked").wantHandOver(input(emptyLog), "a", "a b c", `{"log": ["a", "b", "c", "kept"]}`)
+	f.newThread(t, "handover_around_untracked").wantHandOver(input(emptyLog), "a", "a b c | d", `{"log": ["a", "b", "c", "kept", "d"]}`)
+}
+
 func testHandOverBesideQuestion(t *testing.T, f *fixture) {
 	th := f.newThread(t, "handover_beside")
 	th.settings["asking"] = asJSON(`["side"]`)

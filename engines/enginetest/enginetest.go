@@ -174,8 +174,15 @@ func (e Engine) Run(ctx context.Context, request engines.RunRequest, host engine
 
 // State implements engines.Engine.
 func (Engine) State(ctx context.Context, request engines.StateRequest, host engines.Host) (engines.State, error) {
-	return read(ctx, host, request.At)
+	state, err := read(ctx, host, request.At)
+	if request.RequireNodes && jsonx.AsObject(state.Values)[LostNode] != nil {
+		return engines.State{}, Raise(engines.MissingNodeError, "the node is gone")
+	}
+	return state, err
 }
+
+// LostNode is the key of a state that waits at a node which the graph lacks.
+const LostNode = "lost_node"
 
 // History implements engines.Engine.
 func (Engine) History(ctx context.Context, request engines.HistoryRequest, host engines.Host) iter.Seq2[engines.State, error] {

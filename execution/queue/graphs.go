@@ -256,6 +256,12 @@ func (g *Graphs) share(ctx context.Context, present bool) error {
 	return nil
 }
 
+// ForgetReplicas is for a caller who knows that no replica is up.
+func ForgetReplicas(ctx context.Context, q db.Querier) error {
+	_, err := q.Exec(ctx, `DELETE FROM cairn.replicas`)
+	return err
+}
+
 // warnOfMissing logs the work that has waited for a graph that no replica has. It allows one lease for such a replica to come up.
 func (g *Graphs) warnOfMissing(ctx context.Context) error {
 	const query = `

@@ -83,9 +83,10 @@ func encrypted(t *testing.T) *db.DB {
 	return database
 }
 
-// threadOf returns the path of a thread of Ada's with that many checkpoints.
+// threadOf returns the path of a thread of Ada's with that many checkpoints. It chooses the replica's release, which thus keeps the thread.
 func threadOf(t *testing.T, replica *rt.Replica, checkpoints int) string {
 	t.Helper()
+	replica.Client(t).Bearer(adminsKey).Post("/releases/use", map[string]any{"release": replica.Graphs.Release()}).OK()
 	ada := replica.Client(t).Bearer(adasKey)
 	path := "/threads/" + ada.Post("/threads", "{}").OK().Get("thread_id").Str
 	for i := range checkpoints {

@@ -93,6 +93,9 @@ type RampRequest struct {
 	MinRuns *int `json:"min_runs" example:"10"`
 }
 
+// RefusesUnknown implements decode.Strict. A misspelt limit would leave the ramp without one.
+func (*RampRequest) RefusesUnknown() {}
+
 // over returns the ramp that the request makes of the choice in force.
 func (q RampRequest) over(earlier Choice) (Ramp, error) {
 	ramp := Ramp{Release: q.Release, Percent: *q.Percent, MinRuns: defaultMinRuns}
@@ -131,6 +134,9 @@ func (r *Releases) Ramp(ctx context.Context, by string, request RampRequest) (Ch
 		others := slices.DeleteFunc(live, func(name string) bool { return name == request.Release })
 		if len(others) == 0 {
 			return nil, fault.New(fault.Conflict, "release %q is the only one that takes runs, so it gets all threads; a ramp needs another for the rest", request.Release)
+		}
+		if earlier.uses(request.Release) {
+			return nil, fault.New(fault.Conflict, "release %q is the chosen one, and gets the threads that a ramp leaves out; ramp another: %s", request.Release, strings.Join(others, ", "))
 		}
 		rest := others[max(slices.IndexFunc(others, earlier.uses), 0)]
 		return &Choice{Action: ActionRamp, Release: &rest, Ramp: &ramp}, nil

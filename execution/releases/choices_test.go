@@ -64,9 +64,9 @@ func TestARampThatFailsTooOftenIsTakenBack(t *testing.T) {
 	raised := client.Post("/releases/ramp", `{"release": "v2", "percent": 100}`).OK()
 	testserver.HasJSON(t, raised.Get("ramp").Raw, `{"max_failure_rate": 0.5, "min_runs": 3}`)
 
-	refused := enginetest.Raise("UnknownInterruptError", "the client's mistake")
-	refused.Refused = true
-	for _, err := range []error{nil, refused, failure, refused, nil, failure} {
+	late, refused := enginetest.Raise("UnknownInterruptError", "a second click"), enginetest.Raise("ValidationError", "a new field is missing")
+	late.Refused, refused.Refused = true, true
+	for _, err := range []error{nil, late, failure, late, nil, refused} {
 		rt.Equal(t, "the replica", endWith(t, v1, err), v2)
 	}
 	v1.Await(t, "4", `SELECT sum(runs) FROM cairn.release_choices`)
@@ -77,6 +77,7 @@ func TestARampThatFailsTooOftenIsTakenBack(t *testing.T) {
 	testserver.HasJSON(t, overview(t, v1).Get("choice").Raw, `{"action": "take_back", "release": "v1", "ramp": null,
 		"reason": "3 of 5 runs of release v2 failed, which is above the ramp's failure rate of 0.5"}`)
 	rt.Equal(t, "the replica afterwards", endWith(t, v2, nil), v1)
+	client.Post("/releases/ramp", `{"release": "v1", "percent": 10}`).Refused(http.StatusConflict, "is the chosen one")
 }
 
 func TestABadChoiceIsRefusedAndChangesNothing(t *testing.T) {
@@ -94,6 +95,7 @@ func TestABadChoiceIsRefusedAndChangesNothing(t *testing.T) {
 		{"ramp", `{"release": "v1", "percent": 5, "max_failure_rate": 5}`, http.StatusUnprocessableEntity, "max_failure_rate: must be at least 0 and below 1"},
 		{"ramp", `{"release": "v1", "percent": 5, "min_runs": 5}`, http.StatusUnprocessableEntity, "no effect without max_failure_rate"},
 		{"ramp", `{"release": "v1", "percent": 5, "max_failure_rate": 0, "min_runs": 0}`, http.StatusUnprocessableEntity, "min_runs: must be from 1"},
+		{"ramp", `{"release": "v1", "percent": 5, "max_failure_rat": 0.1}`, http.StatusUnprocessableEntity, `no field "max_failure_rat"`},
 		{"ramp", `{"release": "v2", "percent": 5}`, http.StatusNotFound, "choose from: v1"},
 		{"ramp", `{"release": "v1", "percent": 5}`, http.StatusConflict, "needs another"},
 	} {

@@ -44,7 +44,7 @@ type Release struct {
 	RunningRuns int      `json:"running_runs"`
 	// Threads that it has paused, and that have not been answered.
 	WaitingThreads int `json:"waiting_threads"`
-	// The runs that ended in the last hour, without those that were cancelled or that a client's mistake ended.
+	// The runs that ended in the last hour, without those that were cancelled or came too late, as a second click does.
 	Runs     int64 `json:"runs"`
 	Failures int64 `json:"failures"`
 	// `failures` divided by `runs`, or null without runs.

@@ -23,20 +23,20 @@ func RoutingTables(replica, grace string) string {
 		), choice AS MATERIALIZED (SELECT release, ramp_release, percent FROM cairn.release_choices ORDER BY choice_id DESC LIMIT 1)`
 }
 
-// waitsOn is the release of thread t if that is in the middle of its work. A thread from before
-// releases were recorded counts as the first release's, which is the nearest to the code that made it.
-const waitsOn = `CASE WHEN t.resting_status <> 'idle' THEN coalesce(t.release, (SELECT name FROM cairn.releases ORDER BY first_seen_at LIMIT 1)) END`
+// waitsOn is the release of thread t if that is paused. A failed thread is free to go to code that has the fix.
+// A thread from before releases were recorded counts as the first release's, which is the nearest to the code that made it.
+const waitsOn = `CASE WHEN t.resting_status = 'interrupted' THEN coalesce(t.release, (SELECT name FROM cairn.releases ORDER BY first_seen_at LIMIT 1)) END`
 
 // ForRun is the SQL for the release that is to execute run r of thread t. It is NULL if no live release has the graph.
 func ForRun(graph, local string) string {
 	own := `coalesce(r.release, CASE WHEN r.routing = '` + string(Own) + `' THEN ` + waitsOn + ` END)`
-	return pick(graph, local, own, own+` IS NULL AND r.routing IS DISTINCT FROM '`+string(Current)+`'`)
+	return pick(graph, local, own, `r.release IS NULL AND (r.routing IS NULL OR r.routing = '`+string(Own)+`' AND t.resting_status = 'idle')`)
 }
 
 // ForThread is the SQL for the release that is to read or update thread t. It is NULL if no live release has the graph.
 func ForThread(graph, local string) string {
 	const underWay = `(SELECT release FROM cairn.runs WHERE thread_id = t.thread_id AND status IN ('pending', 'running') AND release IS NOT NULL LIMIT 1)`
-	return pick(graph, local, `coalesce(`+underWay+`, `+waitsOn+`, t.release)`, `t.status = 'idle'`)
+	return pick(graph, local, `coalesce(`+underWay+`, `+waitsOn+`)`, `t.status = 'idle'`)
 }
 
 // inRamp picks by thread, so that a conversation stays on one side, and stays there when the percentage rises.

@@ -6,8 +6,11 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/cairn-server/cairn/engines"
+	"github.com/cairn-server/cairn/engines/enginetest"
 	rt "github.com/cairn-server/cairn/internal/app/runtest"
 	"github.com/cairn-server/cairn/internal/app/testserver"
+	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
@@ -210,4 +213,59 @@ func TestASilentReleaseKeepsItsWorkUntilItsLeaseEnds(t *testing.T) {
 	thread.Join(run)
 	thread.Run(run).OK().Has(`{"release": "v2"}`)
 	rt.Equal(t, "states in the history", rt.Receive(t, "the history", history).OK().Get("#").Int(), 2)
+}
+
+func TestARunStaysWithAStoppingReplicaIfTheNextReleaseLacksItsNode(t *testing.T) {
+	t.Parallel()
+	v1 := rt.Start(t, named("v1"))
+	fits, misfit := v1.NewThread(t).Hold(rt.Held("one")), v1.NewThread(t).Hold(rt.Held("one"))
+	v2 := deploy(t, named("v2"), v1)
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		v1.Runner.Drain(t.Context())
+	}()
+
+	rt.Must(t, misfit.Step(t.Context(), jsonx.Object{enginetest.LostNode: jsonx.Encode(true)}))
+	for attempt, want := range map[*rt.Attempt]*rt.Replica{fits: v2, misfit: v1} {
+		rt.Receive(t, "the request to hand over", attempt.Request.HandOver)
+		attempt.End(engines.ErrHandedOver)
+		next := v2.Attempt(t, attempt.ID)
+		rt.Equal(t, "the replica that goes on", next.Replica, want)
+		rt.Equal(t, "whether it knows of the first steps", engines.MovedHead(next.Request.Earlier), true)
+		next.End(nil)
+	}
+	rt.Receive(t, "the drain", drained)
+	v2.Await(t, "v1 v2", `SELECT string_agg(release, ' ' ORDER BY release) FROM cairn.runs WHERE status = 'success'`)
+}
+
+func TestOnlyAPausedThreadStaysWithItsRelease(t *testing.T) {
+	t.Parallel()
+	v1 := rt.Start(t, named("v1"))
+	paused, idle, failed := v1.NewThread(t), v1.NewThread(t), v1.NewThread(t)
+	paused.Pause("ask")
+	idle.Wait(rt.Say("one"))
+	failed.Hold(rt.Held("one")).End(enginetest.Raise("ValueError", "a bug"))
+	v1.Await(t, "1", `SELECT count(*) FROM cairn.runs WHERE status = 'error'`)
+	use(t, deploy(t, named("v2"), v1), "v2")
+
+	rt.Equal(t, "a failed thread's next try", ranOn(t, v1, failed, rt.Body{"assistant_id": "agent"}), "v2")
+	for want, thread := range map[string]rt.Thread{"v1": paused, "v2": idle} {
+		thread.Post(thread.Path+"/state", `{"values": {"n": 1}}`).OK()
+		rt.Equal(t, "the update's release", thread.State().Get("metadata.cairn_release").Str, want)
+	}
+}
+
+func TestTheChosenReleaseSeedsAThread(t *testing.T) {
+	t.Parallel()
+	v1 := rt.Start(t, named("v1"))
+	v2 := deploy(t, named("v2"), v1)
+	use(t, v2, "v1")
+	seed := func(values string) testserver.Response {
+		return v2.Client(t).Post("/threads", `{"metadata": {"graph_id": "agent"}, "supersteps": [{"updates": [{"as_node": "a", "values": `+values+`}]}]}`)
+	}
+	seed(`[1]`).Refused(http.StatusUnprocessableEntity, "supersteps: the graph refused")
+	rt.Equal(t, "threads after a refusal", v2.Value(t, `SELECT count(*) FROM cairn.threads`), "0")
+	thread := v2.Thread(t, seed(`{"n": 1}`).OK().Has(`{"values": {"n": 1}}`).Get("thread_id").Str)
+	rt.Equal(t, "the checkpoint's release", thread.State().Get("metadata.cairn_release").Str, "v1")
 }

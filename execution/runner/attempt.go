@@ -172,8 +172,23 @@ func (a *attempt) runGraph(ctx context.Context) (engines.State, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go a.stopWhenDue(ctx)
+
+	state, err := a.callEngine(ctx, earlier, a.runner.shutdown.begun)
+	if !errors.Is(err, engines.ErrHandedOver) || !a.mustStay(ctx) {
+		return state, err
+	}
+	if earlier, err = a.host.Writer.Progress(ctx); err != nil {
+		return engines.State{}, err
+	}
+	return a.callEngine(ctx, earlier, a.runner.shutdown.lastCall)
+}
+
+// callEngine goes on from what is committed. The run is handed over no sooner than that stage of a shutdown.
+func (a *attempt) callEngine(ctx context.Context, earlier checkpoints.Progress, stage <-chan struct{}) (engines.State, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	handOver := make(chan struct{})
-	go a.handOverWhenDue(ctx, a.job.Run, handOver)
+	go a.handOverWhenDue(ctx, stage, handOver)
 
 	run, kwargs := a.job.Run, a.job.Run.Kwargs
 	provenance := jsonx.Merge(a.Hosts.Provenance(kwargs.GraphID()), jsonx.Object{

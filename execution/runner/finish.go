@@ -63,8 +63,8 @@ func (a *attempt) finish(ctx context.Context, result outcome) error {
 		a.ThreadDeleted()
 	}
 	a.report.setOutcome(ending.Status, ending.Error)
-	// IgnoreConfig marks a run that was refused for what its client sent, which says nothing about the release.
-	if ending.Status == execution.RunSuccess || execution.Failed(ending.Status) && !ending.IgnoreConfig {
+	// A refused input counts, because it may be the release's schema that is wrong.
+	if ending.Status == execution.RunSuccess || execution.Failed(ending.Status) && !execution.WasStale(ending.Error) {
 		a.Outcomes.Count(run.Release, execution.Failed(ending.Status))
 	}
 	return nil

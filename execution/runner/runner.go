@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/jonboulle/clockwork"
 
 	"github.com/cairn-server/cairn/auth"
@@ -50,6 +51,8 @@ type Options struct {
 
 	// GraphConfig returns the config with which a thread's graph is built outside runs.
 	GraphConfig func(context.Context, execution.Thread) (jsonx.Object, error)
+	// LoadElsewhere returns an Unsuitable fault if a thread's work would go to another release, which cannot go on from its head.
+	LoadElsewhere func(context.Context, uuid.UUID) error
 	// ThreadDeleted is called when a stateless run has ended, and its checkpoints can be deleted.
 	ThreadDeleted func()
 	// Followed reports whether a client of this replica waits for the run, or streams it.

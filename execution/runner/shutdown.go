@@ -10,10 +10,15 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/cairn-server/cairn/execution"
+	"github.com/cairn-server/cairn/internal/fault"
 )
 
-// shutdownInterval is how often a replica that shuts down looks again at what it waits for.
-const shutdownInterval = 200 * time.Millisecond
+const (
+	// shutdownInterval is how often a replica that shuts down looks again at what it waits for.
+	shutdownInterval = 200 * time.Millisecond
+	// successorTimeout is how long another release has to say that it cannot take a run. It is below handoverTimeout.
+	successorTimeout = 8 * time.Second
+)
 
 // shutdown has the stages of Drain, which the attempts in progress watch. Each channel is closed when its stage begins.
 type shutdown struct {
@@ -43,10 +48,10 @@ func (r *Runner) beginShutdown(ctx context.Context) (end func() bool) {
 
 // handOverWhenDue closes due when the run should stop after its step, unless ctx ends first.
 // Its first look is after an interval, in which replicas that were stopped together learn of one another's shutdown.
-func (a *attempt) handOverWhenDue(ctx context.Context, run execution.Run, due chan<- struct{}) {
-	r := a.runner
+func (a *attempt) handOverWhenDue(ctx context.Context, stage <-chan struct{}, due chan<- struct{}) {
+	r, run := a.runner, a.job.Run
 	select {
-	case <-r.shutdown.begun:
+	case <-stage:
 	case <-ctx.Done():
 		return
 	}
@@ -64,6 +69,22 @@ func (a *attempt) handOverWhenDue(ctx context.Context, run execution.Run, due ch
 			return
 		}
 	}
+}
+
+// mustStay reports whether a run that has stopped between steps would fail on the release that is to take it.
+// No check before a deploy can know at which node a run will stop, and this replica may still have time to finish it.
+func (a *attempt) mustStay(ctx context.Context) bool {
+	if isClosed(a.stopped) || isClosed(a.runner.shutdown.lastCall) || a.host.Writer.Flush(ctx) != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, successorTimeout)
+	defer cancel()
+	err := a.LoadElsewhere(ctx, a.job.ThreadID)
+	if !fault.Is(err, fault.Unsuitable) {
+		return false
+	}
+	a.log.Warn("the release that would take the run cannot go on from its step, so it goes on here", "error", err)
+	return true
 }
 
 func (r *Runner) othersExecute(run execution.Run) bool {

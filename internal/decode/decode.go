@@ -1,6 +1,6 @@
 // Package decode fills request structs from JSON and says exactly what is wrong with bad input.
 //
-// Unknown members are ignored and null means absent, except in a json.RawMessage.
+// Unknown members are ignored, unless a struct is Strict. Null means absent, except in a json.RawMessage.
 // The tags are those that also describe a field to OpenAPI: validate:"required",
 // default, enums, minimum, maximum, minItems and maxItems.
 package decode
@@ -8,6 +8,7 @@ package decode
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -28,6 +29,11 @@ const defaultMaxItems = 10_000
 // Checker is a struct with rules that tags cannot express. The error begins with the field's name.
 type Checker interface {
 	Check() error
+}
+
+// Strict is a struct whose unknown members are refused.
+type Strict interface {
+	RefusesUnknown()
 }
 
 // Strings is a list that may also be given as its one item.
@@ -186,7 +192,15 @@ func fillStruct(path string, members jsonx.Object, target reflect.Value) error {
 	if prefix != "" {
 		prefix += "."
 	}
-	for _, field := range fieldsOf(target.Type()) {
+	fields := fieldsOf(target.Type())
+	if _, strict := reflect.TypeAssert[Strict](target.Addr()); strict {
+		for _, name := range slices.Sorted(maps.Keys(members)) {
+			if !slices.ContainsFunc(fields, func(field member) bool { return field.name == name }) {
+				return invalid(path, "there is no field %.60q", name)
+			}
+		}
+	}
+	for _, field := range fields {
 		raw, value := members[field.name], target.FieldByIndex(field.Index)
 		if _, keepsNull := reflect.TypeAssert[json.RawMessage](value); jsonx.IsNull(raw) && !keepsNull {
 			raw = slices.Clone(field.fallback)

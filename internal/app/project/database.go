@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/cairn-server/cairn/execution/queue"
 	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/localpg"
@@ -28,7 +29,11 @@ func OpenDatabase(ctx context.Context, settings config.Settings, dataDir string,
 	if err != nil {
 		return nil, err
 	}
-	if d.Applied, err = migrations.Apply(ctx, d.DB); err != nil {
+	if d.Applied, err = migrations.Apply(ctx, d.DB); err == nil && d.private != nil {
+		// Only one server uses a private PostgreSQL. One that was killed would otherwise keep its threads for a lease.
+		err = queue.ForgetReplicas(ctx, d.DB)
+	}
+	if err != nil {
 		d.Close()
 		return nil, err
 	}

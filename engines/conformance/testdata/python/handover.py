@@ -4,6 +4,7 @@ import asyncio
 import operator
 from typing import Annotated, Any, TypedDict
 
+from langgraph.channels import UntrackedValue
 from langgraph.config import get_config, get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
@@ -67,3 +68,14 @@ async def tasks(_: Any) -> dict[str, Any]:
 
 # In a subgraph, a node runs beside `line`.
 beside = around(around(line.compile()).add_node(*node("side")).add_edge(START, "side").compile())
+
+
+class Keyed(Log):
+    key: Annotated[str, UntrackedValue]
+
+
+# The last node needs a value that no checkpoint has.
+untracked = StateGraph(Keyed).add_node("set", lambda _: {"key": "kept"}).add_node("inner", line.compile())
+untracked.add_node("use", lambda state: {"log": [state.get("key")]})
+untracked.add_edge(START, "set").add_edge("set", "inner").add_edge("inner", "use")
+around_untracked = around(untracked.compile()).add_node(*node("d")).add_edge("inner", "d")

@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
+import * as library from "@langchain/langgraph";
 import { Annotation, entrypoint, getConfig, interrupt, START, StateGraph, task } from "@langchain/langgraph";
 
 const Log = Annotation.Root({
@@ -41,3 +42,12 @@ export const tasks = entrypoint("tasks", async () => {
 });
 
 export const beside = around(around(line.compile()).addNode("side", node("side")).addEdge(START, "side").compile());
+
+// The oldest library does not export the channel.
+const key = library.UntrackedValueChannel ? new library.UntrackedValueChannel() : Annotation();
+
+export const untracked = new StateGraph(Annotation.Root({ ...Log.spec, key }))
+  .addSequence({ set: () => ({ key: "kept" }), inner: line.compile(), use: (state) => ({ log: [state.key] }) })
+  .addEdge(START, "set");
+
+export const aroundUntracked = around(untracked.compile()).addNode("d", node("d")).addEdge("inner", "d");

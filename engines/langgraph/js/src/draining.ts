@@ -3,7 +3,7 @@
 import * as library from "@langchain/langgraph";
 
 import type { Options } from "./bypass.ts";
-import { NODE_RUNNABLE, wrapAllStreamIterators } from "./internals.ts";
+import { channelKind, NODE_RUNNABLE, wrapAllStreamIterators } from "./internals.ts";
 import type { Call } from "./link.ts";
 import type { Graph } from "./project.ts";
 import type { Breakpoints } from "./recovery.ts";
@@ -26,7 +26,8 @@ export class Drain {
   libraryOptions(): Options {
     const { graph, run } = this;
     // The next attempt could not always tell whether the last step had such a breakpoint, and would pause.
-    const mayStop = run.durability !== "exit" || !(run.interrupt_after ?? graph.interruptAfter)?.length;
+    const mightPause = run.durability === "exit" && Boolean((run.interrupt_after ?? graph.interruptAfter)?.length);
+    const mayStop = !mightPause && !hasUntracked(graph);
     if ("RunControl" in library) {
       wrapAllStreamIterators(graph, withOwnControl);
       return { control: new Control(this, mayStop ? graph : undefined) as unknown as library.RunControl };
@@ -90,7 +91,8 @@ function withOwnControl(
   // A control that no loop has asked yet is the root's.
   if (!options || !(given instanceof Control) || !given.hasStepped) return iterate(options);
   const isNode = given.graph?.nodes[options.metadata?.langgraph_node as string]?.[NODE_RUNNABLE] === graph;
-  const mayStop = isNode && graph.checkpointer !== false && given.drain.run.durability !== "exit";
+  const savesSteps = graph.checkpointer !== false && given.drain.run.durability !== "exit";
+  const mayStop = isNode && savesSteps && !hasUntracked(graph);
   const control = new Control(given.drain, mayStop ? graph : undefined) as unknown as library.RunControl;
   const chunks = iterate({ ...options, control });
   return mayStop ? notingStop(given.drain, chunks) : chunks;
@@ -104,6 +106,16 @@ async function* notingStop(drain: Drain, chunks: AsyncGenerator<unknown>): Async
     drain.stopped ||= isDrained(error);
     throw error;
   }
+}
+
+/**
+ * No checkpoint has the value of such a channel, so the next attempt would go on without it.
+ * Every createAgent has `jumpTo`, which only the edges of the node that sets it read.
+ */
+function hasUntracked(graph: Graph): boolean {
+  return Object.entries(graph.channels).some(
+    ([key, channel]) => key !== "jumpTo" && channelKind(channel) === "UntrackedValue",
+  );
 }
 
 function isDrained(error: unknown): boolean {

@@ -16,12 +16,12 @@ import { handOverCommands } from "./handover.ts";
 import { HIDDEN_TAG, STRICT_RESUME_KEY } from "./internals.ts";
 import { Lifecycle } from "./lifecycle.ts";
 import { type Call, type Message, ValueError } from "./link.ts";
-import { log } from "./logging.ts";
 import { requireNodes } from "./missing_nodes.ts";
 import { type Graph, libraryConfig, type Project, type Use } from "./project.ts";
 import { streamForProtocol } from "./protocol.ts";
 import { type Breakpoints, pauseIsCommitted, type Recovery } from "./recovery.ts";
 import { reportRefusal, watchNodes } from "./refusals.ts";
+import { withPresentNames } from "./requested_nodes.ts";
 import { RunSaver } from "./run_saver.ts";
 import { reporters, withinTrace } from "./spans.ts";
 import { type CommandFields, outputKeys, renderAt, rootOf, toCommand } from "./state.ts";
@@ -55,10 +55,11 @@ export interface Run extends Use {
 const HANDED_OVER: Message = { args: "handed_over" };
 
 /** Streams the run's events, and returns the thread's state after it, unless the run is handed over. */
-export function run(project: Project, call: Call, args: Run): Promise<Message> {
-  const saver = new RunSaver(call, args);
-  const root = rootOf(args.config);
+export function run(project: Project, call: Call, given: Run): Promise<Message> {
+  const saver = new RunSaver(call, given);
+  const root = rootOf(given.config);
   const attempt = async (graph: Graph): Promise<Message> => {
+    const args = await withPresentNames(graph, given, saver);
     if (!args.recovery || !(await pauseIsCommitted(view(graph), root, args.recovery, args.interrupt_after, saver))) {
       const nodeBegan = watchNodes(graph);
       const drain = new Drain(call, graph, args);
@@ -78,8 +79,8 @@ export function run(project: Project, call: Call, args: Run): Promise<Message> {
     }
     return { blobs: await renderAt(view(graph), root) };
   };
-  return withinTrace(project.fileOf(args.graph_id), args.traceparent, () =>
-    project.withGraph(call, args, "threads.create_run", attempt, saver),
+  return withinTrace(project.fileOf(given.graph_id), given.traceparent, () =>
+    project.withGraph(call, given, "threads.create_run", attempt, saver),
   );
 }
 
@@ -117,7 +118,7 @@ function optionsOf(call: Call, args: Run, saver: RunSaver, lifecycle?: Lifecycle
   return {
     ...config,
     // The first attempt's trace has the run's id. An id cannot be used twice, so a retry gets a new one.
-    runId: args.attempt > 1 ? randomUUID() : args.run_id,
+    runId: args.attempt > 1 || args.recovery ? randomUUID() : args.run_id,
     callbacks: args.stream_mode.some((mode) => mode.startsWith("messages")) ? withTokensInOrder(handlers) : handlers,
     context: args.context ?? {},
     interruptBefore: args.interrupt_before ?? undefined,
@@ -136,12 +137,6 @@ function tracersOf(tracer: Run["tracer"]): LangChainTracer[] {
 }
 
 async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknown> {
-  const lacks = (node: string): boolean => !Object.hasOwn(graph.nodes, node) && node !== "__end__";
-  for (const option of ["interrupt_before", "interrupt_after"] as const) {
-    // Only a warning, since a client may send one list to several graphs. A colon names a subgraph's node.
-    for (const node of Array.isArray(args[option]) ? args[option] : [])
-      if (!node.includes(":") && lacks(node)) log("warn", `${option}: the graph has no node '${node}'`);
-  }
   // The library puts a command in place of those that its checkpoint has stored, so giving it again applies it once.
   const fields = args.recovery?.stored_command ?? args.command;
   const redirects = [fields?.goto ?? []].flat().length > 0;
@@ -154,7 +149,8 @@ async function inputOf(graph: Graph, args: Run, saver: RunSaver): Promise<unknow
   await keepEarlierUpdates(graph, args, saver);
   for (const target of [command.goto ?? []].flat()) {
     const node = typeof target === "string" ? target : target.node;
-    if (lacks(node)) throw new ValueError(`command.goto: the graph has no node '${node}'`);
+    if (!Object.hasOwn(graph.nodes, node) && node !== "__end__")
+      throw new ValueError(`command.goto: the graph has no node '${node}'`);
   }
   if (args.recovery?.stored_command) saver.hideStoredCommands();
   return command;

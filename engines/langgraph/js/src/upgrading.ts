@@ -107,6 +107,13 @@ export class Upgrading {
     this.#placeOf(namespace);
   }
 
+  /** Returns what gives the present name of a node of the root graph. */
+  async rootNames(): Promise<(node: string) => string> {
+    this.#learn(await this.saver.stored(configOf({ thread: this.start.thread, namespace: "", id: "" })));
+    const { renames } = this.#placeOf("") as Place;
+    return (node) => renames.node(node);
+  }
+
   /** Lets an update see the step as a read does, with its finished tasks, and forgets that afterwards. */
   async reading<T>(work: () => Promise<T>): Promise<T> {
     const { start } = this;

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langgraph import errors, runtime
+from langgraph.channels import UntrackedValue
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 
@@ -38,6 +39,8 @@ class Drain:
         if run["durability"] == "exit" and (run["interrupt_after"] or self._graph.interrupt_after_nodes):
             # The next attempt could not always tell whether the last step had such a breakpoint, and would pause.
             return {}
+        if _has_untracked(self._graph):
+            return {}
         if _has_control:
             return {"control": self}
         nodes = run["interrupt_before"] or self._graph.interrupt_before_nodes
@@ -69,12 +72,18 @@ class Drain:
         for name in path:
             node = graph.nodes.get(name) if isinstance(graph, Pregel) else None
             graph = node and internals.runnable_of(node)
+            saves_steps = saves_steps and not (isinstance(graph, Pregel) and _has_untracked(graph))
         is_node = bool(path) and isinstance(graph, Pregel) and graph.nodes is nodes
         return _LoopControl(self, may_stop=is_root or (is_node and saves_steps))
 
     @property
     def asked_by_graph(self) -> bool:
         return self._own_reason is not None
+
+
+def _has_untracked(graph: Any) -> bool:
+    """No checkpoint has the value of such a channel, so the next attempt would go on without it."""
+    return any(isinstance(channel, UntrackedValue) for channel in graph.channels.values())
 
 
 class _LoopControl:

@@ -1,7 +1,6 @@
 """Executes one attempt of a run."""
 
 import contextlib
-import logging
 import uuid
 from typing import Any
 
@@ -20,12 +19,11 @@ from .factories import context_for
 from .link import Call, Json, Message
 from .missing_nodes import require_nodes
 from .project import Graph, Project
+from .requested_nodes import with_present_names
 from .run_saver import RunSaver
 from .spans import reporters
 from .streaming import Stream
 from .views import view
-
-log = logging.getLogger("cairn")
 
 
 async def run(project: Project, call: Call, args: Json) -> Message:
@@ -33,6 +31,7 @@ async def run(project: Project, call: Call, args: Json) -> Message:
     saver = RunSaver(call, project.serde, args)
     root = state.root_of(args["config"])
     async with project.graph(call, args, "threads.create_run", saver) as graph:
+        args = await with_present_names(graph, args, saver)
         if "recovery" not in args or not await recovery.pause_is_committed(view(graph), root, args, saver):
             nodes = refusals.NodeWatcher()
             try:
@@ -119,16 +118,11 @@ def _config(args: Json, saver: RunSaver) -> RunnableConfig:
             raise ValueError("strict_resume needs a newer langgraph")
         configurable[internals.STRICT_RESUME_KEY] = True
     # The first attempt's trace has the run's id. An id cannot be used twice, so a retry gets a new one.
-    trace_id = uuid.uuid4() if args["attempt"] > 1 else uuid.UUID(args["run_id"])
+    trace_id = uuid.uuid4() if args["attempt"] > 1 or "recovery" in args else uuid.UUID(args["run_id"])
     return {**config, "configurable": configurable, "run_id": trace_id}
 
 
 async def _input(graph: Graph, call: Call, args: Json, saver: RunSaver) -> Command[Any] | Any:
-    for option in ("interrupt_before", "interrupt_after"):
-        # Only a warning, since a client may send one list to several graphs. A colon names a subgraph's node.
-        for node in args[option] if isinstance(args[option], list) else ():
-            if node not in graph.nodes and node != "__end__" and ":" not in node:
-                log.warning("%s: the graph has no node %r", option, node)
     fields = args["command"]
     if fields or args["input"] is None:
         await require_nodes(graph, view(graph), args["start"], redirects=bool(fields and fields.get("goto")))

@@ -113,6 +113,12 @@ class Upgrading:
         if namespace and (self._upgrades.functions or self._follow(namespace)[1] is None):
             await self._saver.aget_tuple(self._config(""))
 
+    async def root_names(self) -> dict[str, str]:
+        """Maps the other names of the root graph's nodes to their present ones."""
+        if head := await self._saver.aget_stored(self._config("")):
+            self._opened(head)
+        return self._names_in(self._graph, [])
+
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
         """Lets an update see the step as a read does, with its finished tasks, and forgets that afterwards."""
