@@ -7,8 +7,6 @@ import (
 	"github.com/cairn-server/cairn/checkpoints/mongo"
 	"github.com/cairn-server/cairn/checkpoints/placement"
 	"github.com/cairn-server/cairn/execution/queue"
-	"github.com/cairn-server/cairn/internal/app/project"
-	"github.com/cairn-server/cairn/internal/config"
 	"github.com/cairn-server/cairn/internal/db"
 	"github.com/cairn-server/cairn/internal/process"
 )

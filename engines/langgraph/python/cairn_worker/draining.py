@@ -61,7 +61,7 @@ class Drain:
     def stops_before(self, node: object) -> bool:
         return node != START and node in self._graph.nodes and self.stop_if_asked()
 
-    def for_loop(self, nodes: Mapping[str, Any], path: Sequence[str], saves_steps: bool) -> "_LoopControl":
+    def for_loop(self, nodes: Mapping[str, Any], path: Sequence[str], saves_steps: bool) -> "LoopControl":
         """Only the root and the subgraphs that are nodes themselves stop for a shutdown.
 
         A graph that a node or a tool calls would raise into the project's code, which may take that for a failure,
@@ -74,7 +74,7 @@ class Drain:
             graph = node and internals.runnable_of(node)
             saves_steps = saves_steps and not (isinstance(graph, Pregel) and _has_untracked(graph))
         is_node = bool(path) and isinstance(graph, Pregel) and graph.nodes is nodes
-        return _LoopControl(self, may_stop=is_root or (is_node and saves_steps))
+        return LoopControl(self, may_stop=is_root or (is_node and saves_steps))
 
     @property
     def asked_by_graph(self) -> bool:
@@ -86,7 +86,7 @@ def _has_untracked(graph: Any) -> bool:
     return any(isinstance(channel, UntrackedValue) for channel in graph.channels.values())
 
 
-class _LoopControl:
+class LoopControl:
     """What one graph's loop asks before each of its steps."""
 
     def __init__(self, drain: Drain, *, may_stop: bool) -> None:
