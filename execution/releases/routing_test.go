@@ -232,7 +232,7 @@ func TestARunStaysWithAStoppingReplicaIfTheNextReleaseLacksItsNode(t *testing.T)
 		attempt.End(engines.ErrHandedOver)
 		next := v2.Attempt(t, attempt.ID)
 		rt.Equal(t, "the replica that goes on", next.Replica, want)
-		rt.Equal(t, "whether it knows of the first steps", engines.MovedHead(next.Request.Earlier), true)
+		rt.Equal(t, "whether it knows of the first steps", engines.MovedHead(next.Request.Earlier) && !next.Host.Empty, true)
 		next.End(nil)
 	}
 	rt.Receive(t, "the drain", drained)

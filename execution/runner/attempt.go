@@ -205,7 +205,7 @@ func (a *attempt) callEngine(ctx context.Context, earlier checkpoints.Progress, 
 	host := a.host
 	host.Writer, host.Events = &execution.ProvenanceWriter{Writer: host.Writer, Provenance: provenance}, a.stream
 	// The project's own checkpointer can get checkpoints without a claim, so a thread there is never known to be empty.
-	host.Empty = a.job.Epoch == 1 && a.job.StateRef == nil && a.Hosts.Saver.Capabilities().Hashes
+	host.Empty = a.job.Epoch == 1 && a.job.StateRef == nil && !engines.WroteAnything(earlier) && a.Hosts.Saver.Capabilities().Hashes
 
 	return a.Hosts.Engine.Run(ctx, engines.RunRequest{
 		Graph: execution.GraphFor(kwargs.Actor, jsonx.Merge(run.ConfigWithRequest(), jsonx.Object{"metadata": metadata.JSON()})),
