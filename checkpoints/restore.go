@@ -24,6 +24,9 @@ const (
 // RestoreNote is the key that a restore adds to its checkpoint's metadata.
 const RestoreNote = "cairn_restore"
 
+// mendChannel is the channel of the pending write in which a worker stores a state update within a step.
+const mendChannel = "__cairn_mend__"
+
 const (
 	// originEmpty is the origin of a record that marks its namespace as having no checkpoint.
 	originEmpty = -1
@@ -150,19 +153,40 @@ func (s *survey) headIntact() bool {
 	return err == nil && len(plan) == 1
 }
 
-// rewindTo plans a restore to a checkpoint's last intact interrupt, or else to before
+// rewindTo plans a restore to a checkpoint's last intact interrupt or mend, or else to before
 // its tasks began.
 func (s *survey) rewindTo(checkpoint *entry) (restorePlan, error) {
-	for _, record := range slices.Backward(s.writesAsOf(checkpoint, maxSeq)) {
-		if record.payload == nil || !slices.ContainsFunc(record.writes, func(w storedWrite) bool { return w.Channel == interruptChannel }) {
-			continue
-		}
+	for _, record := range slices.Backward(s.pausesIn(checkpoint)) {
 		paused := FirstSeq(EpochOf(record.Seq) + 1)
 		if plan, err := s.rewind(checkpoint, s.writesAsOf(checkpoint, paused), paused); err == nil {
 			return plan, nil
 		}
 	}
 	return s.rewind(checkpoint, nil, checkpoint.Seq)
+}
+
+// pausesIn returns the records of the interrupts and mends in a root checkpoint's step, oldest first.
+// A mend is a part of the state, and builds on the task writes and upgrade notes that came before it.
+func (s *survey) pausesIn(root *entry) []*entry {
+	pauses := s.writesTo(root, interruptChannel, mendChannel)
+	for _, versions := range s.subgraphs {
+		for _, version := range versions {
+			if root.payload != nil && version.payload != nil && version.root() == root.id {
+				// The moment of an earlier mend would be before this version of the root.
+				mends := slices.DeleteFunc(s.writesTo(version, mendChannel), func(mend *entry) bool { return mend.Seq < root.Seq })
+				pauses = append(pauses, mends...)
+			}
+		}
+	}
+	slices.SortFunc(pauses, func(a, b *entry) int { return cmp.Compare(a.Seq, b.Seq) })
+	return pauses
+}
+
+// writesTo returns a checkpoint's readable records that write to one of the channels.
+func (s *survey) writesTo(checkpoint *entry, channels ...string) []*entry {
+	return slices.DeleteFunc(s.writesAsOf(checkpoint, maxSeq), func(record *entry) bool {
+		return record.payload == nil || !slices.ContainsFunc(record.writes, func(w storedWrite) bool { return slices.Contains(channels, w.Channel) })
+	})
 }
 
 // newestIntact finds the newest root checkpoint that can be restored. It follows the head's own

@@ -54,6 +54,7 @@ func Run(t *testing.T, open func(testing.TB) Fixture) {
 		"UnsettledRecordsAreListedLater":        unsettledRecordsAreListedLater,
 		"LostRunsAreNoticed":                    lostRunsAreNoticed,
 		"RestoredThreadCanRollBack":             restoredThreadCanRollBack,
+		"ARestoreKeepsAMend":                    aRestoreKeepsAMend,
 		"OldDamageIsSetAside":                   oldDamageIsSetAside,
 		"AForkIgnoresWritesThatWereSetAside":    aForkIgnoresWritesThatWereSetAside,
 		"NewDamageShowsBesideOld":               newDamageShowsBesideOld,

@@ -234,6 +234,29 @@ func restoredThreadCanRollBack(t *thread) {
 	t.equal("records set aside", len(t.verify(state).SetAside), 1)
 }
 
+// The step has no interrupt, as when a task has failed. A mend builds on all that came before it.
+func aRestoreKeepsAMend(t *thread) {
+	s := t.begin()
+	s.put("", "1", "", channels{"count": text("one")})
+	s.write("", "1", output("note", 0, "__cairn_upgrade__", text("noted")), output("side", 0, "count", text("two")))
+	s.end()
+	s = t.begin()
+	s.write("", "1", output("mend", 0, "__cairn_mend__", text("three")))
+	s.end()
+	mended := t.get(t.reader(), "", "1").Writes
+	s = t.begin()
+	s.write("", "1", output("later", 0, "count", text("four")))
+	s.put("", "2", "1", channels{"count": text("four")})
+	s.end()
+
+	for range 2 {
+		s = t.begin()
+		s.restore("1")
+		s.end()
+		t.equal("writes", t.get(t.reader(), "", "").Writes, mended)
+	}
+}
+
 // restoreAny ends a random history: whichever checkpoint is restored, none reads differently, even after a prune.
 func (p *player) restoreAny() {
 	roots := slices.DeleteFunc(p.visible(), func(c *modelCheckpoint) bool { return c.Namespace != "" })
