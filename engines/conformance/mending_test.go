@@ -4,6 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/checkpoints"
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/internal/jsonx"
 )
@@ -58,12 +61,15 @@ func testMendSchema(t *testing.T, f *fixture) {
 			th.wantUnfit(resume(`"two"`), "count")
 			_, err := th.mend(engines.Coordinates{}, `{"region": "eu", "count": "many"}`)
 			_ = wantException(t, err, "ValidationError")
+			_, err = th.mend(engines.Coordinates{}, `{"regoin": "eu"}`)
+			_ = wantException(t, err, "ValueError")
+		} else {
+			_, err := th.mend(engines.Coordinates{}, `{"region": "eu", "count": "many"}`)
+			_ = wantException(t, err, "ValueError")
 		}
-		_, err := th.mend(engines.Coordinates{}, `{"regoin": "eu"}`)
-		_ = wantException(t, err, "ValueError")
 
 		before := th.head()
-		for _, values := range []string{`{"region": "us"}`, `{"count": 3}`, `{"region": "eu"}`} {
+		for _, values := range []string{`{"region": "us"}`, `{"count": 3, "region": "eu"}`} {
 			updated, err := th.mend(engines.Coordinates{}, values)
 			must(t, err)
 			same(t, "checkpoint and questions", []any{updated.Written.ID, updated.Head.Interrupts}, []any{before.Checkpoint.ID, before.Interrupts})
@@ -86,10 +92,10 @@ func testMendChannels(t *testing.T, f *fixture) {
 		_, err := th.mend(engines.Coordinates{}, `{"`+key+`": ["added"]}`)
 		_ = wantException(t, err, "ValueError")
 
-		_, err = th.mend(engines.Coordinates{}, `{"`+key+`": {"__overwrite__": ["new"]}, "log": ["mended"]}`)
+		_, err = th.mend(engines.Coordinates{}, `{"`+key+`": {"__overwrite__": ["new"]}, "remarks": ["mended"]}`)
 		must(t, err)
 		wantEvents(t, th.run(answer).events)
-		same(t, key+": result", pick(th.head().Values, "["+key+",log]"), `[["new"], ["side", "mended", "one two - three", "end"]]`)
+		same(t, key+": result", pick(th.head().Values, "["+key+",remarks,log]"), `[["new"], ["mended"], ["one two - three", "side", "end"]]`)
 	}
 }
 
@@ -130,15 +136,120 @@ func testMendBeforeUpgrade(t *testing.T, f *fixture) {
 }
 
 func testMendAfterUpgrade(t *testing.T, f *fixture) {
-	th, paused := f.oldOrder(t, "order_1", fiveEuros)
-	mended := th.on("order_2").set(`{"cents": 7, "log": ["set"]}`)
-	wantOrder(t, mended, `{"cents": 7, "customer": "Ada"}`)
-	wantLog(t, mended, "IN", "SIDE 1", "cents", "set")
-	ended := th.on("order_3").answer(paused, "two?", "b").State
-	wantOrder(t, ended, `{"cents": 8, "customer": "Ada"}`)
-	wantLog(t, ended, "IN", "SIDE 1", "cents", "set", "fee", "a b 3", "then 3")
+	for _, nested := range []bool{false, true} {
+		th, answer := f.waitingThread(t, nested, "region")
+		mended := th.on("mending_upgraded").set(`{"region": "eu"}`)
+		same(t, "mended values", pick(mended.Values, "[region,remarks]"), `["eu", ["upgraded"]]`)
+		wantEvents(t, th.run(answer).events)
+		th.restore(mended)
+		same(t, "restored values", th.head().Values, mended.Values)
+		th.run(answer)
+		wantLog(t, th.head(), "side", "one two eu three", "end")
+	}
+}
 
-	th, paused = f.oldOrder(t, "shared_1", fiveEuros)
-	th.on("shared_2").set(`{"cents": 7}`)
-	wantOrder(t, th.answer(paused, "two?", "b").State, `{"cents": 7, "customer": "nobody"}`)
+// routedThread waits at the task that an edge chose on other code.
+func (f *fixture) routedThread(t *testing.T, sends bool, changes ...string) *thread {
+	t.Helper()
+	th := f.newThread(t, "mending_routed")
+	th.settings["sends"], th.metadata["graph_fingerprint"] = jsonx.Encode(sends), jsonx.Encode("other code")
+	th.run(input(`{"amount": 9, "count": "nine"}`))
+	th.settings["changes"], th.metadata = jsonx.Encode(changes), jsonx.Object{}
+	return th
+}
+
+func testUpdateOfFittingState(t *testing.T, f *fixture) {
+	for sends, next := range map[bool]string{false: `["boss"]`, true: `["pay"]`} {
+		th := f.routedThread(t, sends)
+		before := th.head()
+		same(t, "next", th.set(`{"amount": 900}`).Next, next)
+		same(t, "the earlier state", th.state(engines.StateRequest{At: engines.Coordinates{ID: before.CheckpointID()}}).Values, before.Values)
+		th.run(engines.RunRequest{})
+		wantLog(t, th.run(resume(`"yes"`)).State, "yes 900")
+	}
+
+	th, paused := f.oldOrder(t, "shared_1", fiveEuros)
+	same(t, "the parent after an upgrade", th.on("shared_2").set(`{"cents": 7}`).ParentCheckpoint.ID, paused.Checkpoint.ID)
+}
+
+func testMendOfRoutedStep(t *testing.T, f *fixture) {
+	for _, sends := range []bool{false, true} {
+		for change, values := range map[string]string{"region": `{"region": "eu", "amount": 900}`, "count": `{"count": 900}`} {
+			th := f.routedThread(t, sends, change)
+			before := th.head()
+			updated, err := th.mend(engines.Coordinates{}, values)
+			if f.name == "python" && !sends {
+				_ = wantException(t, err, "ValueError")
+				same(t, "state after a refused update", th.head(), before)
+				updated, err = th.update(engines.UpdateRequest{Supersteps: [][]engines.Update{{{Values: asJSON(values), AsNode: new("plan")}}}})
+			}
+			// A task that validates no state could go on, so there the update is an ordinary one.
+			must(t, err)
+			same(t, "next", updated.Head.Next, map[bool]string{false: `["boss"]`, true: `["pay"]`}[sends])
+			same(t, "parent", updated.Head.ParentCheckpoint.ID, before.Checkpoint.ID)
+		}
+
+		th := f.routedThread(t, sends, "region")
+		asked := th.head().Interrupts
+		same(t, "questions", th.set(`{"region": "eu"}`).Interrupts, asked)
+		wantLog(t, th.run(resume(`"yes"`)).State, "yes 9")
+
+		// Here neither library can go on.
+		th = f.routedThread(t, sends)
+		th.metadata["graph_fingerprint"] = jsonx.Encode("other code")
+		asked = th.run(input(`{"tags": 5}`)).Interrupts
+		th.settings["changes"], th.metadata = asJSON(`["tags"]`), jsonx.Object{}
+		_, err := th.mend(engines.Coordinates{}, `{"tags": {"__overwrite__": []}, "amount": 900}`)
+		_ = wantException(t, err, "ValueError")
+		same(t, "questions", th.set(`{"tags": {"__overwrite__": []}}`).Interrupts, asked)
+	}
+
+	// The edge chooses the same node for either amount.
+	th := f.routedThread(t, false, "region")
+	th.set(`{"region": "eu", "amount": 10}`)
+	wantLog(t, th.run(resume(`"yes"`)).State, "yes 10")
+}
+
+func testReplayOfMend(t *testing.T, f *fixture) {
+	for _, graph := range []string{"mending", "mending_upgraded"} {
+		th, answer := f.waitingThread(t, false, "region")
+		_, err := th.on(graph).mend(engines.Coordinates{}, `{"region": "eu", "log": ["mended"]}`)
+		_ = wantException(t, err, "ValueError")
+		mended := th.set(`{"region": "eu"}`)
+		th.run(answer)
+		for paused := th.from(mended).run(engines.RunRequest{}).Paused(); paused; {
+			paused = th.run(resume(`"x"`)).Paused()
+		}
+		same(t, "region and the side's entries", pick(th.head().Values, `[region,log.#(=="side")#]`), `["eu", ["side"]]`)
+	}
+}
+
+func (th *thread) restore(state engines.State) {
+	th.t.Helper()
+	th.writing(uuid.New(), 0, func(host engines.Host) {
+		_, err := host.Writer.Restore(th.t.Context(), checkpoints.Restore{Reason: checkpoints.RestoreOnRequest, CheckpointID: state.CheckpointID()})
+		must(th.t, err)
+	})
+}
+
+func testRestoreOfMend(t *testing.T, f *fixture) {
+	for _, to := range []string{"root", "both", "subgraph"} {
+		th, answer := f.waitingThread(t, to != "root", "region")
+		_, at := th.waitingStep()
+		if to != "subgraph" {
+			at = engines.Coordinates{}
+		}
+		mended, err := th.mend(at, `{"region": "eu"}`)
+		must(t, err)
+		for range 2 {
+			th.restore(mended.Head)
+			step, _ := th.waitingStep()
+			same(t, to+": the restored head", pick(step.Values, "[region,log]"), `["eu", ["side"]]`)
+		}
+		if to != "subgraph" {
+			th.run(answer)
+			th.restore(mended.Head)
+			wantLog(t, th.run(answer).State, "side", "one two eu three", "end")
+		}
+	}
 }

@@ -107,6 +107,10 @@ var cases = []struct {
 	{"Mend/AtRest", testMendAtRest},
 	{"Mend/BeforeUpgrade", testMendBeforeUpgrade},
 	{"Mend/AfterUpgrade", testMendAfterUpgrade},
+	{"Mend/NotOfFittingState", testUpdateOfFittingState},
+	{"Mend/RoutedStep", testMendOfRoutedStep},
+	{"Mend/Replay", testReplayOfMend},
+	{"Mend/Restore", testRestoreOfMend},
 	{"Checkpointer/List", testListWithoutThread},
 	{"Checkpointer/Prune", testPrune},
 }

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from langgraph import channels
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, StateGraph
-from langgraph.types import interrupt
+from langgraph.types import Send, interrupt
 from pydantic import create_model
 
 
@@ -27,6 +27,8 @@ def parts(add):
 def schema(changes):
     fields = {
         "log": (Annotated[list, operator.add], []),
+        "remarks": (Annotated[list, operator.add], []),
+        "amount": (int, 0),
         "count": (int if "count" in changes else str, None),
         "note": (
             Annotated[Any, (lambda old, new: [*old, *new.keys()]) if "note" in changes else lambda _, new: new],
@@ -57,3 +59,23 @@ def graph(config):
         if settings["nested"]
         else builder
     )
+
+
+def add_remark(state):
+    return state | {"remarks": [*state.get("remarks", []), "upgraded"]}
+
+
+def routed(config):
+    """An edge chooses who is asked by `amount`, or puts it in a Send. With the change "count", it goes by that."""
+    settings = config["configurable"]
+    changes = settings.get("changes") or ()
+
+    def choose(state):
+        amount = state.count if "count" in changes else state.amount
+        return [Send("pay", {"sum": amount})] if settings["sends"] else "boss" if amount > 100 else "clerk"
+
+    builder = StateGraph(schema(changes)).add_node("plan", lambda _: {}).add_edge(START, "plan")
+    builder.add_node("pay", lambda given: {"log": [f"{interrupt('pay?')} {given['sum']}"]})
+    for name in ("clerk", "boss"):
+        builder.add_node(name, lambda state, name=name: {"log": [f"{interrupt(name + '?')} {state.amount}"]})
+    return builder.add_conditional_edges("plan", choose)

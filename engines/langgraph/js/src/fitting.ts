@@ -23,6 +23,8 @@ export interface Step {
   isNode: boolean;
   refused: Refused;
   finished: Set<string>;
+  /** The state functions whose result has taken the place of the stored state. */
+  functions: string[];
   inner: Step[];
 }
 
@@ -49,7 +51,8 @@ export async function readStep(
     const isOwnNode = isCompiledGraph(graph.nodes[task.name]?.[NODE_RUNNABLE]);
     inner.push((await readStep(subgraph, configOf({ ...at, namespace, id: "" }), saver, isOwnNode)) ?? []);
   }
-  return { graph, namespace: at.namespace, saved, snapshot, isNode, refused, finished, inner: inner.flat() };
+  const functions = saver.upgrading?.functionsIn(saved) ?? [];
+  return { graph, namespace: at.namespace, saved, snapshot, isNode, refused, finished, functions, inner: inner.flat() };
 }
 
 /** A subgraph that keeps its state between calls has no task ids in its namespace. */

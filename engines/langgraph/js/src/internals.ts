@@ -108,6 +108,8 @@ export const VERSIONS_SEEN = "versions_seen";
 /** The key of a checkpoint's metadata from which the server learns what a DeltaChannel is rebuilt from. */
 export const DELTA_COUNTERS = "counters_since_delta_snapshot";
 export const SEND_PATH = "~__pregel_push";
+/** The path of a task that an edge has started begins with this. */
+export const PULL = "__pregel_pull";
 const SEND_PATH_PATTERN = new RegExp(`^${SEND_PATH}, (\\d+), 0+$`);
 /** A channel that no graph has. */
 const NEVER_SEEN = "__cairn_unpassed";
@@ -414,6 +416,16 @@ export function validateContext(graph: Graph, context: Json): Promise<unknown> {
 
 export function validateInput(graph: Graph, input: unknown): Promise<unknown> {
   return (graph as unknown as { [VALIDATE_INPUT]: (input: unknown) => Promise<unknown> })[VALIDATE_INPUT](input);
+}
+
+interface Router {
+  path: { invoke(state: unknown, config: RunnableConfig): Promise<unknown> };
+  ends?: Record<string, string>;
+}
+
+/** Returns a node's conditional edges. */
+export function routersAt(graph: Graph, node: string): Router[] {
+  return Object.values(builderOf(graph)[BRANCHES]?.[node] ?? {}) as Router[];
 }
 
 export function hasRouterAt(graph: Graph, node: string): boolean {

@@ -3,32 +3,66 @@
 import { isDeepStrictEqual } from "node:util";
 
 import type { RunnableConfig } from "@langchain/core/runnables";
-import type { BaseChannel } from "@langchain/langgraph";
+import type { BaseChannel, LangGraphRunnableConfig } from "@langchain/langgraph";
 
 import { doesNotLoad, namespaceFor, readStep, type Step, walk } from "./fitting.ts";
-import { channelKind, COMMAND_TASK, INTERRUPT, issuesWith, OVERWRITE, stateKeys, valueSchemas } from "./internals.ts";
+import {
+  channelKind,
+  COMMAND_TASK,
+  INTERRUPT,
+  type Issue,
+  issuesWith,
+  NO_WRITES,
+  OVERWRITE,
+  stateKeys,
+  valueSchemas,
+} from "./internals.ts";
 import { type Json, ValueError } from "./link.ts";
 import { storeMend } from "./mends.ts";
 import type { Graph } from "./project.ts";
+import { conflictWith } from "./rerouting.ts";
 import type { Saver } from "./saver.ts";
 import type { Updates } from "./state.ts";
 import { keysOf, unknownKeys } from "./state_upgrade.ts";
 
-/** Returns the checkpoint that it has mended, or undefined if the update is an ordinary one. */
-export async function mend(graph: Graph, root: RunnableConfig, update: Updates): Promise<RunnableConfig | undefined> {
+/** Returns the checkpoint that it has mended, or undefined if the update is an ordinary one. Edges get the config. */
+export async function mend(
+  graph: Graph,
+  root: RunnableConfig,
+  update: Updates,
+  config: LangGraphRunnableConfig,
+): Promise<RunnableConfig | undefined> {
   const [first, ...more] = update.supersteps.flat();
   const changes = first?.as_node || more.length > 0 ? undefined : first?.values;
   if (!isObject(changes) || Object.keys(changes).length === 0 || !Array.isArray(stateKeys(graph))) return undefined;
   const saver = graph.checkpointer as Saver;
   const head = await readStep(graph, root, saver);
-  if (!head || !needsMending(head, update.fingerprint)) return undefined;
-  const step = walk(head).find((found) => isAt(found, update.checkpoint));
-  if (!step) return undefined;
+  const step = head && walk(head).find((found) => isAt(found, update.checkpoint));
+  if (!head || !step) return undefined;
+  const upgradeFails = saver.upgrading?.hasFailed === true;
+  const otherCode =
+    ((head.saved.metadata as Json | undefined)?.graph_fingerprint ?? update.fingerprint) !== update.fingerprint;
+  const isStuck = cannotGoOn(head, otherCode, upgradeFails);
+  if (!isStuck && !(otherCode && isUnderWay(head))) return undefined;
+  const unfit = (await Promise.all(walk(step).map(unfitKeys))).flat();
+  // The library runs on with a state that its schema refuses, so only an update of the refused key is a repair.
+  if (!isStuck && !Object.keys(changes).some((key) => unfit.includes(key))) return undefined;
   // Nothing is written until every graph has accepted its values.
   const planned = (await plan(step, changes, {})).filter(([, values]) => Object.keys(values).length > 0);
   if (planned.length === 0) throw new ValueError(`the state has no key '${Object.keys(changes)[0]}'`);
-  for (const [{ graph: own, saved }, values] of planned)
-    await storeMend(saver, own, saved, values, saver.upgrading?.functionsIn(saved) ?? []);
+  for (const [found, values] of planned) {
+    // Nothing tells which value a state function fails on.
+    const onlyRepairs = upgradeFails || Object.keys(values).every((key) => unfit.includes(key));
+    const user = await conflictWith(found, values, config, onlyRepairs);
+    if (user === undefined) continue;
+    // The key may be one that the older code had too, and that was left for a client to set.
+    if (!isStuck) return undefined;
+    throw new ValueError(
+      `the update changes what ${user} has used: leave that value out of the mend,` +
+        " or name a node in as_node to drop the waiting tasks and go on after that node",
+    );
+  }
+  for (const [found, values] of planned) await storeMend(saver, found.graph, found.saved, values, found.functions);
   return step.snapshot.config;
 }
 
@@ -37,14 +71,23 @@ function isAt(step: Step, at: Json): boolean {
   return isNewest && step.namespace === namespaceFor(step.graph, (at.checkpoint_ns ?? "") as string);
 }
 
-/**
- * One of the three signs alone is common on a thread whose code has not changed, or has nothing to lose.
- * The library does not validate a stored state, so other code may be the only sign that one no longer fits.
- */
-function needsMending(head: Step, fingerprint: string): boolean {
-  const unfit = walk(head).some((step) => step.refused.size > 0);
-  const otherCode = ((head.saved.metadata as Json | undefined)?.graph_fingerprint ?? fingerprint) !== fingerprint;
-  return doesNotLoad(head) || [unfit, otherCode, isUnderWay(head)].filter(Boolean).length >= 2;
+/** A state that its own code has spoilt needs no mend, if the step has nothing to lose. */
+function cannotGoOn(head: Step, otherCode: boolean, upgradeFails: boolean): boolean {
+  const refused = walk(head).some((step) => step.refused.size > 0);
+  return doesNotLoad(head) || (refused && otherCode) || ((refused || upgradeFails) && isUnderWay(head));
+}
+
+/** Returns the keys whose values a channel or the schema refuses, and those that it requires and the state lacks. */
+async function unfitKeys({ graph, snapshot, refused }: Step): Promise<string[]> {
+  const keys = [...refused.keys()];
+  for (const [key, schema] of valueSchemas(graph)) {
+    const value = (snapshot.values as Json)[key];
+    // A Date or an object of a class never comes back from a checkpoint as one, whatever the code.
+    const counts = ({ code, expected }: Issue): boolean =>
+      value === undefined || (code !== "custom" && expected !== "date");
+    if ((await issuesWith(schema, value)).some(counts)) keys.push(key);
+  }
+  return keys;
 }
 
 /** Tells whether a new checkpoint would lose a question, a task's result or a subgraph's steps. */
@@ -82,6 +125,8 @@ function changed(step: Step, key: string, change: unknown): unknown {
   if (channelKind(channelOf(step, key)) === "LastValue") return change;
   const advice = `to replace the value of '${key}', send {"${OVERWRITE}": ...}`;
   if (step.refused.has(key)) throw new ValueError(`nothing can be added to what is stored: ${advice}`);
+  if (hasOutputIn(step, key))
+    throw new ValueError(`a finished node's output would be added again on a replay: leave '${key}' out, or ${advice}`);
   const old = (step.snapshot.values as Json)[key];
   // A reducer may alter what it is given, and the subgraphs' values are yet to be compared with it.
   const channel = channelOf(step, key).fromCheckpoint(Array.isArray(old) ? [...(old as unknown[])] : old);
@@ -91,6 +136,13 @@ function changed(step: Step, key: string, change: unknown): unknown {
     throw error instanceof TypeError ? new TypeError(`${error.message}: ${advice}`, { cause: error }) : error;
   }
   return channel.get();
+}
+
+/** Tells whether a value may hold what a task of this step has written. A state function may move that anywhere. */
+function hasOutputIn({ saved, functions }: Step, key: string): boolean {
+  const written = (saved.pendingWrites ?? []).filter(([task]) => task !== COMMAND_TASK).map(([, channel]) => channel);
+  const isStored = Object.hasOwn(saved.checkpoint.channel_versions, key);
+  return written.includes(key) || (functions.length > 0 && written.includes(NO_WRITES) && isStored);
 }
 
 async function requireFit(step: Step, values: Json): Promise<void> {

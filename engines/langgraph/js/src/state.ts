@@ -85,7 +85,8 @@ export function update(project: Project, call: Call, args: Updates): Promise<Mes
   const saver = new UpdateSaver(call, args.metadata ?? {});
   const apply = async (graph: Graph): Promise<Message> => {
     // On the graph, because the library forgets all but the checkpoint's address after the first superstep.
-    const configured = graph.withConfig({ configurable: without("run_id"), metadata: args.metadata ?? {}, context });
+    const settings = { configurable: without("run_id"), metadata: args.metadata ?? {}, context };
+    const configured = graph.withConfig(settings);
     const supersteps = args.supersteps.map((updates) => ({
       updates: updates.map((item) => ({
         values: item.command ? toCommand(item.command) : (item.values ?? null),
@@ -94,7 +95,7 @@ export function update(project: Project, call: Call, args: Updates): Promise<Mes
     }));
     const root = rootOf(configAt(args));
     const upgrading = saver.upgrading as Upgrading;
-    const mended = await upgrading.reading(() => mend(graph, root, args));
+    const mended = await upgrading.reading(() => mend(graph, root, args, { ...settings, store: graph.store }));
     const written = mended ?? (await configured.bulkUpdateState(configAt(args), supersteps));
     return { args: coordinates(written), blobs: await upgrading.reading(() => renderAt(view(graph), root)) };
   };

@@ -63,6 +63,8 @@ export class Upgrading {
   isActive = false;
   /** Set once the output of the root's finished tasks is part of its state, so that they must not run again. */
   hasFoldedTasks = false;
+  /** Set once a function has failed on a checkpoint that the call has loaded. */
+  hasFailed = false;
   /** By namespace: the keys of the functions' result that the graph lacks. */
   readonly droppedKeys = new Map<string, string[]>();
   readonly #copies = new Copies();
@@ -226,6 +228,7 @@ export class Upgrading {
       }
     } catch (error) {
       if (!(error instanceof states.UpgradeError) || purpose === "run" || purpose === "check") throw error;
+      this.hasFailed = true;
       // The thread can still be read, and an update may mend the old value that the function fails on.
       const mended = addressOf(saved.config).namespace === this.start.namespace ? states.unknownKeys(graph, saved) : [];
       states.setValues(

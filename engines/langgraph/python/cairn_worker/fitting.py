@@ -1,6 +1,6 @@
 """Finds out whether the step that a thread waits in fits the graph, in the root and in each subgraph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -50,6 +50,8 @@ class Step:
     # What reading the checkpoint raises, and what its channels do, by key.
     problem: Exception | None
     refused: dict[str, Exception]
+    # The state functions whose result has taken the place of the stored state.
+    functions: Sequence[str] = ()
     inner: list["Step"] = field(default_factory=list)
 
     @property
@@ -75,6 +77,7 @@ async def read_step(graph: Any, config: RunnableConfig, saver: Any, *, is_node: 
     if saved is None:
         return None
     step = Step(graph, saved, snapshot, is_node, next(iter(refused.values()), None), refused)
+    step.functions = saver.upgrading.results.get((step.namespace, saved.checkpoint["id"]), ())
     if not refused and _has_validators(graph):
         try:
             await graph.aget_state(lent)

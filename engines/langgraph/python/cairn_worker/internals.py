@@ -456,6 +456,14 @@ def choices_at(graph: Any, node: str) -> list[str | None]:
     return choices
 
 
+def routers_at(graph: Any, node: str) -> Iterator[tuple[Any, Any, Any]]:
+    """Yields a node's conditional edges: each one's runnable, its map of results to nodes, and its input's schema."""
+    builder = getattr(graph, "builder", None)
+    for router in builder.branches.get(node, {}).values() if builder else ():
+        inherited = builder.nodes[node].input_schema if node in builder.nodes else builder.state_schema
+        yield router.path, router.ends, router.input_schema or inherited
+
+
 def has_router_at_start(graph: Any) -> bool:
     return bool(getattr(getattr(graph, "builder", None), "branches", {}).get(START))
 

@@ -37,9 +37,9 @@ async def update(project: Project, call: Call, args: Json) -> Message:
     async with project.graph(call, args, "threads.update", saver) as graph:
         configurable = {key: value for key, value in settings.items() if key != "run_id"} | config["configurable"]
         configurable[internals.RUNTIME_KEY] = Runtime(context=_context(graph, settings), store=graph.store)
-        with saver.upgrading.reading():
-            mended = await mend(graph, root_of(config), args)
         config = {"configurable": configurable, "metadata": args["metadata"]}
+        with saver.upgrading.reading():
+            mended = await mend(graph, root_of(config), args, config)
         written = mended or await update_state(graph, config, supersteps)
         with saver.upgrading.reading():
             return Message(coordinates(written), render(await snapshot_at(view(graph), root_of(config)), graph))

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from . import internals
 from .internals import copy_with, validator_of, with_validator
+from .renames import path_of
 
 
 def without_validation(graph: Any) -> Any:
@@ -71,7 +72,7 @@ async def update_state(graph: Any, config: RunnableConfig, supersteps: Sequence[
     # This read validates the input of the nodes that come next. There may be none, so the changed keys are checked too.
     values = (await graph.aget_state(written)).values
     if namespace := written["configurable"].get("checkpoint_ns"):
-        path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
+        path = "|".join(path_of(namespace))
         graph = dict(graph.get_subgraphs(namespace=path, recurse=True)).get(path)
     check_values(graph, values, keys)
     return written

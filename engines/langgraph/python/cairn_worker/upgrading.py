@@ -97,6 +97,8 @@ class Upgrading:
         self.results: dict[Place, Sequence[str]] = {}
         # By namespace: the keys of the functions' result that the graph lacks.
         self.dropped_keys: dict[str, set[str]] = {}
+        # Set once a function has failed on a checkpoint that the call has loaded.
+        self.has_failed = False
         self.lock = threading.Lock()
         self._heads: dict[str, str] = {}
         self._unsaved: set[Place] = set()
@@ -147,6 +149,7 @@ class Upgrading:
             try:
                 await self._upgrade(graph, saved, notes, start, None)
             except UpgradeError:
+                self.has_failed = True
                 if start.strict:
                     raise
             if starts and not namespace:
