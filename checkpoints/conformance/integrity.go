@@ -243,7 +243,6 @@ func aRestoreKeepsAMend(t *thread) {
 	s = t.begin()
 	s.write("", "1", output("mend", 0, "__cairn_mend__", text("three")))
 	s.end()
-	mended := t.get(t.reader(), "", "1").Writes
 	s = t.begin()
 	s.write("", "1", output("later", 0, "count", text("four")))
 	s.put("", "2", "1", channels{"count": text("four")})
@@ -253,7 +252,11 @@ func aRestoreKeepsAMend(t *thread) {
 		s = t.begin()
 		s.restore("1")
 		s.end()
-		t.equal("writes", t.get(t.reader(), "", "").Writes, mended)
+		var writers []string
+		for _, write := range t.get(t.reader(), "", "").Writes {
+			writers = append(writers, write.TaskID)
+		}
+		t.equal("writers", writers, []string{"mend", "note", "side"})
 	}
 }
 

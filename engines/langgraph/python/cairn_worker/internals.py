@@ -458,8 +458,9 @@ def choices_at(graph: Any, node: str) -> list[str | None]:
 
 def routers_at(graph: Any, node: str) -> Iterator[tuple[Any, Any, Any]]:
     """Yields a node's conditional edges: each one's runnable, its map of results to nodes, and its input's schema."""
-    builder = getattr(graph, "builder", None)
-    for router in builder.branches.get(node, {}).values() if builder else ():
+    if (builder := getattr(graph, "builder", None)) is None:
+        return
+    for router in builder.branches.get(node, {}).values():
         inherited = builder.nodes[node].input_schema if node in builder.nodes else builder.state_schema
         yield router.path, router.ends, router.input_schema or inherited
 
