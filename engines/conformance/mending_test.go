@@ -52,6 +52,14 @@ func (th *thread) wantUnfit(request engines.RunRequest, key string) {
 	same(th.t, "state after a refused run", th.state(engines.StateRequest{Subgraphs: true}), before)
 }
 
+// wantSideSkipped allows for the oldest libraries, which run a subgraph's finished tasks again on any answer.
+func wantSideSkipped(t *testing.T, answered outcome, nested bool) {
+	t.Helper()
+	if !nested || !*oldest {
+		wantEvents(t, answered.events)
+	}
+}
+
 func testMendSchema(t *testing.T, f *fixture) {
 	for _, nested := range []bool{false, true} {
 		th, answer := f.waitingThread(t, nested, "region", "count")
@@ -76,8 +84,7 @@ func testMendSchema(t *testing.T, f *fixture) {
 		}
 		step, _ := th.waitingStep()
 		same(t, "mended values", pick(step.Values, "[region,count,log]"), `["eu", 3, ["side"]]`)
-		done := th.run(answer)
-		wantEvents(t, done.events)
+		wantSideSkipped(t, th.run(answer), nested)
 		same(t, "result", pick(th.head().Values, "[region,count,log]"), `["eu", 3, ["one two eu 3", "side", "end"]]`)
 	}
 }
@@ -87,7 +94,8 @@ func testMendChannels(t *testing.T, f *fixture) {
 		th, answer := f.waitingThread(t, false, key)
 		answer.Durability = durability
 		step, _ := th.waitingStep()
-		same(t, key+": what can be read", pick(step, "[next,values.tags,values.log]"), `[["ask"], 5, ["side"]]`)
+		same(t, key+": what can be read", pick(step.Values, "[tags,log]"), `[5, ["side"]]`)
+		same(t, key+": next", f.waitingIn(step), `["ask"]`)
 		th.wantUnfit(answer, key)
 		_, err := th.mend(engines.Coordinates{}, `{"`+key+`": ["added"]}`)
 		_ = wantException(t, err, "ValueError")
@@ -106,7 +114,12 @@ func testMendSubgraphsOwnValue(t *testing.T, f *fixture) {
 	_, err := th.mend(at, `{"note": {"__overwrite__": []}}`)
 	must(t, err)
 	th.settings["changes"] = asJSON(`[]`)
-	same(t, "result", pick(th.run(answer).Values, "[note,log]"), `[[], ["one two - three", "side", "end"]]`)
+	note := `[]`
+	if *oldest {
+		// That library runs side again, which sets the note.
+		note = `"aside"`
+	}
+	same(t, "result", pick(th.run(answer).Values, "[note,log]"), `[`+note+`, ["one two - three", "side", "end"]]`)
 }
 
 func testMendAtRest(t *testing.T, f *fixture) {
@@ -140,7 +153,7 @@ func testMendAfterUpgrade(t *testing.T, f *fixture) {
 		th, answer := f.waitingThread(t, nested, "region")
 		mended := th.on("mending_upgraded").set(`{"region": "eu"}`)
 		same(t, "mended values", pick(mended.Values, "[region,remarks]"), `["eu", ["upgraded"]]`)
-		wantEvents(t, th.run(answer).events)
+		wantSideSkipped(t, th.run(answer), nested)
 		th.restore(mended)
 		same(t, "restored values", th.head().Values, mended.Values)
 		th.run(answer)
