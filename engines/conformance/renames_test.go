@@ -217,3 +217,19 @@ func testRenamesAreNotDrawn(t *testing.T, f *fixture) {
 	drawn = slices.DeleteFunc(drawn, func(node string) bool { return node == "__end__" })
 	same(t, "nodes", slices.Sorted(slices.Values(drawn)), `["__start__", "early", "last", "review", "side", "split"]`)
 }
+
+func testUndeclaredRenameOfFinishedNode(t *testing.T, f *fixture) {
+	th, _ := f.atSecondQuestion(t, "joined_1", emptyLog)
+	wantMessage(t, th.on("joined_aside").fail(resume(`"b"`), "MissingNodeError"), "holds the result of node 'side'")
+}
+
+func testRenameOfTwoWaitingNodes(t *testing.T, f *fixture) {
+	th := f.newThread(t, "merged_1")
+	paused := th.run(input(emptyLog)).State
+	both := resume(answers{interruptID(t, paused, "a?"): "a", interruptID(t, paused, "b?"): "b"})
+	if th.on("merged_2"); f.name == "python" {
+		wantMessage(t, th.fail(both, "MissingNodeError"), "merged into 'c'")
+		th.on("merged_1")
+	}
+	wantLog(t, th.run(both).State, "a", "b")
+}

@@ -107,3 +107,16 @@ memory_1, memory_2 = remembering("helper"), remembering("assistant")
 
 def joined_factory() -> Any:
     return joined_2
+
+
+joined_aside = joined(2, "early", "approve", "aside")
+
+
+def parallel(*names: str) -> Any:
+    builder = StateGraph(Log)
+    for name in names:
+        builder.add_node(name, lambda _, name=name: {"log": [interrupt(f"{name}?")]}).add_edge(START, name)
+    return builder.compile()
+
+
+merged_1, merged_2 = parallel("a", "b"), parallel("c")

@@ -78,3 +78,13 @@ function remembering(name: string) {
 }
 
 export const [memory1, memory2] = [remembering("helper"), remembering("assistant")];
+
+export const joinedAside = joined(2, "early", "approve", "aside");
+
+const parallel = (...names: string[]) =>
+  names.reduce(
+    (builder, name) => builder.addNode(name, () => ({ log: [interrupt(`${name}?`)] })).addEdge(START, name),
+    new StateGraph(Log) as StateGraph<typeof Log, typeof Log.State, typeof Log.Update, string>,
+  );
+
+export const [merged1, merged2] = [parallel("a", "b"), parallel("c")];

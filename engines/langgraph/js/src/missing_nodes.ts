@@ -3,7 +3,7 @@
 import type { RunnableConfig } from "@langchain/core/runnables";
 import type { CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
-import { COMMAND_TASK, SENDS, TRIGGER, triggeredNodes, withCheckpointer } from "./internals.ts";
+import { COMMAND_TASK, JOIN, SENDS, TRIGGER, triggeredNodes, withCheckpointer } from "./internals.ts";
 import type { Graph } from "./project.ts";
 import { pathOf } from "./renames.ts";
 import { addressOf, configOf, type Saver } from "./saver.ts";
@@ -38,6 +38,17 @@ export function gotosOf({ pendingWrites = [] }: CheckpointTuple): Record<string,
   return found;
 }
 
+/** A join's source signs its write. Any other lost node is known by its task, which only the root's view has. */
+async function finishedNodes(viewed: Graph, saved: CheckpointTuple, saver: Saver): Promise<unknown[]> {
+  // The state may not load either.
+  const state = addressOf(saved.config).namespace
+    ? undefined
+    : await viewed.getState(saved.config).catch(() => undefined);
+  if (!state) return (saved.pendingWrites ?? []).filter(([, to]) => to.startsWith(JOIN)).map(([, , node]) => node);
+  const waiting = state.tasks.filter(({ id }) => !saver.finishedTasks.has(id)).map(({ name }) => name);
+  return state.tasks.map(({ name }) => name).filter((name) => !waiting.includes(name));
+}
+
 async function requireAt(
   graph: Graph,
   viewed: Graph,
@@ -48,13 +59,16 @@ async function requireAt(
   const saved = await saver.getTuple(config);
   if (saved === undefined) return;
   const at = addressOf(saved.config);
-  const [missing] = lostNodes(graph, saved);
-  if (missing !== undefined && !redirects) {
+  const lost = redirects ? [] : lostNodes(graph, saved);
+  if (lost[0] !== undefined) {
+    const finished = await finishedNodes(viewed, saved, saver);
+    const missing = lost.find((node) => !finished.includes(node)) ?? lost[0];
+    const stands = finished.includes(missing) ? "holds the result of" : "waits at";
     const where = at.namespace ? `the subgraph '${at.namespace}'` : "the graph";
     const goto = at.namespace ? "" : " or a command with goto";
     const key = [...pathOf(at.namespace), missing].join(":");
     throw new MissingNodeError(
-      `checkpoint ${at.id} waits at node '${missing}', which ${where} no longer has:` +
+      `checkpoint ${at.id} ${stands} node '${missing}', which ${where} no longer has:` +
         ` bring the node back, send new input${goto}, or restore an earlier checkpoint.` +
         ` If it was renamed, declare "renamed_nodes": {"${key}": "<its new name>"} in cairn.upgrades.<graph id>`,
     );

@@ -141,7 +141,7 @@ export class Project {
       if (start) {
         Object.assign(copy, ownMembers(copy));
         saver.upgrading = new Upgrading(saver, copy, this.#upgrades.get(use.graph_id) ?? NO_UPGRADES, start);
-        await saver.upgrading.findSubgraph();
+        await saver.upgrading.begin();
       }
       return work(access === "threads.read" && !use.require_nodes ? view(copy) : copy);
     };

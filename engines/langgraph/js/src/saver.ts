@@ -261,10 +261,15 @@ export class Saver extends BaseCheckpointSaver {
     }));
   }
 
+  /** Stores the upgrades of the step in progress, without waiting for a write to it. */
+  async putNotes(): Promise<void> {
+    const notes = this.upgrading?.takeNotes() ?? [];
+    await Promise.all(notes.map(([config, task, write]) => this.putWrites(config, [write], task)));
+  }
+
   #storeNotes(): void {
     // The write that follows waits for these, and fails as they do.
-    for (const [config, task, write] of this.upgrading?.takeNotes() ?? [])
-      this.putWrites(config, [write], task).catch(() => undefined);
+    if (this.upgrading?.isActive) this.putNotes().catch(() => undefined);
   }
 
   /** Serializes before anything else can run, since a node may mutate the values. The server answers a write once it is committed. */

@@ -14,6 +14,7 @@ import {
   copyWith,
   DELTA_COUNTERS,
   isStateChannel,
+  type Issue,
   issuesWith,
   JOIN,
   NO_WRITES,
@@ -57,6 +58,8 @@ export interface Parts {
   input: boolean;
   /** All of them, if it is not given. */
   updates?: number;
+  /** The keys that had no reducer in the code which made the writes, as far as it has recorded them. */
+  plainKeys: string[];
 }
 
 function isKey(channel: string): boolean {
@@ -73,16 +76,38 @@ export function unknownKeys(graph: Graph, { checkpoint }: CheckpointTuple): stri
   return Object.keys(checkpoint.channel_values).filter((key) => isKey(key) && !hasChannel(graph, key));
 }
 
+/** Returns the keys that have no reducer. */
+export function plainKeysOf(graph: Graph): string[] {
+  return keysOf(graph).filter((key) => channelKind(graph.channels[key] as BaseChannel) === "LastValue");
+}
+
 /** Makes the library keep the keys that other code has stored or written. With `shown`, a state has them too. */
-export function carryUnknownKeys(graph: Graph, saved: CheckpointTuple, shown: boolean): void {
+export function carryUnknownKeys(graph: Graph, saved: CheckpointTuple, plainKeys: string[], shown: boolean): void {
   const state = stateKeys(graph);
-  const written = (saved.pendingWrites ?? []).map(([, key]) => key);
-  const unstored = written.filter(
-    (key) => isKey(key) && !hasChannel(graph, key) && !(key in saved.checkpoint.channel_versions),
-  );
-  for (const key of [...unknownKeys(graph, saved), ...unstored]) {
-    addChannel(graph, key, new BinaryOperatorAggregate((old: unknown, value) => (isReplaceable(old) ? value : old)));
+  for (const key of [...unknownKeys(graph, saved), ...unknownWrites(graph, saved).map(([, key]) => key)]) {
+    const reducer = (old: unknown, value: unknown): unknown => (isReplaceable(key, old, plainKeys) ? value : old);
+    addChannel(graph, key, new BinaryOperatorAggregate(reducer));
     if (shown && Array.isArray(state) && !state.includes(key)) state.push(key);
+  }
+}
+
+/** A key with a version and no value is a DeltaChannel, which finds its writes where they are. */
+function unknownWrites(graph: Graph, { checkpoint, pendingWrites = [] }: CheckpointTuple): CheckpointPendingWrite[] {
+  const isDelta = (key: string): boolean => key in checkpoint.channel_versions && !(key in checkpoint.channel_values);
+  return pendingWrites.filter(([, key]) => isKey(key) && !hasChannel(graph, key) && !isDelta(key));
+}
+
+/** Throws if the step has written to a key that the graph lacks, and the write cannot be carried. */
+export function requireCarried(graph: Graph, saved: CheckpointTuple, parts: Parts, replaced: string[]): void {
+  const values = { ...saved.checkpoint.channel_values };
+  for (const [task, key, value] of unknownWrites(graph, saved)) {
+    if (replaced.includes(key) || !(task === COMMAND_TASK ? parts.input : parts.tasks)) continue;
+    if (!isReplaceable(key, values[key], parts.plainKeys))
+      throw new ValueError(
+        `this code lacks the key '${key}', and would lose a write to it that may need its reducer:` +
+          " finish the step on code that has the key, or send new input",
+      );
+    values[key] = value;
   }
 }
 
@@ -149,7 +174,8 @@ export async function fold(graph: Graph, saver: Saver, stored: CheckpointTuple, 
   requireReadable(graph, saved);
   for (const [, key, value] of writes) {
     if (hasChannel(graph, key)) continue;
-    if (!isReplaceable(values[key])) throw keepKey(key, "a pending write to it needs its reducer");
+    if (!isReplaceable(key, values[key], parts.plainKeys))
+      throw keepKey(key, "a pending write to it may need its reducer");
     values[key] = value;
   }
   const tasks = [...new Set(ofTasks.filter(([, channel]) => isKey(channel)).map(([task]) => task))];
@@ -182,9 +208,9 @@ function deltaCounters(metadata: unknown): Json {
   return ((Object(metadata) as Json)[DELTA_COUNTERS] ?? {}) as Json;
 }
 
-/** Tells whether a write replaces this value whatever the key's reducer was, as far as one can know. */
-function isReplaceable(value: unknown): boolean {
-  if (value == null || typeof value === "string" || typeof value === "boolean") return true;
+/** Tells whether a write may take the place of this value, of a key that the graph lacks, and lose nothing. */
+function isReplaceable(key: string, value: unknown, plainKeys: string[]): boolean {
+  if (plainKeys.includes(key) || value == null || value === "") return true;
   return (Array.isArray(value) || isPlainObject(value)) && Object.keys(value).length === 0;
 }
 
@@ -222,12 +248,17 @@ export async function applyFunctions(
   return values;
 }
 
+/** A Date or an object of a class never comes back from a checkpoint as one, whatever the code. */
+export function countsForStoredValue(issue: Issue): boolean {
+  return issue.code !== "custom" && issue.expected !== "date";
+}
+
 /** A key that is not set is not refused, since the library asks for none either. */
 async function validated(graph: Graph, result: Json): Promise<Json> {
   const schemas = new Map(valueSchemas(graph));
   const values: Json = {};
   for (const key of keysOf(graph).filter((key) => result[key] !== undefined)) {
-    const [issue] = await issuesWith(schemas.get(key), result[key]);
+    const issue = (await issuesWith(schemas.get(key), result[key])).find(countsForStoredValue);
     if (issue) throw new ValueError(`the state's schema refuses the key '${key}' of its result: ${issue.message}`);
     values[key] = result[key];
   }
@@ -237,12 +268,16 @@ async function validated(graph: Graph, result: Json): Promise<Json> {
 /**
  * A subgraph with other keys than the root's cannot be given to the function, yet it hands the shared ones back.
  * So it takes over what the function changed, provided that it has not changed the same itself.
+ *
+ * A node passes a graph that it calls what it likes, but may copy back a value that has its key's old meaning.
+ * So such a graph takes over changed values, and gains and loses no key.
  */
-export function followRoot(graph: Graph, own: Json, rootBefore: Json[], rootAfter: Json): Json {
+export function followRoot(graph: Graph, own: Json, rootBefore: Json[], rootAfter: Json, isNode: boolean): Json {
   const values = { ...own };
   const [before = {}] = rootBefore;
   for (const key of Object.keys({ ...before, ...rootAfter })) {
     if (isDeepStrictEqual(before[key], rootAfter[key])) continue;
+    if (!isNode && ![own, before, rootAfter].every((state) => key in state)) continue;
     if (key in own && !rootBefore.some((state) => isDeepStrictEqual(state[key], own[key])))
       throw new ValueError(`it changes the key '${key}', which a waiting subgraph with other keys has changed too`);
     if (key in rootAfter) values[key] = rootAfter[key];

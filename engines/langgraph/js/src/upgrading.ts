@@ -9,6 +9,7 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { Checkpoint, CheckpointMetadata, CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
 import { addAlias, addTrigger, Copies, withAliases } from "./aliases.ts";
+import { readStep } from "./fitting.ts";
 import {
   CHECKPOINTER_KEY,
   COMMAND_TASK,
@@ -31,6 +32,7 @@ import { addressOf, configOf, type Saver } from "./saver.ts";
 import type { Start } from "./starts.ts";
 import * as states from "./state_upgrade.ts";
 import type { Upgrades } from "./upgrades.ts";
+import { START } from "./views.ts";
 
 const RECORD_KEY = "cairn_upgrades";
 /** The server knows a note by this channel, and does not take it for a task's work. */
@@ -42,6 +44,8 @@ const GRAPH_KEY = "__cairn_graph";
 interface Upgraded {
   state: string[];
   renamed_nodes: RenamedNodes;
+  /** That code's keys without a reducer, so that code which lacks one can apply a pending write to it. */
+  plain_keys?: string[];
 }
 
 /** The same for a step that goes on from an older checkpoint, as a pending write. The highest number counts. */
@@ -63,6 +67,8 @@ export class Upgrading {
   isActive = false;
   /** Set once the output of the root's finished tasks is part of its state, so that they must not run again. */
   hasFoldedTasks = false;
+  /** Set once a function has failed on a checkpoint that the call has loaded. */
+  hasFailed = false;
   /** By namespace: the keys of the functions' result that the graph lacks. */
   readonly droppedKeys = new Map<string, string[]>();
   readonly #copies = new Copies();
@@ -75,7 +81,8 @@ export class Upgrading {
   readonly #inState = new Map<string, string[]>();
   readonly #unstored = new Map<string, [RunnableConfig, Note]>();
   readonly #heads = new Map<string, string | undefined>();
-  readonly #loaded = new Set<string>();
+  /** The version of each loaded checkpoint's input. A child with another has taken new input. */
+  readonly #loaded = new Map<string, unknown>();
 
   /** `root` is the call's own copy. */
   constructor(
@@ -99,8 +106,20 @@ export class Upgrading {
     return [own, { ...options, interruptBefore, interruptAfter, configurable }];
   };
 
-  /** Lets the library find the subgraph that the call is addressed to, if the namespace has an old name. */
-  async findSubgraph(): Promise<void> {
+  /** Prepares for a call that is addressed to a subgraph. */
+  async begin(): Promise<void> {
+    await this.#findSubgraph();
+    const { thread, namespace, purpose } = this.start;
+    if (!namespace || purpose !== "update" || this.upgrades.functions.length === 0) return;
+    // An update stores the subgraph's upgraded state. Old code must not hand that to a root which is not upgraded.
+    await this.reading(async () => {
+      await readStep(this.root, configOf({ thread, namespace: "", id: "" }), this.saver);
+      await this.saver.putNotes();
+    });
+  }
+
+  /** Lets the library find the subgraph, if the namespace has an old name. */
+  async #findSubgraph(): Promise<void> {
     const { thread, namespace } = this.start;
     if (!namespace || this.#placeOf(namespace)) return;
     for (const at of ["", namespace]) this.#learn(await this.saver.stored(configOf({ thread, namespace: at, id: "" })));
@@ -120,7 +139,7 @@ export class Upgrading {
 
   #restart(start: Start): void {
     this.start = start;
-    for (const known of [this.#results, this.#inState, this.#heads]) known.clear();
+    for (const known of [this.#results, this.#inState, this.#heads, this.#unstored]) known.clear();
   }
 
   functionsIn({ checkpoint }: CheckpointTuple): string[] | undefined {
@@ -170,18 +189,36 @@ export class Upgrading {
     if (place === undefined) return stored;
     const pendingWrites = stored.pendingWrites?.filter(([, channel]) => channel !== NOTE_CHANNEL);
     const renamed = this.#renamed(place.renames, { ...stored, pendingWrites });
-    const [saved, applied] = await this.#upgraded(place, renamed, notesOf(stored));
+    const notes = notesOf(stored);
+    const [saved, applied] = await this.#upgraded(place, renamed, notes);
     const { graph } = place.renames;
     // Newer code has had a function that this code lacks. It will look for its keys when it is back.
-    if (applied.some((reference) => !this.#references().includes(reference)))
-      states.carryUnknownKeys(graph, saved, false);
+    const newer = applied.findLast((reference) => !this.#references().includes(reference));
+    const lacking = this.#references().findLast((reference) => !applied.includes(reference));
+    if (newer ?? lacking) {
+      const plainKeys = (notes.findLast(({ result }) => result) ?? recordOf(saved))?.plain_keys ?? [];
+      await this.#requireCarried(graph, saved, plainKeys, (lacking ?? newer) as string);
+      const shown = lacking !== undefined && this.start.purpose !== "run";
+      if (newer || shown) states.carryUnknownKeys(graph, saved, plainKeys, shown);
+    }
     // A resume passes a breakpoint by marking the graph's channels as seen. Any other would hold it there.
     for (const [channel, version] of Object.entries(saved.checkpoint.channel_versions))
       if (!Object.hasOwn(graph.channels, channel))
         (versionsSeen(saved.checkpoint)[INTERRUPT] ??= {})[channel] = version;
     this.#noteApplied(namespace, id, applied);
-    this.#loaded.add(`${namespace}|${id}`);
+    this.#loaded.set(`${namespace}|${id}`, stored.checkpoint.channel_versions[START]);
     return saved;
+  }
+
+  async #requireCarried(graph: Graph, saved: CheckpointTuple, plainKeys: string[], reference: string): Promise<void> {
+    const { thread, purpose, keepsOutput, keepsTasks, values = {} } = this.start;
+    if (purpose === "read" || !saved.pendingWrites?.length || !(await this.#isStart(saved))) return;
+    const parts = { tasks: keepsOutput && (await this.#isHead(saved)), input: keepsTasks, plainKeys };
+    // An update may replace the value on which a function of this code fails.
+    const replaced = this.#references().includes(reference) ? Object.keys(values) : [];
+    await states.blaming(reference, thread, () =>
+      Promise.resolve(states.requireCarried(graph, saved, parts, replaced)),
+    );
   }
 
   #renamed(renames: Renames, saved: CheckpointTuple): CheckpointTuple {
@@ -226,6 +263,7 @@ export class Upgrading {
       }
     } catch (error) {
       if (!(error instanceof states.UpgradeError) || purpose === "run" || purpose === "check") throw error;
+      this.hasFailed = true;
       // The thread can still be read, and an update may mend the old value that the function fails on.
       const mended = addressOf(saved.config).namespace === this.start.namespace ? states.unknownKeys(graph, saved) : [];
       states.setValues(
@@ -233,7 +271,6 @@ export class Upgrading {
         Object.entries(values).filter(([key]) => mended.includes(key)),
       );
     }
-    if (lacksFunctions && purpose !== "run") states.carryUnknownKeys(graph, saved, true);
     return [saved, applied];
   }
 
@@ -262,10 +299,9 @@ export class Upgrading {
   async #workOut(place: Place, saved: CheckpointTuple, notes: Note[]): Promise<Note> {
     const { graph } = place.renames;
     const { thread, namespace, id } = addressOf(saved.config);
-    const parts = { tasks: this.start.keepsOutput && (await this.#isHead(saved)), input: this.start.keepsTasks };
-    const last = notes.findLast(
-      ({ result }) => (parts.tasks || !result?.tasks.length) && (parts.input || !result?.input),
-    );
+    const [tasks, input] = [this.start.keepsOutput && (await this.#isHead(saved)), this.start.keepsTasks];
+    const last = notes.findLast(({ result }) => (tasks || !result?.tasks.length) && (input || !result?.input));
+    const parts = { tasks, input, plainKeys: (last ?? recordOf(saved))?.plain_keys ?? [] };
     // Commands that came after a result have the new shape, even if that result is of no use here.
     const updates = notes.find(({ result }) => result)?.result?.updates;
     const applied = last?.state ?? recordOf(saved)?.state ?? [];
@@ -273,10 +309,12 @@ export class Upgrading {
     const state = [...applied, ...functions.map(({ reference }) => reference)];
     const number = (notes.at(-1)?.number ?? 0) + 1;
     const note: Note = { number, state, renamed_nodes: this.upgrades.renamedNodes, result: last?.result };
+    note.plain_keys = states.plainKeysOf(graph);
     const hasRootsKeys = isDeepStrictEqual(states.keysOf(graph).sort(), states.keysOf(this.root).sort());
     // A subgraph that keeps its state, and is between two calls, gets the root's values with the next one.
     const isInCall = namespace.includes(":") || triggeredNodes(saved.checkpoint.channel_values).length > 0;
-    if (functions[0] && (hasRootsKeys || (place.isNode && isInCall))) {
+    const sharesKeys = place.isNode || states.keysOf(graph).some((key) => states.keysOf(this.root).includes(key));
+    if (functions[0] && (hasRootsKeys || (sharesKeys && isInCall))) {
       note.result = await states.blaming(functions[0].reference, thread, async () => {
         const folded = await (last?.result
           ? states.foldAgain(graph, this.saver, saved, parts, last.result, last.state)
@@ -286,20 +324,22 @@ export class Upgrading {
         const mendedAfter = (done: number): Json => valuesAfter(saved, state.slice(0, applied.length + done));
         const values = hasRootsKeys
           ? await states.applyFunctions(graph, functions, thread, folded.values, mendedAfter, drop)
-          : await this.#followingRoot(graph, folded.values);
-        return values && { ...folded, values };
+          : await this.#followingRoot(place, folded.values, applied);
+        return values ? { ...folded, values } : last?.result;
       });
     }
     if (!namespace && note.result?.tasks.length) this.hasFoldedTasks = true;
     const known = last ?? recordOf(saved);
     const isNews = functions.length > 0 || !isDeepStrictEqual(known?.renamed_nodes ?? {}, note.renamed_nodes);
-    if (isNews && this.start.purpose === "run" && this.start.keepsTasks)
+    // A mend is worked out on a read of the step, and holds only together with the result that it mends.
+    const goesOn = this.start.purpose === "read" ? functions.length > 0 : this.start.purpose === "run";
+    if (isNews && goesOn && this.start.keepsTasks)
       this.#unstored.set(`${namespace}|${id}`, [saved.config, await states.copyOf(note)]);
     return note;
   }
 
   /** Returns undefined if the root's step began after the functions, which leaves nothing to follow. */
-  async #followingRoot(graph: Graph, own: Json): Promise<Json | undefined> {
+  async #followingRoot({ renames, isNode }: Place, own: Json, applied: string[]): Promise<Json | undefined> {
     const stored = await this.saver.stored(
       configOf({ thread: this.start.thread, namespace: "", id: this.start.id ?? "" }),
     );
@@ -308,10 +348,17 @@ export class Upgrading {
       return undefined;
     const root = this.#renamed(place.renames, stored);
     const { result } = await this.#resultAt(place, root, notesOf(stored));
-    const before = [true, false].map(
-      async (tasks) => (await states.fold(this.root, this.saver, root, { tasks, input: false })).values,
-    );
-    return result && states.followRoot(graph, own, await Promise.all(before), result.values);
+    // The subgraph may have followed the step's earlier functions already.
+    const earlier = notesOf(stored).findLast(({ state }) => isDeepStrictEqual(state, applied));
+    const before = [true, false].map(async (tasks) => {
+      const parts = { tasks, input: false, plainKeys: (earlier ?? recordOf(stored))?.plain_keys ?? [] };
+      const folded = earlier?.result
+        ? states.foldAgain(this.root, this.saver, root, parts, earlier.result, applied)
+        : states.fold(this.root, this.saver, root, parts);
+      return (await folded).values;
+    });
+    const values = result && states.followRoot(renames.graph, own, await Promise.all(before), result.values, isNode);
+    return isNode || !isDeepStrictEqual(values, own) ? values : undefined;
   }
 
   #references(): string[] {
@@ -344,19 +391,21 @@ export class Upgrading {
     if (newest === undefined || newest === own) return;
     const { graph } = place.renames;
     // A DeltaChannel's history stays behind, so its value is stored whole.
-    const state = await states.fold(graph, this.saver, newest, { tasks: false, input: false });
+    const state = await states.fold(graph, this.saver, newest, { tasks: false, input: false, plainKeys: [] });
     const { checkpoint } = states.withState(graph, newest, state);
     const parent = own?.checkpoint.id ?? "";
     this.#noteApplied(at.namespace, parent, recordOf(newest)?.state ?? []);
+    this.#loaded.delete(`${at.namespace}|${parent}`);
     const target = { ...config, configurable: { ...config.configurable, checkpoint_id: parent } };
     await this.saver.put(target, checkpoint, newest.metadata as CheckpointMetadata, checkpoint.channel_versions);
   }
 
   // Storing
 
-  /** Returns the notes to store before the run's first write. A run that is refused before then leaves none. */
+  /** Returns the notes to store before the call's first write. One that is refused before then leaves none. */
   takeNotes(): [config: RunnableConfig, task: string, write: [string, Note]][] {
-    const notes = [...this.#unstored.values()];
+    // A root that is upgraded beside a subgraph that is not would get old values back.
+    const notes = this.hasFailed ? [] : [...this.#unstored.values()];
     this.#unstored.clear();
     return notes.map(([config, note]) => [config, randomUUID(), [NOTE_CHANNEL, note]]);
   }
@@ -375,13 +424,18 @@ export class Upgrading {
     const from = this.start.purpose === "update" && given.source === "fork" ? "" : parent;
     // A first checkpoint needs none of this code's functions. A subgraph's also has its values from the root.
     const first = new Set([...(this.#applied.get("")?.get("") ?? []), ...this.#references()]);
-    const state = this.#applied.get(namespace)?.get(from) ?? [...first];
+    // So has a subgraph that keeps its state, when it is called again.
+    const before = `${namespace}|${parent}`;
+    const isCalled =
+      namespace && this.#loaded.has(before) && this.#loaded.get(before) !== checkpoint.channel_versions[START];
+    const state = (isCalled ? undefined : this.#applied.get(namespace)?.get(from)) ?? [...first];
     this.#noteApplied(namespace, checkpoint.id, state);
     const record: Upgraded = { state, renamed_nodes: this.upgrades.renamedNodes };
+    const { renames, isNode } = this.#placeOf(namespace, config) ?? {};
+    if (renames && isNode && state.length > 0) record.plain_keys = states.plainKeysOf(renames.graph);
     const metadata: Json = { ...given, [RECORD_KEY]: record };
     if (state.length + Object.keys(record.renamed_nodes).length === 0) Reflect.deleteProperty(metadata, RECORD_KEY);
     // A trigger that is still set keeps its name, since a fork's tasks run on under the ids that it gives.
-    const renames = this.#placeOf(namespace, config)?.renames;
     const renamed = renames?.checkpoint(checkpoint, [...renames.liveTriggers(checkpoint), SENDS]);
     return [renamed ?? checkpoint, metadata as CheckpointMetadata];
   }
@@ -389,7 +443,7 @@ export class Upgrading {
 
 function recordOf({ metadata }: CheckpointTuple): Upgraded | undefined {
   const record = (metadata as Json | undefined)?.[RECORD_KEY] as Partial<Upgraded> | undefined;
-  return record ? { state: record.state ?? [], renamed_nodes: record.renamed_nodes ?? {} } : undefined;
+  return record ? { state: [], renamed_nodes: {}, ...record } : undefined;
 }
 
 function notesOf({ pendingWrites = [] }: CheckpointTuple): Note[] {

@@ -60,13 +60,13 @@ class _Walk:
     async def steps(self, graph: Any, namespace: str, path: list[str], *, called: bool = False) -> AsyncIterator[Json]:
         step: Json = {"namespace": namespace, "path": path, "called": called}
         try:
-            saved = await self._saver.aget_tuple(self._config(namespace))
+            if saved := await self._saver.aget_tuple(self._config(namespace)):
+                stored_tasks.fit(graph, saved)
         except Exception as error:
             yield step | {"problems": [problem_from("unreadable_state", error)]}
             return
         if saved is None:
             return
-        stored_tasks.fit(graph, saved)
         upgrading = self._saver.upgrading
         step |= _stored(graph, saved) | _shape(graph)
         step["channels"] += upgrading.carried_keys(saved)

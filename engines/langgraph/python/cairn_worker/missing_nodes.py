@@ -1,5 +1,6 @@
 """Refuses to go on with a thread that waits at a node which its graph has lost. The library would just finish."""
 
+import contextlib
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -7,7 +8,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
 
 from . import internals, stored_tasks
-from .internals import COMMAND_TASK, NOT_OUTPUT, SENDS, TRIGGER, triggered_nodes
+from .internals import COMMAND_TASK, JOIN, NOT_OUTPUT, SENDS, TRIGGER, triggered_nodes
 from .renames import path_of
 
 
@@ -48,23 +49,47 @@ def finished_tasks(saved: CheckpointTuple) -> set[str]:
     return {task for task, channel, _ in saved.pending_writes or () if channel not in NOT_OUTPUT}
 
 
+async def _explain(viewed: Any, saved: CheckpointTuple, missing: list[str]) -> str:
+    at = saved.config["configurable"]
+    namespace = at.get("checkpoint_ns", "")
+    where, goto = (f"the subgraph {namespace!r}", "") if namespace else ("the graph", " or a command with goto")
+    finished = await _finished_nodes(viewed, saved)
+    node = min(missing, key=finished.__contains__)
+    stands = (
+        f"checkpoint {at['checkpoint_id']} {'holds the result of' if node in finished else 'waits at'} node {node!r}"
+    )
+    otherwise = f"send new input{goto}, or restore an earlier checkpoint"
+    if merged := stored_tasks.merged_into(saved, node):
+        return (
+            f"{stands} beside another node, and {where} has both merged into {merged!r}, which cannot go on as two:"
+            f" finish the step on code that has both, {otherwise}"
+        )
+    key = ":".join([*path_of(namespace), node])
+    return (
+        f"{stands}, which {where} no longer has: bring the node back, {otherwise}."
+        f' If it was renamed, declare "renamed_nodes": {{"{key}": "<its new name>"}} in cairn.upgrades.<graph id>'
+    )
+
+
+async def _finished_nodes(viewed: Any, saved: CheckpointTuple) -> set[str]:
+    """A join's source signs its write. Any other lost node is known by its task, which only the root's view has."""
+    nodes = {value for _, to, value in saved.pending_writes or () if to.startswith(JOIN)}
+    if (finished := finished_tasks(saved)) and not saved.config["configurable"].get("checkpoint_ns"):
+        with contextlib.suppress(Exception):  # the state may not load either
+            tasks = (await viewed.aget_state(saved.config)).tasks
+            return {task.name for task in tasks} - {task.name for task in tasks if task.id not in finished}
+    return nodes
+
+
 async def _require(
     graph: Any, viewed: Any, config: RunnableConfig, saver: BaseCheckpointSaver[Any], *, redirects: bool = False
 ) -> None:
     saved = await saver.aget_tuple(config)
     if saved is None:
         return
-    at = saved.config["configurable"]
     stored_tasks.fit(graph, saved)
     if not redirects and (missing := lost_nodes(graph, saved)):
-        where = f"the subgraph {at['checkpoint_ns']!r}" if at.get("checkpoint_ns") else "the graph"
-        goto = "" if at.get("checkpoint_ns") else " or a command with goto"
-        key = ":".join([*path_of(at.get("checkpoint_ns", "")), missing[0]])
-        raise MissingNodeError(
-            f"checkpoint {at['checkpoint_id']} waits at node {missing[0]!r}, which {where} no longer has:"
-            f" bring the node back, send new input{goto}, or restore an earlier checkpoint."
-            f' If it was renamed, declare "renamed_nodes": {{"{key}": "<its new name>"}} in cairn.upgrades.<graph id>'
-        )
+        raise MissingNodeError(await _explain(viewed, saved, missing))
     waiting = set(triggered_nodes(saved.checkpoint["channel_values"]))
     subgraphs = {
         name: inner for name in waiting & graph.nodes.keys() for inner in internals.subgraphs_of(viewed.nodes[name])[:1]

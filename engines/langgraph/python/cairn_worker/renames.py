@@ -117,9 +117,10 @@ class Translation:
         # Two nodes that were merged into one cannot both go on under it. The second counts as lost.
         started = [*triggered_nodes({name: value for name, value in values.items() if name != SENDS})]
         self.names = dict(names)
+        self.merged: dict[str, str] = {}
         for node in started:
             if node in names and any(self.names.get(other, other) == names[node] for other in started if other != node):
-                del self.names[node]
+                self.merged[node] = self.names.pop(node)
         self._translate(saved)
 
     def _translate(self, saved: CheckpointTuple) -> None:

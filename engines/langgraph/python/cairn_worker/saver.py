@@ -257,7 +257,7 @@ class Saver(BaseCheckpointSaver[Any]):
         metadata = self._recorded(config, metadata)
         if upgrading := self._progress.upgrading:
             self._put_notes(upgrading, at, None)
-            upgrading.stamp(at, checkpoint["id"], channel_values, metadata)
+            upgrading.stamp(at, checkpoint, channel_values, metadata)
 
         blobs = [encode(metadata)]
         body = self._dump({key: value for key, value in checkpoint.items() if key != "channel_values"}, blobs)
@@ -300,6 +300,10 @@ class Saver(BaseCheckpointSaver[Any]):
         if upgrading := self._progress.upgrading:
             self._put_notes(upgrading, at, [channel for channel, _ in writes])
         return self._send_writes(at, writes, task_id, task_path)
+
+    def put_notes(self, config: RunnableConfig) -> None:
+        """Stores the upgrades of the step at this checkpoint, without waiting for a write to it."""
+        self._put_notes(self.upgrading, _address(config), ())
 
     def _put_notes(self, upgrading: "Upgrading", at: Json, channels: Sequence[str] | None) -> None:
         # Tasks write from several threads, and none may overtake a note.

@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import copy
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import START
 from langgraph.types import StateSnapshot
+from pydantic import ValidationError
 
 from . import internals
-from .internals import COMMAND_TASK, NO_WRITES, is_state_key
+from .internals import COMMAND_TASK, NO_WRITES, SENDS, is_state_key
 from .link import Json, ServerError
 from .state_schema import without_validation
 
@@ -72,12 +74,28 @@ def unknown_values(graph: Any, saved: CheckpointTuple) -> Json:
     return {key: value for key, value in values.items() if is_state_key(key) and key not in graph.channels}
 
 
-def can_overwrite(value: Any) -> bool:
-    """Tells whether a write to a key with this value surely replaces it, even though its reducer is not known."""
-    return value is None or isinstance(value, str | bool) or (isinstance(value, list | dict) and not value)
+def plain_keys(graph: Any) -> list[str]:
+    """The keys that have no reducer."""
+    keys = internals.state_keys(graph) if internals.has_keyed_state(graph) else ()
+    return [key for key in keys if isinstance(graph.channels[key], LastValue)]
 
 
-async def values_of(graph: Any, saved: CheckpointTuple, folded: Folded, saver: BaseCheckpointSaver[Any]) -> Json:
+def overwrite(values: Json, writes: Iterable[tuple[str, Any]], plain: Collection[str]) -> tuple[Json, list[str]]:
+    """Takes writes to keys that the schema lacks. Returns the new values, and the keys that may need a reducer."""
+    written: Json = {}
+    unclear = []
+    for key, value in writes:
+        old = written.get(key, values.get(key))
+        if key in plain or old is None or (isinstance(old, str | list | dict) and not old):
+            written[key] = value
+        else:
+            unclear.append(key)
+    return written, unclear
+
+
+async def values_of(
+    graph: Any, saved: CheckpointTuple, folded: Folded, plain: Collection[str], saver: BaseCheckpointSaver[Any]
+) -> Json:
     """Returns a copy of the state, with the keys that the schema lacks."""
     stored, writes = saved.checkpoint["channel_values"], saved.pending_writes or []
     kept = [writes[at] for at in _folded_places(saved, folded)]
@@ -91,12 +109,26 @@ async def values_of(graph: Any, saved: CheckpointTuple, folded: Folded, saver: B
     for key in internals.delta_channels(saved.metadata):
         if key in versions and key not in graph.channels and key not in stored:
             raise ValueError(f"the DeltaChannel {key!r} cannot be read without its reducer: keep it in the schema")
-    for _, key, value in kept:
-        if key not in graph.channels:
-            if not can_overwrite(unknown.get(key)):
-                raise ValueError(f"a write to {key!r} cannot be applied without its reducer: keep it in the schema")
-            unknown[key] = value
-    return values | copy.deepcopy(unknown)
+    written, unclear = overwrite(unknown, [(key, value) for _, key, value in kept if key not in graph.channels], plain)
+    if unclear:
+        raise ValueError(f"a write to {unclear[0]!r} may need its reducer: keep the key in the schema")
+    return values | copy.deepcopy(unknown | written)
+
+
+async def require_keys(graph: Any, saved: CheckpointTuple, saver: BaseCheckpointSaver[Any]) -> None:
+    """Raises if the state lacks a key that a waiting node requires. Any other key may yet be filled by a node."""
+    triggers = {name: value for name, value in saved.checkpoint["channel_values"].items() if name != SENDS}
+    nodes = [graph.nodes[name] for name in internals.triggered_nodes(triggers) if name in graph.nodes]
+    if not (nodes := [node for node in nodes if internals.validator_of(node)]):
+        return
+    values = (await snapshot_of(graph, saved, saver)).values
+    for node in nodes:
+        validate: Any = internals.validator_of(node)
+        try:
+            validate({key: values[key] for key in internals.input_keys_of(node) if key in values})
+        except ValidationError as error:
+            if missing := [problem["loc"][0] for problem in error.errors() if problem["type"] == "missing"]:
+                raise ValueError(f"its result lacks {missing[0]!r}, which the schema requires") from error
 
 
 async def snapshot_of(graph: Any, saved: CheckpointTuple, saver: BaseCheckpointSaver[Any]) -> StateSnapshot:
@@ -166,7 +198,7 @@ def with_shared_changes(values: Json, shared: Collection[str], before: Json, aft
     """Gives a waiting subgraph the root's new values of the keys that they share. It would hand the old ones back."""
     absent = object()
     result = dict(values)
-    for key in shared:
+    for key in sorted(shared):
         old, new = before.get(key, absent), after.get(key, absent)
         if old == new:
             continue

@@ -74,6 +74,13 @@ def stored_name(task_id: str, name: str) -> str:
     return active.names.get(task_id, name) if active else name
 
 
+def merged_into(saved: CheckpointTuple, node: str) -> str | None:
+    """Returns a waiting node's present name, if another waiting node has taken that."""
+    active = _active.get()
+    translation = active.translations.get(saved.checkpoint["id"]) if active else None
+    return translation.merged.get(node) if translation else None
+
+
 def with_stored_names(snapshot: StateSnapshot) -> StateSnapshot:
     """For a history, in which the server renames the head's tasks alone."""
     names = {task.name: stored_name(task.id, task.name) for task in snapshot.tasks}

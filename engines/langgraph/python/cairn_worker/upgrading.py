@@ -13,20 +13,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.constants import END
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
+from langgraph.constants import END, START
 from langgraph.pregel import Pregel
 
 from . import internals, mends, state_schema, state_upgrade
-from .internals import COMMAND_TASK, JOIN, SENDS, TRIGGER, is_state_key
+from .internals import COMMAND_TASK, JOIN, SENDS, TRIGGER, is_state_key, triggered_nodes
 from .link import Call, Json
 from .missing_nodes import finished_tasks
 from .renames import Rename, Translation, parse_renames, path_of, present_names
 from .state_upgrade import Folded, UpgradeError, blamed_on
 from .stored_tasks import Loaded, StoredTasks
+from .threads import run_blocking
 from .upgrades import Upgrades
 
 # The key of a checkpoint's metadata that records the state functions which it has had, and its writer's renames.
+# It also lists the writer's keys without a reducer, so that code which lacks one can apply a pending write to it.
 RECORD = "cairn_upgrades"
 # The channel of a note: a pending write that records the same for a step in progress, with the functions' result.
 NOTE = "__cairn_upgrade__"
@@ -47,6 +49,8 @@ class Start(NamedTuple):
     strict: bool = False
     # The keys and values that an update sets. It may mend a value that the schema lacks.
     given: Sequence[tuple[str, Any]] = ()
+    # Whether the waiting nodes get the state as it is, with nothing that the call adds.
+    adds_nothing: bool = False
 
 
 def start_of(access: str, use: Json) -> Start:
@@ -56,12 +60,14 @@ def start_of(access: str, use: Json) -> Start:
         ends = any(item.get("as_node") == END for item in updates)
         return Start(use["checkpoint"].get("checkpoint_id") or "", ends, keeps_input=False, given=given)
     if access != "threads.create_run":
-        return Start(strict=bool(use.get("require_nodes")))
+        checks = bool(use.get("require_nodes"))
+        return Start(strict=checks, adds_nothing=checks)
     named, command = use["start"]["configurable"].get("checkpoint_id") or "", use["command"]
     goes_on = command is not None or use["input"] is None
     answers_head = bool(command and command.get("resume") is not None and use["at_head"])
     replays = bool(named) and not (answers_head and internals.keeps_finished_tasks())
-    return Start(named, goes_on and not replays, goes_on, strict=True)
+    adds_nothing = goes_on and not (command and command.get("update"))
+    return Start(named, goes_on and not replays, goes_on, strict=True, adds_nothing=adds_nothing)
 
 
 @dataclass
@@ -91,12 +97,17 @@ class Upgrading:
         self.tasks = StoredTasks(call, lambda namespace: self._follow(namespace)[0])
         self._lineages: dict[Place, _Lineage] = {}
         self._last: dict[str, _Lineage] = {}
+        self._plain_keys: dict[Place, Sequence[str]] = {}
+        # The version of each loaded checkpoint's input. A child with another has taken new input.
+        self._inputs: dict[Place, Any] = {}
         # The outcome of the functions, so that they are called once in a call: a serialized note, or their failure.
         self._outcomes: dict[Place, tuple[str, bytes] | UpgradeError] = {}
         # The functions whose result has taken the place of a checkpoint's stored state.
         self.results: dict[Place, Sequence[str]] = {}
         # By namespace: the keys of the functions' result that the graph lacks.
         self.dropped_keys: dict[str, set[str]] = {}
+        # Set once a function has failed on a checkpoint that the call has loaded.
+        self.has_failed = False
         self.lock = threading.Lock()
         self._heads: dict[str, str] = {}
         self._unsaved: set[Place] = set()
@@ -110,8 +121,15 @@ class Upgrading:
     async def begin(self, namespace: str) -> None:
         """Takes the namespace that the call addresses. What a subgraph is called and gets depends on the root."""
         self.tasks.activate()
-        if namespace and (self._upgrades.functions or self._follow(namespace)[1] is None):
+        if not namespace or not (self._upgrades.functions or self._follow(namespace)[1] is None):
+            return
+        if self._start.id is None or self._start.strict:
             await self._saver.aget_tuple(self._config(""))
+            return
+        # An update stores the subgraph's upgraded state. Old code must not hand that to a root which is not upgraded.
+        with self.reading():
+            if root := await self._saver.aget_tuple(self._config("")):
+                self._saver.put_notes(root.config)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
@@ -137,25 +155,33 @@ class Upgrading:
         if not namespace and is_head and self._start.id == "":
             self._start = self._start._replace(id=checkpoint_id)
         starts = self._start.id is not None and (bool(namespace) or checkpoint_id == self._start.id)
-        start = self._start if starts else Start(strict=self._start.strict and self._start.id is None)
+        start = self._start if starts or self._start.id is None else Start()
         saved, notes = self._opened(saved)
         _, graph = self._follow(namespace)
         if not namespace:
             self._translate(saved, graph)
         noted = any("values" in note for note in notes)
-        if (noted or self._lacking(saved)) and (starts or is_head or await self._is_head(saved)):
-            try:
-                await self._upgrade(graph, saved, notes, start, None)
-            except UpgradeError:
-                if start.strict:
-                    raise
-            if starts and not namespace:
+        is_due = (noted or self._lacking(saved)) and (starts or is_head or await self._is_head(saved))
+        # A node's function may call any graph, also another than the one that the library lists for it.
+        is_unsure = graph is None or (starts and start.strict and self._is_called(namespace))
+        if is_due and not is_unsure:
+            await self._try_upgrade(graph, saved, notes, start)
+            if not namespace and (starts or self._start.id is None):
                 self._continued.add(_place(saved))
         if namespace:
-            cast(Loaded, saved.checkpoint).fit = functools.partial(self._fit, saved, start)
+            later = notes if is_due and is_unsure else None
+            cast(Loaded, saved.checkpoint).fit = functools.partial(self._fit, saved, later, start)
         else:
             self._carry(saved, graph, start)
         return saved
+
+    async def _try_upgrade(self, graph: Any, saved: CheckpointTuple, notes: list[Json], start: Start) -> None:
+        try:
+            await self._upgrade(graph, saved, notes, start, None)
+        except UpgradeError:
+            self.has_failed = True
+            if start.strict:
+                raise
 
     def is_plain(self, saved: CheckpointTuple) -> bool:
         """Tells whether a checkpoint is used as it was stored. Any other goes through `loaded`."""
@@ -164,24 +190,28 @@ class Upgrading:
         if self._upgrades or RECORD in saved.metadata or any(write[1] == NOTE for write in saved.pending_writes or ()):
             return False
         self._remember(_place(saved), _Lineage(()))
+        self._inputs[_place(saved)] = saved.checkpoint["channel_versions"].get(START)
         return True
 
     def _opened(self, saved: CheckpointTuple) -> tuple[CheckpointTuple, list[Json]]:
         """Takes the notes out of a checkpoint's writes, and returns them oldest first."""
-        writes, record = saved.pending_writes or [], _record(saved)
-        notes = sorted((value for _, to, value in writes if to == NOTE), key=lambda note: note.get("number", 0))
+        writes, record, notes = saved.pending_writes or [], _record(saved), _notes(saved)
         writers = [found.get("renamed_nodes", {}) for found in (record, *notes)]
         for renamed in writers:
             self._recorded += [rename for rename in parse_renames(renamed) if rename not in self._recorded]
         if self._upgrades.renamed_nodes and self._upgrades.renamed_nodes not in writers:
             self._foreign.add(_place(saved))
         self._remember(_place(saved), _Lineage(record.get("state", ())))
+        self._inputs[_place(saved)] = saved.checkpoint["channel_versions"].get(START)
+        self._plain_keys[_place(saved)] = (_results(notes) or [record])[-1].get("plain_keys", ())
         checkpoint: Any = Loaded(saved.checkpoint)
         return saved._replace(checkpoint=checkpoint, pending_writes=[item for item in writes if item[1] != NOTE]), notes
 
-    def _fit(self, saved: CheckpointTuple, start: Start, graph: Any) -> None:
-        """Only the library knows which graph a subgraph's checkpoint is for, since a function may call any."""
+    def _fit(self, saved: CheckpointTuple, notes: list[Json] | None, start: Start, graph: Any) -> None:
+        """Only the library knows which graph a subgraph's checkpoint is for. With notes, it is yet to be upgraded."""
         self.tasks.activate()
+        if notes is not None:
+            run_blocking(self._try_upgrade(graph, saved, notes, start))
         self._translate(saved, graph)
         self._carry(saved, graph, start)
 
@@ -201,14 +231,22 @@ class Upgrading:
             return
         unknown = state_upgrade.unknown_values(graph, saved)
         # The library drops what other code's finished tasks wrote to keys that it does not know.
-        written = {
-            key: value
+        writes = [
+            (key, value)
             for task, key, value in saved.pending_writes or ()
-            if is_state_key(key) and key not in graph.channels and state_upgrade.can_overwrite(unknown.get(key))
-            if start.keeps_tasks or task == COMMAND_TASK
-        }
-        if lacking:
-            written |= {key: value for key, value in start.given if key in unknown}
+            if is_state_key(key) and key not in graph.channels and (start.keeps_tasks or task == COMMAND_TASK)
+            # A key with a version and no value is a DeltaChannel, which finds its writes where they are.
+            if key in unknown or key not in saved.checkpoint["channel_versions"]
+        ]
+        written, unclear = state_upgrade.overwrite(unknown, writes, self._plain_keys[_place(saved)])
+        given = {key: value for key, value in start.given if lacking and key in unknown}
+        if (lost := [key for key in unclear if key not in given]) and (start.strict or start.id is not None):
+            with blamed_on([*lineage.functions, *lacking][-1], self._thread):
+                raise ValueError(
+                    f"this code lacks the key {lost[0]!r}, and would lose a write to it that may need its reducer:"
+                    " finish the step on code that has the key, or send new input"
+                )
+        written |= given
         state_upgrade.set_values(saved, written, self._saver)
         lineage.carried = unknown | written
         if lacking:
@@ -242,6 +280,15 @@ class Upgrading:
                 return path, None
         return path, graph
 
+    def _is_called(self, namespace: str) -> bool:
+        """Tells whether a node's own code, and not the library, passes values on the way to this graph."""
+        graph: Any = self._graph
+        for name in self._follow(namespace)[0]:
+            graph = internals.runnable_of(graph.nodes[name]) if name in graph.nodes else None
+            if not isinstance(graph, Pregel):
+                return True
+        return False
+
     # A subgraph that keeps its state between calls does so under the names of the nodes that lead to it
 
     def former_namespaces(self, at: Json) -> list[str]:
@@ -273,7 +320,8 @@ class Upgrading:
             values = (await state_upgrade.snapshot_of(graph, saved._replace(pending_writes=[]), self._saver)).values
             saved.checkpoint["channel_values"] |= {key: values[key] for key in keys if key in values}
         self._remember((namespace, parent), self._lineages[_place(saved)])
-        config = {"configurable": self._config(namespace)["configurable"] | {"checkpoint_id": parent}}
+        self._inputs.pop((namespace, parent), None)
+        config = self._config(namespace, parent)
         await self._saver.aput(config, saved.checkpoint, saved.metadata, saved.checkpoint["channel_versions"])
 
     # The state functions
@@ -284,7 +332,7 @@ class Upgrading:
         """Changes the checkpoint only if the functions work, on it and on the subgraphs that wait there."""
         place = _place(saved)
         keeps_tasks = start.keeps_tasks and (not place[0] or internals.keeps_finished_tasks())
-        results = [note for note in notes if "values" in note]
+        results = _results(notes)
         usable = [
             note
             for note in results
@@ -293,17 +341,21 @@ class Upgrading:
         note = usable[-1] if usable else None
         had = (note or _record(saved)).get("state", [])
         lacking = [reference for reference in self._upgrades.functions if reference not in had]
-        if lacking and place not in self._outcomes and self._is_affected(graph, place[0], root):
+        if lacking and place not in self._outcomes and internals.has_keyed_state(graph):
             folded = state_upgrade.foldable(saved, tasks=keeps_tasks, with_input=start.keeps_input)
             if results and not note:
                 # Later commands wrote values of the new shape.
                 folded = folded._replace(commands=results[0]["folded"]["commands"])
             try:
                 with blamed_on(lacking[0], self._thread):
-                    values = await self._new_state(graph, saved, note, folded, lacking, start, root)
-                    made = {"number": len(notes) + 1, "state": [*had, *lacking], "folded": folded._asdict()}
-                    self._outcomes[place] = self._saver.serde.dumps_typed(made | {"values": values})
-                self._unsaved.add(place)
+                    if not self._has_root_keys(graph):
+                        root = root or await self._root_change(saved, had)
+                    if self._has_root_keys(graph) or self._shared_keys(graph, place[0], root):
+                        values = await self._new_state(graph, saved, note, folded, lacking, start, root)
+                        made = {"number": len(notes) + 1, "state": [*had, *lacking], "folded": folded._asdict()}
+                        made |= {"plain_keys": state_upgrade.plain_keys(graph), "values": values}
+                        self._outcomes[place] = self._saver.serde.dumps_typed(made)
+                        self._unsaved.add(place)
             except UpgradeError as error:
                 self._outcomes[place] = error
         outcome = self._outcomes.get(place)
@@ -317,11 +369,37 @@ class Upgrading:
         self._remember(place, _Lineage(had if failed else [*had, *lacking]))
         if isinstance(outcome, UpgradeError):
             raise outcome
+        if start.adds_nothing and place in self._unsaved:
+            # A read and an update use the result all the same, so that a mend can add the key to it.
+            with blamed_on(lacking[-1], self._thread):
+                await state_upgrade.require_keys(graph, saved, self._saver)
 
-    def _is_affected(self, graph: Any, namespace: str, root: _Change | None) -> bool:
-        if graph is None or not internals.has_keyed_state(graph):
-            return False
-        return not namespace or root is not None or self._has_root_keys(graph)
+    async def _root_change(self, saved: CheckpointTuple, had: Sequence[str]) -> _Change | None:
+        """For a subgraph that was not upgraded with the root. Returns None unless it is part of an upgraded step."""
+        is_in_call = ":" in _place(saved)[0] or any(triggered_nodes(saved.checkpoint["channel_values"]))
+        if not is_in_call or not (caller := (saved.metadata.get("parents") or {}).get("")):
+            return None
+        if isinstance(outcome := self._outcomes.get(("", caller)), UpgradeError):
+            raise outcome
+        if not (root := await self._saver.aget_stored(self._config("", caller))):
+            return None
+        results = _results(_notes(root)) + ([self._saver.serde.loads_typed(outcome)] if outcome else [])
+        if not results or results[-1]["state"] == had:
+            return None
+        root = root._replace(checkpoint=Loaded(root.checkpoint))
+        earlier = next((note for note in reversed(results) if note["state"] == had), None)
+        before = await self._values_before(self._graph, root, earlier, Folded(**results[-1]["folded"]))
+        return _Change(before, results[-1]["values"])
+
+    def _shared_keys(self, graph: Any, namespace: str, root: _Change | None) -> set[str]:
+        """Returns the keys in which a subgraph with another schema follows the root."""
+        if root is None:
+            return set()
+        shared = {*internals.state_keys(graph)} & {*internals.state_keys(self._graph)}
+        if not self._is_called(namespace):
+            return shared
+        # A node passes a graph what it likes. But it may copy back a value that has the key's old meaning.
+        return {key for key in shared & root.before.keys() & root.after.keys() if root.before[key] != root.after[key]}
 
     def _has_root_keys(self, graph: Any) -> bool:
         return {*internals.state_keys(graph)} == {*internals.state_keys(self._graph)}
@@ -336,20 +414,15 @@ class Upgrading:
         start: Start,
         root: _Change | None,
     ) -> Json:
-        self._translate(saved, graph)
-        if note:
-            saved, earlier = copy.deepcopy(saved), Folded(**note["folded"])
-            state_upgrade.replace_state(graph, saved, note["values"], earlier, self._saver)
-            mends.apply(saved, note["state"])
-            folded = folded._replace(
-                commands=folded.commands - earlier.commands, input=folded.input and not earlier.input
-            )
-        before = await state_upgrade.values_of(graph, saved, folded, self._saver)
-        if not (any(map(is_state_key, saved.checkpoint["channel_versions"])) or any(folded)):
+        before = await self._values_before(graph, saved, note, folded)
+        has_state = note["values"] if note else any(map(is_state_key, saved.checkpoint["channel_versions"]))
+        if not (has_state or any(folded)):
             return {}
         after = copy.deepcopy(before)
         if root is not None and not self._has_root_keys(graph):
-            shared = {*internals.state_keys(graph)} & {*internals.state_keys(self._graph)}
+            shared = self._shared_keys(graph, _place(saved)[0], root)
+            if self._is_called(_place(saved)[0]):
+                shared &= before.keys()
             after = state_upgrade.with_shared_changes(after, shared, *root)
         else:
             had = (note or _record(saved)).get("state", [])
@@ -365,6 +438,19 @@ class Upgrading:
                 await self._upgrade_subgraphs(graph, saved, start, root or _Change(before, after))
             return state_upgrade.stored_form(graph, after)
 
+    async def _values_before(self, graph: Any, saved: CheckpointTuple, note: Json | None, folded: Folded) -> Json:
+        """Returns the state that the functions get. `note` has the result of the step's earlier ones."""
+        self._translate(saved, graph)
+        plain = (note or _record(saved)).get("plain_keys", ())
+        if note:
+            saved, earlier = copy.deepcopy(saved), Folded(**note["folded"])
+            state_upgrade.replace_state(graph, saved, note["values"], earlier, self._saver)
+            mends.apply(saved, note["state"])
+            folded = folded._replace(
+                commands=folded.commands - earlier.commands, input=folded.input and not earlier.input
+            )
+        return await state_upgrade.values_of(graph, saved, folded, plain, self._saver)
+
     async def _upgrade_subgraphs(self, graph: Any, saved: CheckpointTuple, start: Start, root: _Change) -> None:
         """It happens with the root's upgrade, so that a failure comes before any write."""
         if not any(map(internals.subgraphs_of, graph.nodes.values())):
@@ -376,9 +462,6 @@ class Upgrading:
             node, namespace = graph.nodes[task.name], task.state["configurable"]["checkpoint_ns"]
             inner = internals.subgraphs_of(node)[0]
             if not isinstance(inner, Pregel) or not internals.has_keyed_state(inner):
-                continue
-            # A function decides what it takes from a graph that it calls.
-            if internals.runnable_of(node) is not inner and not self._has_root_keys(inner):
                 continue
             if inner.checkpointer is True:
                 namespace = "|".join(path_of(namespace))
@@ -414,7 +497,7 @@ class Upgrading:
             note["renamed_nodes"] = self._upgrades.renamed_nodes
             yield at | {"namespace": where[0], "id": where[1]}, (NOTE, note)
 
-    def stamp(self, at: Json, checkpoint_id: str, values: Json, metadata: Any) -> None:
+    def stamp(self, at: Json, checkpoint: Checkpoint, values: Json, metadata: Any) -> None:
         """Adds to the values and the metadata of a checkpoint that is about to be stored."""
         if at["thread"] != self._thread:
             return
@@ -423,17 +506,23 @@ class Upgrading:
         lineage = self._lineages.get((namespace, at["id"])) or self._last.get(namespace)
         if lineage is None:
             lineage = _Lineage(self._last[""].functions if "" in self._last else [*self._upgrades.functions])
-        self._remember((namespace, checkpoint_id), lineage)
+        given = checkpoint["channel_versions"].get(START)
+        if namespace and "" in self._last and self._inputs.get((namespace, at["id"]), given) != given:
+            # A subgraph that keeps its state has been called again, with the root's values.
+            lineage = _Lineage(self._last[""].functions, lineage.carried)
+        self._remember((namespace, checkpoint["id"]), lineage)
         values |= lineage.carried
         metadata.pop(RECORD, None)
         if lineage.functions or self._upgrades.renamed_nodes:
             metadata[RECORD] = {"state": [*lineage.functions], "renamed_nodes": self._upgrades.renamed_nodes}
+        if lineage.functions and not self._is_called(namespace):
+            metadata[RECORD]["plain_keys"] = state_upgrade.plain_keys(self._follow(namespace)[1])
 
     def _remember(self, place: Place, lineage: _Lineage) -> None:
         self._lineages[place] = self._last[place[0]] = lineage
 
-    def _config(self, namespace: str) -> Json:
-        return {"configurable": {"thread_id": self._thread, "checkpoint_ns": namespace}}
+    def _config(self, namespace: str, checkpoint_id: str = "") -> Json:
+        return {"configurable": {"thread_id": self._thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
 
 
 def _place(saved: CheckpointTuple) -> Place:
@@ -443,3 +532,13 @@ def _place(saved: CheckpointTuple) -> Place:
 def _record(saved: CheckpointTuple) -> Json:
     record = saved.metadata.get(RECORD)
     return record if isinstance(record, dict) else {}
+
+
+def _notes(saved: CheckpointTuple) -> list[Json]:
+    """Oldest first."""
+    notes = (value for _, to, value in saved.pending_writes or () if to == NOTE)
+    return sorted(notes, key=lambda note: note.get("number", 0))
+
+
+def _results(notes: Sequence[Json]) -> list[Json]:
+    return [note for note in notes if "values" in note]
