@@ -30,7 +30,7 @@ def asking(state: Any, **options: Any) -> Any:
     return line(("before", lambda _: {}), ("ask", lambda _: ask(None) and {}), state=state, **options)
 
 
-def calling(inner: Any, *, listed: bool) -> Any:
+def calling(inner: Any, *, listed: bool, awaits: bool = False) -> Any:
     """The node copies the amount to a graph and back. With "fee" in the log, it passes another."""
     hidden = {"graph": inner}
 
@@ -40,17 +40,20 @@ def calling(inner: Any, *, listed: bool) -> Any:
     def call_listed(state: Any) -> Any:
         return {"amount": inner.invoke(given(state))["amount"]}
 
-    async def call_unlisted(state: Any) -> Any:
+    def call_unlisted(state: Any) -> Any:
+        return {"amount": hidden["graph"].invoke(given(state))["amount"]}
+
+    async def await_unlisted(state: Any) -> Any:
         return {"amount": (await hidden["graph"].ainvoke(given(state)))["amount"]}
 
-    return line(("call", call_listed if listed else call_unlisted), state=Amount)
+    return line(("call", call_listed if listed else await_unlisted if awaits else call_unlisted), state=Amount)
 
 
 recalled = line(("inner", asking(Amount, checkpointer=True)), state=Amount)
 part = line(("inner", asking(Part)), state=Amount)
 unlisted = calling(asking(Amount), listed=False)
 listed_part = calling(asking(Part), listed=True)
-unlisted_part = calling(asking(Part), listed=False)
+unlisted_part = calling(asking(Part), listed=False, awaits=True)
 
 
 def beside(state: Any, write: Any) -> Any:

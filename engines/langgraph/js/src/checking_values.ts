@@ -16,6 +16,7 @@ import {
 } from "./internals.ts";
 import { type Json, ServerError } from "./link.ts";
 import type { Graph } from "./project.ts";
+import { countsForStoredValue } from "./state_upgrade.ts";
 
 export interface Problem {
   cause: string;
@@ -79,8 +80,7 @@ export async function unfitValues(graph: Graph, saved: CheckpointTuple, values: 
   for (const [name, schema] of valueSchemas(graph)) {
     if (state[name] === undefined) continue;
     const issues = await issuesWith(schema, state[name]);
-    // A Date or an object of a class never comes back from a checkpoint as one, whatever the code.
-    const refusal = issues.find((issue) => issue.code !== "custom" && issue.expected !== "date");
+    const refusal = issues.find(countsForStoredValue);
     if (refusal) problems.push({ cause: "refused_state", name, detail: refusal.message, silent: true });
   }
   return problems;

@@ -6,6 +6,7 @@ the worker loads: in library_checks.py, or where the code that needs it is set u
 """
 
 import contextlib
+import contextvars
 import copy
 import dataclasses
 import functools
@@ -297,6 +298,34 @@ def watch_loads(on_load: Callable[[Any, Any], None]) -> None:
         return migrate_checkpoint
 
     wrap_graph_method("_migrate_checkpoint", wrap)
+
+
+# The graph that is loading the checkpoint from which it will run.
+starting_graph: contextvars.ContextVar[Any] = contextvars.ContextVar("starting_graph", default=None)
+
+
+def watch_starts() -> None:
+    """Sets `starting_graph`. Unlike `watch_loads`, it tells the checkpointer, which can wait without blocking."""
+    loops = importlib.import_module("langgraph.pregel._loop")
+    enter, aenter = loops.SyncPregelLoop.__enter__, loops.AsyncPregelLoop.__aenter__
+
+    @contextlib.contextmanager
+    def starting(loop: Any) -> Iterator[None]:
+        token = starting_graph.set(loop._migrate_checkpoint.__self__)
+        try:
+            yield
+        finally:
+            starting_graph.reset(token)
+
+    def watched_enter(loop: Any) -> Any:
+        with starting(loop):
+            return enter(loop)
+
+    async def watched_aenter(loop: Any) -> Any:
+        with starting(loop):
+            return await aenter(loop)
+
+    loops.SyncPregelLoop.__enter__, loops.AsyncPregelLoop.__aenter__ = watched_enter, watched_aenter
 
 
 class TaskMaker:

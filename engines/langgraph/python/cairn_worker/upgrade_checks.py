@@ -24,6 +24,7 @@ def install(*, needed: bool) -> None:
         return
     with internals.required(internals.TASK_MAKING, "that an upgraded thread keeps its questions"):
         stored_tasks.install()
+        internals.watch_starts()
         with tracing_context(enabled=False):
             contextvars.copy_context().run(_check_rename)
 
@@ -40,7 +41,10 @@ class _RenamingSaver(InMemorySaver):
         checkpoint: Any = Loaded(stored.checkpoint)
         saved = stored._replace(checkpoint=checkpoint)
 
-        def translate(_: Any) -> None:
+        starting = internals.starting_graph.get()
+
+        def translate(graph: Any) -> None:
+            internals.expect(graph is starting)
             tasks = StoredTasks(cast(Call, _SilentCall()), path_of)
             tasks.translations[checkpoint["id"]] = Translation(saved, {"old": "new"}, {"old"}, [])
             tasks.activate()

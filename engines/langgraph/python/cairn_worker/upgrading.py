@@ -24,7 +24,6 @@ from .missing_nodes import finished_tasks
 from .renames import Rename, Translation, parse_renames, path_of, present_names
 from .state_upgrade import Folded, UpgradeError, blamed_on
 from .stored_tasks import Loaded, StoredTasks
-from .threads import run_blocking
 from .upgrades import Upgrades
 
 # The key of a checkpoint's metadata that records the state functions which it has had, and its writer's renames.
@@ -160,28 +159,23 @@ class Upgrading:
         _, graph = self._follow(namespace)
         if not namespace:
             self._translate(saved, graph)
-        noted = any("values" in note for note in notes)
-        is_due = (noted or self._lacking(saved)) and (starts or is_head or await self._is_head(saved))
-        # A node's function may call any graph, also another than the one that the library lists for it.
-        is_unsure = graph is None or (starts and start.strict and self._is_called(namespace))
-        if is_due and not is_unsure:
-            await self._try_upgrade(graph, saved, notes, start)
+        # A node's function may call any graph, also one that the library does not list for it.
+        graph = (namespace and internals.starting_graph.get()) or graph
+        is_due = graph is not None if self._lacking(saved) else bool(_results(notes))
+        if is_due and (starts or is_head or await self._is_head(saved)):
+            try:
+                await self._upgrade(graph, saved, notes, start, None)
+            except UpgradeError:
+                self.has_failed = True
+                if start.strict:
+                    raise
             if not namespace and (starts or self._start.id is None):
                 self._continued.add(_place(saved))
         if namespace:
-            later = notes if is_due and is_unsure else None
-            cast(Loaded, saved.checkpoint).fit = functools.partial(self._fit, saved, later, start)
+            cast(Loaded, saved.checkpoint).fit = functools.partial(self._fit, saved, start)
         else:
             self._carry(saved, graph, start)
         return saved
-
-    async def _try_upgrade(self, graph: Any, saved: CheckpointTuple, notes: list[Json], start: Start) -> None:
-        try:
-            await self._upgrade(graph, saved, notes, start, None)
-        except UpgradeError:
-            self.has_failed = True
-            if start.strict:
-                raise
 
     def is_plain(self, saved: CheckpointTuple) -> bool:
         """Tells whether a checkpoint is used as it was stored. Any other goes through `loaded`."""
@@ -207,11 +201,9 @@ class Upgrading:
         checkpoint: Any = Loaded(saved.checkpoint)
         return saved._replace(checkpoint=checkpoint, pending_writes=[item for item in writes if item[1] != NOTE]), notes
 
-    def _fit(self, saved: CheckpointTuple, notes: list[Json] | None, start: Start, graph: Any) -> None:
-        """Only the library knows which graph a subgraph's checkpoint is for. With notes, it is yet to be upgraded."""
+    def _fit(self, saved: CheckpointTuple, start: Start, graph: Any) -> None:
+        """Only the library knows which graph a subgraph's checkpoint is for, since a function may call any."""
         self.tasks.activate()
-        if notes is not None:
-            run_blocking(self._try_upgrade(graph, saved, notes, start))
         self._translate(saved, graph)
         self._carry(saved, graph, start)
 
