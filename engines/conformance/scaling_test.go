@@ -51,13 +51,13 @@ func testUpgradeOfCalledGraph(t *testing.T, f *fixture) {
 }
 
 func testUpgradeOfCalledGraphsOwnValue(t *testing.T, f *fixture) {
-	const withFee = `{"log": ["fee"], "amount": 5}`
-	th, paused := f.atSecondQuestion(t, "listed_part_1", withFee)
-	wantMessage(t, th.on("listed_part_2").fail(resume(`"b"`), "UpgradeError"), "'amount'")
-	same(t, "the state on the old code", th.on("listed_part_1").head(), paused)
-
-	th, _ = f.atSecondQuestion(t, "unlisted_part_1", withFee)
-	wantMessage(t, th.on("unlisted_part_2").fail(resume(`"b"`), "UpgradeError"), "'amount'")
+	for _, family := range []string{"listed_part", "unlisted_part"} {
+		th, paused := f.atSecondQuestion(t, family+"_1", `{"log": ["fee"], "amount": 5}`)
+		wantMessage(t, th.on(family+"_2").fail(resume(`"b"`), "UpgradeError"), "'amount'")
+		same(t, "the state on the old code", th.on(family+"_1").head(), paused)
+		wantAmount(t, th.answer(paused, "two?", "b").State, 6)
+		wantAmount(t, th.on(family+"_2").head(), 600)
+	}
 }
 
 func testUpgradeByUpdateInSubgraph(t *testing.T, f *fixture) {

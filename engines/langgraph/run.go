@@ -99,7 +99,7 @@ func (e *Engine) Run(ctx context.Context, request engines.RunRequest, host engin
 	if raised, ok := errors.AsType[*engines.Exception](err); ok && ctx.Err() == nil {
 		raised.Refused = raised.Class == engines.UnknownInterruptError || engines.IsMisfit(raised.Class) || a.undoIfRefused(ctx)
 		if raised.Refused {
-			a.dropUpgradeNotes(ctx)
+			a.dropUpgradeNotes(ctx, raised.Class)
 		}
 	}
 	if err != nil {

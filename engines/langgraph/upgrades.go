@@ -43,14 +43,26 @@ func withoutUpgradeNotes(progress checkpoints.Progress) checkpoints.Progress {
 }
 
 // dropUpgradeNotes undoes a refused run that has written nothing but such notes.
-func (a *attempt) dropUpgradeNotes(ctx context.Context) {
+//
+// An upgrade fails on a graph that the library cannot list only once its node has begun, and has stored its answer.
+// That is undone too, since old code would otherwise hand the graph's old values to an upgraded root.
+func (a *attempt) dropUpgradeNotes(ctx context.Context, class string) {
 	if !a.notedUpgrade {
 		return
 	}
 	err := db.Retry(ctx, func() error {
 		progress, err := a.host.Writer.Progress(ctx)
-		if err != nil || !engines.WroteAnything(progress) || engines.WroteAnything(withoutUpgradeNotes(progress)) {
+		if err != nil || !engines.WroteAnything(progress) {
 			return err
+		}
+		work := withoutUpgradeNotes(progress)
+		if class == engines.UpgradeError && len(a.request.Continues) == 0 {
+			work.Writes = slices.DeleteFunc(work.Writes, func(w checkpoints.PlacedWrite) bool {
+				return slices.Contains([]string{resumeChannel, interruptChannel, errorChannel}, w.Channel)
+			})
+		}
+		if engines.WroteAnything(work) {
+			return nil
 		}
 		return a.undo(ctx)
 	})
