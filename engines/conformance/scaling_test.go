@@ -75,10 +75,11 @@ func testUpgradeByUpdateInSubgraph(t *testing.T, f *fixture) {
 }
 
 func testUpgradeByUpdateAndBack(t *testing.T, f *fixture) {
-	th, _ := f.oldOrder(t, "scored_1", five)
-	wantAmount(t, th.on("scored_2").set(`{"amount": 777}`), 777)
-	wantAmount(t, th.on("scored_1").head(), 777)
-	wantAmount(t, th.on("scored_2").head(), 777)
+	// The function's result lacks the region, so the update mends it within the step.
+	th, paused := f.oldOrder(t, "typed_1", `{"amount": 5}`)
+	wantAmount(t, th.on("typed_2").set(`{"amount": 777, "region": "eu"}`), 777)
+	wantAmount(t, th.on("typed_1").answer(paused, "two?", "b").State, 777)
+	same(t, "values", pick(th.on("typed_2").head().Values, "[amount,region]"), `[777, "eu"]`)
 }
 
 func testUpgradeOfWriteToLostKey(t *testing.T, f *fixture) {

@@ -50,7 +50,9 @@ export const scored2 = beside(Scored, ({ log }) => ({ points: 51, ...(log.includ
 
 export const keepText = (state: typeof Scored.State) => ({ ...state, log: [state.text, String(state.points)] });
 
-// Nothing requires a key here. A date comes back from a checkpoint as a string.
+// The library lets a node run without a required key. A date comes back from a checkpoint as a string.
 const Typed = z.object({ amount: z.number(), when: z.date().optional() });
 
-export const typed = line({ before: () => ({ when: new Date(0) }), ask }, Typed);
+const typed = (state: object) => line({ before: () => ({ when: new Date(0) }), ask }, state);
+
+export const [typed1, typed2] = [typed(Typed), typed(Typed.extend({ region: z.string() }))];
