@@ -21,6 +21,10 @@ type PlannedRun struct {
 	Context jsonx.Object
 	Input   json.RawMessage
 	Command *Command
+	// InterruptBefore and InterruptAfter are as in a RunRequest.
+	InterruptBefore, InterruptAfter json.RawMessage
+	// RenamedNodes are the graph's declared renames, by which a breakpoint may name a node.
+	RenamedNodes map[string]string
 	// Partial says that each run may still add to the context, as it may to an assistant's.
 	Partial bool
 	// Stateless says that the input is all the state that there will be.
@@ -34,7 +38,14 @@ type Checked struct {
 	Names map[string][]string
 	// Hidden lists the nodes within which the thread waits in a graph that cannot be found without running them.
 	Hidden []string
+	// Renamed has the nodes that the thread waits at under another name.
+	Renamed []Rename
+	// Distinct has, by subgraph, stored names that are known to have been those of different nodes.
+	Distinct map[string][]string
 }
+
+// Rename says that a node of a subgraph, or of the root, goes on under a new name.
+type Rename struct{ Subgraph, Old, New string }
 
 // Cause is a way in which new code breaks stored work.
 type Cause string
@@ -57,7 +68,18 @@ const (
 	RefusedContext  Cause = "refused_context"
 	RefusedInput    Cause = "refused_input"
 	IgnoredInput    Cause = "ignored_input"
+	LostBreakpoint  Cause = "lost_breakpoint"
 )
+
+// The causes of notices: what is stored cannot tell whether these do harm.
+const (
+	CarriedKey     Cause = "carried_key"
+	UnsetKey       Cause = "unset_key"
+	DoubtfulRename Cause = "doubtful_rename"
+)
+
+// IsNotice reports whether a finding of this cause may well be harmless.
+func (c Cause) IsNotice() bool { return c == CarriedKey || c == UnsetKey || c == DoubtfulRename }
 
 // Finding is one thing that would break or be lost.
 type Finding struct {

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/cairn-server/cairn/engines"
 	"github.com/cairn-server/cairn/engines/langgraph/workers"
@@ -23,7 +25,7 @@ var _ engines.Checker = (*Engine)(nil)
 
 // CheckThread implements engines.Checker.
 func (e *Engine) CheckThread(ctx context.Context, graph engines.Graph, host engines.Host) (engines.Checked, error) {
-	checked := engines.Checked{Names: map[string][]string{}}
+	checked := engines.Checked{Names: map[string][]string{}, Distinct: map[string][]string{}}
 	var steps []storedStep
 	failure, err := e.check(ctx, host, opCheckThread, graph.ID, struct {
 		graphArgs
@@ -39,7 +41,11 @@ func (e *Engine) CheckThread(ctx context.Context, graph engines.Graph, host engi
 }
 
 // CheckRequest implements engines.Checker.
-func (e *Engine) CheckRequest(ctx context.Context, request engines.PlannedRun, host engines.Host) (found []engines.Finding, err error) {
+func (e *Engine) CheckRequest(ctx context.Context, request engines.PlannedRun, host engines.Host) ([]engines.Finding, error) {
+	var tried struct {
+		Problems []engines.Finding
+		Nodes    []string
+	}
 	failure, err := e.check(ctx, host, opCheckRequest, request.Graph.ID, struct {
 		graphArgs
 		Context   jsonx.Object     `json:"context"`
@@ -47,8 +53,29 @@ func (e *Engine) CheckRequest(ctx context.Context, request engines.PlannedRun, h
 		Command   *engines.Command `json:"command"`
 		Partial   bool             `json:"partial"`
 		Stateless bool             `json:"stateless"`
-	}{e.graphArgs(request.Graph, false), request.Context, request.Input, request.Command, request.Partial, request.Stateless}, &found)
-	return append(found, failure...), err
+	}{e.graphArgs(request.Graph, false), request.Context, request.Input, request.Command, request.Partial, request.Stateless}, &tried)
+	if err != nil || failure != nil {
+		return failure, err
+	}
+	return append(tried.Problems, lostBreakpoints(request, tried.Nodes)...), nil
+}
+
+// lostBreakpoints finds the breakpoints that a run would pass, because they name no node of its graph.
+func lostBreakpoints(request engines.PlannedRun, nodes []string) (found []engines.Finding) {
+	nodes = slices.DeleteFunc(nodes, func(node string) bool { return isReserved(node) })
+	for i, list := range []json.RawMessage{request.InterruptBefore, request.InterruptAfter} {
+		var names []string
+		_ = json.Unmarshal(list, &names) // Anything else names all nodes, or none.
+		for _, name := range names {
+			// No code has ever stopped at the last two kinds of names.
+			if slices.Contains(nodes, name) || slices.Contains(nodes, request.RenamedNodes[name]) || isReserved(name) || strings.Contains(name, ":") {
+				continue
+			}
+			detail := []string{"interrupt_before", "interrupt_after"}[i] + " names it"
+			found = append(found, engines.Finding{Cause: engines.LostBreakpoint, Name: name, Detail: detail, Silent: true, Candidates: nodes})
+		}
+	}
+	return found
 }
 
 // check decodes a worker's reply into result. A worker catches all that the graph raises, so an exception is its factory's.

@@ -2,6 +2,7 @@ package langgraph
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -27,6 +28,8 @@ type storedStep struct {
 	// Nodes and Channels are the code's. Nodes is nil if the checkpoint did not load.
 	Nodes    map[string]checkedNode
 	Channels []string
+	// Carried lists the channels that the code lacks, and keeps only for other code.
+	Carried []string
 	// Tasks are those that the code would run. It is nil if the library could not work them out.
 	Tasks []struct {
 		// Stored is the name in the task's namespace, which a rename leaves as it was.
@@ -39,6 +42,8 @@ type storedStep struct {
 	Written, Held []string
 	// Ran and Waiting list nodes. Lost are the waiting ones for which a run is refused.
 	Ran, Waiting, Lost []string
+	// Distinct has the stored names of different nodes that have run. It is only set at rest, since that costs a second load.
+	Distinct []string
 	// Arrived has the sources that have reached each join.
 	Arrived map[string][]string
 	Writes  []storedWrite
@@ -82,12 +87,15 @@ func (s *storedStep) judge(ctx context.Context, host engines.Host, checked *engi
 		s.report(problem)
 	}
 	if s.Nodes != nil {
-		s.judgeNodes()
+		if err := s.judgeNodes(ctx, host.Reader); err != nil {
+			return err
+		}
 		s.judgeKeys()
 		checked.Names[s.path()] = slices.Concat(checked.Names[s.path()], s.Ran, s.Waiting, s.Held)
 	}
 	if s.Tasks != nil {
 		s.judgeJoins()
+		s.judgeRenames(checked)
 		if err := s.judgeTaskIDs(ctx, host.Reader); err != nil {
 			return err
 		}
@@ -150,9 +158,17 @@ func (s *storedStep) reportMissing(node, detail string, silent bool) {
 	s.report(engines.Finding{Cause: engines.MissingNode, Name: node, Detail: detail, Silent: silent, Candidates: s.newNamesFor(node)})
 }
 
-func (s *storedStep) judgeNodes() {
+func (s *storedStep) judgeNodes(ctx context.Context, reader checkpoints.Reader) error {
 	for _, node := range s.Lost {
-		s.reportMissing(node, "the thread waits at it", false)
+		finished, err := s.hasFinished(ctx, reader, node)
+		if err != nil {
+			return err
+		}
+		detail := "the thread waits at it"
+		if finished {
+			detail = "it has finished, but the step that holds its result has not"
+		}
+		s.reportMissing(node, detail, false)
 	}
 	for _, write := range s.Writes {
 		for _, node := range write.Triggers {
@@ -161,6 +177,51 @@ func (s *storedStep) judgeNodes() {
 			}
 		}
 	}
+	return nil
+}
+
+// hasFinished reports whether all the tasks of a node that is gone are known to have finished.
+func (s *storedStep) hasFinished(ctx context.Context, reader checkpoints.Reader, node string) (bool, error) {
+	if !slices.ContainsFunc(s.Writes, isOutput) {
+		return false, nil
+	}
+	tuple, err := reader.Get(ctx, s.Namespace, s.ID)
+	if err != nil || tuple == nil {
+		return false, err
+	}
+	finished := map[string]bool{}
+	for _, write := range tuple.Writes {
+		// Some checkpointers and libraries store no paths, but a join's source names itself.
+		name, _ := write.Node()
+		isOwn := name == node || s.wrote(write.TaskID, func(other storedWrite) bool { return other.Source == node })
+		if isOwn && s.wrote(write.TaskID, isOutput) && !s.wrote(write.TaskID, isCallResult) {
+			finished[write.TaskID] = true
+		}
+	}
+	tasks := slices.DeleteFunc(slices.Clone(s.Waiting), func(other string) bool { return other != node })
+	return len(finished) >= max(len(tasks), 1), nil
+}
+
+// judgeRenames doubts a rename that puts the thread at a node which none of those that it has passed leads to.
+func (s *storedStep) judgeRenames(checked *engines.Checked) {
+	checked.Distinct[s.path()] = s.Distinct
+	joins := joinsAmong(s.Channels)
+	for _, task := range s.Tasks {
+		if task.Stored == task.Name || s.wrote(task.ID, isOutput) {
+			continue
+		}
+		checked.Renamed = append(checked.Renamed, engines.Rename{Subgraph: s.path(), Old: task.Stored, New: task.Name})
+		isJoin := slices.ContainsFunc(joins, func(j join) bool { return j.target == task.Name })
+		if !isJoin && !s.follows(task.Name, s.Ran) && !slices.Contains(s.withoutEdges(joins), task.Name) {
+			detail := fmt.Sprintf("no node that the thread has passed leads to %q, so it would skip those that do", task.Name)
+			s.report(engines.Finding{Cause: engines.DoubtfulRename, Name: task.Stored, Detail: detail, Silent: true})
+		}
+	}
+}
+
+// follows reports whether an edge, a router or a command of any of some nodes may lead to a node.
+func (s *storedStep) follows(node string, earlier []string) bool {
+	return slices.ContainsFunc(earlier, func(before string) bool { return s.Nodes[before].Open || slices.Contains(s.Nodes[before].next(), node) })
 }
 
 func (s *storedStep) judgeKeys() {
@@ -169,7 +230,11 @@ func (s *storedStep) judgeKeys() {
 		held = append(held, write.Channel)
 	}
 	for _, key := range held {
-		if isStateKey(key) && !slices.Contains(s.Channels, key) {
+		switch {
+		case !isStateKey(key):
+		case slices.Contains(s.Carried, key):
+			s.report(engines.Finding{Cause: engines.CarriedKey, Name: key, Silent: true})
+		case !slices.Contains(s.Channels, key):
 			unused := slices.DeleteFunc(slices.Clone(s.Channels), func(other string) bool { return !isStateKey(other) || slices.Contains(held, other) })
 			s.report(engines.Finding{Cause: engines.DroppedKey, Name: key, Silent: true, Candidates: unused})
 		}
@@ -177,7 +242,13 @@ func (s *storedStep) judgeKeys() {
 }
 
 func isStateKey(channel string) bool {
-	return !slices.ContainsFunc([]string{"__", "branch:", "start:", joinPrefix}, func(prefix string) bool { return strings.HasPrefix(channel, prefix) })
+	prefixes := []string{"__pregel_", "branch:", "start:", joinPrefix}
+	return !isReserved(channel) && !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(channel, prefix) })
+}
+
+// isReserved reports whether the name of a node or a channel has the form of the libraries' own, such as __start__.
+func isReserved(name string) bool {
+	return strings.HasPrefix(name, "__") && strings.HasSuffix(name, "__")
 }
 
 // judgeTaskIDs finds stored work that no task would pick up. A task's id is hashed from the edges into its node.
@@ -303,7 +374,7 @@ func (s *storedStep) newNamesFor(missing string) []string {
 			continue
 		}
 		unmet = append(unmet, node)
-		if slices.ContainsFunc(passed, func(before string) bool { return s.Nodes[before].Open || slices.Contains(s.Nodes[before].next(), node) }) {
+		if s.follows(node, passed) {
 			following = append(following, node)
 		}
 		if s.takesPlaceInJoin(node, missing) {

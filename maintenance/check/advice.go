@@ -79,6 +79,10 @@ var explanations = map[engines.Cause][2]string{
 	engines.RefusedContext:  {"the context's schema refuses the key NAME", editRequest},
 	engines.RefusedInput:    {"the graph refuses the key NAME of the input", editRequest},
 	engines.IgnoredInput:    {"the graph would ignore the key NAME of the input", editRequest},
+	engines.LostBreakpoint:  {"the node NAME is gone, so a run would not stop at that breakpoint", "Bring the node back, or declare its new name. If the graph never had it, edit the cron or let the run end."},
+	engines.CarriedKey:      {"the state's key NAME is kept, but no node would see it", "That is right if this is older code that you go back to. Otherwise keep the key, or declare a function that moves or removes it."},
+	engines.UnsetKey:        {"the state's schema requires the key NAME, which no checked thread has", "That is right if a node sets it before any reads it. Otherwise give it a default, or declare a function that sets it."},
+	engines.DoubtfulRename:  {"the node NAME may have been renamed to the wrong node", "Make sure that the new node does the same work, and asks the same questions."},
 }
 
 var mendedByFunction = []engines.Cause{engines.MissingClass, engines.RefusedState, engines.DroppedKey, engines.ChangedChannel}
@@ -93,7 +97,7 @@ func (p *Problem) explain(graph *config.Graph, guess string) {
 	switch {
 	case p.Cause == engines.MissingNode && p.Kind != Thread:
 		p.Advice = editRequest
-	case p.Cause == engines.MissingNode:
+	case p.Cause == engines.MissingNode, p.Cause == engines.LostBreakpoint:
 		old := strings.TrimPrefix(p.Subgraph+":"+p.Name, ":")
 		p.Declaration = declare(p.GraphID, Upgrades{RenamedNodes: map[string]string{old: cmp.Or(guess, unknownName)}})
 	case !slices.Contains(mendedByFunction, p.Cause):

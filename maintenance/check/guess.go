@@ -18,7 +18,11 @@ type oldName struct {
 }
 
 func nameOf(problem Problem) oldName {
-	return oldName{place{problem.GraphID, problem.Subgraph}, problem.Cause, problem.Name}
+	cause := problem.Cause
+	if cause == engines.LostBreakpoint {
+		cause = engines.MissingNode // One declaration mends both, so they share a guess.
+	}
+	return oldName{place{problem.GraphID, problem.Subgraph}, cause, problem.Name}
 }
 
 // narrowed returns the names that pass a test, or all of them if none does.

@@ -33,6 +33,8 @@ type Report struct {
 	// Affected counts the ids in Problems, each once.
 	Affected map[Kind]int `json:"affected"`
 	Problems []Problem    `json:"problems"`
+	// Notices are findings that may well be harmless. Only the code's author can tell.
+	Notices []Problem `json:"notices"`
 	// Unchecked lists the threads that were checked only down to a certain node.
 	Unchecked []Unchecked `json:"unchecked"`
 	// Declaration has all the problems' declarations in one.
@@ -89,12 +91,14 @@ type tally struct {
 	hidden      map[place][]uuid.UUID
 	used        map[place]map[string]bool
 	graphsInUse map[string]bool
+	renames     renames
 }
 
 func newTally() tally {
 	return tally{
 		affected: map[Kind]int{Thread: 0, Assistant: 0, Cron: 0, Run: 0}, problems: map[problemKey]*Problem{},
 		hidden: map[place][]uuid.UUID{}, used: map[place]map[string]bool{}, graphsInUse: map[string]bool{},
+		renames: newRenames(),
 	}
 }
 
@@ -102,21 +106,13 @@ func (t *tally) add(kind Kind, graphID string, id uuid.UUID, checked engines.Che
 	if count := map[Kind]*int{Assistant: &t.counts.Assistants, Cron: &t.counts.Crons, Run: &t.counts.Runs}[kind]; count != nil {
 		*count++
 	}
-	if len(checked.Findings) > 0 {
+	if slices.ContainsFunc(checked.Findings, func(found engines.Finding) bool { return !found.Cause.IsNotice() }) {
 		t.affected[kind]++
 	}
 	for _, found := range checked.Findings {
-		key := problemKey{place{graphID, found.Subgraph}, kind, found.Cause, found.Name, found.Silent}
-		problem := t.problems[key]
-		if problem == nil {
-			problem = &Problem{Kind: kind, GraphID: graphID, Finding: found}
-			t.problems[key] = problem
-		}
-		problem.Candidates = narrowed(problem.Candidates, func(name string) bool { return slices.Contains(found.Candidates, name) })
-		if problem.IDs = append(problem.IDs, id); compareIDs(id, problem.IDs[0]) < 0 {
-			problem.IDs[0], problem.IDs[len(problem.IDs)-1], problem.Detail = id, problem.IDs[0], found.Detail
-		}
+		t.addFinding(kind, graphID, id, found)
 	}
+	t.renames.add(graphID, id, checked)
 	for _, node := range checked.Hidden {
 		t.hidden[place{graphID, node}] = append(t.hidden[place{graphID, node}], id)
 	}
@@ -131,6 +127,19 @@ func (t *tally) add(kind Kind, graphID string, id uuid.UUID, checked engines.Che
 	}
 }
 
+func (t *tally) addFinding(kind Kind, graphID string, id uuid.UUID, found engines.Finding) {
+	key := problemKey{place{graphID, found.Subgraph}, kind, found.Cause, found.Name, found.Silent}
+	problem := t.problems[key]
+	if problem == nil {
+		problem = &Problem{Kind: kind, GraphID: graphID, Finding: found}
+		t.problems[key] = problem
+	}
+	problem.Candidates = narrowed(problem.Candidates, func(name string) bool { return slices.Contains(found.Candidates, name) })
+	if problem.IDs = append(problem.IDs, id); compareIDs(id, problem.IDs[0]) < 0 {
+		problem.IDs[0], problem.IDs[len(problem.IDs)-1], problem.Detail = id, problem.IDs[0], found.Detail
+	}
+}
+
 func compareIDs(a, b uuid.UUID) int { return bytes.Compare(a[:], b[:]) }
 
 func sortedIDs(ids []uuid.UUID) []uuid.UUID {
@@ -139,24 +148,34 @@ func sortedIDs(ids []uuid.UUID) []uuid.UUID {
 }
 
 func (t *tally) report(graphOf func(id string) *config.Graph) Report {
-	report := Report{OK: len(t.problems) == 0, Checked: t.counts, Affected: t.affected, Problems: []Problem{}, Unchecked: []Unchecked{}}
+	t.renames.doubt(t.addFinding)
+	var all []Problem
 	for key, problem := range t.problems {
+		if key.cause == engines.UnsetKey && t.used[key.place][key.name] {
+			continue // The key is not new, and these threads have yet to get it.
+		}
 		problem.IDs = sortedIDs(problem.IDs)
 		problem.Candidates = narrowed(problem.Candidates, func(name string) bool { return !t.used[key.place][name] })
-		report.Problems = append(report.Problems, *problem)
+		all = append(all, *problem)
 	}
-	slices.SortFunc(report.Problems, func(a, b Problem) int {
+	slices.SortFunc(all, func(a, b Problem) int {
 		return cmp.Or(
 			cmp.Compare(slices.Index(kindOrder, a.Kind), slices.Index(kindOrder, b.Kind)), cmp.Compare(a.GraphID, b.GraphID),
 			cmp.Compare(len(b.IDs), len(a.IDs)), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Subgraph, b.Subgraph), cmp.Compare(a.Name, b.Name),
 			compareIDs(a.IDs[0], b.IDs[0]))
 	})
-	guesses := guessNames(report.Problems)
-	for i := range report.Problems {
-		problem := &report.Problems[i]
-		problem.explain(graphOf(problem.GraphID), guesses[nameOf(*problem)])
-		report.Declaration = report.Declaration.with(problem.Declaration)
+	report := Report{Checked: t.counts, Affected: t.affected, Problems: []Problem{}, Notices: []Problem{}, Unchecked: []Unchecked{}}
+	guesses := guessNames(all)
+	for _, problem := range all {
+		problem.explain(graphOf(problem.GraphID), guesses[nameOf(problem)])
+		if problem.Cause.IsNotice() {
+			report.Notices = append(report.Notices, problem)
+		} else {
+			report.Problems = append(report.Problems, problem)
+			report.Declaration = report.Declaration.with(problem.Declaration)
+		}
 	}
+	report.OK = len(report.Problems) == 0
 	for _, at := range slices.SortedFunc(maps.Keys(t.hidden), func(a, b place) int { return cmp.Or(cmp.Compare(a.graphID, b.graphID), cmp.Compare(a.path, b.path)) }) {
 		report.Unchecked = append(report.Unchecked, Unchecked{at.graphID, at.path, sortedIDs(t.hidden[at])})
 	}

@@ -44,21 +44,27 @@ func (c *checker) checkRequests(ctx context.Context, kind Kind, query string, sc
 }
 
 func (c *checker) checkRequest(ctx context.Context, kind Kind, r request) (checked engines.Checked, err error) {
-	if c.graph(r.kwargs.GraphID()) == nil {
+	graph := c.graph(r.kwargs.GraphID())
+	if graph == nil {
 		return missingGraph, nil
 	}
 	planned := engines.PlannedRun{
 		Graph: execution.GraphFor(r.kwargs.Actor, engines.FromHead(r.kwargs.Config)), Context: r.kwargs.Context,
 		Input: r.kwargs.Input, Command: r.kwargs.Command, Partial: kind == Assistant, Stateless: r.stateless,
+		InterruptBefore: r.kwargs.InterruptBefore, InterruptAfter: r.kwargs.InterruptAfter,
+	}
+	if graph.Upgrades != nil {
+		planned.RenamedNodes = graph.Upgrades.RenamedNodes
 	}
 	host := engines.Host{Reader: c.Resources.Hosts.Saver.Reader(0), Store: c.Resources.Hosts.Store, Threads: c.Resources.Hosts.Threads}
 	if checked.Findings, err = c.engine.CheckRequest(auth.WithActor(ctx, r.kwargs.Actor), planned, host); err != nil {
 		return checked, err
 	}
 	ignored := func(found engines.Finding) bool { return found.Cause == engines.IgnoredInput }
-	if kind == Run && len(checked.Findings) < len(jsonx.AsObject(r.kwargs.Input)) {
+	others := slices.DeleteFunc(slices.Clone(checked.Findings), ignored)
+	if kind == Run && len(checked.Findings)-len(others) < len(jsonx.AsObject(r.kwargs.Input)) {
 		// Frontends send keys that no graph ever had. Only an input of which nothing would be left is a sign of a change.
-		checked.Findings = slices.DeleteFunc(checked.Findings, ignored)
+		checked.Findings = others
 	}
 	if kind == Assistant {
 		// A factory may need what only a run brings, such as its user. The threads and crons show whether it works.

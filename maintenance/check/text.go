@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+
+	"github.com/cairn-server/cairn/internal/words"
 )
 
 const (
@@ -17,19 +19,11 @@ const (
 func (r Report) String() string {
 	var out strings.Builder
 	for _, problem := range r.Problems {
-		where := fmt.Sprintf("graph %q", problem.GraphID)
-		if problem.Subgraph != "" {
-			where += fmt.Sprintf(", subgraph %q", problem.Subgraph)
-		}
-		fmt.Fprintf(&out, "%s of %s: %s\n", counted(len(problem.IDs), string(problem.Kind)), where, problem.Summary)
-		if detail := strings.Join(strings.Fields(problem.Detail), " "); detail != "" {
-			fmt.Fprintf(&out, "  Detail: %.*s\n", maxDetail, detail)
-		}
-		if problem.Silent {
-			out.WriteString("  A run would report no error.\n")
-		}
-		fmt.Fprintf(&out, "  %s\n", problem.Advice)
-		writeIDs(&out, problem.IDs)
+		writeProblem(&out, problem)
+	}
+	for _, notice := range r.Notices {
+		out.WriteString("Notice for ")
+		writeProblem(&out, notice)
 	}
 	for _, part := range r.Unchecked {
 		const format = "%s of graph %q: not checked within the node %q, whose function chooses a graph as it runs\n"
@@ -53,10 +47,29 @@ func (r Report) String() string {
 			affected = append(affected, counted(r.Affected[kind], string(kind)))
 		}
 	}
+	if r.OK && len(r.Notices) > 0 {
+		return out.String() + "Found nothing that is sure to break, but read the " + counted(len(r.Notices), "notice") + " above.\n"
+	}
 	if r.OK {
 		return out.String() + "Found nothing that would break.\n"
 	}
 	return out.String() + "This code would break " + strings.Join(affected, ", ") + ".\n"
+}
+
+func writeProblem(out *strings.Builder, problem Problem) {
+	where := fmt.Sprintf("graph %q", problem.GraphID)
+	if problem.Subgraph != "" {
+		where += fmt.Sprintf(", subgraph %q", problem.Subgraph)
+	}
+	fmt.Fprintf(out, "%s of %s: %s\n", counted(len(problem.IDs), string(problem.Kind)), where, problem.Summary)
+	if detail := strings.Join(strings.Fields(problem.Detail), " "); detail != "" {
+		fmt.Fprintf(out, "  Detail: %.*s\n", maxDetail, detail)
+	}
+	if problem.Silent {
+		out.WriteString("  A run would report no error.\n")
+	}
+	fmt.Fprintf(out, "  %s\n", problem.Advice)
+	writeIDs(out, problem.IDs)
 }
 
 func writeIDs(out *strings.Builder, ids []uuid.UUID) {
@@ -69,9 +82,4 @@ func writeIDs(out *strings.Builder, ids []uuid.UUID) {
 	out.WriteString("\n")
 }
 
-func counted(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
-}
+func counted(count int, noun string) string { return words.Count(count, noun, noun+"s") }

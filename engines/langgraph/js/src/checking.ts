@@ -4,7 +4,7 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { StateSnapshot } from "@langchain/langgraph";
 import type { CheckpointPendingWrite, CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
-import { hasNode, presentName } from "./aliases.ts";
+import { hasChannel, hasNode, presentName } from "./aliases.ts";
 import { changedChannels, type Problem, problemFrom, unfitValues } from "./checking_values.ts";
 import { encode } from "./encoding.ts";
 import {
@@ -17,12 +17,14 @@ import {
   NODE_RUNNABLE,
   NOT_OUTPUT,
   triggeredNodes,
+  UNKNOWN_TARGET_WARNING,
   versionsSeen,
   withCheckpointer,
 } from "./internals.ts";
 import type { Call, Json, Message } from "./link.ts";
 import { lostNodes } from "./missing_nodes.ts";
 import type { Graph, Project, Use } from "./project.ts";
+import { pathOf, type RenamedNodes, splitKey } from "./renames.ts";
 import { addressOf, Saver } from "./saver.ts";
 import { START, view } from "./views.ts";
 
@@ -45,11 +47,26 @@ interface Place {
 type Step = Json & { problems: Problem[]; tasks?: Task[] };
 
 export function checkThread(project: Project, call: Call, args: Use & { start: RunnableConfig }): Promise<Message> {
+  hushLibrary();
   const check = async (graph: Graph): Promise<Message> => {
     const walk = new Walk(addressOf(args.start).thread, graph.checkpointer as Saver);
-    return { blobs: [encode(await walk.steps(graph, { namespace: "", path: [], called: false }))] };
+    return {
+      blobs: [encode(await walk.steps(graph, { namespace: "", path: [], called: false }))],
+    };
   };
   return project.withGraph(call, args, "threads.read", check, new Saver(readingOnce(call)));
+}
+
+let isHushed = false;
+
+/** The report says once what the library would say for each thread. A worker that checks does nothing else. */
+function hushLibrary(): void {
+  if (isHushed) return;
+  isHushed = true;
+  const warn = console.warn.bind(console);
+  console.warn = (...parts: unknown[]) => {
+    if (typeof parts[0] !== "string" || !parts[0].startsWith(UNKNOWN_TARGET_WARNING)) warn(...parts);
+  };
 }
 
 /** Gives every read of a checkpoint the first one's reply, so that a running thread seems to stand still. */
@@ -75,7 +92,9 @@ class Walk {
 
   async steps(graph: Graph, place: Place): Promise<Step[]> {
     const { namespace } = place;
-    const config = { configurable: { thread_id: this.thread, checkpoint_ns: namespace } };
+    const config = {
+      configurable: { thread_id: this.thread, checkpoint_ns: namespace },
+    };
     let saved: CheckpointTuple | undefined;
     try {
       saved = await this.saver.getTuple(config);
@@ -86,8 +105,18 @@ class Walk {
     const subgraphs = await subgraphsOf(graph);
     const problems = changedChannels(graph, saved);
     for (const name of this.saver.upgrading?.droppedKeys.get(namespace) ?? [])
-      problems.push({ cause: "dropped_key", name, detail: "a state function returns it", silent: true });
-    const step: Step = { ...place, problems, ...stored(graph, saved), ...shape(graph, subgraphs) };
+      problems.push({
+        cause: "dropped_key",
+        name,
+        detail: "a state function returns it",
+        silent: true,
+      });
+    const step: Step = {
+      ...place,
+      problems,
+      ...stored(graph, saved),
+      ...shape(graph, subgraphs),
+    };
     let snapshot: StateSnapshot;
     try {
       snapshot = await (namespace
@@ -101,7 +130,12 @@ class Walk {
 
     step.tasks = snapshot.tasks
       .filter(({ name }) => Object.hasOwn(graph.nodes, name))
-      .map(({ id, name }) => ({ id, name: presentName(graph, name), stored: name }));
+      .map(({ id, name }) => ({
+        id,
+        name: presentName(graph, name),
+        stored: name,
+      }));
+    if (step.tasks.length === 0) step.distinct = distinctNodes((await this.saver.stored(config)) as CheckpointTuple);
     const tasks = step.tasks.filter((task) => !this.saver.finishedTasks.has(task.id));
     // A subgraph that keeps its state between calls has one to lose while no task is in it.
     for (const [name, inner] of subgraphs)
@@ -120,11 +154,15 @@ class Walk {
   async #stepsWithin(inner: Graph, outer: Place, task: Task, called: boolean): Promise<Step[]> {
     const path = [...outer.path, task.name];
     let first = [outer.namespace, `${task.stored}:${task.id}`].filter(Boolean).join("|");
-    if (inner.checkpointer === true) first = first.replace(/:[^|]*/g, "");
+    if (inner.checkpointer === true) first = pathOf(first).join("|");
     const steps = await this.steps(inner, { namespace: first, path, called });
     // Each further call within one task has a number.
     for (let number = 1, more = called && steps.length > 0; more; number++) {
-      const further = await this.steps(inner, { namespace: `${first}|${number}`, path, called });
+      const further = await this.steps(inner, {
+        namespace: `${first}|${number}`,
+        path,
+        called,
+      });
       more = further.length > 0;
       steps.push(...further);
     }
@@ -151,9 +189,29 @@ function shape(graph: Graph, subgraphs: Map<string, Graph>): Json {
     .map((name) => {
       const [always, choices] = [edgesFrom(graph, name), choicesAt(graph, name)];
       const subgraph = !subgraphs.has(name) ? "" : isCalled(graph, name) ? "called" : "node";
-      return [name, { always, choices: choices.filter(Boolean), open: choices.includes(null), subgraph }] as const;
+      return [
+        name,
+        {
+          always,
+          choices: choices.filter(Boolean),
+          open: choices.includes(null),
+          subgraph,
+        },
+      ] as const;
     });
-  return { nodes: Object.fromEntries(nodes), channels: Object.keys(graph.channels) };
+  const channels = Object.keys(graph.channels);
+  return {
+    nodes: Object.fromEntries(nodes),
+    channels,
+    carried: channels.filter((name) => !hasChannel(graph, name)),
+  };
+}
+
+/** Returns the nodes that have run, by their stored names. One that its code had renamed may have run under two. */
+function distinctNodes({ checkpoint, metadata }: CheckpointTuple): string[] {
+  const record = (metadata as { cairn_upgrades?: { renamed_nodes?: RenamedNodes } } | undefined)?.cairn_upgrades;
+  const renamed = Object.keys(record?.renamed_nodes ?? {}).map((key) => splitKey(key)[1]);
+  return Object.keys(versionsSeen(checkpoint)).filter((node) => !renamed.includes(node));
 }
 
 function stored(graph: Graph, saved: CheckpointTuple): Json {
@@ -162,7 +220,7 @@ function stored(graph: Graph, saved: CheckpointTuple): Json {
   return {
     id,
     written: Object.keys(versions),
-    held: Object.keys(versions).filter((name) => Object.hasOwn(values, name) || deltaChannels(saved).includes(name)),
+    held: Object.keys(versions).filter((name) => values[name] !== undefined || deltaChannels(saved).includes(name)),
     ran: Object.keys(versionsSeen(saved.checkpoint)).filter((node) => node === START || !node.startsWith("__")),
     waiting: triggeredNodes(values).map((node) => presentName(graph, node)),
     lost: lostNodes(graph, saved),
@@ -174,5 +232,8 @@ function stored(graph: Graph, saved: CheckpointTuple): Json {
 function describeWrite(graph: Graph, [task, channel, value]: CheckpointPendingWrite): Json {
   const write = { task, channel, output: !NOT_OUTPUT.includes(channel) };
   if (channel.startsWith(JOIN)) return { ...write, source: value };
-  return { ...write, triggers: triggeredNodes({ [channel]: [value] }).map((node) => presentName(graph, node)) };
+  return {
+    ...write,
+    triggers: triggeredNodes({ [channel]: [value] }).map((node) => presentName(graph, node)),
+  };
 }

@@ -9,6 +9,7 @@ import {
   channelKind,
   deltaChannels,
   isDeltaSnapshot,
+  type Issue,
   JOIN,
   TRIGGER,
   issuesWith,
@@ -26,7 +27,10 @@ export interface Problem {
 
 export function problemFrom(cause: string, error: unknown, name = ""): Problem {
   if (error instanceof ServerError) throw error;
-  const { error: kind, message } = describeError(error) as { error: string; message: string };
+  const { error: kind, message } = describeError(error) as {
+    error: string;
+    message: string;
+  };
   if (kind === "UpgradeError") return { cause: "failed_upgrade", name: "", detail: message };
   return { cause, name, detail: `${kind}: ${message}` };
 }
@@ -47,6 +51,8 @@ export function changedChannels(graph: Graph, { checkpoint }: CheckpointTuple): 
       if (harmless || wasDeferred === channelKind(channel).endsWith("AfterFinish")) return [];
       return changed("its node's `defer` has changed", value !== null);
     }
+    // The library stores undefined for a channel that is untracked.
+    if (value === undefined) return [];
     if (channelKind(channel) === "UntrackedValue")
       return changed("it is untracked now, so its value would be dropped", true);
     return canAddTo(channel, value) ? [] : changed(`its reducer cannot add to a stored ${typeof value}`, false);
@@ -77,11 +83,24 @@ export async function unfitValues(graph: Graph, saved: CheckpointTuple, values: 
   const problems = lostHistories(graph, saved, state);
   // The library checks only what is written, so a node gets a stored value as it is, and nothing requires a key.
   for (const [name, schema] of valueSchemas(graph)) {
-    if (state[name] === undefined) continue;
-    const issues = await issuesWith(schema, state[name]);
+    const issues = await issuesWith(schema, state[name]).catch(
+      (error: unknown) => [{ message: String(error) }] as Issue[],
+    );
+    if (state[name] === undefined) {
+      const isStored =
+        Object.hasOwn(graph.channels, name) && channelKind(graph.channels[name] as BaseChannel) !== "UntrackedValue";
+      if (isStored && issues.length > 0) problems.push({ cause: "unset_key", name, detail: "", silent: true });
+      continue;
+    }
     // A Date or an object of a class never comes back from a checkpoint as one, whatever the code.
     const refusal = issues.find((issue) => issue.code !== "custom" && issue.expected !== "date");
-    if (refusal) problems.push({ cause: "refused_state", name, detail: refusal.message, silent: true });
+    if (refusal)
+      problems.push({
+        cause: "refused_state",
+        name,
+        detail: refusal.message,
+        silent: true,
+      });
   }
   return problems;
 }
@@ -96,5 +115,10 @@ function lostHistories(graph: Graph, saved: CheckpointTuple, state: Json): Probl
     return (unread && isEmpty) || isDeltaSnapshot(state[name]);
   });
   const detail = "it was a DeltaChannel, so its value would be lost";
-  return lost.map((name) => ({ cause: "changed_channel", name, detail, silent: true }));
+  return lost.map((name) => ({
+    cause: "changed_channel",
+    name,
+    detail,
+    silent: true,
+  }));
 }

@@ -407,6 +407,9 @@ export function choicesAt(graph: Graph, node: string): (string | null)[] {
   return [...(graph.nodes[node]?.ends ?? []), ...routers.flatMap(({ ends }) => (ends ? Object.values(ends) : [null]))];
 }
 
+/** What the library says each time that it loads a step with a Send to a node that is gone. */
+export const UNKNOWN_TARGET_WARNING = "Ignoring unknown node name";
+
 /** These two throw what a run would for its context and its input. */
 export function validateContext(graph: Graph, context: Json): Promise<unknown> {
   return (graph as unknown as { [VALIDATE_CONTEXT]: (context: Json) => Promise<unknown> })[VALIDATE_CONTEXT](context);

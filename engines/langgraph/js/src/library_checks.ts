@@ -7,7 +7,7 @@ import type { CallbackManager } from "@langchain/core/callbacks/manager";
 import { HumanMessage } from "@langchain/core/messages";
 import type { RunnableConfig } from "@langchain/core/runnables";
 import * as library from "@langchain/langgraph";
-import { Annotation, Command, interrupt, MemorySaver, Send, START, StateGraph } from "@langchain/langgraph";
+import { Annotation, Command, END, interrupt, MemorySaver, Send, START, StateGraph } from "@langchain/langgraph";
 import type { CheckpointTuple, PendingWrite } from "@langchain/langgraph-checkpoint";
 
 import { interruptId } from "./answers.ts";
@@ -24,7 +24,9 @@ import { trackNodes } from "./tracking.ts";
 
 const THREAD = { configurable: { thread_id: "check" } };
 const append = (log: string[], added: string[]): string[] => [...log, ...added];
-const State = Annotation.Root({ log: Annotation<string[]>({ reducer: append, default: () => [] }) });
+const State = Annotation.Root({
+  log: Annotation<string[]>({ reducer: append, default: () => [] }),
+});
 
 /**
  * Also starts the tracking of nodes, which is one of the things checked.
@@ -71,6 +73,7 @@ async function checkFields(checks: internals.Checks): Promise<void> {
   const graph = new StateGraph(State)
     .addNode("node", () => ({}))
     .addConditionalEdges(START, () => "node")
+    .addEdge("node", END)
     .compile() as unknown as Graph;
   await checks.required(internals.IS_GRAPH, "that the project's graphs are recognized", () =>
     internals.isCompiledGraph(graph),
@@ -91,7 +94,7 @@ async function checkFields(checks: internals.Checks): Promise<void> {
     "`cairn check` is unreliable",
     async () => {
       await internals.validateContext(graph, {});
-      return internals.edgesFrom(graph, START).length;
+      return internals.edgesFrom(graph, "node").includes(END);
     },
   );
   await checks.optional(internals.INPUT_DEFINITION, "an Annotation's input schema lists no keys", () =>
@@ -155,7 +158,10 @@ async function checkBreakpoints(checks: internals.Checks): Promise<void> {
     return {};
   };
   const { DeltaChannel } = library as Partial<typeof library>;
-  const state = Annotation.Root({ ...State.spec, ...(DeltaChannel && { delta: new DeltaChannel(() => []) }) });
+  const state = Annotation.Root({
+    ...State.spec,
+    ...(DeltaChannel && { delta: new DeltaChannel(() => []) }),
+  });
   const saver = new CheckSaver();
   const graph = new StateGraph(state as typeof State)
     .addNode({ first: note, edge: note, join: note, send: note })
@@ -163,7 +169,10 @@ async function checkBreakpoints(checks: internals.Checks): Promise<void> {
     .addEdge("first", "edge")
     .addEdge(["first"], "join")
     .addConditionalEdges("first", () => new Send("send", {}))
-    .compile({ checkpointer: saver, interruptBefore: ["edge", "join", "send"] }) as unknown as Graph;
+    .compile({
+      checkpointer: saver,
+      interruptBefore: ["edge", "join", "send"],
+    }) as unknown as Graph;
 
   const [own, chunks, tags] = [internals.copyGraph(graph), [] as unknown[], [] as string[][]];
   const recorder = BaseCallbackHandler.fromMethods({
@@ -173,7 +182,11 @@ async function checkBreakpoints(checks: internals.Checks): Promise<void> {
   const nodeBegan = watchNodes(own);
   const working = new Set<Promise<unknown>>();
   await checks.required(internals.STREAM_ITERATOR, "that a failed or cancelled run keeps its last step", async () => {
-    const options = { ...THREAD, streamMode: ["values", "messages"] as library.StreamMode[], callbacks };
+    const options = {
+      ...THREAD,
+      streamMode: ["values", "messages"] as library.StreamMode[],
+      callbacks,
+    };
     const consume = async (): Promise<unknown> => (await own.stream({ log: [], delta: [1] }, options)).next();
     await scope.run({ working } as Scope, () =>
       bypassing(own, new AbortController().signal, consume, (chunk) => chunks.push(chunk)),
@@ -187,7 +200,11 @@ async function checkBreakpoints(checks: internals.Checks): Promise<void> {
   );
 
   const { checkpoint, metadata } = await saver.head();
-  const triggers = { edge: internals.TRIGGER, join: internals.JOIN, send: internals.SENDS };
+  const triggers = {
+    edge: internals.TRIGGER,
+    join: internals.JOIN,
+    send: internals.SENDS,
+  };
   for (const [node, channel] of Object.entries(triggers)) {
     await checks.required(`the channel ${channel}`, "that a thread which waits at a removed node is not lost", () =>
       internals.triggeredNodes(checkpoint.channel_values).includes(node),
@@ -276,7 +293,10 @@ async function checkInterrupts(checks: internals.Checks): Promise<void> {
   );
   await checks.required(internals.STRICT_RESUME_KEY, "strict_resume", async () => {
     if (!("UnknownInterruptError" in library)) return true; // a run that asks for it is refused
-    const configurable = { ...THREAD.configurable, [internals.STRICT_RESUME_KEY]: true };
+    const configurable = {
+      ...THREAD.configurable,
+      [internals.STRICT_RESUME_KEY]: true,
+    };
     const resumed = graph.invoke(new Command({ resume: { ["0".repeat(32)]: true } }), { configurable });
     return describeError(await resumed.catch((error: unknown) => error)).error === "UnknownInterruptError";
   });

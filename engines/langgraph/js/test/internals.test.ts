@@ -112,6 +112,7 @@ test("a tracer that cannot be filtered stops the start if tracing is on", async 
 test.each([
   ['"type":"constructor', "load more slowly"],
   ["_inputDefinition", "input schema"],
+  ["_validateContext", "cairn check"],
   ["graph:step:", "no spans"],
   ["~__pregel_push", "timelines"],
   ["pregelTaskId", "thrown object"],

@@ -1,6 +1,7 @@
 """Reports what a thread has stored and what the graph makes of it, for `cairn check`. The server judges that."""
 
 import itertools
+import logging
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from typing import Any, cast
@@ -19,8 +20,10 @@ from .internals import JOIN, NOT_OUTPUT, SENDS, TRIGGER, VERSIONS_SEEN, triggere
 from .link import Call, Json, Message
 from .missing_nodes import finished_tasks, lost_nodes
 from .project import Project
+from .renames import parse_renames, path_of
 from .saver import Saver
 from .state_schema import without_validation
+from .upgrading import RECORD
 from .views import view
 
 
@@ -41,11 +44,17 @@ class _ReadingOnce(Call):
 
 
 async def check_thread(project: Project, call: Call, args: Json) -> Message:
+    # The report says once what the library would say for each thread. A worker that checks does nothing else.
+    logging.getLogger("langgraph").addFilter(_is_news)
     reads = _ReadingOnce(call)
     saver = Saver(reads, project.serde)
     async with project.graph(call, args, "threads.read", saver) as graph:
         walk = _Walk(args["start"]["configurable"]["thread_id"], graph.checkpointer, reads)
         return Message(None, [encode([step async for step in walk.steps(graph, "", [])])])
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not internals.is_about_unknown_name(str(record.msg))
 
 
 class _Walk:
@@ -69,7 +78,7 @@ class _Walk:
         stored_tasks.fit(graph, saved)
         upgrading = self._saver.upgrading
         step |= _stored(graph, saved) | _shape(graph)
-        step["channels"] += upgrading.carried_keys(saved)
+        step["carried"] = upgrading.carried_keys(saved)
         problems = step["problems"] = [*checking_values.changed_channels(graph, saved)]
         for key in upgrading.dropped_keys.get(namespace, ()):
             problems.append(problem("dropped_key", key, "a state function returns it", silent=True))
@@ -83,6 +92,8 @@ class _Walk:
         problems += checking_values.unfit_values(graph, saved, snapshot, stored, self._saver.serde)
 
         step["tasks"] = [_task(task.id, task.name) for task in snapshot.tasks if task.name in graph.nodes]
+        if not step["tasks"]:
+            step["distinct"] = _distinct_nodes(await self._saver.aget_stored(self._config(namespace)))
         finished = finished_tasks(saved)
         tasks = [task for task in step["tasks"] if task["id"] not in finished]
         # A subgraph that keeps its state between calls has one to lose while no task is in it.
@@ -108,7 +119,7 @@ class _Walk:
             return
         first = f"{namespace}|{task['stored']}:{task['id']}".removeprefix("|")
         if _keeps_state(inner):
-            first = "|".join(part.partition(":")[0] for part in first.split("|"))
+            first = "|".join(path_of(first))
         called = _is_called(graph, task["name"])
         # Each further call within one task has a number.
         for number in itertools.count() if called else [0]:
@@ -168,6 +179,12 @@ def _stored(graph: Any, saved: CheckpointTuple) -> Json:
         "arrived": {name: [*internals.arrivals(value)] for name, value in values.items() if name.startswith(JOIN)},
         "writes": [_write(*write) for write in saved.pending_writes or ()],
     }
+
+
+def _distinct_nodes(stored: Any) -> list[str]:
+    """Returns the nodes that have run, by their stored names. One that its code had renamed may have run under two."""
+    renames = parse_renames((stored.metadata.get(RECORD) or {}).get("renamed_nodes", {}))
+    return [*stored.checkpoint[VERSIONS_SEEN].keys() - {rename.old for rename in renames}]
 
 
 def _write(task: str, channel: str, value: Any) -> Json:

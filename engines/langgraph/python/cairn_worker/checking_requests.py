@@ -25,7 +25,7 @@ async def check_request(project: Project, call: Call, args: Json) -> Message:
                 problems += refusals("refused_context", error, complete=not args["partial"])
         if isinstance(getattr(graph, "builder", None), StateGraph):
             problems += _command_problems(graph, args["command"]) if args["command"] else _input_problems(graph, args)
-    return Message(None, [encode(problems)])
+    return Message(None, [encode({"problems": problems, "nodes": [*graph.nodes]})])
 
 
 def _input_problems(graph: Any, args: Json) -> Iterator[Json]:

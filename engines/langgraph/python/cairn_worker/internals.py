@@ -136,6 +136,11 @@ def triggered_nodes(channels: Mapping[str, Any]) -> Iterator[str]:
             yield from (item.node for item in value if isinstance(item, Send))
 
 
+def is_about_unknown_name(warning: str) -> bool:
+    """The library warns each time that it loads a step which wrote to a channel, or sent to a node, that is gone."""
+    return "wrote to unknown channel" in warning or "Ignoring unknown node name" in warning
+
+
 def is_state_key(channel: str) -> bool:
     return not channel.startswith(("branch:", JOIN, "__pregel_")) and not channel[:2] == channel[-2:] == "__"
 
