@@ -50,9 +50,7 @@ export function checkThread(project: Project, call: Call, args: Use & { start: R
   hushLibrary();
   const check = async (graph: Graph): Promise<Message> => {
     const walk = new Walk(addressOf(args.start).thread, graph.checkpointer as Saver);
-    return {
-      blobs: [encode(await walk.steps(graph, { namespace: "", path: [], called: false }))],
-    };
+    return { blobs: [encode(await walk.steps(graph, { namespace: "", path: [], called: false }))] };
   };
   return project.withGraph(call, args, "threads.read", check, new Saver(readingOnce(call)));
 }
@@ -92,9 +90,7 @@ class Walk {
 
   async steps(graph: Graph, place: Place): Promise<Step[]> {
     const { namespace } = place;
-    const config = {
-      configurable: { thread_id: this.thread, checkpoint_ns: namespace },
-    };
+    const config = { configurable: { thread_id: this.thread, checkpoint_ns: namespace } };
     let saved: CheckpointTuple | undefined;
     try {
       saved = await this.saver.getTuple(config);
@@ -105,18 +101,8 @@ class Walk {
     const subgraphs = await subgraphsOf(graph);
     const problems = changedChannels(graph, saved);
     for (const name of this.saver.upgrading?.droppedKeys.get(namespace) ?? [])
-      problems.push({
-        cause: "dropped_key",
-        name,
-        detail: "a state function returns it",
-        silent: true,
-      });
-    const step: Step = {
-      ...place,
-      problems,
-      ...stored(graph, saved),
-      ...shape(graph, subgraphs),
-    };
+      problems.push({ cause: "dropped_key", name, detail: "a state function returns it", silent: true });
+    const step: Step = { ...place, problems, ...stored(graph, saved), ...shape(graph, subgraphs) };
     let snapshot: StateSnapshot;
     try {
       snapshot = await (namespace
@@ -130,11 +116,7 @@ class Walk {
 
     step.tasks = snapshot.tasks
       .filter(({ name }) => Object.hasOwn(graph.nodes, name))
-      .map(({ id, name }) => ({
-        id,
-        name: presentName(graph, name),
-        stored: name,
-      }));
+      .map(({ id, name }) => ({ id, name: presentName(graph, name), stored: name }));
     if (step.tasks.length === 0) step.distinct = distinctNodes((await this.saver.stored(config)) as CheckpointTuple);
     const tasks = step.tasks.filter((task) => !this.saver.finishedTasks.has(task.id));
     // A subgraph that keeps its state between calls has one to lose while no task is in it.
@@ -158,11 +140,7 @@ class Walk {
     const steps = await this.steps(inner, { namespace: first, path, called });
     // Each further call within one task has a number.
     for (let number = 1, more = called && steps.length > 0; more; number++) {
-      const further = await this.steps(inner, {
-        namespace: `${first}|${number}`,
-        path,
-        called,
-      });
+      const further = await this.steps(inner, { namespace: `${first}|${number}`, path, called });
       more = further.length > 0;
       steps.push(...further);
     }
@@ -189,22 +167,10 @@ function shape(graph: Graph, subgraphs: Map<string, Graph>): Json {
     .map((name) => {
       const [always, choices] = [edgesFrom(graph, name), choicesAt(graph, name)];
       const subgraph = !subgraphs.has(name) ? "" : isCalled(graph, name) ? "called" : "node";
-      return [
-        name,
-        {
-          always,
-          choices: choices.filter(Boolean),
-          open: choices.includes(null),
-          subgraph,
-        },
-      ] as const;
+      return [name, { always, choices: choices.filter(Boolean), open: choices.includes(null), subgraph }] as const;
     });
   const channels = Object.keys(graph.channels);
-  return {
-    nodes: Object.fromEntries(nodes),
-    channels,
-    carried: channels.filter((name) => !hasChannel(graph, name)),
-  };
+  return { nodes: Object.fromEntries(nodes), channels, carried: channels.filter((name) => !hasChannel(graph, name)) };
 }
 
 /** Returns the nodes that have run, by their stored names. One that its code had renamed may have run under two. */
@@ -232,8 +198,5 @@ function stored(graph: Graph, saved: CheckpointTuple): Json {
 function describeWrite(graph: Graph, [task, channel, value]: CheckpointPendingWrite): Json {
   const write = { task, channel, output: !NOT_OUTPUT.includes(channel) };
   if (channel.startsWith(JOIN)) return { ...write, source: value };
-  return {
-    ...write,
-    triggers: triggeredNodes({ [channel]: [value] }).map((node) => presentName(graph, node)),
-  };
+  return { ...write, triggers: triggeredNodes({ [channel]: [value] }).map((node) => presentName(graph, node)) };
 }

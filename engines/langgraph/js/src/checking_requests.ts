@@ -34,11 +34,7 @@ async function refusals(cause: string, validate: () => Promise<unknown>): Promis
   } catch (error) {
     const { issues } = Object(error) as { issues?: Issue[] };
     if (!Array.isArray(issues)) return [problemFrom(cause, error)];
-    return issues.map(({ path = [], message }) => ({
-      cause,
-      name: String(path[0] ?? ""),
-      detail: message,
-    }));
+    return issues.map(({ path = [], message }) => ({ cause, name: String(path[0] ?? ""), detail: message }));
   }
 }
 
@@ -47,11 +43,7 @@ function lostTargets(graph: Graph, { goto }: CommandFields): Problem[] {
     .flat()
     .map((target) => (typeof target === "string" ? target : target.node))
     .filter((node) => node !== "__end__" && !Object.hasOwn(graph.nodes, node))
-    .map((name) => ({
-      cause: "missing_node",
-      name,
-      detail: "the command's goto names it",
-    }));
+    .map((name) => ({ cause: "missing_node", name, detail: "the command's goto names it" }));
 }
 
 function ignoredKeys(graph: Graph, input: unknown): Problem[] {
@@ -59,10 +51,5 @@ function ignoredKeys(graph: Graph, input: unknown): Problem[] {
   if (!keys || !Array.isArray(stateKeys(graph)) || typeof input !== "object" || Array.isArray(input)) return [];
   return Object.keys((input ?? {}) as Json)
     .filter((key) => !keys.includes(key))
-    .map((name) => ({
-      cause: "ignored_input",
-      name,
-      detail: "",
-      silent: true,
-    }));
+    .map((name) => ({ cause: "ignored_input", name, detail: "", silent: true }));
 }

@@ -27,10 +27,7 @@ export interface Problem {
 
 export function problemFrom(cause: string, error: unknown, name = ""): Problem {
   if (error instanceof ServerError) throw error;
-  const { error: kind, message } = describeError(error) as {
-    error: string;
-    message: string;
-  };
+  const { error: kind, message } = describeError(error) as { error: string; message: string };
   if (kind === "UpgradeError") return { cause: "failed_upgrade", name: "", detail: message };
   return { cause, name, detail: `${kind}: ${message}` };
 }
@@ -38,7 +35,8 @@ export function problemFrom(cause: string, error: unknown, name = ""): Problem {
 /** A checkpoint does not say which kind of channel stored a value, so this goes by the value's form. */
 export function changedChannels(graph: Graph, { checkpoint }: CheckpointTuple): Problem[] {
   return Object.entries(checkpoint.channel_values).flatMap(([name, value]): Problem[] => {
-    if (!Object.hasOwn(graph.channels, name)) return [];
+    // The library stores undefined for an untracked channel, and for the trigger of a deferred node that is not due.
+    if (value === undefined || !Object.hasOwn(graph.channels, name)) return [];
     const channel = graph.channels[name] as BaseChannel;
     const changed = (detail: string, silent: boolean): Problem[] => [
       { cause: "changed_channel", name, detail, silent },
@@ -51,8 +49,6 @@ export function changedChannels(graph: Graph, { checkpoint }: CheckpointTuple): 
       if (harmless || wasDeferred === channelKind(channel).endsWith("AfterFinish")) return [];
       return changed("its node's `defer` has changed", value !== null);
     }
-    // The library stores undefined for a channel that is untracked.
-    if (value === undefined) return [];
     if (channelKind(channel) === "UntrackedValue")
       return changed("it is untracked now, so its value would be dropped", true);
     return canAddTo(channel, value) ? [] : changed(`its reducer cannot add to a stored ${typeof value}`, false);
@@ -83,24 +79,17 @@ export async function unfitValues(graph: Graph, saved: CheckpointTuple, values: 
   const problems = lostHistories(graph, saved, state);
   // The library checks only what is written, so a node gets a stored value as it is, and nothing requires a key.
   for (const [name, schema] of valueSchemas(graph)) {
-    const issues = await issuesWith(schema, state[name]).catch(
-      (error: unknown) => [{ message: String(error) }] as Issue[],
-    );
+    // A schema's own function may throw, most of all for a value that is not set.
+    const issues = await issuesWith(schema, state[name]).catch((error: unknown) => [{ message: String(error) }]);
     if (state[name] === undefined) {
-      const isStored =
-        Object.hasOwn(graph.channels, name) && channelKind(graph.channels[name] as BaseChannel) !== "UntrackedValue";
+      const channel = graph.channels[name];
+      const isStored = channel !== undefined && channelKind(channel) !== "UntrackedValue";
       if (isStored && issues.length > 0) problems.push({ cause: "unset_key", name, detail: "", silent: true });
       continue;
     }
     // A Date or an object of a class never comes back from a checkpoint as one, whatever the code.
-    const refusal = issues.find((issue) => issue.code !== "custom" && issue.expected !== "date");
-    if (refusal)
-      problems.push({
-        cause: "refused_state",
-        name,
-        detail: refusal.message,
-        silent: true,
-      });
+    const refusal = issues.find((issue: Issue) => issue.code !== "custom" && issue.expected !== "date");
+    if (refusal) problems.push({ cause: "refused_state", name, detail: refusal.message, silent: true });
   }
   return problems;
 }
@@ -115,10 +104,5 @@ function lostHistories(graph: Graph, saved: CheckpointTuple, state: Json): Probl
     return (unread && isEmpty) || isDeltaSnapshot(state[name]);
   });
   const detail = "it was a DeltaChannel, so its value would be lost";
-  return lost.map((name) => ({
-    cause: "changed_channel",
-    name,
-    detail,
-    silent: true,
-  }));
+  return lost.map((name) => ({ cause: "changed_channel", name, detail, silent: true }));
 }

@@ -115,7 +115,8 @@ const NEVER_SEEN = "__cairn_unpassed";
 /** Returns the nodes that would run next, given a checkpoint's channel values. */
 export function triggeredNodes(channels: Json): string[] {
   return Object.entries(channels).flatMap(([channel, value]) => {
-    if (channel.startsWith(TRIGGER)) return [channel.slice(TRIGGER.length)];
+    // The trigger of a deferred node is stored as undefined until it is set.
+    if (channel.startsWith(TRIGGER)) return value === undefined ? [] : [channel.slice(TRIGGER.length)];
     if (channel === SENDS) return sendTargets(channels).filter((node) => typeof node === "string");
     const join = joinParts(channel);
     return join?.sources.every((source) => arrivals(value).includes(source)) ? [join.target] : [];

@@ -24,9 +24,7 @@ import { trackNodes } from "./tracking.ts";
 
 const THREAD = { configurable: { thread_id: "check" } };
 const append = (log: string[], added: string[]): string[] => [...log, ...added];
-const State = Annotation.Root({
-  log: Annotation<string[]>({ reducer: append, default: () => [] }),
-});
+const State = Annotation.Root({ log: Annotation<string[]>({ reducer: append, default: () => [] }) });
 
 /**
  * Also starts the tracking of nodes, which is one of the things checked.
@@ -158,10 +156,7 @@ async function checkBreakpoints(checks: internals.Checks): Promise<void> {
     return {};
   };
   const { DeltaChannel } = library as Partial<typeof library>;
-  const state = Annotation.Root({
-    ...State.spec,
-    ...(DeltaChannel && { delta: new DeltaChannel(() => []) }),
-  });
+  const state = Annotation.Root({ ...State.spec, ...(DeltaChannel && { delta: new DeltaChannel(() => []) }) });
   const saver = new CheckSaver();
   const graph = new StateGraph(state as typeof State)
     .addNode({ first: note, edge: note, join: note, send: note })
@@ -169,10 +164,7 @@ async function checkBreakpoints(checks: internals.Checks): Promise<void> {
     .addEdge("first", "edge")
     .addEdge(["first"], "join")
     .addConditionalEdges("first", () => new Send("send", {}))
-    .compile({
-      checkpointer: saver,
-      interruptBefore: ["edge", "join", "send"],
-    }) as unknown as Graph;
+    .compile({ checkpointer: saver, interruptBefore: ["edge", "join", "send"] }) as unknown as Graph;
 
   const [own, chunks, tags] = [internals.copyGraph(graph), [] as unknown[], [] as string[][]];
   const recorder = BaseCallbackHandler.fromMethods({
@@ -182,11 +174,7 @@ async function checkBreakpoints(checks: internals.Checks): Promise<void> {
   const nodeBegan = watchNodes(own);
   const working = new Set<Promise<unknown>>();
   await checks.required(internals.STREAM_ITERATOR, "that a failed or cancelled run keeps its last step", async () => {
-    const options = {
-      ...THREAD,
-      streamMode: ["values", "messages"] as library.StreamMode[],
-      callbacks,
-    };
+    const options = { ...THREAD, streamMode: ["values", "messages"] as library.StreamMode[], callbacks };
     const consume = async (): Promise<unknown> => (await own.stream({ log: [], delta: [1] }, options)).next();
     await scope.run({ working } as Scope, () =>
       bypassing(own, new AbortController().signal, consume, (chunk) => chunks.push(chunk)),
@@ -200,11 +188,7 @@ async function checkBreakpoints(checks: internals.Checks): Promise<void> {
   );
 
   const { checkpoint, metadata } = await saver.head();
-  const triggers = {
-    edge: internals.TRIGGER,
-    join: internals.JOIN,
-    send: internals.SENDS,
-  };
+  const triggers = { edge: internals.TRIGGER, join: internals.JOIN, send: internals.SENDS };
   for (const [node, channel] of Object.entries(triggers)) {
     await checks.required(`the channel ${channel}`, "that a thread which waits at a removed node is not lost", () =>
       internals.triggeredNodes(checkpoint.channel_values).includes(node),
@@ -293,10 +277,7 @@ async function checkInterrupts(checks: internals.Checks): Promise<void> {
   );
   await checks.required(internals.STRICT_RESUME_KEY, "strict_resume", async () => {
     if (!("UnknownInterruptError" in library)) return true; // a run that asks for it is refused
-    const configurable = {
-      ...THREAD.configurable,
-      [internals.STRICT_RESUME_KEY]: true,
-    };
+    const configurable = { ...THREAD.configurable, [internals.STRICT_RESUME_KEY]: true };
     const resumed = graph.invoke(new Command({ resume: { ["0".repeat(32)]: true } }), { configurable });
     return describeError(await resumed.catch((error: unknown) => error)).error === "UnknownInterruptError";
   });
