@@ -42,8 +42,12 @@ def leave_work(client):
         ids[graph] = SimpleNamespace(
             thread=thread(graph, input={"topic": "tea"}),
             assistant=assistant,
-            cron=client.crons.create(graph, schedule="0 0 1 7 *", input={"topic": "tea"})["cron_id"],
-            run=client.runs.create(None, assistant, input={}, after_seconds=86400)["run_id"],
+            cron=client.crons.create(graph, schedule="0 0 1 7 *", input={"topic": "tea"}, interrupt_before=["approve"])[
+                "cron_id"
+            ],
+            run=client.runs.create(None, assistant, input={}, after_seconds=86400, interrupt_after=["approve"])[
+                "run_id"
+            ],
         )
     for graph in ("picky", "choosing", "retired"):
         ids[graph] = thread(graph, input={"value": 1})
@@ -56,8 +60,9 @@ def turn_back(server):
     older = f"{server.schema}_older"
     with psycopg.connect(server.database) as connection, connection.transaction(force_rollback=True):
         connection.execute(f"CREATE SCHEMA {older}")
-        for migration in sorted((ROOT / "migrations").glob("*.sql"))[:OLDEST_SCHEMA]:
-            connection.execute(migration.read_text().replace("cairn.", f"{older}."))
+        for migration in sorted((ROOT / "migrations").glob("*.sql")):
+            if int(migration.name.partition("_")[0]) <= OLDEST_SCHEMA:
+                connection.execute(migration.read_text().replace("cairn.", f"{older}."))
         kept = connection.execute(COLUMNS, [older]).fetchall()
     for table, column in server.sql(COLUMNS, server.schema):
         if table != "migrations" and table not in dict(kept):
@@ -121,6 +126,8 @@ def test_it_lists_what_would_break_by_id_and_cause(old, checked, graph):
         ("thread", "dropped_key", "topic"): [ids.thread],
         ("assistant", "refused_context", "limit"): [ids.assistant],
         ("cron", "ignored_input", "topic"): [ids.cron],
+        ("cron", "lost_breakpoint", "approve"): [ids.cron],
+        ("run", "lost_breakpoint", "approve"): [ids.run],
         ("run", "refused_context", "limit"): [ids.run],
     }
     assert checked.report["declaration"]["cairn"]["upgrades"][graph] == {
@@ -184,6 +191,7 @@ def test_declared_upgrades_are_tried_and_not_stored(old):
         report = check_new(old, "--json", upgrades=upgrades).report
         for graph in TWINS:
             assert [cause for kind, cause, _ in problems(report, graph) if kind == "thread"] == causes
+        assert "lost_breakpoint" not in {problem["cause"] for problem in report["problems"]}
     assert everything_stored(old) == old.stored
 
 

@@ -7,6 +7,7 @@ import type { CheckpointPendingWrite, CheckpointTuple } from "@langchain/langgra
 import { hasChannel, hasNode, presentName } from "./aliases.ts";
 import { changedChannels, type Problem, problemFrom, unfitValues } from "./checking_values.ts";
 import { encode } from "./encoding.ts";
+import { namespaceFor } from "./fitting.ts";
 import {
   arrivals,
   choicesAt,
@@ -24,7 +25,7 @@ import {
 import type { Call, Json, Message } from "./link.ts";
 import { lostNodes } from "./missing_nodes.ts";
 import type { Graph, Project, Use } from "./project.ts";
-import { pathOf, type RenamedNodes, splitKey } from "./renames.ts";
+import { type RenamedNodes, splitKey } from "./renames.ts";
 import { addressOf, Saver } from "./saver.ts";
 import { START, view } from "./views.ts";
 
@@ -135,8 +136,7 @@ class Walk {
 
   async #stepsWithin(inner: Graph, outer: Place, task: Task, called: boolean): Promise<Step[]> {
     const path = [...outer.path, task.name];
-    let first = [outer.namespace, `${task.stored}:${task.id}`].filter(Boolean).join("|");
-    if (inner.checkpointer === true) first = pathOf(first).join("|");
+    const first = namespaceFor(inner, [outer.namespace, `${task.stored}:${task.id}`].filter(Boolean).join("|"));
     const steps = await this.steps(inner, { namespace: first, path, called });
     // Each further call within one task has a number.
     for (let number = 1, more = called && steps.length > 0; more; number++) {
