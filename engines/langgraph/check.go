@@ -62,7 +62,7 @@ func (e *Engine) CheckRequest(ctx context.Context, request engines.PlannedRun, h
 
 // lostBreakpoints finds the breakpoints that a run would pass, because they name no node of its graph.
 func lostBreakpoints(request engines.PlannedRun, nodes []string) (found []engines.Finding) {
-	nodes = slices.DeleteFunc(nodes, func(node string) bool { return isReserved(node) })
+	nodes = slices.DeleteFunc(nodes, isReserved)
 	for i, list := range []json.RawMessage{request.InterruptBefore, request.InterruptAfter} {
 		var names []string
 		_ = json.Unmarshal(list, &names) // Anything else names all nodes, or none.

@@ -48,7 +48,7 @@ func (r Report) String() string {
 		}
 	}
 	if r.OK && len(r.Notices) > 0 {
-		return out.String() + "Found nothing that is sure to break, but read the " + counted(len(r.Notices), "notice") + " above.\n"
+		return out.String() + "Found nothing that is sure to break, but see " + counted(len(r.Notices), "notice") + " above.\n"
 	}
 	if r.OK {
 		return out.String() + "Found nothing that would break.\n"

@@ -108,4 +108,7 @@ export const chat = asking(MessagesAnnotation, said);
 export const channels = asking(Channels, { delta: [1], untracked: "u", ephemeral: "e", topic: "t" });
 export const typed = asking(Typed, { ...said, when: new Date(), untracked: "u", log: "x" });
 export const record = asking(MessagesZodState, said);
-export const nested = new StateGraph(MessagesAnnotation).addNode("agent", agent.graph).addEdge(START, "agent").compile();
+export const nested = new StateGraph(MessagesAnnotation)
+  .addNode("agent", agent.graph)
+  .addEdge(START, "agent")
+  .compile();
