@@ -6,11 +6,11 @@ import (
 	"log"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/cairn-server/cairn/engines"
-	"github.com/cairn-server/cairn/internal/jsonx"
 )
 
 // libraryWarnings has the logged lines in which a worker says that a private name of its library does not work.
@@ -61,12 +61,21 @@ func testCheckOfUnchangedCode(t *testing.T, f *fixture) {
 	for _, graphID := range []string{"payment_1", "joined_2", "sent_1", "nested_2", "called_1", "tasks_1", "memory_1", "delta_1"} {
 		th := f.newThread(t, graphID)
 		state := th.run(input(`{"log": [], "euros": 1, "scratch": "s"}`)).State
-		for len(state.Interrupts) > 0 {
-			wantFindings(t, th.check().Findings)
-			state = th.answer(state, jsonx.AsObject(state.Interrupts[0]).Text("value"), "yes").State
-		}
 		wantFindings(t, th.check().Findings)
+		for _, question := range []string{"pay?", "one?", "two?", "last?", "a?", "b?", "c?"} {
+			if strings.Contains(questions(state), `"`+question+`"`) {
+				state = th.answer(state, question, "yes").State
+				wantFindings(t, th.check().Findings)
+			}
+		}
+		same(t, graphID+" is paused", state.Paused(), false)
 	}
+}
+
+func testCheckOfLongText(t *testing.T, f *fixture) {
+	th := f.newThread(t, "payment_1")
+	th.run(input(map[string]string{"__memo": strings.Repeat("x", 20<<20)}))
+	wantFindings(t, th.check().Findings)
 }
 
 func testCheckOfBreakpoints(t *testing.T, f *fixture) {

@@ -109,6 +109,7 @@ var cases = []struct {
 	{"Mend/AfterUpgrade", testMendAfterUpgrade},
 	{"Check/Library", testLibraryPassesItsChecks},
 	{"Check/UnchangedCode", testCheckOfUnchangedCode},
+	{"Check/LongText", testCheckOfLongText},
 	{"Check/Breakpoints", testCheckOfBreakpoints},
 	{"Check/CarriedKeys", testCheckOfCarriedKeys},
 	{"Check/FinishedNode", testCheckOfFinishedNode},

@@ -94,14 +94,19 @@ export async function unfitValues(graph: Graph, saved: CheckpointTuple, values: 
   return problems;
 }
 
+function isEmpty(value: unknown): boolean {
+  // Object.keys throws for a very long string.
+  if (typeof value === "string") return value === "";
+  return typeof value !== "number" && Object.keys(Object(value) as object).length === 0;
+}
+
 /** A DeltaChannel is rebuilt from earlier checkpoints, which most other channels cannot do. */
 function lostHistories(graph: Graph, saved: CheckpointTuple, state: Json): Problem[] {
   const lost = Object.keys(saved.checkpoint.channel_versions).filter((name) => {
     const channel = graph.channels[name];
     if (channel === undefined || channelKind(channel) === "DeltaChannel") return false;
-    const isEmpty = Object.keys(Object(state[name]) as object).length === 0 && typeof state[name] !== "number";
     const unread = deltaChannels(saved).includes(name) && !Object.hasOwn(saved.checkpoint.channel_values, name);
-    return (unread && isEmpty) || isDeltaSnapshot(state[name]);
+    return (unread && isEmpty(state[name])) || isDeltaSnapshot(state[name]);
   });
   const detail = "it was a DeltaChannel, so its value would be lost";
   return lost.map((name) => ({ cause: "changed_channel", name, detail, silent: true }));
