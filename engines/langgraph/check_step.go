@@ -172,12 +172,41 @@ func (s *storedStep) judgeNodes(ctx context.Context, reader checkpoints.Reader) 
 	}
 	for _, write := range s.Writes {
 		for _, node := range write.Triggers {
-			if !s.has(node) {
+			if !s.has(node) && !s.siblingLeadsOn(write.Task) {
 				s.reportMissing(node, "a finished node or a command has sent the thread there, and it would be skipped", true)
 			}
 		}
 	}
 	return nil
+}
+
+// siblingLeadsOn reports whether a finished task has only followed its node's plain edges,
+// which another task of that node has yet to follow to where they lead now.
+func (s *storedStep) siblingLeadsOn(id string) bool {
+	name := ""
+	for _, task := range s.Tasks {
+		if task.ID == id {
+			name = task.Name
+		}
+	}
+	node, followed := s.Nodes[name], 0
+	for _, write := range s.Writes {
+		if write.Task == id && isRedirect(write) {
+			if followed++; !strings.HasPrefix(write.Channel, triggerPrefix) {
+				return false
+			}
+		}
+	}
+	edges := slices.DeleteFunc(slices.Clone(node.Always), isReserved)
+	if node.Open || len(node.Choices) > 0 || followed != len(edges) {
+		return false
+	}
+	for _, task := range s.Tasks {
+		if task.Name == name && !s.wrote(task.ID, isOutput) {
+			return true
+		}
+	}
+	return false
 }
 
 // hasFinished reports whether all the tasks of a node that is gone are known to have finished.
