@@ -192,7 +192,7 @@ def compare(folder, seeds, languages):
 
 
 def test_a_few_seeds(tmp_path):
-    counts = compare(tmp_path, [1, 2], SUFFIXES)
+    counts = compare(tmp_path, [1, 5], SUFFIXES)
     assert counts[False, True] > counts[True, True] > 0 < counts[False, False]
 
 
