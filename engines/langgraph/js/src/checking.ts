@@ -4,9 +4,10 @@ import type { RunnableConfig } from "@langchain/core/runnables";
 import type { StateSnapshot } from "@langchain/langgraph";
 import type { CheckpointPendingWrite, CheckpointTuple } from "@langchain/langgraph-checkpoint";
 
-import { hasNode, presentName } from "./aliases.ts";
+import { hasChannel, hasNode, presentName } from "./aliases.ts";
 import { changedChannels, type Problem, problemFrom, unfitValues } from "./checking_values.ts";
 import { encode } from "./encoding.ts";
+import { namespaceFor } from "./fitting.ts";
 import {
   arrivals,
   choicesAt,
@@ -17,12 +18,14 @@ import {
   NODE_RUNNABLE,
   NOT_OUTPUT,
   triggeredNodes,
+  UNKNOWN_TARGET_WARNING,
   versionsSeen,
   withCheckpointer,
 } from "./internals.ts";
 import type { Call, Json, Message } from "./link.ts";
 import { lostNodes } from "./missing_nodes.ts";
 import type { Graph, Project, Use } from "./project.ts";
+import { type RenamedNodes, splitKey } from "./renames.ts";
 import { addressOf, Saver } from "./saver.ts";
 import { START, view } from "./views.ts";
 
@@ -45,11 +48,24 @@ interface Place {
 type Step = Json & { problems: Problem[]; tasks?: Task[] };
 
 export function checkThread(project: Project, call: Call, args: Use & { start: RunnableConfig }): Promise<Message> {
+  hushLibrary();
   const check = async (graph: Graph): Promise<Message> => {
     const walk = new Walk(addressOf(args.start).thread, graph.checkpointer as Saver);
     return { blobs: [encode(await walk.steps(graph, { namespace: "", path: [], called: false }))] };
   };
   return project.withGraph(call, args, "threads.read", check, new Saver(readingOnce(call)));
+}
+
+let isHushed = false;
+
+/** The report says once what the library would say for each thread. A worker that checks does nothing else. */
+function hushLibrary(): void {
+  if (isHushed) return;
+  isHushed = true;
+  const warn = console.warn.bind(console);
+  console.warn = (...parts: unknown[]) => {
+    if (typeof parts[0] !== "string" || !parts[0].startsWith(UNKNOWN_TARGET_WARNING)) warn(...parts);
+  };
 }
 
 /** Gives every read of a checkpoint the first one's reply, so that a running thread seems to stand still. */
@@ -102,6 +118,7 @@ class Walk {
     step.tasks = snapshot.tasks
       .filter(({ name }) => Object.hasOwn(graph.nodes, name))
       .map(({ id, name }) => ({ id, name: presentName(graph, name), stored: name }));
+    if (step.tasks.length === 0) step.distinct = distinctNodes((await this.saver.stored(config)) as CheckpointTuple);
     const tasks = step.tasks.filter((task) => !this.saver.finishedTasks.has(task.id));
     // A subgraph that keeps its state between calls has one to lose while no task is in it.
     for (const [name, inner] of subgraphs)
@@ -119,8 +136,7 @@ class Walk {
 
   async #stepsWithin(inner: Graph, outer: Place, task: Task, called: boolean): Promise<Step[]> {
     const path = [...outer.path, task.name];
-    let first = [outer.namespace, `${task.stored}:${task.id}`].filter(Boolean).join("|");
-    if (inner.checkpointer === true) first = first.replace(/:[^|]*/g, "");
+    const first = namespaceFor(inner, [outer.namespace, `${task.stored}:${task.id}`].filter(Boolean).join("|"));
     const steps = await this.steps(inner, { namespace: first, path, called });
     // Each further call within one task has a number.
     for (let number = 1, more = called && steps.length > 0; more; number++) {
@@ -153,7 +169,15 @@ function shape(graph: Graph, subgraphs: Map<string, Graph>): Json {
       const subgraph = !subgraphs.has(name) ? "" : isCalled(graph, name) ? "called" : "node";
       return [name, { always, choices: choices.filter(Boolean), open: choices.includes(null), subgraph }] as const;
     });
-  return { nodes: Object.fromEntries(nodes), channels: Object.keys(graph.channels) };
+  const channels = Object.keys(graph.channels);
+  return { nodes: Object.fromEntries(nodes), channels, carried: channels.filter((name) => !hasChannel(graph, name)) };
+}
+
+/** Returns the nodes that have run, by their stored names. One that its code had renamed may have run under two. */
+function distinctNodes({ checkpoint, metadata }: CheckpointTuple): string[] {
+  const record = (metadata as { cairn_upgrades?: { renamed_nodes?: RenamedNodes } } | undefined)?.cairn_upgrades;
+  const renamed = Object.keys(record?.renamed_nodes ?? {}).map((key) => splitKey(key)[1]);
+  return Object.keys(versionsSeen(checkpoint)).filter((node) => !renamed.includes(node));
 }
 
 function stored(graph: Graph, saved: CheckpointTuple): Json {
@@ -162,7 +186,7 @@ function stored(graph: Graph, saved: CheckpointTuple): Json {
   return {
     id,
     written: Object.keys(versions),
-    held: Object.keys(versions).filter((name) => Object.hasOwn(values, name) || deltaChannels(saved).includes(name)),
+    held: Object.keys(versions).filter((name) => values[name] !== undefined || deltaChannels(saved).includes(name)),
     ran: Object.keys(versionsSeen(saved.checkpoint)).filter((node) => node === START || !node.startsWith("__")),
     waiting: triggeredNodes(values).map((node) => presentName(graph, node)),
     lost: lostNodes(graph, saved),

@@ -22,7 +22,7 @@ export function checkRequest(project: Project, call: Call, args: PlannedRun): Pr
     problems.push(...(args.command ? lostTargets(graph, args.command) : ignoredKeys(graph, args.input)));
     const input = args.command ? toCommand(args.command) : args.input;
     problems.push(...(await refusals("refused_input", () => validateInput(graph, input))));
-    return { blobs: [encode(problems)] };
+    return { blobs: [encode({ problems, nodes: Object.keys(graph.nodes) })] };
   });
 }
 

@@ -35,7 +35,8 @@ export function problemFrom(cause: string, error: unknown, name = ""): Problem {
 /** A checkpoint does not say which kind of channel stored a value, so this goes by the value's form. */
 export function changedChannels(graph: Graph, { checkpoint }: CheckpointTuple): Problem[] {
   return Object.entries(checkpoint.channel_values).flatMap(([name, value]): Problem[] => {
-    if (!Object.hasOwn(graph.channels, name)) return [];
+    // The library stores undefined for an untracked channel, and for the trigger of a deferred node that is not due.
+    if (value === undefined || !Object.hasOwn(graph.channels, name)) return [];
     const channel = graph.channels[name] as BaseChannel;
     const changed = (detail: string, silent: boolean): Problem[] => [
       { cause: "changed_channel", name, detail, silent },
@@ -78,12 +79,24 @@ export async function unfitValues(graph: Graph, saved: CheckpointTuple, values: 
   const problems = lostHistories(graph, saved, state);
   // The library checks only what is written, so a node gets a stored value as it is, and nothing requires a key.
   for (const [name, schema] of valueSchemas(graph)) {
-    if (state[name] === undefined) continue;
-    const issues = await issuesWith(schema, state[name]);
+    // A schema's own function may throw, most of all for a value that is not set.
+    const issues = await issuesWith(schema, state[name]).catch((error: unknown) => [{ message: String(error) }]);
+    if (state[name] === undefined) {
+      const channel = graph.channels[name];
+      const isStored = channel !== undefined && channelKind(channel) !== "UntrackedValue";
+      if (isStored && issues.length > 0) problems.push({ cause: "unset_key", name, detail: "", silent: true });
+      continue;
+    }
     const refusal = issues.find(countsForStoredValue);
     if (refusal) problems.push({ cause: "refused_state", name, detail: refusal.message, silent: true });
   }
   return problems;
+}
+
+function isEmpty(value: unknown): boolean {
+  // Object.keys throws for a very long string.
+  if (typeof value === "string") return value === "";
+  return typeof value !== "number" && Object.keys(Object(value) as object).length === 0;
 }
 
 /** A DeltaChannel is rebuilt from earlier checkpoints, which most other channels cannot do. */
@@ -91,9 +104,8 @@ function lostHistories(graph: Graph, saved: CheckpointTuple, state: Json): Probl
   const lost = Object.keys(saved.checkpoint.channel_versions).filter((name) => {
     const channel = graph.channels[name];
     if (channel === undefined || channelKind(channel) === "DeltaChannel") return false;
-    const isEmpty = Object.keys(Object(state[name]) as object).length === 0 && typeof state[name] !== "number";
     const unread = deltaChannels(saved).includes(name) && !Object.hasOwn(saved.checkpoint.channel_values, name);
-    return (unread && isEmpty) || isDeltaSnapshot(state[name]);
+    return (unread && isEmpty(state[name])) || isDeltaSnapshot(state[name]);
   });
   const detail = "it was a DeltaChannel, so its value would be lost";
   return lost.map((name) => ({ cause: "changed_channel", name, detail, silent: true }));

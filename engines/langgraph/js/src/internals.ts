@@ -117,7 +117,8 @@ const NEVER_SEEN = "__cairn_unpassed";
 /** Returns the nodes that would run next, given a checkpoint's channel values. */
 export function triggeredNodes(channels: Json): string[] {
   return Object.entries(channels).flatMap(([channel, value]) => {
-    if (channel.startsWith(TRIGGER)) return [channel.slice(TRIGGER.length)];
+    // The trigger of a deferred node is stored as undefined until it is set.
+    if (channel.startsWith(TRIGGER)) return value === undefined ? [] : [channel.slice(TRIGGER.length)];
     if (channel === SENDS) return sendTargets(channels).filter((node) => typeof node === "string");
     const join = joinParts(channel);
     return join?.sources.every((source) => arrivals(value).includes(source)) ? [join.target] : [];
@@ -408,6 +409,9 @@ export function choicesAt(graph: Graph, node: string): (string | null)[] {
   const routers = Object.values(builderOf(graph)[BRANCHES]?.[node] ?? {}) as { ends?: Record<string, string> }[];
   return [...(graph.nodes[node]?.ends ?? []), ...routers.flatMap(({ ends }) => (ends ? Object.values(ends) : [null]))];
 }
+
+/** What the library says each time that it loads a step with a Send to a node that is gone. */
+export const UNKNOWN_TARGET_WARNING = "Ignoring unknown node name";
 
 /** These two throw what a run would for its context and its input. */
 export function validateContext(graph: Graph, context: Json): Promise<unknown> {

@@ -7,7 +7,7 @@ import type { CallbackManager } from "@langchain/core/callbacks/manager";
 import { HumanMessage } from "@langchain/core/messages";
 import type { RunnableConfig } from "@langchain/core/runnables";
 import * as library from "@langchain/langgraph";
-import { Annotation, Command, interrupt, MemorySaver, Send, START, StateGraph } from "@langchain/langgraph";
+import { Annotation, Command, END, interrupt, MemorySaver, Send, START, StateGraph } from "@langchain/langgraph";
 import type { CheckpointTuple, PendingWrite } from "@langchain/langgraph-checkpoint";
 
 import { interruptId } from "./answers.ts";
@@ -71,6 +71,7 @@ async function checkFields(checks: internals.Checks): Promise<void> {
   const graph = new StateGraph(State)
     .addNode("node", () => ({}))
     .addConditionalEdges(START, () => "node")
+    .addEdge("node", END)
     .compile() as unknown as Graph;
   await checks.required(internals.IS_GRAPH, "that the project's graphs are recognized", () =>
     internals.isCompiledGraph(graph),
@@ -91,7 +92,7 @@ async function checkFields(checks: internals.Checks): Promise<void> {
     "`cairn check` is unreliable",
     async () => {
       await internals.validateContext(graph, {});
-      return internals.edgesFrom(graph, START).length;
+      return internals.edgesFrom(graph, "node").includes(END);
     },
   );
   await checks.optional(internals.INPUT_DEFINITION, "an Annotation's input schema lists no keys", () =>
