@@ -30,7 +30,10 @@ func init() { log.SetOutput(io.MultiWriter(os.Stderr, warningRecorder{})) }
 func testLibraryPassesItsChecks(t *testing.T, f *fixture) {
 	f.newThread(t, "steps").run(input(emptyLog))
 	for line := range libraryWarnings.Range {
-		t.Error(line)
+		// docs/graphs.md names this limit of the oldest library.
+		if !*oldest || !strings.Contains(line.(string), "an Annotation has no schema") {
+			t.Error(line)
+		}
 	}
 }
 

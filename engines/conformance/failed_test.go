@@ -64,6 +64,13 @@ func testRetryOfFailedAnswer(t *testing.T, f *fixture) {
 				request.Durability, request.StreamModes = durability, []string{"custom", "updates"}
 
 				failed := th.failing(request)
+				if durability == "exit" && f.onOldest("typescript") {
+					// That library has not stored the answer that the node failed on, so it asks again.
+					same(t, "questions", pick(th.run(failed.retried()).State, "interrupts.#.value"), `["one?"]`)
+					th.run(resume(`"a"`))
+					same(t, "result", th.run(resume(`"b"`)).Result(), `{"log": ["c", "a", "b"]}`)
+					return
+				}
 				again := th.failing(failed.retried())
 				mended := th.run(again.retried())
 				same(t, "questions", pick(mended.Tasks, `#(name=="fragile").interrupts.#.value`), `["two?"]`)

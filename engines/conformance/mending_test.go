@@ -126,7 +126,12 @@ func testMendAtRest(t *testing.T, f *fixture) {
 	th, answer := f.waitingThread(t, false)
 	th.run(answer)
 	th.settings["changes"] = asJSON(`["tags"]`)
-	th.wantUnfit(input(emptyLog), "tags")
+	if f.onOldest("typescript") {
+		// That library's Topic loads anything, and throws once the input is applied.
+		_ = th.fail(input(emptyLog), "TypeError")
+	} else {
+		th.wantUnfit(input(emptyLog), "tags")
+	}
 	_, err := th.mend(engines.Coordinates{}, `{"tags": {"__overwrite__": ["five"]}}`)
 	must(t, err)
 	same(t, "the next turn", pick(th.run(input(`{"tags": "six"}`)).Values, "tags"), `["five", "six"]`)

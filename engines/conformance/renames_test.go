@@ -187,7 +187,11 @@ func testRenameInHistory(t *testing.T, f *fixture) {
 	th.answer(paused, "two?", "b")
 	old := th.history(engines.HistoryQuery{})[1]
 	same(t, "the old checkpoint", old.Checkpoint, paused.Checkpoint)
-	same(t, "its task", pick(old.Tasks, `#(name=="approve").result`), `{"log": ["a b 2"]}`)
+	result := `{"log": ["a b 2"]}`
+	if f.onOldest("typescript") {
+		result = `null` // That library gives no result to a task that has asked.
+	}
+	same(t, "its task", pick(old.Tasks, `#(name=="approve").[name,result]`), `["approve", `+result+`]`)
 
 	fork := th.from(old).run(engines.RunRequest{})
 	if !slices.Contains(fork.Next, "review") && !slices.Contains(fork.Next, "last") {

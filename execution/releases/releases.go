@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cairn-server/cairn/internal/db"
+	"github.com/cairn-server/cairn/internal/words"
 )
 
 // choicesShown is how many past choices an Overview has.
@@ -142,19 +143,12 @@ func (v Release) neededFor(all []Release, choice Choice) []string {
 		}
 	}
 	if v.RunningRuns > 0 {
-		needs = append(needs, count(v.RunningRuns, "run is running", "runs are running"))
+		needs = append(needs, words.Count(v.RunningRuns, "run is running", "runs are running"))
 	}
 	if v.WaitingThreads > 0 {
-		needs = append(needs, count(v.WaitingThreads, "thread waits on it", "threads wait on it"))
+		needs = append(needs, words.Count(v.WaitingThreads, "thread waits on it", "threads wait on it"))
 	}
 	return needs
-}
-
-func count(number int, one, many string) string {
-	if number == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", number, many)
 }
 
 // DeleteExpired removes old counts, and the releases that have long been gone and that no thread waits on.

@@ -35,7 +35,10 @@ function forgivingChannel(strict: Channel, refuse: (error: unknown) => void): Ch
     /** A value that does not load is shown as it is stored. */
     fromCheckpoint(stored) {
       try {
-        return forgivingChannel(strict.fromCheckpoint(stored), refuse);
+        const loaded = strict.fromCheckpoint(stored);
+        // An older Topic takes anything, and throws only when it is read.
+        if (loaded.isAvailable()) loaded.get();
+        return forgivingChannel(loaded, refuse);
       } catch (error) {
         refuse(error);
         const asStored = { get: () => stored, isAvailable: () => true, update: () => false };

@@ -92,9 +92,10 @@ export function interruptingConfig(namespace: string, answers: number): Runnable
 // The contents of a checkpoint
 
 export const INTERRUPT = "__interrupt__";
+export const ERROR = "__error__";
 export const RESUME = "__resume__";
 /** A task that has written only these channels has not finished. */
-export const NOT_OUTPUT = ["__error__", "__error_source_node__", INTERRUPT, RESUME, "__scheduled__"];
+export const NOT_OUTPUT = [ERROR, "__error_source_node__", INTERRUPT, RESUME, "__scheduled__"];
 /** The only write of a task that has finished without output. */
 export const NO_WRITES = "__no_writes__";
 /** The key of an update that replaces a value, whatever its reducer. */

@@ -10,7 +10,6 @@ import {
   channelKind,
   COMMAND_TASK,
   INTERRUPT,
-  type Issue,
   issuesWith,
   NO_WRITES,
   OVERWRITE,
@@ -23,7 +22,7 @@ import type { Graph } from "./project.ts";
 import { conflictWith } from "./rerouting.ts";
 import type { Saver } from "./saver.ts";
 import type { Updates } from "./state.ts";
-import { keysOf, unknownKeys } from "./state_upgrade.ts";
+import { checkpointOf, countsForStoredValue, keysOf, unknownKeys } from "./state_upgrade.ts";
 
 /** Returns the checkpoint that it has mended, or undefined if the update is an ordinary one. Edges get the config. */
 export async function mend(
@@ -62,7 +61,10 @@ export async function mend(
         " or name a node in as_node to drop the waiting tasks and go on after that node",
     );
   }
-  for (const [found, values] of planned) await storeMend(saver, found.graph, found.saved, values, found.functions);
+  for (const [found, values] of planned) {
+    const stored = Object.entries(values).map(([key, value]) => [key, checkpointOf(found.graph.channels[key], value)]);
+    await storeMend(saver, found.graph, found.saved, Object.fromEntries(stored) as Json, found.functions);
+  }
   return step.snapshot.config;
 }
 
@@ -82,10 +84,8 @@ async function unfitKeys({ graph, snapshot, refused }: Step): Promise<string[]> 
   const keys = [...refused.keys()];
   for (const [key, schema] of valueSchemas(graph)) {
     const value = (snapshot.values as Json)[key];
-    // A Date or an object of a class never comes back from a checkpoint as one, whatever the code.
-    const counts = ({ code, expected }: Issue): boolean =>
-      value === undefined || (code !== "custom" && expected !== "date");
-    if ((await issuesWith(schema, value)).some(counts)) keys.push(key);
+    const issues = await issuesWith(schema, value);
+    if (issues.some((issue) => value === undefined || countsForStoredValue(issue))) keys.push(key);
   }
   return keys;
 }

@@ -15,7 +15,7 @@ import type {
 } from "@langchain/langgraph-checkpoint";
 
 import { encode } from "./encoding.ts";
-import { clearResuming, COMMAND_TASK, holdBreakpoints, NOT_OUTPUT, RESUME, withoutHold } from "./internals.ts";
+import { clearResuming, COMMAND_TASK, ERROR, holdBreakpoints, INTERRUPT, NOT_OUTPUT, RESUME, withoutHold } from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import { recorded } from "./metadata.ts";
 import type { Run } from "./running.ts";
@@ -139,6 +139,10 @@ export class RunSaver extends Saver {
 
   override putWrites(config: RunnableConfig, writes: PendingWrite[], task: string, path?: string): Promise<void> {
     this.#withWrites.add(config.configurable?.checkpoint_id as string);
+    if (task !== COMMAND_TASK && this.#run.durability === "exit" && this.finishedTasks.has(task)) {
+      // An older library stores all of a step's writes again, at other indexes, so they would be applied twice.
+      writes = writes.filter(([channel]) => channel === ERROR || channel === INTERRUPT);
+    }
     if (task !== COMMAND_TASK || !this.#isRoot(config)) return super.putWrites(config, writes, task, path);
     // A command that is given again is stored already.
     if (this.#run.recovery?.stored_command) return Promise.resolve();

@@ -330,7 +330,7 @@ function nextVersion(checkpoint: Checkpoint): number {
 }
 
 /** Most channels store their value as it is. A Topic does not, and an untracked one stores nothing. */
-function checkpointOf(channel: BaseChannel | undefined, value: unknown): unknown {
+export function checkpointOf(channel: BaseChannel | undefined, value: unknown): unknown {
   if (channel === undefined) return value;
   if (channelKind(channel) !== "Topic") return channel.fromCheckpoint(value).isAvailable() ? value : undefined;
   const filled = channel.fromCheckpoint(undefined);

@@ -102,7 +102,9 @@ export class Upgrading {
     const own = graph === saver.upgrading.root ? graph : saver.upgrading.#copies.of(graph);
     const interruptBefore = withAliases(own, options.interruptBefore ?? own.interruptBefore);
     const interruptAfter = withAliases(own, options.interruptAfter ?? own.interruptAfter);
-    const configurable = { ...options.configurable, [GRAPH_KEY]: () => own };
+    const configurable: Json = { ...options.configurable, [GRAPH_KEY]: () => own };
+    // An older library runs a subgraph's finished tasks again if this key is there at all. Their output may be folded.
+    if (saver.upgrading.start.keepsOutput && !configurable.checkpoint_id) delete configurable.checkpoint_id;
     return [own, { ...options, interruptBefore, interruptAfter, configurable }];
   };
 

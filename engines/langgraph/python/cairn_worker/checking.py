@@ -20,7 +20,7 @@ from .internals import JOIN, NOT_OUTPUT, SENDS, TRIGGER, VERSIONS_SEEN, triggere
 from .link import Call, Json, Message
 from .missing_nodes import finished_tasks, lost_nodes
 from .project import Project
-from .renames import parse_renames
+from .renames import kept_namespace, parse_renames
 from .saver import Saver
 from .state_schema import without_validation
 from .upgrading import RECORD
@@ -119,8 +119,7 @@ class _Walk:
             return
         first = f"{namespace}|{task['stored']}:{task['id']}".removeprefix("|")
         if _keeps_state(inner):
-            # Unlike path_of, the library keeps the numbers of calls.
-            first = "|".join(part.partition(":")[0] for part in first.split("|"))
+            first = kept_namespace(first)
         called = _is_called(graph, task["name"])
         # Each further call within one task has a number.
         for number in itertools.count() if called else [0]:

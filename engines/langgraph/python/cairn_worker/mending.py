@@ -13,7 +13,7 @@ from .fitting import Step, read_step
 from .internals import COMMAND_TASK, INTERRUPT, NO_WRITES, OVERWRITE
 from .link import Json
 from .missing_nodes import finished_tasks
-from .renames import path_of
+from .renames import kept_namespace
 from .rerouting import conflict_with
 from .state_schema import check_values
 from .state_upgrade import unknown_values
@@ -61,7 +61,7 @@ async def mend(graph: Any, root: RunnableConfig, update: Json, config: RunnableC
 def _is_at(step: Step, at: Json) -> bool:
     namespace = at.get("checkpoint_ns") or ""
     if step.graph.checkpointer is True:
-        namespace = "|".join(path_of(namespace))
+        namespace = kept_namespace(namespace)
     return step.namespace == namespace and at.get("checkpoint_id") in (None, "", step.saved.checkpoint["id"])
 
 

@@ -9,7 +9,7 @@ from langgraph.pregel import Pregel
 
 from . import internals, stored_tasks
 from .internals import COMMAND_TASK, JOIN, NOT_OUTPUT, SENDS, TRIGGER, triggered_nodes
-from .renames import path_of
+from .renames import kept_namespace, path_of
 
 
 class MissingNodeError(Exception):
@@ -102,7 +102,5 @@ async def _require(
         if isinstance(inner, Pregel) and isinstance(task.state, dict) and task.id not in finished_tasks(saved):
             address = dict(task.state["configurable"])
             if inner.checkpointer is True:
-                # A subgraph that keeps its state between calls has no task ids in its namespace.
-                parts = address["checkpoint_ns"].split("|")
-                address["checkpoint_ns"] = "|".join(part.partition(":")[0] for part in parts)
+                address["checkpoint_ns"] = kept_namespace(address["checkpoint_ns"])
             await _require(inner, inner, {"configurable": address}, saver)

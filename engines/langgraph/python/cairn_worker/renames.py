@@ -44,6 +44,11 @@ def path_of(namespace: str) -> list[str]:
     return [part.partition(":")[0] for part in namespace.split("|") if part and not part.isdigit()]
 
 
+def kept_namespace(namespace: str) -> str:
+    """Returns where a subgraph that keeps its state between calls has it: without task ids, but with the numbers."""
+    return "|".join(part.partition(":")[0] for part in namespace.split("|"))
+
+
 def present_names(
     nodes: Collection[str], path: Sequence[str], declared: Sequence[Rename], recorded: Sequence[Rename]
 ) -> dict[str, str]:

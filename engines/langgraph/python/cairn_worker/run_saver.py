@@ -21,6 +21,7 @@ from .saver import Saver
 class RunSaver(Saver):
     def __init__(self, call: Call, serde: SerializerProtocol, run: Json) -> None:
         super().__init__(call, serde, wait=run["durability"] == "sync", secret_keys=run["secret_keys"])
+        self._saves_on_exit: bool = run["durability"] == "exit"
         self._first_run_id: str = run["first_run_id"]
         self._thread_id: str = run["config"]["configurable"]["thread_id"]
         # The checkpoints that earlier attempts of this run committed.
@@ -132,6 +133,9 @@ class RunSaver(Saver):
         if {ERROR, RESUME} <= {channel for channel, _ in writes} and not library_checks.interrupt_ids_differ:
             # Nothing could later tell the answer that the task failed on from its earlier ones, which are stored.
             writes = [write for write in writes if write[0] != RESUME]
+        if self._saves_on_exit and task_id in self.finished_tasks:
+            # An older library stores all of a step's writes again, at other indexes, so they would be applied twice.
+            writes = [write for write in writes if write[0] in (ERROR, INTERRUPT)]
         return super()._put_writes(config, writes, task_id, task_path)
 
 

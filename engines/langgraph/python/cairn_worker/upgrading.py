@@ -21,7 +21,7 @@ from . import internals, mends, state_schema, state_upgrade
 from .internals import COMMAND_TASK, JOIN, SENDS, TRIGGER, is_state_key, triggered_nodes
 from .link import Call, Json
 from .missing_nodes import finished_tasks
-from .renames import Rename, Translation, parse_renames, path_of, present_names
+from .renames import Rename, Translation, kept_namespace, parse_renames, path_of, present_names
 from .state_upgrade import Folded, UpgradeError, blamed_on
 from .stored_tasks import Loaded, StoredTasks
 from .upgrades import Upgrades
@@ -462,7 +462,7 @@ class Upgrading:
             if not isinstance(inner, Pregel) or not internals.has_keyed_state(inner):
                 continue
             if inner.checkpointer is True:
-                namespace = "|".join(path_of(namespace))
+                namespace = kept_namespace(namespace)
             if waiting := await self._saver.aget_stored(self._config(namespace)):
                 waiting, notes = self._opened(waiting)
                 await self._upgrade(inner, waiting, notes, start, root)
