@@ -15,7 +15,16 @@ import type {
 } from "@langchain/langgraph-checkpoint";
 
 import { encode } from "./encoding.ts";
-import { clearResuming, COMMAND_TASK, ERROR, holdBreakpoints, INTERRUPT, NOT_OUTPUT, RESUME, withoutHold } from "./internals.ts";
+import {
+  clearResuming,
+  COMMAND_TASK,
+  ERROR,
+  holdBreakpoints,
+  INTERRUPT,
+  NOT_OUTPUT,
+  RESUME,
+  withoutHold,
+} from "./internals.ts";
 import type { Call, Json } from "./link.ts";
 import { recorded } from "./metadata.ts";
 import type { Run } from "./running.ts";
