@@ -12,7 +12,7 @@ from langgraph.config import get_config
 
 from . import internals, library_checks
 from .encoding import encode
-from .internals import ERROR, INTERRUPT, NOT_OUTPUT, RESUME
+from .internals import COMMAND_TASK, ERROR, INTERRUPT, NOT_OUTPUT, RESUME
 from .link import Call, Json, Message
 from .missing_nodes import finished_tasks, gotos
 from .saver import Saver
@@ -133,7 +133,7 @@ class RunSaver(Saver):
         if {ERROR, RESUME} <= {channel for channel, _ in writes} and not library_checks.interrupt_ids_differ:
             # Nothing could later tell the answer that the task failed on from its earlier ones, which are stored.
             writes = [write for write in writes if write[0] != RESUME]
-        if self._saves_on_exit and task_id in self.finished_tasks:
+        if self._saves_on_exit and task_id != COMMAND_TASK and task_id in self.finished_tasks:
             # An older library stores all of a step's writes again, at other indexes, so they would be applied twice.
             writes = [write for write in writes if write[0] in (ERROR, INTERRUPT)]
         return super()._put_writes(config, writes, task_id, task_path)
