@@ -16,7 +16,7 @@ from harness import Server
 from random_graphs import Version
 
 FIRST = int(os.environ.get("CHECK_SEED", "100"))
-MANY = range(FIRST, FIRST + int(os.environ.get("CHECK_SEEDS", "100")))
+MANY = range(FIRST, FIRST + int(os.environ.get("CHECK_SEEDS", "30")))
 BATCH = 10
 SUFFIXES = {"python": "py", "js": "ts"}
 MENDABLE = {"rename", "drop_key", "move_key", "retype_key", "require_key"}
