@@ -26,9 +26,10 @@ from .own_saver import OwnSaver
 from .saver import Saver
 from .saver_host import SaverHost
 from .serializer import make_serializer
+from .starts import start_of
 from .store import Store
 from .upgrades import load_upgrades
-from .upgrading import Upgrading, start_of
+from .upgrading import Upgrading
 from .views import view
 
 log = logging.getLogger("cairn")
