@@ -1,10 +1,8 @@
 """The routes of a waiting thread whose schema a deploy has changed. engines/conformance tests the rules."""
 
-import shutil
-
 import pytest
 
-from harness import PROJECTS
+from check_support import copy_project
 from probed import Probed, Thread
 from strict_support import everything, questions
 
@@ -36,9 +34,7 @@ def verify(thread):
 @pytest.mark.long
 @pytest.mark.parametrize("language", ["python", "js"])
 def test_a_thread_is_read_and_mended_after_a_deploy(language, tmp_path):
-    folder = shutil.copytree(PROJECTS / "changed", tmp_path / "changed")
-    (folder / "node_modules").symlink_to(PROJECTS / "node_modules")
-    shutil.copy(PROJECTS / "package.json", folder)
+    folder = copy_project("changed", tmp_path / "changed")
     with Probed(folder, language=language) as server:
         original = server.thread()
         original.wait("agent", input={"notes": "given"})

@@ -98,7 +98,7 @@ func migrate(ctx context.Context, database *db.DB, sources fs.FS) error {
 	if err != nil {
 		return err
 	}
-	// Such an index has no lock timeout, so nothing else would say what takes so long.
+	// An index that is built concurrently has no lock timeout, so nothing else would say what takes so long.
 	defer time.AfterFunc(maxPause, func() {
 		slog.Info("still migrating; an index is built only once older transactions, such as a backup, have ended")
 	}).Stop()

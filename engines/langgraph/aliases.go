@@ -174,7 +174,7 @@ func (r renames) in(data json.RawMessage) json.RawMessage {
 	if value.IsArray() {
 		return editItems(data, r.in)
 	}
-	old := strings.TrimPrefix(value.Str, "branch:to:")
+	old := strings.TrimPrefix(value.Str, triggerPrefix)
 	if name, renamed := r[old]; renamed {
 		return jsonx.Encode(strings.TrimSuffix(value.Str, old) + name)
 	}
